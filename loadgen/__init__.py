@@ -1,0 +1,3 @@
+"""Load testing for AI agents."""
+
+__version__ = "0.1.0"

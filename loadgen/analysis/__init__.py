@@ -1,0 +1,1 @@
+"""Records to figures: success, latency, storms, cost, verdict and comparison."""

@@ -1,0 +1,1 @@
+"""Injected faults: when one fires, and what it does to an attempt."""

@@ -1,0 +1,1 @@
+"""The proxy before an agent's dependencies: faults, stubs and the call ledger."""

@@ -1,0 +1,1 @@
+"""Figures to terminal, HTML, Markdown, JUnit and CSV."""

@@ -1,0 +1,1 @@
+"""The Locust side: users, transport and web UI."""

@@ -1,0 +1,1 @@
+"""Protocols as bytes in and replies out; no sockets."""

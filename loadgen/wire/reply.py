@@ -1,0 +1,54 @@
+"""What every protocol is read into, and the interface of the readers that do it."""
+
+from enum import IntEnum
+from typing import Any, Protocol
+
+import msgspec
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON text as the model wrote it, which may be invalid
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """Token counts as the server gave them; None is unknown."""
+
+    input: int | None = None
+    output: int | None = None
+    cached: int | None = None  # the part of `input` that came from a prompt cache
+
+
+class Reply(msgspec.Struct):
+    """One decoded reply. Times are `time.monotonic()` at the read that brought the bytes."""
+
+    text: str = ""
+    tool_calls: list[ToolCall] = []
+    usage: Usage = Usage()
+    error: str | None = None  # a status of 300 or more, an error in a 200, a stream cut short
+    data: Any = None  # the JSON body of a reply that was not streamed
+    message: dict[str, Any] | None = None  # the model's turn, to send back unchanged
+    first_token_s: float | None = None  # first text, reasoning or tool-call delta of a stream
+    first_answer_s: float | None = None  # first text delta
+    last_token_s: float | None = None
+    deltas: int = 0  # how many non-empty deltas came
+    ended_s: float | None = None  # the last read that held part of the reply
+
+
+class Progress(IntEnum):
+    OPEN = 0
+    FINISHED = 1  # complete if it ends here, though usage may follow
+    DONE = 2  # nothing more is due
+
+
+class Reader(Protocol):
+    """Decodes one reply: `start` once, `feed` for each read, then `finish`. None of them raises."""
+
+    progress: Progress
+
+    def start(self, status: int, content_type: str) -> None: ...
+
+    def feed(self, data: bytes, at_s: float) -> None: ...
+
+    def finish(self) -> Reply: ...
