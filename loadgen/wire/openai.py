@@ -1,0 +1,164 @@
+"""Reads a reply of the OpenAI Chat Completions API, streamed or whole."""
+
+from typing import Any
+
+import msgspec
+
+from loadgen.wire.base import (
+    END_OF_STREAM,
+    JSON_ERRORS,
+    NOT_JSON,
+    StreamReader,
+    message_in,
+    server_message,
+    shown,
+    token_count,
+)
+from loadgen.wire.reply import Progress, Usage
+from loadgen.wire.tool_calls import ToolCalls
+
+
+class _Message(msgspec.Struct, gc=False):
+    """A whole message or a delta of one: they have the same fields."""
+
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    tool_calls: list[dict[str, Any]] | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    index: int | None = None
+    delta: _Message | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Completion(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+    object: Any = None
+
+
+_decode = msgspec.json.Decoder(_Completion).decode
+
+
+class ChatReader(StreamReader):
+    """Reads the first choice. A refusal counts as the answer, for the checks to judge."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tool_calls = ToolCalls()
+        self._reasoning: dict[str, list[str]] = {}
+        self._had_choice = False
+        self._last_other = b""
+
+    def _read_whole(self, body: bytes, value: Any) -> None:
+        try:
+            completion = msgspec.convert(None if value is NOT_JSON else value, _Completion)
+        except msgspec.ValidationError:
+            completion = _Completion()
+        self._read_usage(completion.usage or {})
+        choice = completion.choices[0] if completion.choices else _Choice()
+        if completion.error or completion.object == "error" or _failed(choice):
+            self._fail(f"error in the reply: {message_in(choice.error) or server_message(body)}")
+        elif choice.message is None:
+            self._fail(f"the reply is not a chat completion: {shown(body)}")
+        else:
+            self._reply.text = _answer_in(choice.message)
+            self._keep_reasoning(choice.message)
+            for position, call in enumerate(choice.message.tool_calls or ()):
+                self._tool_calls.add(call, position)
+            self._write_message()
+
+    def _read_event(self, name: str, data: bytes, at_s: float) -> None:
+        try:
+            chunk = _decode(data)
+        except JSON_ERRORS:
+            self._read_other(name, data)
+            return
+        if chunk.usage:
+            self._read_usage(chunk.usage)
+        if chunk.error or chunk.object == "error":
+            self._fail(f"error in the stream: {server_message(data)}")
+        elif not chunk.choices:
+            self._last_other = data
+        else:
+            for choice in chunk.choices:
+                if not choice.index:
+                    self._read_choice(choice, data, at_s)
+
+    def _read_other(self, name: str, data: bytes) -> None:
+        if data.strip() == END_OF_STREAM:
+            self.progress = Progress.DONE
+        elif name == "message" and data.strip():
+            # Skipping it could lose part of the answer without a trace.
+            self._fail(f"an event is not a chat completion chunk: {shown(data)}")
+
+    def _read_choice(self, choice: _Choice, data: bytes, at_s: float) -> None:
+        self._had_choice = True
+        if (delta := choice.delta) is not None:
+            text = delta.content if type(delta.content) is str else None
+            text = text or _answer_in(delta)
+            other = False
+            if delta.reasoning or delta.reasoning_content:
+                self._keep_reasoning(delta)
+                other = True
+            if delta.tool_calls:
+                other |= sum(map(self._tool_calls.add, delta.tool_calls)) > 0
+            # Content with no text in it is a list of thinking parts.
+            if text or other or delta.content:
+                self._count_delta(text, at_s)
+        if choice.finish_reason or choice.error:
+            if _failed(choice):
+                self._fail(f"error in the stream: {message_in(choice.error) or shown(data)}")
+            else:
+                self.progress = Progress.FINISHED
+
+    def _end_stream(self, unfinished: bytes | None) -> None:
+        if self.progress is Progress.OPEN and (unfinished or b"").strip() != END_OF_STREAM:
+            self._fail("the stream ended with neither a finish reason nor [DONE]")
+        elif not self._had_choice:
+            self._fail(f"the stream is not a chat completion: {shown(self._last_other)}")
+        if self._reply.error is None:
+            self._write_message()
+
+    def _read_usage(self, usage: dict[str, Any]) -> None:
+        details = usage.get("prompt_tokens_details")
+        read = token_count(usage.get("prompt_tokens"))
+        written = token_count(usage.get("completion_tokens"))
+        cached = token_count(details.get("cached_tokens")) if isinstance(details, dict) else None
+        before = self._reply.usage
+        self._reply.usage = Usage(
+            before.input if read is None else read,
+            before.output if written is None else written,
+            before.cached if cached is None else cached,
+        )
+
+    def _keep_reasoning(self, message: _Message) -> None:
+        for key in ("reasoning", "reasoning_content"):
+            if (piece := getattr(message, key)) and isinstance(piece, str):
+                self._reasoning.setdefault(key, []).append(piece)
+
+    def _write_message(self) -> None:
+        reply = self._reply
+        reply.tool_calls, sent_back = self._tool_calls.finish()
+        reply.message = {"role": "assistant", "content": reply.text}
+        if sent_back:
+            reply.message |= {"content": reply.text or None, "tool_calls": sent_back}
+            # Thinking models need their reasoning back until the turn's tool calls are over.
+            reply.message |= {key: "".join(pieces) for key, pieces in self._reasoning.items()}
+
+
+def _failed(choice: _Choice) -> bool:
+    return bool(choice.error) or choice.finish_reason == "error"
+
+
+def _answer_in(message: _Message) -> str:
+    content = message.content
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if isinstance(part.get("text"), str))
+    return content or message.refusal or ""

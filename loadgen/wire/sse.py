@@ -1,0 +1,89 @@
+"""Server-sent events, framed on bytes by the WHATWG rules.
+
+Framing comes before decoding because `str.splitlines` also splits on U+2028 inside JSON, and
+because a read may end in the middle of a character.
+"""
+
+BOM = b"\xef\xbb\xbf"
+
+Event = tuple[str, bytes]  # name and data; a plain tuple because one is made for every token
+
+_CR = ord("\r")
+
+
+class Decoder:
+    """Turns reads into events, with the same result wherever the reads are split.
+
+    The standard drops a named event that has no data. Some servers end a stream with one, so
+    `keep_bare` delivers it with empty data.
+    """
+
+    def __init__(self, *, keep_bare: bool = False) -> None:
+        self._keep_bare = keep_bare
+        self._line = bytearray()
+        self._name = b""
+        self._data: list[bytes] = []
+        self._first_line = True
+        self._after_cr = False
+        self._between_events = False
+
+    def feed(self, data: bytes) -> list[Event]:
+        # Nearly every read of a token stream is exactly one event of one line.
+        if self._between_events and data[:6] == b"data: ":
+            line, _, rest = data.partition(b"\n")
+            if rest == b"\n" and _CR not in line:
+                return [("message", line[6:])]
+        events = self._take(self._whole_lines(data)) if data else []
+        self._between_events = not (
+            self._first_line or self._after_cr or self._line or self._name or self._data
+        )
+        return events
+
+    def unfinished(self) -> bytes | None:
+        """The data so far of an event that has begun and not ended; None between events."""
+        line = bytes(self._line).removeprefix(BOM if self._first_line else b"")
+        if line.startswith(b"data:"):
+            return b"\n".join([*self._data, line[5:].removeprefix(b" ")])
+        if self._data or self._name or (line.strip() and not line.startswith(b":")):
+            return b"\n".join(self._data)
+        return None
+
+    def _whole_lines(self, data: bytes) -> list[bytes]:
+        if self._after_cr:
+            data = data.removeprefix(b"\n")
+        self._after_cr = data.endswith(b"\r")
+        if _CR in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = data.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        if lines and self._first_line:
+            lines[0] = lines[0].removeprefix(BOM)
+            self._first_line = False
+        self._line += rest
+        return lines
+
+    def _take(self, lines: list[bytes]) -> list[Event]:
+        events = []
+        for line in lines:
+            if line:
+                field, _, value = line.partition(b":")
+                if field == b"data":
+                    self._data.append(value.removeprefix(b" "))
+                elif field == b"event":
+                    self._name = value.removeprefix(b" ")
+                continue
+            if self._data or (self._name and self._keep_bare):
+                name = self._name.decode(errors="replace") or "message"
+                events.append((name, b"\n".join(self._data)))
+                self._data.clear()
+            self._name = b""
+        return events
+
+
+def encode(data: bytes, event: str | None = None) -> bytes:
+    """One event. Any line break in `data` is read back as a line feed."""
+    lines = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\ndata: ")
+    name = b"event: %b\n" % event.encode() if event else b""
+    return b"%bdata: %b\n\n" % (name, lines)
