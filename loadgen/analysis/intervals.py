@@ -1,0 +1,80 @@
+"""95% intervals that allow for failures coming in clumps."""
+
+import math
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Z = 1.959963984540054
+BATCHES = 10
+T = 2.262157162798205  # Student's t, 9 degrees of freedom
+
+
+class Rate(msgspec.Struct, frozen=True):
+    """A share and its interval; None where there was nothing to count."""
+
+    rate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def wilson(share: float, n: float, z: float = Z) -> tuple[float, float]:
+    centre = (share + z * z / (2 * n)) / (1 + z * z / n)
+    half = z * math.sqrt(share * (1 - share) / n + z * z / (4 * n * n)) / (1 + z * z / n)
+    return (0.0 if share == 0 else centre - half), (1.0 if share == 1 else centre + half)
+
+
+def _batch_means(values: NDArray[np.float64], batches: int = BATCHES) -> NDArray[np.float64]:
+    return np.array([batch.mean() for batch in np.array_split(values, batches)])
+
+
+def rate_of(hits: ArrayLike) -> Rate:
+    """The share of true values, given in the order in which they happened.
+
+    The interval is the wider of Wilson's, and Wilson's with t on the effective sample size
+    p(1 - p) / Var(mean), where Var(mean) comes from the means of ten consecutive batches.
+    """
+    values = np.asarray(hits, dtype=np.float64)
+    if not len(values):
+        return Rate()
+    share = float(values.mean())
+    low, high = wilson(share, len(values))
+    if len(values) >= BATCHES and (variance := _batch_means(values).var(ddof=1) / BATCHES):
+        clumped = wilson(share, share * (1 - share) / float(variance), T)
+        low, high = min(low, clumped[0]), max(high, clumped[1])
+    return Rate(share, low, high)
+
+
+def ratio_of(amounts: ArrayLike, counts: ArrayLike) -> Rate:
+    """sum(amounts) / sum(counts), such as attempts a call, with a delta-method interval.
+
+    It is the wider of the interval for independent rows and the one from ten batches. With
+    fewer rows than batches there is none.
+    """
+    top, bottom = np.asarray(amounts, dtype=np.float64), np.asarray(counts, dtype=np.float64)
+    if not bottom.sum():
+        return Rate()
+    ratio = float(top.sum() / bottom.sum())
+    if len(top) < BATCHES:
+        return Rate(ratio)
+    residuals = (top - ratio * bottom) / bottom.mean()
+    half = max(
+        Z * residuals.std(ddof=1) / math.sqrt(len(residuals)),
+        T * _batch_means(residuals).std(ddof=1) / math.sqrt(BATCHES),
+    )
+    return Rate(ratio, ratio - float(half), ratio + float(half))
+
+
+def memory_of(values: ArrayLike) -> float:
+    """How many consecutive values are worth one independent one: 1 + 2 x their autocorrelations.
+
+    The sum stops at the first autocorrelation that is not positive.
+    """
+    series = np.asarray(values, dtype=np.float64)
+    if len(series) < BATCHES or not series.std():
+        return 1.0
+    spectrum = np.fft.rfft(series - series.mean(), 2 * len(series))
+    covariance = np.fft.irfft(spectrum * spectrum.conj())[: len(series)]
+    first_gap = int(np.argmax(covariance <= 0))
+    return float(1 + 2 * covariance[1:first_gap].sum() / covariance[0])

@@ -1,0 +1,121 @@
+"""What the processes of a run say to each other: one JSON message a line, over a Unix socket.
+
+The supervisor owns the run folder and the order of stages. The swarm and the gateway each hold
+one socket to it, append their own records to the folder, and stop when that socket closes.
+
+    Open -> Ready | Refused,  Begin,  StageStarted..., [Cut],  Drain -> Drained,  ...,  close
+"""
+
+import time
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from loadgen.profile.load import Source
+from loadgen.records import Problem, StageStarted
+
+FLUSH_S = 0.25  # how often records go to disk
+TICK_S = 0.02
+
+
+class Open(msgspec.Struct, tag="open"):
+    folder: str
+    source: Source
+    key: str
+    transcripts: bool = False  # keep what was said in each turn
+    each_once: bool = False  # task N of a stage is the profile's Nth, not a weighted draw
+
+
+class Ready(msgspec.Struct, tag="ready"):
+    workers: int = 1
+    tasks: list[str] = []  # the names of the tasks that the locustfile runs
+    workflow_hash: str | None = None  # of their source, where they are written in Python
+
+
+class Refused(msgspec.Struct, tag="refused"):
+    """Bad input that only the child could see, such as a taken port."""
+
+    text: str
+
+
+class Begin(msgspec.Struct, tag="begin"):
+    origin_s: float  # `time.monotonic()` on this machine at second 0 of the run
+
+
+class Cut(msgspec.Struct, tag="cut"):
+    """Every stage issued so far ends at `at_s`, if it has not by then."""
+
+    at_s: float
+
+
+class Abort(msgspec.Struct, tag="abort"):
+    """Record the tasks in flight as interrupted, now."""
+
+
+class Drain(msgspec.Struct, tag="drain"):
+    """Answer when the stages issued have ended and everything in flight is on disk."""
+
+    final: bool = False  # no stage follows: the gateway gives up on what is still unanswered
+
+
+class Drained(msgspec.Struct, tag="drained"):
+    pass
+
+
+class Change(msgspec.Struct, tag="change"):
+    """From Locust's own controls: this load from now on. None leaves a setting as it is."""
+
+    users: int | None = None
+    rate: float | None = None
+    spawn_rate: float | None = None
+    faults: list[dict[str, Any]] | None = None
+
+
+class Stop(msgspec.Struct, tag="stop"):
+    """From Locust's own controls: drain and report."""
+
+
+class Live(msgspec.Struct, tag="live"):
+    """Figures for the web UI."""
+
+    figures: dict[str, Any]
+
+
+Message = (
+    Open | Ready | Refused | Begin | StageStarted | Cut | Abort | Drain | Drained | Problem
+    | Change | Stop | Live
+)  # fmt: skip
+
+_decoder = msgspec.json.Decoder(Message)
+
+
+def encode(message: Message) -> bytes:
+    return msgspec.json.encode(message) + b"\n"
+
+
+def decode(line: bytes) -> Message:
+    message: Message = _decoder.decode(line)
+    return message
+
+
+class LagMeter:
+    """Measures how late an event loop is for a steady timer: sleep for `tick()`, and repeat.
+
+    A stall counts every tick that it swallowed, so the counts are shares of time.
+    """
+
+    def __init__(self) -> None:
+        self._due_s = time.monotonic() + TICK_S
+        self._lag_ms: Counter[int] = Counter()
+
+    def tick(self) -> float:
+        now_s = time.monotonic()
+        while self._due_s <= now_s:
+            self._lag_ms[int((now_s - self._due_s) * 1000)] += 1
+            self._due_s += TICK_S
+        return self._due_s - now_s
+
+    def take(self) -> dict[int, int]:
+        counts, self._lag_ms = dict(self._lag_ms), Counter()
+        return counts

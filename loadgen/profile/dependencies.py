@@ -1,0 +1,119 @@
+"""The `dependencies` of a profile: what the gateway stands before, and stubs in their place."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from loadgen.profile.values import (
+    Count,
+    Delay,
+    Duration,
+    Model,
+    Name,
+    Share,
+    Url,
+    Whole,
+    wrong,
+)
+
+Status = Annotated[Whole, Field(ge=200, le=599)]
+Length = Annotated[Whole, Field(ge=0)]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _address(value: Name) -> str:
+    if not re.fullmatch(r"((\[[\da-fA-F:]+\]|[\w.-]*):)?\d{1,5}", value) or not (
+        0 < split_address(value)[1] < 65536
+    ):
+        raise wrong("not an address to listen on; write it like 127.0.0.1:9101, or a port alone")
+    return value
+
+
+def _route(value: str) -> str:
+    if not re.fullmatch(r"[A-Z]+ /\S*", value):
+        raise wrong('not a route; write it like "GET /orders/{order}"')
+    return value
+
+
+class Stub(Model):
+    """A made-up reply in place of a real service."""
+
+    reply: Any = "ok"
+    """Text or JSON. Templates in it see the call's arguments by name and as `args`."""
+    status: Status = 200
+    latency: Delay = 0
+    error_rate: Share = 0
+    """The share of attempts answered with 503."""
+
+
+class ServedStub(Stub):
+    capacity: Count | None = None
+    """Requests served at once; the rest wait their turn."""
+    queue: Length | None = None
+    """Requests that may wait; more get 503. No limit when left out."""
+
+
+class SimulatedModel(Model):
+    """An OpenAI-compatible model made of slots, a queue and a clock."""
+
+    slots: Count = 16
+    queue: Length | None = None
+    """Requests that may wait for a slot; more get 429. No limit when left out."""
+    overhead: Delay = 0.02
+    """Time in a slot before anything is read."""
+    prefill: Duration = 0.00005
+    """Time for each token read."""
+    per_token: Duration = 0.005
+    """Time for each token written."""
+    context: Count = 128_000
+    """Tokens that fit; a longer request gets 400."""
+    error_rate: Share = 0
+    """The share of requests answered with 500."""
+    slip_rate: Share = 0
+    """The share of replies in which it miscopies a value."""
+    cancels: bool = False
+    """Whether it drops a request whose caller has gone, or serves it all the same."""
+
+
+class Route(Model):
+    """Names some of a dependency's requests as a tool."""
+
+    route: Annotated[str, AfterValidator(_route)]
+    writes: bool = False
+    """It changes something, so running it twice is a duplicate write."""
+    polls: bool = False
+    """Repeating it is normal, and no loop."""
+    stub: ServedStub | None = None
+
+
+class Dependency(Model):
+    kind: Literal["http", "openai"]
+    listen: Annotated[Name, AfterValidator(_address)]
+    """Where the agent is pointed. A port alone means loopback."""
+    upstream: Url | None = None
+    """The real service. The request's path is added to it unchanged."""
+    stub: ServedStub | None = None
+    simulate: SimulatedModel | None = None
+    tools: dict[str, Route] = {}
+    idempotency_key: Name = "Idempotency-Key"
+    """The header, or else the argument, that makes a repeated write harmless."""
+    ignore: list[Name] = []
+    """Arguments that differ between attempts at one call, such as a timestamp."""
+    keep_bodies: bool = False
+    """Store the start of each request and reply in calls.jsonl."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        all_stubbed = self.tools and all(tool.stub for tool in self.tools.values())
+        if self.given("upstream", "stub", "simulate") or not all_stubbed:
+            self.one_of("upstream", "stub", "simulate")
+        if self.simulate and self.kind != "openai":
+            raise wrong("simulate is for kind: openai; use `stub`", "simulate")
+        if self.tools and self.kind != "http":
+            raise wrong("tools are for kind: http", "tools")
+        return self

@@ -1,0 +1,135 @@
+"""YAML text to plain values, remembering the line of each and filling in `${NAME}`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from loadgen.errors import BadInput
+from loadgen.profile.templates import is_template
+from loadgen.profile.values import Path, Spelled
+
+MAX_VALUES = 200_000  # after aliases are expanded
+MAX_NESTING = 64
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+_TAG = "tag:yaml.org,2002:"
+
+
+class Document:
+    def __init__(self, name: str, text: str, environ: Mapping[str, str]) -> None:
+        self._name = name
+        self._environ = environ
+        self._lines: dict[Path, int] = {}
+        self._values = 0
+        self.as_written: dict[Path, str] = {}  # the values that hold a ${NAME}
+        self.variables: dict[Path, list[str]] = {}
+        root = self._compose(text)
+        if root is None:
+            raise BadInput(
+                f"{name}:1: the profile is empty; `loadgen init` writes some to start from"
+            )
+        self.data = self._build(root, ())
+
+    def error(self, path: Path, message: str) -> BadInput:
+        """An error at the line of the nearest place to `path` that the file has."""
+        while path and path not in self._lines:
+            path = path[:-1]
+        return BadInput(f"{self._name}:{self._lines.get(path, 1)}: {message}")
+
+    def has(self, path: Path) -> bool:
+        return path in self._lines
+
+    def _compose(self, text: str) -> Node | None:
+        try:
+            root: Node | None = YAML(typ="safe", pure=True).compose(text)
+        except RecursionError:
+            raise self.error((), f"nested more than {MAX_NESTING} deep; flatten it") from None
+        except MarkedYAMLError as error:
+            line = error.problem_mark.line if error.problem_mark else 0
+            written = (text.split("\n") + [""] * (line + 1))[line]
+            mend = "check the indentation and the quotes"
+            if "\t" in written:
+                mend = "indent with spaces, not tabs"
+            elif "{{" in written or "${" in written:
+                mend = "put text that holds {{ }} or ${ } in quotes"
+            elif "escape" in str(error.problem):
+                mend = "put text with backslashes in single quotes"
+            cause = f"not valid YAML ({error.problem})"
+            raise BadInput(f"{self._name}:{line + 1}: {cause}; {mend}") from None
+        except YAMLError as error:
+            line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+            raise BadInput(f"{self._name}:{line}: holds a control character; remove it") from None
+        return root
+
+    def _build(self, node: Node, path: Path) -> Any:
+        self._lines.setdefault(path, node.start_mark.line + 1)
+        self._values += 1
+        if len(path) > MAX_NESTING:
+            raise self.error(path, f"nested more than {MAX_NESTING} deep; flatten it")
+        if self._values > MAX_VALUES:
+            raise self.error(path, f"expands to more than {MAX_VALUES:,} values; use fewer aliases")
+        if not str(node.tag).startswith(_TAG) or "python" in str(node.tag):
+            raise self.error(path, "YAML tags are not read; put text that starts with ! in quotes")
+        if isinstance(node, MappingNode):
+            return {
+                key: self._build(value, (*path, key))
+                for key, value in self._entries(node, path, 0).items()
+            }
+        if isinstance(node, SequenceNode):
+            return [self._build(item, (*path, place)) for place, item in enumerate(node.value)]
+        return self._scalar(node, path)
+
+    def _entries(self, node: Node, path: Path, merges: int) -> dict[str, Node]:
+        """A mapping's keys and value nodes, with those that `<<` merges in."""
+        self._values += 1
+        if not isinstance(node, MappingNode) or merges > MAX_NESTING or self._values > MAX_VALUES:
+            raise self.error(path, "`<<` takes mappings that do not merge in themselves")
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, value in node.value:
+            place = f"{self._name}:{key.start_mark.line + 1}"
+            if not isinstance(key.value, str):
+                raise BadInput(f"{place}: a value that starts with {{{{ needs quotes around it")
+            if key.tag == _TAG + "merge":
+                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                    merged = self._entries(source, path, merges + 1) | merged
+            elif key.value in own:
+                first = self._lines[*path, key.value]
+                raise BadInput(f'{place}: "{key.value}" is repeated from line {first}; keep one')
+            else:
+                own[key.value] = value
+                if not merges or (*path, key.value) not in self._lines:
+                    self._lines[*path, key.value] = key.start_mark.line + 1
+        return merged | own
+
+    def _scalar(self, node: Node, path: Path) -> Any:
+        text, kind = node.value, str(node.tag).removeprefix(_TAG)
+        if kind == "null":
+            return None
+        if kind == "bool":
+            return text.lower() == "true"
+        # 007, 0x1F and dates stay text, as ids must.
+        if kind == "int" and re.fullmatch(r"-?(0|[1-9][\d_]{0,30})", text):
+            return int(text.replace("_", ""))
+        if kind == "float" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
+            number = Spelled(text)
+            number.text = text
+            return number
+        return _VARIABLE.sub(lambda found: self._variable(found, path), text)
+
+    def _variable(self, found: re.Match[str], path: Path) -> str:
+        escaped, name = found.groups()
+        if escaped:
+            return found[0][1:]
+        value = self._environ.get(name)
+        if not value:
+            state = "not set" if value is None else "empty"
+            raise self.error(path, f"the variable {name} is {state}; export {name}=... first")
+        if is_template(value):
+            raise self.error(path, f"the value of {name} would be read as a template; change it")
+        self.as_written[path] = found.string
+        self.variables.setdefault(path, []).append(name)
+        return value

@@ -1,0 +1,208 @@
+"""Reads a profile: file to `Source`, which can be sent to a worker, and `Source` to models."""
+
+import importlib
+import io
+import os
+import pathlib
+import re
+import sys
+import types
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from loadgen.errors import BadInput
+from loadgen.profile.document import Document
+from loadgen.profile.model import Profile
+from loadgen.profile.references import mistakes
+from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in
+from loadgen.profile.templates import is_template
+from loadgen.profile.values import Path, nearest
+
+MAX_BYTES = 2 * 1024 * 1024
+# A number from the environment in one of these is a setting that the figures show anyway.
+_SETTINGS = {"seed", "deadline", "stages", "signoff", "slo", "cost", "benchmark", "generator"}
+
+
+class Source(msgspec.Struct):
+    """A profile as written. Each process fills in `${NAME}` from its own environment."""
+
+    name: str
+    text: str
+    directory: str
+    files: dict[str, str] = {}  # the text of each file that it names, by that name
+
+
+@dataclass(frozen=True)
+class Loaded:
+    source: Source
+    profile: Profile
+    secrets: Secrets
+    document: Document
+    functions: Mapping[str, Callable[..., Any]]  # by their `python:` reference
+
+    @property
+    def name(self) -> str:
+        return self.secrets.mask(self.profile.name or pathlib.Path(self.source.name).stem)
+
+    def stored(self) -> dict[str, Any]:
+        """The profile with its defaults, fit to be written down."""
+        data: dict[str, Any] = self.profile.model_dump(mode="json", exclude_none=True)
+        for (*parents, last), written in self.document.as_written.items():
+            holder: Any = data
+            for key in parents:
+                holder = holder[key]
+            holder[last] = written
+        masked: dict[str, Any] = self.secrets.mask_json(data)
+        return masked
+
+
+def read_text(path: pathlib.Path, max_bytes: int) -> str:
+    """A user's text file: UTF-8, or UTF-16 with a byte-order mark."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read ({error.strerror}); check the path") from None
+    if len(data) > max_bytes:
+        raise BadInput(f"{path}: is larger than the limit of {max_bytes // 2**20} MiB")
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        return io.StringIO(data.decode(encoding), newline=None).read()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}:{line}: is not UTF-8 text; save it as UTF-8") from None
+
+
+def load_file(path: pathlib.Path) -> Loaded:
+    return load(Source(str(path), read_text(path, MAX_BYTES), str(path.resolve().parent)))
+
+
+def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
+    document = Document(source.name, source.text, environ)
+    secrets = _secrets(document, environ)
+
+    def refuse(found: Iterable[tuple[Path, str]]) -> None:
+        errors = [str(document.error(path, secrets.mask(message))) for path, message in found]
+        if errors:
+            raise BadInput("\n".join(list(dict.fromkeys(errors))[:10]))
+
+    try:
+        profile = Profile.model_validate(document.data)
+    except ValidationError as error:
+        refuse(_explain(details, document) for details in error.errors())
+        raise
+    refuse(mistakes(profile))
+    functions: dict[str, Callable[..., Any]] = {}
+    refuse(_read_named_files(profile, source, functions))
+    return Loaded(source, profile, secrets, document, functions)
+
+
+def _secrets(document: Document, environ: Mapping[str, str]) -> Secrets:
+    labels = {
+        environ[name]: f"${{{name}}}"
+        for path, names in document.variables.items()
+        for name in names
+        if not (
+            path[:1] and path[0] in _SETTINGS and re.fullmatch(r"[\d.]+\w{0,3}%?", environ[name])
+        )
+    }
+    data = document.data if isinstance(document.data, dict) else {}
+    target = data.get("target")
+    if isinstance(target, dict):  # a tool's schema and stub describe data, and hold no credential
+        tools = target.get("tools")
+        target = [{k: v for k, v in target.items() if k != "tools"}] + [
+            {key: tool.get(key) for key in ("http", "headers")}
+            for tool in (tools.values() if isinstance(tools, dict) else ())
+            if isinstance(tool, dict)
+        ]
+    dependencies = data.get("dependencies")
+    upstreams = [
+        dependency.get("upstream")
+        for dependency in (dependencies.values() if isinstance(dependencies, dict) else ())
+        if isinstance(dependency, dict)
+    ]
+    for credential in credentials_in([target, upstreams]):
+        if credential and not is_template(credential):
+            labels.setdefault(credential, HIDDEN)
+    return Secrets(labels)
+
+
+_MENDS = {
+    "model_type": "expected keys with values, like {name: value}",
+    "model_attributes_type": "expected keys with values, like {name: value}",
+    "dict_type": "expected keys with values, like {name: value}",
+    "list_type": "expected a list, like [first, second]",
+    "tuple_type": "expected two values, like [1, 100]",
+    "string_type": "expected text; put it in quotes",
+    "float_parsing": "expected a number, like 40 or 0.5",
+    "float_type": "expected a number, like 40 or 0.5",
+    "int_parsing": "expected a whole number",
+    "int_type": "expected a whole number",
+    "int_from_float": "expected a whole number",
+    "string_too_short": "is empty; give it a value",
+    "string_pattern_mismatch": "write it like checks.py:is_polite",
+    "union_tag_not_found": 'missing key "kind"; use one of: http, openai',
+}
+
+
+def _explain(details: ErrorDetails, document: Document) -> tuple[Path, str]:
+    """One of pydantic's errors as a place in the file and a sentence."""
+    kind, context = details["type"], details.get("ctx", {})
+    path: Path = ()
+    for part in (*details["loc"], *context.get("path", ())):
+        if document.has((*path, part)):  # the rest are names of union branches
+            path = (*path, part)
+    key = next((part for part in reversed(path) if isinstance(part, str)), "profile")
+    if kind == "missing" and isinstance(details["loc"][-1], str):
+        return path, f'{key}: missing key "{details["loc"][-1]}"; add it'
+    if kind in ("literal_error", "union_tag_invalid"):
+        given = str(context.get("tag", details["input"]))
+        known = re.findall(r"'(.*?)'", context.get("expected") or context["expected_tags"])
+        if kind == "union_tag_invalid":
+            path, key = (*path, "kind"), "kind"
+        return path, f'{key}: unknown value "{given}"; {nearest(given, known)}'
+    message = _MENDS.get(kind) or details["msg"].replace("Input should", "must")
+    if details["input"] is None and kind != "profile":
+        message = "has no value; give it one or remove the key"
+    return path, message if message.startswith("unknown key") else f"{key}: {message}"
+
+
+def _read_named_files(
+    profile: Profile, source: Source, functions: dict[str, Callable[..., Any]]
+) -> Iterable[tuple[Path, str]]:
+    """Import the Python checks into `functions`, and yield what is missing."""
+    if profile.target.ca and not pathlib.Path(source.directory, profile.target.ca).is_file():
+        yield ("target", "ca"), "ca: no such file; its path starts from the profile's folder"
+    modules: dict[str, types.ModuleType] = {}
+    for t, task in enumerate(profile.tasks):
+        for u, turn in enumerate(task.turns):
+            for c, check in enumerate(turn.expect):
+                if not check.python:
+                    continue
+                place, _, name = check.python.rpartition(":")
+                try:
+                    modules[place] = modules.get(place) or _import(place, source)
+                    functions[check.python] = getattr(modules[place], name)
+                except Exception as error:
+                    cause = f"cannot load {check.python} ({type(error).__name__}: {error})"
+                    yield ("tasks", t, "turns", u, "expect", c), f"{cause}; mend the file or name"
+
+
+def _import(place: str, source: Source) -> types.ModuleType:
+    if source.directory not in sys.path:
+        sys.path.append(source.directory)
+    if not place.endswith(".py"):
+        return importlib.import_module(place)
+    path = pathlib.Path(source.directory, place)
+    if place not in source.files:
+        source.files[place] = read_text(path, MAX_BYTES)
+    module = types.ModuleType(f"loadgen_checks_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    exec(compile(source.files[place], path, "exec"), module.__dict__)
+    return module

@@ -1,0 +1,78 @@
+"""The profile as a whole."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from loadgen.profile.dependencies import Dependency, split_address
+from loadgen.profile.objectives import Benchmark, Cost, Slo
+from loadgen.profile.stages import Signoff, Stage
+from loadgen.profile.targets import AGENT, MODEL, TOOLS, OpenAITarget, Target, Tool
+from loadgen.profile.tasks import Task
+from loadgen.profile.values import Count, Model, Name, Span, Whole
+
+MAX_STAGES = 512  # a mark has nine bits for its stage
+_LOOPBACK = {"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"}
+
+
+class Generator(Model):
+    max_in_flight: Count = 10_000
+    """Tasks at once in each worker; a task that would be one more is dropped."""
+    max_lag: Span | None = None
+    """The lag that voids a stage, in place of the rule based on its median latency."""
+
+
+class Profile(Model):
+    """A loadgen profile."""
+
+    name: Name | None = None
+    """The file's name when left out."""
+    seed: Whole = 0
+    deadline: Span = 60
+    """For one whole task, less its think time."""
+    target: Target
+    tasks: list[Task] = Field(min_length=1)
+    dependencies: dict[str, Dependency] = {}
+    stages: list[Stage] = Field([], max_length=MAX_STAGES)
+    signoff: Signoff | None = None
+    benchmark: Benchmark | None = None
+    slo: Slo | None = None
+    cost: Cost | None = None
+    max_repeats: Annotated[Count, Field(ge=2)] = 10
+    """A failed task that made one call more often than this, to the same effect, has looped."""
+    generator: Generator = Generator()
+    simulated: bool = False
+    """Label every report as simulated. The sandbox sets this by itself."""
+
+    @property
+    def own_tools(self) -> dict[str, Tool]:
+        """The tools that loadgen runs itself."""
+        return self.target.tools if isinstance(self.target, OpenAITarget) else {}
+
+    def gateway_for(self, url: str) -> str | None:
+        """The dependency whose listener `url` points at. The gateway records such calls."""
+        parts = urlsplit(url)
+        for name, dependency in self.dependencies.items():
+            host, port = split_address(dependency.listen)
+            if parts.port == port and (
+                parts.hostname == host or {parts.hostname, host} <= _LOOPBACK
+            ):
+                return name
+        return None
+
+    @property
+    def own_dependencies(self) -> dict[str, list[str]]:
+        """What loadgen calls itself, not through the gateway, each with its tools."""
+        own: dict[str, list[str]] = {}
+        if not self.gateway_for(self.target.url):
+            own[MODEL if isinstance(self.target, OpenAITarget) else AGENT] = []
+        for name, tool in self.own_tools.items():
+            if not (tool.http and self.gateway_for(tool.http.split()[1])):
+                own.setdefault(TOOLS, []).append(name)
+        return own
+
+    @property
+    def all_dependencies(self) -> dict[str, list[str]]:
+        """Everything that a fault or a price may name, each with its tools."""
+        return self.own_dependencies | {n: list(d.tools) for n, d in self.dependencies.items()}

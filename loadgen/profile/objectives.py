@@ -1,0 +1,102 @@
+"""What a run is judged by: the `slo`, the `cost` and the `benchmark` of a profile."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from loadgen.profile.values import Amount, Count, Model, Name, Positive, Share, Span, wrong
+
+_PERCENTILE = r"^(ttft_)?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
+
+
+class Objectives(Model):
+    """Also takes any percentile: `p95: 8s`, `p99.9: 20s`, `ttft_p95: 800ms`."""
+
+    model_config = ConfigDict(
+        extra="allow",
+        json_schema_extra={
+            "patternProperties": {_PERCENTILE: {"type": "string"}},
+            "additionalProperties": False,
+        },
+    )
+    __pydantic_extra__: dict[str, Span]
+
+    success: Share | None = None
+    """At least this share of tasks succeed."""
+    silent_failures: Share | None = None
+    """At most this share are wrong."""
+    tool_failures: Share | None = None
+    """At most this share of tool calls fail, after retries."""
+    amplification: Positive | None = Field(None, ge=1)
+    """At most this many attempts a call, on each dependency."""
+    cost_per_task: Positive | None = None
+    """At most this spend for each task that succeeds."""
+
+    @classmethod
+    def knows(cls, key: str) -> bool:
+        return super().knows(key) or bool(re.match(_PERCENTILE, key))
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [*super().known_keys(), "p50", "p95", "p99", "ttft_p95"]
+
+    def percentiles(self) -> list[tuple[str, float, float]]:
+        """Each percentile objective as its key, the share it speaks of, and its limit."""
+        found = []
+        for key, limit_s in self.__pydantic_extra__.items():
+            digits = key.rpartition("p")[2]
+            if digits.isdigit() and len(digits) > 2:
+                digits = f"{digits[:2]}.{digits[2:]}"
+            found.append((key, round(float(digits) / 100, 12), limit_s))
+        return found
+
+
+class Slo(Objectives):
+    recovery: Span | None = None
+    """Goodput is back this soon after an outage or a burst ends."""
+    headroom: Positive | None = None
+    """Capacity is at least this multiple of production load."""
+    tasks: dict[str, Objectives] = {}
+    """Objectives for single tasks, by name."""
+    faults: Objectives | None = None
+    """Objectives for each stage of a sign-off's fault suite."""
+    allow: list[Literal["storms", "duplicate_writes", "leaks"]] = []
+
+
+class Price(Model):
+    input: Amount = 0
+    """For a million tokens."""
+    output: Amount = 0
+    cached: Amount | None = None
+    """For a million input tokens read from a cache; as `input` when left out."""
+    call: Amount = 0
+    """For each attempt."""
+
+
+class Cost(Model):
+    prices: dict[str, Price] = {}
+    """By dependency."""
+    currency: Name = "USD"
+    cap: Positive | None = None
+    """Stop the run when it has spent this much."""
+    tasks_per_day: Count | None = None
+    """Production volume, for failures and spend a day."""
+
+    @model_validator(mode="after")
+    def _can_count_to_its_cap(self) -> Self:
+        if self.cap and not self.prices:
+            raise wrong("a cap needs `prices`", "cap")
+        return self
+
+
+class Benchmark(Model):
+    name: Name = "benchmark"
+    completion: Share | None = None
+    results: Name | None = None
+    """A tau-bench results file, or CSV or JSON Lines of task, trial and result."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        self.one_of("completion", "results")
+        return self

@@ -1,0 +1,83 @@
+"""Keeps values from the environment, and credentials typed into a profile, out of all output."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+HIDDEN = "[hidden]"
+_CREDENTIAL = re.compile(
+    r"authorization|cookie|secret|passw(or)?d|credential|signature"
+    r"|(api|access|private|subscription)[-_]?key|(^|[-_]|access|auth|refresh)token$|^auth$|-key$",
+    re.IGNORECASE,
+)
+_SHORT = 6  # a value this short is masked only as a whole word, or "on" would eat "connection"
+_EXCERPT = 300
+
+
+def is_credential(name: str) -> bool:
+    """Whether a header, field or parameter with this name is likely to hold a secret."""
+    return name.lower() != "idempotency-key" and bool(_CREDENTIAL.search(name))
+
+
+def credentials_in(value: Any, name: str = "") -> Iterator[str]:
+    """Text in a JSON value that is a credential by its key's name or its place in a URL."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from credentials_in(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from credentials_in(item, name)
+    elif isinstance(value, str | int) and not isinstance(value, bool):
+        text = str(value)
+        if is_credential(name):
+            yield re.sub(r"(?i)^(bearer|basic|token) +", "", text)
+        for user, password in re.findall(r"://([^/:@\s]*):?([^/@\s]*)@", text):
+            yield password or user
+            yield base64.b64encode(f"{user}:{password}".encode()).decode()
+        for key, item in re.findall(r"[?&]([\w-]+)=([^&#\s]+)", text):
+            if is_credential(key) or key.lower() in ("key", "sig", "code"):
+                yield item
+
+
+class Secrets:
+    """Replaces each secret, however it is quoted, with its label."""
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self._labels: dict[str, str] = {}
+        for secret, label in labels.items():
+            plain = {secret, secret.strip().rstrip("/")}
+            quoted = {quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1]}
+            encoded = (
+                {base64.b64encode(secret.encode()).decode()} if len(secret) > _SHORT else set()
+            )
+            for spelling in (plain | quoted | encoded | {repr(secret)[1:-1]}) - {""}:
+                self._labels.setdefault(spelling, label)
+        # A label maps to itself, so that masking twice changes nothing.
+        self._labels |= {label: label for label in labels.values()}
+        spellings = sorted(self._labels, key=len, reverse=True)
+        self._pattern = re.compile(
+            "|".join(
+                re.escape(s) if len(s) > _SHORT else rf"(?<![^\W_]){re.escape(s)}(?![^\W_])"
+                for s in spellings
+            )
+        )
+
+    def mask(self, text: str) -> str:
+        if not text.isascii():  # a lone surrogate cannot be written as UTF-8
+            text = text.encode(errors="replace").decode()
+        return self._pattern.sub(lambda m: self._labels[m[0]], text) if self._labels else text
+
+    def excerpt(self, text: str, limit: int = _EXCERPT) -> str:
+        """Mask first and shorten second, so that no part of a secret survives the cut."""
+        text = self.mask(text)
+        return text if len(text) <= limit else text[: limit - 3] + "..."
+
+    def mask_json(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.mask_json(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.mask_json(item) for item in value]
+        return self.mask(value) if isinstance(value, str) else value

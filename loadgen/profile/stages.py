@@ -1,0 +1,194 @@
+"""The `stages` and `signoff` of a profile: how much load, for how long, with which faults."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from loadgen.profile.tasks import MAX_DEPTH
+from loadgen.profile.values import (
+    BY_SHAPE,
+    MAPPING,
+    VALUE,
+    Amount,
+    Count,
+    Delay,
+    Duration,
+    Model,
+    Name,
+    Positive,
+    Share,
+    Span,
+    Text,
+    Whole,
+    wrong,
+)
+from loadgen.records import Role
+
+FaultKind = Literal[
+    "latency", "timeout", "status", "rate_limit", "reset", "lost_reply", "truncate", "stall",
+    "malformed", "partial", "schema_drift", "corrupt", "stale", "inject_text",
+]  # fmt: skip
+
+# Each setting of a fault, and the kinds that take it.
+_SETTINGS: dict[str, tuple[FaultKind, ...]] = {
+    "delay": ("latency", "timeout", "stall"),
+    "status": ("status",),
+    "retry_after": ("status",),
+    "requests": ("rate_limit",),
+    "tokens": ("rate_limit",),
+    "per": ("rate_limit",),
+    "clean": ("truncate",),
+    "change": ("schema_drift",),
+    "field": ("schema_drift", "corrupt", "inject_text"),
+    "text": ("inject_text",),
+}
+
+
+class Fault(Model):
+    dependency: Name
+    kind: FaultKind
+    tool: Name | None = None
+    probability: Share = 1
+    after: Duration | None = None
+    """From this long into the stage."""
+    lasts: Span | None = Field(None, alias="for")
+    step: Count | None = None
+    """Only a task's Nth attempt at this dependency, or at `tool`."""
+
+    delay: Delay | None = None
+    """latency: the wait added. timeout, stall: how long it hangs; for ever when left out."""
+    status: Annotated[Whole, Field(ge=400, le=599)] | None = None
+    """503 when left out."""
+    retry_after: Duration | None = None
+    requests: Count | None = None
+    tokens: Count | None = None
+    per: Span | None = None
+    """The period of a rate limit's quota; 1s when left out."""
+    clean: bool | None = None
+    """truncate: end the reply properly, but early, instead of breaking the connection."""
+    change: Literal["rename", "retype", "drop"] | None = None
+    field: Name | None = None
+    """The JSON field to alter; a seeded choice when left out."""
+    text: Text | None = None
+
+    @property
+    def windowed(self) -> bool:
+        return self.after is not None or self.lasts is not None
+
+    @property
+    def label(self) -> str:
+        kind = f"status {self.status or 503}" if self.kind == "status" else self.kind
+        return f"{kind} on {self.dependency}" + (f".{self.tool}" if self.tool else "")
+
+    @model_validator(mode="after")
+    def _has_the_settings_of_its_kind(self) -> Self:
+        for setting in self.given(*_SETTINGS):
+            if self.kind not in _SETTINGS[setting]:
+                kinds = " or ".join(_SETTINGS[setting])
+                raise wrong(f'"{setting}" does nothing for {self.kind}; it is for {kinds}', setting)
+        if self.kind == "latency":
+            self.one_of("delay")
+        if self.kind == "rate_limit":
+            self.one_of("requests", "tokens")
+        return self
+
+
+class Ramp(Model):
+    """A straight line over the stage's duration."""
+
+    start: Amount = Field(alias="from")
+    end: Amount = Field(alias="to")
+
+    @model_validator(mode="after")
+    def _sends_something(self) -> Self:
+        if not self.start and not self.end:
+            raise wrong("a ramp from 0 to 0 sends nothing; raise one end")
+        return self
+
+
+Rate = Annotated[Positive, Field(le=1_000_000)]
+Users = Annotated[Count, Field(le=1_000_000)]
+Depth = Annotated[Count, Field(le=MAX_DEPTH)]
+Arrivals = Literal["poisson", "constant", "bursty"]
+
+
+def ends(load: float | Ramp) -> tuple[float, float]:
+    return (load.start, load.end) if isinstance(load, Ramp) else (load, load)
+
+
+class Stage(Model):
+    name: Name
+    role: Role = "load"
+    rate: Annotated[Annotated[Rate, VALUE] | Annotated[Ramp, MAPPING], BY_SHAPE] | None = None
+    """Tasks a second, started on schedule however the target fares: the open model."""
+    users: Annotated[Annotated[Users, VALUE] | Annotated[Ramp, MAPPING], BY_SHAPE] | None = None
+    """Users who each start a task when their last one ends: the closed model."""
+    arrivals: Arrivals = "poisson"
+    burst: Count | None = None
+    """bursty: the mean number of tasks that arrive together; 10 when left out."""
+    duration: Span | None = None
+    tasks: Annotated[Count, Field(le=200_000_000)] | None = None
+    """With `duration` as well, whichever comes first ends the stage."""
+    faults: list[Fault] = []
+    depth: Depth | None = None
+    """Stretch every task to this many turns."""
+    deadline: Span | None = None
+    """In place of the profile's."""
+    trials: Count = 1
+    """Run each drawn task this often, with the same values and fresh marks, for pass^k."""
+    draws: Name | None = None
+    """Stages with the same `draws` get the same tasks at the same times. Its name by default."""
+
+    @property
+    def load(self) -> tuple[float, float]:
+        """The rate or the users, at the start and at the end."""
+        return ends(self.rate or self.users or 0)
+
+    @model_validator(mode="after")
+    def _has_a_load_and_an_end(self) -> Self:
+        self.one_of("rate", "users")
+        if not self.given("duration", "tasks"):
+            raise wrong("never ends; give it a `duration` or a number of `tasks`")
+        if isinstance(self.rate or self.users, Ramp) and not self.duration:
+            raise wrong("a ramp needs a `duration`")
+        if self.users and self.arrivals != "poisson":
+            raise wrong("arrivals go with `rate`; users set their own pace", "arrivals")
+        if self.burst and self.arrivals != "bursty":
+            raise wrong("burst goes with arrivals: bursty", "burst")
+        for place, fault in enumerate(self.faults):
+            if self.duration and (fault.after or 0) >= self.duration:
+                raise wrong("starts after the stage has ended; lower it", "faults", place, "after")
+        return self
+
+
+class Signoff(Model):
+    rate: Rate | None = None
+    """Production load, in tasks a second."""
+    users: Users | None = None
+    stage: Span = 300
+    """How long each stage lasts."""
+    arrivals: Arrivals = "poisson"
+    search_up_to: Rate | None = None
+    """The most load that the capacity search may try; four times production when left out."""
+    baseline_tasks: Count = 100
+    trials: Count = 4
+    """Trials of each unloaded task, for pass^k."""
+    depths: list[Depth] = [1, 5, 10, 20]
+    faults: list[Fault] | None = None
+    """In place of the standard suite; each gets a stage of its own."""
+    drills: list[Literal["outage", "burst"]] = ["outage", "burst"]
+    burst: Annotated[Positive, Field(gt=1)] = 3
+    """The burst drill's load, as a multiple of production."""
+    settle: Span | None = None
+    """The longest wait for the target to recover between stages; twice `stage` when left out."""
+
+    @property
+    def load(self) -> float:
+        return self.rate or self.users or 0
+
+    @model_validator(mode="after")
+    def _has_a_load(self) -> Self:
+        self.one_of("rate", "users")
+        if self.search_up_to and self.search_up_to < self.load:
+            raise wrong("is below production load; raise it", "search_up_to")
+        return self

@@ -1,0 +1,133 @@
+"""The `target` of a profile: what is put under load, and how it is spoken to."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from loadgen.profile.dependencies import Status, Stub
+from loadgen.profile.values import (
+    Amount,
+    Count,
+    Duration,
+    Headers,
+    JmesPath,
+    Model,
+    Name,
+    Span,
+    Text,
+    Url,
+    valid_jmespath,
+    wrong,
+)
+
+# The names under which loadgen records the calls that it makes itself.
+AGENT, MODEL, TOOLS = "agent", "model", "tools"
+
+
+class Retry(Model):
+    attempts: Count = 3
+    """In all, the first included."""
+    backoff: Duration = 0.5
+    """The first wait; each later one doubles."""
+    max_backoff: Duration = 8
+    jitter: bool = True
+    """Wait a random time between none and the backoff."""
+    retry_after: bool = True
+    """Wait at least as long as a reply's Retry-After asks."""
+    budget: Amount | None = None
+    """Retries allowed for each first attempt, across all tasks: 0.1 is one in ten."""
+    statuses: list[Status] = [408, 409, 429, 500, 502, 503, 504, 529]
+    """Retried, as are timeouts, broken connections and streams that fail."""
+
+
+def _request_line(value: str) -> str:
+    if not re.fullmatch(r"[A-Z]+ https?://[^\s/{}]+(/\S*)?", value):
+        raise wrong('not a request; write it like "GET http://127.0.0.1:8002/orders/{order}"')
+    return value
+
+
+class Tool(Model):
+    """A tool that the model may call and loadgen runs."""
+
+    description: Text = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    """JSON Schema of its arguments, as the model is told."""
+    http: Annotated[str, AfterValidator(_request_line)] | None = None
+    """Method and URL. Arguments fill each {name}; the rest go in the query or a JSON body."""
+    headers: Headers = {}
+    stub: Stub | None = None
+    writes: bool = False
+    """It changes something, so running it twice is a duplicate write."""
+    idempotent: bool = False
+    """Send an Idempotency-Key that stays the same when the call is retried."""
+    polls: bool = False
+    """Repeating it is normal, and no loop."""
+
+    @model_validator(mode="after")
+    def _is_real_or_stubbed(self) -> Self:
+        self.one_of("http", "stub")
+        return self
+
+
+class Endpoint(Model):
+    url: Url
+    headers: Headers = {}
+    timeout: Span | None = None
+    """For one attempt. Without it only the task's deadline ends a wait."""
+    retry: Retry | None = None
+    """Without it nothing is retried."""
+    proxy: Url | None = None
+    """Proxies named in the environment are not used."""
+    http2: bool = False
+    ca: Name | None = None
+    """A file of certificates to trust in place of the usual ones."""
+
+
+def _done(value: str) -> str:
+    return value if value.startswith("event:") else valid_jmespath(value)
+
+
+class HttpTarget(Endpoint):
+    """A deployed agent that answers with JSON, text or server-sent events."""
+
+    kind: Literal["http"]
+    method: Literal["POST", "PUT", "PATCH", "GET"] = "POST"
+    body: Any = {"conversation": "{{ task_id }}", "message": "{{ message }}"}
+    answer: JmesPath | None = None
+    """Picks the answer from the reply, or each piece of it from the events of a stream."""
+    error: JmesPath | None = None
+    """Finds a failure inside HTTP 200. The default is a top-level `error`."""
+    done: Annotated[Text, AfterValidator(_done)] | None = None
+    """True of a stream's last event, or `event:NAME`. A stream that ends without it errored."""
+    input_tokens: JmesPath | None = None
+    output_tokens: JmesPath | None = None
+
+
+class OpenAITarget(Endpoint):
+    """A Chat Completions API. With `tools`, loadgen is the agent."""
+
+    kind: Literal["openai"]
+    model: Name
+    api_key: Text | None = None
+    system: Text | None = None
+    stream: bool = True
+    body: dict[str, Any] = {}
+    """More fields for each request, such as max_tokens."""
+    tools: dict[str, Tool] = {}
+    max_steps: Count = 20
+    """Model calls in one turn; a task that needs more has looped."""
+    token_budget: Count | None = None
+    """Tokens read and written in one task; a task that needs more has looped."""
+
+    @model_validator(mode="after")
+    def _leaves_loadgen_its_fields(self) -> Self:
+        for key in ("model", "messages", "tools", "stream"):
+            if key in self.body:
+                raise wrong(f'loadgen fills in "{key}"; take it out of `body`', "body", key)
+        if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
+            raise wrong("a key is one line of ASCII; look for a stray line break", "api_key")
+        return self
+
+
+Target = Annotated[HttpTarget | OpenAITarget, Field(discriminator="kind")]

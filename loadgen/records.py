@@ -1,0 +1,269 @@
+"""The records of a run and the folder that holds them. Every report is a function of these.
+
+Times named `_s` are seconds from the start of the first stage. Fields are only ever added, each
+with a default, so that a folder written by any release opens in every later one.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from loadgen.errors import BadInput
+
+FORMAT = 1
+
+Role = Literal["warmup", "baseline", "load", "drill", "explore"]
+# Why a stage that the profile does not list was run: a part of a sign-off, or a change by hand.
+Purpose = Literal[
+    "unloaded", "production", "depth", "control", "fault", "outage", "burst", "search", "settle",
+    "manual",
+]  # fmt: skip
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    WRONG = "wrong"
+    ERRORED = "errored"
+    TIMED_OUT = "timed_out"
+    LOOPED = "looped"
+    DROPPED = "dropped"
+    INTERRUPTED = "interrupted"
+
+
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
+    """A line of a JSON Lines file; defaults are left out."""
+
+
+class CheckRecord(Record):
+    check: str
+    passed: bool
+
+
+class TurnRecord(Record):
+    ms: float
+    passed: bool  # it was answered and its checks held
+    ttft_ms: float | None = None
+    first_answer_ms: float | None = None  # only where reasoning or tool calls came first
+    burst: bool = False  # a long stream that arrived all at once
+    said: str | None = None  # these three only where transcripts are kept
+    answer: str | None = None
+    checks: list[CheckRecord] = []
+
+
+class ExpectedCall(Record):
+    """One entry of `expect_calls`, filled in for one task."""
+
+    tool: str
+    text: str  # as shown to people: refund(order=ZQ...)
+    args: dict[str, str] = {}  # argument name to the digest of its value
+    times: int | None = None  # None is "at least once"
+
+
+class TaskRecord(Record):
+    """One scheduled task as the generator saw it. Analysis settles the final outcome."""
+
+    id: str
+    stage: int
+    index: int  # its place in the stage's schedule
+    name: str
+    outcome: Outcome
+    scheduled_s: float
+    ended_s: float
+    deadline_s: float  # a duration: the time it was allowed
+    started_s: float | None = None
+    paused_s: float = 0.0  # a duration: think time, which latency leaves out
+    depth: int = 0  # turns planned
+    reason: str | None = None  # the same words for every failure of a kind
+    detail: str | None = None  # what happened to this task
+    turns: list[TurnRecord] = []
+    expected: list[ExpectedCall] = []
+    leaked: list[str] = []  # other tasks whose marks were in its answers
+    input_tokens: int | None = None  # these two as a deployed agent reported them
+    output_tokens: int | None = None
+    worker: int = 0
+
+
+class CallRecord(Record):
+    """One attempt at a call to a dependency. It holds digests, never bodies or credentials."""
+
+    dependency: str
+    key: str  # digest of the request; a retry has the same one
+    started_s: float
+    ended_s: float  # when the caller had its answer or gave up
+    task: str | None = None
+    tool: str | None = None
+    model: bool = False  # a call to a model rather than to a tool or an agent
+    call: int | None = None  # numbers the task's logical calls, where loadgen made them itself
+    sdk_retry: int | None = None  # the caller's own count of earlier attempts, from its headers
+    status: int | None = None  # as the caller saw it
+    error: str | None = None  # None means that the caller got a whole, usable reply
+    retry_after_s: float | None = None  # a duration: the wait that the reply asked for
+    fault: str | None = None  # the kind of the injected fault
+    fault_at: tuple[int, int] | None = None  # its stage, and its place in that stage's list
+    writes: bool = False
+    committed: bool | None = None  # a write took effect; None where nobody saw the upstream's reply
+    idempotency: str | None = None  # digest of the idempotency key
+    polls: bool = False  # the profile says that repeating this call is normal
+    args: dict[str, str] = {}  # argument name to the digest of its value
+    reply: str | None = None  # digest of what the reply said
+    leaked: list[str] = []  # other tasks whose marks were in the request
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    request_body: str | None = None  # these two only where the profile asks for bodies
+    reply_body: str | None = None
+
+
+class StageStarted(Record, tag="stage"):
+    """Written when a stage is issued, which may be well before `start_s`."""
+
+    index: int
+    start_s: float
+    spec: dict[str, Any]  # the stage in the profile's own terms
+    end_s: float | None = None  # where it is known beforehand
+    purpose: Purpose | None = None
+
+
+class StageEnded(Record, tag="stage_end"):
+    """The end of a stage whose end was not known beforehand, or that was cut short."""
+
+    index: int
+    end_s: float
+
+
+class Health(Record, tag="health"):
+    """One second in the life of a generator or gateway process."""
+
+    source: Literal["generator", "gateway"]
+    at_s: float  # the end of that second
+    lag_ms: dict[int, int]  # how late its loop was for each tick of a steady timer, to counts
+    worker: int = 0
+    in_flight: int = 0
+
+
+class Problem(Record, tag="problem"):
+    """Something that voids the run: a lost worker, a dead gateway, a full disk, a stop."""
+
+    at_s: float
+    text: str
+
+
+class Note(Record, tag="note"):
+    """Something that a reader should know, such as what was not tested."""
+
+    text: str
+
+
+class Finished(Record, tag="finished"):
+    at_s: float
+
+
+Event = StageStarted | StageEnded | Health | Problem | Note | Finished
+
+
+class Claim(msgspec.Struct):
+    """The benchmark score that is claimed for the agent."""
+
+    name: str
+    rate: float
+    pass_k: dict[str, float] | None = None
+    tasks: int | None = None
+    trials: int | None = None
+
+
+class RunInfo(msgspec.Struct):
+    """The contents of run.json, written once before any load is sent."""
+
+    format: int
+    name: str
+    command: str
+    started: str  # ISO 8601, UTC
+    seed: int
+    key: str  # makes this run's marks and digests its own
+    workers: int
+    simulated: bool
+    profile: dict[str, Any]  # with defaults, and with ${NAME} for values from the environment
+    slo: dict[str, Any] | None
+    cost: dict[str, Any] | None
+    claim: Claim | None
+    hashes: dict[str, str]
+    versions: dict[str, str]
+
+
+class RunFolder:
+    """The paths of one run's files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.info = path / "run.json"
+        self.tasks = path / "tasks.jsonl"
+        self.calls = path / "calls.jsonl"
+        self.events = path / "events.jsonl"
+        self.summary = path / "summary.json"
+        self.html = path / "report.html"
+
+    def read_info(self) -> RunInfo:
+        try:
+            document = msgspec.json.decode(self.info.read_bytes())
+            if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
+                raise BadInput(
+                    f"{self.info}: format {document['format']} is from a newer loadgen; upgrade"
+                )
+            return msgspec.convert(document, RunInfo)
+        except OSError as error:
+            raise BadInput(
+                f"{self.path}: not a run folder (run.json: {error.strerror}); "
+                "name a folder that `loadgen run` wrote"
+            ) from None
+        except msgspec.DecodeError as error:
+            raise BadInput(f"{self.info}: damaged ({error})") from None
+
+
+_encoder = msgspec.json.Encoder()
+
+
+def encode_lines(records: Iterable[Record]) -> bytes:
+    return _encoder.encode_lines(records)
+
+
+def append(path: Path, lines: bytes) -> None:
+    """Add whole lines in one write, so that several processes can share a file."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    try:
+        while lines:
+            lines = lines[os.write(descriptor, lines) :]
+    finally:
+        os.close(descriptor)
+
+
+R = TypeVar("R")
+
+
+class Tail(Generic[R]):
+    """Reads a records file as it grows. A last line with no end is left for the next read."""
+
+    def __init__(self, path: Path, kind: Any) -> None:
+        self._path = path
+        self._decode = msgspec.json.Decoder(kind).decode
+        self._offset = 0
+        self.damaged = 0  # whole lines that could not be read
+        self.torn = False
+
+    def read(self) -> Iterator[R]:
+        if not self._path.exists():
+            return
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                self.torn = not line.endswith(b"\n")
+                if self.torn:
+                    return
+                self._offset += len(line)
+                try:
+                    yield self._decode(line)
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    self.damaged += bool(line.strip())
