@@ -1,0 +1,186 @@
+"""Sends one user's requests and keeps its connections; the swarm's only door to HTTP."""
+
+import base64
+import re
+import ssl
+import time
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import gevent
+import httpx
+
+from loadgen import __version__
+from loadgen.errors import BadInput, CallError
+from loadgen.swarm.exchange import Exchange, TimeUp
+from loadgen.swarm.failures import from_os_error
+from loadgen.swarm.stock import StockTransport
+from loadgen.swarm.transport import TunedTransport
+from loadgen.wire.reply import Reader
+
+# Under the 5 s after which uvicorn and Node hang up, so that a request seldom crosses a close.
+IDLE_S = 4.0
+
+_DEFAULT_HEADERS = {
+    b"accept": b"*/*",
+    b"accept-encoding": b"identity",  # a compressor holds tokens back
+    b"user-agent": f"loadgen/{__version__}".encode(),
+}
+_TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+_Transport = TunedTransport | StockTransport
+_Origin = tuple[str, bytes, int | None]
+
+
+@dataclass(frozen=True)
+class HttpOptions:
+    proxy: str | None = None
+    http2: bool = False
+    ca: str | None = None  # the path of a CA bundle; the default is httpx's trust
+
+
+class _Idle(NamedTuple):
+    origin: _Origin
+    expires_s: float
+    timer: Any
+
+
+def warm(options: HttpOptions) -> None:
+    """Load certificates and libraries before the clock starts. Raises BadInput."""
+    try:
+        _ssl_context(options)
+        _new_transport(options).close()
+    except CallError as error:
+        raise BadInput(str(error)) from None
+
+
+class Http:
+    """One for each user. Its greenlets may send at once, and each gets its own connection."""
+
+    def __init__(self, options: HttpOptions) -> None:
+        self._options = options
+        self._idle: dict[_Transport, _Idle] = {}
+        self._exchanges: set[Exchange] = set()
+
+    def send(self, request: httpx.Request, reader: Reader, timeout_s: float) -> httpx.Response:
+        """Send once, feed the reply to `reader`, and return its status and headers.
+
+        `timeout_s` covers the whole exchange. Raises CallError.
+        """
+        outgoing = _prepare(request)
+        if timeout_s <= 0:
+            raise CallError("timeout", "no time was left to send the request")
+        origin = (request.url.scheme, request.url.raw_host, request.url.port)
+        transport = self._take_idle(origin) or _new_transport(self._options)
+        exchange = outgoing.extensions["exchange"] = Exchange(reader, timeout_s)
+        self._exchanges.add(exchange)
+        keep = False
+        try:
+            transport.handle_request(outgoing)
+            keep = not exchange.aborted
+        except CallError:
+            if not exchange.complete:
+                raise
+        except TimeUp:
+            if not exchange.complete and exchange.aborted:
+                raise CallError("connection", "the call was abandoned") from None
+            if not exchange.complete:
+                raise CallError("timeout", "no whole reply came in the time allowed") from None
+        finally:
+            exchange.close()
+            self._exchanges.remove(exchange)
+            if keep:
+                self._keep_idle(transport, origin)
+            else:
+                transport.close()
+        assert exchange.response is not None
+        exchange.response.request = request
+        return exchange.response
+
+    def close(self) -> None:
+        """Close idle connections now; calls in flight end at the loop's next turn."""
+        for transport in list(self._idle):
+            self._drop(transport)
+        for exchange in self._exchanges:
+            exchange.abort()
+
+    def _keep_idle(self, transport: _Transport, origin: _Origin) -> None:
+        transport.rest()
+        timer = gevent.get_hub().loop.timer(IDLE_S, ref=False)
+        timer.start(self._drop, transport)
+        self._idle[transport] = _Idle(origin, time.monotonic() + IDLE_S, timer)
+
+    def _take_idle(self, origin: _Origin) -> _Transport | None:
+        while found := [each for each, idle in self._idle.items() if idle.origin == origin]:
+            transport = found[-1]
+            expires_s = self._end_idle(transport)
+            if time.monotonic() < expires_s and transport.is_reusable():
+                return transport
+            transport.close()
+        return None
+
+    def _end_idle(self, transport: _Transport) -> float:
+        idle = self._idle.pop(transport)
+        idle.timer.stop()
+        idle.timer.close()
+        return idle.expires_s
+
+    def _drop(self, transport: _Transport) -> None:
+        self._end_idle(transport)
+        transport.close()
+
+
+def _new_transport(options: HttpOptions) -> _Transport:
+    if not options.proxy and not options.http2:
+        return TunedTransport(partial(_ssl_context, options))
+    try:
+        return StockTransport(_ssl_context(options), options.proxy, options.http2)
+    except (ValueError, ImportError, httpx.InvalidURL):
+        raise CallError("generator", "the proxy must be an http:// or https:// URL") from None
+    except OSError as error:
+        raise from_os_error(error, connecting=True) from None
+
+
+@cache
+def _ssl_context(options: HttpOptions) -> ssl.SSLContext:
+    """Shared, because loading the certificates takes 30 to 50 ms."""
+    try:
+        if options.ca:
+            return ssl.create_default_context(cafile=options.ca)
+        return httpx.create_ssl_context()
+    except OSError as error:
+        why = "no PEM certificate in it" if isinstance(error, ssl.SSLError) else error.strerror
+        raise CallError("generator", f"the CA bundle cannot be loaded: {why}") from None
+
+
+def _prepare(request: httpx.Request) -> httpx.Request:
+    """A copy that is safe to write, with what `httpx.Client` would have added."""
+    url = request.url
+    if url.scheme not in ("http", "https") or not url.raw_host:
+        raise CallError("unreachable", "the URL must start with http:// or https:// and a host")
+    if url.port is not None and not 0 < url.port < 65536:
+        raise CallError("unreachable", "the URL's port must be from 1 to 65535")
+    if not _TOKEN.fullmatch(request.method.encode()):
+        raise CallError("generator", "the method is not valid HTTP; nothing was sent")
+    defaults = _DEFAULT_HEADERS.copy()
+    if url.userinfo:
+        credentials = f"{url.username}:{url.password}".encode()
+        defaults[b"authorization"] = b"Basic " + base64.b64encode(credentials)
+    headers = []
+    for name, value in request.headers.raw:
+        if not _TOKEN.fullmatch(name):
+            raise CallError("generator", "a header's name is not valid HTTP; nothing was sent")
+        if _CONTROL_CHARACTER.search(value):
+            raise CallError(
+                "generator",
+                f"the {name.decode()} header holds a line break or another control character; "
+                "nothing was sent",
+            )
+        defaults.pop(name.lower(), None)
+        # The length is worked out afresh: a wrong one would run into the next request.
+        if name.lower() not in (b"content-length", b"transfer-encoding"):
+            headers.append((name, value.strip()))
+    headers += defaults.items()
+    return httpx.Request(request.method, url, headers=headers, content=request.read())

@@ -1,0 +1,97 @@
+"""Writes one HTTP/1.1 request, and parses the message that answers it with httptools."""
+
+import httptools
+import httpx
+
+from loadgen.errors import CallError
+from loadgen.swarm.exchange import Exchange
+from loadgen.swarm.failures import CUT_SHORT, NOT_HTTP
+
+_MAX_HEAD_BYTES = 2**20
+
+
+def encode_request(request: httpx.Request) -> bytes:
+    lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
+    lines += [b"%b: %b" % header for header in request.headers.raw]
+    return b"\r\n".join([*lines, b"", request.content])
+
+
+class Message:
+    """Passes a reply to its exchange. The `on_` methods are httptools' callbacks."""
+
+    def __init__(self, exchange: Exchange, method: str) -> None:
+        self.ended = False
+        self.keep_alive = False
+        self._exchange = exchange
+        self._bodiless = method == "HEAD"
+        self._status = 0
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._head_bytes = 0
+        self._started = False
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append  # no Python frame for each token
+        self._parser = httptools.HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)  # as httpx is
+
+    def feed(self, data: bytes, at_s: float) -> None:
+        valid = True
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            # What came before the bad bytes still counts, and may be the whole reply.
+            valid = self.keep_alive = False
+        if not self._started:
+            self._start(len(data), at_s)
+        if self._pieces:
+            if not self._bodiless:
+                self._exchange.feed(b"".join(self._pieces), at_s)
+            else:
+                self.keep_alive = False
+            self._pieces.clear()
+        if self.ended:
+            self._exchange.end()
+        elif not valid:
+            raise CallError("connection", NOT_HTTP)
+
+    def feed_eof(self) -> None:
+        """The peer closed in good order, which ends only a body of no stated length."""
+        headers = {name.lower(): value.lower() for name, value in self._headers}
+        chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
+        if not self._started or chunked or b"content-length" in headers:
+            raise CallError("connection", CUT_SHORT)
+        self._exchange.end()
+
+    def close(self) -> None:
+        del self._parser  # it refers back to this object, and collecting cycles pauses the loop
+
+    def _start(self, size_bytes: int, at_s: float) -> None:
+        if self._status:
+            self._started = True
+            version = b"HTTP/" + self._parser.get_http_version().encode()
+            self._exchange.start(self._status, self._headers, version, at_s)
+            return
+        self._head_bytes += size_bytes
+        if self._head_bytes > _MAX_HEAD_BYTES:
+            raise CallError("connection", NOT_HTTP)
+
+    def on_message_begin(self) -> None:
+        if self.ended:
+            raise httptools.HttpParserError("a second reply to one request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._status:  # later ones are trailers
+            self._headers.append((name, value.rstrip()))
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status < 200:
+            self._headers.clear()
+            return
+        self._status = status
+        if self._bodiless:
+            self.on_message_complete()
+
+    def on_message_complete(self) -> None:
+        if self._status:
+            self.ended = True
+            self.keep_alive = self._parser.should_keep_alive()

@@ -1,0 +1,90 @@
+"""httpx's own transport, for proxies and HTTP/2, behind the interface of the tuned one."""
+
+import ssl
+import time
+import traceback
+from typing import Any
+
+import gevent
+import httpx
+
+from loadgen.errors import CallError
+from loadgen.swarm.exchange import Exchange
+from loadgen.swarm.failures import CUT_SHORT, NOT_HTTP, from_os_error
+
+_READABLE = 1
+_NO_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=None)
+
+
+class StockTransport(httpx.HTTPTransport):
+    """Serves one origin, one request at a time.
+
+    Requests do not share an HTTP/2 connection at once, because httpx cannot cancel one stream:
+    the server would go on working for a call that had timed out.
+    """
+
+    def __init__(self, context: ssl.SSLContext, proxy: str | None, http2: bool) -> None:
+        via = None
+        if proxy:
+            secure = httpx.URL(proxy).scheme == "https"
+            via = httpx.Proxy(proxy, ssl_context=context if secure else None)
+        super().__init__(verify=context, proxy=via, http2=http2, limits=_NO_LIMITS)
+        self._stream: Any = None
+        self._idle_watcher: Any = None
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        exchange: Exchange = request.extensions["exchange"]
+        try:
+            raw = super().handle_request(request)
+            self._stream = raw.extensions["network_stream"]
+            version = raw.extensions["http_version"]
+            response = exchange.start(raw.status_code, raw.headers.raw, version, time.monotonic())
+            for data in raw.iter_raw():
+                exchange.feed(data, time.monotonic())
+        except httpx.TransportError as error:
+            raise _call_error(error) from None
+        except BaseException as error:
+            # A socket interrupted in its TLS handshake is held only by these frames.
+            traceback.clear_frames(error.__traceback__)
+            raise
+        exchange.end()
+        return response
+
+    def rest(self) -> None:
+        """Close the connection if it stirs while idle, which httpx does not do for HTTP/2."""
+        if (descriptor := self._descriptor()) >= 0:
+            self._idle_watcher = gevent.get_hub().loop.io(descriptor, _READABLE, ref=False)
+            self._idle_watcher.start(self.close)
+
+    def is_reusable(self) -> bool:
+        self._stop_watching()
+        return self._descriptor() >= 0 and not self._stream.get_extra_info("is_readable")
+
+    def close(self) -> None:
+        self._stop_watching()
+        self._stream = None
+        super().close()
+
+    def _descriptor(self) -> int:
+        return -1 if self._stream is None else int(self._stream.get_extra_info("socket").fileno())
+
+    def _stop_watching(self) -> None:
+        if self._idle_watcher is not None:
+            self._idle_watcher.stop()
+            self._idle_watcher.close()
+            self._idle_watcher = None
+
+
+def _call_error(error: httpx.TransportError) -> CallError:
+    """httpx's own messages are not passed on: they can quote the host and the headers."""
+    connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    cause = error.__cause__.args[0] if error.__cause__ and error.__cause__.args else None
+    if isinstance(cause, OSError):
+        return from_os_error(cause, connecting=connecting)
+    if isinstance(error, httpx.ProxyError):
+        status = str(error)[:3]
+        detail = f" with HTTP {status}" if status.isdigit() else ""
+        return CallError("unreachable", f"the proxy refused the connection{detail}")
+    if isinstance(error, httpx.LocalProtocolError) or "illegal" in str(error):
+        return CallError("connection", NOT_HTTP)
+    return CallError("connection", CUT_SHORT)
