@@ -1,0 +1,108 @@
+"""Runs `Http` in a process that Locust has patched, on commands read as JSON lines."""
+
+import locust  # noqa: F401  # isort: skip
+
+import json
+import os
+import resource
+import sys
+import time
+
+import gevent
+import httpx
+import msgspec
+import psutil
+from gevent.socket import wait_read
+
+from loadgen.errors import BadInput, CallError
+from loadgen.swarm import http
+from loadgen.wire.openai import ChatReader
+from loadgen.wire.whole import BodyReader
+
+
+class Driver:
+    def __init__(self):
+        self.user = None
+        self.killed = []  # kept, as Locust keeps them, so that no collection hides a leak
+
+    def begin(self, idle_s=http.IDLE_S, **options):
+        self.close()
+        http.IDLE_S = idle_s
+        self.user = http.Http(http.HttpOptions(**options))
+
+    def close(self):
+        if self.user:
+            self.user.close()
+
+    def warm(self, **options):
+        try:
+            http.warm(http.HttpOptions(**options))
+        except BadInput as error:
+            return str(error)
+        return None
+
+    def send(self, url, method="POST", headers=None, size=2, chat=False, timeout_s=10):
+        content = b"x" * size if method == "POST" else None
+        request = httpx.Request(method, url, headers=headers, content=content)
+        reader = ChatReader() if chat else BodyReader()
+        began_s = time.monotonic()
+        try:
+            response = self.user.send(request, reader, timeout_s)
+        except CallError as error:
+            return {"kind": error.kind, "why": str(error), "took_s": time.monotonic() - began_s}
+        cookies = httpx.Cookies()
+        cookies.extract_cookies(response)
+        return msgspec.to_builtins(reader.finish()) | {
+            "kind": None,
+            "status": response.status_code,
+            "headers": dict(response.headers),
+            "version": response.http_version,
+            "closed": response.is_closed,
+            "cookies": dict(cookies),
+        }
+
+    def together(self, urls):
+        return [each.get() for each in [gevent.spawn(self.send, url) for url in urls]]
+
+    def send_twice_without_yielding(self, url, pause_s):
+        first = self.send(url)
+        until_s = time.monotonic() + pause_s
+        while time.monotonic() < until_s:
+            pass
+        return [first, self.send(url)]
+
+    def send_and_kill(self, url):
+        sender = gevent.spawn(self.send, url)
+        gevent.sleep(0.15)
+        sender.kill()
+        self.killed.append(sender)
+        return type(sender.value).__name__
+
+    def send_and_close(self, url):
+        sender = gevent.spawn(self.send, url)
+        gevent.sleep(0.15)
+        self.user.close()
+        return sender.get()
+
+    def send_without_descriptors(self, url):
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        lowest_free = os.dup(0)
+        os.close(lowest_free)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free, limits[1]))
+        try:
+            return self.send(url)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    def sockets(self):
+        return len(psutil.Process().net_connections("tcp"))
+
+
+if __name__ == "__main__":
+    driver = Driver()
+    while True:
+        wait_read(0)  # lets the loop run between commands, as it does between a user's calls
+        if not (line := sys.stdin.readline()):
+            break
+        name, args, kwargs = json.loads(line)
+        print(json.dumps(getattr(driver, name)(*args, **kwargs)), flush=True)
