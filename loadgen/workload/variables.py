@@ -1,0 +1,33 @@
+"""Draws a task's variables from its seed."""
+
+from random import Random
+from typing import Any
+
+from loadgen.profile.tasks import Draw
+from loadgen.profile.templates import render_json
+
+_FILLER = (  # noqa: SIM905
+    "about after again along answer before between bridge bring carry change city close cloud "
+    "common country early evening field follow garden great group happen harbour house island "
+    "large later leave letter light little market minute morning mountain never often paper "
+    "people place plain quiet river road season second simple small sound station still story "
+    "street summer table together under valley village water weather window winter world"
+).split()
+
+
+def draw_into(values: dict[str, Any], variables: dict[str, Any], random: Random) -> None:
+    """In the order written, so that a template may use the variables above it."""
+    for name, variable in variables.items():
+        drawn = isinstance(variable, Draw)
+        values[name] = _draw(variable, random) if drawn else render_json(variable, values)
+
+
+def _draw(draw: Draw, random: Random) -> Any:
+    if draw.integer:
+        return random.randint(*draw.integer)
+    if draw.decimal:
+        return round(random.uniform(*draw.decimal), 2)
+    if draw.choice:
+        choice = random.choice(draw.choice)
+        return float(choice) if isinstance(choice, float) else choice
+    return " ".join(random.choices(_FILLER, k=draw.words or 0))
