@@ -1,0 +1,147 @@
+"""The simulated model: Chat Completions out of slots, a queue and a clock, with no sockets."""
+
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from random import Random
+from typing import NamedTuple
+
+import anyio
+import msgspec
+
+from loadgen.profile.dependencies import SimulatedModel
+from loadgen.profile.values import draw_s
+from loadgen.sandbox.label import SIMULATED
+from loadgen.sandbox.request import TOKEN_CHARS, Request, tokens_in
+from loadgen.sandbox.slots import Slots
+from loadgen.sandbox.speech import Speech, slip, speak
+from loadgen.wire import openai_server
+from loadgen.wire.base import JSON_ERRORS, as_text
+from loadgen.wire.reply import ToolCall, Usage
+
+MODEL_ID = "simulated"
+
+_decode = msgspec.json.Decoder(Request).decode
+
+
+class Response(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    chunks: AsyncIterator[bytes]
+
+
+class _Chunk(NamedTuple):
+    written: int  # it is due once this many tokens are written
+    data: bytes
+
+
+class _Refused(Exception):
+    """An error reply. It is sent at once and takes no slot."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        body = _at_once(openai_server.error(status, message))
+        self.response = Response(status, _headers(stream=False) | (headers or {}), body)
+
+
+class Simulator:
+    """A request holds a slot for overhead + prefill x input tokens + per_token x output tokens."""
+
+    def __init__(self, settings: SimulatedModel, seed: int) -> None:
+        self._settings = settings
+        self._random = Random(f"model {seed}")
+        self._slots = Slots(settings.slots, settings.queue)
+
+    @asynccontextmanager
+    async def respond(self, body: bytes) -> AsyncIterator[Response]:
+        """Enters when the first bytes are due: after the prefill if streamed, else at the end.
+
+        Leaving early, or being cancelled, is the caller hanging up.
+        """
+        settings = self._settings
+        try:
+            request, input_tokens = self._admit(body)
+            chunks = self._write(request, input_tokens)
+            reading_s = draw_s(settings.overhead, self._random) + settings.prefill * input_tokens
+            ticket = self._slots.join(reading_s + settings.per_token * chunks[-1].written)
+            if ticket is None:
+                wait = {"retry-after": str(max(1, math.ceil(self._slots.backlog_s())))}
+                raise _Refused(429, "the simulated model's queue is full", wait)
+        except _Refused as refused:
+            yield refused.response
+            return
+        try:
+            await ticket.started.wait()
+            read_at_s = ticket.started_s + reading_s
+            await anyio.sleep_until(read_at_s + settings.per_token * chunks[0].written)
+            yield Response(200, _headers(bool(request.stream)), self._paced(chunks, read_at_s))
+        finally:
+            if settings.cancels:
+                self._slots.leave(ticket)
+
+    def _admit(self, body: bytes) -> tuple[Request, int]:
+        try:
+            request = _decode(body)
+            input_tokens = request.input_tokens()
+        except JSON_ERRORS as error:
+            raise _Refused(400, f"not a Chat Completions request: {error}") from None
+        if input_tokens > self._settings.context:
+            raise _Refused(
+                400,
+                f"the simulated model's maximum context length is {self._settings.context} tokens,"
+                f" and the request has {input_tokens}",
+            )
+        if self._random.random() < self._settings.error_rate:
+            raise _Refused(500, "the simulated model failed, at its error_rate")
+        return request, input_tokens
+
+    def _write(self, request: Request, input_tokens: int) -> list[_Chunk]:
+        speech = speak(request)
+        if self._random.random() < self._settings.slip_rate:
+            speech = slip(speech, self._random)
+        return _encode(speech, request, input_tokens)
+
+    async def _paced(self, chunks: Sequence[_Chunk], read_at_s: float) -> AsyncIterator[bytes]:
+        for written, data in chunks:
+            due_s = read_at_s + self._settings.per_token * written
+            if due_s > anyio.current_time():
+                await anyio.sleep_until(due_s)
+            yield data
+
+
+def _encode(speech: Speech, request: Request, input_tokens: int) -> list[_Chunk]:
+    pieces = [speech.text[at : at + TOKEN_CHARS] for at in range(0, len(speech.text), TOKEN_CHARS)]
+    due = list(range(1, len(pieces) + 1))
+    calls, wanted = [], len(pieces)
+    for at, (name, arguments) in enumerate(speech.calls):
+        calls.append(ToolCall(f"call_{len(request.messages)}_{at}", name, as_text(arguments)))
+        wanted += tokens_in(name + calls[-1].arguments)
+        due.append(wanted)
+
+    written = min(wanted, request.max_completion_tokens or request.max_tokens or wanted)
+    due = [tokens for tokens in due if tokens <= written]
+    pieces, calls = pieces[: len(due)], calls[: len(due)]  # a speech has one or the other
+    usage = Usage(input_tokens, written)
+    if request.stream:
+        with_usage = request.stream_options and request.stream_options.include_usage
+        stream = openai_server.stream(MODEL_ID, pieces, calls, usage if with_usage else None)
+        timed = [(0, stream.opening), *zip(due, stream.tokens, strict=True)]
+        timed.append((written, stream.closing))
+    else:
+        timed = [(written, openai_server.completion(MODEL_ID, "".join(pieces), calls, usage))]
+    return [_Chunk(tokens, _amended(data, cut=written < wanted)) for tokens, data in timed]
+
+
+def _amended(data: bytes, cut: bool) -> bytes:
+    # These bytes can only be fields: inside a JSON string their quotes would be escaped.
+    if cut:
+        for reason in (b"stop", b"tool_calls"):
+            data = data.replace(b'"finish_reason":"%b"' % reason, b'"finish_reason":"length"')
+    return data.replace(b',"created":', b',"system_fingerprint":"simulated","created":')
+
+
+def _headers(stream: bool) -> dict[str, str]:
+    return {"content-type": "text/event-stream" if stream else "application/json", **SIMULATED}
+
+
+async def _at_once(data: bytes) -> AsyncIterator[bytes]:
+    yield data

@@ -1,0 +1,74 @@
+"""A Chat Completions request as the simulated model reads it, and its rule for counting tokens."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+TOKEN_CHARS = 4
+
+_Limit = Annotated[int, msgspec.Meta(ge=1)]
+
+
+def tokens_in(text: str) -> int:
+    """A token is four characters; each text is rounded up."""
+    return -(-len(text) // TOKEN_CHARS)
+
+
+class Function(msgspec.Struct):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class Tool(msgspec.Struct):
+    function: Function
+
+
+class Invocation(msgspec.Struct):
+    name: str
+    arguments: str = ""
+
+
+class PastCall(msgspec.Struct):
+    id: str
+    function: Invocation
+
+
+class Part(msgspec.Struct):
+    text: str = ""
+
+
+class Message(msgspec.Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Part] | None = None
+    tool_calls: list[PastCall] | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return " ".join(part.text for part in self.content)
+        return self.content or ""
+
+
+class StreamOptions(msgspec.Struct):
+    include_usage: bool | None = None
+
+
+class Request(msgspec.Struct):
+    """Fields that are not named here, the model's name among them, are accepted and ignored."""
+
+    messages: Annotated[list[Message], msgspec.Meta(min_length=1)]
+    tools: list[Tool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | Tool | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    max_tokens: _Limit | None = None
+    max_completion_tokens: _Limit | None = None
+
+    def input_tokens(self) -> int:
+        """Those of each message's text and tool calls, and of the tools as JSON."""
+        texts = [msgspec.json.encode(self.tools).decode()] if self.tools else []
+        for message in self.messages:
+            texts.append(message.text)
+            texts += [c.function.name + c.function.arguments for c in message.tool_calls or ()]
+        return sum(map(tokens_in, texts))
