@@ -1,0 +1,63 @@
+"""What one fault does to one attempt, as data that the gateway and the built-in loop both apply.
+
+    sleep(effect.delay_s)
+    if effect.forward:
+        reply = upstream()
+        if effect.needs_reply:                # read it whole first
+            body = effect.body_for(reply.body, reply.content_type) if reply is good else None
+            if body is None:                  # the fault had nothing to act on
+                return reply                  # ...so do not record it
+    record effect.kind, effect.at and, unless it is None, effect.error
+    send effect.reply, or the upstream's status and headers with `body`; nothing if effect.silent
+    then, by effect.ending: finish; break the connection; or wait hang_s and then break it
+
+Latency alone neither needs the reply nor makes one up: the reply streams through untouched.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from loadgen.profile.stages import FaultKind
+
+# A whole good body and its content type, to the body to send; None where nothing would change.
+Rewrite = Callable[[bytes, str], bytes | None]
+
+
+class MadeUp(NamedTuple):
+    status: int
+    headers: dict[str, str]  # with lower-case names
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Effect:
+    kind: FaultKind
+    at: tuple[int, int]  # for CallRecord.fault_at
+    delay_s: float = 0.0
+    forward: bool = True  # whether the upstream gets the request
+    reply: MadeUp | None = None
+    rewrite: Rewrite | None = None
+    ending: Literal["complete", "reset", "hang"] = "complete"
+    hang_s: float | None = None  # None is until the caller gives up
+    error: str | None = None  # for CallRecord.error; None where the reply stays well-formed
+
+    @property
+    def silent(self) -> bool:
+        """The caller gets not even a status."""
+        return self.ending != "complete" and self.rewrite is None
+
+    @property
+    def needs_reply(self) -> bool:
+        """It fires only once the upstream has given a whole, good reply."""
+        return self.forward and (self.rewrite is not None or self.silent)
+
+    def body_for(self, body: bytes, content_type: str) -> bytes | None:
+        """What the caller gets in place of a good body; None where the fault does not fire."""
+        if self.rewrite is None:
+            return b""
+        try:
+            changed = self.rewrite(body, content_type)
+        except RecursionError:  # JSON nested too deep to walk
+            return None
+        return None if changed == body else changed

@@ -1,0 +1,185 @@
+"""Decides which fault, if any, each attempt meets.
+
+    attempt = Attempt(dependency, tool, owner, key, now_s, len(request_body))
+    effect = injector.choose(attempt)         # once, before it is sent; see effect.py
+    injector.observe(attempt, now_s, tokens, body, content_type)  # after a good upstream reply
+
+A fault with `after` or `for` goes by the clock within its stage. Any other goes by the stage of
+the attempt's task, or by the clock where the task is not known. The choice is a hash of the seed,
+the fault, the task and how many attempts that task has made, so timing and workers do not alter it.
+"""
+
+import hashlib
+import math
+import re
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from loadgen.faults.edits import MARK_SHAPE
+from loadgen.faults.effect import Effect
+from loadgen.faults.kinds import KINDS, Hit
+from loadgen.faults.quota import Charge, Quota
+from loadgen.profile.stages import Fault
+from loadgen.records import StageStarted
+from loadgen.workload.marks import Owner
+
+MAX_COUNTERS = 200_000
+MAX_REMEMBERED_BYTES = 32 * 2**20
+MAX_BODY_BYTES = 2**20  # a larger reply is not remembered
+_ENTRY_BYTES = 400  # what a remembered reply costs beside its body
+_MARK = re.compile(MARK_SHAPE.encode())
+# An attempt meets one fault. A quota must count every attempt, and latency, which is often given
+# to all of them, must not hide the rest; otherwise the first in the list wins.
+_ORDER = {"rate_limit": -1, "latency": 1}
+
+_Slot = tuple[Owner | None, str, str | None, str | None]  # task, dependency, tool, request key
+
+
+@dataclass
+class Attempt:
+    dependency: str
+    tool: str | None
+    owner: Owner | None
+    key: str  # digests.request_key
+    started_s: float
+    request_bytes: int = 0
+    charges: list[tuple[Quota, Charge]] = field(default_factory=list, init=False)
+
+
+class _Armed(NamedTuple):
+    fault: Fault
+    at: tuple[int, int]
+    draws: str
+    quota: Quota | None
+
+
+@dataclass
+class _Stage:
+    start_s: float
+    end_s: float
+    draws: str
+    faults: list[_Armed]
+
+
+class Injector:
+    def __init__(self, seed: int, workers: int = 1) -> None:
+        """Each of the `workers` has an injector of its own, and that share of each quota."""
+        self._seed = seed
+        self._workers = workers
+        self._stages: dict[int, _Stage] = {}
+        self._stale: set[tuple[str, str | None]] = set()
+        self._counts: OrderedDict[_Slot, int] = OrderedDict()
+        self._replies: OrderedDict[_Slot, tuple[bytes, str]] = OrderedDict()
+        self._remembered_bytes = 0
+
+    def add(self, stage: StageStarted) -> None:
+        for earlier in self._stages.values():
+            if earlier.end_s == math.inf:
+                earlier.end_s = stage.start_s
+        draws = str(stage.spec.get("draws") or stage.spec.get("name"))
+        armed = []
+        for place, fault in enumerate(map(Fault.model_validate, stage.spec.get("faults") or ())):
+            quota = Quota(fault, self._workers) if fault.kind == "rate_limit" else None
+            armed.append(_Armed(fault, (stage.index, place), draws, quota))
+            if fault.kind == "stale":
+                self._stale.add((fault.dependency, fault.tool))
+        end_s = math.inf if stage.end_s is None else stage.end_s
+        self._stages[stage.index] = _Stage(stage.start_s, end_s, draws, armed)
+
+    def cut(self, at_s: float) -> None:
+        for stage in self._stages.values():
+            stage.end_s = min(stage.end_s, at_s)
+
+    def choose(self, attempt: Attempt) -> Effect | None:
+        owner, dependency, tool = attempt.owner, attempt.dependency, attempt.tool
+        at_dependency = self._count((owner, dependency, None, "any tool"))
+        at_tool = self._count((owner, dependency, tool, None))
+        own = self._stages.get(owner.stage) if owner else None
+        task = (own and own.draws, owner and owner.place)
+        due = sorted(self._due(attempt, own), key=lambda armed: _ORDER.get(armed.fault.kind, 0))
+        for fault, at, draws, quota in due:
+            if fault.step and (
+                not owner or fault.step != (at_tool if fault.tool else at_dependency)
+            ):
+                continue
+            identity = repr((self._seed, draws, at[1], task, dependency, tool, at_tool))
+            digest = hashlib.blake2b(identity.encode(), digest_size=16).digest()
+            if int.from_bytes(digest[:8]) >= fault.probability * 2**64:
+                continue
+            wait_s = self._wait_s(quota, attempt) if quota else None
+            hit = Hit(fault, at, int.from_bytes(digest[8:]), wait_s, self._earlier(attempt))
+            if effect := KINDS[fault.kind](hit):
+                return effect
+        return None
+
+    def wants_bodies(self, dependency: str, tool: str | None) -> bool:
+        """Whether `observe` has a use for the body."""
+        return (dependency, tool) in self._stale or (dependency, None) in self._stale
+
+    def observe(
+        self,
+        attempt: Attempt,
+        now_s: float,
+        tokens: int | None,
+        body: bytes | None = None,
+        content_type: str = "",
+    ) -> None:
+        """Take note of a good reply as the upstream gave it. `tokens` is input plus output."""
+        if tokens is not None:
+            for quota, charge in attempt.charges:
+                quota.settle(charge, tokens, now_s)
+        if body is None or len(body) > MAX_BODY_BYTES:
+            return
+        if not self.wants_bodies(attempt.dependency, attempt.tool):
+            return
+        place = (attempt.owner, attempt.dependency, attempt.tool)
+        # Unattributed requests may be any task's, so a reply that names one is not served again.
+        if (*place, attempt.key) not in self._replies and (attempt.owner or not _MARK.search(body)):
+            self._remember((*place, attempt.key), body, content_type)
+        if attempt.owner:
+            self._remember((*place, None), body, content_type)
+
+    def _due(self, attempt: Attempt, own: _Stage | None) -> Iterator[_Armed]:
+        now_s = attempt.started_s
+        stages = reversed(self._stages.values())
+        current = next((stage for stage in stages if stage.start_s <= now_s < stage.end_s), None)
+        home = own if attempt.owner else current
+        found = [armed for armed in (home.faults if home else ()) if not armed.fault.windowed]
+        for armed in current.faults if current else ():
+            if current and armed.fault.windowed:
+                opens_s = current.start_s + (armed.fault.after or 0)
+                if opens_s <= now_s < opens_s + (armed.fault.lasts or math.inf):
+                    found.append(armed)
+        for armed in sorted(found, key=lambda armed: armed.at):
+            fault = armed.fault
+            if fault.dependency == attempt.dependency and fault.tool in (None, attempt.tool):
+                yield armed
+
+    def _wait_s(self, quota: Quota, attempt: Attempt) -> float | None:
+        taken = quota.take(attempt.request_bytes, attempt.started_s)
+        if not isinstance(taken, Charge):
+            return taken
+        attempt.charges.append((quota, taken))
+        return None
+
+    def _count(self, slot: _Slot) -> int:
+        self._counts[slot] = count = self._counts.pop(slot, 0) + 1
+        if len(self._counts) > MAX_COUNTERS:
+            self._counts.popitem(last=False)
+        return count
+
+    def _earlier(self, attempt: Attempt) -> tuple[bytes, str] | None:
+        """The task's first reply to this request, or else its latest from this tool."""
+        place = (attempt.owner, attempt.dependency, attempt.tool)
+        return self._replies.get((*place, attempt.key)) or self._replies.get((*place, None))
+
+    def _remember(self, slot: _Slot, body: bytes, content_type: str) -> None:
+        if replaced := self._replies.pop(slot, None):
+            self._remembered_bytes -= len(replaced[0]) + _ENTRY_BYTES
+        self._replies[slot] = (body, content_type)
+        self._remembered_bytes += len(body) + _ENTRY_BYTES
+        while self._remembered_bytes > MAX_REMEMBERED_BYTES:
+            _, (oldest, _) = self._replies.popitem(last=False)
+            self._remembered_bytes -= len(oldest) + _ENTRY_BYTES
