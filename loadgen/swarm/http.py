@@ -160,6 +160,8 @@ def _prepare(request: httpx.Request) -> httpx.Request:
     url = request.url
     if url.scheme not in ("http", "https") or not url.raw_host:
         raise CallError("unreachable", "the URL must start with http:// or https:// and a host")
+    if not all(0 < len(label) < 64 for label in url.raw_host.removesuffix(b".").split(b".")):
+        raise CallError("unreachable", "the URL's host name is not valid")
     if url.port is not None and not 0 < url.port < 65536:
         raise CallError("unreachable", "the URL's port must be from 1 to 65535")
     if not _TOKEN.fullmatch(request.method.encode()):

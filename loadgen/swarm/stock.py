@@ -7,6 +7,7 @@ from typing import Any
 
 import gevent
 import httpx
+from h2.exceptions import H2Error
 
 from loadgen.errors import CallError
 from loadgen.swarm.exchange import Exchange
@@ -43,6 +44,8 @@ class StockTransport(httpx.HTTPTransport):
                 exchange.feed(data, time.monotonic())
         except httpx.TransportError as error:
             raise _call_error(error) from None
+        except H2Error:  # httpx lets these through as they are
+            raise CallError("connection", NOT_HTTP) from None
         except BaseException as error:
             # A socket interrupted in its TLS handshake is held only by these frames.
             traceback.clear_frames(error.__traceback__)

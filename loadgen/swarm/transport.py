@@ -16,7 +16,6 @@ import httpx
 from gevent.event import Event
 from gevent.socket import wait_read
 
-from loadgen.errors import CallError
 from loadgen.swarm.dial import dial
 from loadgen.swarm.exchange import Exchange
 from loadgen.swarm.failures import from_os_error
@@ -98,10 +97,7 @@ class TunedTransport(httpx.BaseTransport):
     def _shake_hands(self, context: ssl.SSLContext, host: str) -> None:
         # TLS runs on memory buffers, so that no decrypted byte can hide from the read watcher.
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        try:
-            self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        except ValueError:
-            raise CallError("unreachable", "the host name is not valid") from None
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         while True:
             try:
                 self._tls.do_handshake()

@@ -53,7 +53,7 @@ class ChatReader(StreamReader):
         super().__init__()
         self._tool_calls = ToolCalls()
         self._reasoning: dict[str, list[str]] = {}
-        self._had_choice = False
+        self._had_delta = False
         self._last_other = b""
 
     def _read_whole(self, body: bytes, value: Any) -> None:
@@ -99,8 +99,10 @@ class ChatReader(StreamReader):
             self._fail(f"an event is not a chat completion chunk: {shown(data)}")
 
     def _read_choice(self, choice: _Choice, data: bytes, at_s: float) -> None:
-        self._had_choice = True
-        if (delta := choice.delta) is not None:
+        if (delta := choice.delta) is None:
+            self._last_other = data
+        else:
+            self._had_delta = True
             text = delta.content if type(delta.content) is str else None
             text = text or _answer_in(delta)
             other = False
@@ -121,7 +123,7 @@ class ChatReader(StreamReader):
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self.progress is Progress.OPEN and (unfinished or b"").strip() != END_OF_STREAM:
             self._fail("the stream ended with neither a finish reason nor [DONE]")
-        elif not self._had_choice:
+        elif not self._had_delta:
             self._fail(f"the stream is not a chat completion: {shown(self._last_other)}")
         if self._reply.error is None:
             self._write_message()

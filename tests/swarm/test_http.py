@@ -305,6 +305,11 @@ def test_a_refused_connection_is_unreachable(client):
     assert (reply["kind"], reply["why"]) == ("unreachable", "connection refused")
 
 
+@pytest.mark.parametrize("url", ["ftp://127.0.0.1/", "http://127.0.0.1:70000/", "https://../"])
+def test_a_url_that_cannot_be_dialled_is_unreachable(client, url):
+    assert client.send(url)["why"].startswith("the URL")
+
+
 def test_a_bad_certificate_is_unreachable_and_names_no_host(client, options, serve):
     reply = client.send(serve([OK], secure=True, name="other.test").url)
     assert reply["kind"] == "unreachable"
@@ -361,6 +366,17 @@ def test_a_proxy_that_refuses_is_unreachable(driver, serve):
     reply = driver.send(serve([OK], secure=True).url)
     assert reply["kind"] == "unreachable"
     assert "407" in reply["why"]
+
+
+def test_a_server_that_garbles_http2_is_a_connection_error(driver, authority):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    tls.set_alpn_protocols(["h2"])
+    data_on_stream_zero = bytes(9)
+    server = Server([data_on_stream_zero, hold], tls=tls)
+    driver.begin(http2=True, ca=authority.path)
+    assert driver.send(server.url)["kind"] == "connection"
+    server.stop()
 
 
 @pytest.fixture

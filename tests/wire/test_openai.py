@@ -106,6 +106,11 @@ def test_a_stream_that_is_incomplete_or_garbled_is_an_error(body):
     assert stream(body).error
 
 
+def test_a_stream_of_another_api_is_not_an_empty_answer():
+    legacy = event({"choices": [{"text": "hi", "finish_reason": "stop"}]})
+    assert "not a chat completion" in stream(legacy, DONE).error
+
+
 def test_progress_follows_the_stream_and_later_pings_do_not_lengthen_it():
     reader = ChatReader()
     reader.start(200, SSE)
