@@ -158,11 +158,15 @@ class Note(Record, tag="note"):
     text: str
 
 
+class Simulated(Record, tag="simulated"):
+    """A reply came from the sandbox, so the run's figures describe no real system."""
+
+
 class Finished(Record, tag="finished"):
     at_s: float
 
 
-Event = StageStarted | StageEnded | Health | Problem | Note | Finished
+Event = StageStarted | StageEnded | Health | Problem | Note | Simulated | Finished
 
 
 class Claim(msgspec.Struct):

@@ -20,6 +20,7 @@ from loadgen.records import (
     Purpose,
     RunFolder,
     RunInfo,
+    Simulated,
     StageEnded,
     StageStarted,
     Tail,
@@ -55,6 +56,7 @@ class Run:
     problems: list[str]
     notes: list[str]
     end_s: float
+    simulated: bool = False
 
 
 def read_run(folder: RunFolder) -> Run:
@@ -91,7 +93,8 @@ def assemble(
     by_task = call_table["task"].map(dict(zip(task_table["id"], task_table["stage"], strict=True)))
     call_table["stage"] = np.where(by_task.notna(), by_task, by_time.clip(min=0)).astype(int)
     notes = list(dict.fromkeys(event.text for event in events if isinstance(event, Note)))
-    return Run(info, stages, task_table, call_table, health, problems, notes, end_s)
+    simulated = info.simulated or any(isinstance(event, Simulated) for event in events)
+    return Run(info, stages, task_table, call_table, health, problems, notes, end_s, simulated)
 
 
 def _stages(events: Iterable[Event], run_end_s: float) -> list[StageRun]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from loadgen.profile.dependencies import Status, Stub
+from loadgen.profile.tasks import Regex
 from loadgen.profile.values import (
     Amount,
     Count,
@@ -82,6 +83,8 @@ class Endpoint(Model):
     http2: bool = False
     ca: Name | None = None
     """A file of certificates to trust in place of the usual ones."""
+    admits: Regex | None = None
+    """An answer that matches says that the agent failed: the task errored, and is not wrong."""
 
 
 def _done(value: str) -> str:

@@ -1,0 +1,260 @@
+"""Runs stages within one worker: starts each task on schedule and hands it to a Locust user."""
+
+import math
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, count, takewhile
+from pathlib import Path
+from typing import Any
+
+import gevent
+from gevent.event import AsyncResult, Event
+from gevent.pool import Group
+
+from loadgen.profile.stages import Stage
+from loadgen.records import Outcome, StageStarted, TaskRecord
+from loadgen.swarm.http import HttpOptions
+from loadgen.swarm.users import AgentUser, Connections, Offer
+from loadgen.targets.context import Ended, Job, Shared
+from loadgen.targets.task import TaskRun, record_of
+from loadgen.workload.arrivals import offsets_s, seeded, user_span_s
+from loadgen.workload.marks import Owner
+
+_IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
+_UserClass = type[AgentUser]
+_Work = tuple[Job, Offer]
+
+
+@dataclass
+class _Running:
+    index: int
+    spec: Stage
+    start_s: float
+    end_s: float = math.inf  # set by a cut
+    woken: Event = field(default_factory=Event)
+
+
+class Engine:
+    """Worker `shared.worker` of `workers` takes every Nth task of a schedule that all share."""
+
+    def __init__(self, environment: Any, shared: Shared, workers: int, options: HttpOptions):
+        self.shared = shared
+        self.records: list[TaskRecord] = []  # not yet sent to the run folder
+        self.problems: list[str] = []
+        self.in_flight: dict[str, Job] = {}
+        self._environment = environment
+        self._workers = workers
+        self._options = options
+        self._profile = shared.loaded.profile
+        self._offers: dict[_UserClass, list[Offer]] = {
+            user_class: user_class._offers(self._profile) for user_class in environment.user_classes
+        }
+        self._weights = {
+            user_class: list(accumulate(offer.weight for offer in offers))
+            for user_class, offers in self._offers.items()
+        }
+        self._stages: list[_Running] = []
+        self._scheduling = Group()  # open stages' dispatchers and closed stages' users
+        self._users = Group()
+        self._idle: dict[_UserClass, dict[AsyncResult, None]] = {cls: {} for cls in self._offers}
+        self._seats: dict[int, gevent.Greenlet] = {}  # closed model: who holds each user number
+        self.each_once = False
+
+    @property
+    def task_names(self) -> list[str]:
+        return [offer.name for offers in self._offers.values() for offer in offers]
+
+    def start(self, issued: StageStarted) -> None:
+        stage = _Running(issued.index, Stage.model_validate(issued.spec), issued.start_s)
+        self._stages.append(stage)
+        self.shared.add_stage(issued, stage.spec)
+        run = self._dispatch if stage.spec.rate else self._seat_users
+        self._watch(self._scheduling.spawn(run, stage))
+
+    def cut(self, at_s: float) -> None:
+        self.shared.injector.cut(at_s)
+        for stage in self._stages:
+            stage.end_s = min(stage.end_s, at_s)
+            woken, stage.woken = stage.woken, Event()
+            woken.set()
+
+    def drain(self) -> None:
+        self._scheduling.join()
+        while self.in_flight:
+            gevent.sleep(0.01)
+
+    def abort(self) -> None:
+        self.cut(-math.inf)
+        self._scheduling.kill()
+        self._users.kill()
+        for job in list(self.in_flight.values()):  # handed to a user who never began
+            self._finish(record_of(self.shared, job, _STOPPED))
+
+    def _sleep_until(self, stage: _Running, due_s: float) -> bool:
+        """False if the stage is cut before then."""
+        while due_s < stage.end_s and (left_s := due_s - self.shared.now_s()) > 0:
+            stage.woken.wait(left_s)
+        return due_s < stage.end_s
+
+    # The open model.
+
+    def _dispatch(self, stage: _Running) -> None:
+        if not self._sleep_until(stage, stage.start_s):
+            return
+        for index, offset_s in enumerate(offsets_s(stage.spec, self._profile.seed)):
+            if index % self._workers != self.shared.worker:
+                continue
+            if not self._sleep_until(stage, stage.start_s + offset_s):
+                return
+            user_class = self._class_for(stage, index // stage.spec.trials)
+            work = self._draw(stage, index, stage.start_s + offset_s, user_class)
+            self._hand_over(user_class, work)
+            if index // self._workers % 100 == 99:
+                gevent.idle()  # a schedule that is behind must not keep replies from being read
+
+    def _hand_over(self, user_class: _UserClass, work: _Work) -> None:
+        job, limit = work[0], self._profile.generator.max_in_flight
+        if len(self.in_flight) > limit:
+            reason = f"more than generator.max_in_flight ({limit}) tasks at once"
+            self._finish(record_of(self.shared, job, Ended(Outcome.DROPPED, reason)))
+        elif self._idle[user_class]:
+            self._idle[user_class].popitem()[0].set(work)  # the newest has the warmest connection
+        else:
+            self._spawn(user_class, partial(self._handed, user_class, work))
+
+    def _handed(self, user_class: _UserClass, work: _Work, user: AgentUser) -> Iterator[_Work]:
+        idle = self._idle[user_class]
+        while True:
+            yield work
+            slot = AsyncResult()
+            idle[slot] = None
+            try:
+                slot.wait(_IDLE_USER_S)
+            finally:
+                idle.pop(slot, None)
+            if not slot.ready():
+                return
+            work = slot.value
+
+    # The closed model.
+
+    def _seat_users(self, stage: _Running) -> None:
+        spec, worker = stage.spec, self.shared.worker
+        users = min(math.ceil(max(spec.load)), spec.tasks or math.inf)
+        indices = takewhile(
+            lambda index: spec.tasks is None or index < spec.tasks,
+            (index for index in count() if index % users % self._workers == worker),
+        )
+        for seat in range(worker, int(users), self._workers):
+            from_s, until_s = (stage.start_s + offset_s for offset_s in user_span_s(spec, seat))
+            if not self._sleep_until(stage, from_s):
+                return
+            user_class = self._class_for(stage, seat)
+            jobs = partial(self._taken, stage, indices, until_s, self._seats.get(seat))
+            self._seats[seat] = self._spawn(user_class, jobs)
+            self._scheduling.add(self._seats[seat])
+
+    def _taken(
+        self,
+        stage: _Running,
+        indices: Iterator[int],
+        until_s: float,
+        before: gevent.Greenlet | None,
+        user: AgentUser,
+    ) -> Iterator[_Work]:
+        if before is not None:
+            before.join()  # its last task of the stage before is still this user's
+        due_s = self.shared.now_s()
+        while self._sleep_until(stage, due_s) and (now_s := self.shared.now_s()) < until_s:
+            if now_s >= stage.end_s or (index := next(indices, None)) is None:
+                return
+            yield self._draw(stage, index, now_s, type(user))
+            gevent.sleep(0)  # a task that fails without a request would never let go
+            due_s = min(self.shared.now_s() + user.wait_time(), until_s)  # type: ignore[no-untyped-call]
+
+    # Both.
+
+    def _class_for(self, stage: _Running, number: int) -> _UserClass:
+        classes = list(self._offers)
+        if len(classes) == 1:
+            return classes[0]
+        random = seeded(self._profile.seed, stage.spec, f"class {number}")
+        return random.choices(classes, [user_class.weight for user_class in classes])[0]
+
+    def _draw(self, stage: _Running, index: int, due_s: float, user_class: _UserClass) -> _Work:
+        spec = stage.spec
+        random = seeded(self._profile.seed, spec, index // spec.trials)
+        offer = random.choices(self._offers[user_class], cum_weights=self._weights[user_class])[0]
+        if self.each_once:
+            offer = self._offers[user_class][index % len(self._offers[user_class])]
+        owner = Owner(self.shared.marks.mark(stage.index, index), stage.index, index)
+        deadline_s = spec.deadline or self._profile.deadline
+        seed = f"{self._profile.seed}/{spec.draws or spec.name}/{index}"
+        job = Job(owner, offer.name, random, seed, due_s, deadline_s, spec.depth)
+        self.in_flight[owner.id] = job
+        return job, offer
+
+    def _spawn(
+        self, user_class: _UserClass, jobs: Callable[[AgentUser], Iterator[_Work]]
+    ) -> gevent.Greenlet:
+        user = user_class(self._environment)
+        user._serve = partial(self._serve, user, jobs(user))
+        greenlet = user.start(self._environment.runner.user_greenlets)
+        self._users.add(greenlet)
+        self._watch(greenlet)
+        return greenlet
+
+    def _serve(self, user: AgentUser, jobs: Iterator[_Work]) -> None:
+        network = Connections(self._options)
+        try:
+            user.on_start()
+            for job, offer in jobs:
+                self._perform(user, job, offer, network)
+        finally:
+            network.http.close()
+            user.on_stop()  # type: ignore[no-untyped-call]
+
+    def _perform(self, user: AgentUser, job: Job, offer: Offer, network: Connections) -> None:
+        if job.left_s(self.shared.now_s()) <= 0:
+            late = Ended(Outcome.DROPPED, "the generator was too far behind to start it")
+            self._finish(record_of(self.shared, job, late))
+            return
+        task = user._task = TaskRun(self.shared, job, network)
+        ended: Ended | None = _STOPPED  # stands if this greenlet is killed
+        try:
+            offer.perform(user)
+            ended = None
+        except Ended as early:
+            ended = early
+        except Exception as error:
+            ended = Ended(Outcome.INTERRUPTED, "the task's own code failed", _explain(error))
+            self.problems.append(f'The task "{job.name}" could not be run: {ended.detail}')
+        finally:
+            self._finish(task.record(ended))
+
+    def _finish(self, record: TaskRecord) -> None:
+        del self.in_flight[record.id]
+        self.records.append(record)
+        self._environment.events.request.fire(
+            request_type="task",
+            name=record.name,
+            response_time=(record.ended_s - record.scheduled_s - record.paused_s) * 1000,
+            response_length=0,
+            exception=record.reason and f"{record.outcome}: {record.reason}",
+            context={},
+        )
+
+    def _watch(self, greenlet: gevent.Greenlet) -> None:
+        greenlet.link_exception(
+            lambda failed: self.problems.append(f"A user failed: {_explain(failed.exception)}")
+        )
+
+
+_STOPPED = Ended(Outcome.INTERRUPTED, "the run was stopped under it")
+
+
+def _explain(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"

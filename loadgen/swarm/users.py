@@ -1,0 +1,160 @@
+"""The Locust user classes. The engine hands each user one scheduled task at a time."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple, TypeVar
+
+import gevent
+import httpx
+from locust import User
+
+from loadgen.profile.model import Profile
+from loadgen.records import Outcome
+from loadgen.swarm.http import Http, HttpOptions
+from loadgen.targets.context import Ended, timed_out
+from loadgen.targets.script import play
+from loadgen.targets.task import TaskRun
+from loadgen.wire.reply import Reader
+from loadgen.workload.checks import Answer
+
+T = TypeVar("T")
+_GRACE_S = 0.1  # lets a request's own timeout, which knows more, come before the backstop
+
+
+class Offer(NamedTuple):
+    """A task that a user class can do."""
+
+    name: str
+    weight: float
+    perform: Callable[["AgentUser"], None]
+
+
+class Connections:
+    """One user's network."""
+
+    def __init__(self, options: HttpOptions) -> None:
+        self.http = Http(options)
+
+    def send(self, request: httpx.Request, reader: Reader, timeout_s: float) -> httpx.Response:
+        return self.http.send(request, reader, timeout_s)
+
+    def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        if len(jobs) == 1:
+            return [jobs[0]()]
+        greenlets = [gevent.spawn(_caught, job) for job in jobs]
+        try:
+            gevent.joinall(greenlets)
+        finally:
+            gevent.killall(greenlets)
+        results = [greenlet.value for greenlet in greenlets]
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return results
+
+
+def _caught(job: Callable[[], T]) -> T | BaseException:
+    try:
+        return job()
+    except (Exception, Ended) as error:
+        return error
+
+
+class AgentUser(User):
+    """Subclass this to write workflows in Python. Each `@task` method is one whole task.
+
+    The profile supplies the target, the stages and the objectives. A failed `assert` or
+    `check` makes the task wrong; a failed request or the deadline ends it at once.
+    """
+
+    abstract = True
+    _task: TaskRun
+    _serve: Callable[[], None]
+    _backstop: Any = None
+
+    @property
+    def task_id(self) -> str:
+        return self._task.job.owner.id
+
+    @property
+    def random(self) -> Random:
+        """Seeded for this task, so that a run can be repeated."""
+        return self._task.job.random
+
+    @property
+    def depth(self) -> int | None:
+        """The number of turns that the stage asks for, if it does."""
+        return self._task.job.depth
+
+    def mark(self) -> str:
+        """A fresh, unguessable value that names this task wherever it turns up."""
+        return self._task.mark()
+
+    def say(self, message: str, **values: Any) -> Answer:
+        """Take one turn. `values` are for the templates of the profile's target."""
+        self._task.values |= values
+        return self._task.say(message)
+
+    def call(self, tool: str, /, **args: Any) -> Answer:
+        """Call one of the target's tools directly, as a turn."""
+        return self._task.call(tool, args)
+
+    def think(self, seconds: float) -> None:
+        """Pause. It counts toward neither latency nor the deadline."""
+        self._backstop.close()
+        self._task.think(seconds)
+        self._start_backstop()
+
+    def check(self, passed: object, name: str) -> None:
+        """Like `assert`, but the task goes on."""
+        self._task.check(bool(passed), name)
+
+    def expect_call(self, tool: str, times: int | None = None, /, **args: Any) -> None:
+        """The agent must make this call during the task: `times` times, or at least once."""
+        self._task.expect_call(tool, args, times)
+
+    def run(self) -> None:  # type: ignore[misc]  # the schedule picks tasks, not Locust's dice
+        self._serve()
+
+    @classmethod
+    def _offers(cls, profile: Profile) -> list[Offer]:
+        weights: Counter[Any] = Counter(cls.tasks)
+        return [
+            Offer(method.__name__, weight, partial(cls._follow, workflow=method))
+            for method, weight in weights.items()
+        ]
+
+    def _follow(self, workflow: Callable[["AgentUser"], None]) -> None:
+        self._start_backstop()
+        try:
+            workflow(self)
+        except AssertionError as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            reason = f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"
+            self._task.check(False, reason)
+            raise Ended(Outcome.WRONG, f"check failed: {reason}", str(error)) from None
+        finally:
+            self._backstop.close()
+
+    def _start_backstop(self) -> None:
+        """Holds a workflow to the deadline while it waits on something of its own."""
+        left_s = self._task.job.left_s(self._task.shared.now_s())
+        late = timed_out("the workflow was still running")
+        self._backstop = gevent.Timeout.start_new(max(left_s, 0) + _GRACE_S, late)
+
+
+class ProfileUser(AgentUser):
+    """Subclass this to run the `tasks` of the profile."""
+
+    abstract = True
+
+    @classmethod
+    def _offers(cls, profile: Profile) -> list[Offer]:
+        return [
+            Offer(task.name, task.weight, lambda user, task=task: play(task, user._task))  # type: ignore[misc]
+            for task in profile.tasks
+        ]

@@ -1,0 +1,135 @@
+"""One attempt at a call: sent to a server or a stub, through whatever fault it meets."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import httpx
+
+from loadgen.errors import CallError
+from loadgen.faults.effect import Effect
+from loadgen.profile.targets import Tool
+from loadgen.wire.reply import Progress, Reader, Reply
+
+# Sends the request, feeds the reader within this many seconds, and gives the status and headers.
+Upstream = Callable[[httpx.Request, Reader, float], httpx.Response]
+
+
+class Call(NamedTuple):
+    """One intent, however many attempts it takes."""
+
+    dependency: str
+    request: httpx.Request
+    reader: Callable[[], Reader]
+    place: str  # as the profile spells it, for messages
+    tool: str | None = None
+    spec: Tool | None = None
+    args: dict[str, Any] | None = None
+    stub: Upstream | None = None
+
+
+@dataclass
+class Result:
+    """Filled in as the attempt goes, so that one cut short can still be recorded."""
+
+    reply: Reply = field(default_factory=Reply)
+    response: httpx.Response | None = None
+    failure: CallError | None = None
+    lingered_s: float = 0.0  # spent waiting on a stream that was left open after its last event
+    fault: Effect | None = None  # only if it fired
+    forwarded: bool = False
+    upstream_status: int | None = None
+    upstream: Reply | None = None  # a good reply, as it was before any fault
+    upstream_body: bytes | None = None
+    upstream_type: str = ""
+
+
+class _Tee:
+    """A reader that also keeps the bytes."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self.progress = reader.progress
+        self.body = bytearray()
+
+    def start(self, status: int, content_type: str) -> None:
+        self._reader.start(status, content_type)
+
+    def feed(self, data: bytes, at_s: float) -> None:
+        self.body += data
+        self._reader.feed(data, at_s)
+        self.progress = self._reader.progress
+
+    def finish(self) -> Reply:
+        return self._reader.finish()
+
+
+def wait(duration_s: float, until_s: float) -> None:
+    """Sleep as a server would make us, or until the attempt's time is up."""
+    left_s = until_s - time.monotonic()
+    time.sleep(max(0.0, min(duration_s, left_s)))
+    if duration_s >= left_s:
+        raise CallError("timeout", "no whole reply came in the time allowed")
+
+
+def deliver(
+    request: httpx.Request, reader: Reader, status: int, headers: Any, body: bytes
+) -> httpx.Response:
+    """Hand over a reply that no server sent as it stands."""
+    response = httpx.Response(status, headers=headers, request=request)
+    reader.start(status, response.headers.get("content-type", ""))
+    reader.feed(body, time.monotonic())
+    return response
+
+
+def make_attempt(
+    call: Call,
+    upstream: Upstream,
+    effect: Effect | None,
+    keep_body: bool,
+    timeout_s: float,
+    result: Result,
+) -> None:
+    """Raises CallError where no whole reply came."""
+    until_s = time.monotonic() + timeout_s
+    if effect and not effect.needs_reply:
+        result.fault = effect
+    if effect and effect.delay_s:
+        wait(effect.delay_s, until_s)
+    body = None
+    if effect is None or effect.forward:
+        _forward(call, upstream, keep_body or bool(effect and effect.needs_reply), until_s, result)
+        if not effect or not effect.needs_reply or result.upstream_body is None:
+            return
+        if (body := effect.body_for(result.upstream_body, result.upstream_type)) is None:
+            return
+        result.fault = effect
+    real, result.response, result.reply = result.response, None, Reply()
+    if effect.ending == "hang":
+        wait(math.inf if effect.hang_s is None else effect.hang_s, until_s)
+    if effect.ending != "complete":
+        raise CallError("connection", "the connection was reset")
+    reader = call.reader()
+    if effect.reply:
+        result.response = deliver(call.request, reader, *effect.reply)
+    elif real and body is not None:
+        result.response = deliver(call.request, reader, real.status_code, real.headers, body)
+    result.reply = reader.finish()
+
+
+def _forward(call: Call, upstream: Upstream, keep: bool, until_s: float, result: Result) -> None:
+    reader = _Tee(call.reader()) if keep else call.reader()
+    result.forwarded = True
+    response = result.response = upstream(call.request, reader, until_s - time.monotonic())
+    complete_early = reader.progress is not Progress.OPEN
+    reply = result.reply = reader.finish()
+    result.upstream_status = response.status_code
+    if complete_early and reply.ended_s:
+        result.lingered_s = time.monotonic() - reply.ended_s
+    if reply.error is None:
+        result.upstream = reply
+        if isinstance(reader, _Tee):
+            result.upstream_body = bytes(reader.body)
+            result.upstream_type = response.headers.get("content-type", "")

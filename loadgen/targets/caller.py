@@ -1,0 +1,216 @@
+"""Makes one task's calls: retries as the profile says, and records every attempt."""
+
+import time
+from contextlib import suppress
+from random import Random
+
+import httpx
+from tenacity import Retrying
+
+from loadgen.errors import CallError
+from loadgen.faults.digests import reply_digest
+from loadgen.faults.schedule import Attempt
+from loadgen.profile.targets import AGENT, MODEL, TOOLS
+from loadgen.records import CallRecord, Outcome
+from loadgen.targets.attempt import Call, Result, make_attempt
+from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
+from loadgen.targets.requests import encode_json
+from loadgen.targets.retry import Retryable, RetryBudget, policy
+from loadgen.wire.headers import retry_after_s
+from loadgen.wire.reply import Reply
+
+_UNKNOWN_FATE = (502, 504)  # a proxy's word that it does not know what became of the request
+
+
+class Caller:
+    def __init__(self, shared: Shared, job: Job, network: Network) -> None:
+        self.shared = shared
+        self.job = job
+        self.gather = network.gather
+        self.sent_s: float | None = None  # of the turn's first request, on the monotonic clock
+        self.first_token_s: float | None = None
+        self.agent_tokens: tuple[int | None, int | None] = (None, None)
+        self._network = network
+        self._target = shared.loaded.profile.target
+        self._traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
+        self._cookies: httpx.Cookies | None = None
+        self._calls = 0
+
+    def answer(self, call: Call) -> Reply:
+        """Call the target itself. If that fails for good, so does the task."""
+        result = self.call(call)
+        reply = result.reply
+        if reply.error:
+            raise Ended(Outcome.ERRORED, reason_in(reply.error), reply.error)
+        self.job.paused_s += result.lingered_s
+        self.first_token_s = self.first_token_s or reply.first_token_s
+        if call.dependency == AGENT:
+            read, written = self.agent_tokens
+            self.agent_tokens = (_sum(read, reply.usage.input), _sum(written, reply.usage.output))
+        return reply
+
+    def call(self, call: Call) -> Result:
+        """The last attempt, whose `reply.error` says if it failed."""
+        self._calls += 1
+        number, retry = self._calls, self._target.retry
+        headers = call.request.headers
+        headers.setdefault("traceparent", self._traceparent)
+        if self._cookies:
+            given = headers.pop("cookie", None)  # the jar leaves a request that has one alone
+            self._cookies.set_cookie_header(call.request)
+            if given:
+                headers["cookie"] = "; ".join([given, *headers.get_list("cookie")])
+        if call.spec and call.spec.idempotent:
+            headers["idempotency-key"] = f"{self.job.owner.id}-{number}"
+        if retry is None:
+            return self._attempt(call, number)
+        budget = None
+        if retry.budget is not None:
+            budget = self.shared.budgets.setdefault(call.dependency, RetryBudget(retry.budget))
+            budget.deposit()
+        results: list[Result] = []
+
+        def attempt() -> None:
+            results[:] = [result := self._attempt(call, number)]
+            status = result.response.status_code if result.response else 0
+            if result.reply.error and (status < 300 or status in retry.statuses):
+                raise Retryable(result.reply.error, _retry_after_s(result))
+
+        with suppress(Retryable):
+            Retrying(sleep=self._back_off, **policy(retry, budget, self.random(number)))(attempt)
+        return results[0]
+
+    def record_refused(self, tool: str | None, error: str) -> None:
+        """A tool call that could not even be made is a failed call too."""
+        self._calls += 1
+        now_s, key = round(self.shared.now_s(), 6), self.shared.marks.digest(encode_json(error))
+        task, reason = self.job.owner.id, reason_in(error)
+        self.shared.calls.append(
+            CallRecord(TOOLS, key, now_s, now_s, task, tool, call=self._calls, error=reason)
+        )
+
+    def random(self, purpose: object) -> Random:
+        """Apart from the task's own, so that a retry does not change what the task says next."""
+        return Random(f"{self.job.seed}/{purpose}")
+
+    def _back_off(self, duration_s: float) -> None:
+        left_s = self.job.left_s(self.shared.now_s())
+        time.sleep(max(0.0, min(duration_s, left_s)))
+        if duration_s >= left_s:
+            raise timed_out("while waiting to retry")
+
+    def _attempt(self, call: Call, number: int) -> Result:
+        shared, request = self.shared, call.request
+        started_s = shared.now_s()
+        left_s = self.job.left_s(started_s)
+        if left_s <= 0:
+            raise timed_out(f"before it could call {call.place}")
+        timeout_s = min(left_s, self._target.timeout or left_s)
+        own = (call.dependency, call.tool) in shared.own_calls  # or else the gateway sees it
+        key = shared.marks.digest(request.url.raw_path + request.content)
+        attempt = Attempt(
+            call.dependency, call.tool, self.job.owner, key, started_s, len(request.content)
+        )
+        effect = shared.injector.choose(attempt) if own and shared.has_faults else None
+        keep_body = shared.injector.wants_bodies(call.dependency, call.tool)
+        result = Result(Reply(error="the run was stopped"))
+        self.sent_s = self.sent_s or time.monotonic()
+        try:
+            make_attempt(
+                call, call.stub or self._network.send, effect, keep_body, timeout_s, result
+            )
+        except CallError as failure:
+            result.failure = failure
+            result.reply = Reply(error=_in_words(failure, call))
+        finally:
+            if own:
+                self._record(call, number, attempt, result)
+        self._heed(result)
+        kind = result.failure.kind if result.failure else None
+        if kind == "generator":
+            raise Ended(Outcome.DROPPED, str(result.failure))
+        if kind == "timeout" and timeout_s == left_s:
+            raise timed_out(f"while waiting for {call.place}")
+        return result
+
+    def _heed(self, result: Result) -> None:
+        response = result.response
+        if response is None:
+            return
+        if "x-loadgen-simulated" in response.headers:
+            self.shared.simulated = True
+        if "set-cookie" in response.headers:
+            self._cookies = self._cookies or httpx.Cookies()
+            self._cookies.extract_cookies(response)
+
+    def _record(self, call: Call, number: int, attempt: Attempt, result: Result) -> None:
+        shared, reply, spec, fault = self.shared, result.reply, call.spec, result.fault
+        now_s, good = shared.now_s(), result.upstream
+        usage = (good or reply).usage
+        if good and shared.has_faults:
+            tokens = _sum(usage.input, usage.output)
+            shared.injector.observe(
+                attempt, now_s, tokens, result.upstream_body, result.upstream_type
+            )
+        # An agent's own requests are its turns, and are calls only where they can be retried or hit.
+        if call.dependency == AGENT and not (self._target.retry or shared.faults_agent):
+            return
+        record = CallRecord(
+            dependency=call.dependency,
+            key=attempt.key,
+            started_s=round(attempt.started_s, 6),
+            ended_s=round(now_s - result.lingered_s, 6),
+            task=self.job.owner.id,
+            tool=call.tool,
+            model=call.dependency == MODEL,
+            call=number,
+            status=result.response.status_code if result.response else None,
+            error=shared.loaded.secrets.excerpt(reason_in(reply.error)) if reply.error else None,
+            retry_after_s=_retry_after_s(result),
+            fault=fault.kind if fault else None,
+            fault_at=fault.at if fault else None,
+        )
+        if call.dependency == MODEL:
+            record.input_tokens, record.output_tokens = usage.input, usage.output
+            record.cached_tokens = usage.cached
+        if spec:
+            record.args = shared.marks.digest_args(call.args or {})
+            record.polls, record.writes = spec.polls, spec.writes
+            record.committed = _committed(result) if spec.writes else None
+            if key := call.request.headers.get("idempotency-key"):
+                record.idempotency = shared.marks.digest(key.encode())
+            owners = shared.marks.owners(call.request.url.raw_path + call.request.content)
+            record.leaked = [owner.id for owner in owners if owner != self.job.owner]
+            if reply.error is None:
+                record.reply = reply_digest(shared.marks, reply.text.encode(errors="replace"))
+        shared.calls.append(record)
+
+
+def reason_in(error: str) -> str:
+    """The part of an error that is the same for every failure of its kind."""
+    return error.partition(": ")[0]
+
+
+def _in_words(failure: CallError, call: Call) -> str:
+    if failure.kind == "unreachable":
+        return f"{call.place} is unreachable: {failure}"
+    if failure.kind == "timeout":
+        return f"no reply within the timeout: from {call.place}"
+    return str(failure)
+
+
+def _retry_after_s(result: Result) -> float | None:
+    if result.response is None or result.reply.error is None:
+        return None
+    return retry_after_s(result.response.headers, time.time())
+
+
+def _committed(result: Result) -> bool | None:
+    if not result.forwarded or (result.failure and result.failure.kind == "unreachable"):
+        return False
+    status = result.upstream_status
+    return None if status is None or status in _UNKNOWN_FATE else status < 300
+
+
+def _sum(one: int | None, other: int | None) -> int | None:
+    return None if one is None and other is None else (one or 0) + (other or 0)

@@ -1,0 +1,91 @@
+"""What a task needs from the process that runs it, and how a task ends early."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from random import Random
+from typing import Protocol, TypeVar
+
+import httpx
+
+from loadgen.faults.schedule import Injector
+from loadgen.profile.load import Loaded
+from loadgen.profile.stages import Stage
+from loadgen.profile.targets import AGENT
+from loadgen.records import CallRecord, Outcome, StageStarted
+from loadgen.targets.retry import RetryBudget
+from loadgen.wire.reply import Reader
+from loadgen.workload.marks import Marks, Owner
+
+T = TypeVar("T")
+
+
+class Ended(BaseException):
+    """Ends a task. It is no Exception, so a workflow's own `except` cannot swallow it."""
+
+    def __init__(self, outcome: Outcome, reason: str, detail: str | None = None) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+        self.reason = reason
+        self.detail = detail
+
+
+class Network(Protocol):
+    """One user's connections, and its way of doing several things at once."""
+
+    def send(self, request: httpx.Request, reader: Reader, timeout_s: float) -> httpx.Response: ...
+
+    def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]: ...
+
+
+@dataclass
+class Shared:
+    """The state that all tasks of one run share within a worker."""
+
+    loaded: Loaded
+    marks: Marks
+    injector: Injector
+    worker: int = 0
+    transcripts: bool = False
+    origin_s: float = 0.0  # `time.monotonic()` at second 0 of the run
+    calls: list[CallRecord] = field(default_factory=list)  # not yet sent to the run folder
+    budgets: dict[str, RetryBudget] = field(default_factory=dict)
+    simulated: bool = False
+    has_faults: bool = False
+    faults_agent: bool = False
+
+    @cached_property
+    def own_calls(self) -> set[tuple[str, str | None]]:
+        """Each dependency and tool that is called directly, and not through the gateway."""
+        own = self.loaded.profile.own_dependencies
+        return {(name, tool) for name, tools in own.items() for tool in (None, *tools)}
+
+    def add_stage(self, issued: StageStarted, spec: Stage) -> None:
+        self.injector.add(issued)
+        self.has_faults |= bool(spec.faults)
+        self.faults_agent |= any(fault.dependency == AGENT for fault in spec.faults)
+
+    def now_s(self) -> float:
+        return time.monotonic() - self.origin_s
+
+
+@dataclass(slots=True)
+class Job:
+    """One scheduled task, and its clock."""
+
+    owner: Owner
+    name: str
+    random: Random
+    seed: str  # for whatever else must be random and repeatable
+    scheduled_s: float
+    deadline_s: float
+    depth: int | None = None  # the stage's, if it sets one
+    paused_s: float = 0.0
+
+    def left_s(self, now_s: float) -> float:
+        return self.scheduled_s + self.paused_s + self.deadline_s - now_s
+
+
+def timed_out(where: str) -> Ended:
+    return Ended(Outcome.TIMED_OUT, "the deadline passed", where)

@@ -1,0 +1,104 @@
+"""A model as the target. With tools this is the agent loop: call, run tools, feed back, repeat."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from loadgen.profile.targets import MODEL, OpenAITarget
+from loadgen.profile.templates import render, render_json
+from loadgen.records import Outcome
+from loadgen.targets.caller import Call, Caller
+from loadgen.targets.context import Ended
+from loadgen.targets.requests import build_request, encode_json
+from loadgen.targets.tools import Tools
+from loadgen.wire.base import parse_json
+from loadgen.wire.openai import ChatReader
+from loadgen.wire.reply import Reply, ToolCall
+
+_BYTES_A_TOKEN = 4  # for the token budget alone, where a server reports no usage
+
+
+class ModelLoop:
+    def __init__(self, target: OpenAITarget, caller: Caller, tools: Tools, max_repeats: int):
+        self._target = target
+        self._caller = caller
+        self._tools = tools
+        self._max_repeats = max_repeats
+        # Encoded once each, so that a long conversation costs no more than the bytes it sends.
+        self._messages: list[msgspec.Raw] = []
+        self._tokens = 0
+
+    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
+        target = self._target
+        values = {**values, "message": message}
+        if not self._messages and target.system:
+            self._add({"role": "system", "content": render(target.system, values)})
+        self._add({"role": "user", "content": message})
+        repeats: Counter[tuple[str, str, str]] = Counter()
+        for step in range(1, target.max_steps + 1):
+            reply = self._ask(values)
+            if not reply.tool_calls or not target.tools:
+                return reply
+            if step < target.max_steps:
+                self._run_tools(reply.tool_calls, values, repeats)
+        last = reply.tool_calls[-1]
+        raise Ended(
+            Outcome.LOOPED,
+            f"no answer within max_steps ({target.max_steps})",
+            f"it was still calling {last.name}({last.arguments})",
+        )
+
+    def _add(self, message: Any) -> None:
+        self._messages.append(msgspec.Raw(encode_json(message)))
+
+    def _ask(self, values: Mapping[str, Any]) -> Reply:
+        target = self._target
+        body: dict[str, Any] = {"model": target.model, "messages": self._messages}
+        if target.stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        if target.tools:
+            body["tools"] = self._tools.offered
+        # A null takes a field out, for servers that refuse stream_options.
+        body = {k: v for k, v in (body | render_json(target.body, values)).items() if v is not None}
+        headers = {"authorization": f"Bearer {target.api_key}"} if target.api_key else {}
+        headers |= {name: render(value, values) for name, value in target.headers.items()}
+        base, mark, query = render(target.url, values).partition("?")
+        url = f"{base.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
+        request = build_request("POST", url, headers, body)
+        reply = self._caller.answer(Call(MODEL, request, ChatReader, target.url))
+        self._add(reply.message)
+        self._spend(reply, len(request.content))
+        return reply
+
+    def _spend(self, reply: Reply, sent_bytes: int) -> None:
+        budget, usage = self._target.token_budget, reply.usage
+        self._tokens += sent_bytes // _BYTES_A_TOKEN if usage.input is None else usage.input
+        self._tokens += len(reply.text) // _BYTES_A_TOKEN if usage.output is None else usage.output
+        if budget and self._tokens > budget:
+            reason = f"passed its token_budget ({budget})"
+            raise Ended(Outcome.LOOPED, reason, f"it had used {self._tokens} tokens")
+
+    def _run_tools(
+        self,
+        calls: list[ToolCall],
+        values: Mapping[str, Any],
+        repeats: Counter[tuple[str, str, str]],
+    ) -> None:
+        results = self._caller.gather([partial(self._run, call, values) for call in calls])
+        for call, result in zip(calls, results, strict=True):
+            self._add({"role": "tool", "tool_call_id": call.id, "content": result})
+            tool = self._target.tools.get(call.name)
+            if tool and tool.polls:
+                continue
+            repeats[call.name, call.arguments, result] += 1
+            if repeats[call.name, call.arguments, result] > self._max_repeats:
+                reason = "kept repeating one call to no effect"
+                raise Ended(Outcome.LOOPED, reason, f"{call.name}({call.arguments}) gave {result}")
+
+    def _run(self, call: ToolCall, values: Mapping[str, Any]) -> str:
+        """What the model is told. A failure is a result too: it may yet recover."""
+        reply = self._tools.call(call.name, parse_json(call.arguments.encode() or b"{}"), values)
+        return encode_json({"error": reply.error}).decode() if reply.error else reply.text

@@ -1,0 +1,47 @@
+"""Plays a task as the profile describes it."""
+
+from functools import partial
+
+from loadgen.profile.tasks import Task, Turn
+from loadgen.profile.templates import render, render_json
+from loadgen.profile.values import draw_s
+from loadgen.records import Outcome
+from loadgen.targets.context import Ended
+from loadgen.targets.task import TaskRun
+from loadgen.workload.checks import describe, extract, passes
+from loadgen.workload.depth import rounds_of
+from loadgen.workload.variables import draw_into
+
+
+def play(task: Task, run: TaskRun) -> None:
+    rounds = rounds_of(task, run.job.depth)
+    run.depth = sum(map(len, rounds))
+    for turns in rounds:
+        run.values |= {name: run.mark() for name in task.marks}
+        draw_into(run.values, task.vars, run.job.random)
+        for turn in turns:
+            _take(turn, run)
+        for call in task.expect_calls:
+            # Rounds cannot be told apart by a call that has none of their marks.
+            own = len(rounds) == 1 or any(name in str(call.args) for name in task.marks)
+            times = call.times if own or not call.times else None
+            run.expect_call(call.tool, render_json(call.args, run.values), times)
+
+
+def _take(turn: Turn, run: TaskRun) -> None:
+    draw_into(run.values, turn.vars, run.job.random)
+    if turn.think:
+        run.think(draw_s(turn.think, run.job.random))
+    values = dict(run.values)  # `turn` moves on once the answer is in
+    if turn.call:
+        answer = run.call(turn.call, render_json(turn.args, values))
+    else:
+        answer = run.say(render(turn.say or "", values))
+    for check in turn.expect:
+        passed = passes(check, answer, values, run.shared.loaded.functions)
+        run.check(passed, describe(check), partial(describe, check, values))
+    for name, save in turn.save.items():
+        run.values[name] = extract(save, answer, values)
+        if run.values[name] is None:
+            run.check(False, f"a value to save as {name}")
+            raise Ended(Outcome.WRONG, f"found nothing to save as {name}", answer.text)

@@ -1,0 +1,160 @@
+"""One task in progress: its turns, checks and clock, ending in a TaskRecord."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from loadgen.profile.targets import HttpTarget
+from loadgen.records import CheckRecord, ExpectedCall, Outcome, TaskRecord, TurnRecord
+from loadgen.targets.agent import DeployedAgent
+from loadgen.targets.caller import Caller, reason_in
+from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
+from loadgen.targets.loop import ModelLoop
+from loadgen.targets.tools import Tools
+from loadgen.wire.reply import Reply
+from loadgen.workload.checks import Answer, text_of
+from loadgen.workload.marks import SLOTS
+
+_TRANSCRIPT_CHARS = 2000
+# A stream of this many deltas that came within this time was held back by something on the way.
+_BURST_DELTAS, _BURST_S = 20, 0.002
+
+
+class TaskRun:
+    """What a task can do. The profile's turns and Python workflows both go through this."""
+
+    def __init__(self, shared: Shared, job: Job, network: Network) -> None:
+        profile = shared.loaded.profile
+        self.shared = shared
+        self.job = job
+        self.values: dict[str, Any] = {"task_id": job.owner.id, "turn": 1}
+        self.depth = 0  # turns planned, where that is known
+        self._secrets = shared.loaded.secrets
+        self._caller = Caller(shared, job, network)
+        self._tools = Tools(profile.own_tools, self._caller)
+        self._target = (
+            DeployedAgent(profile.target, self._caller)
+            if isinstance(profile.target, HttpTarget)
+            else ModelLoop(profile.target, self._caller, self._tools, profile.max_repeats)
+        )
+        self._started_s = shared.now_s()
+        self._marks_made = 0
+        self._turns: list[TurnRecord] = []
+        self._expected: list[ExpectedCall] = []
+        self._leaked: dict[str, None] = {}
+        self._last_answer = ""
+        self._wrong: Ended | None = None
+
+    def mark(self) -> str:
+        """A fresh mark of this task. They come round again after 255."""
+        slot = self._marks_made % (SLOTS - 1) + 1
+        self._marks_made += 1
+        return self.shared.marks.mark(self.job.owner.stage, self.job.owner.place, slot)
+
+    def think(self, duration_s: float) -> None:
+        # Only what was asked for is left out of latency: oversleeping is lag, and counts.
+        self.job.paused_s += duration_s
+        time.sleep(duration_s)
+
+    def say(self, message: str) -> Answer:
+        return self._turn(message, lambda: self._target.say(message, self.values))
+
+    def call(self, tool: str, args: dict[str, Any]) -> Answer:
+        def run() -> Reply:
+            reply = self._tools.call(tool, args, self.values)
+            if reply.error:
+                raise Ended(Outcome.ERRORED, f"{tool}: {reason_in(reply.error)}", reply.error)
+            return reply
+
+        return self._turn(f"{tool}({text_of(args)})", run)
+
+    def check(self, passed: bool, name: str, filled_in: Callable[[], str] | None = None) -> None:
+        """A failed check makes the task wrong, but it goes on, as its user would not know."""
+        if passed and not self.shared.transcripts:
+            return
+        words = filled_in() if filled_in else name
+        if self._turns:
+            turn = self._turns[-1]
+            turn.passed &= passed
+            if self.shared.transcripts:
+                turn.checks.append(CheckRecord(self._secrets.excerpt(words), passed))
+        if not passed and self._wrong is None:
+            detail = f'turn {len(self._turns)}: expected {words}; it said "{self._last_answer}"'
+            self._wrong = Ended(Outcome.WRONG, f"check failed: {name}", detail)
+
+    def expect_call(self, tool: str, args: dict[str, Any], times: int | None) -> None:
+        listed = ", ".join(f"{name}={text_of(value)}" for name, value in args.items())
+        text = self._secrets.excerpt(f"{tool}({listed})")
+        self._expected.append(ExpectedCall(tool, text, self.shared.marks.digest_args(args), times))
+
+    def _turn(self, said: str, exchange: Callable[[], Reply]) -> Answer:
+        shared, job, caller = self.shared, self.job, self._caller
+        turn = TurnRecord(ms=0.0, passed=False)
+        if shared.transcripts:
+            turn.said = self._secrets.excerpt(said, _TRANSCRIPT_CHARS)
+        self._turns.append(turn)
+        caller.sent_s = caller.first_token_s = None
+        started_s, paused_s = shared.now_s(), job.paused_s
+        try:
+            reply = exchange()
+        finally:
+            turn.ms = _ms(shared.now_s() - started_s - (job.paused_s - paused_s))
+            if caller.sent_s and caller.first_token_s:
+                turn.ttft_ms = _ms(caller.first_token_s - caller.sent_s)
+        if caller.sent_s and reply.first_answer_s and reply.first_answer_s != caller.first_token_s:
+            turn.first_answer_ms = _ms(reply.first_answer_s - caller.sent_s)
+        if reply.deltas >= _BURST_DELTAS and reply.first_token_s and reply.last_token_s:
+            turn.burst = reply.last_token_s - reply.first_token_s < _BURST_S
+        if shared.transcripts:
+            turn.answer = self._secrets.excerpt(reply.text, _TRANSCRIPT_CHARS)
+        self._read(reply)
+        turn.passed = True
+        self.values["turn"] = len(self._turns) + 1
+        return Answer(reply.text, reply.data)
+
+    def _read(self, reply: Reply) -> None:
+        self._last_answer = reply.text
+        for owner in self.shared.marks.owners(reply.text.encode(errors="replace")):
+            if owner != self.job.owner:
+                self._leaked[owner.id] = None
+        admits = self.shared.loaded.profile.target.admits
+        if admits and re.search(admits, reply.text):
+            raise Ended(Outcome.ERRORED, "the answer admits failure", reply.text)
+
+    def record(self, ended: Ended | None) -> TaskRecord:
+        job, now_s = self.job, self.shared.now_s()
+        if ended is None and job.left_s(now_s) < 0:
+            ended = timed_out("the last answer came too late")
+        ended = ended or self._wrong
+        record = record_of(self.shared, job, ended)
+        record.started_s = round(self._started_s, 6)
+        record.depth = self.depth or len(self._turns)
+        record.turns = self._turns
+        record.expected = self._expected
+        record.leaked = list(self._leaked)
+        record.input_tokens, record.output_tokens = self._caller.agent_tokens
+        return record
+
+
+def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
+    """The record of a job that ends now, whether or not it ever started."""
+    excerpt = shared.loaded.secrets.excerpt
+    return TaskRecord(
+        id=job.owner.id,
+        stage=job.owner.stage,
+        index=job.owner.place,
+        name=excerpt(job.name),
+        outcome=ended.outcome if ended else Outcome.SUCCEEDED,
+        scheduled_s=round(job.scheduled_s, 6),
+        ended_s=round(shared.now_s(), 6),
+        deadline_s=job.deadline_s,
+        paused_s=round(job.paused_s, 6),
+        reason=excerpt(ended.reason) if ended else None,
+        detail=excerpt(ended.detail) if ended and ended.detail else None,
+        worker=shared.worker,
+    )
+
+
+def _ms(duration_s: float) -> float:
+    return round(duration_s * 1000, 3)

@@ -1,0 +1,74 @@
+"""Runs the tools of the built-in loop: over HTTP, or as stubs."""
+
+import time
+from collections.abc import Mapping
+from functools import cached_property, partial
+from random import Random
+from typing import Any
+
+import httpx
+import msgspec
+
+from loadgen.faults import stubs
+from loadgen.profile.dependencies import Stub
+from loadgen.profile.targets import TOOLS, Tool
+from loadgen.profile.templates import render
+from loadgen.targets.attempt import Call, deliver, wait
+from loadgen.targets.caller import Caller
+from loadgen.targets.requests import encode_json, tool_request
+from loadgen.wire.reply import Reader, Reply
+from loadgen.wire.whole import BodyReader
+
+
+class Tools:
+    def __init__(self, tools: dict[str, Tool], caller: Caller) -> None:
+        self._tools = tools
+        self._caller = caller
+
+    @cached_property
+    def offered(self) -> msgspec.Raw:
+        """The tools as the model is told of them."""
+        functions = [
+            {"name": name, "description": tool.description, "parameters": tool.parameters}
+            for name, tool in self._tools.items()
+        ]
+        return msgspec.Raw(encode_json([{"type": "function", "function": f} for f in functions]))
+
+    @cached_property
+    def _random(self) -> Random:
+        return self._caller.random("stubs")
+
+    def call(self, name: str, args: Any, values: Mapping[str, Any]) -> Reply:
+        tool = self._tools.get(name)
+        if tool is None:
+            return self._refuse(name=None, error=f"no such tool: {name}")
+        if not isinstance(args, dict):
+            return self._refuse(name, "bad arguments: they are not a JSON object")
+        headers = {key: render(value, values) for key, value in tool.headers.items()}
+        try:
+            # A stub's request is never sent, but it tells one call from another all the same.
+            request = tool_request(tool.http or "POST http://stub/", headers, args)
+        except KeyError as missing:
+            return self._refuse(name, f"bad arguments: {missing} is missing")
+        stub = partial(self._stub, tool.stub, args) if tool.stub else None
+        place = tool.http.split()[1] if tool.http else f"the stub of {name}"
+        return self._caller.call(
+            Call(TOOLS, request, BodyReader, place, name, tool, args, stub)
+        ).reply
+
+    def _refuse(self, name: str | None, error: str) -> Reply:
+        self._caller.record_refused(name, error)
+        return Reply(error=error)
+
+    def _stub(
+        self,
+        stub: Stub,
+        args: dict[str, Any],
+        request: httpx.Request,
+        reader: Reader,
+        timeout_s: float,
+    ) -> httpx.Response:
+        reply = stubs.answer(stub, args, self._random)
+        wait(reply.delay_s, time.monotonic() + timeout_s)
+        headers = {"content-type": reply.content_type}
+        return deliver(request, reader, reply.status, headers, reply.body)
