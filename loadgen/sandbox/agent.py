@@ -1,0 +1,110 @@
+"""The reference agent: a support service with a real tool loop over a model and a shop."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from aiohttp import web
+
+from loadgen.sandbox.client import Client, Hopeless
+from loadgen.sandbox.model import MODEL_ID
+from loadgen.sandbox.recent import Recent
+from loadgen.targets.retry import Retryable
+from loadgen.wire.base import JSON_ERRORS
+from loadgen.wire.reply import ToolCall
+
+_CONVERSATIONS = 10_000
+_TURNS = 200  # of each conversation; older ones are forgotten
+_MAX_STEPS = 8
+_TRACE_HEADERS = ("traceparent", "tracestate")
+
+_SYSTEM = {"role": "system", "content": "You help the customers of a shop with their orders."}
+_ORDER = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
+_DESCRIPTIONS = {"lookup": "Look up the status of an order.", "refund": "Refund an order."}
+_TOOLS = [
+    {"type": "function", "function": {"name": name, "description": text, "parameters": _ORDER}}
+    for name, text in _DESCRIPTIONS.items()
+]
+
+_Turn = list[Any]  # the user's message, and every message that followed from it
+
+
+class _Chat(msgspec.Struct):
+    conversation: str | int
+    message: str
+
+
+class _Arguments(msgspec.Struct):
+    order: str
+
+
+class _GaveUp(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Agent:
+    def __init__(self, model: Client, tools: Client) -> None:
+        self._model = model
+        self._tools = tools
+        self._conversations = Recent[list[_Turn]](_CONVERSATIONS)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/chat", self._chat)]
+
+    async def _chat(self, request: web.Request) -> web.Response:
+        try:
+            chat = msgspec.json.decode(await request.read(), type=_Chat)
+        except JSON_ERRORS as error:
+            mend = 'send {"conversation": "ID", "message": "TEXT"}'
+            return web.json_response({"error": f"{mend}: {error}"}, status=400)
+        trace = {name: request.headers[name] for name in _TRACE_HEADERS if name in request.headers}
+        earlier = self._conversations.get(str(chat.conversation), [])
+        turn: _Turn = [{"role": "user", "content": chat.message}]
+        try:
+            answer = await self._take_turn(earlier, turn, trace)
+        except _GaveUp as gave_up:
+            return web.json_response({"error": str(gave_up)}, status=gave_up.status)
+        self._conversations.put(str(chat.conversation), [*earlier, turn][-_TURNS:])
+        return web.json_response({"reply": answer})
+
+    async def _take_turn(self, earlier: list[_Turn], turn: _Turn, trace: Mapping[str, str]) -> str:
+        for _ in range(_MAX_STEPS):
+            messages = [_SYSTEM, *chain.from_iterable(earlier), *turn]
+            body = {"model": MODEL_ID, "messages": messages, "tools": _TOOLS}
+            with _giving_up_on("the model"):
+                reply = await self._model.call("/v1/chat/completions", trace, body)
+            turn.append(reply.message)
+            if not reply.tool_calls:
+                return reply.text
+            for call in reply.tool_calls:
+                with _giving_up_on(f"the tool {call.name}"):
+                    result = await self._run(call, trace)
+                turn.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        raise _GaveUp(502, f"gave up on the model: no answer after {_MAX_STEPS} steps")
+
+    async def _run(self, call: ToolCall, trace: Mapping[str, str]) -> str:
+        """The tool's result. The model is told of its own mistakes, so that it can mend them."""
+        if call.name not in _DESCRIPTIONS:
+            return f"Error: there is no tool {call.name}"
+        try:
+            arguments = msgspec.json.decode(call.arguments, type=_Arguments)
+        except JSON_ERRORS as error:
+            return f"Error: {error}"
+        if call.name == "refund":
+            return (await self._tools.call("/refunds", trace, arguments, writes=True)).text
+        return (await self._tools.call(f"/orders/{quote(arguments.order, safe='')}", trace)).text
+
+
+@contextmanager
+def _giving_up_on(dependency: str) -> Iterator[None]:
+    """503 when the retries ran out, 502 when the failure was not one to retry."""
+    try:
+        yield
+    except (Retryable, Hopeless) as error:
+        status = 503 if isinstance(error, Retryable) else 502
+        raise _GaveUp(status, f"gave up on {dependency}: {error}") from error

@@ -1,0 +1,123 @@
+"""How the reference agent calls a dependency: one code path, with its retry policy as data."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from random import Random
+from typing import Literal
+from uuid import uuid4
+
+import aiohttp
+import anyio
+import msgspec
+from tenacity import AsyncRetrying
+
+from loadgen.profile.targets import Retry
+from loadgen.targets.retry import Retryable, RetryBudget, policy
+from loadgen.wire.headers import retry_after_s
+from loadgen.wire.reply import Reader, Reply
+
+PolicyName = Literal["blind", "budgeted"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    retry: Retry
+    idempotent: bool  # a write carries one Idempotency-Key through all its attempts
+    cancels: bool  # it stops work on a turn whose caller has hung up
+
+
+POLICIES: dict[PolicyName, Policy] = {
+    "blind": Policy(
+        Retry(attempts=8, backoff=0, retry_after=False, statuses=list(range(300, 600))),
+        idempotent=False,
+        cancels=False,
+    ),
+    "budgeted": Policy(
+        Retry.model_validate({"attempts": 3, "backoff": "200ms", "budget": 0.1}),
+        idempotent=True,
+        cancels=True,
+    ),
+}
+
+
+class Hopeless(Exception):
+    """A failure that the policy does not retry."""
+
+
+def open_session() -> aiohttp.ClientSession:
+    """With no cap on connections and no timeout or resend of its own, to hide no policy's doing."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        middlewares=[_never_resend],
+    )
+
+
+async def _never_resend(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    # aiohttp silently repeats a GET whose connection broke, unless it never sees the error.
+    try:
+        return await send(request)
+    except aiohttp.ClientError as error:
+        raise Retryable(str(error)) from error
+
+
+@dataclass
+class Client:
+    """Calls one dependency. All conversations share its retry budget."""
+
+    session: aiohttp.ClientSession
+    url: str
+    reader: Callable[[], Reader]
+    policy: Policy
+    timeout_s: float
+    random: Random
+
+    def __post_init__(self) -> None:
+        ratio = self.policy.retry.budget
+        self._budget = None if ratio is None else RetryBudget(ratio)
+
+    async def call(
+        self, path: str, trace: Mapping[str, str], body: object = None, *, writes: bool = False
+    ) -> Reply:
+        """POST the body, or GET without one. Raises Retryable or Hopeless when it gives up."""
+        headers, data = dict(trace), None
+        if body is not None:
+            headers["Content-Type"], data = "application/json", msgspec.json.encode(body)
+        if writes and self.policy.idempotent:
+            # Not seeded: a restarted agent must not reuse keys that the shop has seen.
+            headers["Idempotency-Key"] = uuid4().hex
+        if self._budget:
+            self._budget.deposit()
+        retrying = AsyncRetrying(**policy(self.policy.retry, self._budget, self.random))
+        return await retrying(self._attempt, self.url + path, headers, data)
+
+    async def _attempt(self, url: str, headers: dict[str, str], data: bytes | None) -> Reply:
+        if self.session.closed:  # a turn that outlived its caller can outlive the server too
+            raise Hopeless("the agent is shutting down")
+        reader = self.reader()
+        try:
+            with anyio.fail_after(self.timeout_s):
+                async with self.session.request(
+                    "POST" if data else "GET",
+                    url,
+                    headers=headers,
+                    data=data,
+                    allow_redirects=False,
+                ) as response:
+                    reader.start(response.status, response.content_type)
+                    async for piece in response.content.iter_any():
+                        reader.feed(piece, time.monotonic())
+        except TimeoutError:
+            raise Retryable(f"no reply within {self.timeout_s:g}s") from None
+        except aiohttp.ClientError as error:
+            raise Retryable(str(error)) from error
+        reply = reader.finish()
+        if reply.error is None:
+            return reply
+        if response.status < 300 or response.status in self.policy.retry.statuses:
+            raise Retryable(reply.error, retry_after_s(response.headers, time.time()))
+        raise Hopeless(reply.error)

@@ -1,0 +1,185 @@
+"""Serves the simulated model, the shop and the reference agent from one process."""
+
+import errno
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from random import Random
+
+import anyio
+from aiohttp import web
+
+from loadgen.errors import BadInput
+from loadgen.profile.dependencies import SimulatedModel
+from loadgen.sandbox.agent import Agent
+from loadgen.sandbox.client import POLICIES, Client, PolicyName, open_session
+from loadgen.sandbox.label import SIMULATED
+from loadgen.sandbox.model import MODEL_ID, Simulator
+from loadgen.sandbox.tools import Shop
+from loadgen.wire.openai import ChatReader
+from loadgen.wire.reply import Reader
+from loadgen.wire.whole import BodyReader
+
+_BACKLOG = 4096  # a storm must queue in the model, not in the kernel
+_MAX_BODY_BYTES = 16 * 2**20
+_SHUTDOWN_S = 0.1
+_STDIN = 0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A port of 0 means any free one."""
+
+    host: str = "127.0.0.1"
+    agent_port: int = 8000
+    model_port: int = 8001
+    tools_port: int = 8002
+    # About two thirds busy at 40 tasks a second, each of two turns with a tool call.
+    model: SimulatedModel = field(default_factory=lambda: SimulatedModel(slots=24))
+    seed: int = 0
+    policy: PolicyName = "budgeted"
+    timeout_s: float = 0.5  # the agent's, for one attempt at the model or a tool
+    model_url: str | None = None  # where the agent finds its model, with or without /v1
+    tools_url: str | None = None
+    tool_error_rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """URLs with no path."""
+
+    agent: str
+    model: str
+    tools: str
+
+
+def serve(
+    settings: Settings, on_ready: Callable[[Addresses], None], until_stdin_closes: bool = False
+) -> None:
+    """Blocks until SIGINT or SIGTERM. Watching stdin lets it die with a parent that was killed."""
+
+    async def main() -> None:
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async with running(settings) as addresses:
+                on_ready(addresses)
+                async with anyio.create_task_group() as group:
+                    if until_stdin_closes:
+                        group.start_soon(_cancel_at_end_of_stdin, group.cancel_scope)
+                    await anext(signals)
+                    group.cancel_scope.cancel()
+
+    anyio.run(main)
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Addresses]:
+    """The sandbox on the caller's event loop."""
+    policy = POLICIES[settings.policy]
+    async with AsyncExitStack() as stack:
+        session = await stack.enter_async_context(open_session())
+
+        async def start(name: str, port: int, routes: list[web.RouteDef], cancels: bool) -> str:
+            listener = stack.enter_context(_listen(name, settings.host, port))
+            return await stack.enter_async_context(_site(listener, routes, cancels))
+
+        def client(name: str, url: str, reader: Callable[[], Reader]) -> Client:
+            random = Random(f"agent {name} {settings.seed}")
+            return Client(session, url, reader, policy, settings.timeout_s, random)
+
+        # The simulator must learn of a hang-up; its own `cancels` decides what comes of it.
+        routes = _model_routes(Simulator(settings.model, settings.seed))
+        model = await start("model", settings.model_port, routes, cancels=True)
+        shop = Shop(settings.seed, settings.tool_error_rate)
+        tools = await start("tools", settings.tools_port, shop.routes(), cancels=False)
+        model_url = (settings.model_url or model).rstrip("/").removesuffix("/v1")
+        tools_url = (settings.tools_url or tools).rstrip("/")
+        routes = Agent(
+            client("model", model_url, ChatReader), client("tools", tools_url, BodyReader)
+        ).routes()
+        agent = await start("agent", settings.agent_port, routes, policy.cancels)
+        yield Addresses(agent, model, tools)
+
+
+def _model_routes(simulator: Simulator) -> list[web.RouteDef]:
+    async def complete(request: web.Request) -> web.StreamResponse:
+        async with simulator.respond(await request.read()) as reply:
+            if reply.headers["content-type"] != "text/event-stream":
+                body = await anext(reply.chunks)
+                return web.Response(status=reply.status, headers=reply.headers, body=body)
+            response = web.StreamResponse(status=reply.status, headers=reply.headers)
+            await response.prepare(request)
+            async for chunk in reply.chunks:
+                await response.write(chunk)
+            return response
+
+    async def models(request: web.Request) -> web.Response:
+        model = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}
+        return web.json_response({"object": "list", "data": [model]})
+
+    return [web.post("/v1/chat/completions", complete), web.get("/v1/models", models)]
+
+
+def _listen(name: str, host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    place = f"the sandbox's {name} cannot listen on {host}:{port}"
+    if not 0 <= port < 2**16:
+        raise BadInput(f"{place}: a port is from 1 to 65535, or 0 for any free one")
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            mend = "stop what is using it, or choose another port"
+            raise BadInput(f"{place}: port {port} is taken; {mend}") from None
+        raise BadInput(f"{place}: {error.strerror}; choose another host or port") from None
+
+
+@asynccontextmanager
+async def _site(
+    listener: socket.socket, routes: list[web.RouteDef], cancels: bool
+) -> AsyncIterator[str]:
+    """Gives its URL. With `cancels`, a handler is cancelled when its caller hangs up."""
+    app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_expect_hang_ups])
+    app.add_routes([*routes, web.get("/health", _health)])
+    app.on_response_prepare.append(_label)
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=cancels, shutdown_timeout=_SHUTDOWN_S
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+        host, port = listener.getsockname()[:2]
+        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    finally:
+        await runner.cleanup()
+
+
+@web.middleware
+async def _expect_hang_ups(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    """Under load callers leave mid-request all the time, and aiohttp would log each one."""
+    try:
+        return await handler(request)
+    except ConnectionError:
+        return web.Response(status=499)
+
+
+async def _health(request: web.Request) -> web.Response:
+    return web.json_response({"status": "ok", "simulated": True})
+
+
+async def _label(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(SIMULATED)
+
+
+async def _cancel_at_end_of_stdin(scope: anyio.CancelScope) -> None:
+    # A file or /dev/null cannot be waited on, and its end is already there.
+    with suppress(OSError):
+        while True:
+            await anyio.wait_readable(_STDIN)
+            if not os.read(_STDIN, 4096):
+                break
+    scope.cancel()
