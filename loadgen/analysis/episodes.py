@@ -121,11 +121,18 @@ def _confirmed(rows: pd.DataFrame, windows: pd.DataFrame) -> Episode | None:
     retries = rows[rows["retry"]]
     if retries["caller"].nunique() < MIN_CALLERS:
         return None
-    calls = rows.drop_duplicates("logical")
-    due = min(windows["level"].iloc[0] * (episode.end_s - episode.start_s), len(calls))
+    # Calls that retry until they get through make up, late in a storm, for the goodput lost early.
+    early = rows[rows["started_s"] <= (episode.start_s + episode.end_s) / 2]
     storm = (
-        calls["call_attempts"].mean() >= MIN_AMPLIFICATION
+        rows.drop_duplicates("logical")["call_attempts"].mean() >= MIN_AMPLIFICATION
         and wilson(retries["failed"].mean(), len(retries), SURE_Z)[0] > MOST
-        and (~rows["failed"]).sum() < LOW_GOODPUT * due
+        and any(_falls_short(part, windows["level"].iloc[0]) for part in (rows, early))
     )
     return episode if storm else None
+
+
+def _falls_short(rows: pd.DataFrame, level: float) -> bool:
+    """Whether goodput was below both the level before and what the callers asked for."""
+    seconds = max(rows["started_s"].max() - rows["started_s"].min(), 1)
+    due = min(level * seconds, rows["logical"].nunique())
+    return bool((~rows["failed"]).sum() < LOW_GOODPUT * due)

@@ -54,9 +54,8 @@ def shared_requests(calls: pd.DataFrame, lives: Lives) -> pd.Index:
     columns = ["request", "dependency", "tool", "started_s", "ended_s", "sdk_retry"]
     rows = calls.loc[calls["task"].isna(), columns]
     previous = rows.groupby("request")[["started_s", "ended_s", "sdk_retry"]].shift()
-    miscounted = (rows["sdk_retry"] > 0) & (rows["sdk_retry"] - previous["sdk_retry"]).fillna(1).ne(
-        1
-    )
+    step = (rows["sdk_retry"] - previous["sdk_retry"]).fillna(1)
+    miscounted = (rows["sdk_retry"] > 0) & (step != 1)
     simultaneous = (rows["started_s"] < previous["ended_s"]) & (
         rows["started_s"] - previous["started_s"] < SHORTEST_TIMEOUT_S
     )

@@ -123,7 +123,7 @@ def _storm(
     if (after["attempt"] == 1).sum() >= WINDOW_ATTEMPTS and after["failed"].mean() < LULL_FAILURES:
         sustaining = False
         recovery_s = max(episode.end_s - trigger.end_s, 0.0) if trigger else None
-    elif trigger:
+    elif trigger and episode.end_s > (trigger.end_s + trigger.watched_until_s) / 2:
         sustaining = _sustains_itself(rows, spans, trigger.end_s + chain_s, trigger.watched_until_s)
 
     peak = _peak_amplification(within)
