@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +15,8 @@ _JOINT = re.compile(r"(?=\b(?:and|then)\b)")
 _FORBIDS = re.compile(r"\b(do not|don.t|never)\b", re.I)
 _EMPTY_VERBS = frozenset(words_in("issue process create make do request start return"))
 _FREE_TEXT = frozenset(words_in("query question text message prompt reason expression body note"))
+
+_words_of_tool = lru_cache(maxsize=1024)(words_in)  # the same tools come with every request
 
 
 class Call(NamedTuple):
@@ -62,8 +65,8 @@ def _asked(message: str, tools: Sequence[Function]) -> Iterator[tuple[Function, 
 
 def _fit(tool: Function, words: set[str], question: bool) -> int:
     """0 if the tool is not asked for; otherwise more for more words in common."""
-    name, description = words_in(tool.name), words_in(tool.description or "")
-    fields = set(words_in(" ".join(field for field, _ in _required(tool))))
+    name, description = _words_of_tool(tool.name), _words_of_tool(tool.description or "")
+    fields = set(_words_of_tool(" ".join(field for field, _ in _required(tool))))
     shared = 2 * len(words & set(name)) + len(words & {*description, *fields})
     verbs = [word for word in name if word not in fields and word not in _EMPTY_VERBS]
     actions = {*(verbs or name)[:1], *description[:1]} - _EMPTY_VERBS
@@ -93,7 +96,7 @@ def _kind(schema: dict[str, Any]) -> Any:
 
 
 def _takes_id(name: str, schema: dict[str, Any]) -> bool:
-    return _kind(schema) == "string" and _FREE_TEXT.isdisjoint(words_in(name))
+    return _kind(schema) == "string" and _FREE_TEXT.isdisjoint(_words_of_tool(name))
 
 
 def _arguments(tool: Function, ids: list[str], clause: str, context: str) -> dict[str, Any]:
