@@ -15,6 +15,7 @@ import msgspec
 from loadgen.errors import BadInput
 
 FORMAT = 1
+UNREACHABLE = "is unreachable"  # how the reason ends where no connection could be made
 
 Role = Literal["warmup", "baseline", "load", "drill", "explore"]
 # Why a stage that the profile does not list was run: a part of a sign-off, or a change by hand.
@@ -164,6 +165,8 @@ class Simulated(Record, tag="simulated"):
 
 class Finished(Record, tag="finished"):
     at_s: float
+    tasks: int | None = None  # how many records were written, so that a shortened file shows
+    calls: int | None = None
 
 
 Event = StageStarted | StageEnded | Health | Problem | Note | Simulated | Finished
@@ -196,6 +199,11 @@ class RunInfo(msgspec.Struct):
     claim: Claim | None
     hashes: dict[str, str]
     versions: dict[str, str]
+    workflows: list[str] = []  # the tasks' names, where a locustfile has them in Python
+    sees_writes: bool = False  # some tool is declared to write
+    max_repeats: int = 10
+    max_lag_s: float | None = None
+    production: float | None = None  # a sign-off's production load
 
 
 class RunFolder:

@@ -76,10 +76,13 @@ def assemble(
 ) -> Run:
     health = [event for event in events if isinstance(event, Health)]
     problems = list(dict.fromkeys(event.text for event in events if isinstance(event, Problem)))
-    finished = [event.at_s for event in events if isinstance(event, Finished)]
-    if not finished:
+    finished = next((event for event in events if isinstance(event, Finished)), None)
+    if finished is None:
         problems.append("The run did not finish: it was killed, or is still going.")
-    end_s = max([0.0, *finished] + [t.ended_s for t in tasks] + [h.at_s for h in health])
+    elif len(tasks) < (finished.tasks or 0) or len(calls) < (finished.calls or 0):
+        problems.append("Some records that the run wrote are missing from its folder.")
+    ends_s = [task.ended_s for task in tasks] + [second.at_s for second in health]
+    end_s = max([finished.at_s if finished else 0.0, *ends_s])
     stages = _stages(events, end_s)
     task_table = _table(TaskRecord, tasks).sort_values(
         ["scheduled_s", "stage", "index"], ignore_index=True

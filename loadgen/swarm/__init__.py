@@ -1,1 +1,12 @@
-"""The Locust side: users, transport and web UI."""
+"""The Locust side: users, transport and web UI. Import it only from a locustfile.
+
+Importing Locust monkey-patches the process, and importing this adds loadgen's options to Locust.
+"""
+
+import locust  # noqa: F401  # first, so that everything after it is imported into a patched process
+
+from loadgen.swarm import hooks  # noqa: F401
+from loadgen.swarm.users import AgentUser, ProfileUser
+from loadgen.workload.checks import Answer
+
+__all__ = ["AgentUser", "Answer", "ProfileUser"]

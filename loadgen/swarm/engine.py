@@ -172,7 +172,7 @@ class Engine:
                 return
             yield self._draw(stage, index, now_s, type(user))
             gevent.sleep(0)  # a task that fails without a request would never let go
-            due_s = min(self.shared.now_s() + user.wait_time(), until_s)  # type: ignore[no-untyped-call]
+            due_s = min(self.shared.now_s() + user.wait_time(), until_s)
 
     # Both.
 

@@ -119,7 +119,7 @@ class Host:
             self._environment.web_ui.stop()
 
 
-@events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator,no-untyped-call]
+@events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
 def _add_options(parser: Any) -> None:
     group = parser.add_argument_group("loadgen")
     group.add_argument("--loadgen-profile", default="", help="The profile to run")
@@ -133,7 +133,7 @@ def _add_options(parser: Any) -> None:
     parser.set_defaults(web_host="127.0.0.1", master_bind_host="127.0.0.1", only_summary=True)
 
 
-@events.init.add_listener  # type: ignore[untyped-decorator,no-untyped-call]
+@events.init.add_listener  # type: ignore[untyped-decorator]
 def _join(environment: Any, **_: Any) -> None:
     runner, options = environment.runner, environment.parsed_options
     if isinstance(runner, WorkerRunner):

@@ -5,7 +5,8 @@ from typing import Any
 
 from loadgen.profile.targets import AGENT, HttpTarget
 from loadgen.profile.templates import render, render_json
-from loadgen.targets.caller import Call, Caller
+from loadgen.targets.attempt import Call
+from loadgen.targets.caller import Caller
 from loadgen.targets.requests import build_request
 from loadgen.wire.agent import AgentReader
 from loadgen.wire.reply import Reply

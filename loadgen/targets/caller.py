@@ -11,7 +11,7 @@ from loadgen.errors import CallError
 from loadgen.faults.digests import reply_digest
 from loadgen.faults.schedule import Attempt
 from loadgen.profile.targets import AGENT, MODEL, TOOLS
-from loadgen.records import CallRecord, Outcome
+from loadgen.records import UNREACHABLE, CallRecord, Outcome
 from loadgen.targets.attempt import Call, Result, make_attempt
 from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
 from loadgen.targets.requests import encode_json
@@ -152,7 +152,7 @@ class Caller:
             shared.injector.observe(
                 attempt, now_s, tokens, result.upstream_body, result.upstream_type
             )
-        # An agent's own requests are its turns, and are calls only where they can be retried or hit.
+        # An agent's own requests are its turns; they are calls only if they can be retried or hit.
         if call.dependency == AGENT and not (self._target.retry or shared.faults_agent):
             return
         record = CallRecord(
@@ -193,7 +193,7 @@ def reason_in(error: str) -> str:
 
 def _in_words(failure: CallError, call: Call) -> str:
     if failure.kind == "unreachable":
-        return f"{call.place} is unreachable: {failure}"
+        return f"{call.place} {UNREACHABLE}: {failure}"
     if failure.kind == "timeout":
         return f"no reply within the timeout: from {call.place}"
     return str(failure)

@@ -10,7 +10,8 @@ import msgspec
 from loadgen.profile.targets import MODEL, OpenAITarget
 from loadgen.profile.templates import render, render_json
 from loadgen.records import Outcome
-from loadgen.targets.caller import Call, Caller
+from loadgen.targets.attempt import Call
+from loadgen.targets.caller import Caller
 from loadgen.targets.context import Ended
 from loadgen.targets.requests import build_request, encode_json
 from loadgen.targets.tools import Tools

@@ -29,7 +29,7 @@ class TaskRun:
         self.shared = shared
         self.job = job
         self.values: dict[str, Any] = {"task_id": job.owner.id, "turn": 1}
-        self.depth = 0  # turns planned, where that is known
+        self.depth = job.depth or 0  # turns planned, where that is known
         self._secrets = shared.loaded.secrets
         self._caller = Caller(shared, job, network)
         self._tools = Tools(profile.own_tools, self._caller)
@@ -129,7 +129,7 @@ class TaskRun:
         ended = ended or self._wrong
         record = record_of(self.shared, job, ended)
         record.started_s = round(self._started_s, 6)
-        record.depth = self.depth or len(self._turns)
+        record.depth = self.depth
         record.turns = self._turns
         record.expected = self._expected
         record.leaked = list(self._leaked)

@@ -1,0 +1,165 @@
+"""Capacity: the highest load tested that meets the SLO with no growing backlog."""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from loadgen.analysis import words
+from loadgen.analysis.figures import Scope
+from loadgen.analysis.latency import elapsed_ms, is_timed
+from loadgen.analysis.objectives import Judgement, Result
+from loadgen.analysis.run import StageRun
+from loadgen.records import Outcome
+
+_GROWTH = 0.03  # seconds of extra wait for each second of load; Poisson noise reaches about this
+_PLATEAU = 0.9  # a failed step that served this much of a lower step's load shows the true limit
+_MARGIN = 0.98  # a queue closer than this to its limit cannot be told from one beyond it
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True):
+    """One load that was tested."""
+
+    stage: str
+    load: float  # tasks a second, or users
+    served: float  # tasks a second that it kept up with
+    concurrency: float
+    result: Result
+    gave_way: str | None = None
+    by_generator: bool = False  # loadgen gave way, and not the target
+
+
+class Capacity(msgspec.Struct, frozen=True, kw_only=True):
+    rate: float | None  # None where no load tested passed
+    concurrency: float | None
+    headroom: float | None  # as a multiple of production load
+    unit: str  # of `production`, `passed` and `failed`
+    production: float
+    passed: float | None  # the bracket that was tested
+    failed: float | None  # None where nothing gave way, so that capacity is a lower bound
+    gave_way: str | None
+    steps: list[Step]
+
+
+def offered(stage: StageRun, scope: Scope) -> float | None:
+    """Tasks a second, as they were scheduled."""
+    length_s = stage.end_s - stage.start_s
+    return len(scope.tasks) / length_s if length_s > 0 else None
+
+
+def concurrency(stage: StageRun, scope: Scope) -> float | None:
+    """The mean number of tasks in flight, by Little's law."""
+    if stage.spec.users and len(scope.tasks):
+        ends_s = scope.tasks["ended_s"].clip(upper=stage.end_s)
+    else:
+        ends_s = scope.tasks["ended_s"]
+    length_s = stage.end_s - stage.start_s
+    return float((ends_s - scope.tasks["scheduled_s"]).sum() / length_s) if length_s > 0 else None
+
+
+def backlog_grows(stage: StageRun, scope: Scope) -> bool:
+    """Whether waits lengthen from the second fifth of an open stage to its last, beyond noise."""
+    if not stage.spec.rate or len(scope.tasks) < 25:
+        return False
+    waits_s = np.array_split(elapsed_ms(scope.tasks).to_numpy() / 1000, 5)
+    times_s = np.array_split(scope.tasks["scheduled_s"].to_numpy(), 5)
+    early, late = waits_s[1], waits_s[4]
+    rise_s = late.mean() - early.mean()
+    noise_s = math.sqrt(early.var() / len(early) + late.var() / len(late))
+    return bool(rise_s > max(_GROWTH * (times_s[4].mean() - times_s[1].mean()), 3 * noise_s))
+
+
+def step_of(
+    stage: StageRun,
+    scope: Scope,
+    reference: Scope,
+    judgements: Sequence[Judgement],
+    shortfalls: Sequence[str],
+) -> Step:
+    """`reference` is the unloaded stage, whose failures and latency are not the load's doing."""
+    failed = [judgement for judgement in judgements if judgement.result == "fail"]
+    unsure = [judgement for judgement in judgements if judgement.result == "inconclusive"]
+    result: Result = "pass"
+    gave_way = None
+    if shortfalls:
+        result, gave_way = "inconclusive", "the load generator, not the target"
+    elif failed:
+        result, gave_way = "fail", f"{failed[0].subject}: {failed[0].measured}"
+    elif backlog_grows(stage, scope):
+        result, gave_way = "fail", "the backlog grew"
+    elif unsure or not scope.counts.succeeded:
+        what = f"{unsure[0].subject}: {unsure[0].measured}" if unsure else "no task succeeded"
+        result, gave_way = "inconclusive", f"too close to call on {what}"
+    return Step(
+        stage=stage.spec.name,
+        load=(offered(stage, scope) or 0.0) if stage.spec.rate else stage.spec.load[1],
+        served=_served(stage, scope, reference),
+        concurrency=concurrency(stage, scope) or 0.0,
+        result=result,
+        gave_way=gave_way,
+        by_generator=bool(shortfalls),
+    )
+
+
+def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
+    """The offered rate, less what was refused and what was still queued when the stage ended."""
+    tasks, length_s = scope.tasks, stage.end_s - stage.start_s
+    if tasks.empty or length_s <= 0:
+        return 0.0
+    answered = tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG]).to_numpy()
+    usual = reference.tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG])
+    share = answered[len(answered) // 2 :].mean() / (usual.mean() if usual.any() else 1)
+    waits_s = elapsed_ms(tasks)[is_timed(tasks)].to_numpy() / 1000
+    queued_s = 0.0
+    if len(waits_s):
+        tenth = max(1, len(waits_s) // 10)
+        base_s = waits_s[:tenth].mean()
+        if usual.any():
+            base_s = min(base_s, elapsed_ms(reference.tasks)[usual].mean() / 1000)
+        # The last tenth stands, on average, a little before the end.
+        queued_s = max(0.0, waits_s[-tenth:].mean() - base_s) / 0.9
+    return float(len(tasks) * min(share, 1) / (length_s + queued_s))
+
+
+def settled(steps: Sequence[Step], open_model: bool) -> list[Step]:
+    """Steps by load. A pass at the rate where a higher step's throughput levelled off is none."""
+    ordered = sorted(steps, key=lambda step: step.load)
+    for place, step in enumerate(ordered if open_model else ()):
+        limits = [
+            above.served
+            for above in ordered[place + 1 :]
+            if above.result == "fail" and _PLATEAU * step.load <= above.served < 0.97 * above.load
+        ]
+        if step.result == "pass" and limits and step.load > _MARGIN * max(limits):
+            reason = f"throughput levelled off at {words.number(max(limits))} tasks a second"
+            ordered[place] = msgspec.structs.replace(step, result="fail", gave_way=reason)
+    return ordered
+
+
+def bracket(steps: Sequence[Step]) -> tuple[Step | None, Step | None]:
+    """Of settled steps: the highest pass below every failure, and the step next above it."""
+    ceiling = min((step.load for step in steps if step.result == "fail"), default=math.inf)
+    passes = [step for step in steps if step.result == "pass" and step.load < ceiling]
+    best = passes[-1] if passes else None
+    above = [step for step in steps if best is None or step.load > best.load]
+    return best, next((step for step in above if best or step.result == "fail"), None)
+
+
+def capacity_of(steps: Sequence[Step], production: float, open_model: bool) -> Capacity:
+    ordered = settled(steps, open_model)
+    best, above = bracket(ordered)
+    failed = next((step for step in ordered if step.result == "fail"), None)
+    # The first thing to give way is the objective that failed, if one did at the next step up.
+    load = best and (best.served if open_model else best.load)
+    return Capacity(
+        rate=best.served if best else None,
+        concurrency=best.concurrency if best else None,
+        headroom=load / production if load else None,
+        unit="tasks a second" if open_model else "users",
+        production=production,
+        passed=best.load if best else None,
+        failed=failed.load if failed else None,
+        gave_way=(failed or above).gave_way if failed or above else None,  # type: ignore[union-attr]
+        steps=ordered,
+    )

@@ -1,0 +1,69 @@
+"""What a reader should know beside the verdict: warnings, and what was not tested."""
+
+from collections.abc import Iterator
+
+from loadgen.analysis import words
+from loadgen.analysis.attempts import DependencyFigures
+from loadgen.analysis.capacity import backlog_grows
+from loadgen.analysis.cost import gaps
+from loadgen.analysis.evidence import Evidence
+
+_NOTABLE_SHARE = 0.05
+_MOST = 0.5
+
+
+def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+    load, slo = evidence.load, evidence.slo
+    for stage in evidence.run.stages:
+        spec = stage.spec
+        steady = spec.role == "load" and spec.load[0] == spec.load[1] and not stage.purpose
+        if steady and backlog_grows(stage, evidence.of(stage)):
+            yield f'The backlog was still growing in "{spec.name}": a longer run would be slower.'
+        if spec.role == "explore":
+            yield from evidence.shortfalls(stage)
+    if slo and slo.success is None and load.counts.succeeded < load.counts.scheduled:
+        failed = words.percent(1 - load.counts.succeeded / load.counts.scheduled)
+        yield f"{failed} of tasks failed, and the SLO has no `success` objective to judge that."
+    streamed = [turn.burst for turn in load.turns if turn.ttft_ms is not None]
+    if streamed and sum(streamed) > _MOST * len(streamed):
+        yield "Tokens came in one burst: something buffers the stream, so TTFT is overstated."
+    tokens = load.tokens
+    if tokens.cached and tokens.input and tokens.cached > _MOST * tokens.input:
+        share = words.percent(tokens.cached / tokens.input)
+        yield f"{share} of input tokens came from a cache; production may be slower."
+    for name, figures in dependencies.items():
+        if figures.unattributed > _NOTABLE_SHARE:
+            yield (
+                f"{words.percent(figures.unattributed)} of attempts at {name} are tied to no task; "
+                "put a mark in what tasks say, or pass `traceparent` on."
+            )
+        if figures.uncertain > _NOTABLE_SHARE:
+            yield f"Tasks sent {name} identical requests, so its retries may be undercounted."
+    if evidence.cost and evidence.cost.prices and (missing := gaps(evidence.whole, evidence.cost)):
+        yield f"The true spend is higher than shown: {'; '.join(missing)}."
+    if proxy := evidence.run.info.profile.get("target", {}).get("proxy"):
+        yield f"Requests went through the proxy {proxy}, whose delay is in every figure."
+
+
+def not_tested(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+    run, profile = evidence.run, evidence.run.info.profile
+    yield from run.notes
+    if (
+        not any(_checks_anything(task) for task in profile.get("tasks", ()))
+        and not run.info.workflows
+    ):
+        yield "Whether answers are right: no task has a check, so any answer counts as a success."
+    if evidence.whole.calls.empty and not profile.get("dependencies"):
+        yield "Failure modes, retries and writes inside the agent: no dependencies are declared."
+    elif not any(stage.spec.faults for stage in run.stages):
+        yield "Failure modes: no fault was injected."
+    for name in profile.get("dependencies", {}):
+        if name not in dependencies:
+            yield f"The dependency {name}: no call to it came through the gateway."
+    if evidence.capacity is None:
+        yield "Capacity: no search was made."
+
+
+def _checks_anything(task: dict[str, list[dict[str, object]]]) -> bool:
+    turns = task.get("turns", ())
+    return bool(task.get("expect_calls")) or any(t.get("expect") or t.get("save") for t in turns)

@@ -1,0 +1,80 @@
+"""A run with its outcomes settled: what the summary, the charts and the sign-off all work from."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import msgspec
+
+from loadgen.analysis.attempts import group_calls
+from loadgen.analysis.capacity import Capacity, Step, capacity_of, step_of
+from loadgen.analysis.effects import settle
+from loadgen.analysis.figures import Scope
+from loadgen.analysis.health import lagging_seconds, shortfalls
+from loadgen.analysis.objectives import Judge, Judgement
+from loadgen.analysis.recovery import Recovery, recoveries
+from loadgen.analysis.run import Run, StageRun
+from loadgen.analysis.storms import Storm, find_storms
+from loadgen.profile.objectives import Cost, Objectives, Slo
+
+
+class Evidence:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        calls = group_calls(run)
+        self.settled = settle(run, calls)
+        self.whole = Scope(self.settled.tasks, calls)
+        self.slo = None if run.info.slo is None else Slo.model_validate(run.info.slo)
+        self.cost = None if run.info.cost is None else Cost.model_validate(run.info.cost)
+        self._stages: dict[int, Scope] = {}
+
+    def where(self, wanted: Callable[[StageRun], bool]) -> Scope:
+        return self.whole.in_stages([stage.index for stage in self.run.stages if wanted(stage)])
+
+    def of(self, stage: StageRun) -> Scope:
+        if stage.index not in self._stages:
+            self._stages[stage.index] = self.whole.in_stages([stage.index])
+        return self._stages[stage.index]
+
+    @cached_property
+    def load(self) -> Scope:
+        """The stages of the headline figures."""
+        return self.where(lambda stage: stage.spec.role == "load")
+
+    @cached_property
+    def measured(self) -> Scope:
+        return self.where(lambda stage: stage.spec.role != "warmup")
+
+    @cached_property
+    def storms(self) -> list[Storm]:
+        return find_storms(self.run, self.whole.calls, lagging_seconds(self.run))
+
+    @cached_property
+    def recoveries(self) -> list[Recovery]:
+        return recoveries(self.run, self.whole.tasks, self.storms)
+
+    def shortfalls(self, stage: StageRun) -> list[str]:
+        return shortfalls(self.run, stage, self.of(stage))
+
+    def judge(self, stage: StageRun, wanted: Objectives) -> Iterator[Judgement]:
+        scope, length_s = self.of(stage), stage.end_s - stage.start_s
+        yield from Judge(scope, length_s, self.cost, stage.spec.name).all(wanted)
+        for name, own in wanted.tasks.items() if isinstance(wanted, Slo) else ():
+            yield from Judge(scope.named(name), length_s, self.cost, stage.spec.name, name).all(own)
+
+    def step(self, stage: StageRun) -> Step:
+        """A stage as one load of the capacity search."""
+        reference = self.where(lambda other: other.spec.role == "baseline")
+        judgements = list(self.judge(stage, self.slo)) if self.slo else []
+        return step_of(stage, self.of(stage), reference, judgements, self.shortfalls(stage))
+
+    @cached_property
+    def capacity(self) -> Capacity | None:
+        stages = [s for s in self.run.stages if s.purpose in ("production", "search")]
+        if not any(stage.purpose == "search" for stage in stages) or self.slo is None:
+            return None
+        production = stages[0].spec
+        steps = [self.step(stage) for stage in stages if len(self.of(stage).tasks)]
+        # The production stage's arrivals were evened out to this rate, but for rounding.
+        steps = [msgspec.structs.replace(step, load=round(step.load, 3)) for step in steps]
+        load = self.run.info.production or production.load[1]
+        return capacity_of(steps, load, open_model=bool(production.rate))

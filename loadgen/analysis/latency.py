@@ -1,0 +1,107 @@
+"""Latency percentiles from HDR histograms, and the log that other HDR tools read."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from io import StringIO
+
+import msgspec
+import numpy as np
+import pandas as pd
+from hdrh.histogram import HdrHistogram
+from hdrh.log import HistogramLogWriter
+from numpy.typing import ArrayLike
+
+from loadgen.records import Outcome
+
+_DIGITS = 3  # a percentile is at most 0.1% above the true one
+_US_A_MS = 1000
+_MAX_INTERVALS = 200
+
+
+class Percentiles(msgspec.Struct, frozen=True):
+    """In milliseconds, by nearest rank."""
+
+    count: int = 0
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    p999: float | None = None
+    max: float | None = None
+
+
+class Histogram:
+    """An HDR histogram of microseconds that drops no value and never rounds a rank down."""
+
+    def __init__(self, highest_ms: float) -> None:
+        self.hdr = HdrHistogram(1, max(2, math.ceil(highest_ms * _US_A_MS) + 1), _DIGITS)
+        self._highest_us = self.hdr.highest_trackable_value
+        self._max_us = 0
+
+    @classmethod
+    def of(cls, values_ms: ArrayLike, highest_ms: float | None = None) -> "Histogram":
+        values = np.asarray(values_ms, dtype=np.float64)
+        histogram = cls(highest_ms or float(values.max(initial=1)))
+        histogram.add(values)
+        return histogram
+
+    def add(self, values_ms: ArrayLike) -> None:
+        values_us = np.rint(np.asarray(values_ms, dtype=np.float64) * _US_A_MS).astype(np.int64)
+        distinct, counts = np.unique(values_us.clip(0, self._highest_us), return_counts=True)
+        for value, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+            self.hdr.record_value(value, count)
+        self._max_us = max(self._max_us, int(distinct.max(initial=0)))
+
+    def at(self, shares: Sequence[float]) -> list[float]:
+        """The library rounds a rank to the nearest, so it is asked for the exact ceiling."""
+        total = self.hdr.get_total_count()
+        asked = [100 * max(1, math.ceil(share * total - 1e-9)) / total for share in shares]
+        found = self.hdr.get_percentile_to_value_dict(sorted({min(p, 100.0) for p in asked}))
+        return [min(found[min(p, 100.0)], self._max_us) / _US_A_MS for p in asked]
+
+    def percentiles(self) -> Percentiles:
+        if not (total := self.hdr.get_total_count()):
+            return Percentiles()
+        return Percentiles(total, *self.at((0.5, 0.9, 0.95, 0.99, 0.999, 1)))
+
+
+def percentiles_of(values_ms: ArrayLike) -> Percentiles:
+    return Histogram.of(values_ms).percentiles()
+
+
+def elapsed_ms(tasks: pd.DataFrame) -> "pd.Series[float]":
+    """End minus scheduled start, less think time; the deadline itself where that passed."""
+    elapsed_s = (tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"]).clip(lower=0)
+    return elapsed_s.where(tasks["seen"] != Outcome.TIMED_OUT, tasks["deadline_s"]) * 1000
+
+
+def is_timed(tasks: pd.DataFrame) -> "pd.Series[bool]":
+    """The tasks that latency covers. Errors are left out, so failing fast never improves it."""
+    return tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG, Outcome.TIMED_OUT])
+
+
+def latencies_ms(tasks: pd.DataFrame) -> "pd.Series[float]":
+    return elapsed_ms(tasks)[is_timed(tasks)]
+
+
+def hlog(tasks: pd.DataFrame, started: str) -> str:
+    """Task latency in microseconds, a histogram for each interval of scheduled starts."""
+    text = StringIO()
+    writer = HistogramLogWriter(text)
+    epoch_s = datetime.fromisoformat(started).timestamp()
+    writer.output_log_format_version()
+    writer.output_comment(f"[StartTime: {epoch_s:.3f} (seconds since epoch), {started}]")
+    writer.output_base_time(epoch_s * 1000)
+    writer.output_comment("End-to-end latency of the load stages' tasks, in microseconds.")
+    writer.output_legend()
+    values = latencies_ms(tasks)
+    if values.empty:
+        return text.getvalue()
+    starts_s = tasks["scheduled_s"][values.index]
+    width_s = max(1, math.ceil((starts_s.max() - starts_s.min()) / _MAX_INTERVALS))
+    for from_s, group in values.groupby(starts_s // width_s * width_s):
+        start_s = float(str(from_s))
+        histogram = Histogram.of(group, values.max()).hdr
+        writer.output_interval_histogram(histogram, start_s, start_s + width_s, _US_A_MS)
+    return text.getvalue()

@@ -1,0 +1,121 @@
+"""Puts a run's figures and its verdict together as the Summary."""
+
+from msgspec.structs import asdict
+
+from loadgen.analysis import caveats, verdict
+from loadgen.analysis.attempts import dependency_figures
+from loadgen.analysis.capacity import concurrency, offered
+from loadgen.analysis.cost import cost_figures
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.health import health_figures
+from loadgen.analysis.intervals import Rate
+from loadgen.analysis.ladder import by_depth, ladder, own_pass_k
+from loadgen.analysis.modes import failure_modes
+from loadgen.analysis.paired import paired_shares
+from loadgen.analysis.retries import retry_habits
+from loadgen.analysis.run import StageRun
+from loadgen.analysis.summary import Failure, StageFigures, Summary
+from loadgen.records import FORMAT, Outcome
+
+_LISTED_FAILURES = 20
+
+
+def summarise(evidence: Evidence) -> Summary:
+    run, load, measured = evidence.run, evidence.load, evidence.measured
+    figures = load.figures()
+    modes = failure_modes(run, evidence.whole.tasks, evidence.whole.calls)
+    judged = list(verdict.judgements(evidence))
+    decision = verdict.decide(evidence, judged, modes)
+    dependencies = dependency_figures(measured.calls)
+    sees_writes = run.info.sees_writes
+    return Summary(
+        **asdict(figures),
+        format=FORMAT,
+        name=run.info.name,
+        simulated=run.simulated,
+        verdict=decision.verdict,
+        exit_code=decision.exit_code,
+        reasons=decision.reasons,
+        warnings=list(caveats.warnings(evidence, dependencies)),
+        not_tested=list(caveats.not_tested(evidence, dependencies)),
+        objectives=judged,
+        stages=[_stage(evidence, stage) for stage in run.stages],
+        by_task={name: load.named(name).figures() for name in sorted(set(load.tasks["name"]))},
+        ladder=ladder(run, evidence.whole),
+        benchmark=run.info.claim,
+        depth=by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage))),
+        cost=cost_figures(evidence.whole, load, figures.success, evidence.cost),
+        capacity=evidence.capacity,
+        failures=_failures(evidence),
+        dependencies=dependencies,
+        retries=retry_habits(measured.calls),
+        storms=evidence.storms,
+        recoveries=evidence.recoveries,
+        failure_modes=modes,
+        loops=evidence.settled.loops,
+        duplicate_writes=evidence.settled.duplicate_writes if sees_writes else None,
+        unconfirmed_writes=evidence.settled.unconfirmed_writes if sees_writes else None,
+        leaks=evidence.settled.leaks if len(measured.tasks) else None,
+        health=health_figures(run, measured),
+    )
+
+
+def _shows_depth(evidence: Evidence, stage: StageRun) -> bool:
+    """A sweep where there is one, as it varies depth alone; or else the load without faults."""
+    if any(other.spec.depth for other in evidence.run.stages):
+        return bool(stage.spec.depth) and stage.spec.role != "warmup" and not stage.spec.faults
+    return stage.spec.role == "load" and not stage.spec.faults
+
+
+def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
+    scope, spec = evidence.of(stage), stage.spec
+    rate = offered(stage, scope)
+    figures = scope.figures()
+    return StageFigures(
+        **asdict(figures),
+        name=spec.name,
+        role=spec.role,
+        purpose=stage.purpose,
+        model="open" if spec.rate else "closed",
+        start_s=stage.start_s,
+        end_s=stage.end_s,
+        offered_rate=rate,
+        goodput=None if rate is None else rate * (figures.success.rate or 0),
+        concurrency=concurrency(stage, scope),
+        faults=[fault.label for fault in spec.faults],
+        pass_k=own_pass_k(scope, spec.trials),
+        against_control=_against_control(evidence, stage),
+    )
+
+
+def _against_control(evidence: Evidence, stage: StageRun) -> Rate | None:
+    def tasks_of(other: StageRun) -> tuple[object, ...]:
+        return other.spec.draws or other.spec.name, other.spec.depth, other.spec.load
+
+    alike = (other for other in evidence.run.stages if tasks_of(other) == tasks_of(stage))
+    control = next((c for c in alike if not c.spec.faults and c.spec.role != "warmup"), None)
+    if not stage.spec.faults or control is None:
+        return None
+    pairs = evidence.of(control).tasks.merge(evidence.of(stage).tasks, on="index")
+    good = pairs[["outcome_x", "outcome_y"]] == Outcome.SUCCEEDED
+    return paired_shares(good["outcome_x"], good["outcome_y"])
+
+
+def _failures(evidence: Evidence) -> list[Failure]:
+    """The commonest first, each with its earliest example."""
+    tasks = evidence.where(lambda stage: stage.spec.role not in ("warmup", "explore")).tasks
+    failed = tasks[tasks["outcome"] != Outcome.SUCCEEDED]
+    counts = failed.groupby(["outcome", "reason"], sort=False).size()
+    examples = failed.drop_duplicates(["outcome", "reason"]).to_dict("records")
+    failures = [
+        Failure(
+            task["outcome"],
+            task["reason"],
+            int(counts[task["outcome"], task["reason"]]),
+            task["id"],
+            evidence.run.stages[task["stage"]].spec.name,
+            task["detail"],
+        )
+        for task in examples
+    ]
+    return sorted(failures, key=lambda failure: -failure.count)[:_LISTED_FAILURES]

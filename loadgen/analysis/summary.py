@@ -1,0 +1,85 @@
+"""The shape of summary.json. What was not measured is None, never 0."""
+
+from typing import Literal
+
+import msgspec
+
+from loadgen.analysis.attempts import DependencyFigures
+from loadgen.analysis.capacity import Capacity
+from loadgen.analysis.cost import CostFigures
+from loadgen.analysis.figures import Figures
+from loadgen.analysis.health import HealthFigures
+from loadgen.analysis.intervals import Rate
+from loadgen.analysis.ladder import DepthPoint, Rung
+from loadgen.analysis.loops import Loop
+from loadgen.analysis.modes import FailureMode
+from loadgen.analysis.objectives import Judgement
+from loadgen.analysis.recovery import Recovery
+from loadgen.analysis.retries import Habits
+from loadgen.analysis.storms import Storm
+from loadgen.records import Claim, Purpose, Role
+
+Verdict = Literal["pass", "fail", "inconclusive", "none"]
+
+
+class StageFigures(Figures, frozen=True, kw_only=True):
+    name: str
+    role: Role
+    purpose: Purpose | None
+    model: Literal["open", "closed"]
+    start_s: float
+    end_s: float
+    offered_rate: float | None  # tasks a second
+    goodput: float | None  # successes a second
+    concurrency: float | None
+    faults: list[str]
+    pass_k: dict[str, float] | None  # where the stage has `trials`
+    against_control: Rate | None  # the change in success from the same tasks without faults
+
+
+class Failure(msgspec.Struct, frozen=True):
+    outcome: str
+    reason: str
+    count: int
+    example: str  # a task's id
+    stage: str  # the example's
+    detail: str | None
+
+
+class Summary(Figures, frozen=True, kw_only=True):
+    """The fields of `Figures` cover the load stages."""
+
+    format: int
+    name: str
+    simulated: bool
+    verdict: Verdict
+    exit_code: int
+    reasons: list[str]  # the decisive one first
+    warnings: list[str]
+    not_tested: list[str]
+    objectives: list[Judgement]
+    stages: list[StageFigures]
+    by_task: dict[str, Figures]
+    ladder: list[Rung]
+    benchmark: Claim | None
+    depth: list[DepthPoint]
+    cost: CostFigures
+    capacity: Capacity | None
+    # From here on, every stage but warm-up.
+    failures: list[Failure]
+    dependencies: dict[str, DependencyFigures]
+    retries: dict[str, Habits]
+    storms: list[Storm]
+    recoveries: list[Recovery]
+    failure_modes: list[FailureMode]
+    loops: list[Loop]
+    duplicate_writes: int | None
+    unconfirmed_writes: int | None
+    leaks: int | None
+    health: HealthFigures
+
+    def to_json(self) -> bytes:
+        """With the verdict first, for whoever opens the file."""
+        fields = msgspec.to_builtins(self, str_keys=True)
+        first = {name: fields[name] for name in ("format", "verdict", "reasons")}
+        return msgspec.json.format(msgspec.json.encode(first | fields)) + b"\n"

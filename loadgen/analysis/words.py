@@ -1,0 +1,60 @@
+"""How figures are spelled in sentences and reports."""
+
+import math
+
+from loadgen.analysis.intervals import Rate
+
+NOTHING = "-"
+
+
+def percent(share: float | None) -> str:
+    """Never rounds to 0% or 100% a share that is neither."""
+    if share is None:
+        return NOTHING
+    gap = min(abs(share), abs(1 - share))
+    decimals = 1 if gap == 0 or gap >= 0.001 else min(6, -math.floor(math.log10(gap)) - 2)
+    return f"{share * 100:.{max(decimals, 1)}f}%"
+
+
+def limit_percent(share: float) -> str:
+    return f"{round(share * 100, 10):g}%"
+
+
+def interval(rate: Rate) -> str:
+    return f"{percent(rate.low)} to {percent(rate.high)}" if rate.low is not None else NOTHING
+
+
+def points(difference: float) -> str:
+    return f"{difference * 100:+.1f}"
+
+
+def duration(value_s: float | None) -> str:
+    if value_s is None:
+        return NOTHING
+    if value_s < 0.9995:
+        return f"{value_s * 1000:.3g} ms" if value_s >= 1e-6 else "0 s"
+    if value_s < 120:
+        return f"{value_s:.3g} s"
+    return f"{value_s / 60:.3g} min" if value_s < 7200 else f"{value_s / 3600:,.1f} h"
+
+
+def latency(value_ms: float | None, deadline_ms: float | None = None) -> str:
+    """A percentile that falls among timed-out tasks is only known to be beyond the deadline."""
+    if value_ms is None:
+        return NOTHING
+    if deadline_ms is not None and value_ms >= deadline_ms - 0.001:
+        return f"> {duration(deadline_ms / 1000)}"
+    return duration(value_ms / 1000)
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, and no exponent."""
+    if value is None:
+        return NOTHING
+    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

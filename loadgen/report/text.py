@@ -1,0 +1,12 @@
+"""Makes text from users and targets safe to show, whatever the medium adds to that."""
+
+import re
+
+# Control characters, which can rewrite a terminal or break XML, and those that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    """On one line, with anything unprintable spelled out as an escape."""
+    flat = re.sub(r"[ \t]*[\t\r\n]\s*", " ", str(text))
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), flat)
