@@ -7,7 +7,8 @@ fail as well. A run of ailing windows with several hot ones is a storm if, taken
 still meets the definition by more than chance and involves more than a handful of tasks.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -20,17 +21,27 @@ WINDOW_ATTEMPTS = 15  # the fewest from which a share says anything
 MIN_HOT_WINDOWS = 3  # fewer is a blip
 MIN_CALLERS = 10  # fewer tasks retrying are a handful
 LOW_GOODPUT = 0.9  # of the level before; nearer than this is the same level
+STUCK_GOODPUT = 0.25  # of the open calls; long backoff alone does not bring it so low
 SURE_Z = 3.0  # a long run has many candidates, so each must be well beyond chance
 CALM_FAILURES = 1 / 3  # an amplification of 1.5 needs this share of attempts to fail
 LEVEL_WINDOWS = 15  # the level before is the median goodput of this many calm windows
 MIN_LEVEL_WINDOWS = 5  # with fewer there is no "before"
 LULL_FAILURES = 0.45  # a storm has not ended while about half of the attempts still fail
+USUAL_ATTEMPTS = 300  # each side of a storm; enough to know the usual share of failures
 
 
 @dataclass(frozen=True)
 class Episode:
     start_s: float
     end_s: float  # the start of its last failed attempt
+    midpoint: float  # between the shares of attempts that failed around it and during it
+
+    def is_over_in(self, after: pd.DataFrame) -> bool:
+        """Whether these later attempts hold enough fresh calls, and no longer fail as in it."""
+        if (after["attempt"] == 1).sum() < WINDOW_ATTEMPTS:
+            return False
+        eased = after["failed"].mean() < max(LULL_FAILURES, self.midpoint)
+        return bool(eased) and not mostly_failed(after)
 
 
 def find_episodes(rows: pd.DataFrame) -> list[Episode]:
@@ -52,14 +63,18 @@ def find_episodes(rows: pd.DataFrame) -> list[Episode]:
     for run in np.split(ailing, np.flatnonzero(np.diff(ailing) > 2) + 1):
         if hot[run].sum() < MIN_HOT_WINDOWS:
             continue
-        within = rows.iloc[edges[run[0]] : edges[run[-1] + 1]]
-        if not (episode := _confirmed(within, windows.iloc[run])):
+        first, end = edges[run[0]], edges[run[-1] + 1]
+        if not _is_storm(rows.iloc[first:end], windows.iloc[run]):
             continue
-        lull = rows["failed"].iloc[previous_end : edges[run[0]]]
+        lull = rows["failed"].iloc[previous_end:first]
+        around = pd.concat(
+            [lull.tail(USUAL_ATTEMPTS), rows["failed"].iloc[end:].head(USUAL_ATTEMPTS)]
+        )
+        episode = _trimmed(rows.iloc[first:end], min(around.mean(), MOST) if len(around) else 0.0)
         if episodes and lull.mean() >= LULL_FAILURES:
-            episode = Episode(episodes.pop().start_s, episode.end_s)
+            episode = replace(episodes.pop(), end_s=episode.end_s)
         episodes.append(episode)
-        previous_end = edges[run[-1] + 1]
+        previous_end = end
     return episodes
 
 
@@ -109,30 +124,45 @@ def _windows(rows: pd.DataFrame) -> pd.DataFrame:
     return windows
 
 
-def _confirmed(rows: pd.DataFrame, windows: pd.DataFrame) -> Episode | None:
+def _is_storm(rows: pd.DataFrame, windows: pd.DataFrame) -> bool:
     hot = windows[windows["hot"]]
     trusted = (hot["lagging"] < MOST).sum()
     if trusted < MIN_HOT_WINDOWS or trusted <= MOST * len(hot):
-        return None
-    failures = rows[rows["failed"] & rows["counts"]]
-    retried_s = failures.loc[failures["call_attempts"] > 1, "started_s"]
-    episode = Episode(float(retried_s.min()), float(failures["started_s"].max()))
-    rows = rows[rows["started_s"].between(episode.start_s, episode.end_s)]
+        return False
+    rows = rows.loc[rows["failed"].idxmax() : rows["failed"][::-1].idxmax()]
     retries = rows[rows["retry"]]
-    if retries["caller"].nunique() < MIN_CALLERS:
-        return None
     # Calls that retry until they get through make up, late in a storm, for the goodput lost early.
-    early = rows[rows["started_s"] <= (episode.start_s + episode.end_s) / 2]
-    storm = (
-        rows.drop_duplicates("logical")["call_attempts"].mean() >= MIN_AMPLIFICATION
-        and wilson(retries["failed"].mean(), len(retries), SURE_Z)[0] > MOST
+    early = rows[rows["started_s"] <= (rows["started_s"].min() + rows["started_s"].max()) / 2]
+    return bool(
+        retries["caller"].nunique() >= MIN_CALLERS
+        and rows.drop_duplicates("logical")["call_attempts"].mean() >= MIN_AMPLIFICATION
+        and mostly_failed(retries)
         and any(_falls_short(part, windows["level"].iloc[0]) for part in (rows, early))
     )
-    return episode if storm else None
+
+
+def mostly_failed(rows: pd.DataFrame) -> bool:
+    """Whether most of these attempts failed, by more than chance."""
+    return len(rows) > 0 and wilson(float(rows["failed"].mean()), len(rows), SURE_Z)[0] > MOST
 
 
 def _falls_short(rows: pd.DataFrame, level: float) -> bool:
     """Whether goodput was below both the level before and what the callers asked for."""
-    seconds = max(rows["started_s"].max() - rows["started_s"].min(), 1)
-    due = min(level * seconds, rows["logical"].nunique())
-    return bool((~rows["failed"]).sum() < LOW_GOODPUT * due)
+    successes = (~rows["failed"]).sum()
+    as_before = level * max(rows["started_s"].max() - rows["started_s"].min(), 1)
+    due = min(as_before, (~rows["retry"]).sum())
+    # Users who are stuck begin no calls, so there the calls still open show what was asked for.
+    stuck = successes < STUCK_GOODPUT * min(as_before, rows["logical"].nunique())
+    return bool(stuck or successes < min(LOW_GOODPUT * due, due - SURE_Z * math.sqrt(due)))
+
+
+def _trimmed(rows: pd.DataFrame, usual_failures: float) -> Episode:
+    """The stretch in which failures most exceed the midpoint of their usual and present shares."""
+    rows = rows[rows["counts"]]
+    # Plain overload may come first: the storm begins with the first failure that was retried.
+    rows = rows.loc[(rows["failed"] & (rows["call_attempts"] > 1)).idxmax() :]
+    midpoint = float(usual_failures + rows["failed"].mean()) / 2
+    total = np.append(0, (rows["failed"].to_numpy() - midpoint).cumsum())
+    end = int(np.argmax(total - np.minimum.accumulate(total)))
+    start_s, end_s = rows["started_s"].iloc[[int(np.argmin(total[: end + 1])), end - 1]]
+    return Episode(float(start_s), float(end_s), midpoint)

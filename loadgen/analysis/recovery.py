@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from loadgen.analysis.intervals import memory_of, rate_of
+from loadgen.analysis.intervals import Z, memory_of, rate_of, wilson
 from loadgen.analysis.run import Run, StageRun
 from loadgen.analysis.storms import Storm
 from loadgen.analysis.triggers import Trigger, find_triggers, stages_after
@@ -26,8 +26,9 @@ BROKEN = 0.25  # a level before that is lower than this is nothing to return to
 HIGHEST_LEVEL = 0.98  # so that a stray failure after a spotless start is no slump
 DEEP_SLUMP, MILD_SLUMP = 0.5, 0.85  # shares of the level that the CUSUM looks for
 ALARM = 5.0  # plus ln(tasks): chance raises a false alarm in under e^-5 of runs
-EVIDENCE = 3.0  # health must be e^3, or 20, times as likely as a deep slump
-ABOUT = 0.95  # of the level: the interval of the share afterwards must reach this
+EVIDENCE = 3.0  # health must be e^3, or 20, times as likely as a slump
+ABOUT = 0.95  # a share that is this near the one before, give or take chance, is the same
+LEAST = 0.75  # of the share before: a lower one is not the same, however few the tasks
 MIN_HEALTHY_TASKS = 10
 MIN_HEALTHY_S = 2.0  # a shorter good stretch may be a flap
 STUCK_FACTOR = 2.0  # times the 95th percentile before: a closed user's goodput has halved
@@ -110,10 +111,32 @@ def _back_s(
         len(since) >= MIN_HEALTHY_TASKS
         and since["ended_s"].max() - back_s >= MIN_HEALTHY_S
         and trigger.watched_until_s - back_s >= MIN_HEALTHY_S
-        and _scores(since["good"].to_numpy(), level, DEEP_SLUMP).sum() <= -EVIDENCE
-        and (rate_of(since["good"]).high or 0) >= ABOUT * level
+        and _is_no_lucky_streak(since["good"].to_numpy(), good[:first], level)
+        and _is_about_as_before(since["good"], before["good"], level)
     )
     return back_s if seen else None
+
+
+def _is_no_lucky_streak(since: NDArray[np.bool_], slump: NDArray[np.bool_], level: float) -> bool:
+    """Whether health explains these tasks far better than the slump going on would.
+
+    The longer the slump, the more chances it had to end on a streak, and the more is asked.
+    """
+    late = slump[len(slump) // 2 :]
+    depth = late.mean() / level if len(late) >= MIN_HEALTHY_TASKS else DEEP_SLUMP
+    evidence = -_scores(since, level, min(max(depth, DEEP_SLUMP), MILD_SLUMP)).sum()
+    return bool(evidence >= EVIDENCE + math.log(len(slump) + 1))
+
+
+def _is_about_as_before(since: pd.Series, before: pd.Series, level: float) -> bool:
+    """A test of two shares; with no "before" to go by, of one share against `level`."""
+    if not before.mean() >= BROKEN:
+        share = float(since.mean())
+        return share >= LEAST * level and wilson(share, len(since))[1] >= ABOUT * level
+    pooled = pd.concat([before, since]).mean()
+    variance = pooled * (1 - pooled) * (1 / len(before) + 1 / len(since)) * memory_of(before)
+    lowest = max(ABOUT * before.mean() - Z * math.sqrt(variance), LEAST * before.mean())
+    return bool(since.mean() >= lowest)
 
 
 def _before(

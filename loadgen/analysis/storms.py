@@ -14,12 +14,12 @@ import pandas as pd
 
 from loadgen.analysis.attempts import codes, measured, wasted_tokens
 from loadgen.analysis.episodes import (
-    LULL_FAILURES,
     MOST,
     SURE_Z,
     WINDOW_ATTEMPTS,
     Episode,
     find_episodes,
+    mostly_failed,
     window_numbers,
 )
 from loadgen.analysis.loops import max_repeats
@@ -120,7 +120,7 @@ def _storm(
         until_s = steady_until_s(run, episode.start_s)
     after = rows[rows["started_s"].between(episode.end_s, min(until_s, next_storm_s), "neither")]
     sustaining = recovery_s = None
-    if (after["attempt"] == 1).sum() >= WINDOW_ATTEMPTS and after["failed"].mean() < LULL_FAILURES:
+    if episode.is_over_in(after):
         sustaining = False
         recovery_s = max(episode.end_s - trigger.end_s, 0.0) if trigger else None
     elif trigger and episode.end_s > (trigger.end_s + trigger.watched_until_s) / 2:
@@ -170,11 +170,10 @@ def _sustains_itself(
     """Judges the time from when a trigger's retries were over until the load changed."""
     middle_s = (from_s + until_s) / 2
     late = rows[rows["started_s"].between(middle_s, until_s)]
-    failures = late[late["failed"]]
     if (
         until_s - from_s < MIN_OUTLAST_S
-        or len(failures) < max(WINDOW_ATTEMPTS, LULL_FAILURES * len(late))
-        or failures["fault"].notna().mean() > MOST
+        or not mostly_failed(late)
+        or late.loc[late["failed"], "fault"].notna().mean() > MOST
     ):
         return None
     # The first third is left out: a backlog may fall from the trigger's height and then stay.

@@ -42,7 +42,13 @@ def fault(after_s: float | None = None, for_s: float | None = None, **spec: Any)
 def task(
     id: str, at_s: float = 0.0, took_s: float = 1.0, outcome: str = "succeeded", **fields: Any
 ) -> TaskRecord:
-    defaults = {"stage": 0, "index": 0, "name": "task", "deadline_s": 30.0, "started_s": at_s}
+    defaults: dict[str, Any] = {
+        "stage": 0,
+        "index": 0,
+        "name": "task",
+        "deadline_s": 30.0,
+        "started_s": at_s,
+    }
     return TaskRecord(
         id=id,
         outcome=Outcome(outcome),
@@ -54,7 +60,7 @@ def task(
 
 def call(task: str | None, at_s: float = 0.0, took_s: float = 0.01, **fields: Any) -> CallRecord:
     """One attempt, which succeeded unless it has an `error`."""
-    defaults = {"dependency": "orders", "key": "request"}
+    defaults: dict[str, Any] = {"dependency": "orders", "key": "request"}
     return CallRecord(task=task, started_s=at_s, ended_s=at_s + took_s, **defaults | fields)
 
 

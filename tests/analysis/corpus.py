@@ -37,7 +37,7 @@ def _policy(random: Random, fewest: int = 2) -> Policy:
 
 def _scenario(random: Random, stages: list[dict[str, Any]], **fields: Any) -> Scenario:
     """With ordinary background failures, and sometimes no tracing."""
-    usual = {
+    usual: dict[str, Any] = {
         "policy": _policy(random),
         "flaky": random.choice([0, 0, 0.02, 0.1]),
         "wrong": random.choice([0, 0.02, 0.1]),

@@ -15,7 +15,12 @@ def settled(tasks: list[TaskRecord], calls: list[CallRecord], **fields: Any) -> 
 
 
 def refund(name: str | None, at_s: float, **fields: Any) -> CallRecord:
-    usual = {"tool": "refund", "writes": True, "committed": True, "args": {"order": "1", "x": "y"}}
+    usual: dict[str, Any] = {
+        "tool": "refund",
+        "writes": True,
+        "committed": True,
+        "args": {"order": "1", "x": "y"},
+    }
     return call(name, at_s, **usual | fields)
 
 

@@ -58,6 +58,11 @@ def test_noise_does_not_hide_a_recovery(level: float, rate: float) -> None:
         assert recovery_s(run) == pytest.approx(0, abs=10 / rate)
 
 
+def test_a_lucky_streak_in_a_lasting_slump_is_no_recovery() -> None:
+    for seed in range(20):
+        assert recovery_s(drill(lambda at_s: 0.95 if at_s < 30 else 0.57, 3, seed)) is None
+
+
 def test_with_no_level_before_a_healthy_one_is_required() -> None:
     assert recovery_s(drill(lambda at_s: 0.6 * (at_s >= 40), after_s=0)) is None
     assert recovery_s(drill(lambda at_s: at_s >= 45, after_s=0)) == 5

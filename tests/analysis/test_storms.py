@@ -100,6 +100,17 @@ def test_a_storm_whose_open_calls_are_falling_is_draining() -> None:
     assert (storm.self_sustaining, storm.recovery_s) == (False, None)
 
 
+def test_a_storm_on_a_flaky_dependency_ends_when_failures_are_back_to_usual() -> None:
+    for seed in range(5):
+        (storm,) = storms_of(Simulation(Scenario([stage(faults=[OUTAGE])], flaky=0.5), seed).run)
+        assert storm.self_sustaining is False
+        assert storm.recovery_s == pytest.approx(0, abs=3)
+
+
+def test_flakiness_is_no_storm_while_patient_retries_keep_goodput_up() -> None:
+    assert storms_of(simulate(stage("flaky", 200), policy=Policy(10, 0.5, 2), flaky=0.6)) == []
+
+
 def test_two_outages_are_two_storms() -> None:
     storms = storms_of(simulate(stage(faults=[OUTAGE, fault(35, 10, dependency="api")])))
     assert [round(storm.start_s) for storm in storms] == [10, 35]
