@@ -96,8 +96,6 @@ class Client:
         return await retrying(self._attempt, self.url + path, headers, data)
 
     async def _attempt(self, url: str, headers: dict[str, str], data: bytes | None) -> Reply:
-        if self.session.closed:  # a turn that outlived its caller can outlive the server too
-            raise Hopeless("the agent is shutting down")
         reader = self.reader()
         try:
             with anyio.fail_after(self.timeout_s):

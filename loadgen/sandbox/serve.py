@@ -4,13 +4,14 @@ import errno
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from random import Random
 
 import anyio
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from loadgen.errors import BadInput
 from loadgen.profile.dependencies import SimulatedModel
@@ -25,7 +26,7 @@ from loadgen.wire.whole import BodyReader
 
 _BACKLOG = 4096  # a storm must queue in the model, not in the kernel
 _MAX_BODY_BYTES = 16 * 2**20
-_SHUTDOWN_S = 0.1
+_SHUTDOWN_S = 1.0
 _STDIN = 0
 # Two thirds busy at 40 tasks a second, each of two turns with a tool call. Most of a call's time
 # is overhead, so that the short first calls, which are what a storm repeats, cost as much as any.
@@ -143,7 +144,26 @@ async def _site(
     listener: socket.socket, routes: list[web.RouteDef], cancels: bool
 ) -> AsyncIterator[str]:
     """Gives its URL. With `cancels`, a handler is cancelled when its caller hangs up."""
-    app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_expect_hang_ups])
+    at_work: set[anyio.CancelScope] = set()
+
+    @web.middleware
+    async def abandonable(request: web.Request, handler: Handler) -> web.StreamResponse:
+        # Under load callers leave mid-request all the time, and aiohttp would log each one.
+        with anyio.CancelScope() as scope, suppress(ConnectionError):
+            at_work.add(scope)
+            try:
+                return await handler(request)
+            finally:
+                at_work.remove(scope)
+        return web.json_response({"error": "the sandbox is stopping"}, status=503)
+
+    async def abandon(app: web.Application) -> None:
+        # Draining a storm could take minutes, and aiohttp logs handlers that outlast its wait.
+        for scope in list(at_work):
+            scope.cancel()
+
+    app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[abandonable])
+    app.on_shutdown.append(abandon)
     app.add_routes([*routes, web.get("/health", _health)])
     app.on_response_prepare.append(_label)
     runner = web.AppRunner(
@@ -156,17 +176,6 @@ async def _site(
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
         await runner.cleanup()
-
-
-@web.middleware
-async def _expect_hang_ups(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
-    """Under load callers leave mid-request all the time, and aiohttp would log each one."""
-    try:
-        return await handler(request)
-    except ConnectionError:
-        return web.Response(status=499)
 
 
 async def _health(request: web.Request) -> web.Response:
