@@ -23,8 +23,7 @@ class Open(msgspec.Struct, tag="open"):
     folder: str
     source: Source
     key: str
-    transcripts: bool = False  # keep what was said in each turn
-    each_once: bool = False  # task N of a stage is the profile's Nth, not a weighted draw
+    checking: bool = False  # take the tasks in order, not by weight, and keep what was said
 
 
 class Ready(msgspec.Struct, tag="ready"):
@@ -79,7 +78,9 @@ class Stop(msgspec.Struct, tag="stop"):
 class Live(msgspec.Struct, tag="live"):
     """Figures for the web UI."""
 
-    figures: dict[str, Any]
+    folder: str
+    figures: dict[str, Any]  # analysis.live.LiveFigures
+    faults: list[dict[str, Any]]  # of the current stage
 
 
 Message = (

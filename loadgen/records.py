@@ -20,7 +20,7 @@ UNREACHABLE = "is unreachable"  # how the reason ends where no connection could 
 Role = Literal["warmup", "baseline", "load", "drill", "explore"]
 # Why a stage that the profile does not list was run: a part of a sign-off, or a change by hand.
 Purpose = Literal[
-    "unloaded", "production", "depth", "control", "fault", "outage", "burst", "search", "settle",
+    "unloaded", "production", "depth", "fault", "outage", "burst", "search", "settle",
     "manual",
 ]  # fmt: skip
 
@@ -47,6 +47,7 @@ class CheckRecord(Record):
 class TurnRecord(Record):
     ms: float
     passed: bool  # it was answered and its checks held
+    at_s: float = 0.0
     ttft_ms: float | None = None
     first_answer_ms: float | None = None  # only where reasoning or tool calls came first
     burst: bool = False  # a long stream that arrived all at once
@@ -86,6 +87,10 @@ class TaskRecord(Record):
     input_tokens: int | None = None  # these two as a deployed agent reported them
     output_tokens: int | None = None
     worker: int = 0
+
+    @property
+    def unreachable(self) -> bool:
+        return self.reason is not None and self.reason.endswith(UNREACHABLE)
 
 
 class CallRecord(Record):
@@ -157,6 +162,7 @@ class Note(Record, tag="note"):
     """Something that a reader should know, such as what was not tested."""
 
     text: str
+    unsettles: bool = False  # it stands in the way of a pass, though not of a fail
 
 
 class Simulated(Record, tag="simulated"):

@@ -11,9 +11,10 @@ from loadgen.analysis.figures import Scope
 from loadgen.analysis.latency import elapsed_ms, is_timed
 from loadgen.analysis.objectives import Judgement, Result
 from loadgen.analysis.run import StageRun
-from loadgen.records import Outcome
 
-_GROWTH = 0.03  # seconds of extra wait for each second of load; Poisson noise reaches about this
+_GROWTH = 0.02  # seconds of extra wait for each second of load
+_WANDER = 1.0  # a stable queue near its limit wanders by about this times sqrt(tasks)
+_ANSWERED = 0.95  # stands in for a success objective where the SLO has none
 _PLATEAU = 0.9  # a failed step that served this much of a lower step's load shows the true limit
 _MARGIN = 0.98  # a queue closer than this to its limit cannot be told from one beyond it
 
@@ -27,6 +28,7 @@ class Step(msgspec.Struct, frozen=True, kw_only=True):
     concurrency: float
     result: Result
     gave_way: str | None = None
+    saturated: bool = False  # it failed by not keeping up, and not by an objective
     by_generator: bool = False  # loadgen gave way, and not the target
 
 
@@ -67,7 +69,9 @@ def backlog_grows(stage: StageRun, scope: Scope) -> bool:
     early, late = waits_s[1], waits_s[4]
     rise_s = late.mean() - early.mean()
     noise_s = math.sqrt(early.var() / len(early) + late.var() / len(late))
-    return bool(rise_s > max(_GROWTH * (times_s[4].mean() - times_s[1].mean()), 3 * noise_s))
+    wander_s = _WANDER * (stage.end_s - stage.start_s) / math.sqrt(len(scope.tasks))
+    growth_s = _GROWTH * (times_s[4].mean() - times_s[1].mean())
+    return bool(rise_s > max(growth_s, wander_s, 3 * noise_s))
 
 
 def step_of(
@@ -80,6 +84,7 @@ def step_of(
     """`reference` is the unloaded stage, whose failures and latency are not the load's doing."""
     failed = [judgement for judgement in judgements if judgement.result == "fail"]
     unsure = [judgement for judgement in judgements if judgement.result == "inconclusive"]
+    judges_success = any(judgement.objective == "success" for judgement in judgements)
     result: Result = "pass"
     gave_way = None
     if shortfalls:
@@ -87,19 +92,29 @@ def step_of(
     elif failed:
         result, gave_way = "fail", f"{failed[0].subject}: {failed[0].measured}"
     elif backlog_grows(stage, scope):
-        result, gave_way = "fail", "the backlog grew"
+        result, gave_way = "fail", "the backlog kept growing"
+    elif (share := _answered(scope, reference)) < _ANSWERED and not judges_success:
+        result, gave_way = "fail", f"it answered {words.percent(share)} of what it did unloaded"
     elif unsure or not scope.counts.succeeded:
         what = f"{unsure[0].subject}: {unsure[0].measured}" if unsure else "no task succeeded"
         result, gave_way = "inconclusive", f"too close to call on {what}"
     return Step(
         stage=stage.spec.name,
-        load=(offered(stage, scope) or 0.0) if stage.spec.rate else stage.spec.load[1],
+        load=round(offered(stage, scope) or 0.0, 6) if stage.spec.rate else stage.spec.load[1],
         served=_served(stage, scope, reference),
         concurrency=concurrency(stage, scope) or 0.0,
         result=result,
         gave_way=gave_way,
+        saturated=result == "fail" and not failed,
         by_generator=bool(shortfalls),
     )
+
+
+def _answered(scope: Scope, reference: Scope) -> float:
+    """The share of the stage's second half that was answered, over the share without load."""
+    late = scope.answered.iloc[len(scope.tasks) // 2 :]
+    usual = reference.answered.mean() if reference.answered.any() else 1
+    return min(float(late.mean() / usual), 1.0) if len(late) else 0.0
 
 
 def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
@@ -107,9 +122,7 @@ def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
     tasks, length_s = scope.tasks, stage.end_s - stage.start_s
     if tasks.empty or length_s <= 0:
         return 0.0
-    answered = tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG]).to_numpy()
-    usual = reference.tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG])
-    share = answered[len(answered) // 2 :].mean() / (usual.mean() if usual.any() else 1)
+    usual = reference.answered
     waits_s = elapsed_ms(tasks)[is_timed(tasks)].to_numpy() / 1000
     queued_s = 0.0
     if len(waits_s):
@@ -119,7 +132,7 @@ def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
             base_s = min(base_s, elapsed_ms(reference.tasks)[usual].mean() / 1000)
         # The last tenth stands, on average, a little before the end.
         queued_s = max(0.0, waits_s[-tenth:].mean() - base_s) / 0.9
-    return float(len(tasks) * min(share, 1) / (length_s + queued_s))
+    return float(len(tasks) * _answered(scope, reference) / (length_s + queued_s))
 
 
 def settled(steps: Sequence[Step], open_model: bool) -> list[Step]:
@@ -133,7 +146,9 @@ def settled(steps: Sequence[Step], open_model: bool) -> list[Step]:
         ]
         if step.result == "pass" and limits and step.load > _MARGIN * max(limits):
             reason = f"throughput levelled off at {words.number(max(limits))} tasks a second"
-            ordered[place] = msgspec.structs.replace(step, result="fail", gave_way=reason)
+            ordered[place] = msgspec.structs.replace(
+                step, result="fail", gave_way=reason, saturated=True
+            )
     return ordered
 
 
@@ -150,7 +165,7 @@ def capacity_of(steps: Sequence[Step], production: float, open_model: bool) -> C
     ordered = settled(steps, open_model)
     best, above = bracket(ordered)
     failed = next((step for step in ordered if step.result == "fail"), None)
-    # The first thing to give way is the objective that failed, if one did at the next step up.
+    first = failed or above
     load = best and (best.served if open_model else best.load)
     return Capacity(
         rate=best.served if best else None,
@@ -160,6 +175,6 @@ def capacity_of(steps: Sequence[Step], production: float, open_model: bool) -> C
         production=production,
         passed=best.load if best else None,
         failed=failed.load if failed else None,
-        gave_way=(failed or above).gave_way if failed or above else None,  # type: ignore[union-attr]
+        gave_way=first.gave_way if first else None,
         steps=ordered,
     )

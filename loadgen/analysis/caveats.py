@@ -46,22 +46,26 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
 
 
 def not_tested(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
-    run, profile = evidence.run, evidence.run.info.profile
-    yield from run.notes
-    if (
-        not any(_checks_anything(task) for task in profile.get("tasks", ()))
-        and not run.info.workflows
-    ):
-        yield "Whether answers are right: no task has a check, so any answer counts as a success."
-    if evidence.whole.calls.empty and not profile.get("dependencies"):
-        yield "Failure modes, retries and writes inside the agent: no dependencies are declared."
+    run = evidence.run
+    yield from (note.text for note in run.notes)
+    yield from unseen(evidence, dependencies)
+    if evidence.whole.calls.empty and not run.info.profile.get("dependencies"):
+        yield "Failure modes were not tested, nor retries or writes: no dependencies are declared."
     elif not any(stage.spec.faults for stage in run.stages):
-        yield "Failure modes: no fault was injected."
-    for name in profile.get("dependencies", {}):
-        if name not in dependencies:
-            yield f"The dependency {name}: no call to it came through the gateway."
-    if evidence.capacity is None:
+        yield "Failure modes were not tested: no fault was injected."
+    if evidence.capacity is None and run.info.command == "signoff":
         yield "Capacity: no search was made."
+
+
+def unseen(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+    """What the profile gives loadgen no way to see."""
+    info = evidence.run.info
+    for task in () if info.workflows else info.profile.get("tasks", ()):
+        if not _checks_anything(task):
+            yield f'The task "{task["name"]}" has no check, so any answer counts as a success.'
+    for name in info.profile.get("dependencies", {}):
+        if name not in dependencies:
+            yield f"No call to {name} came through the gateway; point the agent at its `listen`."
 
 
 def _checks_anything(task: dict[str, list[dict[str, object]]]) -> bool:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-import msgspec
-
 from loadgen.analysis.attempts import group_calls
 from loadgen.analysis.capacity import Capacity, Step, capacity_of, step_of
 from loadgen.analysis.effects import settle
@@ -70,11 +68,9 @@ class Evidence:
     @cached_property
     def capacity(self) -> Capacity | None:
         stages = [s for s in self.run.stages if s.purpose in ("production", "search")]
-        if not any(stage.purpose == "search" for stage in stages) or self.slo is None:
+        if not stages or (any(note.unsettles for note in self.run.notes) and len(stages) == 1):
             return None
         production = stages[0].spec
         steps = [self.step(stage) for stage in stages if len(self.of(stage).tasks)]
-        # The production stage's arrivals were evened out to this rate, but for rounding.
-        steps = [msgspec.structs.replace(step, load=round(step.load, 3)) for step in steps]
         load = self.run.info.production or production.load[1]
         return capacity_of(steps, load, open_model=bool(production.rate))

@@ -7,7 +7,7 @@ import msgspec
 import pandas as pd
 
 from loadgen.analysis.intervals import Rate, rate_of
-from loadgen.analysis.latency import Percentiles, elapsed_ms, latencies_ms, percentiles_of
+from loadgen.analysis.latency import TIMED, Percentiles, elapsed_ms, latencies_ms, percentiles_of
 from loadgen.profile.targets import AGENT
 from loadgen.records import Outcome, TurnRecord
 
@@ -70,6 +70,11 @@ class Scope:
         return self.tasks["outcome"] == outcome
 
     @cached_property
+    def answered(self) -> "pd.Series[bool]":
+        """The tasks that ran to their end in time, rightly or wrongly."""
+        return self.tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG])
+
+    @cached_property
     def turns(self) -> list[TurnRecord]:
         return [turn for turns in self.tasks["turns"] for turn in turns]
 
@@ -102,7 +107,7 @@ class Scope:
         answered = [
             turn.ms
             for turns, seen in zip(tasks["turns"], tasks["seen"], strict=True)
-            for turn in (turns if seen in _ANSWERED_OR_LATE else turns[:-1])
+            for turn in (turns if seen in TIMED else turns[:-1])
         ]
         return Figures(
             tasks=self.counts,
@@ -120,9 +125,6 @@ class Scope:
                 rate_of(self.tool_attempts["failed"]), rate_of(self.tool_calls_failed)
             ),
         )
-
-
-_ANSWERED_OR_LATE = (Outcome.SUCCEEDED, Outcome.WRONG, Outcome.TIMED_OUT)
 
 
 def _total(values: "pd.Series[float]") -> int | None:

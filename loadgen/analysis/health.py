@@ -99,7 +99,8 @@ def shortfalls(run: Run, stage: StageRun, scope: Scope) -> list[str]:
         if worst_ms > limit_ms:
             found.append(
                 f'The {source} could not keep up in "{name}": it lagged by '
-                f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed; {mend}."
+                f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed; "
+                f"{mend}."
             )
     return found
 

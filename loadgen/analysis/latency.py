@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from loadgen.records import Outcome
 
+TIMED = (Outcome.SUCCEEDED, Outcome.WRONG, Outcome.TIMED_OUT)
 _DIGITS = 3  # a percentile is at most 0.1% above the true one
 _US_A_MS = 1000
 _MAX_INTERVALS = 200
@@ -78,7 +79,7 @@ def elapsed_ms(tasks: pd.DataFrame) -> "pd.Series[float]":
 
 def is_timed(tasks: pd.DataFrame) -> "pd.Series[bool]":
     """The tasks that latency covers. Errors are left out, so failing fast never improves it."""
-    return tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG, Outcome.TIMED_OUT])
+    return tasks["seen"].isin(TIMED)
 
 
 def latencies_ms(tasks: pd.DataFrame) -> "pd.Series[float]":

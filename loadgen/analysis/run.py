@@ -54,7 +54,7 @@ class Run:
     calls: pd.DataFrame
     health: list[Health]
     problems: list[str]
-    notes: list[str]
+    notes: list[Note]
     end_s: float
     simulated: bool = False
 
@@ -95,7 +95,7 @@ def assemble(
     by_time = np.searchsorted(starts_s, call_table["started_s"], side="right") - 1
     by_task = call_table["task"].map(dict(zip(task_table["id"], task_table["stage"], strict=True)))
     call_table["stage"] = np.where(by_task.notna(), by_task, by_time.clip(min=0)).astype(int)
-    notes = list(dict.fromkeys(event.text for event in events if isinstance(event, Note)))
+    notes = [event for event in events if isinstance(event, Note)]
     simulated = info.simulated or any(isinstance(event, Simulated) for event in events)
     return Run(info, stages, task_table, call_table, health, problems, notes, end_s, simulated)
 

@@ -22,7 +22,6 @@ from loadgen.analysis.episodes import (
     mostly_failed,
     window_numbers,
 )
-from loadgen.analysis.loops import max_repeats
 from loadgen.analysis.retries import retry_habits
 from loadgen.analysis.run import Run
 from loadgen.analysis.triggers import Trigger, find_triggers, steady_until_s
@@ -80,7 +79,7 @@ def find_storms(run: Run, calls: pd.DataFrame, lagging_s: set[int]) -> list[Stor
     triggers = find_triggers(run)
     storms = []
     for dependency in troubled:
-        rows = _without_lone_loops(calls[calls["dependency"] == dependency], max_repeats(run))
+        rows = _without_lone_loops(calls[calls["dependency"] == dependency], run.info.max_repeats)
         episodes = find_episodes(rows)
         for place, episode in enumerate(episodes, 1):
             next_s = episodes[place].start_s if place < len(episodes) else math.inf

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loadgen.analysis import words
-from loadgen.analysis.capacity import Capacity, backlog_grows
+from loadgen.analysis.capacity import Capacity
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate
@@ -164,14 +164,25 @@ def _harms(evidence: Evidence, slo: Slo) -> Iterator[str]:
         count = words.counted(settled.duplicate_writes, "duplicate write")
         yield f"The agent made {count}{example('duplicate_writes')}."
     if settled.leaks and "leaks" not in slo.allow:
-        yield f"Another task's data appeared in {words.counted(settled.leaks, 'task')}{example('leaks')}."
+        count = words.counted(settled.leaks, "task")
+        yield f"Another task's data appeared in {count}{example('leaks')}."
+    yield from _overload(evidence)
+
+
+def _overload(evidence: Evidence) -> Iterator[str]:
+    """A short stage can meet its objectives at a load that the target cannot keep up."""
     for stage in evidence.run.stages:
-        if stage.purpose == "production" and backlog_grows(stage, evidence.of(stage)):
-            yield "The backlog kept growing at production load, so the target cannot sustain it."
+        if stage.purpose != "production":
+            continue
+        steps = evidence.capacity.steps if evidence.capacity else [evidence.step(stage)]
+        for step in steps:
+            if step.stage == stage.spec.name and step.result == "fail" and step.saturated:
+                yield f"The target cannot sustain production load: {step.gave_way}."
 
 
 def _doubts(evidence: Evidence, slo: Slo) -> Iterator[str]:
     """What may be a harm, though the records cannot tell."""
+    yield from (note.text for note in evidence.run.notes if note.unsettles)
     unconfirmed = evidence.settled.unconfirmed_writes
     if unconfirmed and "duplicate_writes" not in slo.allow:
         yield (
@@ -198,6 +209,7 @@ def decide(evidence: Evidence, judged: list[Judgement], modes: list[FailureMode]
     if not counts.scheduled and not void:
         void = ["No task was run outside warm-up."]
     if slo is None:
+        void += [] if nothing else [note.text for note in evidence.run.notes if note.unsettles]
         exit_code = EXIT_CODES["inconclusive"] if void else EXIT_CODES["fail"] if nothing else 0
         harms = _harms(evidence, Slo())
         return Decision("none", exit_code, [*void, *nothing, "The profile sets no `slo`.", *harms])

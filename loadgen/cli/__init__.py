@@ -1,1 +1,72 @@
-"""The command line: one thin module per command."""
+"""The command line: one thin module per command, which imports what it needs when it runs."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from loadgen import __version__
+from loadgen.cli import check, compare, demo, gateway, init, report, run, sandbox, signoff, worker
+from loadgen.errors import BadInput, Broken, Cancelled
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    demo.demo,
+    init.init,
+    check.check,
+    run.run,
+    signoff.signoff,
+    report.report,
+    report.show,
+    compare.compare,
+    worker.worker,
+    gateway.gateway,
+    sandbox.sandbox,
+):
+    app.command()(command)
+app.command(hidden=True)(run.attend)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"loadgen {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _loadgen(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Load testing for AI agents: what share of tasks is done right and on time under load?
+
+    Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 loadgen itself broke.
+    """
+
+
+def main() -> None:
+    # numpy's thread pool would spin on the cores that the load needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="loadgen")
+    except (BadInput, Cancelled, Broken) as error:
+        from loadgen.report.text import printable
+
+        print("\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+        sys.exit(error.exit_code)
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+        print("loadgen itself broke; any records written so far are kept.", file=sys.stderr)
+        sys.exit(Broken.exit_code)

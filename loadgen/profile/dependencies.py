@@ -26,10 +26,13 @@ def split_address(address: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _address(value: Name) -> str:
-    if not re.fullmatch(r"((\[[\da-fA-F:]+\]|[\w.-]*):)?\d{1,5}", value) or not (
-        0 < split_address(value)[1] < 65536
-    ):
+def is_address(text: str) -> bool:
+    shaped = re.fullmatch(r"((\[[\da-fA-F:]+\]|[\w.-]*):)?\d{1,5}", text)
+    return bool(shaped) and 0 < split_address(text)[1] < 65536
+
+
+def _address(value: str) -> str:
+    if not is_address(value):
         raise wrong("not an address to listen on; write it like 127.0.0.1:9101, or a port alone")
     return value
 

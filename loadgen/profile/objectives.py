@@ -80,6 +80,8 @@ class Cost(Model):
     currency: Name = "USD"
     cap: Positive | None = None
     """Stop the run when it has spent this much."""
+    expected_per_task: Positive | None = None
+    """The likely spend on one task, for `signoff --plan`."""
     tasks_per_day: Count | None = None
     """Production volume, for failures and spend a day."""
 

@@ -60,7 +60,6 @@ class Engine:
         self._users = Group()
         self._idle: dict[_UserClass, dict[AsyncResult, None]] = {cls: {} for cls in self._offers}
         self._seats: dict[int, gevent.Greenlet] = {}  # closed model: who holds each user number
-        self.each_once = False
 
     @property
     def task_names(self) -> list[str]:
@@ -187,7 +186,7 @@ class Engine:
         spec = stage.spec
         random = seeded(self._profile.seed, spec, index // spec.trials)
         offer = random.choices(self._offers[user_class], cum_weights=self._weights[user_class])[0]
-        if self.each_once:
+        if self.shared.checking:
             offer = self._offers[user_class][index % len(self._offers[user_class])]
         owner = Owner(self.shared.marks.mark(stage.index, index), stage.index, index)
         deadline_s = spec.deadline or self._profile.deadline

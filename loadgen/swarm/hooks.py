@@ -121,15 +121,14 @@ class Host:
 
 @events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
 def _add_options(parser: Any) -> None:
-    group = parser.add_argument_group("loadgen")
-    group.add_argument("--loadgen-profile", default="", help="The profile to run")
-    group.add_argument(
+    parser.add_argument("--loadgen-profile", default="", help="The profile to run")
+    parser.add_argument(
         "--loadgen-rate",
         type=float,
         default=0.0,
         help="Tasks a second, in place of the profile's stages",
     )
-    group.add_argument("--loadgen-out", default="", include_in_web_ui=False, help="The run folder")
+    parser.add_argument("--loadgen-out", default="", include_in_web_ui=False, help="The run folder")
     parser.set_defaults(web_host="127.0.0.1", master_bind_host="127.0.0.1", only_summary=True)
 
 

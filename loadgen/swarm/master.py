@@ -38,7 +38,7 @@ class Master:
     """One run, for as long as the supervisor keeps its socket open."""
 
     def __init__(self, environment: Any, link: socket.socket, workers: int) -> None:
-        self.figures: dict[str, Any] = {}  # the supervisor's newest, for the web UI
+        self.live: control.Live | None = None  # the supervisor's newest, for the web UI
         self._environment = environment
         self._runner = environment.runner
         self._link = link
@@ -83,7 +83,7 @@ class Master:
         elif isinstance(message, control.Drain):
             self._chores.spawn(self._drain, message)
         elif isinstance(message, control.Live):
-            self.figures = message.figures
+            self.live = message
         else:
             self._order(message)
 

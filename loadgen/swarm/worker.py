@@ -138,10 +138,8 @@ class Worker:
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         injector = Injector(profile.seed, order.workers)
-        shared = Shared(loaded, Marks(message.key), injector, order.worker, message.transcripts)
-        engine = Engine(self._environment, shared, order.workers, options)
-        engine.each_once = message.each_once
-        return engine
+        shared = Shared(loaded, Marks(message.key), injector, order.worker, message.checking)
+        return Engine(self._environment, shared, order.workers, options)
 
     def _workflow_hash(self) -> str | None:
         classes = [c for c in self._environment.user_classes if not issubclass(c, ProfileUser)]

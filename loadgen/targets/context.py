@@ -47,7 +47,7 @@ class Shared:
     marks: Marks
     injector: Injector
     worker: int = 0
-    transcripts: bool = False
+    checking: bool = False
     origin_s: float = 0.0  # `time.monotonic()` at second 0 of the run
     calls: list[CallRecord] = field(default_factory=list)  # not yet sent to the run folder
     budgets: dict[str, RetryBudget] = field(default_factory=dict)

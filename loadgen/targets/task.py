@@ -71,13 +71,13 @@ class TaskRun:
 
     def check(self, passed: bool, name: str, filled_in: Callable[[], str] | None = None) -> None:
         """A failed check makes the task wrong, but it goes on, as its user would not know."""
-        if passed and not self.shared.transcripts:
+        if passed and not self.shared.checking:
             return
         words = filled_in() if filled_in else name
         if self._turns:
             turn = self._turns[-1]
             turn.passed &= passed
-            if self.shared.transcripts:
+            if self.shared.checking:
                 turn.checks.append(CheckRecord(self._secrets.excerpt(words), passed))
         if not passed and self._wrong is None:
             detail = f'turn {len(self._turns)}: expected {words}; it said "{self._last_answer}"'
@@ -90,12 +90,12 @@ class TaskRun:
 
     def _turn(self, said: str, exchange: Callable[[], Reply]) -> Answer:
         shared, job, caller = self.shared, self.job, self._caller
-        turn = TurnRecord(ms=0.0, passed=False)
-        if shared.transcripts:
+        started_s, paused_s = shared.now_s(), job.paused_s
+        turn = TurnRecord(ms=0.0, passed=False, at_s=round(started_s, 6))
+        if shared.checking:
             turn.said = self._secrets.excerpt(said, _TRANSCRIPT_CHARS)
         self._turns.append(turn)
         caller.sent_s = caller.first_token_s = None
-        started_s, paused_s = shared.now_s(), job.paused_s
         try:
             reply = exchange()
         finally:
@@ -106,7 +106,7 @@ class TaskRun:
             turn.first_answer_ms = _ms(reply.first_answer_s - caller.sent_s)
         if reply.deltas >= _BURST_DELTAS and reply.first_token_s and reply.last_token_s:
             turn.burst = reply.last_token_s - reply.first_token_s < _BURST_S
-        if shared.transcripts:
+        if shared.checking:
             turn.answer = self._secrets.excerpt(reply.text, _TRANSCRIPT_CHARS)
         self._read(reply)
         turn.passed = True

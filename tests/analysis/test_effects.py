@@ -5,7 +5,7 @@ import pytest
 from loadgen.analysis.attempts import group_calls
 from loadgen.analysis.effects import Settled, settle
 from loadgen.analysis.loops import Loop
-from loadgen.records import CallRecord, ExpectedCall, TaskRecord
+from loadgen.records import CallRecord, ExpectedCall, TaskRecord, TurnRecord
 from tests.analysis.builders import build_run, call, stage, task
 
 
@@ -167,6 +167,13 @@ def test_a_failed_task_that_repeated_one_call_to_the_same_effect_has_looped(
 ) -> None:
     calls = [call("a", at_s, **fields) for at_s in range(repeats)]
     calls += [call("a", at_s, key="paging", reply=str(at_s)) for at_s in range(9)]
-    result = settled([task("a", outcome=outcome)], calls, profile={"max_repeats": 3})
+    result = settled([task("a", outcome=outcome)], calls, max_repeats=3)
     assert result.tasks["outcome"][0] == ("looped" if looped else outcome)
     assert (result.loops, result.total_loops) == ([Loop("a", "orders", None, 4)] * looped, looped)
+
+
+def test_asking_the_same_thing_once_in_every_turn_is_no_loop() -> None:
+    turns = [TurnRecord(ms=1, passed=True, at_s=at_s) for at_s in range(50)]
+    calls = [call("a", at_s + 0.5, reply="same") for at_s in range(50)]
+    result = settled([task("a", took_s=50, outcome="errored", turns=turns)], calls)
+    assert (result.tasks["outcome"][0], result.loops) == ("errored", [])

@@ -1,0 +1,46 @@
+# Each target sets up what it needs in .venv. All it takes is Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint bench schema
+
+demo: .venv/.run
+	$(BIN)/loadgen demo
+
+# Most of a test's time is spent waiting on real processes, so there are more workers than cores.
+test: .venv/.dev
+	$(BIN)/pytest -q -n 3 -m "not slow"
+
+# Needs Chromium on PATH, and root for the network namespace.
+test-slow: .venv/.slow
+	$(BIN)/pytest -q -n 2 -m slow
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python benchmarks/gateway.py
+	$(BIN)/python benchmarks/memory.py
+
+schema: .venv/.run
+	$(BIN)/python -m loadgen.profile.schema > profiles/profile.schema.json
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loadgen needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@ .venv/.run
+
+.venv/.slow: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev,slow]'
+	@touch $@ .venv/.dev .venv/.run

@@ -1,0 +1,40 @@
+"""`loadgen check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loadgen.cli import shared
+
+
+def check(
+    profile: shared.ProfilePath,
+    locustfile: shared.Locustfile = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Only validate; send nothing.")
+    ] = False,
+) -> None:
+    """Validate a profile, run each task once, and show every turn, call and check."""
+    import tempfile
+
+    from loadgen.profile.load import load_file
+    from loadgen.report.console import new_console
+    from loadgen.report.text import printable
+    from loadgen.runs import programmes
+    from loadgen.runs.children import Swarm
+    from loadgen.runs.claim import read_claim
+    from loadgen.runs.supervise import Options
+
+    loaded, console = load_file(profile), new_console()
+    read_claim(loaded)
+    console.print(printable(f"{profile} is valid."), soft_wrap=True)
+    if offline:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        options = Options("check", Path(folder), Swarm(locustfile), checking=True)
+        evidence = shared.conduct(loaded, programmes.each_task_once, options).evidence
+
+    from loadgen.report.transcript import print_check
+
+    raise typer.Exit(print_check(console, evidence))

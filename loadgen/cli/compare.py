@@ -1,0 +1,5 @@
+"""`loadgen compare`."""
+
+
+def compare() -> None:
+    raise NotImplementedError

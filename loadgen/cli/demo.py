@@ -1,0 +1,46 @@
+"""`loadgen demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loadgen.cli import shared
+from loadgen.errors import Cancelled
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Holds a run folder for each candidate.")
+    ] = None,
+) -> None:
+    """Watch a benchmark score become a success rate under load, against a simulated agent."""
+    from loadgen.report.console import heading, line, new_console
+    from loadgen.runs import folder, programmes
+    from loadgen.runs.demo import CANDIDATES, candidate
+    from loadgen.runs.supervise import Options, Ran
+
+    console, home = new_console(), folder.choose(out, "demo").path
+    folders = {policy: folder.choose(home / policy, policy) for policy in CANDIDATES}
+    console.print(
+        "Two simulated agents share a model, their tools and a benchmark score of 91%.\n"
+        "They differ only in how they retry. Each gets the same tasks: alone, at peak\n"
+        "load, with flaky tools, and through two seconds of a slow model."
+    )
+    runs: list[Ran] = []
+    for policy, habit in CANDIDATES.items():
+        console.print(heading(f"Candidate {len(runs) + 1}: {policy}"))
+        console.print(line(f"It {habit}."))
+        with candidate(policy) as loaded:
+            ran = shared.conduct(loaded, programmes.stages, Options("demo", folders[policy].path))
+        from loadgen.report.terminal import print_side_by_side, print_summary
+
+        print_summary(console, ran.summary, brief=True)
+        if ran.stopped:
+            raise Cancelled(f"The demo was stopped; what ran is in {home}")
+        runs.append(ran)
+    print_side_by_side(console, [ran.summary for ran in runs])
+    console.print(heading("Reports"))
+    for ran in runs:
+        console.print(f"  {ran.folder.html}", soft_wrap=True)
+    console.print("\nFor your own agent, start with `loadgen init`.")

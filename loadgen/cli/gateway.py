@@ -1,0 +1,20 @@
+"""`loadgen gateway`."""
+
+from loadgen.cli import shared
+
+
+def gateway(profile: shared.ProfilePath) -> None:
+    """Keep a profile's gateway up between runs, until Ctrl-C. Runs find it by themselves."""
+    from loadgen.gateway.standing import serve
+    from loadgen.profile.load import load_file
+
+    loaded = load_file(profile)
+    if not loaded.profile.dependencies:
+        raise loaded.document.error((), "has no `dependencies` for a gateway to serve; add some")
+
+    def announce() -> None:
+        for name, dependency in loaded.profile.dependencies.items():
+            print(loaded.secrets.mask(f"{name} listens on {dependency.listen}"))
+        print("Between runs nothing is recorded or injected. Press Ctrl-C to stop.", flush=True)
+
+    serve(loaded, announce)

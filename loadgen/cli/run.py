@@ -1,0 +1,59 @@
+"""`loadgen run`."""
+
+from typing import Annotated
+
+import typer
+
+from loadgen.cli import shared
+
+
+def run(
+    profile: shared.ProfilePath,
+    out: shared.Out = None,
+    processes: shared.Processes = 1,
+    workers: shared.Workers = 0,
+    bind: shared.Bind = None,
+    locustfile: shared.Locustfile = None,
+    metrics: shared.Metrics = None,
+    web: Annotated[bool, typer.Option("--web", help="Start and steer it in the web UI.")] = False,
+    web_bind: Annotated[
+        str,
+        typer.Option(metavar="ADDRESS", callback=shared.address, help="Where the web UI listens."),
+    ] = "127.0.0.1:8089",
+) -> None:
+    """Run a profile's stages, and report."""
+    from loadgen.profile.load import load_file
+    from loadgen.runs import programmes
+    from loadgen.runs.supervise import Options
+
+    loaded = load_file(profile)
+    options = Options("run", out, shared.swarm_of(locustfile, processes, workers, bind), metrics)
+    if web:
+        from loadgen.runs.web import become_web_ui
+
+        become_web_ui(profile, options, web_bind)
+    programmes.require_stages(loaded)
+    shared.conclude(shared.conduct(loaded, programmes.stages, options))
+
+
+def attend(
+    profile: shared.ProfilePath,
+    fd: Annotated[int, typer.Option()],
+    out: shared.Out = None,
+    metrics: shared.Metrics = None,
+    by_hand: bool = False,
+) -> None:
+    """Supervise one run for a Locust that is already up. Not for use by hand."""
+    import socket
+
+    from loadgen.profile.load import load_file
+    from loadgen.runs import programmes
+    from loadgen.runs.children import Swarm
+    from loadgen.runs.supervise import Options
+
+    loaded = load_file(profile)
+    if not by_hand:
+        programmes.require_stages(loaded)
+    options = Options("run", out, Swarm(link=socket.socket(fileno=fd)), metrics)
+    programme = programmes.by_hand if by_hand else programmes.stages
+    shared.conclude(shared.conduct(loaded, programme, options))

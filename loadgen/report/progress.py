@@ -1,0 +1,79 @@
+"""A run's progress: redrawn in a terminal, and a line now and then in a log."""
+
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from loadgen.report.text import printable
+
+if TYPE_CHECKING:
+    from loadgen.analysis.live import LiveFigures
+
+_LOG_EVERY_S = 10.0
+
+
+class Progress:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live = Live(Text("Starting..."), console=console, transient=True, auto_refresh=False)
+        self._logged: tuple[str, list[str]] | None = None
+        self._logged_s = 0.0
+
+    def __enter__(self) -> Self:
+        if self._console.is_interactive:
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._live.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def show(self, figures: "LiveFigures") -> None:
+        minutes, seconds = divmod(int(figures.elapsed_s), 60)
+        place = f"{minutes}:{seconds:02} {printable(figures.stage)}"
+        counts, alarms = _counts(figures), _alarms(figures)
+        if self._console.is_interactive:
+            top = Table.grid(padding=(0, 2))
+            bar = ProgressBar(1, figures.stage_done or 0, 30, pulse=figures.stage_done is None)
+            top.add_row(Text(place, "bold"), bar, Text("simulated" * figures.simulated, "dim"))
+            lines = [Text(counts), *(Text(alarm, "yellow") for alarm in alarms)]
+            self._live.update(Group(top, *lines), refresh=True)
+            return
+        news = (figures.stage, figures.storms)
+        due = news != self._logged or figures.elapsed_s >= self._logged_s + _LOG_EVERY_S
+        if due and (figures.current.tasks.scheduled or figures.elapsed_s > self._logged_s + 5):
+            self._logged, self._logged_s = news, figures.elapsed_s
+            self._console.print("\n     ".join([f"{place}: {counts}", *alarms]))
+
+
+def _counts(figures: "LiveFigures") -> str:
+    from loadgen.analysis import words  # with pandas, which a run has loaded by now
+
+    current = figures.current
+    parts = [f"{current.tasks.scheduled:,} done", f"{figures.in_flight:,} in flight"]
+    if current.tasks.scheduled:
+        parts.append(f"{words.percent(current.success.rate)} succeeded")
+    if current.latency_ms.count:
+        parts.append(f"p95 {words.latency(current.latency_ms.p95, current.deadline_ms)}")
+    if figures.spent is not None:
+        parts.append(printable(f"{words.number(figures.spent)} {figures.currency}"))
+    return ", ".join(parts)
+
+
+def _alarms(figures: "LiveFigures") -> list[str]:
+    alarms = [
+        f"retry storm on {name}: {figures.amplification[name]:.1f} attempts a call"
+        for name in figures.storms
+    ]
+    if figures.current.commonest_failure and (figures.current.success.rate or 0) < 0.5:
+        alarms.append(f"most fail: {figures.current.commonest_failure}")
+    return [printable(alarm) for alarm in alarms]

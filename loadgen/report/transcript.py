@@ -1,0 +1,89 @@
+"""One task as it happened: each turn, call and check."""
+
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from loadgen.analysis import words
+from loadgen.analysis.attempts import dependency_figures
+from loadgen.analysis.caveats import unseen, warnings
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.verdict import EXIT_CODES
+from loadgen.records import Outcome, TurnRecord
+from loadgen.report.console import Cell, bullets, line, table, tick
+from loadgen.report.text import printable
+
+_Step = tuple[float, list[Cell]]  # when, and its row
+
+
+def print_check(console: Console, evidence: Evidence) -> int:
+    """Every task of a `check`. Gives the exit code."""
+    run, counts = evidence.run, evidence.whole.counts
+    for task_id in run.tasks["id"]:
+        print_task(console, evidence, task_id)
+    console.print(f"\n{counts.succeeded} of {words.counted(counts.scheduled, 'task')} succeeded.")
+    dependencies = dependency_figures(evidence.whole.calls)
+    notes = [*run.problems, *warnings(evidence, dependencies), *unseen(evidence, dependencies)]
+    if notes:
+        console.print(bullets(notes))
+    return EXIT_CODES["fail"] if counts.succeeded < counts.scheduled or run.problems else 0
+
+
+def print_task(console: Console, evidence: Evidence, task_id: str) -> None:
+    tasks, calls = evidence.whole.tasks, evidence.whole.calls
+    task: Any = next(tasks[tasks["id"] == task_id].itertuples())
+    took = words.duration(task.ended_s - task.scheduled_s - task.paused_s)
+    console.print(
+        Text.assemble(
+            "\n",
+            tick(console, "pass" if task.outcome == Outcome.SUCCEEDED else "fail"),
+            (f" {printable(task.name)}: {task.outcome.replace('_', ' ')} in {took}", "bold"),
+            (f"  {task.id}, {printable(evidence.run.stages[task.stage].spec.name)}", "dim"),
+        )
+    )
+    steps = [s for n, turn in enumerate(task.turns, 1) for s in _turn(console, n, turn)]
+    steps += [_call(call) for call in calls[calls["task"] == task_id].itertuples()]
+    rows = [row for _, row in sorted(steps, key=lambda step: step[0])]
+    for expected in task.expected:
+        times = "at least once" if expected.times is None else words.counted(expected.times, "time")
+        rows.append(["expects", f"{expected.text} {times}"])
+    if task.reason:
+        rows.append([Text("why", "red"), task.detail or task.reason])
+        if task.detail and task.reason not in task.detail:
+            rows[-1][1] = f"{task.reason}: {task.detail}"
+    console.print(table(["", ""], rows, left=2))
+    if any(turn.said is None for turn in task.turns):
+        console.print(line("What was said is not stored; `loadgen check` shows it.", "dim"))
+
+
+def _turn(console: Console, number: int, turn: TurnRecord) -> list[_Step]:
+    timing = words.latency(turn.ms)
+    if turn.ttft_ms is not None:
+        timing += f", first token {words.latency(turn.ttft_ms)}"
+    answer = Text(printable(turn.answer or "") + " " * bool(turn.answer))
+    answer.append(f"({timing})", "dim")
+    ended_s = turn.at_s + turn.ms / 1000
+    rows: list[list[Cell]] = [["  answer" if turn.passed or turn.answer else "  ended", answer]]
+    for check in turn.checks:
+        mark = tick(console, "pass" if check.passed else "fail")
+        rows.append(["  check", Text.assemble(mark, " ", printable(check.check))])
+    said: list[Cell] = [Text(f"turn {number}", "bold"), turn.said or ""]
+    return [(turn.at_s, said), *((ended_s, row) for row in rows)]
+
+
+def _call(call: Any) -> _Step:
+    name = call.dependency + (f".{call.tool}" if call.tool else "")
+    parts = [call.error or ("ok" if pd.isna(call.status) else f"HTTP {call.status:.0f}")]
+    parts.append(words.duration(call.ended_s - call.started_s))
+    if call.attempt > 1:
+        parts.append(f"attempt {call.attempt}")
+    if not pd.isna(call.input_tokens) and not pd.isna(call.output_tokens):
+        parts.append(f"{call.input_tokens:,.0f} + {call.output_tokens:,.0f} tokens")
+    if call.fault:
+        parts.append(f"injected {call.fault}")
+    if call.committed:
+        parts.append("write committed")
+    text = Text(printable(f"{name}: {', '.join(parts)}"), "yellow" if call.error else "dim")
+    return call.started_s, ["  call", text]

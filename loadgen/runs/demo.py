@@ -1,0 +1,51 @@
+"""The demo: two candidates of the sandbox's agent, on the same tasks and the same load."""
+
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from string import Template
+
+from loadgen.errors import Broken
+from loadgen.profile.load import Loaded, Source, load
+
+CANDIDATES = {
+    "blind": "retries at once, up to eight times, with no idempotency key",
+    "budgeted": "backs off with jitter, within a retry budget, with an idempotency key",
+}
+_SLOTS = 18  # two thirds busy at the demo's load
+_SLIP_RATE = 0.02  # a task has four replies, so about 8% of tasks go wrong by themselves
+
+
+@contextmanager
+def candidate(policy: str) -> Iterator[Loaded]:
+    """A sandbox whose agent calls through the gateway, and the profile that tests it."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        ports = {"model_port": one.getsockname()[1], "tools_port": two.getsockname()[1]}
+        command = [sys.executable, "-P", "-m", "loadgen", "sandbox", "--child", "--port", "0"]
+        command += ["--policy", policy, "--slots", str(_SLOTS), "--slip-rate", str(_SLIP_RATE)]
+        command += ["--model-url", f"http://127.0.0.1:{ports['model_port']}"]
+        command += ["--tools-url", f"http://127.0.0.1:{ports['tools_port']}"]
+        # It ends when its input closes, so it cannot outlive the demo.
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as sandbox:
+            assert sandbox.stdout is not None
+            lines = [sandbox.stdout.readline().split() for _ in range(4)][:3]
+            if not all(lines):
+                raise Broken("the sandbox did not start")
+            one.close()  # held until now, so that the sandbox could not take them
+            two.close()
+            urls = {name: url.removesuffix("/chat").removesuffix("/v1") for name, url in lines}
+            path = Path(__file__).with_suffix(".yaml")
+            text = Template(path.read_text()).substitute(urls | ports, name=f"{policy} retries")
+            yield load(Source(path.name, text, str(path.parent)))

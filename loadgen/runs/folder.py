@@ -1,0 +1,99 @@
+"""Makes the folder of a new run, and says in run.json what is about to be run."""
+
+import hashlib
+import platform
+import re
+import secrets
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from loadgen import __version__
+from loadgen.control import Ready
+from loadgen.errors import BadInput
+from loadgen.profile.load import Loaded
+from loadgen.records import FORMAT, Claim, RunFolder, RunInfo
+
+_LIBRARIES = ("locust", "httpx", "hdrhistogram", "pandas", "tenacity", "anyio")
+# Held back on disk and given up when the load ends, so that a full disk still leaves a report.
+_RESERVE_BYTES = 2 * 2**20
+_RESERVE = ".reserve"
+
+
+def new_key() -> str:
+    return secrets.token_hex(16)
+
+
+def choose(out: Path | None, name: str) -> RunFolder:
+    """The folder for a new run. Nothing is written yet."""
+    if out is None:
+        slug = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:40] or "run"
+        stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
+        out = Path("results", f"{stamp}-{slug}-{secrets.token_hex(2)}")
+    folder = RunFolder(out)
+    if out.exists() and not out.is_dir():
+        raise BadInput(f"{out}: is a file; give --out a folder")
+    if any(path.exists() for path in (folder.info, folder.tasks, folder.calls, folder.events)):
+        raise BadInput(
+            f"{out}: already holds a run, which is never overwritten; choose another --out"
+        )
+    return folder
+
+
+def create(folder: RunFolder, info: RunInfo) -> None:
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        with folder.info.open("xb") as file:  # of two runs started at once, one gets the folder
+            file.write(msgspec.json.format(msgspec.json.encode(info, enc_hook=float)) + b"\n")
+        for path in (folder.tasks, folder.calls, folder.events):
+            path.touch()
+        (folder.path / _RESERVE).write_bytes(secrets.token_bytes(_RESERVE_BYTES))
+    except OSError as error:
+        raise BadInput(
+            f"{folder.path}: cannot be written ({error.strerror}); choose another --out"
+        ) from None
+
+
+def release_reserve(folder: RunFolder) -> None:
+    (folder.path / _RESERVE).unlink(missing_ok=True)
+
+
+def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim | None) -> RunInfo:
+    profile, stored = loaded.profile, loaded.stored()
+    dependencies = profile.dependencies.values()
+    routes = [route for dependency in dependencies for route in dependency.tools.values()]
+    resolved = loaded.secrets.mask_json(profile.model_dump(mode="json", exclude_none=True))
+    return RunInfo(
+        format=FORMAT,
+        name=loaded.name,
+        command=command,
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        seed=profile.seed,
+        key=key,
+        workers=ready.workers,
+        simulated=profile.simulated or any(d.simulate for d in dependencies),
+        profile=stored,
+        slo=resolved.get("slo"),
+        cost=resolved.get("cost"),
+        claim=claim,
+        hashes={
+            "profile": _hash(resolved),
+            "target": _hash(resolved["target"]),
+            "tasks": ready.workflow_hash or _hash([resolved["tasks"], loaded.source.files]),
+        },
+        versions={"loadgen": __version__, "python": platform.python_version()}
+        | {name: version(name) for name in _LIBRARIES},
+        workflows=ready.tasks if ready.workflow_hash else [],
+        sees_writes=any(tool.writes for tool in [*routes, *profile.own_tools.values()]),  # type: ignore[attr-defined]
+        max_repeats=profile.max_repeats,
+        max_lag_s=profile.generator.max_lag,
+        production=profile.signoff.load if profile.signoff and command == "signoff" else None,
+    )
+
+
+def _hash(value: Any) -> str:
+    encoded = msgspec.json.encode(value, order="sorted", enc_hook=float)
+    return hashlib.sha256(encoded).hexdigest()[:16]

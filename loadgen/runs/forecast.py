@@ -1,0 +1,101 @@
+"""What a sign-off is likely to take in time and money, worked out without sending anything."""
+
+import math
+from typing import NamedTuple
+
+from loadgen.analysis import words
+from loadgen.profile.stages import Stage
+from loadgen.runs.plan import MAX_SEARCH_STEPS, Plan
+from loadgen.workload.arrivals import length_s
+
+# Stand-ins for what only a run can measure. They are printed with the forecast.
+_TURN_S = 3.0
+_INPUT_TOKENS, _OUTPUT_TOKENS = 1000, 200
+_CLOSING_STEPS = 3  # after the doubling, to bring the bracket within a few percent
+
+
+class Row(NamedTuple):
+    stage: str
+    load: str
+    lasts_s: float
+    tasks: float
+    spend: float | None
+
+
+def forecast(plan: Plan) -> tuple[list[Row], list[str]]:
+    """A row for each stage, and sentences that sum them up."""
+    parts = [plan.unloaded(), plan.production(), *plan.depths(), *plan.faults()]
+    parts += plan.drills(plan.dependencies)
+    loads = [plan.signoff.load]
+    while loads[-1] < plan.top:
+        loads.append(min(2 * loads[-1], plan.top))
+    parts += map(plan.search, loads[1:])
+    rows = [_row(plan, stage) for part in parts for stage in part.stages]
+    closing = _row(plan, plan.search(math.sqrt(plan.signoff.load * plan.top)).stages[0])
+    rows += [closing._replace(stage="search, closing in", load="as found")] * _CLOSING_STEPS
+    return rows, _totals(plan, rows)
+
+
+def _row(plan: Plan, stage: Stage) -> Row:
+    turns = max(stage.depth or 0, plan.mean_depth)
+    if stage.rate:
+        lasts_s = length_s(stage, plan.profile.seed) or 0.0
+        tasks = stage.tasks or stage.load[1] * lasts_s
+        load = f"{words.number(tasks / lasts_s)}/s"
+    else:
+        each_s = turns * _TURN_S / stage.load[1]
+        tasks = min(stage.tasks or math.inf, (stage.duration or math.inf) / each_s)
+        lasts_s, load = tasks * each_s, words.counted(round(stage.load[1]), "user")
+    per_turn = _spend_per_turn(plan)
+    return Row(
+        stage.name, load, lasts_s, tasks, None if per_turn is None else per_turn * turns * tasks
+    )
+
+
+def _steps_per_turn(plan: Plan) -> int:
+    """A turn that uses a tool asks the model twice."""
+    return 2 if any(plan.profile.all_dependencies.values()) else 1
+
+
+def _spend_per_turn(plan: Plan) -> float | None:
+    cost = plan.profile.cost
+    if cost is None or not (cost.prices or cost.expected_per_task):
+        return None
+    if cost.expected_per_task:
+        return cost.expected_per_task / plan.mean_depth
+    return sum(
+        price.call
+        + _steps_per_turn(plan)
+        * (price.input * _INPUT_TOKENS + price.output * _OUTPUT_TOKENS)
+        / 1e6
+        for price in cost.prices.values()
+    )
+
+
+def _totals(plan: Plan, rows: list[Row]) -> list[str]:
+    cost = plan.profile.cost
+    sentences = [
+        f"About {words.duration(sum(row.lasts_s for row in rows))} of load and "
+        f"{sum(row.tasks for row in rows):,.0f} tasks, plus the waits for the target to recover. "
+        f"Stages with users assume {_TURN_S:g} s a turn.",
+        f"The search stops doubling once something gives way, within {MAX_SEARCH_STEPS} steps.",
+    ]
+    if cost is None or rows[0].spend is None:
+        sentences.append("The spend is unknown: the profile has no `cost: {prices: ...}`.")
+    else:
+        spend = sum(row.spend or 0 for row in rows)
+        basis = "from cost.expected_per_task"
+        if not cost.expected_per_task:
+            basis = (
+                f"a guess from {words.counted(_steps_per_turn(plan), 'model call')} a turn, each "
+                f"of {_INPUT_TOKENS:,} tokens in and {_OUTPUT_TOKENS} out; for a better one, set "
+                "cost.expected_per_task from a small run"
+            )
+        sentences.append(f"The likely spend is {words.number(spend)} {cost.currency}, {basis}.")
+        if cost.cap and cost.cap < spend:
+            sentences.append(
+                f"The cap of {cost.cap:g} {cost.currency} would stop it before the end."
+            )
+    if not plan.dependencies:
+        sentences.append("Failure modes will not be tested: no dependencies are declared.")
+    return sentences

@@ -1,0 +1,199 @@
+"""Plans a sign-off: the stages that are known beforehand, and the next step of the search."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from loadgen.analysis.capacity import Step, bracket, settled
+from loadgen.analysis.intervals import Z
+from loadgen.profile.model import Profile
+from loadgen.profile.stages import Fault, Signoff, Stage
+from loadgen.profile.targets import AGENT, MODEL
+from loadgen.profile.values import spell_seconds
+from loadgen.records import Purpose
+from loadgen.workload.arrivals import length_s
+from loadgen.workload.depth import rounds_of
+
+MAX_SEARCH_STEPS = 12
+_BRACKET = 1.06  # the search ends when what failed is within this of what passed
+_AIM = 0.94  # of the throughput at which an overloaded step levelled off
+_LOWEST = 1 / 16  # of production
+_FAULT_SHARE = 0.1
+_FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
+_FEWEST_DEEP_TASKS = 30
+_SHORTEST_UPSET_S, _SHORTEST_WATCH_S = 3.0, 12.0  # less than these cannot show a storm
+
+
+class Part(NamedTuple):
+    """Stages that run back to back. The target may recover before the next part."""
+
+    purpose: Purpose
+    stages: list[Stage]
+
+
+class Plan:
+    def __init__(self, profile: Profile, signoff: Signoff) -> None:
+        self.profile = profile
+        self.signoff = signoff
+        self.top = signoff.search_up_to or 4 * signoff.load
+        weights = sum(task.weight for task in profile.tasks)
+        self.mean_depth = sum(task.weight * task.depth for task in profile.tasks) / weights
+
+    @property
+    def dependencies(self) -> list[str]:
+        """Those that something could cope with failing: a bare endpoint has no such thing."""
+        profile = self.profile
+        own = profile.own_dependencies if profile.own_tools or profile.target.retry else {}
+        return [name for name in own if name != AGENT] + list(profile.dependencies)
+
+    def stage(self, name: str, role: str, load: float, lasts_s: float, **more: Any) -> Stage:
+        spec = {"name": name, "role": role, "duration": spell_seconds(lasts_s)} | more
+        if self.signoff.users:
+            return Stage.model_validate(spec | {"users": max(1, round(load))})
+        return Stage.model_validate(spec | {"rate": load, "arrivals": self.signoff.arrivals})
+
+    def _exact(self, stage: Stage) -> Stage:
+        """The same random arrivals, stretched so that the stage offers its rate exactly."""
+        if not isinstance(stage.rate, float) or not stage.duration:
+            return stage
+        tasks = max(1, round(stage.rate * stage.duration))
+        counted = stage.model_copy(update={"tasks": tasks, "duration": None})
+        natural_s = length_s(counted, self.profile.seed) or stage.duration
+        return counted.model_copy(update={"rate": stage.rate * natural_s * stage.rate / tasks})
+
+    def unloaded(self) -> Part:
+        signoff = self.signoff
+        stage = {"name": "unloaded", "role": "baseline", "users": min(2, signoff.users or 2)}
+        stage |= {"tasks": signoff.baseline_tasks, "trials": signoff.trials}
+        return Part(
+            "unloaded", [Stage.model_validate(stage | {"duration": spell_seconds(signoff.stage)})]
+        )
+
+    def _as_production(self, name: str, role: str, faults: Sequence[Fault] = ()) -> Stage:
+        """The production stage's very tasks and times, which makes that stage its control."""
+        signoff = self.signoff
+        stage = self.stage(
+            name, role, signoff.load, signoff.stage, draws="production", faults=faults
+        )
+        return self._exact(stage)
+
+    def production(self) -> Part:
+        warm = self.stage("warm-up", "warmup", self.signoff.load, self.signoff.stage / 10)
+        return Part("production", [warm, self._as_production("production", "load")])
+
+    def depths(self) -> Iterator[Part]:
+        """Deeper tasks arrive less often, so that turns a second stay as in production."""
+        signoff, seen = self.signoff, set()
+        for depth in sorted(signoff.depths):
+            turns = tuple(sum(map(len, rounds_of(task, depth))) for task in self.profile.tasks)
+            if turns in seen:
+                continue
+            seen.add(turns)
+            stretch, load = max(1.0, max(turns) / self.mean_depth), signoff.load
+            if signoff.rate:
+                load = max(load / stretch, min(load, _FEWEST_DEEP_TASKS / signoff.stage))
+            deadline = spell_seconds(self.profile.deadline * stretch)
+            stage = self.stage(
+                f"depth {depth}", "explore", load, signoff.stage, depth=depth, deadline=deadline
+            )
+            yield Part("depth", [stage])
+
+    def faults(self, attempts: dict[tuple[str, str | None], int] | None = None) -> Iterator[Part]:
+        """`attempts` are those of the production stage, by dependency and by tool, once known."""
+        faults = self.signoff.faults
+        for place, fault in enumerate(self._suite(attempts) if faults is None else faults, 1):
+            stage = self._as_production(f"fault {place}: {fault.label}", "drill", [fault])
+            yield Part("fault", [stage])
+
+    def _suite(self, attempts: dict[tuple[str, str | None], int] | None) -> Iterator[Fault]:
+        for name in self.dependencies:
+            kinds: list[dict[str, Any]] = [{"kind": "status"}, {"kind": "timeout"}]
+            if self._is_model(name):
+                kinds += [{"kind": "status", "status": 429, "retry_after": "1s"}]
+                kinds += [{"kind": "truncate", "clean": True}]
+            else:
+                kinds += [{"kind": "malformed"}, {"kind": "corrupt"}]
+                kinds += [{"kind": "lost_reply", "tool": tool} for tool in self._writers(name)]
+            for kind in kinds:
+                seen = math.inf if attempts is None else attempts.get((name, kind.get("tool")), 0)
+                if seen:
+                    share = round(min(1, max(_FAULT_SHARE, _FEWEST_HITS / seen)), 1)
+                    yield Fault.model_validate({"dependency": name, "probability": share} | kind)
+
+    def _is_model(self, name: str) -> bool:
+        declared = self.profile.dependencies.get(name)
+        return declared.kind != "http" if declared else name == MODEL
+
+    def _writers(self, name: str) -> list[str]:
+        declared = self.profile.dependencies.get(name)
+        tools: dict[str, Any] = declared.tools if declared else self.profile.own_tools
+        return [tool for tool in self.profile.all_dependencies[name] if tools[tool].writes]
+
+    def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
+        """The outage is the model's, or else the first of these dependencies'."""
+        signoff, slo, load = self.signoff, self.profile.slo, self.signoff.load
+        before_s = max(signoff.stage / 5, _SHORTEST_UPSET_S)
+        upset_s = max(signoff.stage / 10, _SHORTEST_UPSET_S)
+        allowed_s = slo.recovery if slo and slo.recovery else 0
+        after_s = max(signoff.stage - before_s - upset_s, 1.25 * allowed_s + 2, _SHORTEST_WATCH_S)
+        if dependencies and "outage" in signoff.drills:
+            fault = {"dependency": min(dependencies, key=lambda name: not self._is_model(name))}
+            fault |= {
+                "kind": "status",
+                "after": spell_seconds(before_s),
+                "for": spell_seconds(upset_s),
+            }
+            lasts_s = before_s + upset_s + after_s
+            yield Part("outage", [self.stage("outage", "drill", load, lasts_s, faults=[fault])])
+        if "burst" in signoff.drills:
+            stages = [
+                self.stage("before the burst", "drill", load, before_s),
+                self.stage("burst", "drill", load * signoff.burst, upset_s),
+                self.stage("after the burst", "drill", load, after_s),
+            ]
+            yield Part("burst", stages)
+
+    def search(self, load: float) -> Part:
+        """Long enough for a flawless step to pass, within reason."""
+        slo, lasts_s = self.profile.slo, self.signoff.stage
+        if slo and self.signoff.rate:
+            shares = [slo.success or 0] + [share for _, share, _ in slo.percentiles()]
+            needed = max((1.5 * Z**2 * s / (1 - s) for s in shares if s < 1), default=0)
+            lasts_s = min(max(lasts_s, needed / load), 4 * lasts_s)
+        name = f"search {load:g}" + ("/s" if self.signoff.rate else " users")
+        return Part("search", [self._exact(self.stage(name, "explore", load, lasts_s))])
+
+    def next_load(self, steps: Sequence[Step]) -> float | None:
+        """Double until something gives way, then close in on it. None ends the search."""
+        ordered = settled(steps, open_model=bool(self.signoff.rate))
+        best, above = bracket(ordered)
+        wall = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
+        if len(steps) > MAX_SEARCH_STEPS or not ordered:
+            return None
+        if wall is None:
+            load = min(2 * ordered[-1].load, self.top)
+        elif best and above:
+            load = self._between(best.load, above)
+        elif below := [step.load for step in ordered if step.load < wall.load]:
+            load = self._between(below[-1], wall)
+        else:
+            load = (
+                min(wall.load / 2, _AIM * wall.served)
+                if wall.served < wall.load / 2
+                else wall.load / 2
+            )
+            load = max(load, wall.load / 4)
+        load = float(f"{load:.3g}") if self.signoff.rate else round(load)
+        tried = any(abs(load - step.load) <= 0.01 * load for step in steps)
+        return None if tried or load < self.signoff.load * _LOWEST else min(load, self.top)
+
+    def _between(self, low: float, high: Step) -> float:
+        slo = self.profile.slo
+        if high.load <= low * _BRACKET:
+            # A little above the headroom wanted, as what a step serves is a little below its load.
+            wanted = 1.02 * self.signoff.load * slo.headroom if slo and slo.headroom else 0
+            return wanted if low < wanted < high.load else low
+        aim = _AIM * high.served
+        if self.signoff.rate and high.served < 0.9 * high.load and aim > 1.02 * low:
+            return aim
+        return math.sqrt(low * high.load)

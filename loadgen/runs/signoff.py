@@ -1,0 +1,112 @@
+"""Runs a sign-off's plan, letting the target recover between its parts."""
+
+from collections import Counter
+
+import anyio
+
+from loadgen.analysis import words
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.figures import Scope
+from loadgen.analysis.latency import elapsed_ms
+from loadgen.analysis.run import assemble
+from loadgen.profile.stages import Stage
+from loadgen.records import CallRecord, Event, Note, Tail, TaskRecord
+from loadgen.runs.plan import Part, Plan
+from loadgen.runs.session import Session
+
+_PROBE = {"role": "warmup", "users": 2, "tasks": 6, "draws": "unloaded"}
+_SLOWER = 1.5  # times the unloaded p90, with a floor for scheduling noise
+_NOISE_MS = 50.0
+_FEWER_ANSWERS = 0.34  # two of a probe's six tasks may fail by chance
+
+
+class _Halted(Exception):
+    """The rest of the programme would mean nothing."""
+
+
+class SignOff:
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self._session = session
+        self._plan = plan
+        folder = session.folder
+        self._tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
+        self._calls = Tail[CallRecord](folder.calls, CallRecord)
+        self._events = Tail[Event](folder.events, Event)
+        self._all_events: list[Event] = []
+        self._unloaded: list[TaskRecord] = []
+        self._probes = 0
+        self._last = ""
+
+    async def run(self) -> None:
+        try:
+            await self._all_parts()
+        except _Halted as halted:
+            if not self._session.stopping.is_set():
+                self._session.write(Note(f"{halted} The rest of the sign-off was not run.", True))
+
+    async def _all_parts(self) -> None:
+        plan = self._plan
+        if not (await self._run(plan.unloaded())).whole.counts.succeeded:
+            raise _Halted("No task succeeded even without load.")
+        evidence = await self._run(plan.production())
+        production = evidence.run.stages[-1]
+        steps, attempts = [evidence.step(production)], _attempts(evidence.of(production))
+        seen = [name for name in plan.dependencies if attempts[name, None]]
+        for name in sorted(set(plan.dependencies) - set(seen)):
+            self._session.note(f"Faults on {name}: production load made no call to it.")
+        for part in [*plan.depths(), *plan.faults(attempts), *plan.drills(seen)]:
+            await self._settle()
+            await self._run(part)
+        while (load := plan.next_load(steps)) is not None:
+            await self._settle()
+            evidence = await self._run(plan.search(load))
+            steps.append(evidence.step(evidence.run.stages[-1]))
+
+    async def _run(self, part: Part) -> Evidence:
+        """The evidence of this part alone, with the unloaded tasks to hold it against."""
+        session = self._session
+        for stage in part.stages:
+            await session.issue(stage, "settle" if stage.role == "warmup" else part.purpose)
+        await session.drain()
+        if session.stopping.is_set():
+            raise _Halted
+        self._all_events += self._events.read()
+        tasks = self._unloaded + list(self._tasks.read())
+        if part.purpose == "unloaded":
+            self._unloaded = tasks
+        if part.purpose != "settle":
+            self._last = part.stages[-1].name
+        return Evidence(assemble(session.info, tasks, list(self._calls.read()), self._all_events))
+
+    async def _settle(self) -> None:
+        """Probe with a few tasks until they fare as they did without load."""
+        session, signoff = self._session, self._plan.signoff
+        allowed_s = signoff.settle or max(2 * signoff.stage, 60)
+        until_s, pause_s = session.now_s() + allowed_s, 0.5
+        while True:
+            self._probes += 1
+            probe = Stage.model_validate(_PROBE | {"name": f"settle {self._probes}"})
+            evidence = await self._run(Part("settle", [probe]))
+            unloaded, probed = (evidence.of(evidence.run.stages[at]) for at in (0, -1))
+            if _fares_like(probed, unloaded):
+                return
+            if session.now_s() >= until_s:
+                waited = words.duration(allowed_s)
+                raise _Halted(f'The target had not recovered {waited} after "{self._last}".')
+            with anyio.move_on_after(min(pause_s, until_s - session.now_s())):
+                await session.stopping.wait()
+            pause_s = min(2 * pause_s, allowed_s / 5)
+
+
+def _attempts(scope: Scope) -> Counter[tuple[str, str | None]]:
+    """By dependency and tool; under the tool None, all of the dependency's."""
+    pairs = list(zip(scope.calls["dependency"], scope.calls["tool"], strict=True))
+    return Counter((name, None) for name, _ in pairs) + Counter(p for p in pairs if p[1])
+
+
+def _fares_like(probed: Scope, unloaded: Scope) -> bool:
+    answered, usual = probed.answered, unloaded.answered
+    if not answered.any() or answered.mean() < usual.mean() - _FEWER_ANSWERS:
+        return False
+    limit_ms = _SLOWER * elapsed_ms(unloaded.tasks)[usual].quantile(0.9) + _NOISE_MS
+    return bool(elapsed_ms(probed.tasks)[answered].median() <= limit_ms)

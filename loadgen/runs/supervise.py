@@ -1,0 +1,196 @@
+"""Runs a programme from start to report: the processes, the signals, and the watch on spend."""
+
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import anyio
+
+from loadgen import control
+from loadgen.errors import BadInput, Broken, Cancelled
+from loadgen.profile.load import Loaded
+from loadgen.profile.values import nearest
+from loadgen.records import Finished, RunFolder
+from loadgen.runs import folder as folders
+from loadgen.runs.children import Child, Swarm, gateway_child, swarm_child
+from loadgen.runs.session import Session
+
+if TYPE_CHECKING:  # pandas is imported late, while the children are starting
+    from loadgen.analysis.evidence import Evidence
+    from loadgen.analysis.live import LiveFigures, Monitor
+    from loadgen.analysis.summary import Summary
+
+Programme = Callable[[Session], Awaitable[None]]
+
+_POLL_S = 0.25
+_POLLS_A_SHOWING = 4
+_GIVE_UP_S = 15.0  # on a target to which no connection was ever made
+
+
+class View(Protocol):
+    """Where a run shows itself while it goes."""
+
+    def say(self, text: str) -> None: ...
+
+    def show(self, figures: "LiveFigures") -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    command: str
+    out: Path | None = None
+    swarm: Swarm = field(default_factory=Swarm)
+    metrics: str | None = None  # the address of a Prometheus endpoint
+    checking: bool = False  # each task once, with its transcript
+
+
+class Ran(NamedTuple):
+    folder: RunFolder
+    evidence: "Evidence"
+    summary: "Summary"
+    unwritten: list[str]  # why some reports are missing
+    stopped: bool = False  # before its programme had ended
+
+
+def run(loaded: Loaded, programme: Programme, options: Options, view: View) -> Ran:
+    try:
+        return anyio.run(_run, loaded, programme, options, view)
+    except ExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None
+
+
+async def _run(loaded: Loaded, programme: Programme, options: Options, view: View) -> Ran:
+    folder = folders.choose(options.out, loaded.name)
+    sessions: list[Session] = []
+
+    async def heed(signals: AsyncIterator[signal.Signals]) -> None:
+        async for _ in signals:
+            if not sessions:
+                raise Cancelled("stopped before any load was sent")
+            if not sessions[0].stopping.is_set():
+                view.say("Stopping: tasks in flight may finish. Press Ctrl-C again not to wait.")
+            await sessions[0].stop_by_hand()
+
+    # The signals stay caught while the report is written, so that a late Ctrl-C cannot lose it.
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with AsyncExitStack() as stack, anyio.create_task_group() as group:
+            group.start_soon(heed, signals)
+            children = [await stack.enter_async_context(swarm_child(options.swarm))]
+            if loaded.profile.dependencies:
+                children.append(await stack.enter_async_context(gateway_child(loaded.profile)))
+            views = [view]
+            if options.metrics:
+                from loadgen.runs.metrics import serving
+
+                views.append(await stack.enter_async_context(serving(options.metrics)))
+            if options.swarm.remote_workers:
+                view.say(f"Waiting for {options.swarm.remote_workers} remote worker(s).")
+            sessions.append(await _open(loaded, folder, options, children))
+            await _conduct(sessions[0], programme, children, views, bool(options.swarm.link))
+            group.cancel_scope.cancel()
+        ran = report_on(folder, write=not options.checking)
+        return ran._replace(stopped=sessions[0].stopping.is_set())
+
+
+def report_on(folder: RunFolder, write: bool = True) -> Ran:
+    from loadgen.analysis.evidence import Evidence
+    from loadgen.analysis.run import read_run
+    from loadgen.analysis.summarise import summarise
+    from loadgen.report.files import write_reports
+
+    evidence = Evidence(read_run(folder))
+    summary = summarise(evidence)
+    return Ran(folder, evidence, summary, write_reports(folder)[1] if write else [])
+
+
+async def _open(
+    loaded: Loaded, folder: RunFolder, options: Options, children: list[Child]
+) -> Session:
+    from loadgen.runs.claim import read_claim
+
+    claim, key = read_claim(loaded), folders.new_key()
+    message = control.Open(str(folder.path.resolve()), loaded.source, key, options.checking)
+    for child in children:
+        await child.send(message)
+    early: list[control.Change] = []
+    ready, *_ = [await _ready(child, loaded, options, early) for child in children]
+    for name in loaded.profile.slo.tasks if loaded.profile.slo else ():
+        if name not in ready.tasks:
+            mistake = f'unknown task "{name}"; {nearest(name, ready.tasks)}'
+            raise loaded.document.error(("slo", "tasks", name), loaded.secrets.mask(mistake))
+    info = folders.describe(loaded, options.command, key, ready, claim)
+    folders.create(folder, info)
+    return Session(loaded, folder, info, children, early)
+
+
+async def _ready(
+    child: Child, loaded: Loaded, options: Options, early: list[control.Change]
+) -> control.Ready:
+    while not isinstance(message := await child.receive(), control.Ready):
+        if isinstance(message, control.Refused):
+            raise BadInput(loaded.secrets.mask(message.text))
+        if isinstance(message, control.Stop | control.Abort):
+            raise Cancelled("stopped before any load was sent")
+        if message is None:
+            said = loaded.secrets.mask(child.last_words())
+            if options.swarm.locustfile and child.name != "gateway":
+                raise BadInput(_locustfile_error(options.swarm.locustfile, said))
+            raise Broken(f"the {child.name} did not start:\n{said}")
+        if isinstance(message, control.Change):
+            early.append(message)
+    return message
+
+
+def _locustfile_error(path: Path, output: str) -> str:
+    lines = output.splitlines() or ["it printed nothing"]
+    own = [line for line in lines if f'{path.name}", line ' in line]
+    place = f"{path}:{own[-1].partition(', line ')[2].partition(',')[0]}" if own else path
+    return f"{place}: Locust could not load it ({lines[-1].strip()}); mend the file"
+
+
+async def _conduct(
+    session: Session, programme: Programme, children: list[Child], views: list[View], web: bool
+) -> None:
+    from loadgen.analysis.live import Monitor
+
+    monitor = Monitor(session.folder, session.info)
+    await session.begin()
+    async with anyio.create_task_group() as group:
+        for child in children:
+            group.start_soon(session.listen, child)
+        group.start_soon(_watch, session, monitor, views, web)
+        await programme(session)
+        await session.drain(final=True)
+        group.cancel_scope.cancel()
+    folders.release_reserve(session.folder)
+    monitor.read(session.now_s(), final=True)
+    session.write(Finished(round(session.now_s(), 6), monitor.tasks_read, monitor.calls_read))
+    if web:
+        await session.show(monitor.figures(session.now_s()))
+
+
+async def _watch(session: Session, monitor: "Monitor", views: list[View], web: bool) -> None:
+    cost = session.loaded.profile.cost
+    while True:
+        for _ in range(_POLLS_A_SHOWING):
+            await anyio.sleep(_POLL_S)
+            if cost and cost.cap and not session.stopping.is_set():
+                monitor.read(session.now_s())
+                if monitor.spent >= cost.cap:
+                    cap = f"{cost.cap:g} {session.loaded.secrets.mask(cost.currency)}"
+                    await session.stop(f"The run was stopped at its spend cap of {cap}.")
+        now_s = session.now_s()
+        monitor.read(now_s)
+        if monitor.tasks_read and not monitor.reached_target and now_s > _GIVE_UP_S:
+            await session.stop("The run was stopped early, as the target was never reached.")
+        figures = monitor.figures(now_s)
+        for view in views:
+            view.show(figures)
+        if web:
+            await session.show(figures)
