@@ -1,5 +1,6 @@
 """Rebuilds every report of a run folder from its records."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from loadgen.analysis.evidence import Evidence
@@ -8,17 +9,30 @@ from loadgen.analysis.run import read_run
 from loadgen.analysis.summarise import summarise
 from loadgen.analysis.summary import Summary
 from loadgen.records import RunFolder
+from loadgen.report.html import report_html
+from loadgen.report.junit import junit_xml
+from loadgen.report.markdown import report_markdown
+from loadgen.report.tables import stages_csv, tasks_csv
 
 
 def write_reports(folder: RunFolder) -> tuple[Summary, list[str]]:
     """The summary, and a sentence for each file that could not be written."""
     evidence = Evidence(read_run(folder))
     summary = summarise(evidence)
-    files = {
-        folder.summary: summary.to_json(),
-        folder.path / "latency.hlog": hlog(evidence.load.tasks, evidence.run.info.started).encode(),
-    }
-    return summary, [error for path, data in files.items() if (error := _replace(path, data))]
+    errors = (_replace(path, data) for path, data in _files(folder, evidence, summary))
+    return summary, [error for error in errors if error]
+
+
+def _files(folder: RunFolder, evidence: Evidence, summary: Summary) -> Iterator[tuple[Path, bytes]]:
+    """One at a time, and what CI reads first: a disk that fills up costs the least needed."""
+    yield folder.summary, summary.to_json()
+    yield folder.path / "junit.xml", junit_xml(evidence, summary)
+    yield folder.path / "report.md", report_markdown(evidence, summary).encode()
+    yield folder.html, report_html(evidence, summary).encode()
+    yield folder.path / "stages.csv", stages_csv(summary)
+    started = evidence.run.info.started
+    yield folder.path / "latency.hlog", hlog(evidence.load.tasks, started).encode()
+    yield folder.path / "tasks.csv", tasks_csv(evidence)
 
 
 def _replace(path: Path, data: bytes) -> str | None:

@@ -1,0 +1,61 @@
+"""Draws the ladder: a bar for each rung, with what was lost split by outcome."""
+
+from typing import TYPE_CHECKING, Any
+
+from loadgen.analysis import words
+from loadgen.analysis.ladder import Rung
+from loadgen.report.charts import canvas
+from loadgen.report.charts.canvas import AMBER, INK, MUTED, RED, RULE, SAND, SKY, Chart
+from loadgen.report.headline import RUNGS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_FILLS: dict[str, dict[str, Any]] = {
+    "succeeded": {"facecolor": SKY},
+    "wrong": {"facecolor": RED},
+    "errored": {"facecolor": AMBER},
+    "timed_out": {"facecolor": SAND, "hatch": "////", "edgecolor": INK},
+    "looped": {"facecolor": INK},
+    "dropped": {"facecolor": "white", "hatch": "xxxx", "edgecolor": MUTED},
+    "interrupted": {"facecolor": RULE, "hatch": "...", "edgecolor": MUTED},
+}
+_ROW, _BAR = 54, 0.42
+
+
+def ladder_chart(rungs: list[Rung]) -> Chart | None:
+    if len(rungs) < 2 or not any(rung.tasks for rung in rungs):
+        return None
+    with canvas.drawing(canvas.HALF, _ROW * len(rungs) + 68) as figure:
+        axes = canvas.panel(figure, 12, 42, 20, _ROW * len(rungs))
+        axes.set(xlim=(0, 1), ylim=(len(rungs) - 0.1, -0.1), yticks=[])
+        canvas.ticks(axes.xaxis, words.limit_percent)
+        named: set[str] = set()
+        for row, rung in enumerate(rungs):
+            axes.text(0, row + 0.22, RUNGS[rung.rung])
+            axes.text(1, row + 0.22, words.percent(rung.rate), ha="right", weight="bold")
+            _bar(axes, row + 0.54, rung, named)
+        canvas.legend(axes, 4)
+        label = "; ".join(f"{RUNGS[rung.rung]}: {words.percent(rung.rate)}" for rung in rungs)
+        return Chart(
+            "The ladder",
+            "See where the pale bar shortens, and what takes its place. Whiskers are 95% intervals."
+            + " The outlined bar is a claim, not a measurement." * (rungs[0].tasks is None),
+            canvas.svg(figure, f"Success rate by rung. {label}."),
+        )
+
+
+def _bar(axes: "Axes", y: float, rung: Rung, named: set[str]) -> None:
+    if rung.tasks is None:
+        axes.barh(y, rung.rate, _BAR, fill=False, edgecolor=MUTED, linestyle="--", clip_on=False)
+        return
+    left = 0.0
+    for outcome, fill in _FILLS.items():
+        if share := getattr(rung.tasks, outcome) / rung.tasks.scheduled:
+            label = None if outcome in named else outcome.replace("_", " ")
+            axes.barh(y, share, _BAR, left, linewidth=0, label=label, **fill)
+            named.add(outcome)
+            left += share
+    # Under the bar, where no dark fill can hide it.
+    ends: Any = [rung.low, rung.high]
+    axes.plot(ends, [y + 0.29] * 2, "|-", color=INK, linewidth=1, markersize=5, clip_on=False)

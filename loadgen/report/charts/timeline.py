@@ -1,0 +1,221 @@
+"""Draws load, goodput and each dependency's attempts over time, with faults and storms shaded."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from loadgen.analysis import words
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.run import StageRun
+from loadgen.analysis.triggers import find_triggers
+from loadgen.records import Outcome
+from loadgen.report.charts import canvas
+from loadgen.report.charts.canvas import BLUE, INK, MUTED, PALE, RED, RULE, SAND, SKY, Chart
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_Span = tuple[float, float]
+_Floats = NDArray[np.float64]
+_LEFT, _RIGHT, _TOP, _STRIP, _PANEL, _GAP = 46, 18, 26, 22, 96, 28
+_PLOT = canvas.WIDE - _LEFT - _RIGHT
+_LETTER = 6.4  # the width of one in the strip of stages
+_MOST_WINDOWS, _WINDOW_TASKS = 200, 10
+_FEWEST_TASKS = 20
+_MOST_DEPENDENCIES = 4
+_MOST_SPANS = 300
+_CLOSE_UP = 1 / 3  # an episode that takes less of the run than this is too small to read in it
+
+
+def timeline_chart(evidence: Evidence) -> Chart | None:
+    stages = _reached(evidence)
+    if not stages or len(evidence.whole.tasks) < _FEWEST_TASKS:
+        return None
+    return _chart(
+        evidence,
+        (stages[0].start_s, stages[-1].end_s),
+        "The run from start to end",
+        "See where goodput falls away from the offered load, and where attempts rise above first "
+        "attempts: that gap is retries. Stages are numbered as in their table.",
+    )
+
+
+def close_up_chart(evidence: Evidence) -> Chart | None:
+    """The worst storm, with its stage and a little of what lies on each side."""
+    stages = _reached(evidence)
+    if not evidence.storms or not stages:
+        return None
+    storm = max(evidence.storms, key=lambda storm: (bool(storm.self_sustaining), storm.attempts))
+    during = [s for s in stages if s.end_s > storm.start_s and s.start_s < storm.end_s]
+    if not during:
+        return None
+    margin_s = (during[-1].end_s - during[0].start_s) / 8
+    from_s = max(during[0].start_s - margin_s, stages[0].start_s)
+    to_s = min(during[-1].end_s + margin_s, stages[-1].end_s)
+    if to_s - from_s > _CLOSE_UP * (stages[-1].end_s - stages[0].start_s):
+        return None
+    return _chart(
+        evidence,
+        (from_s, to_s),
+        "The worst storm, close up",
+        "See whether attempts come back down, and goodput back up, once the trigger has ended.",
+        only=storm.dependency,
+    )
+
+
+def _reached(evidence: Evidence) -> list[StageRun]:
+    return [stage for stage in evidence.run.stages if stage.end_s > stage.start_s]
+
+
+def window_edges(stages: Sequence[StageRun], span: _Span, tasks: int) -> _Floats:
+    """Windows break at the ends of stages, so that none averages two loads."""
+    count = min(max(tasks // _WINDOW_TASKS, 1), _MOST_WINDOWS)
+    width_s = max((span[1] - span[0]) / count, min(1.0, (span[1] - span[0]) / 20))
+    ends = {at_s for s in stages for at_s in (s.start_s, s.end_s) if span[0] < at_s < span[1]}
+    breaks = [span[0]]
+    for at_s in sorted(ends) if len(ends) <= _MOST_WINDOWS else ():
+        # One task in a sliver of a window would look like a spike.
+        if min(at_s - breaks[-1], span[1] - at_s) >= width_s / 2:
+            breaks.append(at_s)
+    parts = [
+        np.linspace(from_s, to_s, max(round((to_s - from_s) / width_s), 1), endpoint=False)
+        for from_s, to_s in pairwise([*breaks, span[1]])
+    ]
+    return np.concatenate([*parts, [span[1]]])
+
+
+def per_second(times_s: "pd.Series[float]", edges_s: _Floats) -> _Floats:
+    rates: _Floats = np.histogram(times_s, edges_s)[0] / np.diff(edges_s)
+    return rates
+
+
+def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | None = None) -> Chart:
+    tasks, calls = evidence.whole.tasks, evidence.whole.calls
+    stages = [s for s in _reached(evidence) if s.end_s > span[0] and s.start_s < span[1]]
+    edges_s = window_edges(stages, span, int(tasks["scheduled_s"].between(*span).sum()))
+    retried = (calls["attempt"] > 1).groupby(calls["dependency"]).sum()
+    ranked = [only] if only else list(retried.sort_values(ascending=False, kind="stable").index)
+    names = sorted(ranked[:_MOST_DEPENDENCIES])
+    faults = [trigger for trigger in find_triggers(evidence.run) if trigger.dependencies]
+    height = _TOP + _STRIP + (_PANEL + _GAP) * (len(names) + 1) + 44
+    with canvas.drawing(canvas.WIDE, height) as figure:
+        panels = [
+            canvas.panel(
+                figure, _LEFT, _TOP + _STRIP + _GAP + row * (_PANEL + _GAP), _RIGHT, _PANEL
+            )
+            for row in range(len(names) + 1)
+        ]
+        good = tasks["outcome"] == Outcome.SUCCEEDED
+        _rates(panels[0], "Tasks a second", edges_s, tasks["scheduled_s"], good)
+        _shade(panels[0], span, [(f.start_s, f.end_s) for f in faults], [])
+        for axes, name in zip(panels[1:], names, strict=True):
+            own = calls[calls["dependency"] == name]
+            heading = f"Attempts a second at {canvas.short(name, 40)}"
+            _rates(axes, heading, edges_s, own["started_s"], own["attempt"] == 1, calls=True)
+            _shade(
+                axes,
+                span,
+                [(f.start_s, f.end_s) for f in faults if name in f.dependencies],
+                [(s.start_s, s.end_s) for s in evidence.storms if s.dependency == name],
+            )
+        for axes in panels:
+            axes.set(xlim=span, xticks=[])
+            if len(stages) <= _MOST_WINDOWS:
+                starts_s = [stage.start_s for stage in stages]
+                axes.vlines(starts_s, 0, axes.get_ylim()[1], RULE, linewidth=0.8, zorder=0.8)
+        _strip(panels[0], stages, span)
+        _time_axis(panels[-1], span)
+        _legend(panels)
+        caption = f"{see} Tasks count at their scheduled start, in windows of about "
+        caption += f"{words.duration(float(np.median(np.diff(edges_s))))}."
+        if len(ranked) > len(names):
+            caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
+        if evidence.run.problems:
+            caption += " The run was not whole, so tasks may be missing."
+        label = f"{title}: offered load, goodput and attempts over "
+        label += f"{words.counted(len(stages), 'stage')}."
+        return Chart(title, caption, canvas.svg(figure, label), wide=True)
+
+
+def _rates(
+    axes: "Axes",
+    heading: str,
+    edges_s: _Floats,
+    times_s: "pd.Series[float]",
+    part: "pd.Series[bool]",
+    calls: bool = False,
+) -> None:
+    """A line for all of `times_s`, over a filled area for a part of them."""
+    whole, some = per_second(times_s, edges_s), per_second(times_s[part], edges_s)
+    names = ("attempts", "first attempts") if calls else ("offered load", "goodput")
+    line, fill = (INK, "#aab3be") if calls else (BLUE, SKY)
+    steps_s = np.repeat(edges_s, 2)[1:-1]
+    axes.plot(steps_s, np.repeat(whole, 2), color=line, linewidth=1.2, label=names[0], zorder=3)
+    axes.fill_between(steps_s, np.repeat(some, 2), color=fill, lw=0, label=names[1], zorder=2)
+    axes.set_ylim(0, 1.08 * (whole.max() or 1))
+    axes.grid(axis="y")
+    canvas.ticks(axes.yaxis, words.number, 3)
+    axes.text(0, 1.06, heading, transform=axes.transAxes, weight="bold")
+
+
+def _shade(axes: "Axes", span: _Span, faults: list[_Span], storms: list[_Span]) -> None:
+    styles: list[tuple[list[_Span], dict[str, Any]]] = [
+        (faults, {"label": "fault injected", "facecolor": SAND, "linewidth": 0, "zorder": 0.2}),
+        (storms, {"label": "retry storm", "facecolor": "none", "edgecolor": RED, "hatch": "//",
+                  "linewidth": 0.8, "zorder": 2.5}),
+    ]  # fmt: skip
+    for spans, style in styles:
+        bars = [(a_s, b_s - a_s) for a_s, b_s in spans if b_s > span[0] and a_s < span[1]]
+        if bars:
+            axes.broken_barh(bars[:_MOST_SPANS], (0, axes.get_ylim()[1]), **style)
+
+
+def _strip(axes: "Axes", stages: list[StageRun], span: _Span) -> None:
+    """A band for each stage above the first panel, with as much of a label as fits."""
+    place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+    bottom, height = 1 + _GAP / _PANEL, (_STRIP - 2) / _PANEL
+    pixels_a_second = _PLOT / (span[1] - span[0])
+    bands, free_from = [], -np.inf
+    for stage in stages:
+        from_s, to_s = max(stage.start_s, span[0]), min(stage.end_s, span[1])
+        bands.append((from_s, to_s - from_s))
+        room = int((to_s - from_s) * pixels_a_second / _LETTER) - 1
+        text = str(stage.index + 1)
+        if room >= len(text) + 6:
+            text = canvas.short(f"{text} {stage.spec.name}", room)
+        middle, half = (from_s + to_s) / 2 * pixels_a_second, len(text) * _LETTER / 2
+        # A wait between stages gives up its label unless it has room, to leave some for the rest.
+        if middle - half >= free_from and (stage.purpose != "settle" or room >= len(text)):
+            axes.text((from_s + to_s) / 2, bottom + height * 0.3, text, size=11, ha="center",
+                      color=MUTED if stage.spec.role == "warmup" else INK, **place)  # fmt: skip
+            free_from = middle + half + 3
+    if len(bands) <= _MOST_SPANS:
+        axes.broken_barh(bands, (bottom, height), facecolors=[RULE, PALE], linewidth=0, **place)
+
+
+def _time_axis(axes: "Axes", span: _Span) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    length_s = span[1] - span[0]
+    unit, unit_s = "Seconds", 1
+    if length_s > 900:
+        unit, unit_s = ("Hours", 3600) if length_s > 5 * 3600 else ("Minutes", 60)
+    values = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(span[0] / unit_s, span[1] / unit_s)
+    shown = [value for value in values if span[0] <= value * unit_s <= span[1]]
+    axes.set_xticks([value * unit_s for value in shown], [f"{value:,g}" for value in shown])
+    axes.set_xlabel(f"{unit} from the start of the run")
+
+
+def _legend(panels: list["Axes"]) -> None:
+    found: dict[str, Any] = {}
+    for axes in panels:
+        handles, labels = axes.get_legend_handles_labels()
+        found |= dict(zip(labels, handles, strict=True))
+    labels = sorted(found, key=lambda label: label in ("fault injected", "retry storm"))
+    corner: Any = (_LEFT / canvas.WIDE, 0.995)
+    panels[0].figure.legend([found[label] for label in labels], labels, loc="upper left",
+                            bbox_to_anchor=corner, ncols=len(labels))  # fmt: skip

@@ -1,0 +1,65 @@
+"""Spells the single figures of the page's later sections: cost, volume and harms."""
+
+from collections.abc import Iterator
+
+from loadgen.analysis import words
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.summary import Summary
+from loadgen.report.headline import KeyFigure, money
+
+
+def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
+    """Only those that were measured."""
+    cost = summary.cost
+    each, daily = cost.per_completed_task, cost.failures_per_day
+    if each.rate is not None:
+        notes = []
+        if each.low is not None:
+            notes = [f"95% interval {words.number(max(each.low, 0))} to {words.number(each.high)}"]
+        yield KeyFigure("Per completed task", money(evidence, each.rate), notes)
+    if cost.retry_share is not None:
+        yield KeyFigure("Spent on retries", words.percent(cost.retry_share), ["Under load"])
+    if cost.spent is not None:
+        yield KeyFigure("Spent by this run", money(evidence, cost.spent), ["In all its stages"])
+    if cost.spend_per_day is not None:
+        notes = [f"For {cost.tasks_per_day:,} tasks"]
+        yield KeyFigure("Spend a day", money(evidence, cost.spend_per_day), notes)
+    if daily.rate is not None:
+        notes = [f"{daily.low:,.0f} to {daily.high:,.0f}, of {cost.tasks_per_day:,} tasks"]
+        yield KeyFigure("Failures a day", f"{daily.rate:,.0f}", notes)
+    tokens = {
+        "Tokens a step": cost.tokens_per_step,
+        "Successes per million tokens": cost.successes_per_million_tokens,
+        "Input tokens": summary.tokens.input,
+        "Output tokens": summary.tokens.output,
+    }
+    for name, value in tokens.items():
+        if value is not None:
+            yield KeyFigure(name, words.number(value), ["Under load"])
+
+
+def harm_facts(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
+    """Where nothing could have shown a harm, its count is not 0 but unknown."""
+    seen = bool(summary.dependencies)
+    storms = len(summary.storms) if seen else None
+    sustained = sum(bool(storm.self_sustaining) for storm in summary.storms)
+    unconfirmed = summary.unconfirmed_writes or 0
+    loops = evidence.settled.total_loops if seen else None
+    no_calls = "No call was seen"
+    return [
+        _harm("Retry storms", storms, no_calls, f"{sustained:,} self-sustaining" * bool(sustained)),
+        _harm(
+            "Duplicate writes",
+            summary.duplicate_writes if seen else None,
+            "No tool is declared to write" if seen else no_calls,
+            f"{unconfirmed:,} more could not be ruled out" * bool(unconfirmed),
+        ),
+        _harm("Tasks with a leak", summary.leaks, "No task was recorded"),
+        _harm("Loops of one call", loops, no_calls),
+    ]
+
+
+def _harm(name: str, count: int | None, why_unknown: str, note: str = "") -> KeyFigure:
+    if count is None:
+        return KeyFigure(name, None, [why_unknown])
+    return KeyFigure(name, f"{count:,}", [note] if note else [])

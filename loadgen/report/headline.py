@@ -1,0 +1,129 @@
+"""What every format opens with: the verdict in plain words, and the key figures."""
+
+from typing import NamedTuple
+
+from loadgen.analysis import words
+from loadgen.analysis.capacity import Capacity
+from loadgen.analysis.cost import gaps
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.objectives import Judgement
+from loadgen.analysis.summary import Summary
+from loadgen.analysis.verdict import EXIT_CODES, voids
+from loadgen.profile.objectives import Cost
+
+SIMULATED = "Simulated run: these figures describe no real system."
+RUNGS = {
+    "benchmark": "Benchmark, as claimed",
+    "baseline": "Own tasks, unloaded",
+    "load": "Under load",
+    "faults": "Under load, with faults",
+}
+_RESULTS = {"fail": "Missed", "inconclusive": "Not settled", "pass": "Met"}  # the worst first
+
+
+class Standing(NamedTuple):
+    word: str
+    advice: str
+    tone: str  # the verdict whose look it takes
+    void: bool  # the run cannot be trusted, so no objective counts as met or missed
+
+    def result(self, judgement: Judgement) -> str:
+        return "inconclusive" if self.void else judgement.result
+
+    def result_words(self, judgement: Judgement) -> str:
+        if self.void and judgement.result != "inconclusive":
+            return f"{_RESULTS[judgement.result]}, but void"
+        return _RESULTS[judgement.result]
+
+
+class KeyFigure(NamedTuple):
+    name: str
+    value: str | None  # None where it was not measured
+    notes: list[str]
+
+
+def standing_of(evidence: Evidence, summary: Summary) -> Standing:
+    unsure = summary.exit_code == EXIT_CODES["inconclusive"]
+    void = unsure and (
+        any(voids(evidence, summary.failure_modes)) or not evidence.measured.counts.scheduled
+    )
+    if summary.verdict == "pass":
+        return Standing("Pass", "Fit to ship at the load tested", "pass", False)
+    if summary.verdict == "fail":
+        return Standing("Fail", "Do not ship", "fail", False)
+    word = "No verdict" if summary.verdict == "none" else "Inconclusive"
+    if unsure:
+        advice = "this run is not valid" if void else "not proven either way"
+        return Standing(word, f"Do not ship yet: {advice}", "inconclusive", void)
+    if summary.exit_code:
+        return Standing(word, "Do not ship: no task succeeded", "fail", False)
+    return Standing(word, "Measured, but not judged", "none", False)
+
+
+def worst_first(objectives: list[Judgement]) -> list[Judgement]:
+    return sorted(objectives, key=lambda judgement: list(_RESULTS).index(judgement.result))
+
+
+def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
+    """Measured figures only: the benchmark's claim is never among them."""
+    figures = [_success(summary), _latency(summary)]
+    if summary.capacity:
+        figures.append(_capacity(summary.capacity))
+    if (each := summary.cost.per_completed_task.rate) is not None:
+        notes = ["Failures and retries included"]
+        figures.append(KeyFigure("Cost per completed task", money(evidence, each), notes))
+    return figures
+
+
+def money(evidence: Evidence, amount: float) -> str:
+    """A lower bound, where some spend could not be counted."""
+    cost = evidence.cost or Cost()
+    return f"{'≥ ' * bool(gaps(evidence.whole, cost))}{words.number(amount)} {cost.currency}"
+
+
+def _success(summary: Summary) -> KeyFigure:
+    name, counts = "Success under load", summary.tasks
+    if not counts.scheduled:
+        return KeyFigure(name, None, ["No task was recorded in a load stage"])
+    notes = [
+        f"95% interval {words.interval(summary.success)}",
+        f"{counts.succeeded:,} of {words.counted(counts.scheduled, 'task')} right and on time",
+    ]
+    rates = [s.success.rate for s in summary.stages if s.role == "load" and s.tasks.scheduled]
+    if len(rates) > 1:  # an average can hide the one stage that failed
+        lowest = words.percent(min(rate or 0 for rate in rates))
+        notes.append(f"Worst of {len(rates):,} load stages: {lowest}")
+    return KeyFigure(name, words.percent(summary.success.rate), notes)
+
+
+def _latency(summary: Summary) -> KeyFigure:
+    name, latency = "Latency, p95", summary.latency_ms
+    if not latency.count:
+        return KeyFigure(name, None, ["No task under load was answered"])
+    p50, p95, p99 = (
+        words.latency(value, summary.deadline_ms)
+        for value in (latency.p50, latency.p95, latency.p99)
+    )
+    notes = [f"p50 {p50}, p99 {p99}"]
+    if untimed := summary.tasks.scheduled - latency.count:
+        notes.append(f"Leaves out {words.counted(untimed, 'task')} with no answer")
+    if is_closed(summary):
+        notes.append("Closed model: a slow target is sent less")
+    return KeyFigure(name, p95, notes)
+
+
+def _capacity(capacity: Capacity) -> KeyFigure:
+    if capacity.rate is None:
+        return KeyFigure("Capacity", "Not found", ["No load that was tested passed"])
+    open_ended = capacity.failed is None
+    notes = [
+        f"{words.number(capacity.headroom)}\N{MULTIPLICATION SIGN} production load",
+        f"{words.number(capacity.concurrency)} tasks at once",
+    ]
+    notes += ["No load tested failed"] * open_ended
+    notes += ["Closed model"] * (capacity.unit == "users")
+    return KeyFigure("Capacity", f"{'≥ ' * open_ended}{words.number(capacity.rate)} tasks/s", notes)
+
+
+def is_closed(summary: Summary) -> bool:
+    return any(stage.model == "closed" and stage.role == "load" for stage in summary.stages)

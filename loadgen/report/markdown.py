@@ -1,0 +1,62 @@
+"""The short report for a pull request: verdict, reasons, key figures and objectives."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.summary import Summary
+from loadgen.report.headline import SIMULATED, key_figures, standing_of, worst_first
+from loadgen.report.text import printable
+
+_MOST_ITEMS, _MOST_OBJECTIVES, _LONGEST_TEXT = 5, 20, 400  # a comment's length is limited
+_SIGNS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "none": "⚪"}
+_ENTITIES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"}
+# Inline markup, what makes a bare address or an emoji of text, and what starts a nested block.
+_MARKUP = re.compile(r"[\\`*_\[\]|~$#]|:(?=\S)|(?<=www)\.|^[-+=]", re.IGNORECASE)
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
+
+
+def report_markdown(evidence: Evidence, summary: Summary) -> str:
+    standing = standing_of(evidence, summary)
+    blocks = [f"## {_SIGNS[standing.tone]} {standing.word}. {standing.advice}"]
+    if summary.simulated:
+        blocks.append(f"> **{SIMULATED}**")
+    blocks += [f"Load test of {_text(summary.name)}:", _bullets(summary.reasons)]
+    figures = [
+        (figure.name, figure.value or "not measured", "; ".join(figure.notes))
+        for figure in key_figures(evidence, summary)
+    ]
+    blocks.append(_table(("Key figure", "Measured", "Notes"), figures))
+    if summary.objectives:
+        rows = [
+            (f"{_SIGNS[standing.result(j)]} {standing.result_words(j)}", j.subject, j.stage or "",
+             j.wanted, j.measured)
+            for j in worst_first(summary.objectives)[:_MOST_OBJECTIVES]
+        ]  # fmt: skip
+        header = ("Result", "Objective", "Stage", "Wanted", "Measured (95% interval)")
+        blocks.append(_table(header, rows))
+        if more := len(summary.objectives) - len(rows):
+            blocks.append(f"And {more:,} more objectives, none with a worse result.")
+    for title, items in (("Warnings", summary.warnings), ("Not tested", summary.not_tested)):
+        if items:
+            blocks += [f"**{title}**", _bullets(items)]
+    blocks.append("The full evidence is in `report.html`.")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _text(text: str) -> str:
+    text = printable(text).strip()
+    text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+    text = _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", text)).translate(_ENTITIES)
+    # Forges find mentions and references after parsing, so no escape stops them; a joiner does.
+    return re.sub(r"@|[#!](?=\d)", "\\g<0>\N{WORD JOINER}", text)
+
+
+def _bullets(items: Sequence[str]) -> str:
+    more = [f"and {len(items) - _MOST_ITEMS:,} more"] * (len(items) > _MOST_ITEMS)
+    return "\n".join(f"- {_text(item)}" for item in [*items[:_MOST_ITEMS], *more])
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
