@@ -1,0 +1,140 @@
+"""Reads a request: which tool it calls, with what, and for which task."""
+
+import re
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, unquote
+
+from multidict import CIMultiDictProxy
+
+from loadgen.faults.digests import FORM, folded, pairs_in
+from loadgen.profile.dependencies import Dependency
+from loadgen.wire.base import parse_json
+from loadgen.workload.marks import Marks, Owner
+
+MAX_REQUEST_BYTES = 64 * 2**20
+_PARAMETER = re.compile(r"\{([^{}/]+)\}")
+
+
+class Routes:
+    def __init__(self, dependency: Dependency) -> None:
+        self._routes = []
+        for name, tool in dependency.tools.items():
+            method, _, path = tool.route.partition("?")[0].partition(" ")
+            parts = _PARAMETER.split(path.rstrip("/"))
+            literals = [re.escape(quote(part, safe="/%:@!$&'()*+,;=")) for part in parts[::2]]
+            pattern = re.compile(f"{method} {'([^/]+)'.join(literals)}/?")
+            self._routes.append((name, pattern, parts[1::2]))
+        # /orders/search is not an order named "search", whichever comes first in the profile.
+        self._routes.sort(key=lambda route: len(route[2]))
+
+    def match(self, method: str, target: str) -> tuple[str | None, dict[str, str]]:
+        """The tool, and the parameters in the path."""
+        line = f"{method} {target.partition('?')[0]}"
+        for name, pattern, parameters in self._routes:
+            if found := pattern.fullmatch(line):
+                return name, dict(zip(parameters, map(unquote, found.groups()), strict=True))
+        return None, {}
+
+
+@dataclass
+class Call:
+    name: str
+    dependency: Dependency
+    method: str
+    target: str  # path and query as they were sent
+    headers: CIMultiDictProxy[str]
+    body: bytes
+    tool: str | None
+    parameters: dict[str, str]
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0].rstrip("/")
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type", "")
+
+    @property
+    def writes(self) -> bool:
+        return self.tool is not None and self.dependency.tools[self.tool].writes
+
+    @cached_property
+    def chat(self) -> bool:
+        is_model = self.dependency.kind == "openai"
+        return is_model and self.method == "POST" and self.path.endswith("/chat/completions")
+
+    @cached_property
+    def content(self) -> bytes:
+        """The body, unpacked if it was sent compressed."""
+        if self.headers.get("content-encoding", "").lower() not in ("gzip", "deflate"):
+            return self.body
+        try:
+            either_header = zlib.MAX_WBITS | 32
+            return zlib.decompressobj(either_header).decompress(self.body, MAX_REQUEST_BYTES)
+        except zlib.error:
+            return self.body
+
+    @cached_property
+    def args(self) -> dict[str, Any]:
+        fields: dict[str, Any] = parse_json(self.content)
+        if not isinstance(fields, dict):
+            is_form = self.content_type.lower().startswith(FORM)
+            fields = _fields(self.content.decode(errors="replace")) if is_form else {}
+        query = _fields(_bytes(self.target.partition("?")[2]).decode(errors="replace"))
+        # The path's parameters come first, as only so many are recorded, and also win.
+        return self.parameters | query | fields | self.parameters
+
+    @property
+    def user_messages(self) -> list[str]:
+        messages = self.args.get("messages") if self.chat else None
+        return [
+            _text_of(message.get("content"))
+            for message in (messages if isinstance(messages, list) else ())
+            if isinstance(message, dict) and message.get("role") == "user"
+        ]
+
+    def idempotency_key(self) -> Any:
+        name = self.dependency.idempotency_key
+        arguments = self.args.items() if self.tool else ()
+        given = (value for key, value in arguments if folded(key) == folded(name))
+        return self.headers.get(name) or next(given, None)
+
+    def attribute(self, marks: Marks, last_stage: int) -> tuple[Owner | None, list[str]]:
+        """The task that the call is for, and the ids of other tasks whose marks it holds."""
+
+        def owners(data: bytes) -> list[Owner]:
+            # About one mark-shaped run in 500 MB of base64 checks out by chance; nearly all of
+            # those name a stage that the run does not have.
+            return [owner for owner in marks.owners(data) if owner.stage <= last_stage]
+
+        head = _bytes("\n".join([self.target, *self.headers.values()]))
+        seen = list(dict.fromkeys(owners(head) + owners(self.content)))
+        owner = marks.owner_of_trace(self.headers.get("traceparent", ""))
+        if owner is None and len(seen) > 1:
+            # Within a message, pasted context tends to come before the question.
+            asked = [each for text in self.user_messages for each in owners(text.encode())]
+            owner = asked[-1] if asked else None
+        owner = owner or next(iter(seen), None)
+        return owner, [other.id for other in seen if other != owner]
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _fields(query: str) -> dict[str, Any]:
+    """A name that is repeated has a list of values."""
+    values: dict[str, list[str]] = {}
+    for name, value in pairs_in(query):
+        values.setdefault(name, []).append(value)
+    return {name: each[0] if len(each) == 1 else each for name, each in values.items()}
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(_text_of(part.get("text")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""

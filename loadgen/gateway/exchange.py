@@ -1,0 +1,237 @@
+"""One attempt through the gateway: forward it, apply its fault, relay the reply, record it."""
+
+import socket
+import struct
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import anyio
+import msgspec
+from aiohttp import web
+
+from loadgen.errors import CallError
+from loadgen.faults.effect import Effect
+from loadgen.faults.schedule import Attempt
+from loadgen.gateway.calls import Call
+from loadgen.gateway.ledger import Ledger
+from loadgen.gateway.sources import Source, refusal, whole
+from loadgen.gateway.tally import Tally
+from loadgen.gateway.upstream import Answer
+from loadgen.records import CallRecord
+from loadgen.wire.headers import retry_after_s
+
+COMMIT_WAIT_S = 30.0  # how long a write whose caller has gone is followed
+MAX_ALTERED_BYTES = 16 * 2**20  # a longer reply passes untouched
+OUT_OF_CONNECTIONS = (
+    "the gateway ran out of file descriptors or local ports; raise `ulimit -n` or lower the load"
+)
+
+
+class Exchange:
+    """It runs as a task of its own, since it may outlive the caller's connection."""
+
+    def __init__(self, request: web.BaseRequest, call: Call, ledger: Ledger | None) -> None:
+        self.response = web.StreamResponse()
+        self.done = anyio.Event()
+        self._request = request
+        self._call = call
+        self._ledger = ledger
+        self._scope = anyio.CancelScope()
+        self._received: Tally | None = None  # what the upstream gave
+        self._sent: Tally | None = None  # what the caller got
+        self._settled = False  # how it ended for the caller is known
+        self._caller_gone = False
+        self._awaiting_commit = False
+        self._record = CallRecord(call.name, "", 0, 0)  # between runs it is never written
+        self._attempt: Attempt | None = None
+        self._effect: Effect | None = None
+        if ledger:
+            self._record, self._attempt, self._effect = ledger.begin(call)
+            ledger.unanswered.add(self._write_record)
+
+    async def run(self, source: Source) -> None:
+        try:
+            with self._scope:
+                await self._serve(source)
+        except ConnectionError:
+            self.hang_up()
+        finally:
+            self.done.set()
+            self._write_record()
+
+    def hang_up(self) -> None:
+        """The caller has gone. So does the upstream request, unless a write's fate is unknown."""
+        self._caller_gone = True
+        self._settle_short("caller gave up")
+        if self._awaiting_commit:
+            self._scope.deadline = anyio.current_time() + COMMIT_WAIT_S
+        else:
+            self._scope.cancel()
+
+    async def _serve(self, source: Source) -> None:
+        effect = self._effect
+        if effect and not effect.needs_reply:
+            self._fire(effect)
+        if effect and effect.delay_s:
+            await anyio.sleep(effect.delay_s)
+        if effect and effect.reply:
+            await self._relay(whole(*effect.reply))
+        elif effect is None or effect.forward:
+            await self._forward(source)
+        if effect and self._record.fault and effect.ending != "complete":
+            if effect.ending == "hang" and self._ledger:
+                with anyio.move_on_after(effect.hang_s):
+                    await self._ledger.over.wait()
+            self._settle(effect.error)
+            self.break_connection()
+
+    async def _forward(self, source: Source) -> None:
+        if self._caller_gone:
+            return
+        self._awaiting_commit, self._record.committed = self._call.writes, None
+        try:
+            async with source(self._call) as answer:
+                self._learn_commit(_committed(answer.status))
+                if self._caller_gone:
+                    return
+                if self._effect and self._effect.needs_reply and 200 <= answer.status < 300:
+                    await self._alter(answer, self._effect)
+                else:
+                    self._received = self._tally(answer)
+                    await self._relay(answer, self._received)
+        except CallError as error:
+            if self._request.transport is None or self._request.transport.is_closing():
+                self.hang_up()  # aiohttp raises the same errors for either side's connection
+            if error.kind == "connection":  # the caller gets what it would have got directly
+                self._settle_short(str(error))
+                self.break_connection()
+                return
+            self._learn_commit(False)
+            if error.kind == "generator" and self._ledger:
+                self._ledger.problem(OUT_OF_CONNECTIONS)
+            self._settle(str(error))
+            await self._relay(refusal(502, f"loadgen: {self._call.name}: {error}"))
+
+    async def _alter(self, answer: Answer, effect: Effect) -> None:
+        held, failure = bytearray(), None
+        try:
+            async for chunk in answer.chunks:
+                held += chunk
+                if len(held) > MAX_ALTERED_BYTES:
+                    break
+        except Exception as error:
+            failure = error  # raised again once the caller has had what came before it
+        self._received = received = self._tally(answer)
+        body, altered = bytes(held), None
+        if failure is None and len(body) <= MAX_ALTERED_BYTES:
+            received.feed(body)
+            if received.error is None:
+                altered = effect.body_for(body, received.content_type)
+        if altered is None:
+            self._received = self._tally(answer)
+            chunks = _replayed(body, failure, answer.chunks)
+            await self._relay(answer._replace(chunks=chunks), self._received)
+            return
+        self._fire(effect)
+        self._observe(received)
+        if effect.ending == "complete":
+            if "content-length" in answer.headers:
+                answer.headers["content-length"] = str(len(altered))
+            await self._relay(answer._replace(chunks=_replayed(altered, None, answer.chunks)))
+        elif not effect.silent:
+            # The head still promises the whole body, which is how the caller can tell.
+            sent = await self._send_head(answer, self._tally(answer))
+            sent.feed(altered)
+            await self.response.write(altered)
+
+    async def _relay(self, answer: Answer, received: Tally | None = None) -> None:
+        sent = await self._send_head(answer, received or self._tally(answer))
+        bodiless = self._call.method == "HEAD" or answer.status in (204, 304)
+        async for chunk in answer.chunks:
+            if not bodiless:
+                sent.feed(chunk)
+                await self.response.write(chunk)
+        await self.response.write_eof()
+        self._settle_whole(sent)
+
+    async def _send_head(self, answer: Answer, tally: Tally) -> Tally:
+        self.response = web.StreamResponse(status=answer.status, headers=answer.headers)
+        await self.response.prepare(self._request)
+        self._sent, self._record.status = tally, answer.status
+        if answer.status >= 400:
+            self._record.retry_after_s = retry_after_s(answer.headers, time.time())
+        return tally
+
+    def break_connection(self) -> None:
+        transport = self._request.transport
+        if transport is None:
+            return
+        if self._sent:
+            transport.close()  # a reset could overtake the part that was sent
+            return
+        with suppress(OSError):
+            no_linger = struct.pack("ii", 1, 0)
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, no_linger
+            )
+        transport.abort()
+
+    def _tally(self, answer: Answer) -> Tally:
+        return Tally(answer.status, answer.headers.get("content-type", ""), self._call.chat)
+
+    def _fire(self, effect: Effect) -> None:
+        self._record.fault, self._record.fault_at = effect.kind, effect.at
+
+    def _learn_commit(self, committed: bool | None) -> None:
+        self._awaiting_commit = False
+        self._record.committed = committed if self._call.writes else None
+
+    def _observe(self, received: Tally) -> None:
+        if self._ledger and self._attempt and received.status < 300 and received.error is None:
+            self._ledger.observe(self._attempt, received)
+
+    def _settle_whole(self, sent: Tally) -> None:
+        if not self._settled and self._ledger:
+            injected = self._effect.error if self._effect and self._record.fault else None
+            self._settle(injected or sent.error)
+            if sent is self._received:
+                self._observe(sent)
+
+    def _settle_short(self, error: str) -> None:
+        """The reply did not reach its end; but SDKs hang up as soon as they have read [DONE]."""
+        sent = self._sent
+        if sent and (sent.status >= 400 or (sent.completion and sent.error is None)):
+            self._settle_whole(sent)
+        self._settle(error)
+
+    def _settle(self, error: str | None) -> None:
+        if not self._settled and self._ledger:
+            self._record.ended_s, self._record.error = self._ledger.now_s(), error
+            self._settled = True
+
+    def _write_record(self) -> None:
+        if self._ledger and self._write_record in self._ledger.unanswered:
+            self._ledger.unanswered.remove(self._write_record)
+            self._settle_short("abandoned")
+            self._ledger.end(self._record, self._call, self._received, self._sent)
+            # Still in flight, it goes on as it would between runs, and leaves that record alone.
+            self._record = msgspec.structs.replace(self._record)
+            self._ledger = None
+
+
+def _committed(status: int) -> bool | None:
+    """After most server errors, and a redirect to a result, the write may or may not have run."""
+    if 200 <= status < 300:
+        return True
+    return False if 400 <= status < 500 or status in (307, 308, 501, 503, 529) else None
+
+
+async def _replayed(
+    start: bytes, failure: Exception | None, rest: AsyncIterator[bytes]
+) -> AsyncIterator[bytes]:
+    yield start
+    if failure:
+        raise failure
+    async for chunk in rest:
+        yield chunk

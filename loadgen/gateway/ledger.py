@@ -1,0 +1,143 @@
+"""One run's view of the gateway: its clock, its faults, and a record of each attempt."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+
+from loadgen import records
+from loadgen.control import FLUSH_S, LagMeter
+from loadgen.faults.digests import request_key
+from loadgen.faults.effect import Effect
+from loadgen.faults.schedule import Attempt, Injector
+from loadgen.gateway.calls import Call
+from loadgen.gateway.excerpts import excerpt
+from loadgen.gateway.tally import Tally
+from loadgen.profile.load import Loaded
+from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted
+from loadgen.wire.base import as_text
+from loadgen.workload.marks import Marks
+
+_MAX_NAME_CHARS = 100
+
+
+class Ledger:
+    def __init__(
+        self,
+        loaded: Loaded,
+        folder: RunFolder,
+        key: str,
+        origin_s: float,
+        report: Callable[[Problem], None],
+    ) -> None:
+        self.marks = Marks(key)
+        self.secrets = loaded.secrets
+        self.injector = Injector(loaded.profile.seed)
+        self.over = anyio.Event()
+        # Each attempt that is not yet recorded, as the function that records it as it stands.
+        self.unanswered: set[Callable[[], None]] = set()
+        self._folder = folder
+        self._origin_s = origin_s
+        self._report = report
+        self._reported: set[str] = set()
+        self._last_stage = -1
+        self._calls: list[Record] = []
+
+    def now_s(self) -> float:
+        return round(time.monotonic() - self._origin_s, 6)
+
+    def add(self, stage: StageStarted) -> None:
+        self.injector.add(stage)
+        self._last_stage = max(self._last_stage, stage.index)
+
+    def begin(self, call: Call) -> tuple[CallRecord, Attempt, Effect | None]:
+        """The record as far as the request tells it, and the fault that the attempt meets."""
+        now_s, marks, dependency = self.now_s(), self.marks, call.dependency
+        # One more, as a stage's first call can overtake the message that announces the stage.
+        owner, leaked = call.attribute(marks, self._last_stage + 1)
+        ignore = [*dependency.ignore, dependency.idempotency_key]
+        key = request_key(marks, call.method, call.target, call.content, ignore, call.content_type)
+        record = CallRecord(call.name, key, now_s, now_s, owner and owner.id, call.tool)
+        record.model, record.leaked = dependency.kind == "openai", leaked
+        retries = call.headers.get("x-stainless-retry-count", "")
+        if retries.isascii() and retries.isdigit() and len(retries) < 10:
+            record.sdk_retry = int(retries)
+        if (idempotency := call.idempotency_key()) not in (None, ""):
+            record.idempotency = marks.digest(as_text(idempotency).encode(errors="replace"))
+        if call.tool:
+            record.writes, record.polls = call.writes, dependency.tools[call.tool].polls
+            record.committed = False if call.writes else None
+            record.args = {
+                self.secrets.excerpt(name, _MAX_NAME_CHARS): digest
+                for name, digest in marks.digest_args(call.args).items()
+            }
+        attempt = Attempt(call.name, call.tool, owner, key, now_s, len(call.content))
+        return record, attempt, self.injector.choose(attempt)
+
+    def observe(self, attempt: Attempt, received: Tally) -> None:
+        """Tell the faults of a whole, good reply."""
+        usage = received.usage
+        tokens = None if usage.input is None else usage.input + (usage.output or 0)
+        wanted = self.injector.wants_bodies(attempt.dependency, attempt.tool)
+        body = received.body if wanted else None
+        self.injector.observe(attempt, self.now_s(), tokens, body, received.content_type)
+
+    def end(
+        self, record: CallRecord, call: Call, received: Tally | None, sent: Tally | None
+    ) -> None:
+        """Tokens are those that the upstream spent; the reply is the one that the caller got."""
+        if received:
+            usage = received.usage
+            record.input_tokens, record.output_tokens = usage.input, usage.output
+            record.cached_tokens = usage.cached
+        if sent and record.error is None:
+            record.reply = sent.digest(self.marks)
+        if call.dependency.keep_bodies:
+            record.request_body = excerpt(call.content, call, self.secrets)
+            record.reply_body = excerpt(sent.readable(), call, self.secrets) if sent else None
+        self._calls.append(record)
+
+    def problem(self, text: str) -> None:
+        """Void the run; each cause is reported once."""
+        if text not in self._reported:
+            self._reported.add(text)
+            self._report(Problem(self.now_s(), text))
+
+    async def drain(self, patience_s: float) -> None:
+        with anyio.move_on_after(patience_s):
+            while self.unanswered:
+                await anyio.sleep(0.01)
+        self.abandon()
+
+    def abandon(self) -> None:
+        for record_now in list(self.unanswered):
+            record_now()
+        self.flush()
+
+    def flush(self) -> None:
+        calls, self._calls = self._calls, []
+        self._write(self._folder.calls, calls)
+
+    async def keep(self) -> None:
+        """Write records and health until cancelled."""
+        meter = LagMeter()
+        flush_at_s, health_at_s = self.now_s() + FLUSH_S, self.now_s() + 1
+        while True:
+            await anyio.sleep(meter.tick())
+            now_s = self.now_s()
+            if now_s >= flush_at_s:
+                flush_at_s = now_s + FLUSH_S
+                self.flush()
+            if now_s >= health_at_s:
+                health_at_s = now_s + 1
+                meter.tick()  # a stall that has just ended belongs to this second
+                health = Health("gateway", now_s, meter.take(), in_flight=len(self.unanswered))
+                self._write(self._folder.events, [health])
+
+    def _write(self, path: Path, lines: list[Record]) -> None:
+        try:
+            if lines:
+                records.append(path, records.encode_lines(lines))
+        except OSError as error:
+            self.problem(f"the gateway could not write {path.name} ({error.strerror})")

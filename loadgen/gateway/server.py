@@ -1,0 +1,156 @@
+"""Listens in place of each dependency, and hands every request to an exchange."""
+
+import asyncio
+import logging
+import os
+import resource
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import aiohttp
+import anyio
+from aiohttp import web
+from anyio.abc import TaskGroup
+
+from loadgen.gateway.calls import MAX_REQUEST_BYTES, Call, Routes
+from loadgen.gateway.exchange import OUT_OF_CONNECTIONS, Exchange
+from loadgen.gateway.ledger import Ledger
+from loadgen.gateway.sources import Source, sources_of
+from loadgen.gateway.upstream import EXHAUSTED, MAX_LINE_BYTES, new_session
+from loadgen.profile.dependencies import split_address
+from loadgen.profile.load import Loaded
+
+_BACKLOG = 4096
+_MOST_DESCRIPTORS = (2**20, 10_240)  # tried where the hard limit is "none", as on macOS
+# aiohttp would log a request that it cannot parse, credentials and all.
+_SILENT = logging.Logger("silent", logging.CRITICAL)
+
+
+class Gateway:
+    def __init__(self, loaded: Loaded, session: aiohttp.ClientSession, tasks: TaskGroup) -> None:
+        self.dependencies = loaded.profile.dependencies
+        self.ledger: Ledger | None = None  # while a run is under way
+        self._session = session
+        self._tasks = tasks
+        self._routes = {name: Routes(each) for name, each in self.dependencies.items()}
+        self.reseed(loaded.profile.seed)
+
+    def reseed(self, seed: int) -> None:
+        """Start the stubs and the simulated model afresh."""
+        self._sources = {
+            name: sources_of(name, dependency, seed, self._session)
+            for name, dependency in self.dependencies.items()
+        }
+
+    async def handle(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
+        method, target = request.method, request.raw_path
+        if method == "CONNECT" or not target.startswith("/"):
+            raise web.HTTPBadRequest(text="loadgen's gateway is a base URL, not a forward proxy")
+        tool, parameters = self._routes[name].match(method, target)
+        body = await self._read(name, request)
+        dependency = self.dependencies[name]
+        call = Call(name, dependency, method, target, request.headers, body, tool, parameters)
+        try:
+            exchange = Exchange(request, call, self.ledger)
+        except Exception as error:
+            self._failed(name, error)
+            raise
+        self._tasks.start_soon(self._run, name, exchange, self._sources[name][tool])
+        try:
+            await exchange.done.wait()
+        except anyio.get_cancelled_exc_class():
+            exchange.hang_up()
+            raise
+        return exchange.response
+
+    def on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """asyncio tells of a connection that it could not accept in no other way."""
+        if self.ledger and getattr(context.get("exception"), "errno", None) in EXHAUSTED:
+            self.ledger.problem(OUT_OF_CONNECTIONS)
+        else:
+            loop.default_exception_handler(context)
+
+    async def _read(self, name: str, request: web.BaseRequest) -> bytes:
+        if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = bytearray()
+        async for chunk in request.content.iter_any():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                if self.ledger:  # the agent met a failure that was loadgen's own
+                    limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
+                    self.ledger.problem(f"a request to {name} was over the gateway's {limit}")
+                raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
+        return bytes(body)
+
+    async def _run(self, name: str, exchange: Exchange, source: Source) -> None:
+        try:
+            await exchange.run(source)
+        except Exception as error:
+            exchange.break_connection()
+            self._failed(name, error)
+
+    def _failed(self, name: str, error: Exception) -> None:
+        """One request that cannot be handled voids the run, and leaves the others served."""
+        if self.ledger:
+            self.ledger.problem(f"the gateway failed on a call to {name} ({type(error).__name__})")
+
+
+@asynccontextmanager
+async def listening(loaded: Loaded) -> AsyncIterator[Gateway]:
+    """Raises BadInput for an address that cannot be had."""
+    _raise_descriptor_limit()
+    loop = asyncio.get_running_loop()
+    tasks = anyio.create_task_group()
+    async with new_session() as session, AsyncExitStack() as stack:
+        gateway = Gateway(loaded, session, tasks)
+        loop.set_exception_handler(gateway.on_loop_error)
+        listeners = []
+        for name, dependency in gateway.dependencies.items():
+            server = web.Server(
+                partial(gateway.handle, name),
+                handler_cancellation=True,
+                auto_decompress=False,
+                access_log=None,
+                logger=_SILENT,
+                max_line_size=MAX_LINE_BYTES,
+                max_field_size=MAX_LINE_BYTES,
+            )
+            host, port = split_address(dependency.listen)
+            try:
+                listener = await loop.create_server(
+                    server, host, port, backlog=_BACKLOG, start_serving=False
+                )
+            except OSError as error:
+                number = error.errno or 0  # negative for a name that does not resolve
+                cause = os.strerror(number) if number > 0 else error.strerror
+                message = (
+                    f"cannot listen on {host}:{port} ({cause}); "
+                    "stop what is there, or choose another address"
+                )
+                path = ("dependencies", name, "listen")
+                raise loaded.document.error(path, loaded.secrets.mask(message)) from None
+            stack.callback(_close, listener, server)
+            listeners.append(listener)
+        # Entered only now, so that the error above is not wrapped in a group.
+        async with tasks:
+            for listener in listeners:
+                await listener.start_serving()
+            yield gateway
+            tasks.cancel_scope.cancel()
+
+
+def _close(listener: asyncio.Server, server: web.Server) -> None:
+    listener.close()
+    for connection in server.connections:
+        connection.force_close()
+
+
+def _raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for limit in (hard, *(most for most in _MOST_DESCRIPTORS if most > soft)):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return

@@ -1,0 +1,113 @@
+"""What answers a dependency's calls: its upstream, a stub or the simulated model."""
+
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from random import Random
+
+import aiohttp
+import anyio
+import msgspec
+from multidict import CIMultiDict
+
+from loadgen.faults import stubs
+from loadgen.gateway.calls import Call
+from loadgen.gateway.upstream import Answer, Upstream
+from loadgen.profile.dependencies import Dependency, ServedStub, SimulatedModel
+from loadgen.sandbox.label import SIMULATED
+from loadgen.sandbox.model import MODEL_ID, Simulator
+from loadgen.sandbox.request import tokens_in
+from loadgen.sandbox.slots import Slots
+from loadgen.wire import openai_server
+from loadgen.wire.reply import Usage
+
+Source = Callable[[Call], AbstractAsyncContextManager[Answer]]
+
+
+def sources_of(
+    name: str, dependency: Dependency, seed: int, session: aiohttp.ClientSession
+) -> dict[str | None, Source]:
+    """By tool; the one under None takes every other request."""
+    rest: Source = _no_route
+    if dependency.upstream:
+        rest = Upstream(dependency.upstream, session).answer
+    elif dependency.stub:
+        rest = _Stub(dependency.stub, Random(f"{seed} {name}")).answer
+    elif dependency.simulate:
+        rest = _Simulated(dependency.simulate, seed).answer
+    sources: dict[str | None, Source] = {None: rest}
+    for tool, route in dependency.tools.items():
+        random = Random(f"{seed} {name} {tool}")
+        sources[tool] = _Stub(route.stub, random).answer if route.stub else rest
+    return sources
+
+
+def whole(status: int, headers: dict[str, str], body: bytes) -> Answer:
+    async def chunks() -> AsyncIterator[bytes]:
+        yield body
+
+    return Answer(status, CIMultiDict(headers | {"content-length": str(len(body))}), chunks())
+
+
+def refusal(status: int, message: str) -> Answer:
+    return whole(status, {"content-type": stubs.JSON}, openai_server.error(status, message))
+
+
+@asynccontextmanager
+async def _no_route(call: Call) -> AsyncIterator[Answer]:
+    yield refusal(404, f'loadgen has nothing to answer this request to "{call.name}" with')
+
+
+class _Stub:
+    def __init__(self, stub: ServedStub, random: Random) -> None:
+        self._stub = stub
+        self._random = random
+        self._slots = Slots(stub.capacity, stub.queue) if stub.capacity else None
+
+    @asynccontextmanager
+    async def answer(self, call: Call) -> AsyncIterator[Answer]:
+        args = call.args
+        if call.chat:
+            args = args | {"message": "".join(call.user_messages[-1:])}
+        delay_s, status, content_type, body = stubs.answer(self._stub, args, self._random)
+        if self._slots is None:
+            await anyio.sleep(delay_s)
+        elif ticket := self._slots.join(delay_s):
+            # Like most servers, it goes on with a request whose caller has gone.
+            await ticket.started.wait()
+            await anyio.sleep_until(ticket.started_s + delay_s)
+        else:
+            yield refusal(503, "the stub's queue is full")
+            return
+        if call.chat and status < 300:
+            content_type, body = _as_completion(call, body.decode())
+        yield whole(status, {"content-type": content_type, **SIMULATED}, body)
+
+
+def _as_completion(call: Call, text: str) -> tuple[str, bytes]:
+    model = str(call.args.get("model", MODEL_ID))
+    usage = Usage(tokens_in(call.content.decode(errors="replace")), tokens_in(text))
+    if not call.args.get("stream"):
+        return stubs.JSON, openai_server.completion(model, text, [], usage)
+    options = call.args.get("stream_options")
+    with_usage = isinstance(options, dict) and options.get("include_usage")
+    words = re.findall(r"\S+\s*|\s+", text)
+    stream = openai_server.stream(model, words, [], usage if with_usage else None)
+    return "text/event-stream", b"".join([stream.opening, *stream.tokens, stream.closing])
+
+
+class _Simulated:
+    def __init__(self, settings: SimulatedModel, seed: int) -> None:
+        self._simulator = Simulator(settings, seed)
+
+    @asynccontextmanager
+    async def answer(self, call: Call) -> AsyncIterator[Answer]:
+        if call.chat:
+            async with self._simulator.respond(call.content) as reply:
+                yield Answer(reply.status, CIMultiDict(reply.headers), reply.chunks)
+        elif call.method == "GET" and call.path.endswith("/models"):
+            model = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}
+            body = msgspec.json.encode({"object": "list", "data": [model]})
+            yield whole(200, {"content-type": stubs.JSON, **SIMULATED}, body)
+        else:
+            yield refusal(404, "the simulated model serves only chat completions")

@@ -1,0 +1,91 @@
+"""Takes note of a reply as it passes, in bounded memory, and says what it came to."""
+
+import hashlib
+import json
+from functools import cached_property
+
+import msgspec
+
+from loadgen.faults.digests import reply_digest
+from loadgen.wire.base import NOT_JSON, parse_json
+from loadgen.wire.openai import ChatReader
+from loadgen.wire.reply import Reply, Usage
+from loadgen.workload.marks import Marks
+
+HELD_BYTES = 2**20
+
+
+class Tally:
+    """Nothing is decoded until the reply has ended or outgrown what is held, so no token waits."""
+
+    def __init__(self, status: int, content_type: str, chat: bool) -> None:
+        self.status = status
+        self.content_type = content_type
+        self._held = bytearray()
+        self._overflow: hashlib.blake2b | None = None
+        self._reader = ChatReader() if chat and 200 <= status < 300 else None
+        if self._reader:
+            self._reader.start(status, content_type)
+
+    def feed(self, data: bytes) -> None:
+        if self._overflow is None:
+            self._held += data
+            if len(self._held) <= HELD_BYTES:
+                return
+            self._overflow, data = hashlib.blake2b(), bytes(self._held)
+        self._overflow.update(data)
+        if self._reader:
+            self._reader.feed(data, 0.0)
+
+    @property
+    def body(self) -> bytes | None:
+        """None where it was too large to hold."""
+        return None if self._overflow else bytes(self._held)
+
+    @cached_property
+    def completion(self) -> Reply | None:
+        """Of a chat. Nothing may be fed once this has been read."""
+        if self._reader is None:
+            return None
+        self._reader.feed(self.body or b"", 0.0)
+        return self._reader.finish()
+
+    @property
+    def usage(self) -> Usage:
+        return self.completion.usage if self.completion else Usage()
+
+    @property
+    def error(self) -> str | None:
+        """In fixed words, since the upstream's own may hold anything."""
+        if self.status >= 400:
+            return f"HTTP {self.status}"
+        if self.completion is None:
+            return "malformed reply" if self._is_broken_json() else None
+        if (error := self.completion.error) is None:
+            return None
+        if error.startswith("the stream ended"):
+            return "stream ended early"
+        return "error in the reply" if error.startswith("error in") else "malformed reply"
+
+    def digest(self, marks: Marks) -> str:
+        if self.completion:
+            return reply_digest(marks, self.completion)
+        return reply_digest(marks, self._overflow.digest() if self._overflow else bytes(self._held))
+
+    def readable(self) -> bytes:
+        """A stream is put together, as a secret split over its tokens could not be masked."""
+        if self.completion and self.completion.data is None:
+            return msgspec.json.encode(self.completion.message or {"content": self.completion.text})
+        return bytes(self._held)
+
+    def _is_broken_json(self) -> bool:
+        media_type = self.content_type.partition(";")[0].strip().lower()
+        body = self.body
+        if not body or not media_type.endswith(("/json", "+json")) or self.status == 206:
+            return False
+        try:
+            if parse_json(body) is NOT_JSON:
+                json.loads(body)  # which also takes NaN, as the caller's parser may
+        except (ValueError, RecursionError):
+            return True
+        return False
