@@ -69,8 +69,8 @@ def test_a_retry_gets_a_draw_of_its_own():
 
 
 def test_a_step_counts_attempts_at_the_tool_or_else_at_the_dependency():
-    for tool, expected in [("b", [0, 0, 1]), (None, [0, 1, 0])]:
-        faults = injector(stage({"kind": "reset", "step": 2, "tool": tool}))
+    for where, expected in [({"tool": "b"}, [0, 0, 1]), ({}, [0, 1, 0])]:
+        faults = injector(stage({"kind": "reset", "step": 2, **where}))
         assert [bool(faults.choose(attempt(0, tool=each))) for each in "abb"] == expected
         assert not any(faults.choose(attempt(tool="b")) for _ in range(3))
 
