@@ -1,0 +1,162 @@
+"""A comparison's figures as tables of text, which the terminal and the page both show."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from loadgen.analysis import words
+from loadgen.analysis.capacity import Capacity
+from loadgen.analysis.compare import Comparison, Contrast
+from loadgen.analysis.compare_changes import Change, Samples, late_ms
+from loadgen.analysis.compare_grace import by_fault, recoveries, recovery_words
+from loadgen.analysis.compare_side import Side
+
+GATE_WORDS = {"pass": "GATE PASSED", "fail": "GATE FAILED", "inconclusive": "GATE INCONCLUSIVE"}
+Row = tuple[str, ...]  # a name, then figures
+
+
+class Table(NamedTuple):
+    title: str
+    header: Row
+    rows: list[Row]
+
+
+class Group(NamedTuple):
+    """The figures of one stage, task or fault. Success is the first."""
+
+    name: str
+    tasks: str
+    rows: list[Row]
+
+
+def runs_table(comparison: Comparison) -> Table:
+    rows: list[Row] = [
+        (
+            f"{side.letter}: {side.folder}" + " (simulated)" * side.summary.simulated,
+            "void" if side.voids else side.summary.verdict,
+            f"{side.summary.tasks.scheduled:,}",
+            words.percent(side.summary.success.rate),
+            words.latency(side.summary.latency_ms.p95, side.summary.deadline_ms),
+        )
+        for side in comparison.sides
+    ]
+    return Table("Runs (A is the reference)", ("", "own verdict", "tasks", "success", "p95"), rows)
+
+
+def simulated_words(comparison: Comparison) -> str | None:
+    letters = comparison.simulated
+    return (
+        f"Simulated: the figures of {', '.join(letters)} describe no real system."
+        if letters
+        else None
+    )
+
+
+def header(contrast: Contrast) -> Row:
+    return "", contrast.before.letter, contrast.after.letter, "change", "95% interval"
+
+
+def main_table(contrast: Contrast) -> Table:
+    rows = [_share_row(figure.name, figure.change) for figure in contrast.decisive]
+    rows += _speed_and_cost(contrast, contrast.headline)
+    return Table("Main figures (shares change in points)", header(contrast), rows)
+
+
+def harms_table(contrast: Contrast) -> Table:
+    """The figures that a run has just one of, and so come without an interval."""
+    sides = contrast.before, contrast.after
+
+    def row(name: str, spell: Callable[[Side], str]) -> Row:
+        return name, *map(spell, sides)
+
+    rows: list[Row] = [
+        (f"{harm.capitalize()}s", *(_count(side.harms[harm]) for side in sides))
+        for harm in contrast.before.harms
+    ]
+    rows.append(
+        row(
+            "Retry storms of any kind",
+            lambda s: _count(len(s.summary.storms), s.summary.dependencies),
+        )
+    )
+    old, new = (side.amplification for side in sides)
+    rows += [
+        (f"Attempts a call on {name}", *(words.number(own.get(name)) for own in (old, new)))
+        for name in old | new
+    ]
+    rows += [
+        (f"Recovery after {name}", *map(recovery_words, both))
+        for name, both in recoveries(*sides).items()
+    ]
+    if any(side.summary.capacity for side in sides):
+        rows.append(row("Capacity, tasks a second", lambda s: _capacity(s.summary.capacity)))
+    return Table("Harms, retries, recovery and capacity", header(contrast)[:3], rows)
+
+
+def breakdowns(contrast: Contrast, most: int) -> Iterator[tuple[str, list[Group], int]]:
+    """Each title, up to `most` groups with the worst change in success first, and the total."""
+    whole, headline = contrast.whole, contrast.headline
+    names = sorted(set(headline.before["name"]) | set(headline.after["name"]))
+    kinds = {
+        "By stage": {name: whole.having("part", name) for name in contrast.shared_parts},
+        "By task": {name: headline.having("name", name) for name in names},
+        "Tasks hit by each fault": by_fault(contrast.before, contrast.after),
+    }
+    for (title, groups), fewest in zip(kinds.items(), (2, 2, 1), strict=True):
+        if len(groups) < fewest:
+            continue  # it would repeat the main figures
+        success = {name: own.share("outcome", "succeeded") for name, own in groups.items()}
+        worst = sorted(groups, key=lambda name: success[name].by.rate or 0)[:most]
+        yield title, [_group(contrast, n, groups[n], success[n]) for n in worst], len(groups)
+
+
+def _group(contrast: Contrast, name: str, samples: Samples, success: Change) -> Group:
+    tasks = f"{len(samples.before):,} and {len(samples.after):,} tasks, not paired"
+    if samples.paired:
+        tasks = f"{words.counted(len(samples.before), 'task')}, paired"
+    rows = [_share_row("Success", success)]
+    rows += [_share_row("Silent failures", samples.share("outcome", "wrong"))]
+    return Group(name, tasks, [*rows, *_speed_and_cost(contrast, samples)])
+
+
+def _share_row(name: str, change: Change) -> Row:
+    shares = words.percent(change.before), words.percent(change.after)
+    return name, *shares, *_by(change, words.points)
+
+
+def _speed_and_cost(contrast: Contrast, samples: Samples) -> Iterator[Row]:
+    for name, percent in (("Median latency", 50), ("p95 latency", 95)):
+        change = samples.percentile_ms(percent)
+        before = words.latency(change.before, late_ms(samples.before))
+        after = words.latency(change.after, late_ms(samples.after))
+        yield name, before, after, *_by(change, _signed(words.latency))
+    cost = contrast.cost(samples)
+    if cost.before is not None or cost.after is not None:
+        units = (side.summary.cost.currency for side in (contrast.before, contrast.after))
+        name = f"{' / '.join(dict.fromkeys(filter(None, units)))} a completed task"
+        amounts = words.number(cost.before), words.number(cost.after)
+        # Rounding noise in a sum of prices would otherwise be spelled out to its last digit.
+        yield name, *amounts, *_by(cost, _signed(lambda amount: words.number(round(amount, 8))))
+
+
+def _by(change: Change, spell: Callable[[float], str]) -> tuple[str, str]:
+    by = change.by
+    size = words.NOTHING if by.rate is None else spell(by.rate)
+    if by.low is None or by.high is None:
+        return size, words.NOTHING
+    return size, f"{spell(by.low)} to {spell(by.high)}"
+
+
+def _signed(spell: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: ("-" if value < 0 else "+") + spell(abs(value))
+
+
+def _count(count: int | None, measured: object = True) -> str:
+    return f"{count:,}" if measured and count is not None else "not measured"
+
+
+def _capacity(capacity: Capacity | None) -> str:
+    if capacity is None:
+        return "not measured"
+    if capacity.rate is None:
+        return "no load passed"
+    return "at least " * (capacity.failed is None) + words.number(capacity.rate)

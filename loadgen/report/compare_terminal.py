@@ -1,0 +1,63 @@
+"""A comparison in a terminal or a CI log: the conclusion first."""
+
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from loadgen.analysis.compare import Comparison, Contrast
+from loadgen.report import compare_tables as tables
+from loadgen.report.console import SHOWN, STYLES, bullets, heading, line, table
+
+_Parts = Iterator[RenderableType]
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    for part in _conclusions(comparison):
+        console.print(part)
+    for contrast in comparison.contrasts:
+        if len(comparison.contrasts) > 1:
+            title = f" {contrast.after.letter} against {contrast.before.letter} "
+            console.print(Text.assemble("\n", (title, "bold reverse")))
+        for part in _detail(contrast):
+            console.print(part)
+
+
+def _conclusions(comparison: Comparison) -> _Parts:
+    if comparison.gated:
+        style = f"bold reverse {STYLES[comparison.result]}"
+        yield Text.assemble("\n", (f" {tables.GATE_WORDS[comparison.result]} ", style))
+    if comparison.differences:
+        yield Text("\nNOT LIKE FOR LIKE: these runs were given different work", "bold yellow")
+        yield bullets(comparison.differences)
+    for contrast in comparison.contrasts:
+        yield Text(f"\n{contrast.conclusion}", f"bold {STYLES[contrast.result]}")
+        yield bullets(contrast.reasons)
+        if contrast.remarks:
+            yield line("Also, though it decides nothing here:", "dim")
+            yield bullets(contrast.remarks)
+    yield from _table(tables.runs_table(comparison))
+    if simulated := tables.simulated_words(comparison):
+        yield line(simulated, "bold")
+
+
+def _table(shown: tables.Table) -> _Parts:
+    yield heading(shown.title)
+    yield table(shown.header, shown.rows)
+
+
+def _detail(contrast: Contrast) -> _Parts:
+    for title, lapses in contrast.graceless.items():
+        yield heading(title)
+        yield bullets(lapses)
+    yield from _table(tables.main_table(contrast))
+    yield from _table(tables.harms_table(contrast))
+    for title, groups, total in tables.breakdowns(contrast, SHOWN):
+        rows = [(group.name, *group.rows[0][1:]) for group in groups]
+        some = f", the worst {SHOWN} of {total}" * (total > SHOWN)
+        yield from _table(tables.Table(f"{title}: success{some}", tables.header(contrast), rows))
+    if contrast.set_up_changes:
+        yield heading("How the set-ups differ")
+        yield bullets(contrast.set_up_changes)
+    yield heading("Method")
+    yield bullets([contrast.basis, *contrast.caveats], 2 * SHOWN)
