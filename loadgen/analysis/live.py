@@ -14,7 +14,7 @@ from loadgen.analysis.cost import total_spend
 from loadgen.analysis.effects import settle
 from loadgen.analysis.figures import Counts, Scope
 from loadgen.analysis.health import lag_ms, lagging_seconds
-from loadgen.analysis.intervals import Rate, rate_of
+from loadgen.analysis.intervals import BATCHES, Rate, T, wilson
 from loadgen.analysis.latency import TIMED, Histogram, Percentiles
 from loadgen.analysis.run import Run, assemble
 from loadgen.analysis.storms import find_storms
@@ -39,6 +39,7 @@ _FORGET_S = 600.0  # calls whose task never turns up
 _STORM_OVER_S = 4.0
 _HIGHEST_MS = 24 * 3600 * 1000.0
 _MAX_REASONS = 100
+_MAX_STEPS = 2048
 
 
 class TallyFigures(msgspec.Struct, frozen=True):
@@ -66,11 +67,43 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
     simulated: bool
 
 
+class _Successes:
+    """The interval of `rate_of`, from a running count kept at ever longer steps."""
+
+    def __init__(self) -> None:
+        self.count = self._hits = 0
+        self._step = 1
+        self._hits_at_steps = [0]
+
+    def add(self, hit: bool) -> None:
+        self.count += 1
+        self._hits += hit
+        if self.count % self._step == 0:
+            self._hits_at_steps.append(self._hits)
+            if len(self._hits_at_steps) > _MAX_STEPS:
+                self._hits_at_steps, self._step = self._hits_at_steps[::2], self._step * 2
+
+    def rate(self) -> Rate:
+        if not self.count:
+            return Rate()
+        share = self._hits / self.count
+        low, high = wilson(share, self.count)
+        if self.count >= BATCHES:
+            sizes = self.count // BATCHES + (np.arange(BATCHES) < self.count % BATCHES)
+            steps = [*range(0, self.count, self._step), self.count]
+            hits = [*self._hits_at_steps[: len(steps) - 1], self._hits]
+            means = np.diff(np.interp([0, *sizes.cumsum()], steps, hits)) / sizes
+            if variance := float(means.var(ddof=1)) / BATCHES:
+                clumped = wilson(share, share * (1 - share) / variance, T)
+                low, high = min(low, clumped[0]), max(high, clumped[1])
+        return Rate(share, low, high)
+
+
 class _Tally:
     def __init__(self) -> None:
         self._outcomes: Counter[str] = Counter()
         self._reasons: Counter[str] = Counter()
-        self._hits = bytearray()
+        self._successes = _Successes()
         self._latency = Histogram(_HIGHEST_MS)
         self._deadline_ms: float | None = None
 
@@ -79,7 +112,7 @@ class _Tally:
         latencies_ms = []
         for task, outcome in tasks:
             self._outcomes[outcome] += 1
-            self._hits.append(outcome == Outcome.SUCCEEDED)
+            self._successes.add(outcome == Outcome.SUCCEEDED)
             if task.reason and (task.reason in self._reasons or len(self._reasons) < _MAX_REASONS):
                 self._reasons[task.reason] += 1
             if task.outcome == Outcome.TIMED_OUT:
@@ -91,8 +124,8 @@ class _Tally:
 
     def figures(self) -> TallyFigures:
         return TallyFigures(
-            Counts(len(self._hits), **self._outcomes),
-            rate_of(np.array(self._hits, dtype=np.uint8)),
+            Counts(self._successes.count, **self._outcomes),
+            self._successes.rate(),
             self._latency.percentiles(),
             self._deadline_ms,
             next((reason for reason, _ in self._reasons.most_common(1)), None),
@@ -104,6 +137,7 @@ class Monitor:
         self.tasks_read = self.calls_read = 0
         self.spent = 0.0
         self.reached_target = False
+        self.heard_s: dict[str, float] = {}  # when each source's health was last read
         self._info = info
         self._cost = Cost.model_validate(info.cost or {})
         self._tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
@@ -123,6 +157,7 @@ class Monitor:
         for event in self._events.read():
             if isinstance(event, Health):
                 self._health.append(event)
+                self.heard_s[event.source] = now_s
             elif isinstance(event, StageStarted | StageEnded):
                 self._stage_events.append(event)
                 self._stages += [event] if isinstance(event, StageStarted) else []
@@ -137,7 +172,7 @@ class Monitor:
         self._waiting += tasks
         self._recent += calls
         for call in calls:
-            if call.task and (call.tool or call.leaked):
+            if call.task:
                 self._calls_of.setdefault(call.task, []).append(call)
         self._settle(now_s, final)
         self._forget(now_s)
@@ -151,7 +186,10 @@ class Monitor:
             tasks.append(self._waiting.popleft())
         calls = [call for task in tasks for call in self._calls_of.pop(task.id, ())]
         outcomes = {task.id: str(task.outcome) for task in tasks}
-        if any(task.expected for task in tasks) or any(call.writes for call in calls):
+        may_loop = len(calls) > self._info.max_repeats and any(
+            task.outcome in (Outcome.ERRORED, Outcome.TIMED_OUT) for task in tasks
+        )
+        if may_loop or any(task.expected for task in tasks) or any(call.writes for call in calls):
             run = self._run(tasks, calls)
             settled = settle(run, group_calls(run)).tasks
             outcomes = dict(zip(settled["id"], settled["outcome"], strict=True))

@@ -16,16 +16,11 @@ def worker(
         int, typer.Option(metavar="N", min=1, max=1024, help="Workers to start, a core each.")
     ] = 1,
     locustfile: shared.Locustfile = None,
+    wait: Annotated[
+        int, typer.Option(metavar="SECONDS", min=0, help="How long to wait for the master.")
+    ] = 300,
 ) -> None:
     """Send load for a run on another machine. Secrets come from this environment."""
-    import os
+    from loadgen.runs.remote import work_for
 
-    from loadgen.profile.dependencies import split_address
-    from loadgen.runs.children import locust_command, locust_environ
-
-    host, port = split_address(master)
-    command = [*locust_command(locustfile), "--worker", "--loglevel", "WARNING"]
-    command += ["--master-host", host, "--master-port", str(port)]
-    command += ["--processes", str(processes)] if processes > 1 else []
-    print(f"Working for {host}:{port} until its run ends.", flush=True)
-    os.execve(command[0], command, locust_environ())
+    raise typer.Exit(work_for(master, processes, locustfile, wait))

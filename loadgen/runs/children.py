@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 import anyio
-from anyio.abc import UNIXSocketStream
+from anyio.abc import Process, UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from loadgen import control
@@ -37,10 +37,22 @@ class Swarm:
     bind: str | None = None  # where remote workers connect
     link: socket.socket | None = None  # to a Locust that is already running, and started us
 
+    @property
+    def address(self) -> tuple[str, int]:
+        """Where the master listens; port 0 is any."""
+        return split_address(self.bind or ("5557" if self.remote_workers else "0"))
+
 
 class Child:
-    def __init__(self, name: str, stream: UNIXSocketStream, output: IO[bytes] | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        stream: UNIXSocketStream,
+        process: Process | None,
+        output: IO[bytes] | None,
+    ) -> None:
         self.name = name
+        self._process = process
         self._stream = stream
         self._lines = BufferedByteReceiveStream(stream)
         self._output = output
@@ -59,11 +71,29 @@ class Child:
         except (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError):
             return None
 
+    async def abandon(self) -> None:
+        """End a child that no longer answers."""
+        if self._process:
+            _kill(self._process)
+        await self._stream.aclose()
+
+    async def fatal_signal(self) -> str | None:
+        """The name of the signal that killed a child that has gone, if one did."""
+        with anyio.move_on_after(1):
+            if self._process and (code := await self._process.wait()) < 0:
+                return next((each.name for each in signal.Signals if each == -code), None)
+        return None
+
     def last_words(self) -> str:
         if self._output is None:
             return ""
         self._output.seek(0)
         return self._output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
+
+
+def _kill(process: Process) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)  # the group has its forked workers too
 
 
 @asynccontextmanager
@@ -84,23 +114,22 @@ async def _spawned(
                 start_new_session=True,
             )
         try:
-            async with _connected(name, ours, output) as child:
+            async with _connected(name, ours, process, output) as child:
                 yield child
         finally:
             with anyio.move_on_after(_EXIT_S, shield=True):
                 await process.wait()
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # the group has its forked workers too
+            _kill(process)
             with anyio.CancelScope(shield=True):
                 await process.aclose()
 
 
 @asynccontextmanager
 async def _connected(
-    name: str, link: socket.socket, output: IO[bytes] | None = None
+    name: str, link: socket.socket, process: Process | None = None, output: IO[bytes] | None = None
 ) -> AsyncIterator[Child]:
     async with await UNIXSocketStream.from_socket(link) as stream:
-        yield Child(name, stream, output)
+        yield Child(name, stream, process, output)
 
 
 def locust_command(locustfile: Path | None) -> list[str]:
@@ -118,11 +147,12 @@ def locust_environ() -> dict[str, str]:
 def worker_options(swarm: Swarm) -> tuple[list[str], dict[str, str]]:
     """Locust's options and environment for this many workers."""
     environ, local = locust_environ(), swarm.processes
+    if swarm.bind and not swarm.remote_workers:
+        raise BadInput("--bind is where remote workers connect; add --workers N, or leave it out")
     if local == 1 and not swarm.remote_workers:
         return [], environ
-    host, port = split_address(swarm.bind or ("5557" if swarm.remote_workers else "0"))
-    port = free_port(host, port, "--bind")
-    reach = "127.0.0.1" if host in ("0.0.0.0", "::") else host
+    host, port = _free_address(*swarm.address, "--bind")  # ZeroMQ binds to no host name
+    reach = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     options = ["--master-bind-host", host, "--master-bind-port", str(port)]
     options += ["--master-host", reach, "--master-port", str(port)]
     options += ["--processes", str(local)] if local else ["--master"]
@@ -130,14 +160,20 @@ def worker_options(swarm: Swarm) -> tuple[list[str], dict[str, str]]:
 
 
 def free_port(host: str, port: int, option: str) -> int:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return _free_address(host, port, option)[1]
+
+
+def _free_address(host: str, port: int, option: str) -> tuple[str, int]:
     try:
-        with socket.create_server((host, port), family=family) as probe:
-            return int(probe.getsockname()[1])
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((host, port))
+            bound = probe.getsockname()
+            return bound[0], bound[1]
     except OSError as error:
         raise BadInput(
-            f"cannot listen on {host}:{port} ({os.strerror(error.errno or 0)}); "
-            f"stop what is using it, or give {option} another address"
+            f"cannot listen on {host}:{port} ({error.strerror}); "
+            f"give {option} a free address of this machine"
         ) from None
 
 

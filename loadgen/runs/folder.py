@@ -4,6 +4,7 @@ import hashlib
 import platform
 import re
 import secrets
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -44,21 +45,29 @@ def choose(out: Path | None, name: str) -> RunFolder:
 
 
 def create(folder: RunFolder, info: RunInfo) -> None:
+    made: list[Path] = []
+    contents = {
+        folder.info: msgspec.json.format(msgspec.json.encode(info, enc_hook=float)) + b"\n",
+        **dict.fromkeys((folder.tasks, folder.calls, folder.events), b""),
+        folder.path / _RESERVE: secrets.token_bytes(_RESERVE_BYTES),  # no disk can compress it
+    }
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
-        with folder.info.open("xb") as file:  # of two runs started at once, one gets the folder
-            file.write(msgspec.json.format(msgspec.json.encode(info, enc_hook=float)) + b"\n")
-        for path in (folder.tasks, folder.calls, folder.events):
-            path.touch()
-        (folder.path / _RESERVE).write_bytes(secrets.token_bytes(_RESERVE_BYTES))
+        for path, data in contents.items():
+            with path.open("xb") as file:  # of two runs started at once, one gets the folder
+                made.append(path)
+                file.write(data)
     except OSError as error:
+        for path in made:  # or the next try would be told that the folder holds a run
+            path.unlink()
         raise BadInput(
             f"{folder.path}: cannot be written ({error.strerror}); choose another --out"
         ) from None
 
 
 def release_reserve(folder: RunFolder) -> None:
-    (folder.path / _RESERVE).unlink(missing_ok=True)
+    with suppress(OSError):
+        (folder.path / _RESERVE).unlink()
 
 
 def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim | None) -> RunInfo:

@@ -11,6 +11,7 @@ from loadgen.profile.dependencies import split_address
 from loadgen.runs.children import free_port
 
 _QUANTILES = {"p50": "0.5", "p90": "0.9", "p95": "0.95", "p99": "0.99", "p999": "0.999"}
+_KINDS = {"tasks_total": "counter", "spend_total": "counter", "latency_seconds": "summary"}
 _Samples = dict[str, float | None]  # by their labels, as written
 
 
@@ -42,7 +43,7 @@ def _families(figures: LiveFigures) -> Iterator[tuple[str, str, _Samples]]:
         "latency_seconds",
         "End-to-end latency of the load stages' tasks.",
         {
-            _label("percentile", quantile): _seconds(getattr(load.latency_ms, name))
+            _label("quantile", quantile): _seconds(getattr(load.latency_ms, name))
             for name, quantile in _QUANTILES.items()
         },
     )
@@ -81,7 +82,7 @@ class Metrics:
     def show(self, figures: LiveFigures) -> None:
         lines = []
         for name, meaning, samples in _families(figures):
-            kind = "counter" if name.endswith("_total") else "gauge"
+            kind = _KINDS.get(name, "gauge")
             lines += [f"# HELP loadgen_{name} {meaning}", f"# TYPE loadgen_{name} {kind}"]
             lines += [f"loadgen_{name}{k} {v}" for k, v in samples.items() if v is not None]
         self.text = "\n".join(lines) + "\n"

@@ -15,6 +15,7 @@ from loadgen.profile.model import MAX_STAGES
 from loadgen.profile.stages import Stage
 from loadgen.records import (
     Event,
+    Finished,
     Note,
     Problem,
     Purpose,
@@ -47,13 +48,15 @@ class Session:
         self.info = info
         self.issued: list[StageStarted] = []
         self.stopping = anyio.Event()
+        self.aborted = False
+        self.problems: list[str] = []
         self.origin_s = time.monotonic() + LEAD_S
         self._children = list(children)
         self._swarm = children[0]
         self._ends_s: list[float] = []  # of each stage issued; infinite where not yet known
         self._drains_due = dict.fromkeys(children, 0)  # asked for and not yet answered
         self._heard = anyio.Event()
-        self._problems: set[str] = set()
+        self._unwritten: list[Event] = []
         self._to_changes, changes = anyio.create_memory_object_stream[control.Change](math.inf)
         self.changes: MemoryObjectReceiveStream[control.Change] = changes
         for change in early:
@@ -139,6 +142,7 @@ class Session:
     async def stop_by_hand(self) -> None:
         """The first time it drains, and the second it does not wait."""
         if self.stopping.is_set():
+            self.aborted = True
             await self._swarm.send(control.Abort())
             return
         unfinished = not self.issued or any(
@@ -159,11 +163,20 @@ class Session:
                 await self.stop_by_hand()
             elif isinstance(message, control.Change) and not self.stopping.is_set():
                 self._to_changes.send_nowait(message)
-        self._children.remove(child)
-        self._wake()
-        words = child.last_words().splitlines()[-1:]
-        said = f" Its last words: {self.loaded.secrets.excerpt(words[0])}" if words else ""
-        await self.stop(f"The {child.name} died during the run.{said}")
+        if child in self._children:
+            killer, words = await child.fatal_signal(), child.last_words().splitlines()[-1:]
+            said = f" Its last words: {self.loaded.secrets.excerpt(words[0])}" if words else ""
+            how = f"was killed by {killer} during the run." if killer else f"died in mid-run.{said}"
+            await self.give_up(child, how)
+
+    async def give_up(self, child: Child, how: str) -> None:
+        """Void the run, and go on without a child that is dead or as good as dead."""
+        if child in self._children:
+            self._children.remove(child)
+            self.report(f"The {child.name} {how}")
+            await child.abandon()
+            await self.stop(None)
+            self._wake()
 
     def _wake(self) -> None:
         heard, self._heard = self._heard, anyio.Event()
@@ -179,16 +192,24 @@ class Session:
         self.write(Note(not_tested))
 
     def report(self, problem: str) -> None:
-        if problem not in self._problems:
-            self._problems.add(problem)
+        if problem not in self.problems:
+            self.problems.append(problem)
             release_reserve(self.folder)  # the problem may be that the disk is full
             self.write(Problem(round(self.now_s(), 3), problem))
 
+    def finish(self, tasks: int, calls: int) -> None:
+        release_reserve(self.folder)
+        self.write(Finished(round(self.now_s(), 6), tasks, calls))
+
     def write(self, event: Event) -> None:
+        """In order or not at all: a run must never read as finished with a problem missing."""
+        self._unwritten.append(event)
         # The leading line break parts this from a line that another writer left unfinished.
-        start = b"\n" if self._problems else b""
+        start = b"\n" if self.problems else b""
         try:
-            append(self.folder.events, start + encode_lines([event]))
+            while self._unwritten:
+                append(self.folder.events, start + encode_lines(self._unwritten[:1]))
+                del self._unwritten[0]
         except OSError as error:
             self.report(f"Records could not be written: {error.strerror}.")
 

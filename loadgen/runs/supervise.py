@@ -1,8 +1,10 @@
 """Runs a programme from start to report: the processes, the signals, and the watch on spend."""
 
+import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -13,7 +15,7 @@ from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.load import Loaded
 from loadgen.profile.values import nearest
-from loadgen.records import Finished, RunFolder
+from loadgen.records import Problem, RunFolder
 from loadgen.runs import folder as folders
 from loadgen.runs.children import Child, Swarm, gateway_child, swarm_child
 from loadgen.runs.session import Session
@@ -28,6 +30,7 @@ Programme = Callable[[Session], Awaitable[None]]
 _POLL_S = 0.25
 _POLLS_A_SHOWING = 4
 _GIVE_UP_S = 15.0  # on a target to which no connection was ever made
+_HUNG_S, _HUNG_AFTER_ABORT_S = 30.0, 5.0  # without the health that a child writes each second
 
 
 class View(Protocol):
@@ -74,7 +77,8 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
             if not sessions:
                 raise Cancelled("stopped before any load was sent")
             if not sessions[0].stopping.is_set():
-                view.say("Stopping: tasks in flight may finish. Press Ctrl-C again not to wait.")
+                with _output_may_close():
+                    view.say("Stopping: tasks in flight may finish. Ctrl-C again does not wait.")
             await sessions[0].stop_by_hand()
 
     # The signals stay caught while the report is written, so that a late Ctrl-C cannot lose it.
@@ -90,23 +94,44 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
 
                 views.append(await stack.enter_async_context(serving(options.metrics)))
             if options.swarm.remote_workers:
-                view.say(f"Waiting for {options.swarm.remote_workers} remote worker(s).")
+                count, (host, port) = options.swarm.remote_workers, options.swarm.address
+                with _output_may_close():
+                    view.say(f"Waiting on {host}:{port} for {count} from `loadgen worker`.")
             sessions.append(await _open(loaded, folder, options, children))
             await _conduct(sessions[0], programme, children, views, bool(options.swarm.link))
             group.cancel_scope.cancel()
-        ran = report_on(folder, write=not options.checking)
+        ran = report_on(folder, not options.checking, sessions[0].problems)
         return ran._replace(stopped=sessions[0].stopping.is_set())
 
 
-def report_on(folder: RunFolder, write: bool = True) -> Ran:
+@contextmanager
+def _output_may_close() -> Iterator[None]:
+    """A closed pipe or terminal must not end the run."""
+    try:
+        yield
+    except (OSError, SystemExit):  # rich answers a broken pipe by exiting
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = ()) -> Ran:
+    """`problems` are told even if the disk had no room for them."""
     from loadgen.analysis.evidence import Evidence
     from loadgen.analysis.run import read_run
     from loadgen.analysis.summarise import summarise
     from loadgen.report.files import write_reports
 
-    evidence = Evidence(read_run(folder))
-    summary = summarise(evidence)
-    return Ran(folder, evidence, summary, write_reports(folder)[1] if write else [])
+    folder.read_info()  # nothing is touched in a folder that holds no run
+    folders.release_reserve(folder)  # a killed run left it
+    # First, so that only one copy of the records is in memory at a time.
+    summary, unwritten = write_reports(folder) if write else (None, [])
+    run = read_run(folder)
+    untold = [problem for problem in problems if problem not in run.problems]
+    run.problems[:0] = untold
+    evidence = Evidence(run)
+    if summary is None or untold:
+        summary = summarise(evidence)
+    return Ran(folder, evidence, summary, unwritten)
 
 
 async def _open(
@@ -133,7 +158,7 @@ async def _ready(
     child: Child, loaded: Loaded, options: Options, early: list[control.Change]
 ) -> control.Ready:
     while not isinstance(message := await child.receive(), control.Ready):
-        if isinstance(message, control.Refused):
+        if isinstance(message, control.Refused | Problem):
             raise BadInput(loaded.secrets.mask(message.text))
         if isinstance(message, control.Stop | control.Abort):
             raise Cancelled("stopped before any load was sent")
@@ -164,18 +189,19 @@ async def _conduct(
     async with anyio.create_task_group() as group:
         for child in children:
             group.start_soon(session.listen, child)
-        group.start_soon(_watch, session, monitor, views, web)
+        group.start_soon(_watch, session, monitor, children, views, web)
         await programme(session)
         await session.drain(final=True)
         group.cancel_scope.cancel()
-    folders.release_reserve(session.folder)
     monitor.read(session.now_s(), final=True)
-    session.write(Finished(round(session.now_s(), 6), monitor.tasks_read, monitor.calls_read))
+    session.finish(monitor.tasks_read, monitor.calls_read)
     if web:
         await session.show(monitor.figures(session.now_s()))
 
 
-async def _watch(session: Session, monitor: "Monitor", views: list[View], web: bool) -> None:
+async def _watch(
+    session: Session, monitor: "Monitor", children: list[Child], views: list[View], web: bool
+) -> None:
     cost = session.loaded.profile.cost
     while True:
         for _ in range(_POLLS_A_SHOWING):
@@ -187,10 +213,19 @@ async def _watch(session: Session, monitor: "Monitor", views: list[View], web: b
                     await session.stop(f"The run was stopped at its spend cap of {cap}.")
         now_s = session.now_s()
         monitor.read(now_s)
+        if session.problems:  # the supervisor's own write may be the one that failed
+            await session.stop(None)
         if monitor.tasks_read and not monitor.reached_target and now_s > _GIVE_UP_S:
             await session.stop("The run was stopped early, as the target was never reached.")
+        patience_s = _HUNG_AFTER_ABORT_S if session.aborted else _HUNG_S
+        for child, source in zip(children, ("generator", "gateway"), strict=False):
+            if now_s - monitor.heard_s.get(source, 0.0) > patience_s:
+                await session.give_up(child, "stopped answering, and was given up.")
         figures = monitor.figures(now_s)
         for view in views:
-            view.show(figures)
+            with _output_may_close():
+                view.show(figures)
         if web:
-            await session.show(figures)
+            # A swarm that has hung reads nothing, and this loop is what notices.
+            with anyio.move_on_after(_HUNG_S):
+                await session.show(figures)

@@ -3,6 +3,7 @@
 import math
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,24 +15,34 @@ from gevent.pool import Group
 from locust.runners import STATE_RUNNING, MasterRunner
 
 from loadgen import control
-from loadgen.records import Problem, RunFolder, append
-from loadgen.swarm.worker import ORDER, SILENCE_S, Order, Report
+from loadgen.records import Problem, RunFolder, StageStarted, append
+from loadgen.swarm.parcel import Environ
+from loadgen.swarm.worker import ORDER, SILENCE_S, Order, Report, workflow_hash
 
 _CLOCK_SAMPLES = 8
 _OPEN_S = 60.0  # a worker may have slow imports to make for the profile's Python checks
+_KEPT_S = 60  # of Locust's counts by the second; its current rate reads the last twelve
 
 
 @dataclass
 class _Peer:
     """What the master knows of one worker."""
 
+    client: str | None  # Locust's name for it; None is this very process
     number: int
     heard_s: float = field(default_factory=time.monotonic)
+    orders: int = 0
     reports: int = 0
-    answer: control.Message | None = None
+    answer: control.Ready | control.Refused | None = None
+    drains_due: int = 0
     clock_samples: int = 0
     round_trip_s: float = math.inf
     offset_s: float = 0.0  # its clock minus ours, from the quickest round trip
+
+    @property
+    def name(self) -> str:
+        host = f" on {self.client.rpartition('_')[0]}" if self.client else ""
+        return f"Worker {self.number + 1}{host}"
 
 
 class Master:
@@ -41,31 +52,45 @@ class Master:
         self.live: control.Live | None = None  # the supervisor's newest, for the web UI
         self._environment = environment
         self._runner = environment.runner
+        self._options = environment.parsed_options
+        self._distributed = isinstance(self._runner, MasterRunner)
         self._link = link
         self._sending = Semaphore()
         self._expected = workers
         self._peers: dict[str | None, _Peer] = {}
-        self._folder: RunFolder | None = None
-        self._origin_s = time.monotonic()
+        self._folder: RunFolder
+        self._environ: Environ
+        self._origin_s: float | None = None
         self._chores = Group()
+        if self._options.headless:
+            # Locust polls for idle workers once a second, and would for ever if the run got them.
+            self._options.expect_workers = 0
 
     def serve(self) -> None:
         try:
             with self._link.makefile("rb") as lines:
                 for line in lines:
-                    self._obey(control.decode(line))
+                    if line.endswith(b"\n"):  # or the supervisor was killed as it wrote
+                        self._obey(control.decode(line))
         except ConnectionError:
             pass
         finally:
             self._chores.kill()
-            # Nothing is in flight unless the supervisor died, and then its tasks are kept too.
-            self._order(control.Abort())
-            self._ask(control.Drain(), 2.0)
-            self._broadcast(Order(close=True))
+            if self._origin_s is not None:
+                # Nothing is in flight unless the supervisor died, and then its tasks are kept too.
+                self._order(control.Abort())
+                self._drain(2.0)
+            self._order(close=True)
             self._link.close()
 
     def tell(self, message: control.Message) -> None:
         """Send to the supervisor. If it has gone, `serve` is about to end."""
+        orphaned = self._distributed and self._origin_s and not self._runner.worker_count
+        if orphaned and isinstance(message, control.Stop):
+            # Locust stops by itself when its last worker goes, and that is no stop by hand.
+            for peer in list(self._peers.values()):
+                self._lose(peer, "went silent, and the tasks that it held have no record")
+            return
         with self._sending:
             try:
                 self._link.sendall(control.encode(message))
@@ -74,105 +99,132 @@ class Master:
 
     def _obey(self, message: control.Message) -> None:
         if isinstance(message, control.Open):
-            self._chores.spawn(self._open, message)
+            self._chores.spawn(lambda: self.tell(self._open(message))).link_exception(self._broke)
         elif isinstance(message, control.Begin):
             self._origin_s = message.origin_s
-            for name, peer in self._peers.items():
-                self._send(name, Order(control.Begin(message.origin_s + peer.offset_s)))
+            for peer in list(self._peers.values()):
+                peer.heard_s = time.monotonic()
+                self._order_one(peer, control.Begin(message.origin_s + peer.offset_s))
             self._chores.spawn(self._watch)
         elif isinstance(message, control.Drain):
-            self._chores.spawn(self._drain, message)
+            self._chores.spawn(self._drain, math.inf)
         elif isinstance(message, control.Live):
             self.live = message
+        elif isinstance(message, StageStarted):
+            self._order(self._environ.hide(message))
         else:
             self._order(message)
 
-    def _open(self, message: control.Open) -> None:
+    def _broke(self, _: gevent.Greenlet) -> None:
+        self._link.shutdown(socket.SHUT_RDWR)  # or the supervisor would wait for ever
+
+    def _open(self, message: control.Open) -> control.Ready | control.Refused:
         self._folder = RunFolder(Path(message.folder))
-        names: list[str | None] = [None]
-        if isinstance(self._runner, MasterRunner):
-            while len(self._runner.clients.ready) < self._expected:
-                gevent.sleep(0.05)
-            names = [client.id for client in self._runner.clients.ready]
+        self._environ = Environ(message.source, message.key)
+        clients: list[str | None] = [None]
+        if self._distributed:
+            _wait(lambda: len(self._runner.clients.ready) >= self._expected, math.inf)
+            clients = [client.id for client in self._runner.clients.ready]
         self._runner.stats.clear_all()
         self._runner.update_state(STATE_RUNNING)
         self._environment.events.test_start.fire(environment=self._environment)
-        self._peers = {name: _Peer(number) for number, name in enumerate(names)}
-        for peer, answer in self._ask(message, _OPEN_S):
-            if not isinstance(answer, control.Ready):
-                self.tell(answer or control.Refused(f"worker {peer.number + 1} does not answer"))
-                return
-        ready = {control.encode(peer.answer) for peer in self._peers.values() if peer.answer}
-        if len(ready) > 1:
-            self.tell(control.Refused("the workers have different locustfiles; give all the same"))
-            return
-        if names != [None]:
-            self._measure_clocks()
-        answer = control.decode(ready.pop())
-        assert isinstance(answer, control.Ready)
-        self.tell(msgspec.structs.replace(answer, workers=len(names)))
+        peers = [_Peer(client, number) for number, client in enumerate(clients)]
+        self._peers = {peer.client: peer for peer in peers}
+        # First, as it also shows that each is listening: Locust calls a worker ready before that.
+        if self._distributed and not self._measure_clocks(peers):
+            silent = min(peers, key=lambda peer: peer.clock_samples)
+            return control.Refused(f"{silent.name} does not answer; start it with `loadgen worker`")
+        self._order(message, parcel=self._environ.pack())
+        _wait(lambda: all(peer.answer for peer in peers), _OPEN_S)
+        ready = control.Ready()
+        for peer in peers:
+            answer = peer.answer or control.Refused("it does not answer; see its own output")
+            if isinstance(answer, control.Refused):
+                return control.Refused(f"{peer.name}: {answer.text}") if peer.client else answer
+            if answer.workflow_hash != workflow_hash(self._environment):
+                return control.Refused(
+                    f"{peer.name} has other workflows than the master; give both one --locustfile"
+                )
+            ready = answer
+        return msgspec.structs.replace(ready, workers=len(peers))
 
-    def _measure_clocks(self) -> None:
-        for sample in range(1, _CLOCK_SAMPLES + 1):
-            self._broadcast(Order(sent_s=time.monotonic()))
-            until_s = time.monotonic() + SILENCE_S
-            while time.monotonic() < until_s and any(
-                peer.clock_samples < sample for peer in self._peers.values()
-            ):
-                gevent.sleep(0.002)
+    def _measure_clocks(self, peers: list[_Peer]) -> bool:
+        until_s = time.monotonic() + _OPEN_S
+        while behind := [peer for peer in peers if peer.clock_samples < _CLOCK_SAMPLES]:
+            if time.monotonic() > until_s:
+                return False
+            for peer in behind:
+                self._send(peer, Order(sent_s=time.monotonic()))
+            gevent.sleep(0.03 if any(peer.clock_samples for peer in behind) else 0.1)
+        return True
 
-    def _drain(self, message: control.Drain) -> None:
-        self._ask(message, math.inf)
+    def _drain(self, within_s: float) -> None:
+        """Wait until each worker has answered or is lost."""
+        for peer in self._peers.values():
+            peer.drains_due += 1
+        self._order(control.Drain())
+        _wait(lambda: not any(peer.drains_due for peer in self._peers.values()), within_s)
         self.tell(control.Drained())
 
-    def _ask(
-        self, message: control.Message, within_s: float
-    ) -> list[tuple[_Peer, control.Message | None]]:
-        """Order every worker, and wait until each has answered or is lost."""
-        for peer in self._peers.values():
-            peer.answer = None
-        self._order(message)
-        until_s = time.monotonic() + within_s
-        while time.monotonic() < until_s and any(p.answer is None for p in self._peers.values()):
-            gevent.sleep(0.01)
-        return [(peer, peer.answer) for peer in self._peers.values()]
+    def _order(self, message: control.Message | None = None, **fields: Any) -> None:
+        for peer in list(self._peers.values()):
+            self._order_one(peer, message, **fields)
 
-    def _order(self, message: control.Message) -> None:
-        for name, peer in list(self._peers.items()):
-            self._send(name, Order(message, peer.number, len(self._peers)))
+    def _order_one(self, peer: _Peer, message: control.Message | None, **fields: Any) -> None:
+        peer.orders += 1
+        self._send(peer, Order(message, peer.orders, peer.number, len(self._peers), **fields))
 
-    def _broadcast(self, order: Order) -> None:
-        for name in list(self._peers):
-            self._send(name, order)
-
-    def _send(self, name: str | None, order: Order) -> None:
-        self._runner.send_message(ORDER, msgspec.msgpack.encode(order), client_id=name)
+    def _send(self, peer: _Peer, order: Order) -> None:
+        self._runner.send_message(ORDER, msgspec.msgpack.encode(order), client_id=peer.client)
 
     def _watch(self) -> None:
         """Show the workers that the master lives, and give up those that do not."""
-        while None not in self._peers:
-            self._broadcast(Order())
+        while True:
+            self._order()
             checked_s = time.monotonic()
             gevent.sleep(0.5)
-            for name, peer in list(self._peers.items()):
+            for peer in list(self._peers.values()):
                 # Measured to before the sleep, in case it was this loop that stalled.
-                if checked_s - peer.heard_s > SILENCE_S:
-                    self._send(name, Order(close=True))
-                    del self._peers[name]
-                    self._problem(
-                        f"Worker {peer.number + 1} was lost: it was silent for {SILENCE_S:g} s, "
-                        "and the tasks that it held have no record."
-                    )
+                if peer.client and checked_s - peer.heard_s > SILENCE_S:
+                    self._lose(peer, "went silent, and the tasks that it held have no record")
+            self._trim_stats()
+
+    def _trim_stats(self) -> None:
+        """Locust's own statistics grow with every second of a run."""
+        stats = self._runner.stats
+        if self._options.headless and not self._options.html_file:
+            stats.history.clear()  # only its charts read this
+        for entry in (stats.total, *stats.entries.values()):
+            for by_second in (entry.num_reqs_per_sec, entry.num_fail_per_sec):
+                for second in sorted(by_second)[:-_KEPT_S]:
+                    del by_second[second]
 
     def receive(self, msg: Any) -> None:
-        peer = self._peers.get(msg.node_id if None not in self._peers else None)
-        if peer is None or self._folder is None:
+        peer = self._peers.get(msg.node_id if self._distributed else None)
+        if peer is None:
             return
         now_s = peer.heard_s = time.monotonic()
         report = msgspec.msgpack.decode(msg.data, type=Report)
-        if report.number != peer.reports + 1:
-            self._problem(f"Records from worker {peer.number + 1} were lost on the way.")
-        peer.reports = report.number
+        if report.clock:
+            sent_s, theirs_s = report.clock
+            peer.clock_samples += 1
+            if now_s - sent_s < peer.round_trip_s:
+                peer.round_trip_s, peer.offset_s = now_s - sent_s, theirs_s - (sent_s + now_s) / 2
+            return
+        peer.reports += 1
+        self._write(report)
+        if report.number != peer.reports:
+            self._lose(peer, "sent records that never arrived")
+        elif report.left:
+            self._lose(peer, report.left)
+        elif isinstance(report.message, control.Drained):
+            peer.drains_due -= 1
+        elif isinstance(report.message, control.Ready | control.Refused):
+            peer.answer = report.message
+        elif report.message:
+            self.tell(report.message)
+
+    def _write(self, report: Report) -> None:
         try:
             # Calls first: whoever has read a task's record can then read its calls.
             for name in ("calls", "tasks", "events"):
@@ -180,15 +232,19 @@ class Master:
                     append(getattr(self._folder, name), lines)
         except OSError as error:
             self._problem(f"Records could not be written: {error.strerror}.")
-        if report.clock:
-            sent_s, theirs_s = report.clock
-            peer.clock_samples += 1
-            if now_s - sent_s < peer.round_trip_s:
-                peer.round_trip_s, peer.offset_s = now_s - sent_s, theirs_s - (sent_s + now_s) / 2
-        if isinstance(report.message, Problem):
-            self.tell(report.message)
-        elif report.message:
-            peer.answer = report.message
+
+    def _lose(self, peer: _Peer, why: str) -> None:
+        # Before it is forgotten, or a drain could be answered ahead of the problem.
+        self._problem(f"{peer.name} was lost: it {why}.")
+        self._order_one(peer, None, close=True)
+        self._peers.pop(peer.client, None)
 
     def _problem(self, text: str) -> None:
-        self.tell(Problem(round(time.monotonic() - self._origin_s, 3), text))
+        at_s = time.monotonic() - self._origin_s if self._origin_s else 0.0
+        self.tell(Problem(round(at_s, 3), text))
+
+
+def _wait(condition: Callable[[], bool], within_s: float) -> None:
+    until_s = time.monotonic() + within_s
+    while not condition() and time.monotonic() < until_s:
+        gevent.sleep(0.01)

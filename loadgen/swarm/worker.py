@@ -7,9 +7,10 @@ import contextlib
 import gc
 import hashlib
 import inspect
+import os
 import resource
+import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import gevent
@@ -18,47 +19,52 @@ from gevent.pool import Group
 from locust.runners import STATE_RUNNING, WorkerRunner
 
 from loadgen import __version__, control
-from loadgen.errors import BadInput
+from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import load
-from loadgen.records import (
-    Health,
-    Problem,
-    Record,
-    Simulated,
-    StageStarted,
-    encode_lines,
-)
+from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
 from loadgen.swarm.engine import Engine
 from loadgen.swarm.http import HttpOptions, warm
+from loadgen.swarm.parcel import Environ, Parcel
 from loadgen.swarm.users import AgentUser, ProfileUser
 from loadgen.targets.context import Shared
 from loadgen.workload.marks import Marks
 
 ORDER, REPORT = "loadgen_order", "loadgen_report"
 SILENCE_S = 5.0  # master and worker each give the other up after this long without a word
+_IDLE_SILENCE_S = 20.0  # between runs no load is at stake, and a master may be slow to start
 
 
 class Order(msgspec.Struct):
-    """From the master. One with no message asks for the worker's clock, and shows life."""
+    """From the master. One with no message only shows life."""
 
     message: control.Message | None = None
+    number: int = 0  # counts up from 1 within a run, so that a lost order is noticed
     worker: int = 0
     workers: int = 1
     version: str = __version__
-    sent_s: float | None = None
+    parcel: Parcel | None = None  # with Open
+    sent_s: float | None = None  # asks for the worker's clock; neither this nor its answer counts
     close: bool = False
 
 
 class Report(msgspec.Struct):
     """From a worker. Records travel as the lines that the master will append."""
 
-    number: int  # counts up from 1 within a run, so that a lost report is noticed
+    number: int = 0  # counts up from 1 within a run, so that a lost report is noticed
     message: control.Message | None = None
     tasks: bytes = b""
     calls: bytes = b""
     events: bytes = b""
     clock: tuple[float, float] | None = None  # an order's `sent_s`, and this worker's time
+    left: str | None = None  # why it takes no further part, as in "it ..."
+
+
+def workflow_hash(environment: Any) -> str | None:
+    """Of the tasks that this process's locustfile has in Python."""
+    classes = [c for c in environment.user_classes if not issubclass(c, ProfileUser)]
+    sources = [inspect.getsource(method) for c in classes for method in c.tasks]
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:16] if sources else None
 
 
 class Worker:
@@ -67,34 +73,55 @@ class Worker:
         self._runner = environment.runner
         self._remote = isinstance(self._runner, WorkerRunner)
         self._engine: Engine | None = None
+        self._environ: Environ
         self._chores = Group()
         self._events: list[Record] = []
-        self._reports = 0
-        self._heard_s = 0.0
+        self._orders = self._reports = 0
+        self._heard_s = time.monotonic()
         self._told: set[str] = set()
-        self._runner.register_message(ORDER, self._obey)
+        self._runner.register_message(ORDER, self._receive)
+        if self._remote:
+            environment.events.heartbeat_received.add_listener(self._hear)
+            environment.events.quitting.add_listener(self._quit)
+            gevent.spawn(self._watch, os.environ.get("LOADGEN_PARENT_PID"))
 
     @property
     def busy(self) -> bool:
         return self._engine is not None
 
-    def _obey(self, msg: Any, **_: Any) -> None:
-        order = msgspec.msgpack.decode(msg.data, type=Order)
-        message, engine = order.message, self._engine
+    def close(self) -> None:
+        """Locust is stopping this worker. If that is in mid-run, the master must know."""
+        self._leave("was stopped")
+
+    def _hear(self, **_: Any) -> None:
         self._heard_s = time.monotonic()
-        if isinstance(message, control.Open):
-            self._open(message, order)
-        elif engine is None:
-            return
-        elif order.close:
-            self.close()
-        elif order.sent_s is not None:
-            self._report(clock=(order.sent_s, time.monotonic()))
+
+    def _receive(self, msg: Any, **_: Any) -> None:
+        self._hear()
+        order = msgspec.msgpack.decode(msg.data, type=Order)
+        if order.sent_s is not None:
+            self._send(Report(clock=(order.sent_s, time.monotonic())))
+        elif isinstance(order.message, control.Open):
+            self._open(order.message, order)
+        elif self._engine and order.number != self._orders + 1:
+            self._leave("missed an order from the master")
+        elif self._engine:
+            self._orders = order.number
+            try:
+                self._obey(order, self._engine)
+            except Exception as error:  # Locust would log it, and this share of the load be missing
+                self._leave(f"broke ({type(error).__name__})")
+                raise
+
+    def _obey(self, order: Order, engine: Engine) -> None:
+        message = order.message
+        if order.close:
+            self._end()
         elif isinstance(message, control.Begin):
             engine.shared.origin_s = message.origin_s
             self._chores.spawn(self._keep_time, engine)
         elif isinstance(message, StageStarted):
-            engine.start(message)
+            engine.start(self._environ.reveal(message))
         elif isinstance(message, control.Cut):
             engine.cut(message.at_s)
         elif isinstance(message, control.Abort):
@@ -103,14 +130,15 @@ class Worker:
             self._chores.spawn(self._drain, engine)
 
     def _open(self, message: control.Open, order: Order) -> None:
-        self.close()
-        self._reports, self._told = 0, set()
+        self._end()
+        self._orders, self._reports, self._told = order.number, 0, set()
         try:
             engine = self._engine = self._make_engine(message, order)
         except BadInput as error:
-            where = f"worker {order.worker + 1}: " if self._remote else ""
-            self._report(control.Refused(f"{where}{error}"))
+            self._announce(str(error), BadInput.exit_code)
+            self._report(control.Refused(str(error)))
             return
+        self._announce(f"Joined as worker {order.worker + 1} of {order.workers}.", 0)
         if self._remote:
             self._runner.stats.clear_all()
             self._runner.worker_state = STATE_RUNNING
@@ -119,7 +147,8 @@ class Worker:
         # A full collection over everything imported would stall the loop in mid-run.
         gc.collect()
         gc.freeze()
-        self._report(control.Ready(1, engine.task_names, self._workflow_hash()))
+        self._hear()  # however long the profile's imports took, that was not the master's silence
+        self._report(control.Ready(1, engine.task_names, workflow_hash(self._environment)))
 
     def _make_engine(self, message: control.Open, order: Order) -> Engine:
         if order.version != __version__:
@@ -129,11 +158,13 @@ class Worker:
                 raise BadInput(f"{user_class.__name__} is no AgentUser; subclass that, not User")
             if not issubclass(user_class, ProfileUser) and not user_class.tasks:
                 raise BadInput(f"{user_class.__name__} has no tasks; mark a method with @task")
-        loaded = load(message.source)
-        profile, target = loaded.profile, loaded.profile.target
-        ca = str(Path(message.source.directory, target.ca)) if target.ca else None
-        options = HttpOptions(target.proxy, target.http2, ca)
-        warm(options)
+        assert order.parcel is not None
+        self._environ = Environ(message.source, message.key)
+        with self._environ.unpacked(order.parcel) as (source, ca):
+            loaded = load(source)
+            profile = loaded.profile
+            options = HttpOptions(profile.target.proxy, profile.target.http2, ca)
+            warm(options)  # which keeps the certificates, so their file can go
         with contextlib.suppress(ValueError, OSError):  # at the limit, tasks are dropped and named
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -141,18 +172,44 @@ class Worker:
         shared = Shared(loaded, Marks(message.key), injector, order.worker, message.checking)
         return Engine(self._environment, shared, order.workers, options)
 
-    def _workflow_hash(self) -> str | None:
-        classes = [c for c in self._environment.user_classes if not issubclass(c, ProfileUser)]
-        sources = [inspect.getsource(method) for c in classes for method in c.tasks]
-        return hashlib.sha256("".join(sources).encode()).hexdigest()[:16] if sources else None
-
-    def close(self) -> None:
+    def _end(self) -> None:
         """Stop sending load and hand in what is left."""
         engine, self._engine = self._engine, None
         if engine is not None:
             self._chores.kill(block=False)
             engine.abort()
             self._flush(engine)
+
+    def _leave(self, why: str) -> None:
+        if self._engine:
+            self._end()
+            self._report(left=why)
+            self._announce(f"This worker {why} in mid-run, and sends no more.", Cancelled.exit_code)
+
+    def _announce(self, text: str, exit_code: int) -> None:
+        if self._remote:
+            self._environment.process_exit_code = exit_code
+            with contextlib.suppress(OSError):
+                print(text, file=sys.stderr, flush=True)
+
+    def _quit(self, **_: Any) -> None:
+        self.close()
+        if self._environment.process_exit_code is None:
+            self._announce("This worker took part in no run.", Cancelled.exit_code)
+        gevent.sleep(0.2)  # ZeroMQ sends from a thread, which the exit would not wait for
+
+    def _watch(self, parent: str | None) -> None:
+        """Quit when the master goes silent, or `loadgen worker` is killed."""
+        while parent in (None, str(os.getppid())):
+            checked_s = time.monotonic()
+            gevent.sleep(0.5)
+            # Measured to before the sleep, in case it was this process that stalled.
+            if checked_s - self._heard_s > (SILENCE_S if self.busy else _IDLE_SILENCE_S):
+                if not self.busy:
+                    self._announce("This worker lost touch with the master.", Cancelled.exit_code)
+                self._leave("lost touch with the master")
+                break
+        self._runner.quit()
 
     def _drain(self, engine: Engine) -> None:
         engine.drain()
@@ -177,14 +234,6 @@ class Worker:
             if now_s >= flush_s:
                 self._flush(engine)
                 flush_s = now_s + control.FLUSH_S
-            if self._remote and time.monotonic() - self._heard_s > SILENCE_S:
-                gevent.sleep(0.5)  # this loop may be the one that stalled: read what is waiting
-                if time.monotonic() - self._heard_s > SILENCE_S:
-                    engine.problems.append(
-                        f"Worker {shared.worker + 1} lost touch with the master."
-                    )
-                    gevent.spawn(self.close)
-                    return
 
     def _flush(self, engine: Engine, message: control.Message | None = None) -> None:
         shared = engine.shared
@@ -203,5 +252,7 @@ class Worker:
 
     def _report(self, message: control.Message | None = None, **fields: Any) -> None:
         self._reports += 1
-        report = Report(self._reports, message, **fields)
+        self._send(Report(self._reports, message, **fields))
+
+    def _send(self, report: Report) -> None:
         self._runner.send_message(REPORT, msgspec.msgpack.encode(report))
