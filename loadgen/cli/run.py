@@ -42,6 +42,7 @@ def attend(
     out: shared.Out = None,
     metrics: shared.Metrics = None,
     by_hand: bool = False,
+    limit: float | None = None,
 ) -> None:
     """Supervise one run for a Locust that is already up. Not for use by hand."""
     import socket
@@ -49,11 +50,13 @@ def attend(
     from loadgen.profile.load import load_file
     from loadgen.runs import programmes
     from loadgen.runs.children import Swarm
-    from loadgen.runs.supervise import Options
+    from loadgen.runs.supervise import Options, Programme
 
     loaded = load_file(profile)
     if not by_hand:
         programmes.require_stages(loaded)
     options = Options("run", out, Swarm(link=socket.socket(fileno=fd)), metrics)
-    programme = programmes.by_hand if by_hand else programmes.stages
+    programme: Programme = programmes.by_hand if by_hand else programmes.stages
+    if limit:
+        programme = programmes.limited(programme, limit)
     shared.conclude(shared.conduct(loaded, programme, options))

@@ -1,19 +1,21 @@
 """The plain programmes: the profile's stages, each task once, and load set by hand."""
 
+import math
 from typing import Any
 
 import anyio
-from msgspec.structs import asdict
 from pydantic import ValidationError
 
 from loadgen.control import Change
 from loadgen.profile.load import Loaded
 from loadgen.profile.references import fault_mistakes
 from loadgen.profile.stages import Stage
-from loadgen.runs.session import Session
+from loadgen.runs.session import LEAD_S, Session
+from loadgen.runs.supervise import Programme
 
 _UNTIL_STOPPED = "30d"
 _SHORTEST_RAMP_S = 1.0
+_LEAST_RATE = 0.1  # held when a change finds a ramp at zero, which is no load
 
 
 def require_stages(loaded: Loaded) -> None:
@@ -30,6 +32,7 @@ async def stages(session: Session) -> None:
             async for change in session.changes:
                 changes.append(change)
                 group.cancel_scope.cancel()
+                return
 
         group.start_soon(await_change)
         for stage in session.loaded.profile.stages:
@@ -38,8 +41,7 @@ async def stages(session: Session) -> None:
         group.cancel_scope.cancel()
     if changes:
         session.note("The profile's stages in full: the load was changed by hand.")
-        await _follow(session, changes[0])
-        await by_hand(session)
+        await by_hand(session, changes[0])
 
 
 async def each_task_once(session: Session) -> None:
@@ -47,38 +49,74 @@ async def each_task_once(session: Session) -> None:
     await session.issue(Stage.model_validate({"name": "check", "users": 1, "tasks": count}))
 
 
-async def by_hand(session: Session) -> None:
+def limited(programme: Programme, limit_s: float) -> Programme:
+    """The programme, stopped as if by hand after this many seconds of load."""
+
+    async def stop_in_time(session: Session) -> None:
+        while not session.issued:
+            await anyio.sleep(0.01)
+        # A stop takes effect half a lead later.
+        await anyio.sleep(session.issued[0].start_s + limit_s - LEAD_S / 2 - session.now_s())
+        if not session.stopping.is_set():
+            with anyio.CancelScope(shield=True):  # the stop must reach every process
+                await session.stop_by_hand()
+
+    async def run(session: Session) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(stop_in_time, session)
+            await programme(session)
+            group.cancel_scope.cancel()
+
+    return run
+
+
+async def by_hand(session: Session, first: Change | None = None) -> None:
+    """A new stage for each change, which lasts until the next."""
+    wanted = await _follow(session, Change(), first) if first else Change()
     async for change in session.changes:
-        await _follow(session, change)
+        wanted = await _follow(session, wanted, change)
 
 
-async def _follow(session: Session, change: Change) -> None:
-    """Start a stage that is the current one with this change made."""
-    now_s = session.now_s()
-    begun = [s for s in session.issued if s.start_s <= now_s or s.purpose == "manual"]
-    current: dict[str, Any] = begun[-1].spec if begun else {}
-    kept = {key: current[key] for key in ("rate", "users") if key in current}
-    kept = {key: load["to"] if isinstance(load, dict) else load for key, load in kept.items()}
-    given = {key: value for key, value in asdict(change).items() if value is not None}
-    spawn_rate = given.pop("spawn_rate", None)
+async def _follow(session: Session, before: Change, change: Change) -> Change:
+    """Start the stage that this change asks for. Gives all that is now set by hand."""
+    current, level = _now(session)
+    load = next((each for each in (change, before) if each.users or each.rate), level)
     lasting = [f for f in current.get("faults", []) if "after" not in f and "for" not in f]
-    spec = {"faults": lasting} | ({} if change.users or change.rate else kept) | given
+    faults = next(each for each in (change.faults, before.faults, lasting) if each is not None)
+    kept = ["depth", "deadline", *(["arrivals", "burst"] if load.rate else [])]
     number = sum(s.purpose == "manual" and s.spec["role"] == "load" for s in session.issued) + 1
+    spec = {key: current[key] for key in kept if key in current} | {"faults": faults}
+    spec |= {"rate": load.rate} if load.rate else {"users": load.users}
+    specs = [spec | {"name": f"manual {number}", "duration": _UNTIL_STOPPED}]
+    if load.users and load.spawn_rate:
+        seated = level.users or 0
+        if (ramp_s := abs(load.users - seated) / load.spawn_rate) > _SHORTEST_RAMP_S:
+            ramp = {"users": {"from": seated, "to": load.users}, "duration": f"{ramp_s:.3f}s"}
+            specs.insert(0, spec | ramp | {"name": f"ramp to manual {number}", "role": "warmup"})
     try:
-        stage = Stage.model_validate(
-            spec | {"name": f"manual {number}", "duration": _UNTIL_STOPPED}
-        )
-        mistakes = [text for _, text in fault_mistakes(session.loaded.profile, stage.faults, ())]
+        new = [Stage.model_validate(each) for each in specs]
+        mistakes = [text for _, text in fault_mistakes(session.loaded.profile, new[0].faults, ())]
     except ValidationError as error:
         mistakes = [details["msg"] for details in error.errors()]
     if mistakes:
         await session.stop(f"A change by hand could not be made: {mistakes[0]}.")
-        return
+        return before
     await session.cut()
-    before = kept.get("users", 0)
-    ramp_s = abs(change.users - before) / spawn_rate if change.users and spawn_rate else 0
-    if ramp_s > _SHORTEST_RAMP_S:
-        ramp = {"users": {"from": before, "to": change.users}, "duration": f"{ramp_s:.3f}s"}
-        ramp |= {"name": f"ramp to manual {number}", "role": "warmup"}
-        await session.issue(Stage.model_validate(spec | ramp), "manual")
-    await session.issue(stage, "manual")
+    for stage in new:
+        await session.issue(stage, "manual")
+    return Change(load.users, load.rate, load.spawn_rate, faults)
+
+
+def _now(session: Session) -> tuple[dict[str, Any], Change]:
+    """The stage that is running, and the load that it has reached: part-way, on a ramp."""
+    now_s = session.now_s() + LEAD_S  # a stage just issued counts, though it is a moment away
+    begun = [stage for stage in session.issued if stage.start_s <= now_s]
+    if not begun:
+        return {}, Change()
+    stage = Stage.model_validate(begun[-1].spec)
+    first, last = stage.load
+    done = min((now_s - begun[-1].start_s) / stage.duration, 1) if stage.duration else 1
+    level = first + (last - first) * done
+    if stage.rate:
+        return begun[-1].spec, Change(rate=max(level, min(_LEAST_RATE, max(first, last))))
+    return begun[-1].spec, Change(users=max(math.ceil(level), 1))
