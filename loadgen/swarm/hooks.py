@@ -1,150 +1,114 @@
-"""Joins loadgen to a Locust process: its options, and what Start and Stop mean.
+"""Joins loadgen to a Locust process: adds its options, and refuses those it would ignore."""
 
-Under `loadgen run` the supervisor is this process's parent. Under plain `locust` and in the web
-UI, each Start makes a supervisor as a child. Either way the two speak over one socket.
-"""
-
+import logging
 import os
 import signal
-import socket
-import subprocess
 import sys
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import gevent
 from locust import events
 from locust.runners import MasterRunner, WorkerRunner
 
-from loadgen import control
-from loadgen.swarm.master import Master
-from loadgen.swarm.worker import REPORT, Worker
+from loadgen.errors import BadInput
+from loadgen.swarm.host import Host, load_by_hand
+from loadgen.swarm.web_guard import PASSWORD
+from loadgen.swarm.worker import Worker
 
-EXIT_BAD_INPUT = 2
-
-
-class Host:
-    """The Locust process that the supervisor speaks to: the master, or the only one."""
-
-    def __init__(self, environment: Any) -> None:
-        self.master: Master | None = None
-        self._environment = environment
-        self._runner = environment.runner
-        self._options = environment.parsed_options
-        # Locust turns a missing -u into 1 later on, and a missing -u means the profile's stages.
-        self._by_hand = self._options.num_users is not None
-        self._run: gevent.Greenlet | None = None
-        self._stops = 0
-        self._runner.register_message(REPORT, self._receive)
-        self._runner.start = self._start
-        environment.events.test_stopping.add_listener(self._stop)
-        environment.events.quitting.add_listener(self._stop)
-        if (descriptor := os.environ.pop("LOADGEN_CONTROL_FD", None)) is not None:
-            self._run = gevent.spawn(self._serve_parent, socket.socket(fileno=int(descriptor)))
-        self._supervised = descriptor is not None
-        gevent.signal_handler(signal.SIGINT, self._interrupt)
-
-    def _receive(self, msg: Any, **_: Any) -> None:
-        if self.master:
-            self.master.receive(msg)
-
-    def _start(self, user_count: int, spawn_rate: float, **_: Any) -> None:
-        if self._supervised:
-            return
-        change = self._change(user_count, spawn_rate)
-        if not self._run:
-            self._stops = 0
-            self._run = gevent.spawn(self._serve_child, change)
-        elif self.master and change:
-            self.master.tell(change)
-
-    def _change(self, users: int, spawn_rate: float) -> control.Change | None:
-        if self._options.loadgen_rate:
-            return control.Change(rate=self._options.loadgen_rate)
-        if self._by_hand and users:
-            return control.Change(users=users, spawn_rate=spawn_rate)
-        return None
-
-    def _new_master(self, link: socket.socket) -> Master:
-        workers = int(os.environ.get("LOADGEN_WORKERS", self._options.expect_workers))
-        self.master = Master(self._environment, link, workers)
-        return self.master
-
-    def _serve_parent(self, link: socket.socket) -> None:
-        try:
-            self._new_master(link).serve()
-        finally:
-            self._environment.process_exit_code = 0
-            gevent.spawn(self._runner.quit)
-
-    def _serve_child(self, change: control.Change | None) -> None:
-        options = self._options
-        ours, theirs = socket.socketpair()
-        command = [sys.executable, "-m", "loadgen", "attend", str(options.loadgen_profile)]
-        command += ["--fd", str(theirs.fileno())]
-        command += ["--out", options.loadgen_out] if options.loadgen_out else []
-        command += ["--by-hand"] if change else []
-        with theirs:
-            # Its own session, so that Ctrl-C reaches it once, through this process.
-            child = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        master = self._new_master(ours)
-        if change:
-            master.tell(change)
-        try:
-            master.serve()
-        finally:
-            self._environment.process_exit_code = child.wait()
-            if not self._stops:
-                gevent.spawn(self._runner.quit if options.headless else self._runner.stop)
-
-    def _stop(self, **_: Any) -> None:
-        """Locust is about to kill its users: let the run drain and report first."""
-        if self._run and not self._stops and self.master:
-            self._stops = 1
-            self.master.tell(control.Stop())
-        if self._run:
-            self._run.join()
-
-    def _interrupt(self) -> None:
-        if self._run and self._stops and self.master:
-            self.master.tell(control.Abort())
-            return
-        self._runner.quit()
-        if self._environment.web_ui:
-            self._environment.web_ui.stop()
+_FORKS_S = 20.0
+# Options of Locust's that would do nothing here, each with what to do instead.
+_IGNORED = {
+    "host": "the profile names the target; set `target.url` there",
+    "tags": "tasks are not chosen by tag; keep the ones you want in a profile or locustfile",
+    "exclude_tags": "tasks are not chosen by tag; take them out of the profile or locustfile",
+    "class_picker": "name the user classes on the command line",
+    "web_login": f"set {PASSWORD} in the environment",
+}
 
 
 @events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
 def _add_options(parser: Any) -> None:
-    parser.add_argument("--loadgen-profile", default="", help="The profile to run")
+    parser.add_argument(
+        "--loadgen-profile",
+        metavar="<file>",
+        env_var="LOADGEN_PROFILE",
+        include_in_web_ui=False,
+        help="The profile to run",
+    )
     parser.add_argument(
         "--loadgen-rate",
+        metavar="<float>",
         type=float,
-        default=0.0,
+        include_in_web_ui=False,
         help="Tasks a second, in place of the profile's stages",
     )
-    parser.add_argument("--loadgen-out", default="", include_in_web_ui=False, help="The run folder")
+    parser.add_argument(
+        "--loadgen-out",
+        metavar="<dir>",
+        include_in_web_ui=False,
+        help="The run folder; in the web UI, where the numbered run folders go",
+    )
     parser.set_defaults(web_host="127.0.0.1", master_bind_host="127.0.0.1", only_summary=True)
 
 
 @events.init.add_listener  # type: ignore[untyped-decorator]
 def _join(environment: Any, **_: Any) -> None:
-    runner, options = environment.runner, environment.parsed_options
-    if isinstance(runner, WorkerRunner):
+    # Taken out, so that no profile can name it and no child process inherits it.
+    password = os.environ.pop(PASSWORD, "")
+    if isinstance(environment.runner, WorkerRunner):
         _join_as_worker(environment)
         return
-    supervised = "LOADGEN_CONTROL_FD" in os.environ
-    if options.headless and not supervised and not Path(options.loadgen_profile).is_file():
-        print("name a profile that exists, with --loadgen-profile FILE", file=sys.stderr)
-        sys.exit(EXIT_BAD_INPUT)
-    if not isinstance(runner, MasterRunner):
+    try:
+        _join_as_host(environment, password)
+    except BadInput as error:
+        _refuse(environment, error)
+
+
+def _join_as_host(environment: Any, password: str) -> None:
+    options = environment.parsed_options
+    parent = os.environ.pop("LOADGEN_CONTROL_FD", None)
+    if environment.shape_class:
+        raise BadInput("a LoadTestShape would be ignored: write it as the profile's `stages`")
+    load = None
+    if parent is None:
+        _check(options)
+        load = load_by_hand(options.num_users, options.spawn_rate or 1, options.loadgen_rate)
+    if not isinstance(environment.runner, MasterRunner):
         Worker(environment)
-    Host(environment)
+    host = Host(environment, load, None if parent is None else int(parent))
+    if environment.web_ui:
+        from loadgen.swarm.web import Panel
+
+        Panel(environment, host, password)
+    if not options.print_stats:
+        # Locust's closing table would follow the report, with rounded and unsettled figures.
+        logging.getLogger("locust.stats_logger").disabled = True
+
+
+def _check(options: Any) -> None:
+    for name, mend in _IGNORED.items():
+        if getattr(options, name):
+            raise BadInput(f"--{name.replace('_', '-')} would be ignored: {mend}")
+    profile, out = options.loadgen_profile, options.loadgen_out
+    if not profile and (options.headless or options.autostart):
+        raise BadInput("no profile is named; give --loadgen-profile FILE, or set LOADGEN_PROFILE")
+    if profile and not Path(profile).is_file():
+        raise BadInput(f"{profile}: no such profile; check the path")
+    if out and Path(out).exists() and not Path(out).is_dir():
+        raise BadInput(f"{out}: is a file; name a folder for the results")
+
+
+def _refuse(environment: Any, error: BadInput) -> NoReturn:
+    print(error, file=sys.stderr)
+    runner, forks = environment.runner, environment.parsed_options.processes
+    if forks:  # one that has not been answered yet would go on calling for minutes
+        until_s = time.monotonic() + _FORKS_S
+        while len(runner.clients) < forks and time.monotonic() < until_s:
+            gevent.sleep(0.05)
+        runner.quit()
+    sys.exit(error.exit_code)
 
 
 def _join_as_worker(environment: Any) -> None:

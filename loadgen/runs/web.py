@@ -1,0 +1,22 @@
+"""Turns this process into Locust with its web UI, from which each Start makes a run."""
+
+import os
+from pathlib import Path
+from typing import NoReturn
+
+from loadgen.profile.dependencies import split_address
+from loadgen.runs.children import free_port, locust_command, worker_options
+from loadgen.runs.supervise import Options
+
+
+def become_web_ui(profile: Path, options: Options, web_bind: str) -> NoReturn:
+    """The web address and its password are checked by the swarm, as for plain `locust`."""
+    host, port = split_address(web_bind)
+    command = [*locust_command(options.swarm.locustfile), "--loglevel", "WARNING"]
+    command += [f"--web-host={host}", f"--web-port={port}", f"--loadgen-profile={profile}"]
+    command += [f"--loadgen-out={options.out}"] if options.out else []
+    workers, environ = worker_options(options.swarm)
+    if options.metrics:
+        free_port(*split_address(options.metrics), "--metrics")
+        environ["LOADGEN_METRICS"] = options.metrics
+    os.execve(command[0], [*command, *workers], environ)

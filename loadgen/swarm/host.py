@@ -1,0 +1,219 @@
+"""What Start, Stop and Ctrl-C mean in the Locust process that a supervisor speaks to.
+
+Under `loadgen run` the supervisor is this process's parent. Under plain `locust` and in the web
+UI, each Start makes a supervisor as a child. Either way the two speak over one socket.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gevent
+from pydantic import ValidationError
+
+from loadgen import control
+from loadgen.errors import BadInput, Broken, Cancelled
+from loadgen.profile.stages import Stage
+from loadgen.swarm.master import Master
+from loadgen.swarm.worker import REPORT
+
+_SPAWN_RATES = (0.01, 1e9)
+
+
+def load_by_hand(
+    users: int | None, spawn_rate: float | None, rate: float | None
+) -> control.Change | None:
+    """The load that these settings ask for. None means the profile's stages."""
+    if users is None and rate is None:
+        return None
+    if users is not None and rate is not None:
+        raise BadInput("users and a rate are two kinds of load; give only one")
+    what, level = ("rate", rate) if users is None else ("users", users)
+    try:
+        Stage.model_validate({"name": "load", "tasks": 1, what: level})
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].replace("Input should", "must")
+        raise BadInput(f"{what}: {cause}") from None
+    if rate is not None:
+        return control.Change(rate=rate)
+    if spawn_rate is not None and not _SPAWN_RATES[0] <= spawn_rate <= _SPAWN_RATES[1]:
+        raise BadInput(f"spawn rate: must be a number from {_SPAWN_RATES[0]} up")
+    return control.Change(users=users, spawn_rate=spawn_rate)
+
+
+@dataclass
+class Run:
+    """One Start."""
+
+    master: Master
+    load: control.Change | None = None  # the newest set by hand
+    stopping: bool = False
+    reporting: bool = False  # the load is over
+    exit_code: int | None = None  # the supervisor's, once it has ended
+    error: str = ""  # what it wrote to standard error
+
+
+class Host:
+    """The master, or the only Locust process. It holds one run at a time."""
+
+    def __init__(self, environment: Any, load: control.Change | None, parent: int | None) -> None:
+        """`load` is what the command line asked for; `parent` is a socket to a supervisor."""
+        options = self._options = environment.parsed_options
+        self.run: Run | None = None
+        self.load = load
+        self.workers = int(os.environ.get("LOADGEN_WORKERS", options.expect_workers))
+        # Locust's own timer would count the seconds that a run takes to open.
+        self.limit_s: float | None = options.run_time or None
+        options.run_time = None
+        self.autostart: Callable[[], object] = lambda: self.start(
+            Path(options.loadgen_profile), load, self.limit_s
+        )
+        self._environment = environment
+        self._runner = environment.runner
+        self._serving: gevent.Greenlet | None = None
+        self._start_due = parent is None and (options.headless or options.autostart)
+        self._interrupted = self._locust_stops = False
+        self._runner.register_message(REPORT, self._receive)
+        self._runner.start = self._on_locust_start
+        environment.events.test_stopping.add_listener(self._on_locust_stop)
+        environment.events.quitting.add_listener(self._on_locust_stop)
+        gevent.signal_handler(signal.SIGINT, self._interrupt)
+        if parent is not None:
+            self.run = Run(Master(environment, socket.socket(fileno=parent), self.workers))
+            self._serving = gevent.spawn(self._serve_parent, self.run)
+        elif self._start_due:
+            environment.process_exit_code = Cancelled.exit_code  # Locust's 0 would read as a pass
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._serving)
+
+    def start(self, profile: Path, load: control.Change | None, limit_s: float | None) -> Run:
+        if self.busy or self._interrupted:
+            raise BadInput("the last run has not ended; wait for its report")
+        ours, theirs = socket.socketpair()
+        arguments = [f"--fd={theirs.fileno()}"]
+        arguments += [f"--out={self._next_folder()}"] if self._options.loadgen_out else []
+        arguments += ["--by-hand"] if load else []
+        arguments += [f"--limit={limit_s}"] if limit_s else []
+        if metrics := os.environ.get("LOADGEN_METRICS"):
+            arguments.append(f"--metrics={metrics}")
+        run = self.run = Run(Master(self._environment, ours, self.workers))
+        self._locust_stops = False
+        self._serving = gevent.spawn(
+            self._serve_child, run, [*arguments, "--", str(profile)], theirs
+        )
+        if load:
+            self.change(load)
+        return run
+
+    def change(self, change: control.Change) -> None:
+        assert self.run
+        if change.users or change.rate:
+            self.run.load = change
+        self.run.master.tell(change)
+
+    def stop(self) -> None:
+        """The first time it drains, and the second it does not wait."""
+        if self.run and self.busy:
+            again, self.run.stopping = self.run.stopping, True
+            self.run.master.tell(control.Abort() if again else control.Stop())
+
+    def _next_folder(self) -> Path:
+        """The web UI makes many runs, so it numbers them inside the folder given."""
+        out = Path(self._options.loadgen_out)
+        if self._options.headless:
+            return out
+        taken = [int(path.name) for path in out.glob("*") if path.name.isdecimal()]
+        return out / f"{max(taken, default=0) + 1:03}"
+
+    def _receive(self, msg: Any, **_: Any) -> None:
+        if self.run:
+            self.run.master.receive(msg)
+
+    def _serve_parent(self, run: Run) -> None:
+        try:
+            run.master.serve()
+        finally:
+            self._environment.process_exit_code = 0
+            gevent.spawn(self._runner.quit)
+
+    def _serve_child(self, run: Run, arguments: list[str], link: socket.socket) -> None:
+        try:
+            run.exit_code, run.error = _supervised(run, arguments, link)
+        except OSError as error:
+            run.exit_code, run.error = Broken.exit_code, f"the run could not be started: {error}"
+        if run.error:
+            print(run.error, file=sys.stderr, flush=True)
+        self._environment.process_exit_code = run.exit_code
+        if not self._options.headless and not self._locust_stops:
+            self._runner.stop()
+        if self._options.headless or self._interrupted:
+            gevent.spawn(self._quit)
+        elif self._options.autoquit >= 0:
+            gevent.spawn_later(self._options.autoquit, self._quit)
+
+    def _on_locust_start(self, user_count: int, spawn_rate: float, **_: Any) -> None:
+        """Locust starts by itself when headless, and again for its w and s keys."""
+        if self._start_due:
+            self._start_due = False
+            self.autostart()
+        elif self.run and self.busy and self.run.load and self.run.load.users and user_count:
+            self.change(control.Change(users=user_count, spawn_rate=spawn_rate))
+
+    def _on_locust_stop(self, **_: Any) -> None:
+        """Locust is about to kill its users: let the run drain and report first."""
+        if self.run and self._serving and self._serving is not gevent.getcurrent():
+            self._locust_stops = True
+            if not self.run.stopping:
+                self.stop()
+            self._serving.join()
+
+    def _interrupt(self) -> None:
+        again, self._interrupted = self._interrupted, True
+        if self.run and self.busy:
+            if not again:
+                print("Stopping: tasks in flight may finish. Press Ctrl-C again not to wait.")
+            if again or not self.run.stopping:
+                self.stop()
+        else:
+            self._quit()
+            if self._start_due:  # Locust is still waiting for its workers, and would for ever
+                sys.exit(Cancelled.exit_code)
+
+    def _quit(self) -> None:
+        self._runner.quit()
+        if self._environment.web_ui:
+            self._environment.web_ui.stop()
+
+
+def _supervised(run: Run, arguments: list[str], link: socket.socket) -> tuple[int, str]:
+    """Serve one run under a new supervisor. Gives its exit code, and its error if it had one."""
+    with tempfile.TemporaryFile() as errors:
+        with link:
+            # Its own session, so that Ctrl-C reaches it once, through this process.
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "loadgen", "attend", *arguments],
+                stdin=subprocess.DEVNULL,
+                stderr=errors,
+                pass_fds=[link.fileno()],
+                start_new_session=True,
+            )
+        run.master.serve()
+        run.reporting = True
+        code = child.wait()
+        errors.seek(0)
+        said = errors.read().decode(errors="replace").strip()
+    if code < 0:
+        mend = "`loadgen report` reads what it had written"
+        return Broken.exit_code, f"The run's supervisor was killed by signal {-code}; {mend}."
+    if code == Broken.exit_code:
+        return code, said or "The reports could not all be written; the terminal says why."
+    return code, said

@@ -1,0 +1,254 @@
+"""Adds loadgen's panel to Locust's web UI, and takes over its Start and Stop."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from flask import Blueprint, Response, abort, jsonify, request, send_file
+from locust.runners import MasterRunner
+from locust.util.timespan import parse_timespan
+
+from loadgen import control
+from loadgen.errors import BadInput, Broken
+from loadgen.profile.load import Loaded, load_file
+from loadgen.records import RunFolder
+from loadgen.swarm import web_offers as offers
+from loadgen.swarm.host import Host, Run, load_by_hand
+from loadgen.swarm.web_guard import guard
+
+T = TypeVar("T")
+_ASSETS = Path(__file__).with_name("web_assets")
+_FIELDS = {"loadgen_profile", "loadgen_rate", "user_count", "spawn_rate", "run_time"}
+_SETTLED = (
+    "verdict", "reasons", "simulated", "tasks", "success", "latency_ms", "deadline_ms",
+    "dependencies", "storms", "health", "cost",
+)  # fmt: skip
+
+
+@dataclass
+class _Shown:
+    """A run as the page shows it."""
+
+    run: Run
+    file: str
+    loaded: Loaded
+    switched: set[int] | None = None  # the faults that are on, once anything is set by hand
+
+    @cached_property
+    def faults(self) -> list[offers.Spec]:
+        return offers.faults_of(self.loaded.profile)
+
+    @property
+    def faults_on(self) -> set[int]:
+        if self.switched is not None:
+            return self.switched
+        live, mask = self.run.master.live, self.loaded.secrets.mask_json
+        running = mask(live.faults) if live else []
+        return {number for number, fault in enumerate(self.faults) if mask(fault) in running}
+
+    @cached_property
+    def settled(self) -> dict[str, Any] | None:
+        """The report's own figures. Ask only when the run has ended."""
+        folder = _folder(self.run)
+        if not folder or self.run.exit_code == Broken.exit_code or not folder.summary.is_file():
+            return None
+        summary = json.loads(folder.summary.read_bytes())
+        return {key: summary.get(key) for key in _SETTLED}
+
+
+def _folder(run: Run) -> RunFolder | None:
+    return RunFolder(Path(run.master.live.folder)) if run.master.live else None
+
+
+class Panel:
+    def __init__(self, environment: Any, host: Host, password: str) -> None:
+        options, web_ui = environment.parsed_options, environment.web_ui
+        self._environment, self._host = environment, host
+        self._given = Path(options.loadgen_profile) if options.loadgen_profile else None
+        self._shown: list[_Shown] = []
+        if not offers.profiles_beside(self._given):
+            raise BadInput(
+                "./profiles holds no profile; give --loadgen-profile FILE, or set LOADGEN_PROFILE"
+            )
+        guard(web_ui, password)
+        if options.autostart and (given := self._given):
+            load_file(given)  # nobody is at the page to read of a mistake
+            host.autostart = lambda: self._start(given.name, host.load, host.limit_s)
+        self._add_routes(web_ui.app, options.web_base_path)
+        name = f"[{web_ui.host}]" if ":" in web_ui.host else web_ui.host or "localhost"
+        url = f"{'https' if options.tls_cert else 'http'}://{name}:{web_ui.port}"
+        print(f"The web UI is at {url}{options.web_base_path}/. Press Ctrl-C to quit.", flush=True)
+
+    def _add_routes(self, app: Any, base: str) -> None:
+        ours = Blueprint("loadgen", __name__, _ASSETS, "/assets", url_prefix=f"{base}/loadgen")
+        ours.get("/state")(self._state)
+        ours.get("/profile")(self._profile)
+        ours.post("/faults")(self._switch)
+        ours.get("/runs/<int:number>/report.html")(self._report)
+        app.register_blueprint(ours)
+        for blueprint in ("loadgen", "locust"):
+            app.error_handler_spec[blueprint][None][BadInput] = _refusal
+        views = app.view_functions
+        index, stats = views["locust.index"], views["locust.request_stats"]
+        views["locust.index"] = lambda: self._page(index())
+        # Locust's own would copy any field of a request into its options, paths included.
+        views["locust.swarm"] = self._swarm
+        views["locust.stop"] = self._stop
+        # Its page stops asking for figures if a cached answer says that the test has stopped.
+        self._environment.events.test_start.add_listener(lambda **_: stats.clear_cache())
+
+    def _page(self, page: str | Response) -> str | Response:
+        if not isinstance(page, str):
+            return page
+        panel = (_ASSETS / "panel.html").read_text().replace("{charted}", str(self._charted()))
+        head, end, tail = page.rpartition("</body>")
+        return head + panel + end + tail
+
+    def _charted(self) -> int:
+        """Which run Locust's table and charts are of. The page reloads to start them afresh."""
+        return sum(shown.run.master.live is not None for shown in self._shown)
+
+    def _load(self, file: str) -> Loaded:
+        path = offers.profiles_beside(self._given).get(file)
+        if path is None:
+            raise BadInput("that is not one of the profiles offered; choose from the list")
+        return load_file(path)
+
+    def _profile(self) -> Response:
+        return jsonify(offers.describe(self._load(request.args.get("file", ""))))
+
+    def _swarm(self) -> Response:
+        """Start a run, or change the load of the one that is going."""
+        for name, value in request.form.items():
+            if value and name not in _FIELDS and (name, value) != ("host", self._environment.host):
+                raise BadInput(f'"{name}" would be ignored: the profile sets all but the load')
+        users, rate = _field("user_count", int), _field("loadgen_rate", float)
+        load = load_by_hand(users, _field("spawn_rate", float), rate)
+        file, limit_s = _field("loadgen_profile", str), _field("run_time", parse_timespan)
+        if not self._host.busy:
+            self._start(file or (self._given.name if self._given else ""), load, limit_s)
+        elif not load or limit_s or file not in (None, self._shown[-1].file):
+            raise BadInput("a run is going, and only its load can be changed; stop it first")
+        else:
+            self._change(load, self._shown[-1].faults_on)
+        return jsonify(success=True, message="Swarming started", host=self._environment.host)
+
+    def _start(self, file: str, load: control.Change | None, limit_s: float | None) -> None:
+        loaded = self._load(file)
+        if not load and not loaded.profile.stages:
+            raise BadInput(f"{file} has no stages; start it with users or a rate")
+        if limit_s is not None and limit_s <= 0:
+            raise BadInput("run time: must be above zero; leave it empty to run until Stop")
+        run = self._host.start(Path(loaded.source.name), load, limit_s)
+        self._shown.append(_Shown(run, file, loaded))
+        self._environment.host = loaded.secrets.mask(loaded.profile.target.url)
+
+    def _switch(self) -> Response:
+        shown = self._running()
+        number, on = _field("fault", int), request.form.get("on")
+        if number is None or number not in range(len(shown.faults)) or on not in ("true", "false"):
+            raise BadInput("that is not one of the faults offered; choose from the list")
+        others = shown.faults_on - {number}
+        self._change(control.Change(), others | {number} if on == "true" else others)
+        return jsonify(success=True)
+
+    def _change(self, change: control.Change, faults: set[int]) -> None:
+        shown = self._running()
+        shown.switched = faults
+        change.faults = [shown.faults[number] for number in sorted(faults)]
+        self._host.change(change)
+
+    def _running(self) -> _Shown:
+        if self._phase() != "running":
+            raise BadInput("no load is running, so there is nothing to change")
+        return self._shown[-1]
+
+    def _stop(self) -> Response:
+        self._host.stop()
+        return jsonify(success=True, message="Test stopped")
+
+    def _report(self, number: int) -> Response:
+        folder = _folder(self._shown[number - 1].run) if 0 < number <= len(self._shown) else None
+        if not folder or not folder.html.is_file():
+            abort(404)
+        return send_file(folder.html, max_age=0)
+
+    def _phase(self) -> str:
+        run = self._host.run
+        if not run or not self._host.busy:
+            return "ended" if run else "ready"
+        if run.stopping or run.reporting:
+            return "stopping"
+        return "running" if run.master.live else "starting"
+
+    def _state(self) -> Response:
+        host, runner = self._host, self._environment.runner
+        asked = host.load or control.Change()
+        ended = self._shown[:-1] if host.busy else self._shown
+        state = {
+            "phase": self._phase(),
+            "charted": self._charted(),
+            "profiles": list(offers.profiles_beside(self._given)),
+            "given": self._given.name if self._given else None,
+            "asked": _numbers(asked) | {"run_time": host.limit_s},
+            "missing_workers": max(host.workers - runner.worker_count, 0)
+            if isinstance(runner, MasterRunner)
+            else 0,
+            "run": _view(self._shown[-1], host.busy) if self._shown else None,
+            "history": [_entry(n, shown) for n, shown in enumerate(ended, 1) if shown.settled],
+        }
+        return jsonify(state)
+
+
+def _view(shown: _Shown, busy: bool) -> dict[str, Any]:
+    live, secrets, profile = shown.run.master.live, shown.loaded.secrets, shown.loaded.profile
+    stage, on = live.figures["stage"] if live else None, shown.faults_on
+    planned = [offers.load_words(s) for s in profile.stages if secrets.mask(s.name) == stage]
+    by_hand = shown.run.load or shown.switched is not None
+
+    def fault(spec: offers.Spec) -> dict[str, str]:
+        words = offers.fault_words(spec | secrets.mask_json(spec))
+        return {"dependency": secrets.mask(spec["dependency"]), "words": words}
+
+    return {
+        "file": shown.file,
+        "error": shown.run.error,
+        "by_hand": _numbers(shown.run.load or control.Change()) if by_hand else None,
+        "planned": planned[0] if planned and not by_hand else None,
+        "live": live.figures if live else None,
+        "has_gateway": bool(profile.dependencies),
+        "faults": [fault(spec) | {"on": n in on} for n, spec in enumerate(shown.faults)],
+        "stage_faults": [fault(spec) for spec in live.faults] if live else [],
+        "settled": None if busy else shown.settled,
+    }
+
+
+def _entry(number: int, shown: _Shown) -> dict[str, Any]:
+    folder = _folder(shown.run)
+    assert folder and shown.settled
+    return {
+        "file": shown.file,
+        "folder": str(folder.path),
+        "verdict": shown.settled["verdict"],
+        "report": f"loadgen/runs/{number}/report.html" if folder.html.is_file() else None,
+    }
+
+
+def _numbers(load: control.Change) -> dict[str, float | None]:
+    return {"user_count": load.users, "spawn_rate": load.spawn_rate, "loadgen_rate": load.rate}
+
+
+def _field(name: str, parse: Callable[[str], T]) -> T | None:
+    text = request.form.get(name, "")
+    try:
+        return parse(text) if text else None
+    except ValueError:
+        example = "30s, 5m or 1h20m" if name == "run_time" else "20"
+        raise BadInput(f'{name}: cannot read "{text[:40]}"; write it like {example}') from None
+
+
+def _refusal(error: BadInput) -> tuple[Response, int]:
+    return jsonify(success=False, message=str(error)), 400

@@ -1,0 +1,147 @@
+// Draws a run: live while it goes, and from its report once it has ended.
+
+import { NOTHING, clock, counted, duration, el, latency, number, percent } from "./words.js";
+
+const OUTCOMES = ["succeeded", "wrong", "errored", "timed_out", "looped", "dropped", "interrupted"];
+const PERCENTILES = { p50: "p50", p90: "p90", p95: "p95", p99: "p99", p999: "p99.9", max: "max" };
+const VERDICTS = { pass: "PASS", fail: "FAIL", inconclusive: "INCONCLUSIVE", none: "NO VERDICT" };
+const LAGGING_MS = 50; // a hint only: the report judges lag against the stage's own latency
+
+const card = (title, ...body) => el("div.card", {}, el("h2", {}, title), ...body);
+const note = (...text) => el("p.note", {}, ...text);
+const row = (name, ...values) =>
+  el("tr", {}, el("th", {}, name), values.flat().map((value) => el("td", {}, value)));
+const heads = (columns) => el("tr.note", {}, el("td", {}), columns.map(([n]) => el("td", {}, n)));
+const simulated = (run) => (run.settled ?? run.live)?.simulated && el("span.tag", {}, "simulated");
+
+export function figures(run) {
+  const { live, settled } = run;
+  const columns = settled
+    ? [["Load stages", settled]]
+    : [["This stage", live.current], ["Load stages", live.load]];
+  return [success(columns, live.claim), outcomes(columns), latencies(columns), surroundings(run)];
+}
+
+function success(columns, claim) {
+  const [[name, tally]] = columns;
+  const { rate, low, high } = tally.success;
+  const of = `${name}, ${counted(tally.tasks.scheduled, "task")}`;
+  return card(
+    "Success rate",
+    el("div.headline", {},
+      el("div", {}, el("b", { id: "lg-success" }, percent(rate)),
+        note(low == null ? "no task has been counted" : `95% interval ${percent(low)} to ${percent(high)}`),
+        note(of)),
+      el("div.claim", {}, el("b", {}, percent(claim)),
+        note(claim == null ? "no benchmark claim" : "benchmark claim"))),
+    ...columns.map(([label, each]) => gauge(label, each.success, claim)),
+    el("div.axis.note", {}, el("span", {}, "0%"), el("span", {}, "50%"), el("span", {}, "100%")),
+  );
+}
+
+function gauge(label, { rate, low, high }, claim) {
+  const at = (share) => `left:${share * 100}%`;
+  const spread = low == null ? "" : ` (${percent(low)} to ${percent(high)})`;
+  return el("div.gauge", {},
+    el("p.note", {}, el("span", {}, label), el("span", {}, percent(rate) + spread)),
+    el("div.track", {},
+      low != null && el("i.band", { style: `${at(low)};width:${(high - low) * 100}%` }),
+      claim != null && el("i.mark", { style: at(claim), title: "benchmark claim" }),
+      rate != null && el("i.point", { style: at(rate) })));
+}
+
+function outcomes(columns) {
+  const rows = OUTCOMES.map((outcome) => {
+    const counts = columns.map(([, tally]) => tally.tasks[outcome]);
+    const name = el("span", {}, el(`i.dot.${outcome}`, {}), outcome.replace("_", " "));
+    const line = row(name, counts.map(number));
+    line.dataset.outcome = outcome;
+    line.classList.toggle("note", !counts.some(Boolean));
+    return line;
+  });
+  const failure = columns[0][1].commonest_failure;
+  return card("Outcomes", el("table", {}, heads(columns), rows),
+    failure && el("p.note.clipped", { title: failure }, `Commonest: ${failure}`));
+}
+
+function latencies(columns) {
+  const rows = Object.entries(PERCENTILES).map(([key, name]) =>
+    row(name, columns.map(([, tally]) => latency(tally.latency_ms[key], tally.deadline_ms))));
+  return card("Task latency", el("table", {}, heads(columns), rows),
+    note("HDR percentiles, from the scheduled start"));
+}
+
+function surroundings({ live, settled, has_gateway }) {
+  const amplification = settled
+    ? Object.entries(settled.dependencies).map(([name, each]) => [name, each.amplification])
+    : Object.entries(live.amplification);
+  const stormy = settled ? settled.storms.map((storm) => storm.dependency) : live.storms;
+  const rows = amplification.map(([name, times]) => {
+    const text = times == null ? NOTHING : `${times.toFixed(2)}×`;
+    return row(name, stormy.includes(name) ? el("b.bad", {}, `storm · ${text}`) : text);
+  });
+  const lag = (ms) => {
+    if (ms == null) return NOTHING;
+    const text = ms < 1 ? "< 1 ms" : duration(ms / 1000);
+    return !settled && ms > LAGGING_MS ? el("b.warn", {}, `lagging · ${text}`) : text;
+  };
+  // The live lag covers only the last seconds, so an ended run shows the report's.
+  const [health, cost, rank] = settled ? [settled.health, settled.cost, "p99"] : [live, live, "p95"];
+  const spent = cost.spent == null ? "not measured" : `${number(cost.spent)} ${cost.currency}`;
+  return el("div.stack", {},
+    card("Amplification", el("table", {}, rows.length ? rows : row("no calls seen", NOTHING)),
+      note(settled ? "Attempts a call" : "Attempts a call, in the last seconds")),
+    card("Spend and health", el("table", {},
+      row("spend", spent),
+      row(`generator lag, ${rank}`, lag(health.generator_lag_ms)),
+      row(`gateway lag, ${rank}`, has_gateway ? lag(health.gateway_lag_ms) : "no gateway"))));
+}
+
+export function storm({ storms, amplification }) {
+  return storms.map((name) => el("p", {}, el("b", {}, `Retry storm on ${name}`),
+    `${amplification[name]?.toFixed(1) ?? NOTHING} attempts a call: retries are multiplying its load.`));
+}
+
+export function status({ phase, run, missing_workers }) {
+  const { live, by_hand } = run;
+  const waiting = missing_workers ? `Waiting for ${counted(missing_workers, "more worker")}` : "Starting";
+  const doing = { starting: waiting, running: "Running", stopping: "Finishing" }[phase];
+  let load = run.planned;
+  if (by_hand?.loadgen_rate) load = `${counted(by_hand.loadgen_rate, "task")} a second`;
+  else if (by_hand?.user_count) load = counted(by_hand.user_count, "user");
+  else if (by_hand) load = "held where the profile was";
+  const fact = (name, value) => value && el("span.fact", {}, el("span.note", {}, name), el("b", {}, value));
+  const faults = run.stage_faults.map((fault) => `${fault.dependency}: ${fault.words}`).join("; ");
+  return [
+    el(`b.phase.${phase}`, {}, doing),
+    simulated(run),
+    fact("Profile", run.file),
+    fact("Stage", live?.stage),
+    live?.stage_done != null && el("progress", { value: live.stage_done }),
+    fact("Load", load),
+    fact("Elapsed", live && clock(live.elapsed_s)),
+    fact("In flight", live && number(live.in_flight)),
+    fact("Faults", faults),
+  ];
+}
+
+const badge = (verdict) => el(`b.badge.${verdict}`, {}, VERDICTS[verdict]);
+const link = (kind, href, text) => href && el(kind, { href, target: "_blank" }, text);
+
+export function verdict(run, { folder, report }) {
+  const [first, ...others] = run.settled.reasons;
+  const more = others.length > 2 && note(`The report has ${counted(others.length - 2, "more reason")}.`);
+  return [
+    badge(run.settled.verdict),
+    el("div", {}, el("p.reason", {}, first), others.slice(0, 2).map((text) => el("p", {}, text)), more,
+      note(simulated(run), `${run.file} · ${folder}`)),
+    link("a.button", report, "Open the evidence pack"),
+  ];
+}
+
+export function history(runs) {
+  const rows = runs.toReversed().map((run) =>
+    el("tr", {}, el("th", { title: run.folder }, `${run.folder.split("/").pop()} · ${run.file}`),
+      el("td", {}, badge(run.verdict)), el("td", {}, link("a", run.report, "report"))));
+  return [el("h2", {}, "Runs"), el("table", {}, rows)];
+}

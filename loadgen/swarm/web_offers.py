@@ -1,0 +1,94 @@
+"""What the web UI offers to choose from, profiles and faults, and how it words them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from loadgen.profile.load import Loaded
+from loadgen.profile.model import Profile
+from loadgen.profile.stages import Fault, Stage
+
+Spec = dict[str, Any]  # a fault, as it is written in a stage
+
+_STANDARD: tuple[Spec, ...] = (
+    {"kind": "status", "status": 503},
+    {"kind": "status", "status": 429, "probability": 0.2},
+    {"kind": "latency", "delay": "2s"},
+    {"kind": "timeout", "probability": 0.1},
+    {"kind": "reset", "probability": 0.1},
+)
+_WINDOW = ("after", "for")
+
+
+def profiles_beside(given: Path | None) -> dict[str, Path]:
+    """By file name. A request names one of these, and never a path."""
+    folder = given.parent if given else Path("profiles")
+    paths = {path for pattern in ("*.yaml", "*.yml") for path in folder.glob(pattern)}
+    paths |= {given} if given else set()
+    return {path.name: path for path in sorted(paths) if path.is_file()}
+
+
+def faults_of(profile: Profile) -> list[Spec]:
+    """The profile's own and a standard few, each once, to last while it is switched on."""
+    found: list[Spec] = []
+    for fault in _faults(profile):
+        spec = fault.model_dump(mode="json", exclude_none=True)
+        spec = {key: value for key, value in spec.items() if key not in _WINDOW}
+        if spec not in found:
+            found.append(spec)
+    return found
+
+
+def _faults(profile: Profile) -> Iterator[Fault]:
+    for stage in profile.stages:
+        yield from stage.faults
+    if profile.signoff:
+        yield from profile.signoff.faults or ()
+    for dependency in profile.all_dependencies:
+        for spec in _STANDARD:
+            yield Fault.model_validate(spec | {"dependency": dependency})
+
+
+def fault_words(spec: Spec) -> str:
+    """Such as "status 503 · 20% of attempts"; the dependency is named apart."""
+    head = spec["kind"].replace("_", " ")
+    if spec["kind"] == "status":
+        head += f" {spec.get('status', 503)}"
+    if "tool" in spec:
+        head += f" on {spec['tool']}"
+    told = ("dependency", "kind", "status", "tool", "probability")
+    settings = [f"{key} {_plain(value)}" for key, value in spec.items() if key not in told]
+    share = spec.get("probability", 1)
+    return " · ".join([head, *settings, *([f"{share * 100:g}% of attempts"] if share < 1 else [])])
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {item}" for key, item in value.items())
+    return str(value)[:40]
+
+
+def load_words(stage: Stage) -> str:
+    first, last = stage.load
+    level = f"{first:,.10g}" if first == last else f"{first:,.10g} to {last:,.10g}"
+    noun = "task" if stage.rate else "user"
+    return f"{level} {noun}{'' if level == '1' else 's'}{' a second' if stage.rate else ''}"
+
+
+def describe(loaded: Loaded) -> dict[str, Any]:
+    """What a Start with this profile would do, for the form."""
+    mask, profile = loaded.secrets.mask, loaded.profile
+    return {
+        "target": mask(profile.target.url),
+        "stages": [
+            {
+                "name": mask(stage.name),
+                "role": stage.role,
+                "load": load_words(stage),
+                "duration_s": stage.duration,
+                "tasks": stage.tasks,
+                "faults": [mask(fault.label) for fault in stage.faults],
+            }
+            for stage in profile.stages
+        ],
+    }
