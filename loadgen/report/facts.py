@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
@@ -25,13 +27,18 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
         notes = [f"For {cost.tasks_per_day:,} tasks"]
         yield KeyFigure("Spend a day", money(evidence, cost.spend_per_day), notes)
     if daily.rate is not None:
-        notes = [f"{daily.low:,.0f} to {daily.high:,.0f}, of {cost.tasks_per_day:,} tasks"]
+        spread = f"95% interval {daily.low:,.0f} to {daily.high:,.0f}"
+        faulted = any(stage.faults for stage in summary.stages if stage.role == "load")
+        notes = [spread, f"Of {cost.tasks_per_day:,} tasks" + ", faults included" * faulted]
         yield KeyFigure("Failures a day", f"{daily.rate:,.0f}", notes)
+    if summary.tokens.input is not None or summary.tokens.output is not None:
+        counts = {kind: n for kind, n in asdict(summary.tokens).items() if n is not None}
+        total = counts.get("input", 0) + counts.get("output", 0)
+        notes = [", ".join(f"{count:,} {kind}" for kind, count in counts.items())]
+        yield KeyFigure("Tokens under load", f"{total:,}", notes)
     tokens = {
         "Tokens a step": cost.tokens_per_step,
-        "Successes per million tokens": cost.successes_per_million_tokens,
-        "Input tokens": summary.tokens.input,
-        "Output tokens": summary.tokens.output,
+        "Successes a million tokens": cost.successes_per_million_tokens,
     }
     for name, value in tokens.items():
         if value is not None:

@@ -32,7 +32,7 @@ class Standing(NamedTuple):
 
     def result_words(self, judgement: Judgement) -> str:
         if self.void and judgement.result != "inconclusive":
-            return f"{_RESULTS[judgement.result]}, but void"
+            return f"{_RESULTS[judgement.result]} (run not valid)"
         return _RESULTS[judgement.result]
 
 
@@ -48,7 +48,8 @@ def standing_of(evidence: Evidence, summary: Summary) -> Standing:
         any(voids(evidence, summary.failure_modes)) or not evidence.measured.counts.scheduled
     )
     if summary.verdict == "pass":
-        return Standing("Pass", "Fit to ship at the load tested", "pass", False)
+        advice = "Fit to ship, in simulation only" if summary.simulated else "Fit to ship"
+        return Standing("Pass", advice, "pass", False)
     if summary.verdict == "fail":
         return Standing("Fail", "Do not ship", "fail", False)
     word = "No verdict" if summary.verdict == "none" else "Inconclusive"
@@ -62,6 +63,16 @@ def standing_of(evidence: Evidence, summary: Summary) -> Standing:
 
 def worst_first(objectives: list[Judgement]) -> list[Judgement]:
     return sorted(objectives, key=lambda judgement: list(_RESULTS).index(judgement.result))
+
+
+def beyond_objectives(summary: Summary) -> str | None:
+    """A table of ticks under a verdict of fail would seem to contradict it."""
+    if summary.verdict != "fail" or any(j.result == "fail" for j in summary.objectives):
+        return None
+    return (
+        "No objective here was missed, but a pass needs more than that, in drills as well as "
+        "under load. The run fails for the first reason above."
+    )
 
 
 def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
@@ -85,14 +96,17 @@ def _success(summary: Summary) -> KeyFigure:
     name, counts = "Success under load", summary.tasks
     if not counts.scheduled:
         return KeyFigure(name, None, ["No task was recorded in a load stage"])
+    stages = [s for s in summary.stages if s.role == "load" and s.tasks.scheduled]
+    rates = [words.number(end(s.offered_rate or 0 for s in stages)) for end in (min, max)]
     notes = [
         f"95% interval {words.interval(summary.success)}",
-        f"{counts.succeeded:,} of {words.counted(counts.scheduled, 'task')} right and on time",
+        f"{counts.succeeded:,} of {counts.scheduled:,} right and on time",
+        f"At {' to '.join(dict.fromkeys(rates))} tasks a second"
+        + ", faults included" * any(stage.faults for stage in stages),
     ]
-    rates = [s.success.rate for s in summary.stages if s.role == "load" and s.tasks.scheduled]
-    if len(rates) > 1:  # an average can hide the one stage that failed
-        lowest = words.percent(min(rate or 0 for rate in rates))
-        notes.append(f"Worst of {len(rates):,} load stages: {lowest}")
+    if len(stages) > 1:  # an average can hide the one stage that failed
+        lowest = words.percent(min(stage.success.rate or 0 for stage in stages))
+        notes.append(f"Worst of {len(stages):,} stages: {lowest}")
     return KeyFigure(name, words.percent(summary.success.rate), notes)
 
 
@@ -106,7 +120,7 @@ def _latency(summary: Summary) -> KeyFigure:
     )
     notes = [f"p50 {p50}, p99 {p99}"]
     if untimed := summary.tasks.scheduled - latency.count:
-        notes.append(f"Leaves out {words.counted(untimed, 'task')} with no answer")
+        notes.append(f"Leaves out {untimed:,} errored or stopped")
     if is_closed(summary):
         notes.append("Closed model: a slow target is sent less")
     return KeyFigure(name, p95, notes)

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.recovery import Recovery
 from loadgen.analysis.summary import Summary
 from loadgen.report import headline
 from loadgen.report.charts.canvas import Chart
@@ -17,7 +18,7 @@ from loadgen.report.charts.depth import depth_chart
 from loadgen.report.charts.ladder import ladder_chart
 from loadgen.report.charts.load import load_charts
 from loadgen.report.charts.percentiles import percentile_chart
-from loadgen.report.charts.timeline import close_up_chart, timeline_chart
+from loadgen.report.charts.timeline import close_up_chart, stage_numbers, timeline_chart
 from loadgen.report.charts.waterfall import waterfall_chart
 from loadgen.report.facts import cost_facts, harm_facts
 from loadgen.report.text import printable
@@ -33,6 +34,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def report_html(evidence: Evidence, summary: Summary) -> str:
+    numbers = stage_numbers(evidence.run.stages)
     return render(
         "report.html",
         summary=summary,
@@ -40,6 +42,9 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
         standing=headline.standing_of(evidence, summary),
         key_figures=headline.key_figures(evidence, summary),
         objectives=headline.worst_first(summary.objectives),
+        beyond_objectives=headline.beyond_objectives(summary),
+        stages=[(number, summary.stages[index]) for index, number in numbers.items()],
+        recoveries=_recoveries(summary),
         closed=headline.is_closed(summary),
         cost_facts=list(cost_facts(evidence, summary)),
         harm_facts=harm_facts(evidence, summary),
@@ -55,12 +60,25 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
     )
 
 
+def _recoveries(summary: Summary) -> list[Recovery]:
+    """Those that the verdict would judge, the failed first.
+
+    After a fault of the suite or a step of a search the load is taken off, which tests nothing.
+    """
+    eased = {s.name for s in summary.stages if s.purpose == "fault" or s.role == "explore"}
+    judged = [recovery for recovery in summary.recoveries if recovery.stage not in eased]
+    return sorted(judged, key=lambda recovery: recovery.recovery_s is not None)
+
+
 def _waterfalls(evidence: Evidence, summary: Summary) -> dict[str, Chart]:
-    """By task: the commonest failure of each outcome, and then the next commonest of any."""
+    """By task: the commonest failure of each outcome, then other failures, then faults' worst."""
     firsts = {failure.outcome: failure.example for failure in reversed(summary.failures)}
     examples = [failure.example for failure in summary.failures]
+    examples += [m.example for m in summary.failure_modes if m.example and m.silently_wrong]
     charts: dict[str, Chart] = {}
-    for task_id in sorted(examples, key=lambda example: example not in firsts.values()):
+    for task_id in sorted(
+        dict.fromkeys(examples), key=lambda example: example not in firsts.values()
+    ):
         if len(charts) < _WATERFALLS and (chart := waterfall_chart(evidence, task_id)):
             charts[task_id] = chart
     return charts

@@ -5,7 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
-from loadgen.report.headline import SIMULATED, key_figures, standing_of, worst_first
+from loadgen.report.headline import (
+    SIMULATED,
+    beyond_objectives,
+    key_figures,
+    standing_of,
+    worst_first,
+)
 from loadgen.report.text import printable
 
 _MOST_ITEMS, _MOST_OBJECTIVES, _LONGEST_TEXT = 5, 20, 400  # a comment's length is limited
@@ -23,7 +29,7 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
         blocks.append(f"> **{SIMULATED}**")
     blocks += [f"Load test of {_text(summary.name)}:", _bullets(summary.reasons)]
     figures = [
-        (figure.name, figure.value or "not measured", "; ".join(figure.notes))
+        (figure.name, figure.value or "not measured", ". ".join(figure.notes))
         for figure in key_figures(evidence, summary)
     ]
     blocks.append(_table(("Key figure", "Measured", "Notes"), figures))
@@ -34,7 +40,7 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
             for j in worst_first(summary.objectives)[:_MOST_OBJECTIVES]
         ]  # fmt: skip
         header = ("Result", "Objective", "Stage", "Wanted", "Measured (95% interval)")
-        blocks.append(_table(header, rows))
+        blocks += filter(None, [beyond_objectives(summary), _table(header, rows)])
         if more := len(summary.objectives) - len(rows):
             blocks.append(f"And {more:,} more objectives, none with a worse result.")
     for title, items in (("Warnings", summary.warnings), ("Not tested", summary.not_tested)):

@@ -70,6 +70,8 @@ def tasks_csv(evidence: Evidence) -> bytes:
 
 
 def _text(text: str) -> str:
+    if text.isalnum():  # as every task's id is, and there may be millions
+        return text
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # No meaning rests on hue alone: each use also differs in lightness, hatching, dashes or shape.
-INK, MUTED, RULE, PALE = "#18212b", "#566270", "#dde2e8", "#f1f3f6"
+INK, MUTED, RULE = "#18212b", "#566270", "#dde2e8"
 BLUE, SKY, RED, AMBER, SAND = "#1d5c9b", "#c3d8ec", "#a82a1c", "#e3a23b", "#fbeccb"
 HALF, WIDE = 420, 880  # widths: two abreast or one on a phone, and the whole page
+_LEGEND_LETTERS, _KEY_LETTERS = 64, 6  # the room in one row, and what each key takes of it
 _POINTS_AN_INCH = 72  # an SVG's unit is the point, which the page shows as about a pixel
 
 _STYLE: dict[Any, Any] = {
@@ -76,13 +77,17 @@ def panel(figure: "Figure", left: float, top: float, right: float, height: float
 
 def plot_area(figure: "Figure", x_label: str) -> "Axes":
     """The usual panel: room for a legend above it and for a labelled axis below."""
-    axes = panel(figure, 54, 44, 16, figure.bbox.height - 90)
+    axes = panel(figure, 54, 40, 16, figure.bbox.height - 86)
     axes.set_xlabel(x_label)
     axes.grid(axis="y")
     return axes
 
 
-def legend(axes: "Axes", columns: int = 3) -> None:
+def legend(axes: "Axes", columns: int | None = None) -> None:
+    """At the figure's top left: in one row where that fits half a page, or else in two."""
+    labels = axes.get_legend_handles_labels()[1]
+    fits = sum(len(label) + _KEY_LETTERS for label in labels) <= _LEGEND_LETTERS
+    columns = columns or (len(labels) if fits else (len(labels) + 1) // 2)
     axes.legend(loc="upper left", bbox_to_anchor=(0.005, 0.995), ncols=columns,
                 bbox_transform=axes.figure.transSubfigure)  # fmt: skip
 

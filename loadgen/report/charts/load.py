@@ -96,7 +96,7 @@ def _success(evidence: Evidence, points: list[Point], open_model: bool) -> Chart
             "Success against load",
             "See at what load success falls away. Each point is a stage without faults, or a slice "
             "of a ramp, with its 95% interval."
-            + " Its shape is the result of the whole SLO at that load."
+            + " A load can fail on any objective, or on a growing backlog."
             * bool(evidence.capacity),
             canvas.svg(figure, _label("Success", points, [words.percent(r.rate) for r in rates])),
         )

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FEWEST, _POINTS = 10, 160
-_TICKS = (0, 0.5, 0.9, 0.99, 0.999, 0.9999, 0.99999)
+_TICKS = (0, 0.5, 0.9, 0.95, 0.99, 0.999, 0.9999, 0.99999)
+_CROWDED = 4.5  # on an axis of more nines than this, the 50 and the 95 touch their neighbours
 _FAR = 4  # an objective this many times the slowest task would flatten the curve
 
 
@@ -42,9 +43,13 @@ def percentile_chart(evidence: Evidence, summary: Summary) -> Chart | None:
             axes.plot(*zip(*limits, strict=True), "D", color=RED, label="SLO", zorder=4)
         if summary.deadline_ms is not None:
             axes.axhline(summary.deadline_ms / 1000, color=INK, ls=":", lw=1.2, label="deadline")
-        shares = [share for share in _TICKS if _nines(share) <= end + 1e-9]
-        names = [f"{share * 100:g}" for share in shares]
-        axes.set_xticks([_nines(share) for share in shares], names)
+        marks = {_nines(share): f"{share * 100:g}" for share in _TICKS}
+        marks = {at: name for at, name in marks.items() if at <= 0.88 * end}
+        if end > _CROWDED:
+            del marks[_nines(0.5)], marks[_nines(0.95)]
+        if len(loaded_ms) >= len(alone_ms):
+            marks[end] = "max"
+        axes.set_xticks(list(marks), list(marks.values()))
         axes.set_xlim(0, end * 1.02)
         axes.set_ylim(0, 1.1 * max([top_s, 0.001, *(limit_s for _, limit_s in limits)]))
         canvas.ticks(axes.yaxis, canvas.seconds)

@@ -1,7 +1,7 @@
 """Draws load, goodput and each dependency's attempts over time, with faults and storms shaded."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from loadgen.analysis.run import StageRun
 from loadgen.analysis.triggers import find_triggers
 from loadgen.records import Outcome
 from loadgen.report.charts import canvas
-from loadgen.report.charts.canvas import BLUE, INK, MUTED, PALE, RED, RULE, SAND, SKY, Chart
+from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, RULE, SAND, SKY, Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +29,16 @@ _FEWEST_TASKS = 20
 _MOST_DEPENDENCIES = 4
 _MOST_SPANS = 300
 _CLOSE_UP = 1 / 3  # an episode that takes less of the run than this is too small to read in it
+_TASK_STYLES: list[dict[str, Any]] = [
+    {"label": "offered load", "color": BLUE},
+    {"label": "goodput", "color": SKY},
+    {"label": "failed", "color": "#cf6f5f"},
+]
+_CALL_STYLES: list[dict[str, Any]] = [
+    {"color": MUTED},
+    {"label": "first attempts", "color": "#cdd3da"},
+    {"label": "retries", "color": "#7a74a8"},
+]
 
 
 def timeline_chart(evidence: Evidence) -> Chart | None:
@@ -39,8 +49,9 @@ def timeline_chart(evidence: Evidence) -> Chart | None:
         evidence,
         (stages[0].start_s, stages[-1].end_s),
         "The run from start to end",
-        "See where goodput falls away from the offered load, and where attempts rise above first "
-        "attempts: that gap is retries. Stages are numbered as in their table.",
+        "See where goodput (successful tasks) falls away from the offered load."
+        + " Then see whether retries pile up on a dependency." * bool(len(evidence.whole.calls))
+        + " Stages are numbered as in the table below.",
     )
 
 
@@ -71,19 +82,25 @@ def _reached(evidence: Evidence) -> list[StageRun]:
     return [stage for stage in evidence.run.stages if stage.end_s > stage.start_s]
 
 
-def window_edges(stages: Sequence[StageRun], span: _Span, tasks: int) -> _Floats:
-    """Windows break at the ends of stages, so that none averages two loads."""
+def stage_numbers(stages: Sequence[StageRun]) -> dict[int, int]:
+    """By index. A sign-off's waits between stages get none: they would be half of its table."""
+    shown = [stage.index for stage in stages if stage.purpose != "settle"]
+    return {index: number for number, index in enumerate(shown, 1)}
+
+
+def window_edges(periods: Sequence[_Span], span: _Span, tasks: int) -> _Floats:
+    """Windows break where stages and faults begin and end, so that none averages two of them."""
     count = min(max(tasks // _WINDOW_TASKS, 1), _MOST_WINDOWS)
     width_s = max((span[1] - span[0]) / count, min(1.0, (span[1] - span[0]) / 20))
-    ends = {at_s for s in stages for at_s in (s.start_s, s.end_s) if span[0] < at_s < span[1]}
-    breaks = [span[0]]
-    for at_s in sorted(ends) if len(ends) <= _MOST_WINDOWS else ():
+    breaks = list(span)
+    longest = sorted(periods, key=lambda period: period[0] - period[1])[:_MOST_WINDOWS]
+    for at_s in chain.from_iterable(longest):
         # One task in a sliver of a window would look like a spike.
-        if min(at_s - breaks[-1], span[1] - at_s) >= width_s / 2:
+        if span[0] < at_s < span[1] and min(abs(at_s - b_s) for b_s in breaks) >= width_s / 2:
             breaks.append(at_s)
     parts = [
         np.linspace(from_s, to_s, max(round((to_s - from_s) / width_s), 1), endpoint=False)
-        for from_s, to_s in pairwise([*breaks, span[1]])
+        for from_s, to_s in pairwise(sorted(breaks))
     ]
     return np.concatenate([*parts, [span[1]]])
 
@@ -96,11 +113,13 @@ def per_second(times_s: "pd.Series[float]", edges_s: _Floats) -> _Floats:
 def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | None = None) -> Chart:
     tasks, calls = evidence.whole.tasks, evidence.whole.calls
     stages = [s for s in _reached(evidence) if s.end_s > span[0] and s.start_s < span[1]]
-    edges_s = window_edges(stages, span, int(tasks["scheduled_s"].between(*span).sum()))
+    faults = [trigger for trigger in find_triggers(evidence.run) if trigger.dependencies]
+    fault_spans = [(fault.start_s, fault.end_s) for fault in faults]
+    periods = [(stage.start_s, stage.end_s) for stage in stages] + fault_spans
+    edges_s = window_edges(periods, span, int(tasks["scheduled_s"].between(*span).sum()))
     retried = (calls["attempt"] > 1).groupby(calls["dependency"]).sum()
     ranked = [only] if only else list(retried.sort_values(ascending=False, kind="stable").index)
     names = sorted(ranked[:_MOST_DEPENDENCIES])
-    faults = [trigger for trigger in find_triggers(evidence.run) if trigger.dependencies]
     height = _TOP + _STRIP + (_PANEL + _GAP) * (len(names) + 1) + 44
     with canvas.drawing(canvas.WIDE, height) as figure:
         panels = [
@@ -111,7 +130,7 @@ def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | No
         ]
         good = tasks["outcome"] == Outcome.SUCCEEDED
         _rates(panels[0], "Tasks a second", edges_s, tasks["scheduled_s"], good)
-        _shade(panels[0], span, [(f.start_s, f.end_s) for f in faults], [])
+        _shade(panels[0], span, fault_spans, [])
         for axes, name in zip(panels[1:], names, strict=True):
             own = calls[calls["dependency"] == name]
             heading = f"Attempts a second at {canvas.short(name, 40)}"
@@ -124,10 +143,10 @@ def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | No
             )
         for axes in panels:
             axes.set(xlim=span, xticks=[])
-            if len(stages) <= _MOST_WINDOWS:
-                starts_s = [stage.start_s for stage in stages]
+            starts_s = [stage.start_s for stage in stages if stage.purpose != "settle"]
+            if len(starts_s) <= _MOST_WINDOWS:
                 axes.vlines(starts_s, 0, axes.get_ylim()[1], RULE, linewidth=0.8, zorder=0.8)
-        _strip(panels[0], stages, span)
+        _strip(panels[0], stages, stage_numbers(evidence.run.stages), span)
         _time_axis(panels[-1], span)
         _legend(panels)
         caption = f"{see} Tasks count at their scheduled start, in windows of about "
@@ -136,8 +155,8 @@ def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | No
             caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
         if evidence.run.problems:
             caption += " The run was not whole, so tasks may be missing."
-        label = f"{title}: offered load, goodput and attempts over "
-        label += f"{words.counted(len(stages), 'stage')}."
+        label = f"{title}: load and goodput over {words.duration(span[1] - span[0])}."
+        label += f" Below them, the attempts at {', '.join(names)}." * bool(names)
         return Chart(title, caption, canvas.svg(figure, label), wide=True)
 
 
@@ -149,24 +168,27 @@ def _rates(
     part: "pd.Series[bool]",
     calls: bool = False,
 ) -> None:
-    """A line for all of `times_s`, over a filled area for a part of them."""
+    """A line for all of `times_s`, over a pale area for `part` of them and a dark one above."""
     whole, some = per_second(times_s, edges_s), per_second(times_s[part], edges_s)
-    names = ("attempts", "first attempts") if calls else ("offered load", "goodput")
-    line, fill = (INK, "#aab3be") if calls else (BLUE, SKY)
-    steps_s = np.repeat(edges_s, 2)[1:-1]
-    axes.plot(steps_s, np.repeat(whole, 2), color=line, linewidth=1.2, label=names[0], zorder=3)
-    axes.fill_between(steps_s, np.repeat(some, 2), color=fill, lw=0, label=names[1], zorder=2)
-    axes.set_ylim(0, 1.08 * (whole.max() or 1))
+    steps_s, tops, parts = np.repeat(edges_s, 2)[1:-1], np.repeat(whole, 2), np.repeat(some, 2)
+    line, pale, dark = _CALL_STYLES if calls else _TASK_STYLES
+    axes.plot(steps_s, tops, linewidth=1, zorder=3, **line)
+    axes.fill_between(steps_s, parts, linewidth=0, zorder=2, **pale)
+    if (whole > some).any():
+        axes.fill_between(steps_s, parts, tops, linewidth=0, zorder=2, **dark)
+    axes.set_ylim(0, 1.15 * (whole.max() or 1))
     axes.grid(axis="y")
-    canvas.ticks(axes.yaxis, words.number, 3)
+    canvas.ticks(axes.yaxis, words.number, 4)
     axes.text(0, 1.06, heading, transform=axes.transAxes, weight="bold")
 
 
 def _shade(axes: "Axes", span: _Span, faults: list[_Span], storms: list[_Span]) -> None:
     styles: list[tuple[list[_Span], dict[str, Any]]] = [
-        (faults, {"label": "fault injected", "facecolor": SAND, "linewidth": 0, "zorder": 0.2}),
+        (faults, {"label": "fault injected", "facecolor": SAND, "lw": 0, "zorder": 0.9}),
+        # Again in outline, as the areas of a busy panel cover the shade.
+        (faults, {"facecolor": "none", "edgecolor": "#855400", "ls": ":", "lw": 0.7, "zorder": 3}),
         (storms, {"label": "retry storm", "facecolor": "none", "edgecolor": RED, "hatch": "//",
-                  "linewidth": 0.8, "zorder": 2.5}),
+                  "lw": 0.8, "zorder": 2.5}),
     ]  # fmt: skip
     for spans, style in styles:
         bars = [(a_s, b_s - a_s) for a_s, b_s in spans if b_s > span[0] and a_s < span[1]]
@@ -174,27 +196,33 @@ def _shade(axes: "Axes", span: _Span, faults: list[_Span], storms: list[_Span]) 
             axes.broken_barh(bars[:_MOST_SPANS], (0, axes.get_ylim()[1]), **style)
 
 
-def _strip(axes: "Axes", stages: list[StageRun], span: _Span) -> None:
+def _strip(axes: "Axes", stages: list[StageRun], numbers: dict[int, int], span: _Span) -> None:
     """A band for each stage above the first panel, with as much of a label as fits."""
     place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
     bottom, height = 1 + _GAP / _PANEL, (_STRIP - 2) / _PANEL
     pixels_a_second = _PLOT / (span[1] - span[0])
     bands, free_from = [], -np.inf
-    for stage in stages:
+    for stage in (stage for stage in stages if stage.index in numbers):
         from_s, to_s = max(stage.start_s, span[0]), min(stage.end_s, span[1])
         bands.append((from_s, to_s - from_s))
         room = int((to_s - from_s) * pixels_a_second / _LETTER) - 1
-        text = str(stage.index + 1)
+        text = str(numbers[stage.index])
         if room >= len(text) + 6:
             text = canvas.short(f"{text} {stage.spec.name}", room)
         middle, half = (from_s + to_s) / 2 * pixels_a_second, len(text) * _LETTER / 2
-        # A wait between stages gives up its label unless it has room, to leave some for the rest.
-        if middle - half >= free_from and (stage.purpose != "settle" or room >= len(text)):
+        if middle - half >= free_from:
             axes.text((from_s + to_s) / 2, bottom + height * 0.3, text, size=11, ha="center",
                       color=MUTED if stage.spec.role == "warmup" else INK, **place)  # fmt: skip
-            free_from = middle + half + 3
-    if len(bands) <= _MOST_SPANS:
-        axes.broken_barh(bands, (bottom, height), facecolors=[RULE, PALE], linewidth=0, **place)
+            free_from = middle + half + 1.5
+    if 0 < len(bands) <= _MOST_SPANS:
+        axes.broken_barh(
+            bands,
+            (bottom, height),
+            facecolor=RULE,
+            edgecolor="white",
+            linewidth=min(1, 30 / len(bands)),
+            **place,
+        )
 
 
 def _time_axis(axes: "Axes", span: _Span) -> None:

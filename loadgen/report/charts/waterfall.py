@@ -13,8 +13,8 @@ from loadgen.report.charts.canvas import INK, MUTED, RED, SKY, Chart
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LEFT, _RIGHT, _ROW = 170, 300, 19
-_MOST_ROWS = 14
+_LEFT, _RIGHT, _ROW = 180, 320, 19
+_MOST_ROWS = 20
 _THINNEST = 0.004  # of the axis, so that an instant refusal can still be seen
 
 
@@ -47,17 +47,23 @@ def waterfall_chart(evidence: Evidence, task_id: str) -> Chart | None:
             _draw(axes, place, row, task.scheduled_s)
         axes.axvline(task.ended_s - task.scheduled_s, color=INK, linestyle=":", linewidth=1.2)
         stage = evidence.run.stages[task.stage].spec.name
-        caption = ": ".join(dict.fromkeys(filter(None, (task.reason, task.detail))))
+        caption = f"Why it failed: {_why(task.reason or task.outcome, task.detail)}"
         if len(shown) < len(rows):
-            caption = f"({len(shown)} of its {len(rows):,} turns and attempts.) {caption}"
+            caption = f"{len(shown)} of its {len(rows):,} turns and attempts are shown. {caption}"
         label = f"Task {task_id}: {words.counted(len(own), 'attempt')} over "
         label += f"{words.duration(length_s)}, of which {own['failed'].sum():,} failed."
         return Chart(
-            f'{task_id}: {task.name} in "{stage}", {task.outcome.replace("_", " ")}',
+            f'{task.outcome.replace("_", " ").capitalize()}: {task.name} in "{stage}" ({task_id})',
             caption,
             canvas.svg(figure, label),
             wide=True,
         )
+
+
+def _why(reason: str, detail: str | None) -> str:
+    if not detail:
+        return reason
+    return detail if reason in detail else f"{reason} ({detail})"
 
 
 def _turn(number: int, turn: TurnRecord) -> Row:
@@ -67,19 +73,19 @@ def _turn(number: int, turn: TurnRecord) -> Row:
 
 
 def _attempt(call: Any) -> Row:
-    parts = [call.error or ("ok" if pd.isna(call.status) else f"HTTP {call.status:.0f}")]
-    if call.committed:
-        parts.append("wrote")
-    if call.fault:
-        parts.append("injected" if call.error else f"injected {call.fault}")
-    name = canvas.short(call.dependency + (f".{call.tool}" if call.tool else ""), 19)
+    parts = ["write committed"] * bool(call.committed)  # first, as a long note is cut
+    if call.fault and call.fault != "status":
+        parts.append(f"injected {call.fault}")
+    reply = call.error or ("ok" if pd.isna(call.status) else f"HTTP {call.status:.0f}")
+    parts.append("injected " * (call.fault == "status") + reply)
+    name = canvas.short(call.dependency + (f".{call.tool}" if call.tool else ""), 22)
     name += f" #{call.attempt}" * (call.attempt > 1)
-    notable = bool(call.failed or call.fault or call.committed)
+    notable = bool(call.failed or call.fault or call.committed or call.attempt > 1)
     return Row(name, call.started_s, call.ended_s, ", ".join(parts), call.failed, notable)
 
 
 def _chosen(rows: list[Row]) -> list[Row]:
-    """The first and last, then what went wrong or wrote, then whatever is nearest the end."""
+    """The first and last, then what failed, was retried or wrote, then what is nearest the end."""
     last = len(rows) - 1
     ranked = sorted(
         range(len(rows)), key=lambda n: (n not in (0, last), not rows[n].notable, last - n)
@@ -96,5 +102,5 @@ def _draw(axes: "Axes", place: int, row: Row, zero_s: float) -> None:
     beside, y = axes.get_yaxis_transform(), place + 0.72
     left = (2 + 10 * (not row.turn) - _LEFT) / (canvas.WIDE - _LEFT - _RIGHT)
     axes.text(left, y, row.name, transform=beside, weight="bold" if row.turn else "normal")
-    note = canvas.short(f"{words.duration(row.to_s - row.from_s)}, {row.note}", 46)
+    note = canvas.short(f"{words.duration(row.to_s - row.from_s)}, {row.note}", 48)
     axes.text(1.03, y, note, transform=beside, color=RED if row.failed else MUTED)
