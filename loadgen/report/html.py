@@ -61,12 +61,9 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
 
 
 def _recoveries(summary: Summary) -> list[Recovery]:
-    """Those that the verdict would judge, the failed first.
-
-    After a fault of the suite or a step of a search the load is taken off, which tests nothing.
-    """
-    eased = {s.name for s in summary.stages if s.purpose == "fault" or s.role == "explore"}
-    judged = [recovery for recovery in summary.recoveries if recovery.stage not in eased]
+    """Those that the verdict would judge, the failed first: a search overloads on purpose."""
+    exploring = {stage.name for stage in summary.stages if stage.role == "explore"}
+    judged = [recovery for recovery in summary.recoveries if recovery.stage not in exploring]
     return sorted(judged, key=lambda recovery: recovery.recovery_s is not None)
 
 
