@@ -1,8 +1,8 @@
 """Runs a programme from start to report: the processes, the signals, and the watch on spend."""
 
 import os
+import select
 import signal
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # pandas is imported late, while the children are starting
 
 Programme = Callable[[Session], Awaitable[None]]
 
+_STDOUT = 1
 _POLL_S = 0.25
 _POLLS_A_SHOWING = 4
 _GIVE_UP_S = 15.0  # on a target to which no connection was ever made
@@ -101,6 +102,8 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
             await _conduct(sessions[0], programme, children, views, bool(options.swarm.link))
             group.cancel_scope.cancel()
         ran = report_on(folder, not options.checking, sessions[0].problems)
+        if _output_is_closed():  # or printing the verdict would fail, and change the exit code
+            _discard_output()
         return ran._replace(stopped=sessions[0].stopping.is_set())
 
 
@@ -110,8 +113,18 @@ def _output_may_close() -> Iterator[None]:
     try:
         yield
     except (OSError, SystemExit):  # rich answers a broken pipe by exiting
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        _discard_output()
+
+
+def _output_is_closed() -> bool:
+    poll = select.poll()
+    poll.register(_STDOUT, select.POLLERR | select.POLLHUP)
+    return bool(poll.poll(0))
+
+
+def _discard_output() -> None:
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), _STDOUT)
 
 
 def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = ()) -> Ran:
