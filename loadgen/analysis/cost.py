@@ -87,6 +87,8 @@ def cost_per_success(scope: Scope, cost: Cost) -> Rate:
 
 def cost_figures(whole: Scope, load: Scope, success: Rate, cost: Cost | None) -> CostFigures:
     priced = cost if cost and cost.prices else None
+    if priced and gaps(whole, priced) and not total_spend(whole, priced):
+        priced = None  # nothing could be priced, which is not the same as free
     spend = total_spend(load, priced) if priced else None
     retries = load.calls[load.calls["attempt"] > 1]
     tokens = (load.tokens.input or 0) + (load.tokens.output or 0)

@@ -18,8 +18,9 @@ from loadgen.records import Outcome
 
 Result = Literal["pass", "fail", "inconclusive"]
 
-# Ten batch means are independent only if each batch is a few memories long.
-_MEMORIES = 30
+# Ten batch means are independent only if each batch is several memories long.
+_MEMORIES = 80
+_SHORT_MEMORY = 2.0  # independent values come out at up to this by chance
 _NEAR = 0.5  # a queue whose latency stays under this part of a limit cannot decide the matter
 
 
@@ -142,8 +143,9 @@ class Judge:
             series = latencies_ms(self.scope.tasks).to_numpy()
         if not len(series) or np.quantile(series, 0.99) < _NEAR * limit_ms:
             return judgement
-        needed = _MEMORIES * memory_of(series)
-        if len(series) >= needed:
+        memory = memory_of(series)
+        needed = _MEMORIES * memory
+        if memory <= _SHORT_MEMORY or len(series) >= needed:
             return judgement
         note = (
             "Latency moves in waves that come near the limit, and the stage saw too few of them; "

@@ -31,6 +31,7 @@ ABOUT = 0.95  # a share that is this near the one before, give or take chance, i
 LEAST = 0.75  # of the share before: a lower one is not the same, however few the tasks
 MIN_HEALTHY_TASKS = 10
 MIN_HEALTHY_S = 2.0  # a shorter good stretch may be a flap
+MEANT_S = 5.0  # a calm of this long after a stage is worth judging
 STUCK_FACTOR = 2.0  # times the 95th percentile before: a closed user's goodput has halved
 STUCK_USERS = 0.1  # the share of users that may still be stuck
 CUT_SHORT = 0.2  # where this share of tasks is interrupted, those that ended are a biased sample
@@ -61,7 +62,9 @@ def recoveries(run: Run, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recov
         observed_s = trigger.watched_until_s - trigger.end_s
         back_s = _back_s(run, tasks, trigger, own, upsets) if observed_s else None
         upsets.append((trigger, trigger.watched_until_s if back_s is None else back_s))
-        if observed_s and trigger.stage.spec.role != "warmup":
+        # Where one stage merely gives way to the next, nobody meant to watch for a recovery.
+        meant = trigger.windowed or trigger.stage.spec.role == "drill" or observed_s >= MEANT_S
+        if observed_s and meant and trigger.stage.spec.role != "warmup":
             found.append(
                 Recovery(
                     trigger.words,

@@ -48,7 +48,8 @@ def steady_until_s(run: Run, at_s: float) -> float:
     until_s = at_s
     for stage in stages:
         same = (stage.spec.rate, stage.spec.users) == (stages[0].spec.rate, stages[0].spec.users)
-        if not same or stage.start_s - until_s > LONGEST_PAUSE_S:
+        # A sign-off's probes between stages are there to let the target rest.
+        if not same or stage.purpose == "settle" or stage.start_s - until_s > LONGEST_PAUSE_S:
             break
         until_s = stage.end_s
     return until_s

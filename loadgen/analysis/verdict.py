@@ -1,6 +1,6 @@
 """The verdict: what voids a run, what fails it, and what leaves it open, in that order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from loadgen.analysis import words
@@ -12,7 +12,6 @@ from loadgen.analysis.modes import FailureMode
 from loadgen.analysis.objectives import Judge, Judgement, Result
 from loadgen.analysis.recovery import Recovery
 from loadgen.analysis.summary import Verdict
-from loadgen.profile.objectives import Slo
 from loadgen.records import UNREACHABLE, Outcome
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -43,13 +42,7 @@ def judgements(evidence: Evidence) -> Iterator[Judgement]:
             yield _unmeasured("faults", "its objectives", 0, "No fault suite was run.")
     if slo.recovery:
         roles = {stage.spec.name: stage.spec.role for stage in stages}
-        # A fault of the suite lasts its whole stage, and a search overloads on purpose.
-        suite_names = {stage.spec.name for stage in stages if stage.purpose == "fault"}
-        seen = [
-            recovery
-            for recovery in evidence.recoveries
-            if roles[recovery.stage] != "explore" and recovery.stage not in suite_names
-        ]
+        seen = [each for each in evidence.recoveries if roles[each.stage] != "explore"]
         yield from (_recovery(recovery, slo.recovery) for recovery in seen)
         if not seen:
             note = "No outage or burst ended while load went on; give a fault `after` and `for`."
@@ -146,7 +139,7 @@ def _unreachable(scope: Scope) -> str | None:
     return f"The target at {tasks['detail'].iloc[0]}. Is it running, and is its URL right?"
 
 
-def _harms(evidence: Evidence, slo: Slo) -> Iterator[str]:
+def _harms(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
     """What fails any SLO that does not allow it."""
     settled, tasks = evidence.settled, evidence.measured.tasks
 
@@ -154,16 +147,16 @@ def _harms(evidence: Evidence, slo: Slo) -> Iterator[str]:
         ids = tasks["id"][tasks[column] > 0]
         return f" (such as task {ids.iloc[0]})" if len(ids) else ""
 
-    for storm in evidence.storms if "storms" not in slo.allow else ():
+    for storm in evidence.storms if "storms" not in allow else ():
         if storm.self_sustaining:
             yield (
                 f"A retry storm on {storm.dependency} sustained itself after its trigger had "
                 f"ended, at up to {storm.peak_amplification:.1f} attempts a call."
             )
-    if settled.duplicate_writes and "duplicate_writes" not in slo.allow:
+    if settled.duplicate_writes and "duplicate_writes" not in allow:
         count = words.counted(settled.duplicate_writes, "duplicate write")
         yield f"The agent made {count}{example('duplicate_writes')}."
-    if settled.leaks and "leaks" not in slo.allow:
+    if settled.leaks and "leaks" not in allow:
         count = words.counted(settled.leaks, "task")
         yield f"Another task's data appeared in {count}{example('leaks')}."
     yield from _overload(evidence)
@@ -180,17 +173,17 @@ def _overload(evidence: Evidence) -> Iterator[str]:
                 yield f"The target cannot sustain production load: {step.gave_way}."
 
 
-def _doubts(evidence: Evidence, slo: Slo) -> Iterator[str]:
+def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
     """What may be a harm, though the records cannot tell."""
     yield from (note.text for note in evidence.run.notes if note.unsettles)
     unconfirmed = evidence.settled.unconfirmed_writes
-    if unconfirmed and "duplicate_writes" not in slo.allow:
+    if unconfirmed and "duplicate_writes" not in allow:
         yield (
             f"{words.counted(unconfirmed, 'write')} may have run twice: each was repeated, with no "
             "idempotency key, after an attempt whose fate nobody saw."
         )
     unknown = [storm for storm in evidence.storms if storm.self_sustaining is None]
-    for recovery in evidence.recoveries if "storms" not in slo.allow else ():
+    for recovery in evidence.recoveries if "storms" not in allow else ():
         going = any(s.start_s <= recovery.end_s + recovery.observed_s for s in unknown)
         if going and recovery.storm and recovery.recovery_s is None:
             yield (
@@ -211,12 +204,12 @@ def decide(evidence: Evidence, judged: list[Judgement], modes: list[FailureMode]
     if slo is None:
         void += [] if nothing else [note.text for note in evidence.run.notes if note.unsettles]
         exit_code = EXIT_CODES["inconclusive"] if void else EXIT_CODES["fail"] if nothing else 0
-        harms = _harms(evidence, Slo())
+        harms = _harms(evidence, [])
         return Decision("none", exit_code, [*void, *nothing, "The profile sets no `slo`.", *harms])
-    failing = [j.sentence for j in judged if j.result == "fail"] + list(_harms(evidence, slo))
+    failing = [j.sentence for j in judged if j.result == "fail"] + list(_harms(evidence, slo.allow))
     failing = failing or nothing
     open_ = [j.sentence for j in judged if j.result == "inconclusive"] + list(
-        _doubts(evidence, slo)
+        _doubts(evidence, slo.allow)
     )
     verdict: Verdict = (
         "inconclusive" if void else "fail" if failing else "inconclusive" if open_ else "pass"

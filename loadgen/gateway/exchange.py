@@ -19,7 +19,7 @@ from loadgen.gateway.sources import Source, refusal, whole
 from loadgen.gateway.tally import Tally
 from loadgen.gateway.upstream import Answer
 from loadgen.records import CallRecord
-from loadgen.wire.headers import retry_after_s
+from loadgen.wire.headers import committed, retry_after_s
 
 COMMIT_WAIT_S = 30.0  # how long a write whose caller has gone is followed
 MAX_ALTERED_BYTES = 16 * 2**20  # a longer reply passes untouched
@@ -92,7 +92,7 @@ class Exchange:
         self._awaiting_commit, self._record.committed = self._call.writes, None
         try:
             async with source(self._call) as answer:
-                self._learn_commit(_committed(answer.status))
+                self._learn_commit(committed(answer.status))
                 if self._caller_gone:
                     return
                 if self._effect and self._effect.needs_reply and 200 <= answer.status < 300:
@@ -218,13 +218,6 @@ class Exchange:
             # Still in flight, it goes on as it would between runs, and leaves that record alone.
             self._record = msgspec.structs.replace(self._record)
             self._ledger = None
-
-
-def _committed(status: int) -> bool | None:
-    """After most server errors, and a redirect to a result, the write may or may not have run."""
-    if 200 <= status < 300:
-        return True
-    return False if 400 <= status < 500 or status in (307, 308, 501, 503, 529) else None
 
 
 async def _replayed(

@@ -112,8 +112,8 @@ class Document:
         if kind == "bool":
             return text.lower() == "true"
         # 007, 0x1F and dates stay text, as ids must.
-        if kind == "int" and re.fullmatch(r"-?(0|[1-9][\d_]{0,30})", text):
-            return int(text.replace("_", ""))
+        if kind == "int" and re.fullmatch(r"-?(0|[1-9]\d{0,30})", text):
+            return int(text)
         if kind == "float" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
             number = Spelled(text)
             number.text = text

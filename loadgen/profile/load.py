@@ -167,8 +167,8 @@ def _explain(details: ErrorDetails, document: Document) -> tuple[Path, str]:
             path, key = (*path, "kind"), "kind"
         return path, f'{key}: unknown value "{given}"; {nearest(given, known)}'
     message = _MENDS.get(kind) or details["msg"].replace("Input should", "must")
-    if details["input"] is None and kind != "profile":
-        message = "has no value; give it one or remove the key"
+    if details["input"] is None:
+        message = "has no value; give it one or remove it"
     return path, message if message.startswith("unknown key") else f"{key}: {message}"
 
 

@@ -63,6 +63,12 @@ class Slo(Objectives):
     """Objectives for each stage of a sign-off's fault suite."""
     allow: list[Literal["storms", "duplicate_writes", "leaks"]] = []
 
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> Self:
+        if not self.model_fields_set - {"allow"}:
+            raise wrong("has no objective; add one like success: 0.95")
+        return self
+
 
 class Price(Model):
     input: Amount = 0

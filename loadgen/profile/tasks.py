@@ -111,8 +111,6 @@ class Check(Model):
     def _is_one_test(self) -> Self:
         if len(self.tests) > 1:
             raise wrong("one check holds one test; make each its own item of `expect`")
-        if "equals" in self.model_fields_set and self.equals is None:
-            raise wrong("equals has no value; give one, or test `field == null` with jmespath")
         if not self.tests and not self.jmespath:
             raise wrong(
                 "needs one of: contains, absent, equals, regex, number, jmespath, schema, python"
@@ -120,7 +118,7 @@ class Check(Model):
         if self.tolerance and self.number is None:
             raise wrong("tolerance goes with `number`", "tolerance")
         if self.number is not None and not re.fullmatch(
-            r".*\{\{.*|[-+]?[\d.]+(e-?\d+)?", self.number
+            r".*\{\{.*|[-+]?\d*\.?\d+(e-?\d+)?", self.number
         ):
             raise wrong(f'"{self.number}" is not a number; write it like 1234.5', "number")
         return self

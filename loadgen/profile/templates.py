@@ -61,7 +61,9 @@ def render_json(template: Any, values: Mapping[str, Any]) -> Any:
     if expression is None:
         return render(template, values)
     value = expression(values)
-    return str(value) if isinstance(value, Undefined) else value  # str() raises, with the name
+    if isinstance(value, Undefined):
+        return str(value)  # which raises, with the name
+    return float(value) if isinstance(value, float) else value
 
 
 def templates_in(template: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:

@@ -46,6 +46,9 @@ class Spelled(float):
 
     text: str
 
+    def __str__(self) -> str:
+        return self.text
+
 
 class Model(BaseModel):
     model_config = ConfigDict(
@@ -67,10 +70,13 @@ class Model(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _refuse_unknown_and_empty_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if not cls.knows(key):
                 raise wrong(f'unknown key "{key}"; {nearest(key, cls.known_keys())}', key)
+            # Half-written, it would quietly switch off an objective or a check.
+            if data[key] is None and key not in ("body", "reply"):
+                raise wrong("has no value; give it one or remove the key", key)
         return data
 
     def given(self, *names: str) -> list[str]:
@@ -87,8 +93,6 @@ class Model(BaseModel):
 def as_text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, Spelled):
-        return value.text
     return str(value) if isinstance(value, int | float) else value
 
 
@@ -167,7 +171,7 @@ def _schema(*types: str, **more: Any) -> WithJsonSchema:
 
 # Numbers may be strings in the schema because any value can be written as "${NAME}".
 Text = Annotated[str, BeforeValidator(as_text), _schema("string", "number", "boolean")]
-Name = Annotated[str, BeforeValidator(as_text), Field(min_length=1), _schema("string", "number")]
+Name = Annotated[str, Field(min_length=1), BeforeValidator(as_text), _schema("string", "number")]
 Number = Annotated[float, BeforeValidator(_number), _schema("number", "string")]
 Amount = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, AfterValidator(_above_zero)]

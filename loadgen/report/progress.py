@@ -21,7 +21,7 @@ class Progress:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._live = Live(Text("Starting..."), console=console, transient=True, auto_refresh=False)
-        self._logged: tuple[str, list[str]] | None = None
+        self._last: tuple[LiveFigures, str, list[str]] | None = None
         self._logged_s = 0.0
 
     def __enter__(self) -> Self:
@@ -48,11 +48,18 @@ class Progress:
             lines = [Text(counts), *(Text(alarm, "yellow") for alarm in alarms)]
             self._live.update(Group(top, *lines), refresh=True)
             return
-        news = (figures.stage, figures.storms)
-        due = news != self._logged or figures.elapsed_s >= self._logged_s + _LOG_EVERY_S
-        if due and (figures.current.tasks.scheduled or figures.elapsed_s > self._logged_s + 5):
-            self._logged, self._logged_s = news, figures.elapsed_s
-            self._console.print("\n     ".join([f"{place}: {counts}", *alarms]))
+        # A log gets the last that was known of each stage, a new storm, and a sign of life.
+        before, self._last = self._last, (figures, f"{place}: {counts}", alarms)
+        if before and before[0].stage != figures.stage and not before[0].stage.startswith("settle"):
+            self._log(*before)
+        storm_began = figures.storms and not (before and before[0].storms)
+        if storm_began or figures.elapsed_s >= self._logged_s + _LOG_EVERY_S:
+            self._log(*self._last)
+
+    def _log(self, figures: "LiveFigures", text: str, alarms: list[str]) -> None:
+        if figures.elapsed_s > self._logged_s:
+            self._logged_s = figures.elapsed_s
+            self._console.print("\n     ".join([text, *alarms]), soft_wrap=True)
 
 
 def _counts(figures: "LiveFigures") -> str:
@@ -61,7 +68,7 @@ def _counts(figures: "LiveFigures") -> str:
     current = figures.current
     parts = [f"{current.tasks.scheduled:,} done", f"{figures.in_flight:,} in flight"]
     if current.tasks.scheduled:
-        parts.append(f"{words.percent(current.success.rate)} succeeded")
+        parts.append(f"{words.percent(current.success.rate)} ok")
     if current.latency_ms.count:
         parts.append(f"p95 {words.latency(current.latency_ms.p95, current.deadline_ms)}")
     if figures.spent is not None:

@@ -35,7 +35,7 @@ def _verdict(console: Console, summary: Summary) -> _Parts:
         "\n",
         (f" {word} ", f"bold reverse {STYLES[summary.verdict]}"),
         (f" {printable(summary.name)}", "bold"),
-        (" (simulated: these figures describe no real system)" * summary.simulated, "dim"),
+        (" (simulated, not a real system)" * summary.simulated, "dim"),
     )
     yield bullets(summary.reasons)
 
@@ -254,7 +254,8 @@ def _failures(console: Console, summary: Summary) -> _Parts:
     rows: list[list[Cell]] = []
     for failure in summary.failures[:SHOWN]:
         text = Text(printable(f"{failure.outcome.replace('_', ' ')}: {failure.reason}"))
-        detail = f": {failure.detail}" if failure.detail not in (None, failure.reason) else ""
+        detail = (failure.detail or "").removeprefix(failure.reason).removeprefix(": ")
+        detail = detail and f": {detail}"
         text.append("\n" + printable(f"{failure.example} in {failure.stage}{detail}"), "dim")
         rows.append([f"{failure.count:,}", text])
     yield table(["", ""], rows, left=2)

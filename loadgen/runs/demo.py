@@ -16,7 +16,7 @@ CANDIDATES = {
     "budgeted": "backs off with jitter, within a retry budget, with an idempotency key",
 }
 _SLOTS = 18  # two thirds busy at the demo's load
-_SLIP_RATE = 0.02  # a task has four replies, so about 8% of tasks go wrong by themselves
+_SLIP_RATE = 0.016  # a task has four replies, so about 6% of tasks go wrong by themselves
 
 
 @contextmanager

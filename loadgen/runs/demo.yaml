@@ -28,11 +28,11 @@ stages:
     rate: 30
     duration: 7s
     faults:
-      - {dependency: orders, tool: refund, kind: lost_reply, probability: 0.2}
+      - {dependency: orders, tool: refund, kind: lost_reply, probability: 0.22}
   - name: slow model
     role: drill
     rate: 30
-    duration: 14s
+    duration: 13s
     faults: [{dependency: model, kind: latency, delay: 1s, after: 0.5s, for: 2s}]
 benchmark: {name: a simulated benchmark, completion: 0.91}
 slo: {success: 0.8, p90: 3s, recovery: 8s}

@@ -34,7 +34,7 @@ POLICIES: dict[PolicyName, Policy] = {
         cancels=False,
     ),
     "budgeted": Policy(
-        Retry.model_validate({"attempts": 3, "backoff": "200ms", "budget": 0.1}),
+        Retry.model_validate({"attempts": 3, "backoff": "200ms", "budget": 0.2}),
         idempotent=True,
         cancels=True,
     ),

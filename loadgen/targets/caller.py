@@ -16,10 +16,8 @@ from loadgen.targets.attempt import Call, Result, make_attempt
 from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
 from loadgen.targets.requests import encode_json
 from loadgen.targets.retry import Retryable, RetryBudget, policy
-from loadgen.wire.headers import retry_after_s
+from loadgen.wire.headers import committed, retry_after_s
 from loadgen.wire.reply import Reply
-
-_UNKNOWN_FATE = (502, 504)  # a proxy's word that it does not know what became of the request
 
 
 class Caller:
@@ -208,8 +206,7 @@ def _retry_after_s(result: Result) -> float | None:
 def _committed(result: Result) -> bool | None:
     if not result.forwarded or (result.failure and result.failure.kind == "unreachable"):
         return False
-    status = result.upstream_status
-    return None if status is None or status in _UNKNOWN_FATE else status < 300
+    return None if result.upstream_status is None else committed(result.upstream_status)
 
 
 def _sum(one: int | None, other: int | None) -> int | None:

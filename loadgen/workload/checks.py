@@ -48,7 +48,7 @@ def _parse(text: str) -> Any:
 
 def text_of(value: Any) -> str:
     plain = as_text(value)
-    return plain if isinstance(plain, str) else msgspec.json.encode(value).decode()
+    return plain if isinstance(plain, str) else msgspec.json.encode(value, enc_hook=float).decode()
 
 
 def _fold(text: str, check: Check) -> str:
@@ -65,8 +65,7 @@ def _contains(subject: Any, check: Check, values: Values) -> bool:
 def _equals(subject: Any, check: Check, values: Values) -> bool:
     wanted = render_json(check.equals, values)
     if isinstance(subject, str):
-        spellings = {text_of(wanted), text_of(check.equals if wanted == check.equals else wanted)}
-        if _fold(subject.strip(), check) in {_fold(s.strip(), check) for s in spellings}:
+        if _fold(subject.strip(), check) == _fold(text_of(wanted).strip(), check):
             return True
         subject = subject if isinstance(wanted, str) else _parse(subject)
     elif isinstance(wanted, str):

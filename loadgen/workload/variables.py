@@ -18,8 +18,12 @@ _FILLER = (  # noqa: SIM905
 def draw_into(values: dict[str, Any], variables: dict[str, Any], random: Random) -> None:
     """In the order written, so that a template may use the variables above it."""
     for name, variable in variables.items():
-        drawn = isinstance(variable, Draw)
-        values[name] = _draw(variable, random) if drawn else render_json(variable, values)
+        if isinstance(variable, Draw):
+            values[name] = _draw(variable, random)
+        else:  # a number keeps its spelling: version 1.10 is not 1.1
+            values[name] = (
+                variable if isinstance(variable, float) else render_json(variable, values)
+            )
 
 
 def _draw(draw: Draw, random: Random) -> Any:
@@ -28,6 +32,5 @@ def _draw(draw: Draw, random: Random) -> Any:
     if draw.decimal:
         return round(random.uniform(*draw.decimal), 2)
     if draw.choice:
-        choice = random.choice(draw.choice)
-        return float(choice) if isinstance(choice, float) else choice
+        return random.choice(draw.choice)
     return " ".join(random.choices(_FILLER, k=draw.words or 0))

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from loadgen.errors import BadInput
+from loadgen.runs.claim import claim_from
+
+ROWS = [("007", 0, 1), ("007", 1, 1), ("7", 0, 1), ("7", 1, 0)]
+OBJECTS = [{"task": task, "trial": trial, "result": bool(result)} for task, trial, result in ROWS]
+
+
+def claim(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "results").write_bytes(text.encode(encoding))
+    return claim_from(tmp_path / "results", "suite")
+
+
+def test_tau_bench_gives_the_published_pass_k(public_data):
+    found = claim_from(public_data / "taubench_gpt-4o_airline_rewards.json", "tau-bench")
+    assert found.pass_k == pytest.approx({"1": 0.420, "2": 0.273, "3": 0.220, "4": 0.200}, abs=5e-4)
+    assert (found.tasks, found.trials) == (50, 200)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "task,trial,result\n" + "".join(f"{a},{b},{c}\n" for a, b, c in ROWS),
+        "Scores\r\n\r\nTask ID;Trial;Reward\r\n;;\r\n"
+        + "".join(f"{a};{b};{c},0\r\n" for a, b, c in ROWS),
+        "passed\ttask\n" + "".join(f"{'PASS' if c else 'error'}\t{a}\n" for a, _, c in ROWS),
+        json.dumps(OBJECTS, indent=1),
+        "\n\n".join(map(json.dumps, OBJECTS)),
+    ],
+)
+def test_every_layout_gives_the_same_claim(tmp_path, text, encoding):
+    assert claim(tmp_path, text, encoding).pass_k == {"1": 0.75, "2": 0.5}
+
+
+def test_partial_credit_and_trials_with_no_result_are_failures(tmp_path):
+    rows = [{"task_id": 0, "reward": reward} for reward in (1.0, 0.9, None, 0)]
+    assert claim(tmp_path, json.dumps(rows)).rate == 0.25
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "has no header"),
+        ("task,result\n", "holds no results"),
+        ("task,result\na,85\n", ':2: "85" is no result'),
+        ("task,result\na,0,5\n", ":2: has more cells"),
+        ("task,trial,result\na,1,1\na,1,0\n", ':3: trial "1" of task "a" is repeated'),
+        ('{"task": 1, "result": 1}\n{"task": 2}', ":2: has no result"),
+        ('{"task": 1, "result": 1}\n{"task": 2', ":2: is not JSON"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(tmp_path, text, message):
+    with pytest.raises(BadInput, match=message):
+        claim(tmp_path, text)
