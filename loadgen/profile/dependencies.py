@@ -95,7 +95,7 @@ class Route(Model):
 
 
 class Dependency(Model):
-    kind: Literal["http", "openai"]
+    kind: Literal["http", "mcp", "openai", "responses", "anthropic"]
     listen: Annotated[Name, AfterValidator(_address)]
     """Where the agent is pointed. A port alone means loopback."""
     upstream: Url | None = None

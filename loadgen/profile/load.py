@@ -146,7 +146,7 @@ _MENDS = {
     "int_from_float": "expected a whole number",
     "string_too_short": "is empty; give it a value",
     "string_pattern_mismatch": "write it like checks.py:is_polite",
-    "union_tag_not_found": 'missing key "kind"; use one of: http, openai',
+    "union_tag_not_found": 'missing key "kind"; add one like kind: http',
 }
 
 
@@ -176,7 +176,8 @@ def _read_named_files(
     profile: Profile, source: Source, functions: dict[str, Callable[..., Any]]
 ) -> Iterable[tuple[Path, str]]:
     """Import the Python checks into `functions`, and yield what is missing."""
-    if profile.target.ca and not pathlib.Path(source.directory, profile.target.ca).is_file():
+    ca = getattr(profile.target, "ca", None)
+    if ca and not pathlib.Path(source.directory, ca).is_file():
         yield ("target", "ca"), "ca: no such file; its path starts from the profile's folder"
     modules: dict[str, types.ModuleType] = {}
     for t, task in enumerate(profile.tasks):

@@ -8,7 +8,16 @@ from pydantic import Field
 from loadgen.profile.dependencies import Dependency, split_address
 from loadgen.profile.objectives import Benchmark, Cost, Slo
 from loadgen.profile.stages import Signoff, Stage
-from loadgen.profile.targets import AGENT, MODEL, TOOLS, OpenAITarget, Target, Tool
+from loadgen.profile.targets import (
+    AGENT,
+    MODEL,
+    TOOLS,
+    Endpoint,
+    McpTarget,
+    ModelTarget,
+    Target,
+    Tool,
+)
 from loadgen.profile.tasks import Task
 from loadgen.profile.values import Count, Model, Name, Span, Whole
 
@@ -48,7 +57,7 @@ class Profile(Model):
     @property
     def own_tools(self) -> dict[str, Tool]:
         """The tools that loadgen runs itself."""
-        return self.target.tools if isinstance(self.target, OpenAITarget) else {}
+        return self.target.tools if isinstance(self.target, ModelTarget) else {}
 
     def gateway_for(self, url: str) -> str | None:
         """The dependency whose listener `url` points at. The gateway records such calls."""
@@ -63,14 +72,28 @@ class Profile(Model):
 
     @property
     def own_dependencies(self) -> dict[str, list[str]]:
-        """What loadgen calls itself, not through the gateway, each with its tools."""
+        """What loadgen calls or hears of itself, not through the gateway, with the declared tools."""
+        target = self.target
         own: dict[str, list[str]] = {}
-        if not self.gateway_for(self.target.url):
-            own[MODEL if isinstance(self.target, OpenAITarget) else AGENT] = []
+        if not (isinstance(target, Endpoint) and self.gateway_for(target.url)):
+            kinds = {ModelTarget: MODEL, McpTarget: TOOLS}
+            own[kinds.get(type(target), AGENT)] = []
         for name, tool in self.own_tools.items():
             if not (tool.http and self.gateway_for(tool.http.split()[1])):
                 own.setdefault(TOOLS, []).append(name)
+        for name, server in target.mcp.items() if isinstance(target, ModelTarget) else ():
+            if not self.gateway_for(server.url):
+                own[name] = []
         return own
+
+    @property
+    def discovering(self) -> set[str]:
+        """The dependencies whose tools are known only once the run has begun."""
+        target = self.target
+        names = {name for name, each in self.dependencies.items() if each.kind == "mcp"}
+        if isinstance(target, ModelTarget):
+            names |= target.mcp.keys()
+        return names | ({TOOLS} if target.kind in ("mcp", "a2a", "ag-ui", "python") else set())
 
     @property
     def all_dependencies(self) -> dict[str, list[str]]:

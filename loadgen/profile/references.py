@@ -8,7 +8,7 @@ from jinja2 import TemplateSyntaxError
 from loadgen.profile.dependencies import Stub, split_address
 from loadgen.profile.model import Profile
 from loadgen.profile.stages import Fault
-from loadgen.profile.targets import HttpTarget
+from loadgen.profile.targets import HttpTarget, McpTarget, ModelTarget
 from loadgen.profile.tasks import REQUEST_NAMES, TASK_NAMES, Draw, Task
 from loadgen.profile.templates import templates_in, variables_in
 from loadgen.profile.values import Path, nearest
@@ -44,7 +44,7 @@ def fault_mistakes(profile: Profile, faults: Iterable[Fault], path: Path) -> Mis
     known = profile.all_dependencies
     for place, fault in enumerate(faults):
         yield from _declared((*path, place, "dependency"), "dependency", fault.dependency, known)
-        if fault.tool and fault.dependency in known:
+        if fault.tool and fault.dependency in known.keys() - profile.discovering:
             yield from _declared(
                 (*path, place, "tool"), "tool", fault.tool, known[fault.dependency]
             )
@@ -88,7 +88,9 @@ def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
         yield from _variables(turn.vars, here, known)
         if place == 0:
             yield from _request(profile, task, known | REQUEST_NAMES)
-        if turn.call:
+        if turn.say is not None and isinstance(profile.target, McpTarget):
+            yield (*here, "say"), "an MCP server cannot be spoken to; use `call` and `args`"
+        if turn.call and not _has_mcp(profile):
             yield from _declared((*here, "call"), "tool", turn.call, profile.own_tools)
         parts = turn.model_dump(include={"say", "args", "expect", "save"}, exclude_none=True)
         yield from _templates(parts, here, known)
@@ -96,18 +98,24 @@ def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
     tools = [tool for tools in profile.all_dependencies.values() for tool in tools]
     for place, expected in enumerate(task.expect_calls):
         here = (*path, "expect_calls", place)
-        if not tools:
+        if not tools and not profile.discovering:
             yield (
                 here,
                 "loadgen cannot see this agent's calls; declare its `dependencies` and tools",
             )
-        yield from _declared((*here, "tool"), "tool", expected.tool, tools)
+        if not profile.discovering:
+            yield from _declared((*here, "tool"), "tool", expected.tool, tools)
         yield from _templates(expected.args, (*here, "args"), known)
+
+
+def _has_mcp(profile: Profile) -> bool:
+    target = profile.target
+    return isinstance(target, McpTarget) or (isinstance(target, ModelTarget) and bool(target.mcp))
 
 
 def _request(profile: Profile, task: Task, known: set[str]) -> Mistakes:
     target = profile.target
-    parts = target.model_dump(include={"url", "headers", "body", "system"})
+    parts = target.model_dump(include={"url", "headers", "body", "system", "mcp"})
     parts["tools"] = {name: {"headers": tool.headers} for name, tool in profile.own_tools.items()}
     for path, message in _templates(parts, ("target",), known):
         yield path, f'for the task "{task.name}": {message}'

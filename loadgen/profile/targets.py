@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from loadgen.profile.connections import Connection
 from loadgen.profile.dependencies import Status, Stub
-from loadgen.profile.tasks import Regex
+from loadgen.profile.tasks import PythonName, Regex
 from loadgen.profile.values import (
     Amount,
     Count,
@@ -71,20 +72,18 @@ class Tool(Model):
         return self
 
 
-class Endpoint(Model):
-    url: Url
-    headers: Headers = {}
+class BaseTarget(Model):
+    admits: Regex | None = None
+    """An answer that matches says that the agent failed: the task errored, and is not wrong."""
     timeout: Span | None = None
     """For one attempt. Without it only the task's deadline ends a wait."""
     retry: Retry | None = None
     """Without it nothing is retried."""
-    proxy: Url | None = None
-    """Proxies named in the environment are not used."""
-    http2: bool = False
-    ca: Name | None = None
-    """A file of certificates to trust in place of the usual ones."""
-    admits: Regex | None = None
-    """An answer that matches says that the agent failed: the task errored, and is not wrong."""
+
+
+class Endpoint(BaseTarget, Connection):
+    url: Url
+    headers: Headers = {}
 
 
 def _done(value: str) -> str:
@@ -107,10 +106,63 @@ class HttpTarget(Endpoint):
     output_tokens: JmesPath | None = None
 
 
-class OpenAITarget(Endpoint):
-    """A Chat Completions API. With `tools`, loadgen is the agent."""
+class McpTools(Model):
+    """How an MCP server's tools are used."""
 
-    kind: Literal["openai"]
+    revision: Literal["auto", "handshake", "stateless"] = "auto"
+    writes: list[Name] = []
+    """Tools that change something, so that running one twice is a duplicate write."""
+    polls: list[Name] = []
+    """Tools that it is normal to repeat."""
+
+
+class McpServer(McpTools):
+    """An MCP server whose tools the model may call."""
+
+    url: Url
+    headers: Headers = {}
+    only: list[Name] | None = None
+    """The tools to offer; all that it lists when left out."""
+
+
+class McpTarget(Endpoint, McpTools):
+    """An MCP server, loaded with `call` turns and no model."""
+
+    kind: Literal["mcp"]
+
+
+class A2ATarget(Endpoint):
+    """An A2A agent. `url` is where its card is found."""
+
+    kind: Literal["a2a"]
+    mode: Literal["auto", "stream", "wait", "poll"] = "auto"
+    """auto streams if the card allows it, and otherwise waits for the whole reply."""
+    poll: Span = 0.5
+    """The pause between polls."""
+
+
+class AgUiTarget(Endpoint):
+    """An AG-UI agent."""
+
+    kind: Literal["ag-ui"]
+    body: dict[str, Any] = {}
+    """More fields for each run, such as `state` or `forwardedProps`."""
+    writes: list[Name] = []
+    """Tools that change something, so that running one twice is a duplicate write."""
+
+
+class PythonTarget(BaseTarget):
+    """A function, or a framework's agent, in the generator's own process."""
+
+    kind: Literal["python"]
+    function: PythonName
+    """`file.py:name` or `package.module:name`."""
+
+
+class ModelTarget(Endpoint):
+    """Chat Completions, Responses or Anthropic Messages. With tools, loadgen is the agent."""
+
+    kind: Literal["openai", "responses", "anthropic"]
     model: Name
     api_key: Text | None = None
     system: Text | None = None
@@ -118,6 +170,8 @@ class OpenAITarget(Endpoint):
     body: dict[str, Any] = {}
     """More fields for each request, such as max_tokens."""
     tools: dict[str, Tool] = {}
+    mcp: dict[str, McpServer] = {}
+    """Servers whose tools are offered too. Their calls are recorded under these names."""
     max_steps: Count = 20
     """Model calls in one turn; a task that needs more has looped."""
     token_budget: Count | None = None
@@ -125,7 +179,7 @@ class OpenAITarget(Endpoint):
 
     @model_validator(mode="after")
     def _leaves_loadgen_its_fields(self) -> Self:
-        for key in ("model", "messages", "tools", "stream"):
+        for key in ("model", "messages", "input", "tools", "stream"):
             if key in self.body:
                 raise wrong(f'loadgen fills in "{key}"; take it out of `body`', "body", key)
         if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
@@ -133,4 +187,7 @@ class OpenAITarget(Endpoint):
         return self
 
 
-Target = Annotated[HttpTarget | OpenAITarget, Field(discriminator="kind")]
+Target = Annotated[
+    HttpTarget | ModelTarget | McpTarget | A2ATarget | AgUiTarget | PythonTarget,
+    Field(discriminator="kind"),
+]

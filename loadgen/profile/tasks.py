@@ -55,6 +55,7 @@ def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 Variable = Annotated[str, AfterValidator(_variable)]
+PythonName = Annotated[str, Field(pattern=r"^.+:\w+$")]
 Regex = Annotated[Text, AfterValidator(_regex)]
 
 
@@ -95,7 +96,7 @@ class Check(Model):
     json_schema: Annotated[dict[str, Any], AfterValidator(_json_schema)] | None = Field(
         None, alias="schema"
     )
-    python: Annotated[str, Field(pattern=r"^.+:\w+$")] | None = None
+    python: PythonName | None = None
     """`file.py:function` or `package.module:function`, called with the answer and the variables."""
     jmespath: JmesPath | None = None
     """Alone, it must find something true; beside another test it picks what is tested."""

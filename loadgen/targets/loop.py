@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.profile.targets import MODEL, OpenAITarget
+from loadgen.profile.targets import MODEL, ModelTarget
 from loadgen.profile.templates import render, render_json
 from loadgen.records import Outcome
 from loadgen.targets.attempt import Call
@@ -23,7 +23,7 @@ _BYTES_A_TOKEN = 4  # for the token budget alone, where a server reports no usag
 
 
 class ModelLoop:
-    def __init__(self, target: OpenAITarget, caller: Caller, tools: Tools, max_repeats: int):
+    def __init__(self, target: ModelTarget, caller: Caller, tools: Tools, max_repeats: int):
         self._target = target
         self._caller = caller
         self._tools = tools
@@ -41,7 +41,7 @@ class ModelLoop:
         repeats: Counter[tuple[str, str, str]] = Counter()
         for step in range(1, target.max_steps + 1):
             reply = self._ask(values)
-            if not reply.tool_calls or not target.tools:
+            if not reply.tool_calls or not (target.tools or target.mcp):
                 return reply
             if step < target.max_steps:
                 self._run_tools(reply.tool_calls, values, repeats)
@@ -60,8 +60,8 @@ class ModelLoop:
         body: dict[str, Any] = {"model": target.model, "messages": self._messages}
         if target.stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        if target.tools:
-            body["tools"] = self._tools.offered
+        if offered := self._tools.offered(values):
+            body["tools"] = [{"type": "function", "function": tool} for tool in offered]
         # A null takes a field out, for servers that refuse stream_options.
         body = {k: v for k, v in (body | render_json(target.body, values)).items() if v is not None}
         headers = {"authorization": f"Bearer {target.api_key}"} if target.api_key else {}
@@ -91,8 +91,7 @@ class ModelLoop:
         results = self._caller.gather([partial(self._run, call, values) for call in calls])
         for call, result in zip(calls, results, strict=True):
             self._add({"role": "tool", "tool_call_id": call.id, "content": result})
-            tool = self._target.tools.get(call.name)
-            if tool and tool.polls:
+            if self._tools.polls(call.name):
                 continue
             repeats[call.name, call.arguments, result] += 1
             if repeats[call.name, call.arguments, result] > self._max_repeats:

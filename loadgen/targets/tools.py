@@ -7,7 +7,6 @@ from random import Random
 from typing import Any
 
 import httpx
-import msgspec
 
 from loadgen.faults import stubs
 from loadgen.profile.dependencies import Stub
@@ -15,8 +14,8 @@ from loadgen.profile.targets import TOOLS, Tool
 from loadgen.profile.templates import render
 from loadgen.targets.attempt import Call, deliver, wait
 from loadgen.targets.caller import Caller
-from loadgen.targets.requests import encode_json, tool_request
-from loadgen.wire.reply import Reader, Reply
+from loadgen.targets.requests import tool_request
+from loadgen.wire.reply import Reader, Reply, ToolSpec
 from loadgen.wire.whole import BodyReader
 
 
@@ -25,14 +24,11 @@ class Tools:
         self._tools = tools
         self._caller = caller
 
-    @cached_property
-    def offered(self) -> msgspec.Raw:
-        """The tools as the model is told of them."""
-        functions = [
-            {"name": name, "description": tool.description, "parameters": tool.parameters}
-            for name, tool in self._tools.items()
-        ]
-        return msgspec.Raw(encode_json([{"type": "function", "function": f} for f in functions]))
+    def offered(self, values: Mapping[str, Any]) -> list[ToolSpec]:
+        return [ToolSpec(name, t.description, t.parameters) for name, t in self._tools.items()]
+
+    def polls(self, name: str) -> bool:
+        return name in self._tools and self._tools[name].polls
 
     @cached_property
     def _random(self) -> Random:

@@ -12,6 +12,14 @@ class ToolCall(msgspec.Struct, frozen=True):
     arguments: str  # JSON text as the model wrote it, which may be invalid
 
 
+class ToolSpec(msgspec.Struct, frozen=True):
+    """A tool as a model is told of it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema
+
+
 class Usage(msgspec.Struct, frozen=True):
     """Token counts as the server gave them; None is unknown."""
 
