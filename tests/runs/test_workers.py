@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 import pytest
+import trustme
 
 from tests.harness import ROOT, finish, free_port, profile_for, run, wait_for, write_profile
 from tests.runs.processes import ENDLESS, SLO, Terminal, Timed, assert_void, child_of, read_until
@@ -29,7 +30,7 @@ def start_master(terminal, folder, profile, workers, *args, port=None, verb="run
 
 
 @contextmanager
-def relay(port):
+def relay(port, drop=None):
     """Passes a worker's connections on to the master. Gives its port and all that it carried."""
     carried, done = bytearray(), threading.Event()
 
@@ -48,7 +49,7 @@ def relay(port):
                     with suppress(OSError):
                         if data := side.recv(2**16):
                             carried.extend(data)
-                            other[side].sendall(data)
+                            other[side].sendall(b"" if drop and drop in data else data)
                             continue
                     for end in (other.pop(other[side]), other.pop(side)):
                         end.close()
@@ -113,11 +114,16 @@ def test_a_seed_gives_the_same_tasks_for_any_number_of_workers(tmp_path, serve):
     assert len({message for message, _ in seen[0].values()}) > 70
 
 
+@pytest.mark.slow
 def test_an_early_worker_waits_and_no_secret_crosses_the_wire(tmp_path, serve, terminal):
     agent, port = Timed(), free_port()
     stages = [SHORT[0] | {"name": "for ${CLIENT}"}]
     profile = profile_for(serve(agent.handle), stages, slo=SLO)
     profile["target"]["headers"] = {"Authorization": "Bearer ${KEY}"}
+    profile["target"]["ca"], authority = "ca.pem", trustme.CA()
+    (tmp_path / "ca.pem").write_bytes(
+        authority.private_key_pem.bytes() + authority.cert_pem.bytes()
+    )
     client = {"CLIENT": "confidential-client"}
     with relay(port) as (near, carried):
         worker = terminal.start("worker", "--master", near, env=client | {"KEY": "workers-key"})
@@ -129,7 +135,8 @@ def test_an_early_worker_waits_and_no_secret_crosses_the_wire(tmp_path, serve, t
     assert sorted(task["id"] for task in ran.tasks) == agent.ids
     assert {headers["Authorization"] for headers in agent.headers} == {"Bearer workers-key"}
     assert b"Bearer ${KEY}" in carried
-    for secret in (b"masters-key", b"workers-key", b"confidential-client"):
+    assert b"BEGIN CERTIFICATE" in carried
+    for secret in (b"masters-key", b"workers-key", b"confidential-client", b"PRIVATE KEY"):
         assert secret not in carried
     terminal.assert_empty()
 
@@ -166,6 +173,18 @@ def test_a_worker_unlike_the_master_is_named(tmp_path, serve, terminal, env, arg
     terminal.assert_empty()
 
 
+@pytest.mark.slow
+def test_a_worker_that_misses_a_stage_voids_the_run(tmp_path, serve, terminal):
+    """Or the other worker's half of the load would pass for the whole."""
+    profile = profile_for(serve(Timed().handle), ENDLESS, slo=SLO)
+    master, port = start_master(terminal, tmp_path, profile, 1, "--processes", 1)
+    with relay(port, drop=b"start_s") as (near, _):
+        worker = terminal.start("worker", "--master", near)
+        ran, worked = finish(master, tmp_path / "out"), finish(worker)
+    assert_void(ran, "was lost: it missed an order")
+    assert worked.code == 3
+
+
 def test_a_worker_with_no_master_says_so(terminal):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -186,13 +205,14 @@ def test_a_worker_does_not_take_another_server_for_its_master(serve, terminal):
 @pytest.mark.slow
 def test_a_sign_off_runs_on_remote_workers(tmp_path, serve, terminal):
     agent = Timed()
-    profile = profile_for(serve(agent.handle), [], signoff={"rate": 20, "stage": "2s"})
+    signoff = {"rate": 10, "search_up_to": 10, "stage": "2s", "baseline_tasks": 8, "depths": [3]}
+    profile = profile_for(serve(agent.handle), [], signoff=signoff | {"drills": [], "faults": []})
     del profile["stages"]
     master, port = start_master(terminal, tmp_path, profile, 2, verb="signoff")
     worker = terminal.start("worker", "--master", port, "--processes", 2)
     ran, worked = finish(master, tmp_path / "out"), finish(worker)
-    assert worked.code == 0, worked.output
-    assert sorted(task["id"] for task in ran.tasks) == agent.ids
+    assert worked.code == 0, ran.output + worked.output
+    assert sorted(task["id"] for task in ran.tasks for _ in task["turns"]) == agent.ids
     assert {task.get("worker", 0) for task in ran.tasks} == {0, 1}
     assert len({task["stage"] for task in ran.tasks}) > 1
 
