@@ -49,8 +49,9 @@ class Contrast:
     def conclusion(self) -> str:
         old, new = self.before.letter, self.after.letter
         doubt = any(figure.gains[1] < 0 for figure in self.decisive)
+        by_share = any(figure.result == "fail" for figure in self.decisive)
         return {
-            "worse": f"{new} is worse than {old}.",
+            "worse": f"{new} {'is worse' if by_share else 'does more harm'} than {old}.",
             "void": f"{new} cannot be held against {old}.",
             "open": f"{new} looks worse than {old}, and may be by more than the margin."
             if doubt
@@ -118,12 +119,16 @@ class Contrast:
     @property
     def graceless(self) -> dict[str, list[str]]:
         """Each run's lapses under a title, the run with the higher success rate first."""
-        old, new, lead = self.before.letter, self.after.letter, self.decisive[0].change.by.rate or 0
+        old, new = self.before.letter, self.after.letter
+        successes = [figure for figure in self.decisive if figure.good > 0]
+        # Where the runs tie under load, the fault suite tells which has the higher rate.
+        first = next((figure for figure in successes if figure.change.by.rate), successes[0])
+        lead, where = first.change.by.rate or 0, first.name.removeprefix("Success")
         ways = sorted([(new, old, lead), (old, new, -lead)], key=lambda way: -way[2])
         found = {}
         for own, other, ahead in ways if self.standing != "void" else ():
             if self._lapses[own]:
-                but = "has the higher success rate, but " * (ahead > 0)
+                but = f"has the higher success rate{where}, but " * (ahead > 0)
                 found[f"{own} {but}fails less gracefully than {other}"] = self._lapses[own]
         return found
 

@@ -78,7 +78,7 @@ def decide(
     failing = [figure.sentence for figure in figures if figure.result == "fail"]
     failing += _harms(before, after, whole, figures[0].margin)
     if failing:
-        return "worse", failing + [f.sentence for f in figures[:1] if f.result != "fail"]
+        return "worse", failing + [f.sentence for f in figures if f.result != "fail"]
     sentences = [figure.sentence for figure in figures]
     if doubts := [*_blind_spots(before, after), *_too_few(figures)]:
         return "open", doubts + sentences

@@ -1,5 +1,6 @@
 """A comparison's figures as tables of text, which the terminal and the page both show."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -134,8 +135,13 @@ def _speed_and_cost(contrast: Contrast, samples: Samples) -> Iterator[Row]:
         units = (side.summary.cost.currency for side in (contrast.before, contrast.after))
         name = f"{' / '.join(dict.fromkeys(filter(None, units)))} a completed task"
         amounts = words.number(cost.before), words.number(cost.after)
-        # Rounding noise in a sum of prices would otherwise be spelled out to its last digit.
-        yield name, *amounts, *_by(cost, _signed(lambda amount: words.number(round(amount, 8))))
+        # A change is given no more finely than to the fourth digit of the cost itself.
+        digits = 3 - math.floor(math.log10(cost.before or cost.after or 1))
+        yield (
+            name,
+            *amounts,
+            *_by(cost, _signed(lambda amount: words.number(round(amount, digits)))),
+        )
 
 
 def _by(change: Change, spell: Callable[[float], str]) -> tuple[str, str]:

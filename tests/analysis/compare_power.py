@@ -36,12 +36,12 @@ def samples(before, after, same_draws=True):
     return Samples(table(before), table(after), same_draws)
 
 
-def gate_results(tasks, worse_by, *, clump=1, repeats=False, trials=2000, seed=0):
+def gate_results(tasks, worse_by, *, clump=1, repeats=False, trials):
     """The share of comparisons with each result.
 
     With `repeats` the target fails the same tasks in every run; without, it fails afresh.
     """
-    random, results = np.random.default_rng(seed), Counter()
+    random, results = np.random.default_rng(0), Counter()
     no_suite = samples(np.array([]), np.array([]))
     for _ in range(trials):
         before = failures(random, tasks, FAILING, clump)
@@ -57,13 +57,16 @@ def gate_results(tasks, worse_by, *, clump=1, repeats=False, trials=2000, seed=0
 
 if __name__ == "__main__":
     cases = [
-        ("The same tasks in every run", {"repeats": True}, (200, 1000, 2000)),
-        ("Afresh, one at a time", {}, (1000, 4000)),
-        ("Afresh, in clumps of 5", {"clump": 5}, (4000, 40_000)),
-        ("Afresh, in clumps of 20", {"clump": 20}, (1000, 4000, 40_000)),
+        ("The same tasks in every run", {"repeats": True}, {200: 2000, 1000: 2000, 2000: 2000}),
+        ("Afresh, one at a time", {}, {1000: 2000, 4000: 2000}),
+        ("Afresh, in clumps of 5", {"clump": 5}, {4000: 2000, 30_000: 200}),
+        ("Afresh, in clumps of 20", {"clump": 20}, {1000: 400, 4000: 400}),
     ]
     for name, options, sizes in cases:
-        for tasks in sizes:
-            same, edge, worse = (gate_results(tasks, by, **options) for by in (0, 0.025, 0.05))
+        for tasks, trials in sizes.items():
+            same, edge, worse = (
+                gate_results(tasks, by, trials=trials, **options) for by in (0, 0.025, 0.05)
+            )
             shares = same["pass"], same["fail"], edge["pass"], worse["fail"], worse["pass"]
-            print(f"| {name} | {tasks:,} | {' | '.join(f'{s:.1%}' for s in shares)} |", flush=True)
+            cells = [name, f"{tasks:,}", f"{trials:,}", *(f"{share:.1%}" for share in shares)]
+            print(f"| {' | '.join(cells)} |", flush=True)
