@@ -69,10 +69,7 @@ def beyond_objectives(summary: Summary) -> str | None:
     """A table of ticks under a verdict of fail would seem to contradict it."""
     if summary.verdict != "fail" or any(j.result == "fail" for j in summary.objectives):
         return None
-    return (
-        "No objective here was missed, but a pass needs more than that, in drills as well as "
-        "under load. The run fails for the first reason above."
-    )
+    return "No objective here was missed, but the first reason above fails the run on its own."
 
 
 def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:

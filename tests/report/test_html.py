@@ -42,6 +42,12 @@ def test_each_drop_of_the_ladder_is_split_by_outcome(story):
     assert "Succeeded 98.0% 98.0% 88.0% Wrong 2.0% +0.0 +0.0 Errored 0.0% +0.0 +10.0" in text
 
 
+def test_each_count_of_a_fault_stands_under_its_own_heading(story):
+    headings = "Tasks hit Silently wrong Failed cleanly Timed out Looped Recovered Times fired"
+    row = "status 503 on refund in fault 20 0 20 0 0 0 60"
+    assert f"{headings} Worst example {row}" in Page(story).text
+
+
 def test_capacity_comes_with_its_bracket_and_what_gave_way(story):
     words = "passed at 20 and failed at 40 tasks a second. First to give way: success"
     assert words in Page(story).text
