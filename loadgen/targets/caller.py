@@ -3,12 +3,13 @@
 import time
 from contextlib import suppress
 from random import Random
+from typing import Any
 
 import httpx
 from tenacity import Retrying
 
 from loadgen.errors import CallError
-from loadgen.faults.digests import reply_digest
+from loadgen.faults.digests import reply_digest, request_key
 from loadgen.faults.schedule import Attempt
 from loadgen.profile.targets import AGENT, MODEL, TOOLS
 from loadgen.records import UNREACHABLE, CallRecord, Outcome
@@ -18,6 +19,9 @@ from loadgen.targets.requests import encode_json
 from loadgen.targets.retry import Retryable, RetryBudget, policy
 from loadgen.wire.headers import committed, retry_after_s
 from loadgen.wire.reply import Reply
+from loadgen.workload.marks import Marks
+
+CLOSE_S = 2.0  # how long a target may take to tidy up after a task
 
 
 class Caller:
@@ -86,6 +90,39 @@ class Caller:
         self.shared.calls.append(
             CallRecord(TOOLS, key, now_s, now_s, task, tool, call=self._calls, error=reason)
         )
+
+    def reveal(
+        self,
+        tool: str,
+        args: dict[str, Any],
+        started_s: float,
+        ended_s: float,
+        error: str | None,
+        result: str | None,
+        writes: bool,
+    ) -> None:
+        """Record a tool call that the agent made by itself. The times are monotonic."""
+        shared, marks, secrets = self.shared, self.shared.marks, self.shared.loaded.secrets
+        if tool in shared.gateway_tools:
+            return
+        self._calls += 1
+        record = CallRecord(
+            dependency=TOOLS,
+            key=tool_key(marks, tool, args),
+            started_s=round(started_s - shared.origin_s, 6),
+            ended_s=round(ended_s - shared.origin_s, 6),
+            task=self.job.owner.id,
+            tool=secrets.excerpt(tool),
+            call=self._calls,
+            error=secrets.excerpt(reason_in(error)) if error else None,
+            writes=writes,
+            # The agent may have been told of a failure though the write went through.
+            committed=True if writes and not error else None,
+            args=marks.digest_args(args),
+        )
+        if result is not None and not error:
+            record.reply = reply_digest(marks, result.encode(errors="replace"))
+        shared.calls.append(record)
 
     def random(self, purpose: object) -> Random:
         """Apart from the task's own, so that a retry does not change what the task says next."""
@@ -182,6 +219,11 @@ class Caller:
             if reply.error is None:
                 record.reply = reply_digest(shared.marks, reply.text.encode(errors="replace"))
         shared.calls.append(record)
+
+
+def tool_key(marks: Marks, tool: str, args: dict[str, Any]) -> str:
+    """Equal for calls of one tool with the same arguments, in whatever order."""
+    return request_key(marks, tool, "", encode_json(args))
 
 
 def reason_in(error: str) -> str:

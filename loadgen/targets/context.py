@@ -61,6 +61,11 @@ class Shared:
         own = self.loaded.profile.own_dependencies
         return {(name, tool) for name, tools in own.items() for tool in (None, *tools)}
 
+    @cached_property
+    def gateway_tools(self) -> set[str]:
+        """The tools that the profile declares at the gateway, which records their calls."""
+        return {tool for each in self.loaded.profile.dependencies.values() for tool in each.tools}
+
     def add_stage(self, issued: StageStarted, spec: Stage) -> None:
         self.injector.add(issued)
         self.has_faults |= bool(spec.faults)

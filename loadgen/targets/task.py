@@ -2,10 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, Protocol
 
-from loadgen.profile.targets import HttpTarget
+from loadgen.profile.targets import ModelTarget, PythonTarget
 from loadgen.records import CheckRecord, ExpectedCall, Outcome, TaskRecord, TurnRecord
 from loadgen.targets.agent import DeployedAgent
 from loadgen.targets.caller import Caller, reason_in
@@ -21,6 +23,35 @@ _TRANSCRIPT_CHARS = 2000
 _BURST_DELTAS, _BURST_S = 20, 0.002
 
 
+class Speaker(Protocol):
+    """One task's side of a conversation with the target.
+
+    It may also have a `close()`, which is called once however the task ends, outside its latency,
+    and must return within `caller.CLOSE_S`.
+    """
+
+    def say(self, message: str, values: Mapping[str, Any]) -> Reply: ...
+
+
+def _python(target: PythonTarget, caller: Caller, tools: Tools) -> Speaker:
+    # Imported late, as no other target needs an event loop.
+    speaker: Speaker = import_module("loadgen.targets.python").PythonAgent(target, caller)
+    return speaker
+
+
+def _model(target: ModelTarget, caller: Caller, tools: Tools) -> Speaker:
+    return ModelLoop(target, caller, tools, caller.shared.loaded.profile.max_repeats)
+
+
+_SPEAKERS: dict[str, Callable[[Any, Caller, Tools], Speaker]] = {
+    "http": lambda target, caller, tools: DeployedAgent(target, caller),
+    "openai": _model,
+    "responses": _model,
+    "anthropic": _model,
+    "python": _python,
+}
+
+
 class TaskRun:
     """What a task can do. The profile's turns and Python workflows both go through this."""
 
@@ -33,11 +64,7 @@ class TaskRun:
         self._secrets = shared.loaded.secrets
         self._caller = Caller(shared, job, network)
         self._tools = Tools(profile.own_tools, self._caller)
-        self._target = (
-            DeployedAgent(profile.target, self._caller)
-            if isinstance(profile.target, HttpTarget)
-            else ModelLoop(profile.target, self._caller, self._tools, profile.max_repeats)
-        )
+        self._target = _SPEAKERS[profile.target.kind](profile.target, self._caller, self._tools)
         self._started_s = shared.now_s()
         self._marks_made = 0
         self._turns: list[TurnRecord] = []
@@ -123,6 +150,7 @@ class TaskRun:
             raise Ended(Outcome.ERRORED, "the answer admits failure", reply.text)
 
     def record(self, ended: Ended | None) -> TaskRecord:
+        """Ends the task. Its clock stops first, so that tidying up is not in its latency."""
         job, now_s = self.job, self.shared.now_s()
         if ended is None and job.left_s(now_s) < 0:
             ended = timed_out("the last answer came too late")
@@ -134,6 +162,10 @@ class TaskRun:
         record.expected = self._expected
         record.leaked = list(self._leaked)
         record.input_tokens, record.output_tokens = self._caller.agent_tokens
+        # A stop that comes while tidying up must not cost a finished task its record.
+        with suppress(BaseException):
+            if close := getattr(self._target, "close", None):
+                close()
         return record
 
 

@@ -1,0 +1,25 @@
+"""JSON-RPC 2.0, as far as MCP and A2A share it."""
+
+from typing import Any
+
+from loadgen.wire.base import as_text, message_in
+
+
+def request(method: str, params: dict[str, Any], number: int | None) -> dict[str, Any]:
+    """Without a number it is a notification."""
+    identity = {} if number is None else {"id": number}
+    return {"jsonrpc": "2.0", **identity, "method": method, "params": params}
+
+
+def error_code(message: Any) -> int | None:
+    error = message.get("error") if isinstance(message, dict) else None
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if type(code) is int else None
+
+
+def error_in(message: dict[str, Any]) -> str | None:
+    error, code = message.get("error"), error_code(message)
+    if error is None:
+        return None
+    name = "JSON-RPC error" if code is None else f"JSON-RPC error {code}"
+    return f"{name}: {message_in(error) or as_text(error)}"
