@@ -21,6 +21,7 @@ from locust.runners import STATE_RUNNING, WorkerRunner
 from loadgen import __version__, control
 from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
+from loadgen.profile.connections import Connection
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
 from loadgen.swarm.engine import Engine
@@ -163,7 +164,8 @@ class Worker:
         with self._environ.unpacked(order.parcel) as (source, ca):
             loaded = load(source)
             profile = loaded.profile
-            options = HttpOptions(profile.target.proxy, profile.target.http2, ca)
+            via = profile.target if isinstance(profile.target, Connection) else Connection()
+            options = HttpOptions(via.proxy, via.http2, ca)
             warm(options)  # which keeps the certificates, so their file can go
         with contextlib.suppress(ValueError, OSError):  # at the limit, tasks are dropped and named
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
