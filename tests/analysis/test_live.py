@@ -1,5 +1,6 @@
 """Live figures from a folder that grows, against what the records were built to hold."""
 
+import gc
 import tracemalloc
 from random import Random
 
@@ -70,11 +71,12 @@ def test_memory_does_not_grow_with_the_number_of_tasks(tmp_path):
     feed, held = monitored(tmp_path), []
     tracemalloc.start()
     try:
-        for batch in range(8):
+        for batch in range(16):
             ids = [f"{batch}-{n}" for n in range(1024)]
             at_s = batch * 20
             feed(at_s + 19, [task(id, at_s) for id in ids], [call(id, at_s) for id in ids])
+            gc.collect()  # which also empties the interpreter's free lists
             held.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert held[7] - held[3] < 4 * 1024  # under a byte a task
+    assert held[15] - held[7] < 8 * 1024  # under a byte a task
