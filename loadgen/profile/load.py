@@ -20,6 +20,7 @@ from loadgen.profile.document import Document
 from loadgen.profile.model import Profile
 from loadgen.profile.references import mistakes
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in
+from loadgen.profile.targets import PythonTarget
 from loadgen.profile.templates import is_template
 from loadgen.profile.values import Path, nearest
 
@@ -179,6 +180,14 @@ def _read_named_files(
     ca = getattr(profile.target, "ca", None)
     if ca and not pathlib.Path(source.directory, ca).is_file():
         yield ("target", "ca"), "ca: no such file; its path starts from the profile's folder"
+    if isinstance(profile.target, PythonTarget):
+        # Only a worker imports it: an agent's framework is slow to load, and may start things.
+        place = profile.target.function.rpartition(":")[0]
+        try:
+            if place.endswith(".py"):
+                _text_of(place, source, MAX_BYTES)
+        except BadInput as error:
+            yield ("target", "function"), f"function: {error}"
     modules: dict[str, types.ModuleType] = {}
     for t, task in enumerate(profile.tasks):
         for u, turn in enumerate(task.turns):
@@ -194,16 +203,28 @@ def _read_named_files(
                     yield ("tasks", t, "turns", u, "expect", c), f"{cause}; mend the file or name"
 
 
+def import_named(reference: str, source: Source) -> Any:
+    """What `file.py:name` or `package.module:name` names. A file is run afresh at each call."""
+    place, _, name = reference.rpartition(":")
+    return getattr(_import(place, source), name)
+
+
+def _text_of(name: str, source: Source, max_bytes: int) -> str:
+    """A file that the profile names. It is kept in `source`, as a worker may have no copy."""
+    if name not in source.files:
+        source.files[name] = read_text(pathlib.Path(source.directory, name), max_bytes)
+    return source.files[name]
+
+
 def _import(place: str, source: Source) -> types.ModuleType:
     if source.directory not in sys.path:
         sys.path.append(source.directory)
     if not place.endswith(".py"):
         return importlib.import_module(place)
     path = pathlib.Path(source.directory, place)
-    if place not in source.files:
-        source.files[place] = read_text(path, MAX_BYTES)
-    module = types.ModuleType(f"loadgen_checks_{path.stem}")
+    text = _text_of(place, source, MAX_BYTES)
+    module = types.ModuleType(f"loadgen_file_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
-    exec(compile(source.files[place], path, "exec"), module.__dict__)
+    exec(compile(text, path, "exec"), module.__dict__)
     return module

@@ -112,6 +112,21 @@ Depth = Annotated[Count, Field(le=MAX_DEPTH)]
 Arrivals = Literal["poisson", "constant", "bursty"]
 
 
+class Replay(Model):
+    """Arrivals at the times of a recorded trace."""
+
+    trace: Name
+    """CSV, TSV, JSON or JSON Lines. Its path starts from the profile's folder."""
+    speed: Positive = 1
+    """How many times faster than it was recorded."""
+    column: Name | None = None
+    """The column of times, where its name is not a usual one."""
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    """Of times that are plain numbers, where the file does not show it."""
+    dates: Literal["day-first", "month-first"] | None = None
+    """How to read 01/02/2024, where the file does not show it."""
+
+
 def ends(load: float | Ramp) -> tuple[float, float]:
     return (load.start, load.end) if isinstance(load, Ramp) else (load, load)
 
@@ -123,7 +138,9 @@ class Stage(Model):
     """Tasks a second, started on schedule however the target fares: the open model."""
     users: Annotated[Annotated[Users, VALUE] | Annotated[Ramp, MAPPING], BY_SHAPE] | None = None
     """Users who each start a task when their last one ends: the closed model."""
-    arrivals: Arrivals = "poisson"
+    arrivals: Annotated[Annotated[Arrivals, VALUE] | Annotated[Replay, MAPPING], BY_SHAPE] = (
+        "poisson"
+    )
     burst: Count | None = None
     """bursty: the mean number of tasks that arrive together; 10 when left out."""
     duration: Span | None = None

@@ -1,9 +1,9 @@
 """The `tasks` of a profile: turns, variables and checks."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from loadgen.profile.values import (
     BY_SHAPE,
@@ -98,6 +98,8 @@ class Check(Model):
     )
     python: PythonName | None = None
     """`file.py:function` or `package.module:function`, called with the answer and the variables."""
+    calls: Any = None
+    """The model's tool calls are these, in any order: a list of {name, args: {arg: [allowed]}}."""
     jmespath: JmesPath | None = None
     """Alone, it must find something true; beside another test it picks what is tested."""
     ignore_case: bool = False
@@ -105,7 +107,7 @@ class Check(Model):
     @property
     def tests(self) -> list[str]:
         return self.given(
-            "contains", "absent", "equals", "regex", "number", "json_schema", "python"
+            "contains", "absent", "equals", "regex", "number", "json_schema", "python", "calls"
         )
 
     @model_validator(mode="after")
@@ -114,8 +116,11 @@ class Check(Model):
             raise wrong("one check holds one test; make each its own item of `expect`")
         if not self.tests and not self.jmespath:
             raise wrong(
-                "needs one of: contains, absent, equals, regex, number, jmespath, schema, python"
+                "needs one of: contains, absent, equals, regex, number, jmespath, schema, python, "
+                "calls"
             )
+        if self.calls is not None and self.jmespath:
+            raise wrong("jmespath picks from the answer, and `calls` is not in it", "jmespath")
         if self.tolerance and self.number is None:
             raise wrong("tolerance goes with `number`", "tolerance")
         if self.number is not None and not re.fullmatch(
@@ -167,12 +172,28 @@ class ExpectCall(Model):
     """Exactly this often; at least once when left out."""
 
 
+class Data(Model):
+    """A table with a row for each task. Its columns are variables."""
+
+    file: Name
+    """CSV, TSV, JSON or JSON Lines. Its path starts from the profile's folder."""
+    order: Literal["sequential", "random", "once"] = "sequential"
+    """sequential starts from the top in each stage and comes round again; once never repeats."""
+
+
+def _path_alone(value: Any) -> Any:
+    return {"file": value} if isinstance(value, str) else value
+
+
 class Task(Model):
     name: Name
     weight: Positive = 1
     marks: list[Variable] = Field([], max_length=32)
     """Variables that get a fresh, unguessable value which names this task wherever it turns up."""
+    data: Annotated[Data, BeforeValidator(_path_alone, Data | str)] | None = None
     vars: Variables = {}
+    tools: Any = None
+    """A list of {name, description, parameters}, offered to the model in this task and not run."""
     turns: list[Turn] = Field(min_length=1)
     expect_calls: list[ExpectCall] = []
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -30,6 +30,7 @@ class Answer:
 
     text: str
     body: Any = None  # the whole JSON reply that the text came in, if any
+    calls: list[tuple[str, str]] = field(default_factory=list)  # each name and arguments as JSON
 
     @property
     def data(self) -> Any:
