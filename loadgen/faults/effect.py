@@ -22,6 +22,8 @@ from loadgen.profile.stages import FaultKind
 
 # A whole good body and its content type, to the body to send; None where nothing would change.
 Rewrite = Callable[[bytes, str], bytes | None]
+# A status and a message, to the body of that error in the protocol that the caller speaks.
+ErrorBody = Callable[[int, str], bytes]
 
 
 class MadeUp(NamedTuple):

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from loadgen.faults import edits, rewrites
-from loadgen.faults.effect import Effect, MadeUp
+from loadgen.faults.effect import Effect, ErrorBody, MadeUp
 from loadgen.profile.stages import Fault, FaultKind
 from loadgen.profile.values import draw_s
 from loadgen.wire import openai_server
@@ -23,6 +23,7 @@ class Hit:
     seed: int
     wait_s: float | None = None  # until its quota has room, where the attempt is over it
     earlier: tuple[bytes, str] | None = None  # a body that the task had before, and its type
+    error_body: ErrorBody = openai_server.error
 
     def effect(self, **settings: Any) -> Effect:
         return Effect(self.fault.kind, self.at, **settings)
@@ -54,7 +55,7 @@ def _refusal(hit: Hit, status: int, wait_s: float | None) -> Effect:
         # The standard header takes whole seconds; the vendors' SDKs prefer the finer one.
         wait_ms = math.ceil(round(wait_s * 1000, 6))
         headers |= {"retry-after": str(math.ceil(wait_ms / 1000)), "retry-after-ms": str(wait_ms)}
-    body = openai_server.error(status, f"HTTP {status}, injected by loadgen")
+    body = hit.error_body(status, f"HTTP {status}, injected by loadgen")
     return hit.effect(forward=False, reply=MadeUp(status, headers, body), error=f"HTTP {status}")
 
 

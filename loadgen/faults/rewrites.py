@@ -7,33 +7,35 @@ from typing import Any
 import msgspec
 
 from loadgen.faults import completions
+from loadgen.faults.completions import Completion
 from loadgen.faults.digests import said
 from loadgen.wire import sse
+from loadgen.wire.apis import APIS
 from loadgen.wire.base import END_OF_STREAM, NOT_JSON, parse_json
-from loadgen.wire.reply import Reply
+from loadgen.wire.reply import finish_of
 
 
 def edited(
     body: bytes, content_type: str, edit: Callable[[Any], Any], random: Random
 ) -> bytes | None:
     """Apply `edit` to what the reply says, and keep the reply valid for its protocol."""
-    if reply := completions.read(body, content_type):
-        return _edited_completion(body, content_type, reply, edit, random)
-    events = completions.events_in(body, content_type)
+    if completion := completions.read(body, content_type):
+        return _edited_completion(completion, edit, random)
+    events = sse.events_in(body, content_type)
     if events is None:
         # An edit made for prose would break the markup.
         return None if "xml" in content_type.lower() else _edited_data(body, edit)
     for place in random.sample(range(len(events)), len(events)):
-        name, data = completions.decoded(events[place])
+        data = sse.decoded(events[place])[1]
         if data.strip() != END_OF_STREAM and (changed := _edited_data(data, edit)) is not None:
-            events[place] = sse.encode(changed, None if name == "message" else name)
+            events[place] = sse.with_data(events[place], changed)
             return b"".join(events)
     return None
 
 
 def first_part(body: bytes, content_type: str) -> bytes | None:
     """About half of the body. A stream is cut between events, before any that ends it."""
-    events = completions.events_in(body, content_type)
+    events = sse.events_in(body, content_type)
     if events is None:
         return body[: len(body) // 2] if body else None
     last = next((n for n, event in enumerate(events) if _ends(event)), len(events) - 1)
@@ -41,25 +43,24 @@ def first_part(body: bytes, content_type: str) -> bytes | None:
 
 
 def ended_early(body: bytes, content_type: str) -> bytes | None:
-    reply = completions.read(body, content_type)
-    if reply is None or reply.data is None:
+    whole = completions.read(body, content_type)
+    if whole is None or whole.streamed:
         return first_part(body, content_type)
-    text, calls = reply.text, completions.calls_of(reply)
-    if calls and (arguments := reply.tool_calls[-1].arguments):
-        calls[-1] = completions.with_arguments(calls[-1], arguments[: len(arguments) // 2])
-    elif text:
-        text = text[: len(text) // 2]
-    else:
-        return None
-    return completions.saying(body, content_type, text, calls, "length")
+    text, calls = whole.reply.text, whole.reply.tool_calls
+    if calls and (arguments := calls[-1].arguments):
+        return whole.saying(whole.with_arguments(-1, arguments[: len(arguments) // 2]), "length")
+    return whole.saying(whole.with_text(text[: len(text) // 2]), "length") if text else None
 
 
 def malformed(body: bytes, content_type: str) -> bytes | None:
     part = first_part(body, content_type)
     if part is None:
         return None
-    if completions.events_in(body, content_type) is not None:
-        return part + sse.encode(b'{"choices": [{"delta": <html>')
+    if sse.events_in(body, content_type) is not None:
+        # Under the name of the next event that a client would read, lest it be skipped.
+        rest = sse.events_in(body[len(part) :], "text/event-stream") or ()
+        due = next((event for event in rest if sse.decoded(event)[0] not in ("", "ping")), b"")
+        return part + sse.with_data(due, b'{"choices": [{"delta": <html>')
     if parse_json(body) is NOT_JSON:
         return part + b"\xff\xfe"  # text has no grammar to break but its encoding
     # The line break is invalid inside a string, and the rest is invalid outside one.
@@ -68,11 +69,10 @@ def malformed(body: bytes, content_type: str) -> bytes | None:
 
 def stale(body: bytes, content_type: str, earlier: bytes, earlier_type: str) -> bytes | None:
     now, then = completions.read(body, content_type), completions.read(earlier, earlier_type)
-    if now and then:
-        if said(now) == said(then):
+    if now and then and now.api is then.api:
+        if said(now.reply) == said(then.reply):
             return None
-        reason = "tool_calls" if then.tool_calls else "stop"
-        return completions.saying(body, content_type, then.text, completions.calls_of(then), reason)
+        return now.saying(then.reply, finish_of(then.reply.tool_calls))
     if now or then or content_type != earlier_type:
         return None
     value = parse_json(body)
@@ -80,15 +80,14 @@ def stale(body: bytes, content_type: str, earlier: bytes, earlier_type: str) -> 
 
 
 def _edited_completion(
-    body: bytes, content_type: str, reply: Reply, edit: Callable[[Any], Any], random: Random
+    completion: Completion, edit: Callable[[Any], Any], random: Random
 ) -> bytes | None:
-    calls = completions.calls_of(reply)
+    calls = completion.reply.tool_calls
     for place in random.sample(range(len(calls)), len(calls)):
-        if changed := _edited_data(reply.tool_calls[place].arguments.encode(), edit):
-            calls[place] = completions.with_arguments(calls[place], changed.decode())
-            return completions.saying(body, content_type, reply.text, calls)
-    text = _edited_data(reply.text.encode(), edit, in_prose=True)
-    return None if text is None else completions.saying(body, content_type, text.decode(), calls)
+        if changed := _edited_data(calls[place].arguments.encode(), edit):
+            return completion.saying(completion.with_arguments(place, changed.decode()))
+    text = _edited_data(completion.reply.text.encode(), edit, in_prose=True)
+    return None if text is None else completion.saying(completion.with_text(text.decode()))
 
 
 def _edited_data(data: bytes, edit: Callable[[Any], Any], in_prose: bool = False) -> bytes | None:
@@ -104,6 +103,7 @@ def _edited_data(data: bytes, edit: Callable[[Any], Any], in_prose: bool = False
 
 
 def _ends(event: bytes) -> bool:
-    data = completions.decoded(event)[1]
-    finish_reason = completions.first_choice(parse_json(data)).get("finish_reason")
-    return bool(finish_reason) or data.strip() == END_OF_STREAM
+    value = sse.object_of(event)
+    if any(api.server.ends(value) for api in APIS.values()):
+        return True
+    return sse.decoded(event)[1].strip() == END_OF_STREAM

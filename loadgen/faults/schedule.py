@@ -18,11 +18,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.faults.edits import MARK_SHAPE
-from loadgen.faults.effect import Effect
+from loadgen.faults.effect import Effect, ErrorBody
 from loadgen.faults.kinds import KINDS, Hit
 from loadgen.faults.quota import Charge, Quota
 from loadgen.profile.stages import Fault
 from loadgen.records import StageStarted
+from loadgen.wire import openai_server
 from loadgen.workload.marks import Owner
 
 MAX_COUNTERS = 200_000
@@ -45,6 +46,7 @@ class Attempt:
     key: str  # digests.request_key
     started_s: float
     request_bytes: int = 0
+    error_body: ErrorBody = openai_server.error
     charges: list[tuple[Quota, Charge]] = field(default_factory=list, init=False)
 
 
@@ -109,7 +111,8 @@ class Injector:
             if int.from_bytes(digest[:8]) >= fault.probability * 2**64:
                 continue
             wait_s = self._wait_s(quota, attempt) if quota else None
-            hit = Hit(fault, at, int.from_bytes(digest[8:]), wait_s, self._earlier(attempt))
+            seed = int.from_bytes(digest[8:])
+            hit = Hit(fault, at, seed, wait_s, self._earlier(attempt), attempt.error_body)
             if effect := KINDS[fault.kind](hit):
                 return effect
         return None

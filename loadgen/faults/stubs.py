@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from loadgen.faults.effect import ErrorBody
 from loadgen.profile.dependencies import Stub
 from loadgen.profile.templates import render_json
 from loadgen.profile.values import draw_s
@@ -20,10 +21,12 @@ class StubReply(NamedTuple):
     body: bytes
 
 
-def answer(stub: Stub, args: dict[str, Any], random: Random) -> StubReply:
+def answer(
+    stub: Stub, args: dict[str, Any], random: Random, error_body: ErrorBody = openai_server.error
+) -> StubReply:
     delay_s = draw_s(stub.latency, random)
     if random.random() < stub.error_rate:
-        return StubReply(delay_s, 503, JSON, openai_server.error(503, "the stub is unavailable"))
+        return StubReply(delay_s, 503, JSON, error_body(503, "the stub is unavailable"))
     try:
         reply = render_json(stub.reply, {**args, "args": args})
         if isinstance(reply, str):
@@ -31,4 +34,4 @@ def answer(stub: Stub, args: dict[str, Any], random: Random) -> StubReply:
         return StubReply(delay_s, stub.status, JSON, msgspec.json.encode(reply))
     except Exception as error:  # a template is the user's code, run on the caller's arguments
         cause = f"the stub's reply cannot be filled in: {error}".encode(errors="replace").decode()
-        return StubReply(delay_s, 400, JSON, openai_server.error(400, cause))
+        return StubReply(delay_s, 400, JSON, error_body(400, cause))

@@ -11,7 +11,10 @@ from multidict import CIMultiDictProxy
 
 from loadgen.faults.digests import FORM, folded, pairs_in
 from loadgen.profile.dependencies import Dependency
+from loadgen.wire import openai_server
+from loadgen.wire.apis import Api, api_at
 from loadgen.wire.base import parse_json
+from loadgen.wire.reply import Reader
 from loadgen.workload.marks import Marks, Owner
 
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -63,9 +66,20 @@ class Call:
         return self.tool is not None and self.dependency.tools[self.tool].writes
 
     @cached_property
-    def chat(self) -> bool:
-        is_model = self.dependency.kind == "openai"
-        return is_model and self.method == "POST" and self.path.endswith("/chat/completions")
+    def api(self) -> Api | None:
+        """The model API that it asks for a reply. Frameworks choose one whatever the `kind`."""
+        if not self.dependency.is_model or self.method != "POST":
+            return None
+        # A background job is only accepted here; its reply is fetched later.
+        job = b'"background"' in self.content and self.args.get("background")
+        return None if job and not self.args.get("stream") else api_at(self.path)
+
+    def reader(self) -> Reader | None:
+        """For a protocol whose failures can come inside HTTP 200."""
+        return self.api.reader() if self.api else None
+
+    def error_body(self, status: int, message: str) -> bytes:
+        return (self.api.server if self.api else openai_server).error(status, message)
 
     @cached_property
     def content(self) -> bytes:
@@ -90,12 +104,7 @@ class Call:
 
     @property
     def user_messages(self) -> list[str]:
-        messages = self.args.get("messages") if self.chat else None
-        return [
-            _text_of(message.get("content"))
-            for message in (messages if isinstance(messages, list) else ())
-            if isinstance(message, dict) and message.get("role") == "user"
-        ]
+        return self.api.user_texts(self.args) if self.api else []
 
     def idempotency_key(self) -> Any:
         name = self.dependency.idempotency_key
@@ -132,9 +141,3 @@ def _fields(query: str) -> dict[str, Any]:
     for name, value in pairs_in(query):
         values.setdefault(name, []).append(value)
     return {name: each[0] if len(each) == 1 else each for name, each in values.items()}
-
-
-def _text_of(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(_text_of(part.get("text")) for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else ""

@@ -111,7 +111,7 @@ class Exchange:
             if error.kind == "generator" and self._ledger:
                 self._ledger.problem(OUT_OF_CONNECTIONS)
             self._settle(str(error))
-            await self._relay(refusal(502, f"loadgen: {self._call.name}: {error}"))
+            await self._relay(refusal(self._call, 502, f"loadgen: {self._call.name}: {error}"))
 
     async def _alter(self, answer: Answer, effect: Effect) -> None:
         held, failure = bytearray(), None
@@ -178,7 +178,7 @@ class Exchange:
         transport.abort()
 
     def _tally(self, answer: Answer) -> Tally:
-        return Tally(answer.status, answer.headers.get("content-type", ""), self._call.chat)
+        return Tally(answer.status, answer.headers.get("content-type", ""), self._call.reader())
 
     def _fire(self, effect: Effect) -> None:
         self._record.fault, self._record.fault_at = effect.kind, effect.at

@@ -59,7 +59,7 @@ class Ledger:
         ignore = [*dependency.ignore, dependency.idempotency_key]
         key = request_key(marks, call.method, call.target, call.content, ignore, call.content_type)
         record = CallRecord(call.name, key, now_s, now_s, owner and owner.id, call.tool)
-        record.model, record.leaked = dependency.kind == "openai", leaked
+        record.model, record.leaked = dependency.is_model, leaked
         retries = call.headers.get("x-stainless-retry-count", "")
         if retries.isascii() and retries.isdigit() and len(retries) < 10:
             record.sdk_retry = int(retries)
@@ -72,7 +72,9 @@ class Ledger:
                 self.secrets.excerpt(name, _MAX_NAME_CHARS): digest
                 for name, digest in marks.digest_args(call.args).items()
             }
-        attempt = Attempt(call.name, call.tool, owner, key, now_s, len(call.content))
+        attempt = Attempt(
+            call.name, call.tool, owner, key, now_s, len(call.content), call.error_body
+        )
         return record, attempt, self.injector.choose(attempt)
 
     def observe(self, attempt: Attempt, received: Tally) -> None:

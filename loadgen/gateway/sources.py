@@ -16,9 +16,9 @@ from loadgen.gateway.upstream import Answer, Upstream
 from loadgen.profile.dependencies import Dependency, ServedStub, SimulatedModel
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, Simulator
-from loadgen.sandbox.request import tokens_in
 from loadgen.sandbox.slots import Slots
-from loadgen.wire import openai_server
+from loadgen.wire.apis import Api
+from loadgen.wire.prompt import tokens_in
 from loadgen.wire.reply import Usage
 
 Source = Callable[[Call], AbstractAsyncContextManager[Answer]]
@@ -49,13 +49,13 @@ def whole(status: int, headers: dict[str, str], body: bytes) -> Answer:
     return Answer(status, CIMultiDict(headers | {"content-length": str(len(body))}), chunks())
 
 
-def refusal(status: int, message: str) -> Answer:
-    return whole(status, {"content-type": stubs.JSON}, openai_server.error(status, message))
+def refusal(call: Call, status: int, message: str) -> Answer:
+    return whole(status, {"content-type": stubs.JSON}, call.error_body(status, message))
 
 
 @asynccontextmanager
 async def _no_route(call: Call) -> AsyncIterator[Answer]:
-    yield refusal(404, f'loadgen has nothing to answer this request to "{call.name}" with')
+    yield refusal(call, 404, f'loadgen has nothing to answer this request to "{call.name}" with')
 
 
 class _Stub:
@@ -67,9 +67,11 @@ class _Stub:
     @asynccontextmanager
     async def answer(self, call: Call) -> AsyncIterator[Answer]:
         args = call.args
-        if call.chat:
+        if call.api:
             args = args | {"message": "".join(call.user_messages[-1:])}
-        delay_s, status, content_type, body = stubs.answer(self._stub, args, self._random)
+        delay_s, status, content_type, body = stubs.answer(
+            self._stub, args, self._random, call.error_body
+        )
         if self._slots is None:
             await anyio.sleep(delay_s)
         elif ticket := self._slots.join(delay_s):
@@ -77,23 +79,21 @@ class _Stub:
             await ticket.started.wait()
             await anyio.sleep_until(ticket.started_s + delay_s)
         else:
-            yield refusal(503, "the stub's queue is full")
+            yield refusal(call, 503, "the stub's queue is full")
             return
-        if call.chat and status < 300:
-            content_type, body = _as_completion(call, body.decode())
+        if call.api and status < 300:
+            content_type, body = _as_completion(call, call.api, body.decode())
         yield whole(status, {"content-type": content_type, **SIMULATED}, body)
 
 
-def _as_completion(call: Call, text: str) -> tuple[str, bytes]:
+def _as_completion(call: Call, api: Api, text: str) -> tuple[str, bytes]:
     model = str(call.args.get("model", MODEL_ID))
     usage = Usage(tokens_in(call.content.decode(errors="replace")), tokens_in(text))
     if not call.args.get("stream"):
-        return stubs.JSON, openai_server.completion(model, text, [], usage)
-    options = call.args.get("stream_options")
-    with_usage = isinstance(options, dict) and options.get("include_usage")
+        return stubs.JSON, api.server.completion(model, text, [], usage)
     words = re.findall(r"\S+\s*|\s+", text)
-    stream = openai_server.stream(model, words, [], usage if with_usage else None)
-    return "text/event-stream", b"".join([stream.opening, *stream.tokens, stream.closing])
+    told = usage if api.server.streams_usage(call.args) else None
+    return "text/event-stream", api.server.stream(model, words, [], told).joined()
 
 
 class _Simulated:
@@ -102,12 +102,16 @@ class _Simulated:
 
     @asynccontextmanager
     async def answer(self, call: Call) -> AsyncIterator[Answer]:
-        if call.chat:
-            async with self._simulator.respond(call.content) as reply:
+        if call.api:
+            async with self._simulator.respond(call.content, call.api) as reply:
                 yield Answer(reply.status, CIMultiDict(reply.headers), reply.chunks)
         elif call.method == "GET" and call.path.endswith("/models"):
             model = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}
             body = msgspec.json.encode({"object": "list", "data": [model]})
             yield whole(200, {"content-type": stubs.JSON, **SIMULATED}, body)
         else:
-            yield refusal(404, "the simulated model serves only chat completions")
+            yield refusal(
+                call,
+                404,
+                "the simulated model serves only chat completions, responses and messages",
+            )

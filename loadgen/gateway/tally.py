@@ -8,8 +8,7 @@ import msgspec
 
 from loadgen.faults.digests import reply_digest
 from loadgen.wire.base import NOT_JSON, parse_json
-from loadgen.wire.openai import ChatReader
-from loadgen.wire.reply import Reply, Usage
+from loadgen.wire.reply import Reader, Reply, Usage
 from loadgen.workload.marks import Marks
 
 HELD_BYTES = 2**20
@@ -18,12 +17,12 @@ HELD_BYTES = 2**20
 class Tally:
     """Nothing is decoded until the reply has ended or outgrown what is held, so no token waits."""
 
-    def __init__(self, status: int, content_type: str, chat: bool) -> None:
+    def __init__(self, status: int, content_type: str, reader: Reader | None) -> None:
         self.status = status
         self.content_type = content_type
         self._held = bytearray()
         self._overflow: hashlib.blake2b | None = None
-        self._reader = ChatReader() if chat and 200 <= status < 300 else None
+        self._reader = reader if 200 <= status < 300 else None
         if self._reader:
             self._reader.start(status, content_type)
 
@@ -44,7 +43,7 @@ class Tally:
 
     @cached_property
     def completion(self) -> Reply | None:
-        """Of a chat. Nothing may be fed once this has been read."""
+        """Where it has a reader. Nothing may be fed once this has been read."""
         if self._reader is None:
             return None
         self._reader.feed(self.body or b"", 0.0)

@@ -62,7 +62,7 @@ class ServedStub(Stub):
 
 
 class SimulatedModel(Model):
-    """An OpenAI-compatible model made of slots, a queue and a clock."""
+    """A model made of slots, a queue and a clock."""
 
     slots: Count = 16
     queue: Length | None = None
@@ -110,13 +110,20 @@ class Dependency(Model):
     keep_bodies: bool = False
     """Store the start of each request and reply in calls.jsonl."""
 
+    @property
+    def is_model(self) -> bool:
+        """The three kinds are served alike, since a request's path tells which API it is for."""
+        return self.kind not in ("http", "mcp")
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         all_stubbed = self.tools and all(tool.stub for tool in self.tools.values())
         if self.given("upstream", "stub", "simulate") or not all_stubbed:
             self.one_of("upstream", "stub", "simulate")
-        if self.simulate and self.kind != "openai":
-            raise wrong("simulate is for kind: openai; use `stub`", "simulate")
+        if self.simulate and not self.is_model:
+            raise wrong(
+                "simulate is for kind: openai, responses or anthropic; use `stub`", "simulate"
+            )
         if self.tools and self.kind != "http":
             raise wrong("tools are for kind: http", "tools")
         return self

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from loadgen.sandbox.request import Function
 from loadgen.sandbox.words import READ, ids_in, is_question, names_in, numbers_in, words_in
+from loadgen.wire.prompt import Function
 
 _SENTENCE_END = re.compile(r"(?<=[.?!;])\s|\n")
 _JOINT = re.compile(r"(?=\b(?:and|then)\b)")

@@ -1,4 +1,4 @@
-"""The simulated model: Chat Completions out of slots, a queue and a clock, with no sockets."""
+"""The simulated model: any model API out of slots, a queue and a clock, with no sockets."""
 
 import math
 from collections.abc import AsyncIterator, Sequence
@@ -7,21 +7,18 @@ from random import Random
 from typing import NamedTuple
 
 import anyio
-import msgspec
 
 from loadgen.profile.dependencies import SimulatedModel
 from loadgen.profile.values import draw_s
 from loadgen.sandbox.label import SIMULATED
-from loadgen.sandbox.request import TOKEN_CHARS, Request, tokens_in
 from loadgen.sandbox.slots import Slots
 from loadgen.sandbox.speech import Speech, slip, speak
-from loadgen.wire import openai_server
+from loadgen.wire.apis import APIS, Api
 from loadgen.wire.base import JSON_ERRORS, as_text
-from loadgen.wire.reply import ToolCall, Usage
+from loadgen.wire.prompt import TOKEN_CHARS, Request, tokens_in
+from loadgen.wire.reply import Finish, ToolCall, Usage
 
 MODEL_ID = "simulated"
-
-_decode = msgspec.json.Decoder(Request).decode
 
 
 class Response(NamedTuple):
@@ -39,8 +36,7 @@ class _Refused(Exception):
     """An error reply. It is sent at once and takes no slot."""
 
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        body = _at_once(openai_server.error(status, message))
-        self.response = Response(status, _headers(stream=False) | (headers or {}), body)
+        self.status, self.message, self.headers = status, message, headers or {}
 
 
 class Simulator:
@@ -52,22 +48,23 @@ class Simulator:
         self._slots = Slots(settings.slots, settings.queue)
 
     @asynccontextmanager
-    async def respond(self, body: bytes) -> AsyncIterator[Response]:
+    async def respond(self, body: bytes, api: Api = APIS["openai"]) -> AsyncIterator[Response]:
         """Enters when the first bytes are due: after the prefill if streamed, else at the end.
 
         Leaving early, or being cancelled, is the caller hanging up.
         """
         settings = self._settings
         try:
-            request, input_tokens = self._admit(body)
-            chunks = self._write(request, input_tokens)
+            request, input_tokens = self._admit(body, api)
+            chunks = self._write(request, input_tokens, api)
             reading_s = draw_s(settings.overhead, self._random) + settings.prefill * input_tokens
             ticket = self._slots.join(reading_s + settings.per_token * chunks[-1].written)
             if ticket is None:
                 wait = {"retry-after": str(max(1, math.ceil(self._slots.backlog_s())))}
                 raise _Refused(429, "the simulated model's queue is full", wait)
         except _Refused as refused:
-            yield refused.response
+            error = _at_once(api.server.error(refused.status, refused.message))
+            yield Response(refused.status, _headers(stream=False) | refused.headers, error)
             return
         try:
             await ticket.started.wait()
@@ -78,12 +75,12 @@ class Simulator:
             if settings.cancels:
                 self._slots.leave(ticket)
 
-    def _admit(self, body: bytes) -> tuple[Request, int]:
+    def _admit(self, body: bytes, api: Api) -> tuple[Request, int]:
         try:
-            request = _decode(body)
+            request = api.server.read_request(body)
             input_tokens = request.input_tokens()
         except JSON_ERRORS as error:
-            raise _Refused(400, f"not a Chat Completions request: {error}") from None
+            raise _Refused(400, f"not a request for {api.client.PATH}: {error}") from None
         if input_tokens > self._settings.context:
             raise _Refused(
                 400,
@@ -94,11 +91,11 @@ class Simulator:
             raise _Refused(500, "the simulated model failed, at its error_rate")
         return request, input_tokens
 
-    def _write(self, request: Request, input_tokens: int) -> list[_Chunk]:
+    def _write(self, request: Request, input_tokens: int, api: Api) -> list[_Chunk]:
         speech = speak(request)
         if self._random.random() < self._settings.slip_rate:
             speech = slip(speech, self._random)
-        return _encode(speech, request, input_tokens)
+        return _encode(speech, request, input_tokens, api)
 
     async def _paced(self, chunks: Sequence[_Chunk], read_at_s: float) -> AsyncIterator[bytes]:
         for written, data in chunks:
@@ -108,7 +105,7 @@ class Simulator:
             yield data
 
 
-def _encode(speech: Speech, request: Request, input_tokens: int) -> list[_Chunk]:
+def _encode(speech: Speech, request: Request, input_tokens: int, api: Api) -> list[_Chunk]:
     pieces = [speech.text[at : at + TOKEN_CHARS] for at in range(0, len(speech.text), TOKEN_CHARS)]
     due = list(range(1, len(pieces) + 1))
     calls, wanted = [], len(pieces)
@@ -121,22 +118,15 @@ def _encode(speech: Speech, request: Request, input_tokens: int) -> list[_Chunk]
     due = [tokens for tokens in due if tokens <= written]
     pieces, calls = pieces[: len(due)], calls[: len(due)]  # a speech has one or the other
     usage = Usage(input_tokens, written)
-    if request.stream:
-        with_usage = request.stream_options and request.stream_options.include_usage
-        stream = openai_server.stream(MODEL_ID, pieces, calls, usage if with_usage else None)
-        timed = [(0, stream.opening), *zip(due, stream.tokens, strict=True)]
-        timed.append((written, stream.closing))
-    else:
-        timed = [(written, openai_server.completion(MODEL_ID, "".join(pieces), calls, usage))]
-    return [_Chunk(tokens, _amended(data, cut=written < wanted)) for tokens, data in timed]
-
-
-def _amended(data: bytes, cut: bool) -> bytes:
-    # These bytes can only be fields: inside a JSON string their quotes would be escaped.
-    if cut:
-        for reason in (b"stop", b"tool_calls"):
-            data = data.replace(b'"finish_reason":"%b"' % reason, b'"finish_reason":"length"')
-    return data.replace(b',"created":', b',"system_fingerprint":"simulated","created":')
+    finish: Finish | None = "length" if written < wanted else None
+    if not request.stream:
+        text = "".join(pieces)
+        whole = api.server.completion(MODEL_ID, text, calls, usage, finish, fingerprint=MODEL_ID)
+        return [_Chunk(written, whole)]
+    told = usage if api.server.streams_usage({"stream_options": request.stream_options}) else None
+    stream = api.server.stream(MODEL_ID, pieces, calls, told, finish, fingerprint=MODEL_ID)
+    timed = [(0, stream.opening), *zip(due, stream.tokens, strict=True), (written, stream.closing)]
+    return [_Chunk(*each) for each in timed]
 
 
 def _headers(stream: bool) -> dict[str, str]:

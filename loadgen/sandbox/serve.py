@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
 import anyio
@@ -20,6 +21,7 @@ from loadgen.sandbox.client import POLICIES, Client, PolicyName, open_session
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, Simulator
 from loadgen.sandbox.tools import Shop
+from loadgen.wire.apis import APIS, Api
 from loadgen.wire.openai import ChatReader
 from loadgen.wire.reply import Reader
 from loadgen.wire.whole import BodyReader
@@ -107,8 +109,8 @@ async def running(settings: Settings) -> AsyncIterator[Addresses]:
 
 
 def _model_routes(simulator: Simulator) -> list[web.RouteDef]:
-    async def complete(request: web.Request) -> web.StreamResponse:
-        async with simulator.respond(await request.read()) as reply:
+    async def complete(api: Api, request: web.Request) -> web.StreamResponse:
+        async with simulator.respond(await request.read(), api) as reply:
             if reply.headers["content-type"] != "text/event-stream":
                 body = await anext(reply.chunks)
                 return web.Response(status=reply.status, headers=reply.headers, body=body)
@@ -122,7 +124,8 @@ def _model_routes(simulator: Simulator) -> list[web.RouteDef]:
         model = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}
         return web.json_response({"object": "list", "data": [model]})
 
-    return [web.post("/v1/chat/completions", complete), web.get("/v1/models", models)]
+    posts = [web.post(api.url("/v1"), partial(complete, api)) for api in APIS.values()]
+    return [*posts, web.get("/v1/models", models)]
 
 
 def _listen(name: str, host: str, port: int) -> socket.socket:

@@ -15,9 +15,9 @@ from loadgen.targets.caller import Caller
 from loadgen.targets.context import Ended
 from loadgen.targets.requests import build_request, encode_json
 from loadgen.targets.tools import Tools
+from loadgen.wire.apis import APIS
 from loadgen.wire.base import parse_json
-from loadgen.wire.openai import ChatReader
-from loadgen.wire.reply import Reply, ToolCall
+from loadgen.wire.reply import Reply, ToolCall, ToolResult
 
 _BYTES_A_TOKEN = 4  # for the token budget alone, where a server reports no usage
 
@@ -25,19 +25,21 @@ _BYTES_A_TOKEN = 4  # for the token budget alone, where a server reports no usag
 class ModelLoop:
     def __init__(self, target: ModelTarget, caller: Caller, tools: Tools, max_repeats: int):
         self._target = target
+        self._api = APIS[target.kind]
         self._caller = caller
         self._tools = tools
         self._max_repeats = max_repeats
         # Encoded once each, so that a long conversation costs no more than the bytes it sends.
         self._messages: list[msgspec.Raw] = []
+        self._system: str | None = None
         self._tokens = 0
 
     def say(self, message: str, values: Mapping[str, Any]) -> Reply:
         target = self._target
         values = {**values, "message": message}
         if not self._messages and target.system:
-            self._add({"role": "system", "content": render(target.system, values)})
-        self._add({"role": "user", "content": message})
+            self._system = render(target.system, values)
+        self._add([{"role": "user", "content": message}])
         repeats: Counter[tuple[str, str, str]] = Counter()
         for step in range(1, target.max_steps + 1):
             reply = self._ask(values)
@@ -52,25 +54,21 @@ class ModelLoop:
             f"it was still calling {last.name}({last.arguments})",
         )
 
-    def _add(self, message: Any) -> None:
-        self._messages.append(msgspec.Raw(encode_json(message)))
+    def _add(self, messages: list[Any]) -> None:
+        self._messages += [msgspec.Raw(encode_json(message)) for message in messages]
 
     def _ask(self, values: Mapping[str, Any]) -> Reply:
-        target = self._target
-        body: dict[str, Any] = {"model": target.model, "messages": self._messages}
-        if target.stream:
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-        if offered := self._tools.offered(values):
-            body["tools"] = [{"type": "function", "function": tool} for tool in offered]
+        target, client = self._target, self._api.client
+        offered = self._tools.offered(values)
+        body = client.request(self._system, self._messages, offered, target.stream)
+        body = {"model": target.model, **body}
         # A null takes a field out, for servers that refuse stream_options.
         body = {k: v for k, v in (body | render_json(target.body, values)).items() if v is not None}
-        headers = {"authorization": f"Bearer {target.api_key}"} if target.api_key else {}
+        headers = client.headers(target.api_key)
         headers |= {name: render(value, values) for name, value in target.headers.items()}
-        base, mark, query = render(target.url, values).partition("?")
-        url = f"{base.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
-        request = build_request("POST", url, headers, body)
-        reply = self._caller.answer(Call(MODEL, request, ChatReader, target.url))
-        self._add(reply.message)
+        request = build_request("POST", self._api.url(render(target.url, values)), headers, body)
+        reply = self._caller.answer(Call(MODEL, request, self._api.reader, target.url))
+        self._add(client.sent_back(reply.message or {}))
         self._spend(reply, len(request.content))
         return reply
 
@@ -89,8 +87,8 @@ class ModelLoop:
         repeats: Counter[tuple[str, str, str]],
     ) -> None:
         results = self._caller.gather([partial(self._run, call, values) for call in calls])
-        for call, result in zip(calls, results, strict=True):
-            self._add({"role": "tool", "tool_call_id": call.id, "content": result})
+        self._add(self._api.client.results(results))
+        for call, result in zip(calls, (each.text for each in results), strict=True):
             if self._tools.polls(call.name):
                 continue
             repeats[call.name, call.arguments, result] += 1
@@ -98,7 +96,8 @@ class ModelLoop:
                 reason = "kept repeating one call to no effect"
                 raise Ended(Outcome.LOOPED, reason, f"{call.name}({call.arguments}) gave {result}")
 
-    def _run(self, call: ToolCall, values: Mapping[str, Any]) -> str:
+    def _run(self, call: ToolCall, values: Mapping[str, Any]) -> ToolResult:
         """What the model is told. A failure is a result too: it may yet recover."""
         reply = self._tools.call(call.name, parse_json(call.arguments.encode() or b"{}"), values)
-        return encode_json({"error": reply.error}).decode() if reply.error else reply.text
+        text = encode_json({"error": reply.error}).decode() if reply.error else reply.text
+        return ToolResult(call.id, text, failed=reply.error is not None)

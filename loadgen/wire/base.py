@@ -14,6 +14,8 @@ MAX_REPLY_BYTES = 64 * 2**20
 # Far more than a report shows: secrets are masked later, and one cut in two would not be found.
 MAX_ERROR_CHARS = 8000
 
+Json = dict[str, Any]
+
 END_OF_STREAM = b"[DONE]"
 NOT_JSON: Any = object()  # None cannot say so, being JSON's null
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -34,6 +36,23 @@ def parse_json(data: bytes) -> Any:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def object_in(value: Any) -> Json:
+    """The value if it is an object, and otherwise an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def objects_in(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def text_in_parts(content: Any) -> str:
+    """The text of a message's content, which is either text or a list of parts."""
+    if isinstance(content, str):
+        return content
+    texts = (part.get("text") or part.get("refusal") for part in objects_in(content))
+    return "".join(text for text in texts if isinstance(text, str))
 
 
 def shown(data: bytes) -> str:

@@ -1,5 +1,6 @@
-"""Reads a reply of the OpenAI Chat Completions API, streamed or whole."""
+"""The caller's side of the OpenAI Chat Completions API: requests, and replies streamed or whole."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -8,14 +9,39 @@ from loadgen.wire.base import (
     END_OF_STREAM,
     JSON_ERRORS,
     NOT_JSON,
+    Json,
     StreamReader,
     message_in,
     server_message,
     shown,
     token_count,
 )
-from loadgen.wire.reply import Progress, Usage
+from loadgen.wire.reply import Progress, ToolResult, ToolSpec, Usage
 from loadgen.wire.tool_calls import ToolCalls
+
+PATH = "/chat/completions"
+CONVERSATION = "messages"
+
+
+def headers(api_key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+
+def request(system: str | None, turns: list[Any], tools: Sequence[ToolSpec], stream: bool) -> Json:
+    return {
+        "messages": [{"role": "system", "content": system}, *turns] if system else turns,
+        "stream": stream or None,
+        "stream_options": {"include_usage": True} if stream else None,
+        "tools": [{"type": "function", "function": tool} for tool in tools] or None,
+    }
+
+
+def sent_back(message: Json) -> list[Json]:
+    return [message]
+
+
+def results(results: Sequence[ToolResult]) -> list[Json]:
+    return [{"role": "tool", "tool_call_id": r.id, "content": r.text} for r in results]
 
 
 class _Message(msgspec.Struct, gc=False):

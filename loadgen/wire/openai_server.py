@@ -1,46 +1,59 @@
-"""Writes Chat Completions replies, for the servers that stand in for a model."""
+"""The server's side of the Chat Completions API, for stand-ins for a model and for faults."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from loadgen.wire import sse
-from loadgen.wire.base import END_OF_STREAM
-from loadgen.wire.reply import ToolCall, Usage
+from loadgen.wire.base import END_OF_STREAM, Json, object_in, objects_in
+from loadgen.wire.prompt import Request
+from loadgen.wire.reply import Finish, Reply, Stream, ToolCall, Usage, finish_of
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-class Stream(NamedTuple):
-    """Events ready to send, apart so that a server can pace them."""
-
-    opening: bytes  # the role, which is not a token
-    tokens: list[bytes]  # one for each piece of text, then one for each tool call
-    closing: bytes  # the finish reason, the usage if any, and [DONE]
+def read_request(body: bytes) -> Request:
+    return msgspec.json.decode(body, type=Request)
 
 
-def completion(model: str, text: str, tool_calls: Sequence[ToolCall], usage: Usage) -> bytes:
-    message: dict[str, Any] = {"role": "assistant", "content": text}
-    if tool_calls:
-        message |= {"content": text or None, "tool_calls": [_call(call) for call in tool_calls]}
-    choice = {"index": 0, "message": message, "finish_reason": _finish_reason(tool_calls)}
-    return _body("chat.completion", model, choices=[choice], usage=_usage(usage))
+def streams_usage(request: Json) -> bool:
+    return bool(object_in(request.get("stream_options")).get("include_usage"))
+
+
+def completion(
+    model: str,
+    text: str,
+    tool_calls: Sequence[ToolCall],
+    usage: Usage,
+    finish: Finish | None = None,
+    fingerprint: str | None = None,
+) -> bytes:
+    message = {"role": "assistant", **_words(text, [_call(call) for call in tool_calls])}
+    choice = {"index": 0, "message": message, "finish_reason": finish or finish_of(tool_calls)}
+    return _body("chat.completion", model, fingerprint, choices=[choice], usage=_usage(usage))
 
 
 def stream(
-    model: str, pieces: Sequence[str], tool_calls: Sequence[ToolCall], usage: Usage | None
+    model: str,
+    pieces: Sequence[str],
+    tool_calls: Sequence[ToolCall],
+    usage: Usage | None,
+    finish: Finish | None = None,
+    fingerprint: str | None = None,
 ) -> Stream:
-    def chunk(delta: dict[str, Any], finish_reason: str | None = None) -> bytes:
-        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return sse.encode(_body("chat.completion.chunk", model, choices=[choice]))
+    def event(**fields: Any) -> bytes:
+        return sse.encode(_body("chat.completion.chunk", model, fingerprint, **fields))
+
+    def chunk(delta: Json, finish_reason: str | None = None) -> bytes:
+        return event(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
 
     tokens = [chunk({"content": piece}) for piece in pieces]
     for index, call in enumerate(tool_calls):
         tokens.append(chunk({"tool_calls": [{"index": index, **_call(call)}]}))
-    closing = chunk({}, _finish_reason(tool_calls))
+    closing = chunk({}, finish or finish_of(tool_calls))
     if usage is not None and (counts := _usage(usage)):
-        closing += sse.encode(_body("chat.completion.chunk", model, choices=[], usage=counts))
+        closing += event(choices=[], usage=counts)
     opening = chunk({"role": "assistant", "content": ""})
     return Stream(opening, tokens, closing + sse.encode(END_OF_STREAM))
 
@@ -52,25 +65,69 @@ def error(status: int, message: str) -> bytes:
     )
 
 
-def _body(kind: str, model: str, **fields: Any) -> bytes:
+def ends(event: Json) -> bool:
+    return bool(_first_choice(event).get("finish_reason"))
+
+
+def reword(whole: Json, said: Reply, finish: Finish | None) -> Json:
+    choice, *others = whole["choices"]
+    kept = {key: value for key, value in choice["message"].items() if key != "tool_calls"}
+    choice = choice | {
+        "message": kept | _words(said.text, _calls_of(said)),
+        "finish_reason": finish or choice.get("finish_reason"),
+    }
+    return whole | {"choices": [choice, *others]}
+
+
+def reword_stream(events: list[bytes], said: Reply, finish: Finish | None) -> bytes:
+    words = _words(said.text, [{"index": n, **call} for n, call in enumerate(_calls_of(said))])
+    changed = []
+    for event in events:
+        chunk = sse.object_of(event)
+        if choice := _first_choice(chunk):
+            delta = choice.get("delta") or {}
+            kept = {k: v for k, v in delta.items() if k not in ("content", "refusal", "tool_calls")}
+            choice["delta"], words = kept | words, {}
+            if choice.get("finish_reason") and finish:
+                choice["finish_reason"] = finish
+        changed.append(sse.encode(msgspec.json.encode(chunk)) if choice else event)
+    return b"".join(changed)
+
+
+def _first_choice(chunk: Json) -> Json:
+    return next((each for each in objects_in(chunk.get("choices")) if not each.get("index")), {})
+
+
+def _calls_of(said: Reply) -> list[Json]:
+    """With the provider's own fields, which it may need back."""
+    sent = objects_in(object_in(said.message).get("tool_calls"))
+    return [
+        fields | {"function": fields["function"] | {"arguments": call.arguments}}
+        for fields, call in zip(sent, said.tool_calls, strict=True)
+    ]
+
+
+def _words(text: str, calls: list[Json]) -> Json:
+    return {"content": text or None, "tool_calls": calls} if calls else {"content": text}
+
+
+def _body(kind: str, model: str, fingerprint: str | None, **fields: Any) -> bytes:
+    if fingerprint:
+        fields["system_fingerprint"] = fingerprint
     # The id and the date are fixed so that the same reply is always the same bytes.
     return msgspec.json.encode(
         {"id": "chatcmpl-loadgen", "object": kind, "created": 1, "model": model, **fields}
     )
 
 
-def _call(call: ToolCall) -> dict[str, Any]:
+def _call(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": call.arguments}
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _finish_reason(tool_calls: Sequence[ToolCall]) -> str:
-    return "tool_calls" if tool_calls else "stop"
-
-
-def _usage(usage: Usage) -> dict[str, Any] | None:
+def _usage(usage: Usage) -> Json | None:
     """An unknown count is left out, never written as 0."""
-    counts: dict[str, Any] = {}
+    counts: Json = {}
     if usage.input is not None:
         counts["prompt_tokens"] = usage.input
     if usage.output is not None:

@@ -1,7 +1,8 @@
 """What every protocol is read into, and the interface of the readers that do it."""
 
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -10,6 +11,12 @@ class ToolCall(msgspec.Struct, frozen=True):
     id: str
     name: str
     arguments: str  # JSON text as the model wrote it, which may be invalid
+
+
+class ToolResult(msgspec.Struct, frozen=True):
+    id: str  # of its call
+    text: str
+    failed: bool
 
 
 class ToolSpec(msgspec.Struct, frozen=True):
@@ -42,6 +49,24 @@ class Reply(msgspec.Struct):
     last_token_s: float | None = None
     deltas: int = 0  # how many non-empty deltas came
     ended_s: float | None = None  # the last read that held part of the reply
+
+
+Finish = Literal["stop", "tool_calls", "length"]  # why a model stopped writing
+
+
+def finish_of(tool_calls: Sequence[ToolCall]) -> Finish:
+    return "tool_calls" if tool_calls else "stop"
+
+
+class Stream(NamedTuple):
+    """A model's events ready to send, apart so that a server can pace them."""
+
+    opening: bytes  # what comes before any token
+    tokens: list[bytes]  # one for each piece of text, then one for each tool call
+    closing: bytes  # the reason for ending, and the usage if any
+
+    def joined(self) -> bytes:
+        return b"".join([self.opening, *self.tokens, self.closing])
 
 
 class Progress(IntEnum):

@@ -4,11 +4,17 @@ Framing comes before decoding because `str.splitlines` also splits on U+2028 ins
 because a read may end in the middle of a character.
 """
 
+import re
+from typing import Any
+
+import msgspec
+
 BOM = b"\xef\xbb\xbf"
 
 Event = tuple[str, bytes]  # name and data; a plain tuple because one is made for every token
 
 _CR = ord("\r")
+_EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\r?\n|\r\r)|.+", re.DOTALL)
 
 
 class Decoder:
@@ -87,3 +93,33 @@ def encode(data: bytes, event: str | None = None) -> bytes:
     lines = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\ndata: ")
     name = b"event: %b\n" % event.encode() if event else b""
     return b"%bdata: %b\n\n" % (name, lines)
+
+
+def encode_typed(event: dict[str, Any]) -> bytes:
+    """An event named after its `type`; Anthropic's SDK drops one that has no name."""
+    return encode(msgspec.json.encode(event), event["type"])
+
+
+def events_in(body: bytes, content_type: str) -> list[bytes] | None:
+    """A stream's events as they were sent, which join to give it back; None for other bodies."""
+    streamed = "event-stream" in content_type.lower() or body.startswith((b"data:", b"event:"))
+    return _EVENT.findall(body) if streamed else None
+
+
+def decoded(event: bytes) -> Event:
+    """The name and the data of one of those; both are empty for a comment."""
+    return next(iter(Decoder().feed(event + b"\n\n")), ("", b""))
+
+
+def object_of(event: bytes) -> dict[str, Any]:
+    """Its data, or an empty object where that is not a JSON object."""
+    try:
+        return msgspec.json.decode(decoded(event)[1], type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return {}
+
+
+def with_data(event: bytes, data: bytes) -> bytes:
+    """An event of the same name."""
+    name = decoded(event)[0]
+    return encode(data, None if name == "message" else name)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from loadgen.faults.edits import DEFAULT_TEXT
 from loadgen.faults.kinds import KINDS, Hit
 from loadgen.profile.stages import Fault
-from loadgen.wire import openai_server
-from loadgen.wire.openai import ChatReader
+from loadgen.wire import sse
+from loadgen.wire.apis import APIS
 from loadgen.wire.reply import ToolCall, Usage
 from loadgen.workload.marks import Marks
 
@@ -37,15 +37,14 @@ def altered_value(kind, value, **more):
     return body and json.loads(body)
 
 
-def chat(streamed, text="", calls=()):
+def chat(streamed, text="", calls=(), api=APIS["openai"]):
     if not streamed:
-        return openai_server.completion("m", text, calls, Usage(7, 3)), JSON
-    stream = openai_server.stream("m", list(text), calls, Usage(7, 3))
-    return b"".join([stream.opening, *stream.tokens, stream.closing]), SSE
+        return api.server.completion("m", text, calls, Usage(7, 3, 2)), JSON
+    return api.server.stream("m", list(text), calls, Usage(7, 3, 2)).joined(), SSE
 
 
-def read(body, content_type):
-    reader = ChatReader()
+def read(body, content_type, api=APIS["openai"]):
+    reader = api.reader()
     reader.start(200, content_type)
     reader.feed(body, 0)
     return reader.finish()
@@ -115,38 +114,67 @@ def test_an_edit_does_what_its_settings_say(kind, more, expected):
     assert altered_value(kind, ORDER, **more) == expected
 
 
+@pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 @pytest.mark.parametrize("streamed", [True, False])
 class TestOnAModel:
     @pytest.mark.parametrize(
         ("kind", "text"),
         [("partial", "It is"), ("corrupt", "It is 41 m"), ("inject_text", "It is 42 m\n\n{}")],
     )
-    def test_an_edit_alters_the_text_and_keeps_the_usage(self, streamed, kind, text):
-        body, content_type = chat(streamed, "It is 42 m")
-        reply = read(altered(kind, body, content_type), content_type)
-        assert (reply.error, reply.usage) == (None, Usage(7, 3))
+    def test_an_edit_alters_the_text_and_keeps_the_usage(self, api, streamed, kind, text):
+        body, content_type = chat(streamed, "It is 42 m", api=api)
+        reply = read(altered(kind, body, content_type), content_type, api)
+        assert (reply.error, reply.usage) == (None, Usage(7, 3, 2))
         assert reply.text == text.format(DEFAULT_TEXT)
 
     @pytest.mark.parametrize("kind", EDITS)
-    def test_an_edit_alters_the_arguments_of_one_tool_call(self, streamed, kind):
+    def test_an_edit_alters_the_arguments_of_one_tool_call(self, api, streamed, kind):
         calls = [ToolCall(name, "refund", json.dumps(ORDER)) for name in "ab"]
-        body, content_type = chat(streamed, calls=calls)
-        made = read(altered(kind, body, content_type), content_type).tool_calls
+        body, content_type = chat(streamed, calls=calls, api=api)
+        made = read(altered(kind, body, content_type), content_type, api).tool_calls
         assert [(call.id, call.name) for call in made] == [("a", "refund"), ("b", "refund")]
         assert sum(json.loads(call.arguments) != ORDER for call in made) == 1
 
-    def test_prose_has_no_schema_to_drift(self, streamed):
-        assert altered("schema_drift", *chat(streamed, "Hello")) is None
+    def test_prose_has_no_schema_to_drift(self, api, streamed):
+        assert altered("schema_drift", *chat(streamed, "Hello", api=api)) is None
 
-    def test_stale_says_what_was_said_before_and_fires_only_if_that_differs(self, streamed):
-        body, content_type = chat(streamed, "new")
-        old = altered("stale", body, content_type, earlier=chat(not streamed, "old"))
-        assert read(old, content_type).text == "old"
-        assert altered("stale", body, content_type, earlier=chat(not streamed, "new")) is None
+    def test_stale_says_what_was_said_before_and_fires_only_if_that_differs(self, api, streamed):
+        body, content_type = chat(streamed, "new", api=api)
+        old = altered("stale", body, content_type, earlier=chat(not streamed, "old", api=api))
+        assert read(old, content_type, api).text == "old"
+        assert (
+            altered("stale", body, content_type, earlier=chat(not streamed, "new", api=api)) is None
+        )
 
-    def test_malformed_cannot_be_read(self, streamed):
-        body, content_type = chat(streamed, "Hello")
-        assert read(altered("malformed", body, content_type), content_type).error
+    def test_malformed_cannot_be_read(self, api, streamed):
+        body, content_type = chat(streamed, "Hello", api=api)
+        assert read(altered("malformed", body, content_type), content_type, api).error
+
+    def test_a_clean_truncation_leaves_part_of_the_text_and_no_sign_of_an_end(self, api, streamed):
+        body, content_type = chat(streamed, "It is 42 metres long", api=api)
+        reply = read(altered("truncate", body, content_type, clean=True), content_type, api)
+        assert reply.text.startswith("It") and len(reply.text) < 15
+        assert (reply.error or "").startswith("the stream ended") == streamed
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "field", "thought"),
+    [
+        ("responses", "output", {"type": "reasoning", "id": "rs", "encrypted_content": "sealed"}),
+        ("anthropic", "content", {"type": "thinking", "thinking": "Say 42", "signature": "sig"}),
+    ],
+)
+def test_an_edit_leaves_sealed_reasoning_alone(kind, field, thought, streamed):
+    api = APIS[kind]
+    whole = json.loads(chat(False, "42", api=api)[0])
+    whole[field].insert(0, thought)
+    body, content_type = json.dumps(whole).encode(), JSON
+    if streamed:
+        events = sse.events_in(*chat(True, "42", api=api))
+        body, content_type = api.server.reword_stream(events, read(body, JSON, api), None), SSE
+    reply = read(altered("corrupt", body, content_type), content_type, api)
+    assert (reply.text, reply.message[field][0]) == ("41", thought)
 
 
 @seeded

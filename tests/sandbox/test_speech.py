@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from loadgen.sandbox.request import Request
 from loadgen.sandbox.speech import speak
+from loadgen.wire.prompt import Request
 from tests.sandbox.rig import SHOP, TEXT, body, tool, user
 
 OTHERS = [

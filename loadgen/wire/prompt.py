@@ -1,4 +1,4 @@
-"""A Chat Completions request as the simulated model reads it, and its rule for counting tokens."""
+"""A request to any model API, put in Chat Completions' terms, and a rule for counting tokens."""
 
 from typing import Annotated, Any, Literal
 
@@ -50,10 +50,6 @@ class Message(msgspec.Struct):
         return self.content or ""
 
 
-class StreamOptions(msgspec.Struct):
-    include_usage: bool | None = None
-
-
 class Request(msgspec.Struct):
     """Fields that are not named here, the model's name among them, are accepted and ignored."""
 
@@ -61,7 +57,7 @@ class Request(msgspec.Struct):
     tools: list[Tool] | None = None
     tool_choice: Literal["auto", "none", "required"] | Tool | None = None
     stream: bool | None = None
-    stream_options: StreamOptions | None = None
+    stream_options: dict[str, Any] | None = None
     max_tokens: _Limit | None = None
     max_completion_tokens: _Limit | None = None
 
