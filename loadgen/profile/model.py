@@ -13,6 +13,7 @@ from loadgen.profile.targets import (
     MODEL,
     TOOLS,
     Endpoint,
+    McpServer,
     McpTarget,
     ModelTarget,
     Target,
@@ -59,6 +60,27 @@ class Profile(Model):
         """The tools that loadgen runs itself."""
         return self.target.tools if isinstance(self.target, ModelTarget) else {}
 
+    @property
+    def mcp_servers(self) -> dict[str, McpServer | McpTarget]:
+        """The MCP servers that loadgen calls, by the name that their calls are recorded under."""
+        target = self.target
+        if isinstance(target, ModelTarget):
+            return dict(target.mcp)
+        return {TOOLS: target} if isinstance(target, McpTarget) else {}
+
+    @property
+    def sees_writes(self) -> bool:
+        """Whether some tool is declared to write where its calls are recorded."""
+        own, target = self.own_dependencies, self.target
+        routed = {n: t.writes for d in self.dependencies.values() for n, t in d.tools.items()}
+        revealed = [] if isinstance(target, McpTarget) else getattr(target, "writes", [])
+        return (
+            any(routed.values())
+            or any(name not in routed for name in revealed)
+            or any(t.writes and n in own.get(TOOLS, ()) for n, t in self.own_tools.items())
+            or any(server.writes and name in own for name, server in self.mcp_servers.items())
+        )
+
     def gateway_for(self, url: str) -> str | None:
         """The dependency whose listener `url` points at. The gateway records such calls."""
         parts = urlsplit(url)
@@ -72,7 +94,7 @@ class Profile(Model):
 
     @property
     def own_dependencies(self) -> dict[str, list[str]]:
-        """What loadgen calls or hears of itself, not through the gateway, with the declared tools."""
+        """What loadgen calls or hears of itself, not through the gateway, and declared tools."""
         target = self.target
         own: dict[str, list[str]] = {}
         if not (isinstance(target, Endpoint) and self.gateway_for(target.url)):
@@ -93,7 +115,7 @@ class Profile(Model):
         names = {name for name, each in self.dependencies.items() if each.kind == "mcp"}
         if isinstance(target, ModelTarget):
             names |= target.mcp.keys()
-        return names | ({TOOLS} if target.kind in ("mcp", "a2a", "ag-ui", "python") else set())
+        return names | ({TOOLS} if target.kind in ("mcp", "ag-ui", "python") else set())
 
     @property
     def all_dependencies(self) -> dict[str, list[str]]:

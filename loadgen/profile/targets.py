@@ -132,13 +132,19 @@ class McpTarget(Endpoint, McpTools):
 
 
 class A2ATarget(Endpoint):
-    """An A2A agent. `url` is where its card is found."""
+    """An A2A agent. `url` is its base or its card, and no request goes to another origin."""
 
     kind: Literal["a2a"]
     mode: Literal["auto", "stream", "wait", "poll"] = "auto"
     """auto streams if the card allows it, and otherwise waits for the whole reply."""
     poll: Span = 0.5
     """The pause between polls."""
+
+
+def _refuse_fields(body: dict[str, Any], *keys: str) -> None:
+    for key in keys:
+        if key in body:
+            raise wrong(f'loadgen fills in "{key}"; take it out of `body`', "body", key)
 
 
 class AgUiTarget(Endpoint):
@@ -149,6 +155,11 @@ class AgUiTarget(Endpoint):
     """More fields for each run, such as `state` or `forwardedProps`."""
     writes: list[Name] = []
     """Tools that change something, so that running one twice is a duplicate write."""
+
+    @model_validator(mode="after")
+    def _leaves_loadgen_its_fields(self) -> Self:
+        _refuse_fields(self.body, "threadId", "runId", "messages")
+        return self
 
 
 class PythonTarget(BaseTarget):
@@ -179,11 +190,11 @@ class ModelTarget(Endpoint):
 
     @model_validator(mode="after")
     def _leaves_loadgen_its_fields(self) -> Self:
-        for key in ("model", "messages", "input", "tools", "stream"):
-            if key in self.body:
-                raise wrong(f'loadgen fills in "{key}"; take it out of `body`', "body", key)
+        _refuse_fields(self.body, "model", "messages", "input", "tools", "stream")
         if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
             raise wrong("a key is one line of ASCII; look for a stray line break", "api_key")
+        for name in self.mcp.keys() & {AGENT, MODEL, TOOLS}:
+            raise wrong(f'loadgen records other calls as "{name}"; rename the server', "mcp", name)
         return self
 
 

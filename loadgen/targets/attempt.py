@@ -10,11 +10,20 @@ import httpx
 
 from loadgen.errors import CallError
 from loadgen.faults.effect import Effect
-from loadgen.profile.targets import Tool
+from loadgen.wire.headers import committed
 from loadgen.wire.reply import Progress, Reader, Reply
 
 # Sends the request, feeds the reader within this many seconds, and gives the status and headers.
 Upstream = Callable[[httpx.Request, Reader, float], httpx.Response]
+
+
+class Use(NamedTuple):
+    """What a call to a tool is to the ledger."""
+
+    args: dict[str, Any]
+    writes: bool = False
+    idempotent: bool = False
+    committed: Callable[[int, Reply | None], bool | None] = lambda status, reply: committed(status)
 
 
 class Call(NamedTuple):
@@ -25,9 +34,13 @@ class Call(NamedTuple):
     reader: Callable[[], Reader]
     place: str  # as the profile spells it, for messages
     tool: str | None = None
-    spec: Tool | None = None
-    args: dict[str, Any] | None = None
+    use: Use | None = None
     stub: Upstream | None = None
+    polls: bool = False
+    errand: bool = False  # it only prepares for calls, so it meets no fault and is not recorded
+    key: str | None = None  # where the request's bytes differ between calls that are the same
+    renew: Callable[[], httpx.Request] | None = None  # for a retry that may not repeat the bytes
+    witness: Callable[[Any], None] | None = None  # gets each reader of a real reply, even if cut
 
 
 @dataclass
@@ -41,8 +54,8 @@ class Result:
     fault: Effect | None = None  # only if it fired
     forwarded: bool = False
     upstream_status: int | None = None
-    upstream: Reply | None = None  # a good reply, as it was before any fault
-    upstream_body: bytes | None = None
+    upstream: Reply | None = None  # as it was before any fault
+    upstream_body: bytes | None = None  # only of a good reply
     upstream_type: str = ""
 
 
@@ -120,16 +133,19 @@ def make_attempt(
 
 
 def _forward(call: Call, upstream: Upstream, keep: bool, until_s: float, result: Result) -> None:
-    reader = _Tee(call.reader()) if keep else call.reader()
+    real = call.reader()
+    reader = _Tee(real) if keep else real
     result.forwarded = True
-    response = result.response = upstream(call.request, reader, until_s - time.monotonic())
-    complete_early = reader.progress is not Progress.OPEN
-    reply = result.reply = reader.finish()
+    try:
+        response = result.response = upstream(call.request, reader, until_s - time.monotonic())
+        complete_early = reader.progress is not Progress.OPEN
+        reply = result.reply = result.upstream = reader.finish()
+    finally:
+        if call.witness:
+            call.witness(real)
     result.upstream_status = response.status_code
     if complete_early and reply.ended_s:
         result.lingered_s = time.monotonic() - reply.ended_s
-    if reply.error is None:
-        result.upstream = reply
-        if isinstance(reader, _Tee):
-            result.upstream_body = bytes(reader.body)
-            result.upstream_type = response.headers.get("content-type", "")
+    if reply.error is None and isinstance(reader, _Tee):
+        result.upstream_body = bytes(reader.body)
+        result.upstream_type = response.headers.get("content-type", "")

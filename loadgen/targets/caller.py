@@ -1,9 +1,11 @@
 """Makes one task's calls: retries as the profile says, and records every attempt."""
 
 import time
+import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 from tenacity import Retrying
@@ -13,14 +15,17 @@ from loadgen.faults.digests import reply_digest, request_key
 from loadgen.faults.schedule import Attempt
 from loadgen.profile.targets import AGENT, MODEL, TOOLS
 from loadgen.records import UNREACHABLE, CallRecord, Outcome
-from loadgen.targets.attempt import Call, Result, make_attempt
-from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
+from loadgen.targets.attempt import Call, Result, Use, make_attempt
+from loadgen.targets.context import Ended, Job, Network, Once, Shared, timed_out
 from loadgen.targets.requests import encode_json
 from loadgen.targets.retry import Retryable, RetryBudget, policy
-from loadgen.wire.headers import committed, retry_after_s
+from loadgen.wire.headers import retry_after_s
+from loadgen.wire.jsonrpc import RpcReply
 from loadgen.wire.reply import Reply
+from loadgen.wire.whole import BodyReader
 from loadgen.workload.marks import Marks
 
+T = TypeVar("T")
 CLOSE_S = 2.0  # how long a target may take to tidy up after a task
 
 
@@ -28,23 +33,37 @@ class Caller:
     def __init__(self, shared: Shared, job: Job, network: Network) -> None:
         self.shared = shared
         self.job = job
-        self.gather = network.gather
         self.sent_s: float | None = None  # of the turn's first request, on the monotonic clock
         self.first_token_s: float | None = None
         self.agent_tokens: tuple[int | None, int | None] = (None, None)
         self._network = network
         self._target = shared.loaded.profile.target
-        self._traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
+        self.traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
         self._cookies: httpx.Cookies | None = None
-        self._calls = 0
+        self._calls = self._ids = 0
+        self._in_parallel = False
+
+    @property
+    def left_s(self) -> float:
+        return self.job.left_s(self.shared.now_s())
+
+    def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        self._in_parallel = len(jobs) > 1
+        try:
+            return self._network.gather(jobs)
+        finally:
+            self._in_parallel = False
+
+    def learn(self, what: str, fetch: Callable[[], T]) -> T:
+        """Fetch something once for all the tasks of this worker."""
+        known: Once[T] = self.shared.learned.setdefault(what, Once())
+        return known.get(fetch, self.left_s, what)
 
     def answer(self, call: Call) -> Reply:
         """Call the target itself. If that fails for good, so does the task."""
-        result = self.call(call)
-        reply = result.reply
+        reply = self.call(call).reply
         if reply.error:
             raise Ended(Outcome.ERRORED, reason_in(reply.error), reply.error)
-        self.job.paused_s += result.lingered_s
         self.first_token_s = self.first_token_s or reply.first_token_s
         if call.dependency == AGENT:
             read, written = self.agent_tokens
@@ -54,16 +73,31 @@ class Caller:
     def call(self, call: Call) -> Result:
         """The last attempt, whose `reply.error` says if it failed."""
         self._calls += 1
-        number, retry = self._calls, self._target.retry
-        headers = call.request.headers
-        headers.setdefault("traceparent", self._traceparent)
+        self._dress(call.request)
+        if call.use and call.use.idempotent:
+            call.request.headers["idempotency-key"] = f"{self.job.owner.id}-{self._calls}"
+        result = self._persist(call, self._calls)
+        if result.reply.error is None and not self._in_parallel:  # or others used the time
+            self.job.paused_s += result.lingered_s
+        return result
+
+    def tidy(self, request: httpx.Request, until_s: float) -> None:
+        """Send something after the task has ended, whatever its deadline. Nothing is recorded."""
+        with suppress(CallError):
+            self._network.send(self._dress(request), BodyReader(), until_s - time.monotonic())
+
+    def _dress(self, request: httpx.Request) -> httpx.Request:
+        headers = request.headers
+        headers.setdefault("traceparent", self.traceparent)
         if self._cookies:
             given = headers.pop("cookie", None)  # the jar leaves a request that has one alone
-            self._cookies.set_cookie_header(call.request)
+            self._cookies.set_cookie_header(request)
             if given:
                 headers["cookie"] = "; ".join([given, *headers.get_list("cookie")])
-        if call.spec and call.spec.idempotent:
-            headers["idempotency-key"] = f"{self.job.owner.id}-{number}"
+        return request
+
+    def _persist(self, call: Call, number: int) -> Result:
+        retry = self._target.retry
         if retry is None:
             return self._attempt(call, number)
         budget = None
@@ -73,22 +107,25 @@ class Caller:
         results: list[Result] = []
 
         def attempt() -> None:
-            results[:] = [result := self._attempt(call, number)]
+            request = self._dress(call.renew()) if results and call.renew else call.request
+            results[:] = [result := self._attempt(call._replace(request=request), number)]
+            if isinstance(result.reply, RpcReply) and result.reply.refused:
+                return
             status = result.response.status_code if result.response else 0
             if result.reply.error and (status < 300 or status in retry.statuses):
                 raise Retryable(result.reply.error, _retry_after_s(result))
 
         with suppress(Retryable):
-            Retrying(sleep=self._back_off, **policy(retry, budget, self.random(number)))(attempt)
+            Retrying(sleep=self.pause, **policy(retry, budget, self.random(number)))(attempt)
         return results[0]
 
-    def record_refused(self, tool: str | None, error: str) -> None:
+    def record_refused(self, tool: str | None, error: str, dependency: str = TOOLS) -> None:
         """A tool call that could not even be made is a failed call too."""
         self._calls += 1
         now_s, key = round(self.shared.now_s(), 6), self.shared.marks.digest(encode_json(error))
-        task, reason = self.job.owner.id, reason_in(error)
+        task, reason = self.job.owner.id, self.shared.loaded.secrets.excerpt(reason_in(error))
         self.shared.calls.append(
-            CallRecord(TOOLS, key, now_s, now_s, task, tool, call=self._calls, error=reason)
+            CallRecord(dependency, key, now_s, now_s, task, tool, call=self._calls, error=reason)
         )
 
     def reveal(
@@ -128,11 +165,16 @@ class Caller:
         """Apart from the task's own, so that a retry does not change what the task says next."""
         return Random(f"{self.job.seed}/{purpose}")
 
-    def _back_off(self, duration_s: float) -> None:
-        left_s = self.job.left_s(self.shared.now_s())
+    def new_id(self) -> str:
+        """Unique to this task and run. A UUID, as some servers take nothing else."""
+        self._ids += 1
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.job.owner.id}/{self._ids}"))
+
+    def pause(self, duration_s: float, where: str = "while waiting to retry") -> None:
+        left_s = self.left_s
         time.sleep(max(0.0, min(duration_s, left_s)))
         if duration_s >= left_s:
-            raise timed_out("while waiting to retry")
+            raise timed_out(where)
 
     def _attempt(self, call: Call, number: int) -> Result:
         shared, request = self.shared, call.request
@@ -141,15 +183,16 @@ class Caller:
         if left_s <= 0:
             raise timed_out(f"before it could call {call.place}")
         timeout_s = min(left_s, self._target.timeout or left_s)
-        own = (call.dependency, call.tool) in shared.own_calls  # or else the gateway sees it
-        key = shared.marks.digest(request.url.raw_path + request.content)
+        own = not call.errand and shared.is_own(call.dependency, call.tool)
+        key = call.key or shared.marks.digest(request.url.raw_path + request.content)
         attempt = Attempt(
             call.dependency, call.tool, self.job.owner, key, started_s, len(request.content)
         )
         effect = shared.injector.choose(attempt) if own and shared.has_faults else None
         keep_body = shared.injector.wants_bodies(call.dependency, call.tool)
         result = Result(Reply(error="the run was stopped"))
-        self.sent_s = self.sent_s or time.monotonic()
+        if not call.errand:
+            self.sent_s = self.sent_s or time.monotonic()
         try:
             make_attempt(
                 call, call.stub or self._network.send, effect, keep_body, timeout_s, result
@@ -179,8 +222,9 @@ class Caller:
             self._cookies.extract_cookies(response)
 
     def _record(self, call: Call, number: int, attempt: Attempt, result: Result) -> None:
-        shared, reply, spec, fault = self.shared, result.reply, call.spec, result.fault
-        now_s, good = shared.now_s(), result.upstream
+        shared, reply, use, fault = self.shared, result.reply, call.use, result.fault
+        now_s = shared.now_s()
+        good = result.upstream if result.upstream and not result.upstream.error else None
         usage = (good or reply).usage
         if good and shared.has_faults:
             tokens = _sum(usage.input, usage.output)
@@ -204,14 +248,14 @@ class Caller:
             retry_after_s=_retry_after_s(result),
             fault=fault.kind if fault else None,
             fault_at=fault.at if fault else None,
+            polls=call.polls,
         )
         if call.dependency == MODEL:
             record.input_tokens, record.output_tokens = usage.input, usage.output
             record.cached_tokens = usage.cached
-        if spec:
-            record.args = shared.marks.digest_args(call.args or {})
-            record.polls, record.writes = spec.polls, spec.writes
-            record.committed = _committed(result) if spec.writes else None
+        if use:
+            record.args, record.writes = shared.marks.digest_args(use.args), use.writes
+            record.committed = _committed(use, result) if use.writes else None
             if key := call.request.headers.get("idempotency-key"):
                 record.idempotency = shared.marks.digest(key.encode())
             owners = shared.marks.owners(call.request.url.raw_path + call.request.content)
@@ -245,10 +289,11 @@ def _retry_after_s(result: Result) -> float | None:
     return retry_after_s(result.response.headers, time.time())
 
 
-def _committed(result: Result) -> bool | None:
+def _committed(use: Use, result: Result) -> bool | None:
     if not result.forwarded or (result.failure and result.failure.kind == "unreachable"):
         return False
-    return None if result.upstream_status is None else committed(result.upstream_status)
+    status = result.upstream_status
+    return None if status is None else use.committed(status, result.upstream)
 
 
 def _sum(one: int | None, other: int | None) -> int | None:

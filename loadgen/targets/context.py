@@ -1,11 +1,12 @@
 """What a task needs from the process that runs it, and how a task ends early."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
-from typing import Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import httpx
 
@@ -39,6 +40,26 @@ class Network(Protocol):
     def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]: ...
 
 
+class Once(Generic[T]):
+    """A value that one caller fetches while the others wait. If it fails, the next one tries."""
+
+    def __init__(self) -> None:
+        self.value: T | None = None
+        self._lock = threading.Lock()  # gevent's, in a worker
+
+    def get(self, fetch: Callable[[], T], left_s: float, what: str) -> T:
+        if (value := self.value) is not None:
+            return value
+        if not self._lock.acquire(timeout=max(left_s, 0)):
+            raise timed_out(f"while waiting for {what}")
+        try:
+            if self.value is None:
+                self.value = fetch()
+            return self.value
+        finally:
+            self._lock.release()
+
+
 @dataclass
 class Shared:
     """The state that all tasks of one run share within a worker."""
@@ -51,15 +72,24 @@ class Shared:
     origin_s: float = 0.0  # `time.monotonic()` at second 0 of the run
     calls: list[CallRecord] = field(default_factory=list)  # not yet sent to the run folder
     budgets: dict[str, RetryBudget] = field(default_factory=dict)
+    learned: dict[str, Once[Any]] = field(default_factory=dict)  # cards and lists of tools
     simulated: bool = False
     has_faults: bool = False
     faults_agent: bool = False
 
+    def is_own(self, dependency: str, tool: str | None) -> bool:
+        """Whether this is called directly, and not through the gateway."""
+        if dependency not in self._own_tools:
+            return False
+        tools = self._own_tools[dependency]
+        return tool is None or tools is None or tool in tools
+
     @cached_property
-    def own_calls(self) -> set[tuple[str, str | None]]:
-        """Each dependency and tool that is called directly, and not through the gateway."""
-        own = self.loaded.profile.own_dependencies
-        return {(name, tool) for name, tools in own.items() for tool in (None, *tools)}
+    def _own_tools(self) -> dict[str, list[str] | None]:
+        """None stands for any tool that is discovered."""
+        profile = self.loaded.profile
+        own = profile.own_dependencies
+        return {name: None if name in profile.discovering else own[name] for name in own}
 
     @cached_property
     def gateway_tools(self) -> set[str]:

@@ -9,11 +9,14 @@ from typing import Any, Protocol
 
 from loadgen.profile.targets import ModelTarget, PythonTarget
 from loadgen.records import CheckRecord, ExpectedCall, Outcome, TaskRecord, TurnRecord
+from loadgen.targets.a2a import A2AAgent
 from loadgen.targets.agent import DeployedAgent
+from loadgen.targets.agui import AgUiAgent
 from loadgen.targets.caller import Caller, reason_in
 from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
 from loadgen.targets.loop import ModelLoop
 from loadgen.targets.tools import Tools
+from loadgen.wire.mcp import McpReply
 from loadgen.wire.reply import Reply
 from loadgen.workload.checks import Answer, text_of
 from loadgen.workload.marks import SLOTS
@@ -33,6 +36,19 @@ class Speaker(Protocol):
     def say(self, message: str, values: Mapping[str, Any]) -> Reply: ...
 
 
+class _Mute:
+    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
+        raise TypeError("an MCP server cannot be spoken to; use `call`")
+
+
+class _Structured(Answer):
+    """An MCP result, whose structuredContent stands even where its text is JSON too."""
+
+    @property
+    def data(self) -> Any:
+        return self.body
+
+
 def _python(target: PythonTarget, caller: Caller, tools: Tools) -> Speaker:
     # Imported late, as no other target needs an event loop.
     speaker: Speaker = import_module("loadgen.targets.python").PythonAgent(target, caller)
@@ -48,6 +64,9 @@ _SPEAKERS: dict[str, Callable[[Any, Caller, Tools], Speaker]] = {
     "openai": _model,
     "responses": _model,
     "anthropic": _model,
+    "a2a": lambda target, caller, tools: A2AAgent(target, caller),
+    "ag-ui": lambda target, caller, tools: AgUiAgent(target, caller),
+    "mcp": lambda target, caller, tools: _Mute(),
     "python": _python,
 }
 
@@ -138,7 +157,8 @@ class TaskRun:
         self._read(reply)
         turn.passed = True
         self.values["turn"] = len(self._turns) + 1
-        return Answer(reply.text, reply.data)
+        structured = isinstance(reply, McpReply) and reply.data is not None
+        return (_Structured if structured else Answer)(reply.text, reply.data)
 
     def _read(self, reply: Reply) -> None:
         self._last_answer = reply.text
@@ -166,6 +186,7 @@ class TaskRun:
         with suppress(BaseException):
             if close := getattr(self._target, "close", None):
                 close()
+            self._tools.close()
         return record
 
 

@@ -1,4 +1,4 @@
-"""Runs the tools of the built-in loop: over HTTP, or as stubs."""
+"""Runs the tools of the built-in loop: over HTTP, as stubs, or on MCP servers."""
 
 import time
 from collections.abc import Mapping
@@ -12,8 +12,9 @@ from loadgen.faults import stubs
 from loadgen.profile.dependencies import Stub
 from loadgen.profile.targets import TOOLS, Tool
 from loadgen.profile.templates import render
-from loadgen.targets.attempt import Call, deliver, wait
+from loadgen.targets.attempt import Call, Use, deliver, wait
 from loadgen.targets.caller import Caller
+from loadgen.targets.mcp_tools import McpToolbox
 from loadgen.targets.requests import tool_request
 from loadgen.wire.reply import Reader, Reply, ToolSpec
 from loadgen.wire.whole import BodyReader
@@ -23,12 +24,17 @@ class Tools:
     def __init__(self, tools: dict[str, Tool], caller: Caller) -> None:
         self._tools = tools
         self._caller = caller
+        self._mcp = McpToolbox(caller)
 
     def offered(self, values: Mapping[str, Any]) -> list[ToolSpec]:
-        return [ToolSpec(name, t.description, t.parameters) for name, t in self._tools.items()]
+        own = [ToolSpec(name, t.description, t.parameters) for name, t in self._tools.items()]
+        return own + self._mcp.offered(values)
 
     def polls(self, name: str) -> bool:
-        return name in self._tools and self._tools[name].polls
+        return self._tools[name].polls if name in self._tools else self._mcp.polls(name)
+
+    def close(self) -> None:
+        self._mcp.close()
 
     @cached_property
     def _random(self) -> Random:
@@ -37,7 +43,8 @@ class Tools:
     def call(self, name: str, args: Any, values: Mapping[str, Any]) -> Reply:
         tool = self._tools.get(name)
         if tool is None:
-            return self._refuse(name=None, error=f"no such tool: {name}")
+            reply = self._mcp.call(name, args, values)
+            return reply or self._refuse(name=None, error=f"no such tool: {name}")
         if not isinstance(args, dict):
             return self._refuse(name, "bad arguments: they are not a JSON object")
         headers = {key: render(value, values) for key, value in tool.headers.items()}
@@ -48,9 +55,9 @@ class Tools:
             return self._refuse(name, f"bad arguments: {missing} is missing")
         stub = partial(self._stub, tool.stub, args) if tool.stub else None
         place = tool.http.split()[1] if tool.http else f"the stub of {name}"
-        return self._caller.call(
-            Call(TOOLS, request, BodyReader, place, name, tool, args, stub)
-        ).reply
+        use = Use(args, tool.writes, tool.idempotent)
+        call = Call(TOOLS, request, BodyReader, place, name, use, stub, tool.polls)
+        return self._caller.call(call).reply
 
     def _refuse(self, name: str | None, error: str) -> Reply:
         self._caller.record_refused(name, error)

@@ -3,6 +3,12 @@
 from typing import Any
 
 from loadgen.wire.base import as_text, message_in
+from loadgen.wire.reply import Reply
+
+
+class RpcReply(Reply):
+    code: int | None = None  # of a JSON-RPC error, whatever the HTTP status
+    refused: bool = False  # the failure is the server's considered answer, so it is not retried
 
 
 def request(method: str, params: dict[str, Any], number: int | None) -> dict[str, Any]:
@@ -15,6 +21,11 @@ def error_code(message: Any) -> int | None:
     error = message.get("error") if isinstance(message, dict) else None
     code = error.get("code") if isinstance(error, dict) else None
     return code if type(code) is int else None
+
+
+def is_refusal(code: int | None) -> bool:
+    """Unreadable, invalid, no such method, bad parameters: the request was never acted on."""
+    return code in (-32700, -32600, -32601, -32602)
 
 
 def error_in(message: dict[str, Any]) -> str | None:

@@ -6,16 +6,11 @@ from loadgen.wire import headers, jsonrpc
 from loadgen.wire.base import NOT_JSON, StreamReader, as_text, parse_json, shown
 from loadgen.wire.reply import Progress, Reply
 
-# Unreadable, invalid, no such method, bad parameters: the request never reached a tool.
-_REFUSALS = (-32700, -32600, -32601, -32602)
 
-
-class McpReply(Reply):
+class McpReply(jsonrpc.RpcReply):
     """`text` is the text of a tool's result, and `data` its structuredContent or text as JSON."""
 
     result: dict[str, Any] | None = None  # as it came, also with isError
-    code: int | None = None  # of a JSON-RPC error, whatever the HTTP status
-    refused: bool = False  # the server said no: nothing took effect, and a retry would not help
 
 
 class McpReader(StreamReader):
@@ -63,7 +58,7 @@ class McpReader(StreamReader):
                 continue
             if error := jsonrpc.error_in(message):
                 self._reply.code = jsonrpc.error_code(message)
-                self._reply.refused = self._reply.code in _REFUSALS
+                self._reply.refused = jsonrpc.is_refusal(self._reply.code)
                 self._fail(error)
                 return True
             if isinstance(message.get("result"), dict):

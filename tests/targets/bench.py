@@ -39,15 +39,15 @@ class ThreadedNetwork:
             return list(pool.map(lambda job: job(), jobs))
 
 
-def perform(target, task, count=1, faults=(), **more):
+def perform(target, task, count=1, faults=(), at_once=False, **more):
     """The records of `count` tasks, and of their calls."""
     stage = {"name": "s", "users": 1, "tasks": count, "faults": faults}
     profile = {"target": target, "tasks": [{"name": "t"} | task], "stages": [stage]} | more
     loaded = load(Source("p.yaml", json.dumps(profile), "."))
     shared = Shared(loaded, Marks("key"), Injector(0), origin_s=time.monotonic())
     shared.add_stage(StageStarted(0, 0, stage), loaded.profile.stages[0])
-    records = []
-    for index in range(count):
+
+    def one(index):
         owner = Owner(shared.marks.mark(0, index), 0, index)
         job = Job(owner, "t", Random(index), str(index), shared.now_s(), loaded.profile.deadline)
         run, ended = TaskRun(shared, job, ThreadedNetwork()), None
@@ -55,5 +55,7 @@ def perform(target, task, count=1, faults=(), **more):
             play(loaded.profile.tasks[0], run)
         except Ended as early:
             ended = early
-        records.append(run.record(ended))
-    return records, shared.calls
+        return run.record(ended)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list((pool.map if at_once else map)(one, range(count))), shared.calls

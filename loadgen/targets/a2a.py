@@ -1,0 +1,93 @@
+"""An A2A agent: one message a turn, streamed, waited for or polled."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import count
+from typing import Any, cast
+
+import httpx
+
+from loadgen.profile.targets import AGENT, A2ATarget
+from loadgen.profile.templates import render
+from loadgen.records import Outcome
+from loadgen.targets.attempt import Call
+from loadgen.targets.caller import Caller, reason_in
+from loadgen.targets.context import Ended
+from loadgen.targets.requests import build_request
+from loadgen.wire import jsonrpc
+from loadgen.wire.a2a import INPUT_REQUIRED, A2AReader, A2AReply
+from loadgen.wire.a2a_client import CARD_PATH, Card, Mode, read_card
+from loadgen.wire.reply import Reply
+from loadgen.wire.whole import BodyReader
+
+
+class A2AAgent:
+    def __init__(self, target: A2ATarget, caller: Caller) -> None:
+        self._target = target
+        self._caller = caller
+        self._numbers = count(1)
+        self._last = A2AReply()
+
+    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
+        target, caller, last = self._target, self._caller, self._last
+        values = {**values, "message": message}
+        base = httpx.URL(render(target.url, values))
+        headers = {name: render(value, values) for name, value in target.headers.items()}
+        card = caller.learn("the agent card", partial(self._fetch_card, base, headers))
+        usual: Mode = "stream" if card.streams else "wait"
+        mode = usual if target.mode == "auto" else target.mode
+        resumed = last if last.state == INPUT_REQUIRED else None
+        ids = {"messageId": caller.new_id(), "contextId": last.context}
+        ids["taskId"] = resumed.task if resumed else None
+        url, headers = str(_endpoint(base, card)), card.headers | headers
+
+        def ask(method: str, params: dict[str, Any], polls: bool) -> A2AReply:
+            body = jsonrpc.request(method, params, next(self._numbers))
+            reader = partial(A2AReader, resumed, waited=mode == "wait" and not polls)
+            request = build_request("POST", url, headers, body)
+            reply = caller.answer(Call(AGENT, request, reader, target.url, polls=polls))
+            return cast(A2AReply, reply)
+
+        reply = ask(*card.send(mode, message, {k: v for k, v in ids.items() if v}), polls=False)
+        while reply.pending and reply.task:
+            caller.pause(target.poll, f"while the agent's task was still {reply.state}")
+            reply = ask(*card.get(reply.task), polls=True)
+        reply.context = reply.context or last.context
+        self._last = reply
+        return reply
+
+    def _fetch_card(self, base: httpx.URL, headers: dict[str, str]) -> Card:
+        if not base.path.endswith(".json"):
+            base = base.copy_with(path=base.path.rstrip("/") + CARD_PATH)
+        request = build_request("GET", str(base), headers, None)
+        call = Call(AGENT, request, BodyReader, self._target.url, errand=True)
+        reply = self._caller.call(call).reply
+        if reply.error:
+            reason = f"no agent card, {reason_in(reply.error)}"
+            raise Ended(Outcome.ERRORED, reason, f"GET {base.path}: {reply.error}")
+        card = read_card(reply.data)
+        if card is None or not _is_url(card.url):
+            reason = "the agent card has no JSON-RPC interface of A2A 1.0 or 0.3"
+            raise Ended(Outcome.ERRORED, reason, reply.text)
+        return card
+
+
+def _is_url(text: str) -> bool:
+    try:
+        httpx.URL(text)
+    except httpx.InvalidURL:
+        return False
+    return True
+
+
+def _endpoint(base: httpx.URL, card: Card) -> httpx.URL:
+    """The card's path at the profile's origin.
+
+    A card may name production, or an address behind a proxy. Neither the profile's credentials
+    nor its load may go to a host that it does not name.
+    """
+    named = base.join(card.url)
+    path = named.raw_path
+    if base.query and not named.query:
+        path += b"?" + base.query
+    return base.copy_with(raw_path=path)

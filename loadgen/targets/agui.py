@@ -1,0 +1,60 @@
+"""An AG-UI agent: one run a turn, with the thread's messages and state carried between them."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from loadgen.profile.targets import AGENT, AgUiTarget
+from loadgen.profile.templates import render, render_json
+from loadgen.targets.attempt import Call
+from loadgen.targets.caller import Caller
+from loadgen.targets.requests import build_request
+from loadgen.wire.agui import AgUiReader
+from loadgen.wire.agui_thread import Message
+from loadgen.wire.base import parse_json
+from loadgen.wire.reply import Reply
+
+# Servers from before version 1.0 require them.
+_EMPTY_FIELDS: dict[str, Any] = {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
+
+
+class AgUiAgent:
+    def __init__(self, target: AgUiTarget, caller: Caller) -> None:
+        self._target = target
+        self._caller = caller
+        self._thread_id = caller.new_id()
+        self._last: AgUiReader | None = None
+
+    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
+        target, caller, last = self._target, self._caller, self._last
+        values = {**values, "message": message}
+        asked: Message = {"id": caller.new_id(), "role": "user", "content": message}
+        messages = [*(last.thread.messages if last else ()), asked]
+        body = _EMPTY_FIELDS | render_json(target.body, values)
+        body |= {"threadId": self._thread_id, "runId": caller.new_id(), "messages": messages}
+        if last:
+            body["state"] = last.state
+        headers = {"accept": "text/event-stream"}
+        headers |= {name: render(value, values) for name, value in target.headers.items()}
+        request = build_request("POST", render(target.url, values), headers, body)
+
+        def reader() -> AgUiReader:
+            self._last = AgUiReader(messages, body["state"])
+            return self._last
+
+        return caller.answer(Call(AGENT, request, reader, target.url, witness=self._reveal))
+
+    def _reveal(self, reader: AgUiReader) -> None:
+        """The calls of a run that failed, or whose reply was lost, were made all the same."""
+        for call in reader.thread.calls:
+            name, text = call.function["name"], call.function["arguments"]
+            args = parse_json(text.encode() or b"{}")
+            self._caller.reveal(
+                name,
+                args if isinstance(args, dict) else {"arguments": text},
+                call.started_s,
+                time.monotonic() if call.ended_s is None else call.ended_s,
+                "the stream showed no result" if call.result is None else call.error,
+                call.result,
+                name in self._target.writes,
+            )

@@ -1,0 +1,184 @@
+"""One task's dealings with one MCP server: its revision, its session, its list and its calls."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import httpx
+
+from loadgen.profile.targets import McpServer, McpTarget
+from loadgen.profile.templates import render
+from loadgen.targets.attempt import Call, Result, Use
+from loadgen.targets.caller import Caller, tool_key
+from loadgen.targets.context import Once
+from loadgen.targets.requests import build_request
+from loadgen.wire import jsonrpc, mcp, mcp_client
+from loadgen.wire.mcp import McpReader, McpReply
+from loadgen.wire.reply import Reply, ToolSpec
+from loadgen.wire.whole import BodyReader
+
+MAX_PAGES = 1000
+_SESSION = "mcp-session-id"
+_NOT_UNDERSTOOD = (400, 404, 405, 406, 415, 422)
+_INTERNAL_ERROR = -32603
+
+Values = Mapping[str, Any]
+
+
+class Unready(Exception):
+    """Something that must come before a call failed. The message is like a reply's error."""
+
+
+class Listing(NamedTuple):
+    """What a worker learns of a server, once."""
+
+    stateless: bool
+    tools: dict[str, ToolSpec]
+
+
+class McpClient:
+    def __init__(self, name: str, server: McpServer | McpTarget, caller: Caller) -> None:
+        self.name = name
+        self.server = server
+        self._caller = caller
+        self._numbers = count(1)
+        self._session: Once[dict[str, str]] = Once()  # the headers that name it
+        self._farewells: list[httpx.Request] = []
+
+    def listing(self, values: Values) -> Listing:
+        """Raises Unready."""
+        return self._caller.learn(f"the tools of {self.name}", partial(self._discover, values))
+
+    def call(self, tool: str, args: dict[str, Any], values: Values) -> Reply:
+        """Raises Unready."""
+        listing, server, caller = self.listing(values), self.server, self._caller
+        session = None if listing.stateless else self._open_session(values)
+        schema = listing.tools[tool].parameters if tool in listing.tools else None
+        params = {"name": tool, "arguments": args}
+        # An id may not be used twice in a session, or a late reply would be taken for the retry's.
+        build = partial(self._request, "tools/call", params, session, values, schema)
+        call = Call(
+            self.name,
+            build(),
+            partial(McpReader, tool_call=True),
+            server.url,
+            tool,
+            Use(args, tool in server.writes, committed=mcp.committed),
+            polls=tool in server.polls,
+            key=tool_key(caller.shared.marks, tool, args),
+            renew=build,
+        )
+        result = caller.call(call)
+        if _status(result) == 404 and session is self._session.value:
+            self._session.value = None  # the server has forgotten it; the next call starts anew
+        return result.reply
+
+    def close(self, until_s: float) -> None:
+        while self._farewells:
+            self._caller.tidy(self._farewells.pop(), until_s)
+
+    def _discover(self, values: Values) -> Listing:
+        revision = self.server.revision
+        stateless = self._probe(values) if revision == "auto" else revision == "stateless"
+        session = None if stateless else self._open_session(values)
+        tools: dict[str, ToolSpec] = {}
+        params: dict[str, Any] = {}
+        for _ in range(MAX_PAGES):
+            page = _result_of("tools/list", self._ask("tools/list", params, session, values))
+            if not isinstance(page.get("tools"), list):
+                raise Unready("tools/list failed, the result has no list of tools")
+            tools |= {spec.name: spec for spec in map(_spec_of, page["tools"]) if spec}
+            if not page.get("nextCursor"):
+                return Listing(stateless, tools)
+            params = {"cursor": page["nextCursor"]}
+        raise Unready(f"tools/list failed, it has more than {MAX_PAGES} pages")
+
+    def _probe(self, values: Values) -> bool:
+        """Whether the server is stateless. A failure that may pass decides nothing."""
+        for _ in range(2):
+            result = self._ask("server/discover", {}, None, values)
+            reply, status = result.reply, _status(result)
+            code = reply.code if isinstance(reply, McpReply) else None
+            if reply.error is None:
+                versions = _result_of("server/discover", result).get("supportedVersions")
+                return isinstance(versions, list) and mcp_client.STATELESS_VERSION in versions
+            if code not in (None, _INTERNAL_ERROR) and status in (200, *_NOT_UNDERSTOOD):
+                return False
+            if status not in _NOT_UNDERSTOOD:
+                mend = "; to skip this probe, set `revision`" if status >= 500 else ""
+                raise Unready(f"server/discover failed, {reply.error}{mend}")
+        # Some servers refuse in plain text, but so may a proxy, once.
+        return False
+
+    def _open_session(self, values: Values) -> dict[str, str]:
+        shake = partial(self._shake_hands, values)
+        return self._session.get(shake, self._caller.left_s, f"a session with {self.name}")
+
+    def _shake_hands(self, values: Values) -> dict[str, str]:
+        result = self._ask("initialize", mcp_client.INITIALIZE, {}, values)
+        version = _result_of("initialize", result).get("protocolVersion")
+        session = {"mcp-protocol-version": str(version)}
+        if result.response and _SESSION in result.response.headers:
+            session[_SESSION] = result.response.headers[_SESSION]
+        if not version or not all(map(str.isascii, session.values())):
+            raise Unready("initialize failed, its protocolVersion or session id is not valid")
+        if _SESSION in session:
+            self._farewells.append(self._http("DELETE", session, None, values))
+        method = "notifications/initialized"
+        request = self._http("POST", session, jsonrpc.request(method, {}, None), values)
+        result = self._caller.call(
+            Call(self.name, request, BodyReader, self.server.url, errand=True)
+        )
+        # Its empty body is often labelled as JSON, so only the status counts.
+        if not 200 <= _status(result) < 300:
+            raise Unready(f"{method} failed, {result.reply.error}")
+        return session
+
+    def _ask(
+        self, method: str, params: dict[str, Any], session: dict[str, str] | None, values: Values
+    ) -> Result:
+        build = partial(self._request, method, params, session, values)
+        call = Call(self.name, build(), McpReader, self.server.url, errand=True, renew=build)
+        return self._caller.call(call)
+
+    def _request(
+        self,
+        method: str,
+        params: dict[str, Any],
+        session: dict[str, str] | None,
+        values: Values,
+        schema: Any = None,
+    ) -> httpx.Request:
+        """Without a session it is stateless."""
+        meta: dict[str, Any] = {"traceparent": self._caller.traceparent}
+        if (headers := session) is None:
+            headers = mcp_client.stateless_headers(method, params, schema)
+            meta |= mcp_client.STATELESS_META
+        body = jsonrpc.request(method, params | {"_meta": meta}, next(self._numbers))
+        return self._http("POST", headers, body, values)
+
+    def _http(self, verb: str, headers: dict[str, str], body: Any, values: Values) -> httpx.Request:
+        given = {name: render(value, values) for name, value in self.server.headers.items()}
+        merged = {"accept": mcp_client.ACCEPT} | given | headers
+        return build_request(verb, render(self.server.url, values), merged, body)
+
+
+def _status(result: Result) -> int:
+    return result.response.status_code if result.response else 0
+
+
+def _result_of(method: str, result: Result) -> dict[str, Any]:
+    reply = result.reply
+    if reply.error or not isinstance(reply, McpReply) or reply.result is None:
+        raise Unready(f"{method} failed, {reply.error}")
+    return reply.result
+
+
+def _spec_of(tool: Any) -> ToolSpec | None:
+    if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
+        return None
+    schema = tool.get("inputSchema")
+    # Model APIs refuse an object schema that has no `properties`, which MCP allows.
+    parameters = {"type": "object", "properties": {}} | (schema if isinstance(schema, dict) else {})
+    return ToolSpec(tool["name"], str(tool.get("description") or ""), parameters)
