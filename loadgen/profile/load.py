@@ -1,5 +1,6 @@
 """Reads a profile: file to `Source`, which can be sent to a worker, and `Source` to models."""
 
+import codecs
 import importlib
 import io
 import os
@@ -16,15 +17,21 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from loadgen.errors import BadInput
+from loadgen.profile.datasets import Dataset, read_dataset
 from loadgen.profile.document import Document
 from loadgen.profile.model import Profile
-from loadgen.profile.references import mistakes
+from loadgen.profile.references import mistakes, trace_mistakes, uses
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in
+from loadgen.profile.stages import Replay, Stage
 from loadgen.profile.targets import PythonTarget
 from loadgen.profile.templates import is_template
+from loadgen.profile.traces import Trace, read_trace, timed
 from loadgen.profile.values import Path, nearest
 
-MAX_BYTES = 2 * 1024 * 1024
+MAX_BYTES = 2 * 2**20
+MAX_TABLE_BYTES = 32 * 2**20  # of all data and traces together: each process is sent them whole
+# Any bytes pass for Windows-1252. These are signs of damaged UTF-8, or of another alphabet.
+_NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xef][\x80-\xbf]{2}|[\x80-\xff]{5}")
 # A number from the environment in one of these is a setting that the figures show anyway.
 _SETTINGS = {"seed", "deadline", "stages", "signoff", "slo", "cost", "benchmark", "generator"}
 
@@ -45,6 +52,8 @@ class Loaded:
     secrets: Secrets
     document: Document
     functions: Mapping[str, Callable[..., Any]]  # by their `python:` reference
+    data: Mapping[str, Dataset]  # by task
+    traces: Mapping[Replay, Trace]
 
     @property
     def name(self) -> str:
@@ -63,20 +72,32 @@ class Loaded:
 
 
 def read_text(path: pathlib.Path, max_bytes: int) -> str:
-    """A user's text file: UTF-8, or UTF-16 with a byte-order mark."""
+    """A user's text file: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise BadInput(f"{path}: cannot be read ({error.strerror}); check the path") from None
     if len(data) > max_bytes:
-        raise BadInput(f"{path}: is larger than the limit of {max_bytes // 2**20} MiB")
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        raise BadInput(f"{path}: is larger than the limit of {max_bytes // 2**20} MiB; shorten it")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
+        raise BadInput(f"{path}: is a workbook or an archive, not text; save it as CSV in UTF-8")
+    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if marked else "utf-8-sig"
     try:
-        return io.StringIO(data.decode(encoding), newline=None).read()
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            if marked or _NOT_WESTERN.search(data):
+                raise
+            text = data.decode("cp1252")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{line}: is not UTF-8 text; save it as UTF-8") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise BadInput(f"{path}:{line}: is not UTF-8 text; save it as UTF-8")
+    return io.StringIO(text, newline=None).read()
 
 
 def load_file(path: pathlib.Path) -> Loaded:
@@ -100,7 +121,14 @@ def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     refuse(mistakes(profile))
     functions: dict[str, Callable[..., Any]] = {}
     refuse(_read_named_files(profile, source, functions))
-    return Loaded(source, profile, secrets, document, functions)
+    data: dict[str, Dataset] = {}
+    refuse(_read_data(profile, source, data))
+    traces: dict[Replay, Trace] = {}
+    stages = list(profile.stages)
+    refuse(_read_traces(stages, source, traces))
+    refuse(trace_mistakes(profile, traces))
+    profile = profile.model_copy(update={"stages": stages})
+    return Loaded(source, profile, secrets, document, functions, data, traces)
 
 
 def _secrets(document: Document, environ: Mapping[str, str]) -> Secrets:
@@ -201,6 +229,40 @@ def _read_named_files(
                 except Exception as error:
                     cause = f"cannot load {check.python} ({type(error).__name__}: {error})"
                     yield ("tasks", t, "turns", u, "expect", c), f"{cause}; mend the file or name"
+
+
+def _read_data(
+    profile: Profile, source: Source, data: dict[str, Dataset]
+) -> Iterable[tuple[Path, str]]:
+    for place, task in enumerate(profile.tasks):
+        if task.data:
+            try:
+                text = _table_text(task.data.file, source)
+                data[task.name] = read_dataset(task.data.file, text, uses(profile, place))
+            except BadInput as error:
+                yield ("tasks", place, "data"), f"data: {error}"
+
+
+def _read_traces(
+    stages: list[Stage], source: Source, traces: dict[Replay, Trace]
+) -> Iterable[tuple[Path, str]]:
+    """Read each replay's trace into `traces`, and give its stage an end and a rate."""
+    for place, stage in enumerate(stages):
+        if replay := stage.replay:
+            try:
+                if replay not in traces:
+                    traces[replay] = read_trace(replay, _table_text(replay.trace, source))
+                stages[place] = timed(stage, replay, traces[replay])
+            except BadInput as error:
+                yield ("stages", place, "arrivals"), f"trace: {error}"
+
+
+def _table_text(name: str, source: Source) -> str:
+    text = _text_of(name, source, MAX_TABLE_BYTES)
+    if sum(len(each.encode()) for each in source.files.values()) > MAX_TABLE_BYTES:
+        limit = f"the limit of {MAX_TABLE_BYTES // 2**20} MiB"
+        raise BadInput(f"{name}: takes the profile's files over {limit}; keep fewer rows")
+    return text
 
 
 def import_named(reference: str, source: Source) -> Any:

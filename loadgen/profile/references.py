@@ -1,19 +1,36 @@
 """Checks that every name used in one part of a profile is declared in another."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateSyntaxError
 
+from loadgen.profile.calls import calls_in, tools_in
 from loadgen.profile.dependencies import Stub, split_address
 from loadgen.profile.model import Profile
-from loadgen.profile.stages import Fault
+from loadgen.profile.stages import Fault, Replay, Stage
 from loadgen.profile.targets import HttpTarget, McpTarget, ModelTarget
 from loadgen.profile.tasks import REQUEST_NAMES, TASK_NAMES, Draw, Task
 from loadgen.profile.templates import templates_in, variables_in
+from loadgen.profile.traces import Trace
 from loadgen.profile.values import Path, nearest
 
 Mistakes = Iterator[tuple[Path, str]]
+
+
+class Use(NamedTuple):
+    """One template, and the variables that it reads."""
+
+    path: Path
+    text: str
+    names: set[str]
+    known: frozenset[str]  # those declared by then
+    flaw: str | None = None
+
+    @property
+    def undeclared(self) -> set[str]:
+        return self.names - self.known
 
 
 def mistakes(profile: Profile) -> Mistakes:
@@ -22,10 +39,15 @@ def mistakes(profile: Profile) -> Mistakes:
     yield from _repeats("tasks", [task.name for task in profile.tasks])
     yield from _repeats("stages", [stage.name for stage in profile.stages])
     for place, task in enumerate(profile.tasks):
+        yield from _templates(profile, place)
         yield from _task(profile, task, ("tasks", place))
+    target = profile.target
+    gets = isinstance(target, HttpTarget) and target.method == "GET"
+    if gets and "body" in target.model_fields_set:
+        yield ("target", "body"), "GET sends no body; put {{ message | urlencode }} in the url"
     yield from _dependencies(profile)
     for place, stage in enumerate(profile.stages):
-        yield from fault_mistakes(profile, stage.faults, ("stages", place, "faults"))
+        yield from _stage(profile, stage, ("stages", place))
     if profile.signoff:
         yield from fault_mistakes(profile, profile.signoff.faults or [], ("signoff", "faults"))
     for name in profile.cost.prices if profile.cost else ():
@@ -50,6 +72,17 @@ def fault_mistakes(profile: Profile, faults: Iterable[Fault], path: Path) -> Mis
             )
 
 
+def trace_mistakes(profile: Profile, traces: Mapping[Replay, Trace]) -> Mistakes:
+    for place in range(len(profile.tasks)) if traces else ():
+        for use in uses(profile, place):
+            asked = re.findall(r"""\btrace(?:\.|\[["'])(\w+)""", use.text)
+            for name in asked if "trace" in use.names else ():
+                for replay, trace in traces.items():
+                    if name not in trace.fields:
+                        mend = nearest(name, trace.fields) if trace.fields else "add input_tokens"
+                        yield use.path, f'{replay.trace} gives no "trace.{name}"; {mend}'
+
+
 def _declared(path: Path, what: str, name: str, known: Iterable[str]) -> Mistakes:
     if name not in known:
         yield path, f'unknown {what} "{name}"; {nearest(name, known)}'
@@ -61,40 +94,86 @@ def _repeats(section: str, names: list[str]) -> Mistakes:
             yield (section, place, "name"), f'two {section} are named "{name}"; rename one'
 
 
-def _templates(value: Any, path: Path, known: set[str] | None) -> Mistakes:
-    """`known` is None where the names come from a request, and only the syntax can be checked."""
+def uses(profile: Profile, place: int) -> list[Use]:
+    """Every template that is filled in for a task, the target's included."""
+    task, path = profile.tasks[place], ("tasks", place)
+    known = {*TASK_NAMES, *task.marks}
+    if any(stage.replay for stage in profile.stages):
+        known.add("trace")
+    found: list[Use] = []
+
+    def add(value: Any, at: Path, also: Iterable[str] = ()) -> None:
+        found.extend(_uses_in(value, at, frozenset({*known, *also})))
+
+    def declare(variables: dict[str, Any], at: Path) -> None:
+        for name, value in variables.items():
+            if not isinstance(value, Draw):
+                add(value, (*at, "vars", name))
+            known.add(name)
+
+    declare(task.vars, path)
+    add(task.tools, (*path, "tools"))
+    for number, turn in enumerate(task.turns):
+        here = (*path, "turns", number)
+        declare(turn.vars, here)
+        if number == 0:
+            request = profile.target.model_dump(include={"url", "headers", "body", "system", "mcp"})
+            request["tools"] = {n: {"headers": t.headers} for n, t in profile.own_tools.items()}
+            add(request, ("target",), REQUEST_NAMES)
+        add(turn.model_dump(include={"say", "args", "expect", "save"}, exclude_none=True), here)
+        known |= set(turn.save)
+    for number, expected in enumerate(task.expect_calls):
+        add(expected.args, (*path, "expect_calls", number, "args"))
+    return found
+
+
+def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[Use]:
     for place, text in templates_in(value, path):
         try:
-            used = variables_in(text)
+            yield Use(place, text, variables_in(text), known)
         except TemplateSyntaxError as error:
-            yield place, f"not a valid template ({error.message}); check its {{{{ }}}}"
-            continue
-        for name in sorted(used) if known is not None else ():
-            yield from _declared(place, "variable", name, sorted(known or ()))
+            flaw = f"not a valid template ({error.message}); check its {{{{ }}}}"
+            yield Use(place, text, set(), known, flaw)
 
 
-def _variables(variables: dict[str, Any], path: Path, known: set[str]) -> Mistakes:
-    for name, value in variables.items():
-        if not isinstance(value, Draw):
-            yield from _templates(value, (*path, "vars", name), known)
-        known.add(name)
+def _templates(profile: Profile, place: int) -> Mistakes:
+    """With data, a name that is not declared is a column, and is checked when the file is read."""
+    task = profile.tasks[place]
+    for use in uses(profile, place):
+        whose = f'for the task "{task.name}": ' if use.path[0] == "target" else ""
+        if use.flaw:
+            yield use.path, whose + use.flaw
+        for name in sorted(use.undeclared) if task.data is None else ():
+            yield use.path, f'{whose}unknown variable "{name}"; {nearest(name, sorted(use.known))}'
+
+
+def _for_a_model(
+    profile: Profile, value: Any, path: Path, read: Callable[[Any], object]
+) -> Mistakes:
+    if value is None:
+        return
+    if not isinstance(profile.target, ModelTarget):
+        yield path, f"`{path[-1]}` needs a model as the target; for an agent use `expect_calls`"
+    elif not any(templates_in(value)):
+        try:
+            read(value)
+        except ValueError as error:
+            yield path, f"{path[-1]}: {error}"
 
 
 def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
-    known = {*TASK_NAMES, *task.marks}
-    yield from _variables(task.vars, path, known)
+    yield from _for_a_model(profile, task.tools, (*path, "tools"), tools_in)
     for place, turn in enumerate(task.turns):
         here = (*path, "turns", place)
-        yield from _variables(turn.vars, here, known)
-        if place == 0:
-            yield from _request(profile, task, known | REQUEST_NAMES)
         if turn.say is not None and isinstance(profile.target, McpTarget):
             yield (*here, "say"), "an MCP server cannot be spoken to; use `call` and `args`"
         if turn.call and not _has_mcp(profile):
             yield from _declared((*here, "call"), "tool", turn.call, profile.own_tools)
-        parts = turn.model_dump(include={"say", "args", "expect", "save"}, exclude_none=True)
-        yield from _templates(parts, here, known)
-        known |= set(turn.save)
+        for number, check in enumerate(turn.expect):
+            at = (*here, "expect", number, "calls")
+            yield from _for_a_model(profile, check.calls, at, calls_in)
+            if check.calls is not None and (task.tools is None or turn.call):
+                yield at, "`calls` checks what the model does with the task's `tools`; add them"
     tools = [tool for tools in profile.all_dependencies.values() for tool in tools]
     for place, expected in enumerate(task.expect_calls):
         here = (*path, "expect_calls", place)
@@ -105,23 +184,20 @@ def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
             )
         if not profile.discovering:
             yield from _declared((*here, "tool"), "tool", expected.tool, tools)
-        yield from _templates(expected.args, (*here, "args"), known)
+
+
+def _stage(profile: Profile, stage: Stage, path: Path) -> Mistakes:
+    yield from fault_mistakes(profile, stage.faults, (*path, "faults"))
+    if stage.replay and stage.rate:
+        yield (*path, "rate"), "a trace sets its own rate; remove `rate`, and use `speed`"
+    data_ends = any(task.data and task.data.order != "random" for task in profile.tasks)
+    if not (stage.duration or stage.tasks or stage.replay or data_ends):
+        yield path, "stages: never ends; give it a `duration` or a number of `tasks`"
 
 
 def _has_mcp(profile: Profile) -> bool:
     target = profile.target
     return isinstance(target, McpTarget) or (isinstance(target, ModelTarget) and bool(target.mcp))
-
-
-def _request(profile: Profile, task: Task, known: set[str]) -> Mistakes:
-    target = profile.target
-    parts = target.model_dump(include={"url", "headers", "body", "system", "mcp"})
-    parts["tools"] = {name: {"headers": tool.headers} for name, tool in profile.own_tools.items()}
-    for path, message in _templates(parts, ("target",), known):
-        yield path, f'for the task "{task.name}": {message}'
-    gets = isinstance(target, HttpTarget) and target.method == "GET"
-    if gets and "body" in target.model_fields_set:
-        yield ("target", "body"), "GET sends no body; put {{ message | urlencode }} in the url"
 
 
 def _dependencies(profile: Profile) -> Mistakes:
@@ -146,4 +222,7 @@ def _dependencies(profile: Profile) -> Mistakes:
             tools.append(tool)
             stubs[*path, "tools", tool] = route.stub
     for place, stub in stubs.items():
-        yield from _templates(stub.reply if stub else None, (*place, "stub", "reply"), None)
+        # Its names come from a request, so only the syntax can be checked.
+        for use in _uses_in(stub.reply if stub else None, (*place, "stub", "reply"), frozenset()):
+            if use.flaw:
+                yield use.path, use.flaw

@@ -145,7 +145,7 @@ class Stage(Model):
     """bursty: the mean number of tasks that arrive together; 10 when left out."""
     duration: Span | None = None
     tasks: Annotated[Count, Field(le=200_000_000)] | None = None
-    """With `duration` as well, whichever comes first ends the stage."""
+    """With `duration` as well, whichever comes first; with neither, the data or trace ends it."""
     faults: list[Fault] = []
     depth: Depth | None = None
     """Stretch every task to this many turns."""
@@ -161,11 +161,16 @@ class Stage(Model):
         """The rate or the users, at the start and at the end."""
         return ends(self.rate or self.users or 0)
 
+    @property
+    def replay(self) -> Replay | None:
+        return self.arrivals if isinstance(self.arrivals, Replay) else None
+
     @model_validator(mode="after")
-    def _has_a_load_and_an_end(self) -> Self:
-        self.one_of("rate", "users")
-        if not self.given("duration", "tasks"):
-            raise wrong("never ends; give it a `duration` or a number of `tasks`")
+    def _has_a_load(self) -> Self:
+        if not self.replay:
+            self.one_of("rate", "users")
+        elif self.trials > 1:
+            raise wrong("a trace sends each of its rows once; remove `trials`", "trials")
         if isinstance(self.rate or self.users, Ramp) and not self.duration:
             raise wrong("a ramp needs a `duration`")
         if self.users and self.arrivals != "poisson":

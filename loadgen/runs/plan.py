@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from loadgen.analysis.capacity import Step, bracket, settled
 from loadgen.analysis.intervals import Z
+from loadgen.errors import BadInput
 from loadgen.profile.model import Profile
 from loadgen.profile.stages import Fault, Signoff, Stage
 from loadgen.profile.targets import AGENT, MODEL
@@ -33,6 +34,11 @@ class Part(NamedTuple):
 
 class Plan:
     def __init__(self, profile: Profile, signoff: Signoff) -> None:
+        if signoff.users and any(task.data and task.data.order == "once" for task in profile.tasks):
+            raise BadInput(
+                "a sign-off with `users` cannot know how many rows of `once` data each stage "
+                "needs; give it a `rate`, or choose another order"
+            )
         self.profile = profile
         self.signoff = signoff
         self.top = signoff.search_up_to or 4 * signoff.load

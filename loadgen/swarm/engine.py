@@ -16,15 +16,17 @@ from gevent.pool import Group
 from loadgen.profile.stages import Stage
 from loadgen.records import Outcome, StageStarted, TaskRecord
 from loadgen.swarm.http import HttpOptions
-from loadgen.swarm.users import AgentUser, Connections, Offer
+from loadgen.swarm.users import AgentUser, Connections, Offer, ProfileUser
 from loadgen.targets.context import Ended, Job, Shared
 from loadgen.targets.task import TaskRun, record_of
 from loadgen.workload.arrivals import offsets_s, seeded, user_span_s
 from loadgen.workload.marks import Owner
+from loadgen.workload.replay import Request
+from loadgen.workload.rows import Deck, Hand, OutOfRows
 
 _IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
 _UserClass = type[AgentUser]
-_Work = tuple[Job, Offer]
+_Work = tuple[Job, Offer, dict[str, Any]]  # with the variables from its data and trace
 
 
 @dataclass
@@ -32,6 +34,7 @@ class _Running:
     index: int
     spec: Stage
     start_s: float
+    hand: Hand
     end_s: float = math.inf  # set by a cut
     woken: Event = field(default_factory=Event)
 
@@ -55,6 +58,8 @@ class Engine:
             user_class: list(accumulate(offer.weight for offer in offers))
             for user_class, offers in self._offers.items()
         }
+        self._tasks = {task.name: task for task in self._profile.tasks}
+        self._deck = Deck(shared.loaded)
         self._stages: list[_Running] = []
         self._scheduling = Group()  # open stages' dispatchers and closed stages' users
         self._users = Group()
@@ -66,7 +71,8 @@ class Engine:
         return [offer.name for offers in self._offers.values() for offer in offers]
 
     def start(self, issued: StageStarted) -> None:
-        stage = _Running(issued.index, Stage.model_validate(issued.spec), issued.start_s)
+        spec = Stage.model_validate(issued.spec)
+        stage = _Running(issued.index, spec, issued.start_s, self._deck.deal(spec))
         self._stages.append(stage)
         self.shared.add_stage(issued, stage.spec)
         run = self._dispatch if stage.spec.rate else self._seat_users
@@ -102,16 +108,25 @@ class Engine:
     def _dispatch(self, stage: _Running) -> None:
         if not self._sleep_until(stage, stage.start_s):
             return
-        for index, offset_s in enumerate(offsets_s(stage.spec, self._profile.seed)):
+        for index, offset_s in enumerate(self._offsets_s(stage.spec)):
             if index % self._workers != self.shared.worker:
                 continue
             if not self._sleep_until(stage, stage.start_s + offset_s):
                 return
             user_class = self._class_for(stage, index // stage.spec.trials)
             work = self._draw(stage, index, stage.start_s + offset_s, user_class)
+            if work is None:
+                return
             self._hand_over(user_class, work)
             if index // self._workers % 100 == 99:
                 gevent.idle()  # a schedule that is behind must not keep replies from being read
+
+    def _offsets_s(self, spec: Stage) -> Iterator[float]:
+        # A stage set by hand inherits the arrivals of the one before, but has a rate of its own.
+        if spec.replay and spec.tasks:
+            recorded_s = self.shared.loaded.traces[spec.replay].offsets_s[: spec.tasks]
+            return iter([offset_s / spec.replay.speed for offset_s in recorded_s])
+        return offsets_s(spec, self._profile.seed)
 
     def _hand_over(self, user_class: _UserClass, work: _Work) -> None:
         job, limit = work[0], self._profile.generator.max_in_flight
@@ -169,7 +184,9 @@ class Engine:
         while self._sleep_until(stage, due_s) and (now_s := self.shared.now_s()) < until_s:
             if now_s >= stage.end_s or (index := next(indices, None)) is None:
                 return
-            yield self._draw(stage, index, now_s, type(user))
+            if (work := self._draw(stage, index, now_s, type(user))) is None:
+                return
+            yield work
             gevent.sleep(0)  # a task that fails without a request would never let go
             due_s = min(self.shared.now_s() + user.wait_time(), until_s)
 
@@ -182,18 +199,42 @@ class Engine:
         random = seeded(self._profile.seed, stage.spec, f"class {number}")
         return random.choices(classes, [user_class.weight for user_class in classes])[0]
 
-    def _draw(self, stage: _Running, index: int, due_s: float, user_class: _UserClass) -> _Work:
+    def _draw(
+        self, stage: _Running, index: int, due_s: float, user_class: _UserClass
+    ) -> _Work | None:
+        """None where the data has run out, which voids the run."""
         spec = stage.spec
         random = seeded(self._profile.seed, spec, index // spec.trials)
         offer = random.choices(self._offers[user_class], cum_weights=self._weights[user_class])[0]
         if self.shared.checking:
             offer = self._offers[user_class][index % len(self._offers[user_class])]
         owner = Owner(self.shared.marks.mark(stage.index, index), stage.index, index)
+        try:
+            values = self._values(stage, owner, offer, user_class)
+        except OutOfRows as error:
+            self.problems.append(str(error))
+            return None
         deadline_s = spec.deadline or self._profile.deadline
         seed = f"{self._profile.seed}/{spec.draws or spec.name}/{index}"
         job = Job(owner, offer.name, random, seed, due_s, deadline_s, spec.depth)
         self.in_flight[owner.id] = job
-        return job, offer
+        return job, offer, values
+
+    def _values(
+        self, stage: _Running, owner: Owner, offer: Offer, user_class: _UserClass
+    ) -> dict[str, Any]:
+        loaded, values = self.shared.loaded, {}
+        if issubclass(user_class, ProfileUser):
+            task = self._tasks[offer.name]
+            if task.data and self.shared.checking:  # which takes the tasks in turn, not by draw
+                values = loaded.data[task.name].values(0)
+            else:
+                values = stage.hand.values(task, owner.place // stage.spec.trials)
+        if loaded.traces:  # a stage with no trace, such as a baseline, borrows the first one's rows
+            trace = loaded.traces[stage.spec.replay or next(iter(loaded.traces))]
+            run = self.shared.marks.digest(b"blocks")
+            values["trace"] = Request(trace, owner.place // stage.spec.trials, run, owner.id)
+        return values
 
     def _spawn(
         self, user_class: _UserClass, jobs: Callable[[AgentUser], Iterator[_Work]]
@@ -209,18 +250,20 @@ class Engine:
         network = Connections(self._options)
         try:
             user.on_start()
-            for job, offer in jobs:
-                self._perform(user, job, offer, network)
+            for work in jobs:
+                self._perform(user, work, network)
         finally:
             network.http.close()
             user.on_stop()  # type: ignore[no-untyped-call]
 
-    def _perform(self, user: AgentUser, job: Job, offer: Offer, network: Connections) -> None:
+    def _perform(self, user: AgentUser, work: _Work, network: Connections) -> None:
+        job, offer, values = work
         if job.left_s(self.shared.now_s()) <= 0:
             late = Ended(Outcome.DROPPED, "the generator was too far behind to start it")
             self._finish(record_of(self.shared, job, late))
             return
         task = user._task = TaskRun(self.shared, job, network)
+        task.values |= values
         ended: Ended | None = _STOPPED  # stands if this greenlet is killed
         try:
             offer.perform(user)

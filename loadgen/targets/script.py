@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from loadgen.profile.calls import tools_in
 from loadgen.profile.tasks import Task, Turn
 from loadgen.profile.templates import render, render_json
 from loadgen.profile.values import draw_s
@@ -19,6 +20,8 @@ def play(task: Task, run: TaskRun) -> None:
     for turns in rounds:
         run.values |= {name: run.mark() for name in task.marks}
         draw_into(run.values, task.vars, run.job.random)
+        if task.tools is not None:
+            run.values["task_tools"] = tools_in(render_json(task.tools, run.values))
         for turn in turns:
             _take(turn, run)
         for call in task.expect_calls:

@@ -22,7 +22,7 @@ def offsets_s(stage: Stage, seed: int) -> Iterator[float]:
 
 def length_s(stage: Stage, seed: int) -> float | None:
     """How long a stage lasts; None where that depends on how fast the target is."""
-    if stage.tasks is None:
+    if stage.tasks is None or stage.replay:
         return stage.duration
     if stage.users:
         return None

@@ -9,9 +9,11 @@ from typing import Any
 import jmespath
 import msgspec
 
+from loadgen.profile.calls import calls_in
 from loadgen.profile.tasks import Check, Save
 from loadgen.profile.templates import render, render_json, render_pattern
 from loadgen.profile.values import as_text
+from loadgen.workload.calls import calls_match
 
 Values = Mapping[str, Any]
 Functions = Mapping[str, Callable[..., Any]]
@@ -130,6 +132,9 @@ def _pick(path: str, answer: Answer) -> Any:
 
 
 def passes(check: Check, answer: Answer, values: Values, functions: Functions) -> bool:
+    if check.calls is not None:
+        made = [(name, _parse(args.strip() or "{}")) for name, args in answer.calls]
+        return calls_match(made, calls_in(render_json(check.calls, values)))
     subject: Any = answer.data if check.json_schema is not None else answer.text
     if check.jmespath:
         subject = _pick(check.jmespath, answer)

@@ -33,4 +33,8 @@ def _draw(draw: Draw, random: Random) -> Any:
         return round(random.uniform(*draw.decimal), 2)
     if draw.choice:
         return random.choice(draw.choice)
-    return " ".join(random.choices(_FILLER, k=draw.words or 0))
+    return filler(draw.words or 0, random)
+
+
+def filler(words: int, random: Random) -> str:
+    return " ".join(random.choices(_FILLER, k=words))

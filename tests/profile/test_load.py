@@ -5,7 +5,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from loadgen.errors import BadInput
-from loadgen.profile.load import Source, load, load_file
+from loadgen.profile.load import Source, import_named, load, load_file
 from loadgen.profile.schema import schema_text
 from loadgen.profile.stages import Stage
 from tests.harness import ROOT
@@ -194,3 +194,29 @@ def test_the_schema_refuses_what_loadgen_refuses(old, new):
         jsonschema.validate(
             YAML(typ="safe").load(GOOD.replace(old, new)), json.loads(schema_text())
         )
+
+
+def test_a_profile_may_be_saved_as_windows_1252(tmp_path):
+    (tmp_path / "p.yaml").write_bytes(GOOD.encode("cp1252"))
+    assert load_file(tmp_path / "p.yaml").profile == read(GOOD).profile
+
+
+def test_a_python_target_travels_as_text_and_is_not_run_by_loading(tmp_path):
+    text = "target: {kind: python, function: 'agent.py:reply'}\n" + GOOD[GOOD.index("tasks:") :]
+    source = Source("p.yaml", text, str(tmp_path))
+    with pytest.raises(BadInput, match=r"p\.yaml:1: function: .*agent\.py: cannot be read"):
+        load(source)
+    (tmp_path / "agent.py").write_text("import pathlib\npathlib.Path(__file__).unlink()\nreply = 7")
+    load(source)
+    assert (tmp_path / "agent.py").exists()
+    assert import_named("agent.py:reply", source) == 7
+
+
+def test_client_secrets_and_the_keys_of_mcp_servers_are_hidden():
+    target = {"kind": "openai", "url": "https://127.0.0.1:1", "model": "m"}
+    target["auth"] = {"token_url": target["url"], "client_id": "me", "client_secret": "hunter2pw"}
+    target["mcp"] = {"shop": {"url": target["url"], "headers": {"X-Api-Key": "sk-12345678"}}}
+    stored = json.dumps(
+        read(f"target: {json.dumps(target)}\n{GOOD[GOOD.index('tasks:') :]}").stored()
+    )
+    assert not any(secret in stored for secret in ("hunter2pw", "sk-12345678"))

@@ -1,0 +1,157 @@
+"""Which task each draw is, and which row of data it gets, by seed, stage and index alone.
+
+Every worker works out the same answers without asking another. A task's row is the number of
+earlier draws that took from the same pool: the task's own, or for `once` the file's.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, count, islice
+from typing import Any
+
+from loadgen.profile.load import Loaded
+from loadgen.profile.stages import Stage
+from loadgen.profile.tasks import Task
+from loadgen.workload.arrivals import offsets_s, seeded
+
+_Pool = tuple[str, str]  # the order, and the file or the task's name
+
+
+class OutOfRows(Exception):
+    """A task needs a row of `once` data, and its stage has had them all."""
+
+
+def _pool(task: Task) -> _Pool | None:
+    if task.data is None or task.data.order == "random":
+        return None
+    order = task.data.order
+    return order, os.path.normpath(task.data.file) if order == "once" else task.name
+
+
+class Deck:
+    """The data of one run. Raises BadInput where the profile's stages need more than there is."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded = loaded
+        self._tasks = loaded.profile.tasks
+        self._sizes = {
+            pool: len(loaded.data[task.name].rows) for task in self._tasks if (pool := _pool(task))
+        }
+        self._once = {pool: size for pool, size in self._sizes.items() if pool[0] == "once"}
+        self._dealt: Counter[_Pool] = Counter()
+        self._needs: dict[str, Counter[_Pool] | None] = {}
+        self._shares = self._share_out()
+
+    def with_end(self, stage: Stage) -> Stage:
+        """A stage with no end of its own stops short of the first task that has no new row."""
+        if stage.duration or stage.tasks:
+            return stage
+        left = self._sizes | self._shares
+        for draw, pool in enumerate(self._pools(stage)):
+            if pool:
+                if not left[pool]:
+                    return stage.model_copy(update={"tasks": draw * stage.trials})
+                left[pool] -= 1
+        raise AssertionError("the draws never end")
+
+    def deal(self, stage: Stage) -> "Hand":
+        """Sets aside the stage's rows. Every worker must call this for each stage, in order."""
+        quotas: dict[_Pool, int] | None = self._need(stage)
+        if quotas is None:
+            planned = any(stage.name == other.name for other in self._loaded.profile.stages)
+            quotas = self._shares if planned else self._once
+        spans = {}
+        for pool, size in self._once.items():
+            first = self._dealt[pool]
+            self._dealt[pool] = min(first + quotas[pool], size)
+            spans[pool] = range(first, self._dealt[pool])
+        return Hand(self._loaded, stage, spans, _numbered(self._pools(stage)))
+
+    def _pools(self, stage: Stage) -> Iterator[_Pool | None]:
+        """The pool that each draw takes from. This must choose tasks just as the engine does."""
+        pools = [_pool(task) for task in self._tasks]
+        weights = list(accumulate(task.weight for task in self._tasks))
+        for draw in count():
+            if len(set(pools)) == 1:
+                yield pools[0]
+            else:
+                random = seeded(self._loaded.profile.seed, stage, draw)
+                yield random.choices(pools, cum_weights=weights)[0]
+
+    def _need(self, stage: Stage) -> Counter[_Pool] | None:
+        """Rows of `once` data, counted until there are too few. None where they cannot be known."""
+        key = stage.model_dump_json()
+        if key not in self._needs:
+            self._needs[key] = self._count(stage) if self._once else Counter()
+        return self._needs[key]
+
+    def _count(self, stage: Stage) -> Counter[_Pool] | None:
+        if not (stage.tasks or (stage.rate and stage.duration)):
+            return None
+        seed, need = self._loaded.profile.seed, Counter[_Pool]()
+        tasks = offsets_s(stage, seed) if stage.rate and stage.duration else range(stage.tasks or 0)
+        for _, pool in zip(islice(tasks, 0, None, stage.trials), self._pools(stage), strict=False):
+            if pool and pool in self._once:
+                need[pool] += 1
+                if need[pool] > self._once[pool]:
+                    break
+        return need
+
+    def _share_out(self) -> dict[_Pool, int]:
+        """Stages whose need cannot be known get equal shares of what the others leave."""
+        stages, left = self._loaded.profile.stages, dict(self._once)
+        unknown = [place for place, stage in enumerate(stages) if self._need(stage) is None]
+        needs = [(place, self._need(stage)) for place, stage in enumerate(stages)]
+        for place, need in sorted(needs, key=lambda each: each[1] is None):
+            for pool in left:
+                left[pool] -= 1 if need is None else need[pool]
+                if left[pool] < 0:
+                    raise self._loaded.document.error(
+                        ("stages", place),
+                        self._loaded.secrets.mask(
+                            f'with "{stages[place].name}" the run needs more than the '
+                            f"{self._once[pool]:,} rows of {pool[1]}, which `order: once` never "
+                            "repeats; add rows, send fewer tasks or choose another order"
+                        ),
+                    )
+        return {pool: 1 + rest // max(len(unknown), 1) for pool, rest in left.items()}
+
+
+def _numbered(pools: Iterator[_Pool | None]) -> Iterator[int]:
+    taken: Counter[_Pool | None] = Counter()
+    for pool in pools:
+        yield taken[pool]
+        taken[pool] += 1
+
+
+@dataclass
+class Hand:
+    """The rows of one stage."""
+
+    _loaded: Loaded
+    _stage: Stage
+    _spans: dict[_Pool, range]
+    _numbers: Iterator[int]
+    _draw: int = -1
+    _number: int = 0
+
+    def values(self, task: Task, draw: int) -> dict[str, Any]:
+        """The variables from this draw's row. Draws must be asked for in rising order."""
+        if task.data is None:
+            return {}
+        data, pool = self._loaded.data[task.name], _pool(task)
+        if pool is None:
+            random = seeded(self._loaded.profile.seed, self._stage, f"row {draw}")
+            return data.values(random.randrange(len(data.rows)))
+        while self._draw < draw:
+            self._draw, self._number = self._draw + 1, next(self._numbers)
+        if pool not in self._spans:
+            return data.values(self._number % len(data.rows))
+        if self._number >= len(self._spans[pool]):
+            raise OutOfRows(
+                f'The stage "{self._stage.name}" used up its {len(self._spans[pool]):,} rows of '
+                f"{pool[1]}, which `order: once` never repeats; add rows or send fewer tasks."
+            )
+        return data.values(self._spans[pool][self._number])
