@@ -1,13 +1,26 @@
 """The command line: one thin module per command, which imports what it needs when it runs."""
 
+import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from loadgen import __version__
-from loadgen.cli import check, compare, demo, gateway, init, report, run, sandbox, signoff, worker
+from loadgen.cli import (
+    check,
+    compare,
+    demo,
+    gateway,
+    importing,
+    init,
+    report,
+    run,
+    sandbox,
+    signoff,
+    worker,
+)
 from loadgen.errors import BadInput, Broken, Cancelled
 
 app = typer.Typer(
@@ -31,6 +44,7 @@ for command in (
     sandbox.sandbox,
 ):
     app.command()(command)
+app.command("import")(importing.import_)
 app.command(hidden=True)(run.attend)
 
 
@@ -52,11 +66,23 @@ def _loadgen(
     """
 
 
+class _Output(io.FileIO):
+    """A closed pipe or terminal must neither end a run nor change its exit code."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
 def main() -> None:
     # numpy's thread pool would spin on the cores that the load needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    output = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
+    sys.stdout = io.TextIOWrapper(
+        output, sys.stdout.encoding, "backslashreplace", line_buffering=True
+    )
     try:
         app(prog_name="loadgen")
     except (BadInput, Cancelled, Broken) as error:

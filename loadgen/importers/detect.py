@@ -1,0 +1,53 @@
+"""Tells what kind of file is to be imported, and hands it to its importer."""
+
+from pathlib import Path
+from typing import Any
+
+from loadgen.errors import BadInput
+from loadgen.importers import bfcl, otel, sharegpt
+from loadgen.importers.draft import Draft, Unusable
+from loadgen.importers.spans import holds_spans, spans_in
+from loadgen.profile.load import MAX_TABLE_BYTES, read_text
+from loadgen.profile.tables import read_table
+
+MAX_BYTES = 2**30
+_KINDS = "OTLP JSON, Tempo or Jaeger traces, ShareGPT conversations, or BFCL tasks"
+
+
+def draft_from(path: Path, out: Path, answers: Path | None) -> Draft:
+    documents, draft = _documents(path), Draft(out)
+    first = documents[0]
+    try:
+        if "conversations" in first:
+            sharegpt.from_conversations(draft, documents)
+        elif {"question", "function"} <= first.keys():
+            bfcl.from_tasks(draft, documents, _documents(answers or _answers_beside(path)))
+        elif holds_spans(first):
+            otel.from_spans(draft, (span for each in documents for span in spans_in(each)))
+        else:
+            raise Unusable(f"it is none of {_KINDS}; a table goes in a task's `data` as it is")
+    except Unusable as error:
+        raise BadInput(f"{path}: {error}") from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = f"lacks the field {error}" if isinstance(error, KeyError) else "has a wrong type"
+        raise BadInput(f"{path}: an entry {cause}; export it again, unedited") from None
+    if sum(map(len, draft.files.values())) > MAX_TABLE_BYTES:
+        limit = f"{MAX_TABLE_BYTES // 2**20} MiB"
+        raise BadInput(f"{path}: holds more than a profile's {limit} of data; import a part of it")
+    return draft
+
+
+def _documents(path: Path) -> list[dict[str, Any]]:
+    text = read_text(path, MAX_BYTES)
+    rows = read_table(str(path), text).rows if text.lstrip().startswith(("{", "[")) else []
+    if not rows:
+        raise BadInput(f"{path}: holds no JSON objects; import takes {_KINDS}")
+    return rows
+
+
+def _answers_beside(path: Path) -> Path:
+    usual = (path.with_stem(f"{path.stem}_answers"), path.parent / "possible_answer" / path.name)
+    for place in usual:
+        if place.is_file():
+            return place
+    raise BadInput(f"{path}: BFCL tasks need their answers; name that file with --answers")

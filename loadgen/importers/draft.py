@@ -1,0 +1,68 @@
+"""A profile about to be written, with the data files that it names."""
+
+import io
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from loadgen.errors import BadInput
+
+SANDBOX = {"kind": "openai", "url": "http://127.0.0.1:8001/v1", "model": "simulated"}
+
+
+class Unusable(Exception):
+    """The file was read, and no profile can be made of it."""
+
+
+@dataclass
+class Draft:
+    path: Path  # of the profile
+    profile: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    found: list[str] = field(default_factory=list)  # sentences on what the source held
+
+    def add_rows(self, label: str, rows: list[dict[str, Any]]) -> str:
+        """Text from the source goes in a data file, where it can never be read as a template."""
+        name = f"{self.path.stem}.{label}.jsonl"
+        self.files[name] = "".join(json.dumps(row) + "\n" for row in rows)
+        return name
+
+    def text(self) -> str:
+        yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+        yaml.default_flow_style, yaml.width = None, 100
+        yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+        yaml.representer.ignore_aliases = lambda data: True
+        yaml.indent(sequence=4, offset=2)
+        notes = [*self.found, "As written it suits `loadgen sandbox`; point `target` at your own."]
+        text.write("".join(f"# {note}\n" for note in notes))
+        yaml.dump({"name": plain(self.path.stem)} | self.profile, text)
+        return re.sub(r"(?m)^(?=(target|tasks|stages):)", "\n", text.getvalue())
+
+    def write(self) -> list[Path]:
+        texts = {self.path.with_name(name): text for name, text in self.files.items()}
+        texts[self.path] = self.text()
+        for path in texts:
+            if path.exists():
+                raise BadInput(f"{path}: exists, and is never overwritten; choose another --out")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            for path, text in texts.items():
+                path.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise BadInput(f"{self.path}: cannot be written ({error.strerror})") from None
+        return list(reversed(texts))
+
+
+def plain(text: str) -> str:
+    """A name or a description from the source, with nothing that a profile would fill in."""
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return re.sub(r"(?<=\{)(?=[{%])|(?<=\$)(?=\{)", " ", printable).strip()
+
+
+def tool_name(name: str) -> str:
+    """As the model APIs allow: they refuse the dot in `spotify.play`."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]

@@ -1,0 +1,114 @@
+"""What the GenAI attributes of one trace say: its model calls, tool calls, tokens and prompt."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loadgen.importers.spans import Span
+
+_MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
+_INPUT = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
+_OUTPUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One trace, taken as one turn of a conversation."""
+
+    conversation: str
+    agent: str
+    start_ns: int
+    end_ns: int
+    model_calls: list[Span]
+    tool_calls: list[Span]
+    input_tokens: int
+    output_tokens: int
+    system: str
+    said: str | None
+
+
+def exchange_of(spans: Sequence[Span]) -> Exchange:
+    spans = sorted(spans, key=lambda span: span.start_ns)
+
+    def earliest(name: str) -> str | None:
+        return next(
+            (str(span.attributes[name]) for span in spans if span.attributes.get(name)), None
+        )
+
+    model_calls = _innermost(spans, _is_model_call)
+    counted = _innermost(spans, lambda span: span.first(*_INPUT, *_OUTPUT) is not None)
+    messages = list(_messages(model_calls[0])) if model_calls else []
+    return Exchange(
+        conversation=earliest("gen_ai.conversation.id") or spans[0].trace,
+        agent=earliest("gen_ai.agent.name") or "agent",
+        start_ns=spans[0].start_ns,
+        end_ns=max(span.end_ns for span in spans),
+        model_calls=model_calls,
+        tool_calls=_tool_calls(spans),
+        input_tokens=sum(int(span.first(*_INPUT) or 0) for span in counted),
+        output_tokens=sum(int(span.first(*_OUTPUT) or 0) for span in counted),
+        system="\n".join(text for role, text in messages if role == "system"),
+        said=next((text for role, text in reversed(messages) if role == "user" and text), None),
+    )
+
+
+def tool_of(span: Span) -> str | None:
+    if span.attributes.get("gen_ai.operation.name", "execute_tool") != "execute_tool":
+        return None
+    name = span.attributes.get("gen_ai.tool.name")
+    return str(name) if name else None
+
+
+def _tool_calls(spans: Sequence[Span]) -> list[Span]:
+    """A tool may run an agent that calls other tools, so only the same tool nested is one call."""
+    names = {name for span in spans if (name := tool_of(span))}
+    calls = [s for name in names for s in _innermost(spans, lambda s, n=name: tool_of(s) == n)]  # type: ignore[misc]
+    return sorted(calls, key=lambda span: span.start_ns)
+
+
+def _is_model_call(span: Span) -> bool:
+    operation = span.attributes.get("gen_ai.operation.name")
+    return (
+        operation in _MODEL_OPERATIONS if operation else "gen_ai.request.model" in span.attributes
+    )
+
+
+def _innermost(spans: Sequence[Span], wanted: Callable[[Span], bool]) -> list[Span]:
+    """Each layer of instrumentation wraps a call in its own span, and repeats its token counts."""
+    parents = {span.id: span.parent for span in spans}
+    chosen = [span for span in spans if wanted(span)]
+    outer: set[str] = set()
+    for span in chosen:
+        above = span.parent
+        while above is not None and above not in outer:
+            outer.add(above)
+            above = parents.get(above)
+    return [span for span in chosen if span.id not in outer]
+
+
+def _messages(span: Span) -> Iterator[tuple[str, str]]:
+    """The role and text of each message sent, in either of the ways that they are recorded."""
+    for part in _listed(span.attributes.get("gen_ai.system_instructions")):
+        yield "system", _text([part])
+    for message in _listed(span.attributes.get("gen_ai.input.messages")):
+        yield message.get("role", ""), _text(_listed(message.get("parts")))
+    numbered = (re.fullmatch(r"gen_ai\.prompt\.(\d+)\.role", name) for name in span.attributes)
+    for number in sorted(int(found[1]) for found in numbered if found):
+        role, text = (
+            span.attributes.get(f"gen_ai.prompt.{number}.{key}") for key in ("role", "content")
+        )
+        yield str(role), str(text or "")
+
+
+def _listed(value: Any) -> list[dict[str, Any]]:
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except ValueError:  # exporters cut long attributes short
+        return []
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _text(parts: list[dict[str, Any]]) -> str:
+    return "".join(str(part.get("content", "")) for part in parts if part.get("type") == "text")
