@@ -95,7 +95,16 @@ def measured(run: Run, rows: pd.DataFrame) -> pd.Series:
 
 def dependency_figures(calls: pd.DataFrame) -> dict[str, DependencyFigures]:
     """The figures of any slice of what `group_calls` gave."""
-    needed = ["tool", "task", "logical", "failed", "uncertain", "input_tokens", "output_tokens"]
+    needed = [
+        "tool",
+        "task",
+        "logical",
+        "failed",
+        "uncertain",
+        "input_tokens",
+        "output_tokens",
+        "error",
+    ]
     return {
         str(dependency): DependencyFigures(
             *_counts(rows),
@@ -121,4 +130,7 @@ def wasted_tokens(rows: pd.DataFrame) -> int | None:
     if tokens.isna().all():
         return None
     useful = rows.loc[~rows["failed"], "logical"].drop_duplicates().index
-    return int(tokens.sum() - tokens[useful].sum())
+    wasted = int(tokens.sum() - tokens[useful].sum())
+    # A model goes on working for a caller who has left, and nobody hears what that cost.
+    unheard = rows["failed"] & tokens.isna() & ~rows["error"].fillna("").str.startswith("HTTP")
+    return None if not wasted and unheard.any() else wasted

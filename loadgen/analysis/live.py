@@ -256,6 +256,8 @@ class Monitor:
         seen_s = calls["started_s"][calls["failed"]].max()
         late_s = calls["ended_s"][calls["failed"]].max()
         going = [s for s in storms if s.end_s > seen_s - 1 and late_s > now_s - _STORM_OVER_S]
-        figures = dependency_figures(calls)
+        # Of the calls still active, or the calm before a storm would water its figure down.
+        active = calls["logical"].isin(calls["logical"][calls["ended_s"] > now_s - _STORM_OVER_S])
+        figures = dependency_figures(calls) | dependency_figures(calls[active])
         amplification = {name: each.amplification for name, each in figures.items()}
         return amplification, sorted({storm.dependency for storm in going})

@@ -96,7 +96,7 @@ class Judge:
             task=self.task,
             result=result,
             wanted=f"at {'least' if at_least else 'most'} {words.limit_percent(limit)}",
-            measured=f"{words.percent(value.rate)} ({words.interval(value)})"
+            measured=f"{words.percent(value.rate, limit)} ({words.interval(value, limit)})"
             if len(hits)
             else "no data",
             limit=limit,
@@ -123,13 +123,11 @@ class Judge:
             late = (elapsed_ms(tasks) > limit_ms) | (tasks["seen"] == Outcome.TIMED_OUT)
             within = ~late[is_timed(tasks) | late]
         judgement = self._share(key, within, share, True)
-        value, span = judgement.value, words.duration(limit_s)
+        span = words.duration(limit_s)
         judgement = msgspec.structs.replace(
             judgement,
             wanted=f"{words.limit_percent(share)} within {span}",
-            measured=f"{words.percent(value.rate)} within it ({words.interval(value)})"
-            if len(within)
-            else "no data",
+            measured=judgement.measured.replace(" (", " within it ("),
         )
         return self._if_long_enough(judgement, limit_ms)
 

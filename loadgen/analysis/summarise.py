@@ -27,7 +27,7 @@ def summarise(evidence: Evidence) -> Summary:
     judged = list(verdict.judgements(evidence))
     decision = verdict.decide(evidence, judged, modes)
     dependencies = dependency_figures(measured.calls)
-    sees_writes = run.info.sees_writes
+    sees_writes = run.info.sees_writes and not measured.calls.empty
     return Summary(
         **asdict(figures),
         format=FORMAT,
@@ -104,7 +104,7 @@ def _against_control(evidence: Evidence, stage: StageRun) -> Rate | None:
 def _failures(evidence: Evidence) -> list[Failure]:
     """The commonest first, each with its earliest example."""
     tasks = evidence.where(lambda stage: stage.spec.role not in ("warmup", "explore")).tasks
-    failed = tasks[tasks["outcome"] != Outcome.SUCCEEDED]
+    failed = tasks[tasks["outcome"] != Outcome.SUCCEEDED].fillna({"reason": "no reason given"})
     counts = failed.groupby(["outcome", "reason"], sort=False).size()
     examples = failed.drop_duplicates(["outcome", "reason"]).to_dict("records")
     failures = [

@@ -47,7 +47,7 @@ def judgements(evidence: Evidence) -> Iterator[Judgement]:
         if not seen:
             note = "No outage or burst ended while load went on; give a fault `after` and `for`."
             yield _unmeasured(
-                "recovery", f"within {words.duration(slo.recovery)}", slo.recovery, note
+                "recovery", f"at most {words.duration(slo.recovery)}", slo.recovery, note
             )
     if slo.headroom:
         yield _headroom(evidence.capacity, slo.headroom)
@@ -76,7 +76,7 @@ def _recovery(recovery: Recovery, limit_s: float) -> Judgement:
         objective="recovery",
         stage=recovery.stage,
         result=result,
-        wanted=f"within {words.duration(limit_s)}",
+        wanted=f"at most {words.duration(limit_s)}",
         measured=measured,
         limit=limit_s,
         value=Rate(recovery.recovery_s),
@@ -144,8 +144,13 @@ def _harms(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
     settled, tasks = evidence.settled, evidence.measured.tasks
 
     def example(column: str) -> str:
-        ids = tasks["id"][tasks[column] > 0]
-        return f" (such as task {ids.iloc[0]})" if len(ids) else ""
+        """From the stage that had the most."""
+        harmed = tasks[tasks[column] > 0]
+        if harmed.empty:
+            return ""
+        stage = harmed["stage"].mode().iloc[0]
+        task = harmed["id"][harmed["stage"] == stage].iloc[0]
+        return f', as in task {task} of "{evidence.run.stages[stage].spec.name}"'
 
     for storm in evidence.storms if "storms" not in allow else ():
         if storm.self_sustaining:

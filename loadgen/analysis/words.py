@@ -7,12 +7,12 @@ from loadgen.analysis.intervals import Rate
 NOTHING = "-"
 
 
-def percent(share: float | None) -> str:
-    """Never rounds to 0% or 100% a share that is neither."""
+def percent(share: float | None, limit: float = 0.0) -> str:
+    """Never rounds to 0%, to 100% or to `limit` a share that is none of them."""
     if share is None:
         return NOTHING
-    gap = min(abs(share), abs(1 - share))
-    decimals = 1 if gap == 0 or gap >= 0.001 else min(6, -math.floor(math.log10(gap)) - 2)
+    gap = min(abs(share), abs(1 - share), abs(limit - share))
+    decimals = 1 if gap < 1e-12 or gap >= 0.001 else min(6, -math.floor(math.log10(gap)) - 2)
     return f"{share * 100:.{max(decimals, 1)}f}%"
 
 
@@ -20,8 +20,10 @@ def limit_percent(share: float) -> str:
     return f"{round(share * 100, 10):g}%"
 
 
-def interval(rate: Rate) -> str:
-    return f"{percent(rate.low)} to {percent(rate.high)}" if rate.low is not None else NOTHING
+def interval(rate: Rate, limit: float = 0.0) -> str:
+    if rate.low is None:
+        return NOTHING
+    return f"{percent(rate.low, limit)} to {percent(rate.high, limit)}"
 
 
 def points(difference: float) -> str:

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.latency import hlog
-from loadgen.analysis.run import read_run
-from loadgen.analysis.summarise import summarise
 from loadgen.analysis.summary import Summary
 from loadgen.records import RunFolder
 from loadgen.report.html import report_html
@@ -15,12 +13,10 @@ from loadgen.report.markdown import report_markdown
 from loadgen.report.tables import stages_csv, tasks_csv
 
 
-def write_reports(folder: RunFolder) -> tuple[Summary, list[str]]:
-    """The summary, and a sentence for each file that could not be written."""
-    evidence = Evidence(read_run(folder))
-    summary = summarise(evidence)
+def write_reports(folder: RunFolder, evidence: Evidence, summary: Summary) -> list[str]:
+    """Gives a sentence for each file that could not be written."""
     errors = (_replace(path, data) for path, data in _files(folder, evidence, summary))
-    return summary, [error for error in errors if error]
+    return [error for error in errors if error]
 
 
 def _files(folder: RunFolder, evidence: Evidence, summary: Summary) -> Iterator[tuple[Path, bytes]]:

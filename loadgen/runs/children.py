@@ -18,6 +18,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from loadgen import control
 from loadgen.errors import BadInput
+from loadgen.gateway.address import socket_path
 from loadgen.profile.dependencies import split_address
 from loadgen.profile.model import Profile
 from loadgen.runs.shipped import shipped
@@ -194,8 +195,6 @@ async def swarm_child(swarm: Swarm) -> AsyncIterator[Child]:
 @asynccontextmanager
 async def gateway_child(profile: Profile) -> AsyncIterator[Child]:
     """The gateway that stands between runs if there is one, or else a new one."""
-    from loadgen.gateway.address import socket_path
-
     standing = socket.socket(socket.AF_UNIX)
     if standing.connect_ex(str(socket_path(profile))) == 0:
         async with _connected("gateway", standing) as child:

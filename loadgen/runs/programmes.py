@@ -10,6 +10,7 @@ from loadgen.control import Change
 from loadgen.profile.load import Loaded
 from loadgen.profile.references import fault_mistakes
 from loadgen.profile.stages import Stage
+from loadgen.records import Note
 from loadgen.runs.session import LEAD_S, Session
 from loadgen.runs.supervise import Programme
 
@@ -40,7 +41,7 @@ async def stages(session: Session) -> None:
         await session.drain()
         group.cancel_scope.cancel()
     if changes:
-        session.note("The profile's stages in full: the load was changed by hand.")
+        session.write(Note("The profile's stages were cut short by a change by hand.", True))
         await by_hand(session, changes[0])
 
 

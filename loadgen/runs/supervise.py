@@ -1,10 +1,8 @@
 """Runs a programme from start to report: the processes, the signals, and the watch on spend."""
 
-import os
-import select
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -27,7 +25,6 @@ if TYPE_CHECKING:  # pandas is imported late, while the children are starting
 
 Programme = Callable[[Session], Awaitable[None]]
 
-_STDOUT = 1
 _POLL_S = 0.25
 _POLLS_A_SHOWING = 4
 _GIVE_UP_S = 15.0  # on a target to which no connection was ever made
@@ -78,8 +75,7 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
             if not sessions:
                 raise Cancelled("stopped before any load was sent")
             if not sessions[0].stopping.is_set():
-                with _output_may_close():
-                    view.say("Stopping: tasks in flight may finish. Ctrl-C again does not wait.")
+                view.say("Stopping: tasks in flight may finish. Ctrl-C again does not wait.")
             await sessions[0].stop_by_hand()
 
     # The signals stay caught while the report is written, so that a late Ctrl-C cannot lose it.
@@ -96,35 +92,12 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
                 views.append(await stack.enter_async_context(serving(options.metrics)))
             if options.swarm.remote_workers:
                 count, (host, port) = options.swarm.remote_workers, options.swarm.address
-                with _output_may_close():
-                    view.say(f"Waiting on {host}:{port} for {count} from `loadgen worker`.")
+                view.say(f"Waiting on {host}:{port} for {count} from `loadgen worker`.")
             sessions.append(await _open(loaded, folder, options, children))
             await _conduct(sessions[0], programme, children, views, bool(options.swarm.link))
             group.cancel_scope.cancel()
         ran = report_on(folder, not options.checking, sessions[0].problems)
-        if _output_is_closed():  # or printing the verdict would fail, and change the exit code
-            _discard_output()
         return ran._replace(stopped=sessions[0].stopping.is_set())
-
-
-@contextmanager
-def _output_may_close() -> Iterator[None]:
-    """A closed pipe or terminal must not end the run."""
-    try:
-        yield
-    except (OSError, SystemExit):  # rich answers a broken pipe by exiting
-        _discard_output()
-
-
-def _output_is_closed() -> bool:
-    poll = select.poll()
-    poll.register(_STDOUT, select.POLLERR | select.POLLHUP)
-    return bool(poll.poll(0))
-
-
-def _discard_output() -> None:
-    with Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), _STDOUT)
 
 
 def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = ()) -> Ran:
@@ -134,17 +107,12 @@ def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = (
     from loadgen.analysis.summarise import summarise
     from loadgen.report.files import write_reports
 
-    folder.read_info()  # nothing is touched in a folder that holds no run
-    folders.release_reserve(folder)  # a killed run left it
-    # First, so that only one copy of the records is in memory at a time.
-    summary, unwritten = write_reports(folder) if write else (None, [])
     run = read_run(folder)
-    untold = [problem for problem in problems if problem not in run.problems]
-    run.problems[:0] = untold
+    folders.release_reserve(folder)  # a killed run left it
+    run.problems[:0] = [problem for problem in problems if problem not in run.problems]
     evidence = Evidence(run)
-    if summary is None or untold:
-        summary = summarise(evidence)
-    return Ran(folder, evidence, summary, unwritten)
+    summary = summarise(evidence)
+    return Ran(folder, evidence, summary, write_reports(folder, evidence, summary) if write else [])
 
 
 async def _open(
@@ -236,8 +204,7 @@ async def _watch(
                 await session.give_up(child, "stopped answering, and was given up.")
         figures = monitor.figures(now_s)
         for view in views:
-            with _output_may_close():
-                view.show(figures)
+            view.show(figures)
         if web:
             # A swarm that has hung reads nothing, and this loop is what notices.
             with anyio.move_on_after(_HUNG_S):

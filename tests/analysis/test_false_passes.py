@@ -54,7 +54,7 @@ def test_a_good_target_with_independent_failures_passes():
 
 
 def test_a_run_that_is_short_beside_its_queues_memory_says_so():
-    """Batch means alone pass about 9% of these."""
+    """Batch means alone pass about 10% of these."""
     random, wanted = (
         np.random.default_rng(3),
         Objectives.model_validate({"p95": f"{limit_for(0.92)}s"}),
@@ -65,5 +65,5 @@ def test_a_run_that_is_short_beside_its_queues_memory_says_so():
         tasks = [task(str(n), n, took_s, deadline_s=999) for n, took_s in enumerate(responses)]
         evidence = Evidence(build_run(tasks))
         judged += evidence.judge(evidence.run.stages[0], wanted)
-    assert sum(judgement.result == "pass" for judgement in judged) / len(runs) <= 0.06
+    assert sum(judgement.result == "pass" for judgement in judged) / len(runs) <= 0.03
     assert any("too few of them" in (judgement.note or "") for judgement in judged)

@@ -51,3 +51,4 @@ def test_the_log_reads_back_whole_with_the_standard_reader(tmp_path):
 def test_a_share_is_never_rounded_to_all_or_nothing():
     shares = (0, 0.00004, 0.912, 0.99996, 1, None)
     assert list(map(words.percent, shares)) == ["0.0%", "0.004%", "91.2%", "99.996%", "100.0%", "-"]
+    assert words.percent(0.9497, limit=0.95) == "94.97%"

@@ -3,8 +3,8 @@
 import pytest
 
 from loadgen.records import Problem
-from loadgen.report.files import write_reports
 from loadgen.report.html import report_html
+from loadgen.runs.supervise import report_on
 from tests import browser as chromium
 from tests.browser import DESKTOP, PHONE, visit
 from tests.report.folders import HOSTILE, analysed, write_story
@@ -28,7 +28,7 @@ CUT_OFF = """texts => texts.filter(text => {
 )
 def report(request, tmp_path_factory):
     folder = write_story(tmp_path_factory.mktemp("story"), request.param)
-    write_reports(folder)
+    report_on(folder)
     return folder.html
 
 

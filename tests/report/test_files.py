@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from loadgen.report.files import write_reports
+from loadgen.runs.supervise import report_on
 from tests.analysis.builders import stage, task
 from tests.report.folders import Page, steady, write_folder, write_story
 
@@ -18,8 +18,8 @@ REPORTS = {
 REBUILD = """
 import pathlib, sys
 from loadgen.records import RunFolder
-from loadgen.report.files import write_reports
-write_reports(RunFolder(pathlib.Path(sys.argv[1])))
+from loadgen.runs.supervise import report_on
+report_on(RunFolder(pathlib.Path(sys.argv[1])))
 print("matplotlib" in sys.modules)
 """
 
@@ -39,7 +39,7 @@ def test_a_rebuild_elsewhere_gives_the_same_bytes_whatever_the_users_settings(tm
     here, there = (write_story(tmp_path / name, "退款") for name in ("here", "there"))
     settings = tmp_path / "matplotlibrc"
     settings.write_text("font.size: 30\nsvg.fonttype: path\nlines.markersize: 20\n")
-    write_reports(here)
+    report_on(here)
     done = rebuild(there, PYTHONHASHSEED="7", TZ="Asia/Tokyo", MATPLOTLIBRC=str(settings))
     assert reports(here) == reports(there)
     assert "Glyph" not in done.stderr
@@ -63,7 +63,7 @@ def test_a_run_with_nothing_to_draw_never_loads_matplotlib(tmp_path):
 )
 def test_a_killed_or_empty_run_gets_every_report_and_none_says_ship(tmp_path, run):
     folder = write_folder(tmp_path, slo={"success": 0.9, "p95": "5s"}, **run)
-    summary, errors = write_reports(folder)
+    _, _, summary, errors, _ = report_on(folder)
     written = reports(folder)
     assert (summary.exit_code, errors) == (3, [])
     text = Page(written["report.html"].decode()).text
@@ -76,14 +76,14 @@ def test_a_killed_or_empty_run_gets_every_report_and_none_says_ship(tmp_path, ru
 
 def test_a_run_of_one_instant_task_gets_every_report(tmp_path):
     folder = write_folder(tmp_path, [task("A", took_s=0)])
-    write_reports(folder)
+    report_on(folder)
     assert "1 of 1 right and on time" in reports(folder)["report.md"].decode()
 
 
 def test_a_file_that_cannot_be_written_is_named_and_the_rest_are_written(tmp_path):
     folder = write_folder(tmp_path, steady(3))
     folder.html.mkdir()
-    _, errors = write_reports(folder)
+    errors = report_on(folder).unwritten
     assert len(errors) == 1 and "report.html could not be written" in errors[0]
     assert all((tmp_path / name).is_file() for name in REPORTS - {"report.html"})
     assert not list(tmp_path.glob(".*"))
