@@ -69,8 +69,8 @@ async def test_a_lost_reply_refunds_twice_without_an_idempotency_key(policy, dou
     assert counts == {"requests": 2, "refunds": 1 + doubles, "double_refunds": doubles}
 
 
-# Budgeted: 20 first attempts and the 10 retries in reserve, plus at most 20 x 0.1 earned.
-@pytest.mark.parametrize(("policy", "least", "most"), [("blind", 160, 160), ("budgeted", 32, 34)])
+# Budgeted: 20 first attempts and the 10 retries in reserve, plus at most 20 x 0.2 earned.
+@pytest.mark.parametrize(("policy", "least", "most"), [("blind", 160, 160), ("budgeted", 30, 34)])
 async def test_only_a_budget_keeps_an_outage_from_multiplying_requests(policy, least, most):
     async with sandbox(policy=policy, tool_error_rate=1) as agent:
         results = await asyncio.gather(*(chat(*agent, "Refund A-17", n) for n in range(20)))
