@@ -1,15 +1,16 @@
 """Turns a good reply's body into a faulty one. Each gives None where it has nothing to act on."""
 
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import Any
 
 import msgspec
 
-from loadgen.faults import completions
+from loadgen.faults import completions, results
 from loadgen.faults.completions import Completion
 from loadgen.faults.digests import said
-from loadgen.wire import sse
+from loadgen.wire import mcp_server, sse
 from loadgen.wire.apis import APIS
 from loadgen.wire.base import END_OF_STREAM, NOT_JSON, parse_json
 from loadgen.wire.reply import finish_of
@@ -21,6 +22,9 @@ def edited(
     """Apply `edit` to what the reply says, and keep the reply valid for its protocol."""
     if completion := completions.read(body, content_type):
         return _edited_completion(completion, edit, random)
+    if result := mcp_server.result_in(body, content_type):
+        altered = results.edited(result, edit, partial(_edited_text, edit=edit))
+        return None if altered is None else mcp_server.with_result(body, content_type, altered)
     events = sse.events_in(body, content_type)
     if events is None:
         # An edit made for prose would break the markup.
@@ -73,6 +77,10 @@ def stale(body: bytes, content_type: str, earlier: bytes, earlier_type: str) -> 
         if said(now.reply) == said(then.reply):
             return None
         return now.saying(then.reply, finish_of(then.reply.tool_calls))
+    if result := mcp_server.result_in(body, content_type):
+        before = mcp_server.result_in(earlier, earlier_type)
+        altered = results.stale(result, before) if before else None
+        return None if altered is None else mcp_server.with_result(body, content_type, altered)
     if now or then or content_type != earlier_type:
         return None
     value = parse_json(body)
@@ -86,8 +94,13 @@ def _edited_completion(
     for place in random.sample(range(len(calls)), len(calls)):
         if changed := _edited_data(calls[place].arguments.encode(), edit):
             return completion.saying(completion.with_arguments(place, changed.decode()))
-    text = _edited_data(completion.reply.text.encode(), edit, in_prose=True)
-    return None if text is None else completion.saying(completion.with_text(text.decode()))
+    text = _edited_text(completion.reply.text, edit)
+    return None if text == completion.reply.text else completion.saying(completion.with_text(text))
+
+
+def _edited_text(text: str, edit: Callable[[Any], Any]) -> str:
+    changed = _edited_data(text.encode(), edit, in_prose=True)
+    return text if changed is None else changed.decode()
 
 
 def _edited_data(data: bytes, edit: Callable[[Any], Any], in_prose: bool = False) -> bytes | None:
@@ -104,6 +117,6 @@ def _edited_data(data: bytes, edit: Callable[[Any], Any], in_prose: bool = False
 
 def _ends(event: bytes) -> bool:
     value = sse.object_of(event)
-    if any(api.server.ends(value) for api in APIS.values()):
+    if mcp_server.ends(value) or any(api.server.ends(value) for api in APIS.values()):
         return True
     return sse.decoded(event)[1].strip() == END_OF_STREAM

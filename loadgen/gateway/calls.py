@@ -7,17 +7,20 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote
 
+import msgspec
 from multidict import CIMultiDictProxy
 
-from loadgen.faults.digests import FORM, folded, pairs_in
-from loadgen.profile.dependencies import Dependency
-from loadgen.wire import openai_server
+from loadgen.faults.digests import FORM, folded, pairs_in, request_key
+from loadgen.profile.dependencies import Dependency, Route
+from loadgen.wire import mcp_server, openai_server
 from loadgen.wire.apis import Api, api_at
 from loadgen.wire.base import parse_json
+from loadgen.wire.mcp import McpReader
 from loadgen.wire.reply import Reader
 from loadgen.workload.marks import Marks, Owner
 
 MAX_REQUEST_BYTES = 64 * 2**20
+_UNDECLARED = Route()
 _PARAMETER = re.compile(r"\{([^{}/]+)\}")
 
 
@@ -25,6 +28,8 @@ class Routes:
     def __init__(self, dependency: Dependency) -> None:
         self._routes = []
         for name, tool in dependency.tools.items():
+            if tool.route is None:
+                continue
             method, _, path = tool.route.partition("?")[0].partition(" ")
             parts = _PARAMETER.split(path.rstrip("/"))
             literals = [re.escape(quote(part, safe="/%:@!$&'()*+,;=")) for part in parts[::2]]
@@ -50,7 +55,7 @@ class Call:
     target: str  # path and query as they were sent
     headers: CIMultiDictProxy[str]
     body: bytes
-    tool: str | None
+    route: str | None  # the tool whose route it matches
     parameters: dict[str, str]
 
     @property
@@ -61,9 +66,28 @@ class Call:
     def content_type(self) -> str:
         return self.headers.get("content-type", "")
 
+    @cached_property
+    def invocation(self) -> mcp_server.Invocation | None:
+        is_mcp = self.dependency.kind == "mcp" and self.method == "POST"
+        return mcp_server.invocation_in(parse_json(self.content)) if is_mcp else None
+
     @property
-    def writes(self) -> bool:
-        return self.tool is not None and self.dependency.tools[self.tool].writes
+    def counts(self) -> bool:
+        """Whether it is recorded and may meet a fault.
+
+        The rest of MCP would dilute a tool's amplification, and a failed probe makes a client
+        fall back to another revision.
+        """
+        return self.dependency.kind != "mcp" or self.invocation is not None
+
+    @property
+    def tool(self) -> str | None:
+        return self.invocation.name if self.invocation else self.route
+
+    @property
+    def declared(self) -> Route:
+        """What the profile says of its tool."""
+        return self.dependency.tools.get(self.tool or "", _UNDECLARED)
 
     @cached_property
     def api(self) -> Api | None:
@@ -76,9 +100,13 @@ class Call:
 
     def reader(self) -> Reader | None:
         """For a protocol whose failures can come inside HTTP 200."""
+        if self.invocation:
+            return McpReader(tool_call=True)
         return self.api.reader() if self.api else None
 
     def error_body(self, status: int, message: str) -> bytes:
+        if self.invocation:
+            return self.invocation.error(message)
         return (self.api.server if self.api else openai_server).error(status, message)
 
     @cached_property
@@ -94,6 +122,8 @@ class Call:
 
     @cached_property
     def args(self) -> dict[str, Any]:
+        if self.invocation:
+            return self.invocation.arguments
         fields: dict[str, Any] = parse_json(self.content)
         if not isinstance(fields, dict):
             is_form = self.content_type.lower().startswith(FORM)
@@ -105,6 +135,14 @@ class Call:
     @property
     def user_messages(self) -> list[str]:
         return self.api.user_texts(self.args) if self.api else []
+
+    def key(self, marks: Marks) -> str:
+        """The same for every attempt at one call."""
+        ignore = [*self.dependency.ignore, self.dependency.idempotency_key]
+        if self.invocation:  # whose id and _meta are new each time
+            arguments = msgspec.json.encode(self.args)
+            return request_key(marks, self.invocation.name, self.path, arguments, ignore)
+        return request_key(marks, self.method, self.target, self.content, ignore, self.content_type)
 
     def idempotency_key(self) -> Any:
         name = self.dependency.idempotency_key
@@ -122,7 +160,9 @@ class Call:
 
         head = _bytes("\n".join([self.target, *self.headers.values()]))
         seen = list(dict.fromkeys(owners(head) + owners(self.content)))
-        owner = marks.owner_of_trace(self.headers.get("traceparent", ""))
+        # One MCP connection serves many tasks, so the call's own trace comes before the header.
+        owner = marks.owner_of_trace(self.invocation.traceparent) if self.invocation else None
+        owner = owner or marks.owner_of_trace(self.headers.get("traceparent", ""))
         if owner is None and len(seen) > 1:
             # Within a message, pasted context tends to come before the question.
             asked = [each for text in self.user_messages for each in owners(text.encode())]

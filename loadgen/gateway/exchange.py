@@ -19,7 +19,10 @@ from loadgen.gateway.sources import Source, refusal, whole
 from loadgen.gateway.tally import Tally
 from loadgen.gateway.upstream import Answer
 from loadgen.records import CallRecord
+from loadgen.wire import mcp
 from loadgen.wire.headers import committed, retry_after_s
+from loadgen.wire.mcp import McpReader
+from loadgen.wire.reply import Progress
 
 COMMIT_WAIT_S = 30.0  # how long a write whose caller has gone is followed
 MAX_ALTERED_BYTES = 16 * 2**20  # a longer reply passes untouched
@@ -36,7 +39,8 @@ class Exchange:
         self.done = anyio.Event()
         self._request = request
         self._call = call
-        self._ledger = ledger
+        self._ledger = ledger if call.counts else None
+        self._report = ledger.problem if ledger else None
         self._scope = anyio.CancelScope()
         self._received: Tally | None = None  # what the upstream gave
         self._sent: Tally | None = None  # what the caller got
@@ -46,7 +50,7 @@ class Exchange:
         self._record = CallRecord(call.name, "", 0, 0)  # between runs it is never written
         self._attempt: Attempt | None = None
         self._effect: Effect | None = None
-        if ledger:
+        if ledger and call.counts:
             self._record, self._attempt, self._effect = ledger.begin(call)
             ledger.unanswered.add(self._write_record)
 
@@ -89,29 +93,68 @@ class Exchange:
     async def _forward(self, source: Source) -> None:
         if self._caller_gone:
             return
-        self._awaiting_commit, self._record.committed = self._call.writes, None
+        self._awaiting_commit, self._record.committed = self._call.declared.writes, None
         try:
             async with source(self._call) as answer:
-                self._learn_commit(committed(answer.status))
-                if self._caller_gone:
-                    return
-                if self._effect and self._effect.needs_reply and 200 <= answer.status < 300:
-                    await self._alter(answer, self._effect)
+                if self._awaiting_commit and self._call.invocation and answer.status < 300:
+                    await self._follow(answer._replace(chunks=self._watched(answer)))
                 else:
-                    self._received = self._tally(answer)
-                    await self._relay(answer, self._received)
+                    self._learn_commit(committed(answer.status))
+                    await self._pass_on(answer)
         except CallError as error:
-            if self._request.transport is None or self._request.transport.is_closing():
+            if self._disconnected():
                 self.hang_up()  # aiohttp raises the same errors for either side's connection
             if error.kind == "connection":  # the caller gets what it would have got directly
                 self._settle_short(str(error))
                 self.break_connection()
                 return
             self._learn_commit(False)
-            if error.kind == "generator" and self._ledger:
-                self._ledger.problem(OUT_OF_CONNECTIONS)
+            if error.kind == "generator" and self._report:
+                self._report(OUT_OF_CONNECTIONS)
             self._settle(str(error))
             await self._relay(refusal(self._call, 502, f"loadgen: {self._call.name}: {error}"))
+
+    async def _pass_on(self, answer: Answer) -> None:
+        if self._caller_gone:
+            return
+        if self._effect and self._effect.needs_reply and 200 <= answer.status < 300:
+            await self._alter(answer, self._effect)
+        else:
+            self._received = self._tally(answer)
+            await self._relay(answer, self._received)
+
+    async def _follow(self, answer: Answer) -> None:
+        """Read an MCP write to its result, with or without the caller."""
+        try:
+            await self._pass_on(answer)
+        except ConnectionError:
+            if not self._disconnected():
+                raise
+            self.hang_up()
+        while self._awaiting_commit:
+            await anext(answer.chunks, None)
+
+    async def _watched(self, answer: Answer) -> AsyncIterator[bytes]:
+        """HTTP 200 cannot say that an MCP write committed: a stream opens before the tool runs."""
+        reader = McpReader(tool_call=True)
+        reader.start(answer.status, answer.headers.get("content-type", ""))
+
+        def conclude() -> None:
+            if self._awaiting_commit:
+                reply = reader.finish()
+                self._learn_commit(reply.code is None and mcp.committed(answer.status, reply))
+
+        try:
+            async for chunk in answer.chunks:
+                reader.feed(chunk, 0.0)
+                if reader.progress is Progress.DONE:
+                    conclude()
+                yield chunk
+        finally:
+            conclude()
+
+    def _disconnected(self) -> bool:
+        return self._request.transport is None or self._request.transport.is_closing()
 
     async def _alter(self, answer: Answer, effect: Effect) -> None:
         held, failure = bytearray(), None
@@ -185,7 +228,7 @@ class Exchange:
 
     def _learn_commit(self, committed: bool | None) -> None:
         self._awaiting_commit = False
-        self._record.committed = committed if self._call.writes else None
+        self._record.committed = committed if self._call.declared.writes else None
 
     def _observe(self, received: Tally) -> None:
         if self._ledger and self._attempt and received.status < 300 and received.error is None:
@@ -201,7 +244,7 @@ class Exchange:
     def _settle_short(self, error: str) -> None:
         """The reply did not reach its end; but SDKs hang up as soon as they have read [DONE]."""
         sent = self._sent
-        if sent and (sent.status >= 400 or (sent.completion and sent.error is None)):
+        if sent and sent.told_all:
             self._settle_whole(sent)
         self._settle(error)
 

@@ -8,7 +8,6 @@ import anyio
 
 from loadgen import records
 from loadgen.control import FLUSH_S, LagMeter
-from loadgen.faults.digests import request_key
 from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt, Injector
 from loadgen.gateway.calls import Call
@@ -17,6 +16,7 @@ from loadgen.gateway.tally import Tally
 from loadgen.profile.load import Loaded
 from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.base import as_text
+from loadgen.wire.mcp_server import asks_for_input
 from loadgen.workload.marks import Marks
 
 _MAX_NAME_CHARS = 100
@@ -56,8 +56,7 @@ class Ledger:
         now_s, marks, dependency = self.now_s(), self.marks, call.dependency
         # One more, as a stage's first call can overtake the message that announces the stage.
         owner, leaked = call.attribute(marks, self._last_stage + 1)
-        ignore = [*dependency.ignore, dependency.idempotency_key]
-        key = request_key(marks, call.method, call.target, call.content, ignore, call.content_type)
+        key = call.key(marks)
         record = CallRecord(call.name, key, now_s, now_s, owner and owner.id, call.tool)
         record.model, record.leaked = dependency.is_model, leaked
         retries = call.headers.get("x-stainless-retry-count", "")
@@ -66,8 +65,10 @@ class Ledger:
         if (idempotency := call.idempotency_key()) not in (None, ""):
             record.idempotency = marks.digest(as_text(idempotency).encode(errors="replace"))
         if call.tool:
-            record.writes, record.polls = call.writes, dependency.tools[call.tool].polls
-            record.committed = False if call.writes else None
+            if call.tool not in dependency.tools:  # then the name is the agent's own text
+                record.tool = self.secrets.excerpt(call.tool, _MAX_NAME_CHARS)
+            record.writes, record.polls = call.declared.writes, call.declared.polls
+            record.committed = False if record.writes else None
             record.args = {
                 self.secrets.excerpt(name, _MAX_NAME_CHARS): digest
                 for name, digest in marks.digest_args(call.args).items()
@@ -89,6 +90,10 @@ class Ledger:
         self, record: CallRecord, call: Call, received: Tally | None, sent: Tally | None
     ) -> None:
         """Tokens are those that the upstream spent; the reply is the one that the caller got."""
+        if received and asks_for_input(received.completion):
+            return  # the attempt is the round that follows, in which the tool runs
+        if call.invocation and received and received.status == 202:
+            self.problem(f"{call.name} answers on a separate stream; serve it over Streamable HTTP")
         if received:
             usage = received.usage
             record.input_tokens, record.output_tokens = usage.input, usage.output

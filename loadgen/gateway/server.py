@@ -21,6 +21,8 @@ from loadgen.gateway.sources import Source, sources_of
 from loadgen.gateway.upstream import EXHAUSTED, MAX_LINE_BYTES, new_session
 from loadgen.profile.dependencies import split_address
 from loadgen.profile.load import Loaded
+from loadgen.wire.base import parse_json
+from loadgen.wire.mcp_server import batches_calls
 
 _BACKLOG = 4096
 _MOST_DESCRIPTORS = (2**20, 10_240)  # tried where the hard limit is "none", as on macOS
@@ -52,6 +54,8 @@ class Gateway:
         body = await self._read(name, request)
         dependency = self.dependencies[name]
         call = Call(name, dependency, method, target, request.headers, body, tool, parameters)
+        if self.ledger and not call.counts and batches_calls(parse_json(call.content)):
+            self.ledger.problem(f"tool calls to {name} came in a batch, which cannot be counted")
         try:
             exchange = Exchange(request, call, self.ledger)
         except Exception as error:

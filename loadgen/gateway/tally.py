@@ -8,10 +8,12 @@ import msgspec
 
 from loadgen.faults.digests import reply_digest
 from loadgen.wire.base import NOT_JSON, parse_json
+from loadgen.wire.mcp import McpReply
 from loadgen.wire.reply import Reader, Reply, Usage
 from loadgen.workload.marks import Marks
 
 HELD_BYTES = 2**20
+_EARLY, _MALFORMED = "stream ended early", "malformed reply"
 
 
 class Tally:
@@ -50,6 +52,13 @@ class Tally:
         return self._reader.finish()
 
     @property
+    def told_all(self) -> bool:
+        """The caller has what it came for, or a failure, whether or not the body has ended."""
+        if self.status >= 400 or (self.completion and self.error is None):
+            return True
+        return self.error not in (None, _EARLY, _MALFORMED)
+
+    @property
     def usage(self) -> Usage:
         return self.completion.usage if self.completion else Usage()
 
@@ -59,12 +68,17 @@ class Tally:
         if self.status >= 400:
             return f"HTTP {self.status}"
         if self.completion is None:
-            return "malformed reply" if self._is_broken_json() else None
+            return _MALFORMED if self._is_broken_json() else None
         if (error := self.completion.error) is None:
             return None
+        if isinstance(reply := self.completion, McpReply):
+            if reply.code is not None:
+                return f"JSON-RPC error {reply.code}"
+            if reply.result and reply.result.get("isError"):
+                return "the tool reported an error"
         if error.startswith("the stream ended"):
-            return "stream ended early"
-        return "error in the reply" if error.startswith("error in") else "malformed reply"
+            return _EARLY
+        return "error in the reply" if error.startswith("error in") else _MALFORMED
 
     def digest(self, marks: Marks) -> str:
         if self.completion:

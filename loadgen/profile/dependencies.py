@@ -20,6 +20,8 @@ from loadgen.profile.values import (
 Status = Annotated[Whole, Field(ge=200, le=599)]
 Length = Annotated[Whole, Field(ge=0)]
 
+_NO_MCP_STUB = "loadgen cannot stand in for an MCP server; name a real one as `upstream`"
+
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
@@ -84,9 +86,10 @@ class SimulatedModel(Model):
 
 
 class Route(Model):
-    """Names some of a dependency's requests as a tool."""
+    """Names some of a dependency's requests as a tool, or says more of a tool of an MCP server."""
 
-    route: Annotated[str, AfterValidator(_route)]
+    route: Annotated[str, AfterValidator(_route)] | None = None
+    """For kind: http. An MCP call names its own tool."""
     writes: bool = False
     """It changes something, so running it twice is a duplicate write."""
     polls: bool = False
@@ -116,6 +119,21 @@ class Dependency(Model):
         return self.kind not in ("http", "mcp")
 
     @model_validator(mode="after")
+    def _tools_suit_the_kind(self) -> Self:
+        if self.tools and self.is_model:
+            raise wrong("tools are for kind: http or mcp", "tools")
+        for name, tool in self.tools.items():
+            if self.kind == "http" and not tool.route:
+                raise wrong('missing key "route"; write it like "GET /orders/{id}"', "tools", name)
+            if self.kind == "mcp" and tool.route:
+                raise wrong("an MCP tool goes by its name; take this out", "tools", name, "route")
+            if self.kind == "mcp" and tool.stub:
+                raise wrong(_NO_MCP_STUB, "tools", name, "stub")
+        if self.kind == "mcp" and not self.upstream:
+            raise wrong(_NO_MCP_STUB, *self.given("stub", "simulate")[:1])
+        return self
+
+    @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         all_stubbed = self.tools and all(tool.stub for tool in self.tools.values())
         if self.given("upstream", "stub", "simulate") or not all_stubbed:
@@ -124,6 +142,4 @@ class Dependency(Model):
             raise wrong(
                 "simulate is for kind: openai, responses or anthropic; use `stub`", "simulate"
             )
-        if self.tools and self.kind != "http":
-            raise wrong("tools are for kind: http", "tools")
         return self
