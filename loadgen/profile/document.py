@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
@@ -43,9 +44,11 @@ class Document:
         return path in self._lines
 
     def _compose(self, text: str) -> Node | None:
+        yaml = YAML(typ="safe", pure=True)
+        yaml.max_depth = MAX_NESTING + 1
         try:
-            root: Node | None = YAML(typ="safe", pure=True).compose(text)
-        except RecursionError:
+            root: Node | None = yaml.compose(text)
+        except MaxDepthExceededError:
             raise self.error((), f"nested more than {MAX_NESTING} deep; flatten it") from None
         except MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
@@ -53,6 +56,9 @@ class Document:
             mend = "check the indentation and the quotes"
             if "\t" in written:
                 mend = "indent with spaces, not tabs"
+            elif "\u00a0" in text:
+                first = text.count("\n", 0, text.index("\u00a0")) + 1
+                mend += f", and retype the non-breaking space on line {first}"
             elif "{{" in written or "${" in written:
                 mend = "put text that holds {{ }} or ${ } in quotes"
             elif "escape" in str(error.problem):

@@ -96,7 +96,7 @@ def read_text(path: pathlib.Path, max_bytes: int) -> str:
         raise BadInput(f"{path}:{line}: is not UTF-8 text; save it as UTF-8") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise BadInput(f"{path}:{line}: is not UTF-8 text; save it as UTF-8")
+        raise BadInput(f"{path}:{line}: holds a zero byte; remove it, or save the file as UTF-8")
     return io.StringIO(text, newline=None).read()
 
 

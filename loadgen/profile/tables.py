@@ -19,6 +19,7 @@ _ONE_COLUMN = "\x1f"  # a delimiter that text does not hold: its commas are then
 _DELIMITERS = ("\t", ";", ",", "|")
 _HEADER_WITHIN = 50  # rows of the top
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"\d])')
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean|overall):?", re.IGNORECASE)
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
@@ -67,7 +68,17 @@ def read_table(name: str, text: str, wanted: Iterable[str] = ()) -> Table:
     else:
         delimiter, columns, rows = _csv_rows(name, text, folded)
         placed = list(rows)
+        if placed and _sums_up(*placed[-1][1].values()):
+            raise BadInput(
+                f"{name}:{placed[-1][0]}: looks like a row of totals; remove it, "
+                "or move it up if it is data"
+            )
     return Table(name, columns, [row for _, row in placed], [line for line, _ in placed], delimiter)
+
+
+def _sums_up(*cells: str) -> bool:
+    figures = not any(map(str.isalpha, "".join(cells[1:])))
+    return len(cells) > 1 and figures and bool(_TOTAL.fullmatch(cells[0]))
 
 
 def _records(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:

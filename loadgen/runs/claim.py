@@ -51,6 +51,8 @@ def claim_from(path: Path, name: str) -> Claim:
             raise table.error(place, f'trial "{trial}" of task "{task}" is repeated; keep one')
         seen.add((task, trial))
         results.setdefault(task, []).append(_succeeded(table, place, row[result_at]))
+    if result_at and all(row[result_at] in ("", None) for row in table.rows):
+        raise BadInput(f'{path}: "{result_at}" is empty in every row; fill in the results')
     by_k = pass_k((sum(trials), len(trials)) for trials in results.values())
     return Claim(name, by_k["1"], by_k, len(results), len(seen))
 

@@ -77,6 +77,7 @@ def test_a_lone_column_keeps_its_commas():
         ("id,q\n1,a,b\n", "t:2: has more cells"),
         ("id,q\n1,a\n2\n", "t:3: has 1 of the 2 cells"),
         ('id,q\n1,"a\n2,b\n', "t:2: a quote is not closed"),
+        ("id,q,n\n1,a,2\nTotal,,2\n", "t:3: looks like a row of totals"),
         ("id,q,q\n1,a,b\n", 't:1: two columns are named "q"'),
         ('{"id": 1, "id": 2}', 't:1: is not JSON ."id" is repeated'),
         ('[{"id": 1},\n{"id": 2}', "t:2: .* cut short"),
@@ -84,7 +85,7 @@ def test_a_lone_column_keeps_its_commas():
         ('{"id": ' + "[" * 70 + "]" * 70 + "}", "nested more than 64"),
         ("[" * 100_000, "nested more than 64"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_table_is_refused_with_its_line(text, message):
     with pytest.raises(BadInput, match=message):
@@ -96,7 +97,7 @@ def test_a_broken_table_is_refused_with_its_line(text, message):
     [
         (b"q\n" + "Привет".encode("cp1251"), ":2: is not UTF-8"),
         ("é\n".encode() + b"\xe9", ":2: is not UTF-8"),
-        ("q\na".encode("utf-16-le"), ":1: is not UTF-8"),
+        ("q\na".encode("utf-16-le"), ":1: holds a zero byte"),
         (b"PK\x03\x04", "workbook"),
         (b"x" * (2**20 + 1), "limit of 1 MiB"),
     ],

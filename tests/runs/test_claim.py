@@ -46,6 +46,7 @@ def test_partial_credit_and_trials_with_no_result_are_failures(tmp_path):
     [
         ("", "has no header"),
         ("task,result\n", "holds no results"),
+        ("task,result\na,\n", "is empty in every row"),
         ("task,result\na,85\n", ':2: "85" is no result'),
         ("task,result\na,0,5\n", ":2: has more cells"),
         ("task,trial,result\na,1,1\na,1,0\n", ':3: trial "1" of task "a" is repeated'),
