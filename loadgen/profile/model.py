@@ -1,9 +1,9 @@
 """The profile as a whole."""
 
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from loadgen.profile.dependencies import Dependency, split_address
 from loadgen.profile.objectives import Benchmark, Cost, Slo
@@ -12,6 +12,7 @@ from loadgen.profile.targets import (
     AGENT,
     MODEL,
     TOOLS,
+    AgUiTarget,
     Endpoint,
     McpServer,
     McpTarget,
@@ -20,7 +21,7 @@ from loadgen.profile.targets import (
     Tool,
 )
 from loadgen.profile.tasks import Task
-from loadgen.profile.values import Count, Model, Name, Span, Whole
+from loadgen.profile.values import Count, Model, Name, Span, Whole, wrong
 
 MAX_STAGES = 512  # a mark has nine bits for its stage
 _LOOPBACK = {"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"}
@@ -72,14 +73,25 @@ class Profile(Model):
     def sees_writes(self) -> bool:
         """Whether some tool is declared to write where its calls are recorded."""
         own, target = self.own_dependencies, self.target
-        routed = {n: t.writes for d in self.dependencies.values() for n, t in d.tools.items()}
-        revealed = [] if isinstance(target, McpTarget) else getattr(target, "writes", [])
         return (
-            any(routed.values())
-            or any(name not in routed for name in revealed)
-            or any(t.writes and n in own.get(TOOLS, ()) for n, t in self.own_tools.items())
-            or any(server.writes and name in own for name, server in self.mcp_servers.items())
+            any(t.writes for each in self.dependencies.values() for t in each.tools.values())
+            or any(t.writes and name in own.get(TOOLS, ()) for name, t in self.own_tools.items())
+            or any(server.writes for server in self.mcp_servers.values())
+            or (isinstance(target, AgUiTarget) and bool(target.writes))
         )
+
+    @model_validator(mode="after")
+    def _gateway_knows_the_writes(self) -> Self:
+        """The gateway goes by its own list, so a write that is named elsewhere goes uncounted."""
+        due = [(self.gateway_for(s.url), t) for s in self.mcp_servers.values() for t in s.writes]
+        for tool in self.target.writes if isinstance(self.target, AgUiTarget) else ():
+            due += [(name, tool) for name, each in self.dependencies.items() if tool in each.tools]
+        for name, tool in due:
+            declared = self.dependencies[name].tools if name else {}
+            if name and not (tool in declared and declared[tool].writes):
+                mend = "give it `writes: true` under this dependency's `tools`"
+                raise wrong(f'the gateway records calls to "{tool}"; {mend}', "dependencies", name)
+        return self
 
     def gateway_for(self, url: str) -> str | None:
         """The dependency whose listener `url` points at. The gateway records such calls."""

@@ -124,6 +124,7 @@ class Caller:
         self._calls += 1
         now_s, key = round(self.shared.now_s(), 6), self.shared.marks.digest(encode_json(error))
         task, reason = self.job.owner.id, self.shared.loaded.secrets.excerpt(reason_in(error))
+        tool = tool and self.shared.tool_label(tool)
         self.shared.calls.append(
             CallRecord(dependency, key, now_s, now_s, task, tool, call=self._calls, error=reason)
         )
@@ -149,13 +150,14 @@ class Caller:
             started_s=round(started_s - shared.origin_s, 6),
             ended_s=round(ended_s - shared.origin_s, 6),
             task=self.job.owner.id,
-            tool=secrets.excerpt(tool),
+            tool=shared.tool_label(tool),
             call=self._calls,
             error=secrets.excerpt(reason_in(error)) if error else None,
             writes=writes,
             # The agent may have been told of a failure though the write went through.
             committed=True if writes and not error else None,
             args=marks.digest_args(args),
+            leaked=self._others_in(encode_json(args)),
         )
         if result is not None and not error:
             record.reply = reply_digest(marks, result.encode(errors="replace"))
@@ -211,6 +213,9 @@ class Caller:
             raise timed_out(f"while waiting for {call.place}")
         return result
 
+    def _others_in(self, data: bytes) -> list[str]:
+        return [owner.id for owner in self.shared.marks.owners(data) if owner != self.job.owner]
+
     def _heed(self, result: Result) -> None:
         response = result.response
         if response is None:
@@ -240,7 +245,7 @@ class Caller:
             started_s=round(attempt.started_s, 6),
             ended_s=round(now_s - result.lingered_s, 6),
             task=self.job.owner.id,
-            tool=call.tool,
+            tool=call.tool and shared.tool_label(call.tool),
             model=call.dependency == MODEL,
             call=number,
             status=result.response.status_code if result.response else None,
@@ -258,8 +263,7 @@ class Caller:
             record.committed = _committed(use, result) if use.writes else None
             if key := call.request.headers.get("idempotency-key"):
                 record.idempotency = shared.marks.digest(key.encode())
-            owners = shared.marks.owners(call.request.url.raw_path + call.request.content)
-            record.leaked = [owner.id for owner in owners if owner != self.job.owner]
+            record.leaked = self._others_in(call.request.url.raw_path + call.request.content)
             if reply.error is None:
                 record.reply = reply_digest(shared.marks, reply.text.encode(errors="replace"))
         shared.calls.append(record)

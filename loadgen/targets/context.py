@@ -96,6 +96,17 @@ class Shared:
         """The tools that the profile declares at the gateway, which records their calls."""
         return {tool for each in self.loaded.profile.dependencies.values() for tool in each.tools}
 
+    @cached_property
+    def named_tools(self) -> set[str]:
+        """The tools that the user has named, in the profile or in a task's expectations."""
+        profile = self.loaded.profile
+        expected = (call.tool for task in profile.tasks for call in task.expect_calls)
+        return {*profile.own_tools, *expected}
+
+    def tool_label(self, tool: str) -> str:
+        """A target's own names are masked, but not those that an expectation has to match."""
+        return tool if tool in self.named_tools else self.loaded.secrets.excerpt(tool)
+
     def add_stage(self, issued: StageStarted, spec: Stage) -> None:
         self.injector.add(issued)
         self.has_faults |= bool(spec.faults)

@@ -132,6 +132,7 @@ class TaskRun:
     def expect_call(self, tool: str, args: dict[str, Any], times: int | None) -> None:
         listed = ", ".join(f"{name}={text_of(value)}" for name, value in args.items())
         text = self._secrets.excerpt(f"{tool}({listed})")
+        self.shared.named_tools.add(tool)
         self._expected.append(ExpectedCall(tool, text, self.shared.marks.digest_args(args), times))
 
     def _turn(self, said: str, exchange: Callable[[], Reply]) -> Answer:

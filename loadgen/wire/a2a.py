@@ -118,7 +118,7 @@ class A2AReader(StreamReader):
             self._end_with(parts)
         else:
             reply.refused = True
-            self._fail(f"the task's state is {state[:40]}: {_text_in(parts) or 'no reason given'}")
+            self._fail(f"the task's state is {state}: {_text_in(parts) or 'no reason given'}")
 
     def _hear(self, parts: list[Any], is_answer: bool, at_s: float | None) -> None:
         if at_s is not None and (text := _text_in(parts)):

@@ -99,7 +99,7 @@ class AgUiReader(StreamReader):
         kind = as_text(outcome.get("type", "success"))
         unanswered = [call.function["name"] for call in self.thread.calls if call.result is None]
         if kind != "success":
-            self._fail(f"the run's outcome is {kind[:40]}: {as_text(outcome)}")
+            self._fail(f"the run's outcome is {kind}: {as_text(outcome)}")
         elif pending := unanswered or outcome.get("pendingToolCallIds"):
             self._fail(f"the run left tool calls for its client to answer: {as_text(pending)}")
 

@@ -67,7 +67,7 @@ class Thread:
     def add_result(self, identity: str, call_id: str, content: Any, at_s: float) -> None:
         if self.is_open(call_id):
             message = self.message(identity, "tool")
-            if message["role"] != "tool" or "toolCallId" in message:  # a server that reuses ids
+            if message.get("role") != "tool" or "toolCallId" in message:  # its id was used before
                 message = self.message(f"{identity}-{len(self.messages)}", "tool")
             message |= {"toolCallId": call_id, "content": content}
             self._settle(message, at_s)
