@@ -1,6 +1,35 @@
 """How a target is connected to: proxy, protocol, certificates and tokens."""
 
-from loadgen.profile.values import Model, Name, Url
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from loadgen.profile.values import Model, Name, Span, Text, Url, wrong
+
+
+class Auth(Model):
+    """Where bearer tokens come from: an OAuth client-credentials grant, or a command."""
+
+    token_url: Url | None = None
+    client_id: Name | None = None
+    client_secret: Name | None = None
+    scope: Name | None = None
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    """A program and its arguments, which prints a token. Each worker runs it, with no shell."""
+    every: Span | None = None
+    """The longest that one token is used. The next is fetched ahead of that."""
+
+    @model_validator(mode="after")
+    def _is_a_grant_or_a_command(self) -> Self:
+        self.one_of("token_url", "command")
+        for key in ("client_id", "client_secret") if self.token_url else ("every",):
+            if getattr(self, key) is None:
+                raise wrong(f'missing key "{key}"; add it')
+        for key in self.given("client_id", "client_secret", "scope") if self.command else ():
+            raise wrong("goes with token_url, not with a command; remove it", key)
+        if self.every is not None and self.every < 1:
+            raise wrong("must be at least 1s", "every")
+        return self
 
 
 class Connection(Model):
@@ -9,3 +38,18 @@ class Connection(Model):
     http2: bool = False
     ca: Name | None = None
     """A file of certificates to trust in place of the usual ones."""
+    cert: Name | None = None
+    """A PEM file with the client's certificate. Each worker reads it from its own disk."""
+    key: Name | None = None
+    """A PEM file with that certificate's private key, unless `cert` holds it too."""
+    auth: Auth | None = None
+    """Bearer tokens that expire. One that does not goes in `headers`."""
+
+    @model_validator(mode="after")
+    def _has_one_identity(self) -> Self:
+        if self.key and not self.cert:
+            raise wrong("is the private key of a client certificate; add `cert`", "key")
+        headers = [name.lower() for name in getattr(self, "headers", ())]
+        if self.auth and ("authorization" in headers or getattr(self, "api_key", None)):
+            raise wrong("sets the Authorization header; remove that header, or api_key", "auth")
+        return self

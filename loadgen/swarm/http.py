@@ -4,7 +4,7 @@ import base64
 import re
 import ssl
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import httpx
 
 from loadgen import __version__
 from loadgen.errors import BadInput, CallError
+from loadgen.swarm.bearer import Bearer
 from loadgen.swarm.exchange import Exchange, TimeUp
 from loadgen.swarm.failures import from_os_error
 from loadgen.swarm.stock import StockTransport
@@ -29,6 +30,7 @@ _DEFAULT_HEADERS = {
 }
 _TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+_NO_CERTIFICATE = "the client certificate cannot be loaded"
 
 _Transport = TunedTransport | StockTransport
 _Origin = tuple[str, bytes, int | None]
@@ -39,6 +41,9 @@ class HttpOptions:
     proxy: str | None = None
     http2: bool = False
     ca: str | None = None  # the path of a CA bundle; the default is httpx's trust
+    cert: str | None = None  # the paths of a client certificate and its key
+    key: str | None = None
+    bearer: Bearer | None = field(default=None, compare=False)
 
 
 class _Idle(NamedTuple):
@@ -49,6 +54,7 @@ class _Idle(NamedTuple):
 
 def warm(options: HttpOptions) -> None:
     """Load certificates and libraries before the clock starts. Raises BadInput."""
+    _ssl_context.cache_clear()  # the files may have changed since an earlier run
     try:
         _ssl_context(options)
         _new_transport(options).close()
@@ -72,6 +78,8 @@ class Http:
         outgoing = _prepare(request)
         if timeout_s <= 0:
             raise CallError("timeout", "no time was left to send the request")
+        bearer = self._options.bearer
+        token = bearer.sign(outgoing) if bearer else None
         origin = (request.url.scheme, request.url.raw_host, request.url.port)
         transport = self._take_idle(origin) or _new_transport(self._options)
         exchange = outgoing.extensions["exchange"] = Exchange(reader, timeout_s)
@@ -96,6 +104,8 @@ class Http:
             else:
                 transport.close()
         assert exchange.response is not None
+        if bearer and token and exchange.response.status_code == httpx.codes.UNAUTHORIZED:
+            bearer.refused(token)
         exchange.response.request = request
         return exchange.response
 
@@ -146,9 +156,28 @@ def _new_transport(options: HttpOptions) -> _Transport:
 @cache
 def _ssl_context(options: HttpOptions) -> ssl.SSLContext:
     """Shared, because loading the certificates takes 30 to 50 ms."""
+    context = _trusting(options.ca)
+    if options.cert:
+        try:
+            context.load_cert_chain(options.cert, options.key, _refuse_passphrase)
+        except ssl.SSLError as error:
+            mismatch = error.reason == "KEY_VALUES_MISMATCH"
+            why = "the key is another's" if mismatch else "it needs a certificate and key in PEM"
+            raise CallError("generator", f"{_NO_CERTIFICATE}: {why}") from None
+        except OSError as error:
+            raise CallError("generator", f"{_NO_CERTIFICATE}: {error.strerror}") from None
+    return context
+
+
+def _refuse_passphrase() -> str:
+    """Or OpenSSL would ask for one on the terminal."""
+    raise CallError("generator", f"{_NO_CERTIFICATE}: its key has a passphrase; give one without")
+
+
+def _trusting(ca: str | None) -> ssl.SSLContext:
     try:
-        if options.ca:
-            return ssl.create_default_context(cafile=options.ca)
+        if ca:
+            return ssl.create_default_context(cafile=ca)
         return httpx.create_ssl_context()
     except OSError as error:
         why = "no PEM certificate in it" if isinstance(error, ssl.SSLError) else error.strerror

@@ -7,10 +7,12 @@ import contextlib
 import gc
 import hashlib
 import inspect
+import math
 import os
 import resource
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import gevent
@@ -21,12 +23,13 @@ from locust.runners import STATE_RUNNING, WorkerRunner
 from loadgen import __version__, control
 from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
-from loadgen.profile.connections import Connection
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
+from loadgen.swarm.bearer import Bearer
 from loadgen.swarm.engine import Engine
-from loadgen.swarm.http import HttpOptions, warm
+from loadgen.swarm.equip import equip
 from loadgen.swarm.parcel import Environ, Parcel
+from loadgen.swarm.python import worst_lag
 from loadgen.swarm.users import AgentUser, ProfileUser
 from loadgen.targets.context import Shared
 from loadgen.workload.marks import Marks
@@ -75,6 +78,7 @@ class Worker:
         self._remote = isinstance(self._runner, WorkerRunner)
         self._engine: Engine | None = None
         self._environ: Environ
+        self._bearer: Bearer | None = None
         self._chores = Group()
         self._events: list[Record] = []
         self._orders = self._reports = 0
@@ -133,9 +137,11 @@ class Worker:
     def _open(self, message: control.Open, order: Order) -> None:
         self._end()
         self._orders, self._reports, self._told = order.number, 0, set()
+        self._heard_s = math.inf  # nothing is received until this returns
         try:
             engine = self._engine = self._make_engine(message, order)
         except BadInput as error:
+            self._hear()
             self._announce(str(error), BadInput.exit_code)
             self._report(control.Refused(str(error)))
             return
@@ -162,11 +168,8 @@ class Worker:
         assert order.parcel is not None
         self._environ = Environ(message.source, message.key)
         with self._environ.unpacked(order.parcel) as (source, ca):
-            loaded = load(source)
-            profile = loaded.profile
-            via = profile.target if isinstance(profile.target, Connection) else Connection()
-            options = HttpOptions(via.proxy, via.http2, ca)
-            warm(options)  # which keeps the certificates, so their file can go
+            loaded, options = equip(load(source), Path(message.source.directory), ca)
+        profile, self._bearer = loaded.profile, options.bearer
         with contextlib.suppress(ValueError, OSError):  # at the limit, tasks are dropped and named
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -180,6 +183,8 @@ class Worker:
         if engine is not None:
             self._chores.kill(block=False)
             engine.abort()
+            if self._bearer:
+                self._bearer.close()
             self._flush(engine)
 
     def _leave(self, why: str) -> None:
@@ -223,15 +228,15 @@ class Worker:
         """Measure the loop's lag, and send records and health as they fall due."""
         meter, shared = control.LagMeter(), engine.shared
         flush_s, second_s = 0.0, 1.0
+        worst_lag({})  # drops what the asyncio loop counted before the run
         while True:
             gevent.sleep(meter.tick())
             now_s = shared.now_s()
             if now_s >= second_s:
                 meter.tick()
                 at_s, in_flight = round(now_s, 3), len(engine.in_flight)
-                self._events.append(
-                    Health("generator", at_s, meter.take(), shared.worker, in_flight)
-                )
+                lag_ms = worst_lag(meter.take())
+                self._events.append(Health("generator", at_s, lag_ms, shared.worker, in_flight))
                 second_s = now_s // 1 + 1
             if now_s >= flush_s:
                 self._flush(engine)

@@ -1,0 +1,90 @@
+"""Readies a worker for its target before the clock starts: code, certificates and a token."""
+
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gevent
+import httpx
+
+from loadgen.profile.load import Loaded
+from loadgen.profile.targets import Endpoint, PythonTarget
+from loadgen.swarm.bearer import Bearer, NoToken, TokenSecrets
+from loadgen.swarm.http import HttpOptions, warm
+from loadgen.swarm.python import execute, warm_loop
+from loadgen.swarm.tokens import fetch_token
+from loadgen.targets.python import Imported, import_target
+
+_BREATH_S = 0.2
+
+
+def equip(loaded: Loaded, folder: Path, ca: str | None) -> tuple[Loaded, HttpOptions]:
+    """`folder` is the profile's. Whoever calls this closes `options.bearer`. Raises BadInput."""
+    target = loaded.profile.target
+    if isinstance(target, PythonTarget):
+        return _with_code(loaded, target), HttpOptions()
+    cert, key = (_own_file(loaded, folder, name) for name in ("cert", "key"))
+    options = HttpOptions(target.proxy, target.http2, ca, cert, key)
+    warm(options)  # which keeps the certificates, so their file can go
+    return _with_tokens(loaded, target, folder, options)
+
+
+def _own_file(loaded: Loaded, folder: Path, key: str) -> str | None:
+    name = getattr(loaded.profile.target, key)
+    if name and not (folder / name).is_file():
+        raise loaded.document.error(
+            ("target", key),
+            f"{key}: no such file; its path starts from the profile's folder, "
+            "and each worker needs its own copy",
+        )
+    return str(folder / name) if name else None
+
+
+def _with_tokens(
+    loaded: Loaded, target: Endpoint, folder: Path, options: HttpOptions
+) -> tuple[Loaded, HttpOptions]:
+    if target.auth is None:
+        return loaded, options
+    origin = "/".join(target.url.partition("?")[0].split("/")[:3])
+    if "{" in origin:
+        mistake = "tokens go to one host only; take the template out of the url's host"
+        raise loaded.document.error(("target", "auth"), mistake)
+    secrets = TokenSecrets(loaded.secrets)
+    try:
+        fetch = partial(fetch_token, target.auth, options, folder, secrets)
+        bearer = Bearer(httpx.URL(origin), fetch)
+    except NoToken as error:
+        raise loaded.document.error(("target", "auth"), f"auth: no token: {error}") from None
+    return replace(loaded, secrets=secrets), replace(options, bearer=bearer)
+
+
+class _Breather:
+    """An import finder that finds nothing, and lets the loop run between modules.
+
+    A framework takes seconds to import, and Locust gives up a worker that misses three heartbeats.
+    """
+
+    def __init__(self) -> None:
+        self._importer = gevent.getcurrent()
+        self._due_s = 0.0
+
+    def find_spec(self, *_: Any, **__: Any) -> None:
+        if time.monotonic() >= self._due_s and gevent.getcurrent() is self._importer:
+            gevent.sleep(0.001)
+            self._due_s = time.monotonic() + _BREATH_S
+
+
+def _with_code(loaded: Loaded, target: PythonTarget) -> Loaded:
+    breather = _Breather()
+    sys.meta_path.insert(0, breather)
+    try:
+        kind = import_target(target, loaded)
+    finally:
+        sys.meta_path.remove(breather)
+    if kind.is_async:
+        warm_loop()
+    imported = Imported(kind, execute)
+    return replace(loaded, functions={**loaded.functions, target.function: imported})
