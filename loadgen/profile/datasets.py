@@ -9,7 +9,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.calls import calls_in, tools_in
 from loadgen.profile.cells import is_number, numbers
 from loadgen.profile.references import Use
-from loadgen.profile.tables import Row, Table, read_table
+from loadgen.profile.tables import Row, Table, read_table, unhurried
 from loadgen.profile.tasks import TASK_NAMES
 from loadgen.profile.values import nearest
 
@@ -80,7 +80,7 @@ def _check(table: Table, column: str, use: Use) -> None:
     elif lone and purpose in _NEVER_EMPTY:
         _refuse_first(table, column, (not str(cell).strip() for cell in cells))
     elif lone and purpose in _SHAPES:
-        for place, cell in enumerate(cells):
+        for place, cell in enumerate(unhurried(cells)):
             try:
                 _SHAPES[purpose](cell)
             except ValueError as error:

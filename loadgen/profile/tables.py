@@ -4,15 +4,17 @@ import csv
 import io
 import json
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from loadgen.errors import BadInput
 from loadgen.profile.document import MAX_NESTING
 
+T = TypeVar("T")
 Row = dict[str, Any]
 _Placed = Iterator[tuple[int, Row]]  # each row with its line
 _ONE_COLUMN = "\x1f"  # a delimiter that text does not hold: its commas are then part of the cell
@@ -26,6 +28,14 @@ _BLANK = re.compile(r"[\s\ufeff]*")
 def fold(name: str) -> str:
     """What is left of a column's name without its letter case, spacing and punctuation."""
     return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+def unhurried(rows: Iterable[T]) -> Iterator[T]:
+    """With short pauses, in which a worker sends the heartbeats that keep it in the run."""
+    for number, row in enumerate(rows, 1):
+        if not number % 2000:
+            time.sleep(0.001)
+        yield row
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,7 @@ def read_table(name: str, text: str, wanted: Iterable[str] = ()) -> Table:
         columns = list(dict.fromkeys(key for _, row in placed for key in row))
     else:
         delimiter, columns, rows = _csv_rows(name, text, folded)
-        placed = list(rows)
+        placed = list(unhurried(rows))
         if placed and _sums_up(*placed[-1][1].values()):
             raise BadInput(
                 f"{name}:{placed[-1][0]}: looks like a row of totals; remove it, "
@@ -219,7 +229,7 @@ def _nested_too_deep(value: Any) -> bool:
 
 
 def _json_rows(name: str, text: str, wanted: set[str]) -> _Placed:
-    values = list(_json_values(name, text))
+    values = list(unhurried(_json_values(name, text)))
     if len(values) == 1 and isinstance(only := values[0][1], dict):
         lists = [v for v in only.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         if len(lists) == 1 and len(wanted & set(map(fold, lists[0][0]))) > len(

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from loadgen.errors import BadInput
 from loadgen.profile.cells import is_number, moments_s, numbers
 from loadgen.profile.stages import Replay, Stage
-from loadgen.profile.tables import Table, read_table
+from loadgen.profile.tables import Table, read_table, unhurried
 from loadgen.profile.values import nearest, spell_seconds
 
 BLOCK_TOKENS = 512  # as in Mooncake's traces
@@ -57,7 +57,7 @@ def read_trace(replay: Replay, text: str) -> Trace:
     inputs = _tokens(table, _INPUT)
     columns: list[Any] = [inputs, _tokens(table, _OUTPUT), _blocks(table, inputs)]
     return Trace(
-        [float(times_s[place] - times_s[order[0]]) for place in order],
+        [float(times_s[place] - times_s[order[0]]) for place in unhurried(order)],
         *(cells and [cells[place] for place in order] for cells in columns),
     )
 
@@ -103,7 +103,7 @@ def _times_s(table: Table, column: str, replay: Replay) -> list[Decimal]:
 
 def _counted_s(table: Table, column: str, unit: str | None) -> list[Decimal]:
     counts = [Decimal(text) for text in numbers(table, column)]
-    for place, row in enumerate(table.rows):
+    for place, row in enumerate(unhurried(table.rows)):
         if re.fullmatch(r"\d[.,]\d{1,5}E\+(09|1\d)", str(row[column])):
             raise table.error(
                 place, f'"{row[column]}" was rounded by a spreadsheet; export the times in full'
@@ -153,7 +153,7 @@ def _blocks(table: Table, inputs: list[int] | None) -> list[list[int | str]] | N
     if column is None or inputs is None:
         return None
     blocks = []
-    for place, (row, tokens) in enumerate(zip(table.rows, inputs, strict=True)):
+    for place, (row, tokens) in enumerate(zip(unhurried(table.rows), inputs, strict=True)):
         ids = row.get(column) or []
         try:
             ids = json.loads(ids) if isinstance(ids, str) else ids

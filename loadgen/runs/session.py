@@ -29,6 +29,7 @@ from loadgen.records import (
 from loadgen.runs.children import Child
 from loadgen.runs.folder import release_reserve
 from loadgen.workload.arrivals import length_s
+from loadgen.workload.rows import Deck
 
 LEAD_S = 0.2  # for a stage to reach every worker before its first task is due
 
@@ -50,6 +51,7 @@ class Session:
         self.stopping = anyio.Event()
         self.aborted = False
         self.problems: list[str] = []
+        self._deck = Deck(loaded)
         self.origin_s = time.monotonic() + LEAD_S
         self._children = list(children)
         self._swarm = children[0]
@@ -71,6 +73,7 @@ class Session:
 
     async def issue(self, stage: Stage, purpose: Purpose | None = None) -> None:
         """Run a stage as soon as the one before it ends, with no pause between."""
+        stage = self._deck.with_end(stage)
         if self._ends_s and self._ends_s[-1] == math.inf:
             await self.drain()
         if len(self.issued) >= MAX_STAGES:
@@ -100,6 +103,9 @@ class Session:
             fault | {key: hidden[key] for key in ("text", "field") if key in fault}
             for fault, hidden in zip(spec["faults"], masked["faults"], strict=True)
         ]
+        if isinstance(replay := spec["arrivals"], dict):
+            names = {key: masked["arrivals"][key] for key in ("trace", "column") if key in replay}
+            spec = spec | {"arrivals": replay | names}
         return (
             spec
             | {key: masked[key] for key in ("name", "draws") if key in spec}

@@ -124,8 +124,8 @@ class Engine:
     def _offsets_s(self, spec: Stage) -> Iterator[float]:
         # A stage set by hand inherits the arrivals of the one before, but has a rate of its own.
         if spec.replay and spec.tasks:
-            recorded_s = self.shared.loaded.traces[spec.replay].offsets_s[: spec.tasks]
-            return iter([offset_s / spec.replay.speed for offset_s in recorded_s])
+            recorded_s, speed = self.shared.loaded.traces[spec.replay].offsets_s, spec.replay.speed
+            return (offset_s / speed for offset_s in recorded_s[: spec.tasks])
         return offsets_s(spec, self._profile.seed)
 
     def _hand_over(self, user_class: _UserClass, work: _Work) -> None:

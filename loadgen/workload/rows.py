@@ -13,6 +13,7 @@ from typing import Any
 
 from loadgen.profile.load import Loaded
 from loadgen.profile.stages import Stage
+from loadgen.profile.tables import unhurried
 from loadgen.profile.tasks import Task
 from loadgen.workload.arrivals import offsets_s, seeded
 
@@ -92,7 +93,8 @@ class Deck:
             return None
         seed, need = self._loaded.profile.seed, Counter[_Pool]()
         tasks = offsets_s(stage, seed) if stage.rate and stage.duration else range(stage.tasks or 0)
-        for _, pool in zip(islice(tasks, 0, None, stage.trials), self._pools(stage), strict=False):
+        draws = unhurried(islice(tasks, 0, None, stage.trials))
+        for _, pool in zip(draws, self._pools(stage), strict=False):
             if pool and pool in self._once:
                 need[pool] += 1
                 if need[pool] > self._once[pool]:
