@@ -97,7 +97,7 @@ class Exchange:
         try:
             async with source(self._call) as answer:
                 if self._awaiting_commit and self._call.invocation and answer.status < 300:
-                    await self._follow(answer._replace(chunks=self._watched(answer)))
+                    await self._follow(answer.with_chunks(self._watched(answer)))
                 else:
                     self._learn_commit(committed(answer.status))
                     await self._pass_on(answer)
@@ -142,7 +142,7 @@ class Exchange:
         def conclude() -> None:
             if self._awaiting_commit:
                 reply = reader.finish()
-                self._learn_commit(reply.code is None and mcp.committed(answer.status, reply))
+                self._learn_commit(mcp.committed(answer.status, reply))
 
         try:
             async for chunk in answer.chunks:
@@ -174,14 +174,14 @@ class Exchange:
         if altered is None:
             self._received = self._tally(answer)
             chunks = _replayed(body, failure, answer.chunks)
-            await self._relay(answer._replace(chunks=chunks), self._received)
+            await self._relay(answer.with_chunks(chunks), self._received)
             return
         self._fire(effect)
         self._observe(received)
         if effect.ending == "complete":
             if "content-length" in answer.headers:
                 answer.headers["content-length"] = str(len(altered))
-            await self._relay(answer._replace(chunks=_replayed(altered, None, answer.chunks)))
+            await self._relay(answer.with_chunks(_replayed(altered, None, answer.chunks)))
         elif not effect.silent:
             # The head still promises the whole body, which is how the caller can tell.
             sent = await self._send_head(answer, self._tally(answer))
@@ -191,6 +191,16 @@ class Exchange:
     async def _relay(self, answer: Answer, received: Tally | None = None) -> None:
         sent = await self._send_head(answer, received or self._tally(answer))
         bodiless = self._call.method == "HEAD" or answer.status in (204, 304)
+        transport = self._request.transport
+        if answer.splice and transport and "transfer-encoding" in self.response.headers:
+
+            def write(chunk: bytes) -> bool:
+                if chunk and not transport.is_closing():
+                    sent.feed(chunk)
+                    transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+                return not transport.is_closing() and not transport.get_write_buffer_size()
+
+            await answer.splice(write)
         async for chunk in answer.chunks:
             if not bodiless:
                 sent.feed(chunk)

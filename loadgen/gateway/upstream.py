@@ -2,8 +2,9 @@
 
 import base64
 import errno
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
 import aiohttp
@@ -12,6 +13,7 @@ from yarl import URL
 
 from loadgen.errors import CallError
 from loadgen.gateway.calls import Call
+from loadgen.gateway.splice import Sink, splice
 
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
 MAX_LINE_BYTES = 64 * 1024
@@ -31,6 +33,12 @@ class Answer(NamedTuple):
     status: int
     headers: CIMultiDict[str]
     chunks: AsyncIterator[bytes]
+    splice: Callable[[Sink], Awaitable[None]] | None = (
+        None  # a cheaper way to take its first chunks
+    )
+
+    def with_chunks(self, chunks: AsyncIterator[bytes]) -> "Answer":
+        return Answer(self.status, self.headers, chunks)
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -86,9 +94,11 @@ class Upstream:
             allow_redirects=False,
         ) as response:
             try:
-                yield Answer(
-                    response.status, self._passed_on(response), response.content.iter_any()
-                )
+                head = response.status, self._passed_on(response)
+                # aiohttp inflates a compressed body in steps that no read from the socket starts.
+                plain = "content-encoding" not in response.headers
+                shortcut = partial(splice, response) if plain else None
+                yield Answer(*head, response.content.iter_any(), shortcut)
             except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
                 raise CallError("connection", "reply cut off") from None
 

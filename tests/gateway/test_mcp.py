@@ -79,7 +79,7 @@ def test_a_call_is_known_by_its_tool_and_arguments_and_owned_through_its_meta(ru
     ("reply", "error", "committed"),
     [
         ({"result": GOOD["result"] | {"isError": True}}, "the tool reported an error", False),
-        ({"error": {"code": -32603, "message": "words"}}, "JSON-RPC error -32603", False),
+        ({"error": {"code": -32603, "message": "words"}}, "JSON-RPC error -32603", None),
         ({"result": {}}, "malformed reply", None),
     ],
 )
