@@ -113,6 +113,7 @@ class CallRecord(Record):
     writes: bool = False
     committed: bool | None = None  # a write took effect; None where nobody saw the upstream's reply
     idempotency: str | None = None  # digest of the idempotency key
+    revealed: bool = False  # the agent told of it; nobody saw it go by
     polls: bool = False  # the profile says that repeating this call is normal
     args: dict[str, str] = {}  # argument name to the digest of its value
     reply: str | None = None  # digest of what the reply said

@@ -63,9 +63,17 @@ def unseen(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> It
     for task in () if info.workflows else info.profile.get("tasks", ()):
         if not _checks_anything(task):
             yield f'The task "{task["name"]}" has no check, so any answer counts as a success.'
-    for name in info.profile.get("dependencies", {}):
+    writers = list(info.profile.get("target", {}).get("writes", ()))
+    for name, dependency in info.profile.get("dependencies", {}).items():
         if name not in dependencies:
             yield f"No call to {name} came through the gateway; point the agent at its `listen`."
+        else:
+            writers += [
+                tool for tool, each in dependency.get("tools", {}).items() if each["writes"]
+            ]
+    for tool in writers:
+        if not any(tool in figures.tools for figures in dependencies.values()):
+            yield f"No call to {tool} was seen, so no duplicate could be; check its name."
 
 
 def _checks_anything(task: dict[str, list[dict[str, object]]]) -> bool:

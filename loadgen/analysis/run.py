@@ -88,6 +88,8 @@ def assemble(
         ["scheduled_s", "stage", "index"], ignore_index=True
     )
     task_table["outcome"] = task_table["outcome"].map(str).astype(object)
+    seen = {call.tool for call in calls if not call.revealed}
+    calls = [call for call in calls if not (call.revealed and call.tool in seen)]  # not twice
     call_table = _table(CallRecord, calls).sort_values(
         "started_s", kind="stable", ignore_index=True
     )

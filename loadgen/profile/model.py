@@ -57,6 +57,11 @@ class Profile(Model):
     """Label every report as simulated. The sandbox sets this by itself."""
 
     @property
+    def place(self) -> str:
+        """Where the target is, as the profile spells it."""
+        return self.target.url if isinstance(self.target, Endpoint) else self.target.function
+
+    @property
     def own_tools(self) -> dict[str, Tool]:
         """The tools that loadgen runs itself."""
         return self.target.tools if isinstance(self.target, ModelTarget) else {}

@@ -73,8 +73,9 @@ def release_reserve(folder: RunFolder) -> None:
 def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim | None) -> RunInfo:
     profile, stored = loaded.profile, loaded.stored()
     dependencies = profile.dependencies.values()
-    routes = [route for dependency in dependencies for route in dependency.tools.values()]
     resolved = loaded.secrets.mask_json(profile.model_dump(mode="json", exclude_none=True))
+    files = dict(loaded.source.files)
+    agent = files.pop(resolved["target"].get("function", "").rpartition(":")[0], None)
     return RunInfo(
         format=FORMAT,
         name=loaded.name,
@@ -90,13 +91,13 @@ def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim 
         claim=claim,
         hashes={
             "profile": _hash(resolved),
-            "target": _hash(resolved["target"]),
-            "tasks": ready.workflow_hash or _hash([resolved["tasks"], loaded.source.files]),
+            "target": _hash([resolved["target"], agent]),
+            "tasks": ready.workflow_hash or _hash([resolved["tasks"], files]),
         },
         versions={"loadgen": __version__, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
         workflows=ready.tasks if ready.workflow_hash else [],
-        sees_writes=any(tool.writes for tool in [*routes, *profile.own_tools.values()]),  # type: ignore[attr-defined]
+        sees_writes=profile.sees_writes,
         max_repeats=profile.max_repeats,
         max_lag_s=profile.generator.max_lag,
         production=profile.signoff.load if profile.signoff and command == "signoff" else None,

@@ -49,7 +49,8 @@ class Plan:
     def dependencies(self) -> list[str]:
         """Those that something could cope with failing: a bare endpoint has no such thing."""
         profile = self.profile
-        own = profile.own_dependencies if profile.own_tools or profile.target.retry else {}
+        loops = profile.own_tools or (profile.mcp_servers and profile.target.kind != "mcp")
+        own = profile.own_dependencies if loops or profile.target.retry else {}
         return [name for name in own if name != AGENT] + list(profile.dependencies)
 
     def stage(self, name: str, role: str, load: float, lasts_s: float, **more: Any) -> Stage:
@@ -128,9 +129,11 @@ class Plan:
 
     def _is_model(self, name: str) -> bool:
         declared = self.profile.dependencies.get(name)
-        return declared.kind != "http" if declared else name == MODEL
+        return declared.is_model if declared else name == MODEL
 
     def _writers(self, name: str) -> list[str]:
+        if name in self.profile.mcp_servers and name not in self.profile.dependencies:
+            return self.profile.mcp_servers[name].writes
         declared = self.profile.dependencies.get(name)
         tools: dict[str, Any] = declared.tools if declared else self.profile.own_tools
         return [tool for tool in self.profile.all_dependencies[name] if tools[tool].writes]

@@ -84,7 +84,8 @@ async def _follow(session: Session, before: Change, change: Change) -> Change:
     load = next((each for each in (change, before) if each.users or each.rate), level)
     lasting = [f for f in current.get("faults", []) if "after" not in f and "for" not in f]
     faults = next(each for each in (change.faults, before.faults, lasting) if each is not None)
-    kept = ["depth", "deadline", *(["arrivals", "burst"] if load.rate else [])]
+    shaped = load.rate and isinstance(current.get("arrivals"), str)  # a trace has its own rate
+    kept = ["depth", "deadline", *(["arrivals", "burst"] if shaped else [])]
     number = sum(s.purpose == "manual" and s.spec["role"] == "load" for s in session.issued) + 1
     spec = {key: current[key] for key in kept if key in current} | {"faults": faults}
     spec |= {"rate": load.rate} if load.rate else {"users": load.users}

@@ -144,7 +144,7 @@ class Panel:
             raise BadInput("run time: must be above zero; leave it empty to run until Stop")
         run = self._host.start(Path(loaded.source.name), load, limit_s)
         self._shown.append(_Shown(run, file, loaded))
-        self._environment.host = loaded.secrets.mask(loaded.profile.target.url)
+        self._environment.host = loaded.secrets.mask(loaded.profile.place)
 
     def _switch(self) -> Response:
         shown = self._running()

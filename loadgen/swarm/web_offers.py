@@ -79,7 +79,7 @@ def describe(loaded: Loaded) -> dict[str, Any]:
     """What a Start with this profile would do, for the form."""
     mask, profile = loaded.secrets.mask, loaded.profile
     return {
-        "target": mask(profile.target.url),
+        "target": mask(profile.place),
         "stages": [
             {
                 "name": mask(stage.name),

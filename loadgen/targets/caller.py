@@ -141,8 +141,6 @@ class Caller:
     ) -> None:
         """Record a tool call that the agent made by itself. The times are monotonic."""
         shared, marks, secrets = self.shared, self.shared.marks, self.shared.loaded.secrets
-        if tool in shared.gateway_tools:
-            return
         self._calls += 1
         record = CallRecord(
             dependency=TOOLS,
@@ -153,6 +151,7 @@ class Caller:
             tool=shared.tool_label(tool),
             call=self._calls,
             error=secrets.excerpt(reason_in(error)) if error else None,
+            revealed=True,
             writes=writes,
             # The agent may have been told of a failure though the write went through.
             committed=True if writes and not error else None,

@@ -92,11 +92,6 @@ class Shared:
         return {name: None if name in profile.discovering else own[name] for name in own}
 
     @cached_property
-    def gateway_tools(self) -> set[str]:
-        """The tools that the profile declares at the gateway, which records their calls."""
-        return {tool for each in self.loaded.profile.dependencies.values() for tool in each.tools}
-
-    @cached_property
     def named_tools(self) -> set[str]:
         """The tools that the user has named, in the profile or in a task's expectations."""
         profile = self.loaded.profile

@@ -17,7 +17,7 @@ from loadgen.targets.requests import build_request, encode_json
 from loadgen.targets.tools import Tools
 from loadgen.wire.apis import APIS
 from loadgen.wire.base import parse_json
-from loadgen.wire.reply import Reply, ToolCall, ToolResult
+from loadgen.wire.reply import Reply, ToolCall, ToolResult, ToolSpec
 
 _BYTES_A_TOKEN = 4  # for the token budget alone, where a server reports no usage
 
@@ -43,7 +43,8 @@ class ModelLoop:
         repeats: Counter[tuple[str, str, str]] = Counter()
         for step in range(1, target.max_steps + 1):
             reply = self._ask(values)
-            if not reply.tool_calls or not (target.tools or target.mcp):
+            # A task's own tools are there to be called, and for a check to look at the calls.
+            if not reply.tool_calls or not (target.tools or target.mcp) or "task_tools" in values:
                 return reply
             if step < target.max_steps:
                 self._run_tools(reply.tool_calls, values, repeats)
@@ -59,7 +60,9 @@ class ModelLoop:
 
     def _ask(self, values: Mapping[str, Any]) -> Reply:
         target, client = self._target, self._api.client
-        offered = self._tools.offered(values)
+        offered = self._tools.offered(values) + [
+            ToolSpec(**t) for t in values.get("task_tools", ())
+        ]
         body = client.request(self._system, self._messages, offered, target.stream)
         body = {"model": target.model, **body}
         # A null takes a field out, for servers that refuse stream_options.

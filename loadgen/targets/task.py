@@ -154,15 +154,16 @@ class TaskRun:
         if reply.deltas >= _BURST_DELTAS and reply.first_token_s and reply.last_token_s:
             turn.burst = reply.last_token_s - reply.first_token_s < _BURST_S
         if shared.checking:
-            turn.answer = self._secrets.excerpt(reply.text, _TRANSCRIPT_CHARS)
+            turn.answer = self._secrets.excerpt(_shown(reply), _TRANSCRIPT_CHARS)
         self._read(reply)
         turn.passed = True
         self.values["turn"] = len(self._turns) + 1
         structured = isinstance(reply, McpReply) and reply.data is not None
-        return (_Structured if structured else Answer)(reply.text, reply.data)
+        calls = [(call.name, call.arguments) for call in reply.tool_calls]
+        return (_Structured if structured else Answer)(reply.text, reply.data, calls)
 
     def _read(self, reply: Reply) -> None:
-        self._last_answer = reply.text
+        self._last_answer = _shown(reply)
         for owner in self.shared.marks.owners(reply.text.encode(errors="replace")):
             if owner != self.job.owner:
                 self._leaked[owner.id] = None
@@ -208,6 +209,11 @@ def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
         detail=excerpt(ended.detail) if ended and ended.detail else None,
         worker=shared.worker,
     )
+
+
+def _shown(reply: Reply) -> str:
+    calls = [f"{call.name}({call.arguments})" for call in reply.tool_calls]
+    return " ".join([reply.text, *calls]).strip() if calls else reply.text
 
 
 def _ms(duration_s: float) -> float:

@@ -204,3 +204,22 @@ def test_what_was_not_measured_is_null():
         summary["tokens"]["input"],
     ]
     assert unmeasured == [None] * 6
+
+
+def test_a_call_that_the_agent_told_of_and_the_gateway_saw_counts_once():
+    calls = [
+        call("0-0", 0, tool="refund"),
+        call("0-0", 0, tool="refund", dependency="tools", revealed=True),
+    ]
+    calls.append(call("0-0", 0.5, tool="think", dependency="tools", revealed=True))
+    dependencies = judged(tasks(1), calls).dependencies
+    assert {name: list(each.tools) for name, each in dependencies.items()} == {
+        "orders": ["refund"],
+        "tools": ["think"],
+    }
+
+
+def test_a_write_tool_that_matched_no_call_is_named_as_not_tested():
+    profile = {"dependencies": {"orders": {"tools": {"refnud": {"writes": True}}}}}
+    summary = judged(tasks(1), [call("0-0")], profile=profile)
+    assert any("No call to refnud was seen" in text for text in summary.not_tested)

@@ -56,10 +56,3 @@ def test_another_tasks_mark_in_a_revealed_call_is_a_leak():
     other = Marks("key").mark(0, 5)
     _, [call] = talk([REFUNDED[0] | {"delta": f'{{"order": "{other}"}}'}, REFUNDED[1], END])
     assert call.leaked == [other]
-
-
-def test_a_tool_that_the_gateway_records_is_not_counted_twice():
-    route = {"route": "POST /refunds", "writes": True, "stub": {}}
-    orders = {"kind": "http", "listen": "9102", "tools": {"refund": route}}
-    record, calls = talk([*REFUNDED, END], dependencies={"orders": orders})
-    assert (record.outcome, calls) == ("succeeded", [])

@@ -196,7 +196,7 @@ def test_a_run_counts_the_duplicate_writes_that_an_mcp_server_saw(tmp_path):
         target["retry"] = {"backoff": "1ms"}
         summary = loaded(tmp_path, target, REFUND, [fault | {"probability": 0.5}])
     duplicates = len(ledger) - len(set(ledger))
-    assert 0 < duplicates < 12
+    assert 0 < summary["duplicate_writes"] == duplicates < 12
     assert summary["tasks"]["succeeded"] == 12 - duplicates
     assert (tmp_path / "out/calls.jsonl").read_text().count('"committed":true') == len(ledger)
     assert summary["dependencies"]["tools"]["attempts"] == methods(seen).count("tools/call")
