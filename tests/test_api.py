@@ -36,6 +36,7 @@ def test_importing_loadgen_costs_nothing_and_offers_only_the_api():
     assert set(loaded.split()) == {"loadgen", "loadgen.errors"}
 
 
+@pytest.mark.slow
 def test_a_users_pytest_runs_a_profile_unpatched_and_the_folder_reads_back(tmp_path, serve):
     echo = Echo()
     fault = {"dependency": "agent", "kind": "status", "status": 503}

@@ -51,4 +51,5 @@ def test_an_example_finishes_its_tasks_through_a_fault(name, sandbox, tmp_path):
     assert tasks["succeeded"] >= 5, ran.output
     assert tasks["succeeded"] + tasks["errored"] == 8, ran.output
     assert hit & {task["id"] for task in ran.tasks if task["outcome"] == "succeeded"}
-    assert refunds() - before == sum(call.get("tool") == "refund" for call in ran.calls)
+    assert refunds() - before == sum(call.get("committed", False) for call in ran.calls)
+    assert set(ran.summary["dependencies"]) == {"model", "orders"}  # no tool is counted twice

@@ -140,6 +140,7 @@ def test_each_way_that_a_function_can_end_has_its_outcome(tmp_path, serve):
     assert not [path for path in ran.folder.iterdir() if b"hunter2" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_500_tasks_at_once_finish_or_are_cancelled_and_leave_no_connection(tmp_path, serve):
     ledger, counts = Ledger(), []
 
