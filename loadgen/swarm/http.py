@@ -22,6 +22,10 @@ from loadgen.wire.reply import Reader
 
 # Under the 5 s after which uvicorn and Node hang up, so that a request seldom crosses a close.
 IDLE_S = 4.0
+# Some servers hang up right after a reply without saying so: llama.cpp after a stream, uvicorn
+# after a crash. A request sent in that moment would fail through no fault of theirs. So a fresh
+# connection is used until one has been seen to outlast a reply of the same kind by this long.
+PROBATION_S = 0.05
 
 _DEFAULT_HEADERS = {
     b"accept": b"*/*",
@@ -34,6 +38,8 @@ _NO_CERTIFICATE = "the client certificate cannot be loaded"
 
 _Transport = TunedTransport | StockTransport
 _Origin = tuple[str, bytes, int | None]
+_ReplyKind = tuple[_Origin, int, str]  # with its status and media type
+_kept_open: set[_ReplyKind] = set()
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,8 @@ class HttpOptions:
 
 
 class _Idle(NamedTuple):
-    origin: _Origin
-    expires_s: float
+    after: _ReplyKind
+    since_s: float
     timer: Any
 
 
@@ -99,8 +105,9 @@ class Http:
         finally:
             exchange.close()
             self._exchanges.remove(exchange)
-            if keep:
-                self._keep_idle(transport, origin)
+            if keep and (response := exchange.response):
+                media_type = response.headers.get("content-type", "").partition(";")[0]
+                self._keep_idle(transport, (origin, response.status_code, media_type))
             else:
                 transport.close()
         assert exchange.response is not None
@@ -116,26 +123,29 @@ class Http:
         for exchange in self._exchanges:
             exchange.abort()
 
-    def _keep_idle(self, transport: _Transport, origin: _Origin) -> None:
+    def _keep_idle(self, transport: _Transport, after: _ReplyKind) -> None:
         transport.rest()
         timer = gevent.get_hub().loop.timer(IDLE_S, ref=False)
         timer.start(self._drop, transport)
-        self._idle[transport] = _Idle(origin, time.monotonic() + IDLE_S, timer)
+        self._idle[transport] = _Idle(after, time.monotonic(), timer)
 
     def _take_idle(self, origin: _Origin) -> _Transport | None:
-        while found := [each for each, idle in self._idle.items() if idle.origin == origin]:
-            transport = found[-1]
-            expires_s = self._end_idle(transport)
-            if time.monotonic() < expires_s and transport.is_reusable():
+        transport: _Transport
+        for transport, idle in reversed(self._idle.copy().items()):
+            idle_s = time.monotonic() - idle.since_s
+            if idle.after[0] != origin or (idle_s < PROBATION_S and idle.after not in _kept_open):
+                continue
+            self._end_idle(transport)
+            if idle_s < IDLE_S and transport.is_reusable():
+                _kept_open.add(idle.after)
                 return transport
             transport.close()
         return None
 
-    def _end_idle(self, transport: _Transport) -> float:
+    def _end_idle(self, transport: _Transport) -> None:
         idle = self._idle.pop(transport)
         idle.timer.stop()
         idle.timer.close()
-        return idle.expires_s
 
     def _drop(self, transport: _Transport) -> None:
         self._end_idle(transport)

@@ -31,6 +31,7 @@ CHAT = openai_server.stream("m", ["a", "b"], [], Usage(3, 2))
 FINISH, USAGE, DONE = (event + b"\n\n" for event in CHAT.closing.split(b"\n\n")[:3])
 TOKENS = chunk(CHAT.opening + b"".join(CHAT.tokens))
 END = chunk(b"")
+PROBATION_S = 0.06  # a connection is not used again until one has lasted this long
 
 both_schemes = pytest.mark.parametrize("secure", [False, True], ids=["http", "https"])
 
@@ -87,7 +88,9 @@ def serve(authority):
 @both_schemes
 def test_requests_share_one_connection(client, serve, secure):
     server = serve([whole(b"hi", b"Set-Cookie: a=1", b"Set-Cookie: b=2")], secure=secure)
-    replies = [client.send(server.url + "p?q=1", headers={"X-Key": "k"}) for _ in range(3)]
+    replies = [client.send(server.url + "p?q=1", headers={"X-Key": "k"})]
+    time.sleep(PROBATION_S)
+    replies += [client.send(server.url + "p?q=1", headers={"X-Key": "k"}) for _ in range(2)]
     assert [(each["text"], each["closed"]) for each in replies] == [("hi", True)] * 3
     assert replies[0]["cookies"] == {"a": "1", "b": "2"}
     assert (server.connections, len(server.requests)) == (1, 3)
@@ -132,6 +135,7 @@ def test_every_framing_keeps_the_connection(client, serve, method, reply, status
         assert (got["status"], got["text"]) == (status, text)
         assert "x-no" not in got["headers"]
         assert got["ended_s"] is not None
+        time.sleep(PROBATION_S)
     assert (server.connections, len(server.requests)) == (1, 2)
 
 
@@ -220,7 +224,9 @@ def test_a_complete_stream_stands_whatever_the_connection_then_does(client, serv
 
 def test_usage_that_trails_the_finish_reason_is_awaited(client, serve):
     server = serve([STREAM, TOKENS, chunk(FINISH), 0.12, chunk(USAGE + DONE) + END])
-    assert [client.send(server.url, chat=True)["usage"]["input"] for _ in range(2)] == [3, 3]
+    for _ in range(2):
+        assert client.send(server.url, chat=True)["usage"]["input"] == 3
+        time.sleep(PROBATION_S)
     assert server.connections == 1
 
 
@@ -271,6 +277,12 @@ def test_a_close_that_the_loop_has_not_seen_is_found_before_reuse(client, serve)
     assert len(server.requests) == 2
 
 
+def test_a_server_that_hangs_up_unannounced_after_each_reply_fails_no_request(client, serve):
+    server = serve([OK, 0.005, hang_up])
+    assert [client.send(server.url)["kind"] for _ in range(20)] == [None] * 20
+    assert len(server.requests) == 20
+
+
 def test_idle_connections_expire(client, options, serve):
     client.begin(idle_s=0.05, **options)
     client.send(serve([OK]).url)
@@ -282,6 +294,7 @@ def test_parallel_calls_to_several_origins_overlap(client, serve):
     one, two = (serve([lambda _: barrier.wait(), whole(text)]) for text in (b"1", b"2"))
     for _ in range(2):
         assert [each["text"] for each in client.together([one.url, two.url] * 3)] == ["1", "2"] * 3
+        time.sleep(PROBATION_S)
     assert (one.connections, two.connections) == (3, 3)
 
 
@@ -417,7 +430,7 @@ def http2_server(authority, tmp_path):
 def test_http2_streams_reuses_its_connection_and_times_out(driver, authority, http2_server):
     url, ports = http2_server
     driver.begin(http2=True, ca=authority.path)
-    replies = [driver.send(url, chat=True) for _ in range(4)]
+    replies = [time.sleep(PROBATION_S) or driver.send(url, chat=True) for _ in range(4)]
     assert {(each["version"], each["text"]) for each in replies} == {("HTTP/2", "ab")}
     assert len(ports) == 4
     assert len(set(ports)) < 4
