@@ -83,6 +83,7 @@ class TaskRecord(Record):
     detail: str | None = None  # what happened to this task
     turns: list[TurnRecord] = []
     expected: list[ExpectedCall] = []
+    rounds_s: list[float] = []  # when it was begun again, where a stage's depth asks for that
     leaked: list[str] = []  # other tasks whose marks were in its answers
     input_tokens: int | None = None  # these two as a deployed agent reported them
     output_tokens: int | None = None

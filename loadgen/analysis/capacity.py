@@ -8,13 +8,17 @@ import numpy as np
 
 from loadgen.analysis import words
 from loadgen.analysis.figures import Scope
+from loadgen.analysis.intervals import rate_of
 from loadgen.analysis.latency import elapsed_ms, is_timed
 from loadgen.analysis.objectives import Judgement, Result
 from loadgen.analysis.run import StageRun
+from loadgen.records import Outcome
 
 _GROWTH = 0.02  # seconds of extra wait for each second of load
 _WANDER = 1.0  # a stable queue near its limit wanders by about this times sqrt(tasks)
-_ANSWERED = 0.95  # stands in for a success objective where the SLO has none
+_LONG = 0.05  # of a stage: a task that lasts longer than this is long
+_FEWEST_LENGTHS = 3  # of a task, in a stage that can pass
+_AS_GOOD = 0.95  # of the success unloaded: stands in for a success objective where the SLO has none
 _PLATEAU = 0.9  # a failed step that served this much of a lower step's load shows the true limit
 _MARGIN = 0.98  # a queue closer than this to its limit cannot be told from one beyond it
 
@@ -45,19 +49,44 @@ class Capacity(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def offered(stage: StageRun, scope: Scope) -> float | None:
-    """Tasks a second, as they were scheduled."""
+    """Tasks a second. Users cannot do more than Little's law allows, however many they begin."""
     length_s = stage.end_s - stage.start_s
-    return len(scope.tasks) / length_s if length_s > 0 else None
+    if length_s <= 0:
+        return None
+    if stage.spec.users:
+        length_s = max(length_s, float(scope.lives_s.sum()) / max(stage.spec.load))
+    return len(scope.tasks) / length_s
 
 
 def concurrency(stage: StageRun, scope: Scope) -> float | None:
     """The mean number of tasks in flight, by Little's law."""
-    if stage.spec.users and len(scope.tasks):
-        ends_s = scope.tasks["ended_s"].clip(upper=stage.end_s)
-    else:
-        ends_s = scope.tasks["ended_s"]
-    length_s = stage.end_s - stage.start_s
-    return float((ends_s - scope.tasks["scheduled_s"]).sum() / length_s) if length_s > 0 else None
+    rate = offered(stage, scope)
+    return rate and rate * float(scope.lives_s.mean())
+
+
+def task_length_s(scope: Scope) -> float:
+    """How long a long task lasts by the wall clock, and so how long a load takes to build up."""
+    return float(scope.lives_s[scope.answered].quantile(0.9)) if scope.answered.any() else 0.0
+
+
+def _finishing(stage: StageRun, scope: Scope, reference: Scope) -> tuple[float, float] | None:
+    """Where tasks are long: how many ended once the load had built up, and in how long.
+
+    The last tasks of such a stage meet a load that is dying down, so their waits show little.
+    """
+    from_s = stage.start_s + task_length_s(reference)
+    if not stage.spec.rate or from_s - stage.start_s < _LONG * (stage.end_s - stage.start_s):
+        return None
+    ended = scope.tasks["ended_s"].between(from_s, stage.end_s)
+    return float(ended.sum()), stage.end_s - from_s
+
+
+def _falls_behind(stage: StageRun, scope: Scope, reference: Scope) -> bool:
+    ended, span_s = _finishing(stage, scope, reference) or (0.0, 0.0)
+    due = (offered(stage, scope) or 0) * span_s
+    # The tasks in flight when the stage ends, which is what is missing, vary like a Poisson count.
+    noise = 3 * math.sqrt(max(len(scope.tasks) - due, 0))
+    return ended < due - max(noise, _GROWTH * due)
 
 
 def backlog_grows(stage: StageRun, scope: Scope) -> bool:
@@ -85,16 +114,22 @@ def step_of(
     failed = [judgement for judgement in judgements if judgement.result == "fail"]
     unsure = [judgement for judgement in judgements if judgement.result == "inconclusive"]
     judges_success = any(judgement.objective == "success" for judgement in judgements)
+    success, usual = (rate_of(each.having(Outcome.SUCCEEDED)) for each in (scope, reference))
     result: Result = "pass"
     gave_way = None
     if shortfalls:
         result, gave_way = "inconclusive", "the load generator, not the target"
     elif failed:
         result, gave_way = "fail", f"{failed[0].subject}: {failed[0].measured}"
-    elif backlog_grows(stage, scope):
+    elif backlog_grows(stage, scope) or _falls_behind(stage, scope, reference):
         result, gave_way = "fail", "the backlog kept growing"
-    elif (share := _answered(scope, reference)) < _ANSWERED and not judges_success:
-        result, gave_way = "fail", f"it answered {words.percent(share)} of what it did unloaded"
+    elif not judges_success and (success.high or 0) < _AS_GOOD * (usual.low or 0):
+        fall = f"{words.percent(usual.rate)} unloaded to {words.percent(success.rate)}"
+        result, gave_way = "fail", f"success fell from {fall}"
+    elif stage.spec.rate and stage.end_s - stage.start_s < _FEWEST_LENGTHS * task_length_s(
+        reference
+    ):
+        result, gave_way = "inconclusive", "the stage was too short for its load to build up"
     elif unsure or not scope.counts.succeeded:
         what = f"{unsure[0].subject}: {unsure[0].measured}" if unsure else "no task succeeded"
         result, gave_way = "inconclusive", f"too close to call on {what}"
@@ -132,7 +167,11 @@ def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
             base_s = min(base_s, elapsed_ms(reference.tasks)[usual].mean() / 1000)
         # The last tenth stands, on average, a little before the end.
         queued_s = max(0.0, waits_s[-tenth:].mean() - base_s) / 0.9
-    return float(len(tasks) * _answered(scope, reference) / (length_s + queued_s))
+    rate = min(
+        len(tasks) / (length_s + queued_s * bool(stage.spec.rate)), offered(stage, scope) or 0
+    )
+    ended, span_s = _finishing(stage, scope, reference) or (0.0, 0.0)
+    return float(_answered(scope, reference) * (min(rate, ended / span_s) if span_s > 0 else rate))
 
 
 def settled(steps: Sequence[Step], open_model: bool) -> list[Step]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loadgen.analysis import words
 from loadgen.analysis.attempts import DependencyFigures
-from loadgen.analysis.capacity import backlog_grows
+from loadgen.analysis.capacity import backlog_grows, task_length_s
 from loadgen.analysis.cost import gaps
 from loadgen.analysis.evidence import Evidence
 
@@ -19,6 +19,10 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
         steady = spec.role == "load" and spec.load[0] == spec.load[1] and not stage.purpose
         if steady and backlog_grows(stage, evidence.of(stage)):
             yield f'The backlog was still growing in "{spec.name}": a longer run would be slower.'
+        scope, length_s = evidence.of(stage), stage.end_s - stage.start_s
+        before = [s for s in evidence.run.stages[: stage.index][-1:] if s.spec.rate]
+        if spec.role == "load" and spec.rate and not before and length_s < 2 * task_length_s(scope):
+            yield f'"{spec.name}" is short beside its tasks, so its load barely built up; warm up.'
         if spec.role == "explore":
             yield from evidence.shortfalls(stage)
     if slo and slo.success is None and load.counts.succeeded < load.counts.scheduled:
@@ -28,6 +32,9 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     if streamed and sum(streamed) > _MOST * len(streamed):
         yield "Tokens came in one burst: something buffers the stream, so TTFT is overstated."
     tokens = load.tokens
+    counted = load.calls["input_tokens"][load.calls["model"] & ~load.calls["failed"]].notna()
+    if counted.any() and not counted.all():
+        yield f"Tokens cover only the {words.percent(counted.mean())} of replies with counts."
     if tokens.cached and tokens.input and tokens.cached > _MOST * tokens.input:
         share = words.percent(tokens.cached / tokens.input)
         yield f"{share} of input tokens came from a cache; production may be slower."

@@ -62,7 +62,12 @@ def _reported_spend(tasks: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
 
 def gaps(scope: Scope, cost: Cost) -> list[str]:
     """Why the spend is less than the truth, if it is."""
-    found = []
+    called = set(scope.calls["dependency"])
+    found = [
+        f'no call to "{name}" was seen'
+        for name, price in cost.prices.items()
+        if name != AGENT and name not in called and (price.input or price.output)
+    ]
     models = scope.calls[scope.calls["model"] & scope.calls["error"].isna()]
     for name, calls in models.groupby("dependency"):
         price = cost.prices.get(str(name))

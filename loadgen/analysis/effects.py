@@ -30,6 +30,7 @@ class Settled:
     leaks: int  # tasks in which another's data appeared
     loops: list[Loop]  # the longest
     total_loops: int
+    unexplained_calls: int  # beyond what `expect_calls` allows, and tied to no task
 
 
 def settle(run: Run, calls: pd.DataFrame) -> Settled:
@@ -58,6 +59,7 @@ def settle(run: Run, calls: pd.DataFrame) -> Settled:
         int((tasks.loc[counted, "leaks"] > 0).sum()),
         loops[:LISTED_LOOPS],
         len(loops),
+        ledger.unexplained,
     )
 
 

@@ -55,6 +55,7 @@ class Scope:
 
     tasks: pd.DataFrame
     calls: pd.DataFrame
+    strays: bool = False  # it leaves out calls, tied to no task, that may be these tasks'
 
     def in_stages(self, indices: list[int]) -> "Scope":
         return Scope(
@@ -64,10 +65,16 @@ class Scope:
 
     def named(self, name: str) -> "Scope":
         tasks = self.tasks[self.tasks["name"] == name]
-        return Scope(tasks, self.calls[self.calls["task"].isin(tasks["id"])])
+        strays = bool(self.calls["task"].isna().any())
+        return Scope(tasks, self.calls[self.calls["task"].isin(tasks["id"])], strays)
 
     def having(self, outcome: Outcome) -> "pd.Series[bool]":
         return self.tasks["outcome"] == outcome
+
+    @cached_property
+    def lives_s(self) -> "pd.Series[float]":
+        """How long each task lasted by the wall clock, think time included."""
+        return self.tasks["ended_s"] - self.tasks["scheduled_s"]
 
     @cached_property
     def answered(self) -> "pd.Series[bool]":

@@ -31,6 +31,7 @@ class Audit:
     duplicates: list[int] = field(default_factory=list)
     unconfirmed: list[int] = field(default_factory=list)
     unmet: dict[str, Finding] = field(default_factory=dict)  # by task
+    unexplained: int = 0  # effects beyond what was expected, which may be any of several tasks'
 
 
 class _Entry(NamedTuple):
@@ -49,7 +50,7 @@ def audit(tasks: pd.DataFrame, calls: pd.DataFrame) -> Audit:
     )
     tools = {call.tool for wanted in expected.values() for call in wanted}
     rows = _effects(calls[calls["writes"] | calls["tool"].isin(tools)])
-    duplicates, unconfirmed = _repeats(rows[rows["writes"]], expected)
+    duplicates, unconfirmed = _repeats(_with_rounds(rows[rows["writes"]], tasks), expected)
 
     entries: defaultdict[tuple[str | None, str], list[_Entry]] = defaultdict(list)
     named = rows[rows["tool"].isin(tools)]
@@ -85,7 +86,35 @@ def audit(tasks: pd.DataFrame, calls: pd.DataFrame) -> Audit:
         if made < (call.times or 1):
             reason = f"expected call not made: {call.tool}"
             unmet.setdefault(task, Finding(reason, _counted(call, made)))
-    return Audit(sorted(duplicates), unconfirmed, unmet)
+
+    # What is left over can break an expectation, as what was claimed could meet one.
+    askers = Counter(_shape(call) for wanted in expected.values() for call in wanted)
+    unexplained = 0
+    for task, _, from_s, to_s in zip(*(expecting[name] for name in names), strict=True):
+        for call in expected[task]:
+            while call.times is not None and (extra := strays.claim(call, from_s, to_s)):
+                if not call.args or askers[_shape(call)] > 1:
+                    unexplained += extra.row not in duplicates
+                    continue
+                duplicates.update([extra.row] * (extra.writes and call.times > 0))
+                reason = "call made too often" if call.times else "forbidden call made"
+                detail = f"{call.text} took effect more often than the {call.times} expected"
+                unmet.setdefault(task, Finding(f"{reason}: {call.tool}", detail))
+    return Audit(sorted(duplicates), unconfirmed, unmet, unexplained)
+
+
+def _shape(call: ExpectedCall) -> tuple[object, ...]:
+    return call.tool, *sorted(call.args.items())
+
+
+def _with_rounds(writes: pd.DataFrame, tasks: pd.DataFrame) -> pd.DataFrame:
+    """A task that is played again, to deepen it, asks for its writes again."""
+    replayed = tasks[tasks["rounds_s"].map(bool).astype(bool)]
+    rounds_s = dict(zip(replayed["id"], replayed["rounds_s"], strict=True))
+    starts = zip(
+        writes["task"], writes.groupby("logical")["started_s"].transform("min"), strict=True
+    )
+    return writes.assign(round=[bisect_left(rounds_s.get(task, ()), at_s) for task, at_s in starts])
 
 
 def _effects(calls: pd.DataFrame) -> pd.DataFrame:
@@ -116,6 +145,7 @@ def _repeats(
         writes["dependency"],
         writes["tool"],
         writes["key"],
+        writes["round"],
         writes["logical"].where(stray),
     )
     writes = writes.assign(same=same)[writes["possible"] & ~(stray & writes["uncertain"])]
@@ -147,7 +177,7 @@ class _Strays:
         self._claimed: set[int] = set()
         self._indexes: dict[tuple[str, ...], dict[tuple[str | None, ...], list[_Entry]]] = {}
 
-    def claim(self, call: ExpectedCall, from_s: float, to_s: float) -> bool:
+    def claim(self, call: ExpectedCall, from_s: float, to_s: float) -> _Entry | None:
         """Takes the earliest that matches and began in this span."""
         found = self._index(call).get(tuple(call.args.values()), [])
         place = bisect_left(found, from_s - CLOCK_SLACK_S, key=lambda entry: entry.started_s)
@@ -155,8 +185,8 @@ class _Strays:
             entry = found.pop(place)
             if entry.once not in self._claimed:
                 self._claimed.add(entry.once)
-                return True
-        return False
+                return entry
+        return None
 
     def _index(self, call: ExpectedCall) -> dict[tuple[str | None, ...], list[_Entry]]:
         shape = (call.tool, *call.args)

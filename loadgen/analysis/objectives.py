@@ -78,8 +78,17 @@ class Judge:
             yield self._share(
                 "silent_failures", scope.having(Outcome.WRONG), wanted.silent_failures
             )
+        yield from map(self._if_attributed, self._of_calls(wanted))
+
+    def _if_attributed(self, judgement: Judgement) -> Judgement:
+        if not self.scope.strays or judgement.result != "pass":
+            return judgement
+        note = "Some calls are tied to no task and may be this one's; put a mark in what it says."
+        return msgspec.structs.replace(judgement, result="inconclusive", note=note)
+
+    def _of_calls(self, wanted: Objectives) -> Iterator[Judgement]:
         if wanted.tool_failures is not None:
-            yield self._share("tool_failures", scope.tool_calls_failed, wanted.tool_failures)
+            yield self._share("tool_failures", self.scope.tool_calls_failed, wanted.tool_failures)
         if wanted.amplification is not None:
             yield from self._amplification(wanted.amplification)
         if wanted.cost_per_task is not None and self.cost:

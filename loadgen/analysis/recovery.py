@@ -17,6 +17,7 @@ from loadgen.analysis.intervals import Z, memory_of, rate_of, wilson
 from loadgen.analysis.run import Run, StageRun
 from loadgen.analysis.storms import Storm
 from loadgen.analysis.triggers import Trigger, find_triggers, stages_after
+from loadgen.profile.objectives import Slo
 from loadgen.records import Outcome
 
 MIN_BEFORE = 20  # with fewer tasks there is no level before
@@ -33,6 +34,7 @@ MIN_HEALTHY_TASKS = 10
 MIN_HEALTHY_S = 2.0  # a shorter good stretch may be a flap
 MEANT_S = 5.0  # a calm of this long after a stage is worth judging
 STUCK_FACTOR = 2.0  # times the 95th percentile before: a closed user's goodput has halved
+QUEUED_S = 1.0  # and an open stage's task may always take this much longer
 STUCK_USERS = 0.1  # the share of users that may still be stuck
 CUT_SHORT = 0.2  # where this share of tasks is interrupted, those that ended are a biased sample
 
@@ -51,7 +53,7 @@ def recoveries(run: Run, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recov
     """One for each trigger that ended while load went on. `tasks` has the final outcomes."""
     tasks = tasks[["stage", "scheduled_s", "ended_s", "outcome"]].assign(
         good=tasks["outcome"] == Outcome.SUCCEEDED,
-        took_s=tasks["ended_s"] - tasks["scheduled_s"],
+        took_s=tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"],
     )
     found = []
     upsets: list[tuple[Trigger, float]] = []  # each with the time at which its effects were over
@@ -92,10 +94,10 @@ def _back_s(
     after = _after(tasks, trigger)
     stage = stages_after(run, trigger.end_s)[0]
     back_s = max([trigger.end_s] + [storm.end_s for storm in storms])
+    slow_s = _slow_s(run, stage, before)
+    before = before.assign(good=before["good"] & (before["took_s"] <= slow_s))
+    after = after.assign(good=after["good"] & (after["took_s"] <= slow_s))
     if stage.spec.users:
-        slow_s = _slow_s(run, stage, before)
-        before = before.assign(good=before["good"] & (before["took_s"] <= slow_s))
-        after = after.assign(good=after["good"] & (after["took_s"] <= slow_s))
         back_s = max(back_s, _unstuck_s(tasks, trigger, stage, slow_s))
 
     level = _level(run, before["good"])
@@ -178,10 +180,19 @@ def _level(run: Run, good: pd.Series) -> float:
 
 
 def _slow_s(run: Run, stage: StageRun, before: pd.DataFrame) -> float:
-    """How long a closed user's task may take. Only the same number of users sets a standard."""
-    alike = [other.index for other in run.stages if other.spec.users == stage.spec.users]
+    """How long a task may take and still be goodput. Only the same load sets a standard.
+
+    Under a long deadline, tasks queued behind a backlog all succeed once the load has stopped.
+    """
+    load = (stage.spec.rate, stage.spec.users)
+    alike = [other.index for other in run.stages if (other.spec.rate, other.spec.users) == load]
     took_s = before.loc[before["stage"].isin(alike), "took_s"]
-    return STUCK_FACTOR * float(took_s.quantile(0.95)) if len(took_s) else math.inf
+    usual_s = [STUCK_FACTOR * float(took_s.quantile(0.95))] if len(took_s) else []
+    if stage.spec.users:
+        return max(usual_s, default=math.inf)
+    wanted = Slo.model_validate(run.info.slo).percentiles() if run.info.slo else []
+    limits_s = [limit_s for key, _, limit_s in wanted if not key.startswith("ttft")]
+    return max(limits_s or [each + QUEUED_S for each in usual_s], default=math.inf)
 
 
 def _unstuck_s(tasks: pd.DataFrame, trigger: Trigger, stage: StageRun, slow_s: float) -> float:

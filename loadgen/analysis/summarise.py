@@ -27,7 +27,7 @@ def summarise(evidence: Evidence) -> Summary:
     judged = list(verdict.judgements(evidence))
     decision = verdict.decide(evidence, judged, modes)
     dependencies = dependency_figures(measured.calls)
-    sees_writes = run.info.sees_writes and not measured.calls.empty
+    sees_writes = run.info.sees_writes and not measured.tool_attempts.empty
     return Summary(
         **asdict(figures),
         format=FORMAT,

@@ -77,6 +77,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     unconfirmed_writes: int | None
     leaks: int | None
     health: HealthFigures
+    probes: None = None  # long-horizon probes are not measured
 
     def to_json(self) -> bytes:
         """With the verdict first, for whoever opens the file."""

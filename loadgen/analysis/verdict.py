@@ -181,6 +181,11 @@ def _overload(evidence: Evidence) -> Iterator[str]:
 def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
     """What may be a harm, though the records cannot tell."""
     yield from (note.text for note in evidence.run.notes if note.unsettles)
+    if unexplained := evidence.settled.unexplained_calls:
+        yield (
+            f"{words.counted(unexplained, 'call')} beyond what `expect_calls` allows could not be "
+            "tied to a task; put a mark in the tool's arguments, or pass `traceparent` on."
+        )
     unconfirmed = evidence.settled.unconfirmed_writes
     if unconfirmed and "duplicate_writes" not in allow:
         yield (

@@ -69,10 +69,7 @@ class Ledger:
                 record.tool = self.secrets.excerpt(call.tool, _MAX_NAME_CHARS)
             record.writes, record.polls = call.declared.writes, call.declared.polls
             record.committed = False if record.writes else None
-            record.args = {
-                self.secrets.excerpt(name, _MAX_NAME_CHARS): digest
-                for name, digest in marks.digest_args(call.args).items()
-            }
+            record.args = marks.digest_args(call.args, self.secrets)
         attempt = Attempt(
             call.name, call.tool, owner, key, now_s, len(call.content), call.error_body
         )

@@ -33,6 +33,7 @@ MAX_TABLE_BYTES = 32 * 2**20  # of all data and traces together: each process is
 # Any bytes pass for Windows-1252. These are signs of damaged UTF-8, or of another alphabet.
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xef][\x80-\xbf]{2}|[\x80-\xff]{5}")
 # A number from the environment in one of these is a setting that the figures show anyway.
+_SETTING, _TIME = r"[\d.]+\w{0,3}%?", r"[\d.]{1,5}(ms|s|m|h)"  # nor is a timeout a secret
 _SETTINGS = {"seed", "deadline", "stages", "signoff", "slo", "cost", "benchmark", "generator"}
 
 
@@ -136,9 +137,7 @@ def _secrets(document: Document, environ: Mapping[str, str]) -> Secrets:
         environ[name]: f"${{{name}}}"
         for path, names in document.variables.items()
         for name in names
-        if not (
-            path[:1] and path[0] in _SETTINGS and re.fullmatch(r"[\d.]+\w{0,3}%?", environ[name])
-        )
+        if not re.fullmatch(_SETTING if path[:1] and path[0] in _SETTINGS else _TIME, environ[name])
     }
     data = document.data if isinstance(document.data, dict) else {}
     target = data.get("target")

@@ -44,7 +44,7 @@ def mistakes(profile: Profile) -> Mistakes:
     target = profile.target
     gets = isinstance(target, HttpTarget) and target.method == "GET"
     if gets and "body" in target.model_fields_set:
-        yield ("target", "body"), "GET sends no body; put {{ message | urlencode }} in the url"
+        yield ("target", "body"), "GET sends no body; put {{ message }} in the url"
     yield from _dependencies(profile)
     for place, stage in enumerate(profile.stages):
         yield from _stage(profile, stage, ("stages", place))

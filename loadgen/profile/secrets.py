@@ -1,11 +1,12 @@
 """Keeps values from the environment, and credentials typed into a profile, out of all output."""
 
 import base64
+import html
 import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote_plus
 
 HIDDEN = "[hidden]"
 _CREDENTIAL = re.compile(
@@ -42,33 +43,40 @@ def credentials_in(value: Any, name: str = "") -> Iterator[str]:
                 yield item
 
 
+def _pattern(secret: str) -> str:
+    whole = "".join(c if c.isascii() and c.isalnum() else _escapes(c) for c in secret)
+    return whole if len(secret) > _SHORT else rf"(?<![^\W_]){whole}(?![^\W_])"
+
+
+def _escapes(character: str) -> str:
+    """Each language and format escapes its own choice of characters, in its own way."""
+    forms = {character, f"\\{character}", json.dumps(character)[1:-1], html.escape(character)}
+    forms |= {quote_plus(character), f"\\u{ord(character):04x}", f"&#{ord(character)};"}
+    forms |= {"".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))}
+    return f"(?i:{'|'.join(map(re.escape, sorted(forms, key=len, reverse=True)))})"
+
+
 class Secrets:
     """Replaces each secret, however it is quoted, with its label."""
 
     def __init__(self, labels: Mapping[str, str]) -> None:
-        self._labels: dict[str, str] = {}
+        spellings: dict[str, str] = {}
         for secret, label in labels.items():
-            plain = {secret, secret.strip().rstrip("/")}
-            quoted = {quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1]}
-            encoded = (
-                {base64.b64encode(secret.encode()).decode()} if len(secret) > _SHORT else set()
-            )
-            for spelling in (plain | quoted | encoded | {repr(secret)[1:-1]}) - {""}:
-                self._labels.setdefault(spelling, label)
-        # A label maps to itself, so that masking twice changes nothing.
-        self._labels |= {label: label for label in labels.values()}
-        spellings = sorted(self._labels, key=len, reverse=True)
-        self._pattern = re.compile(
-            "|".join(
-                re.escape(s) if len(s) > _SHORT else rf"(?<![^\W_]){re.escape(s)}(?![^\W_])"
-                for s in spellings
-            )
-        )
+            encoded = [base64.b64encode(secret.encode()).decode()] * (len(secret) > _SHORT)
+            for spelling in filter(None, [secret, secret.strip().rstrip("/"), *encoded]):
+                spellings.setdefault(spelling, label)
+        # A label stands for itself, so that masking twice changes nothing.
+        spellings |= {label: label for label in labels.values()}
+        longest_first = sorted(spellings, key=len, reverse=True)
+        self._labels = [spellings[spelling] for spelling in longest_first]
+        self._pattern = re.compile("|".join(f"({_pattern(each)})" for each in longest_first))
 
     def mask(self, text: str) -> str:
         if not text.isascii():  # a lone surrogate cannot be written as UTF-8
             text = text.encode(errors="replace").decode()
-        return self._pattern.sub(lambda m: self._labels[m[0]], text) if self._labels else text
+        if not self._labels:
+            return text
+        return self._pattern.sub(lambda found: self._labels[(found.lastindex or 1) - 1], text)
 
     def excerpt(self, text: str, limit: int = _EXCERPT) -> str:
         """Mask first and shorten second, so that no part of a secret survives the cut."""

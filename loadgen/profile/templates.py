@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any
+from urllib.parse import quote
 
 from jinja2 import StrictUndefined, Undefined, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -22,6 +23,8 @@ def _environment(finalize: Callable[[Any], Any] | None) -> ImmutableSandboxedEnv
 
 _plain = _environment(None)
 _patterns = _environment(lambda value: re.escape(str(value)))
+_urls = _environment(lambda value: quote(str(value), safe=""))
+_urls.filters["urlencode"] = str  # it is done anyway, and must not be done twice
 _LONE = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
 _compile = lru_cache(maxsize=None)(lambda environment, text: environment.from_string(text).render)
 
@@ -45,6 +48,11 @@ def render(text: str, values: Mapping[str, Any]) -> str:
 def render_pattern(text: str, values: Mapping[str, Any]) -> str:
     """Fill in a regular expression, in which the values match literally."""
     return str(_compile(_patterns, text)(values)) if is_template(text) else text
+
+
+def render_url(text: str, values: Mapping[str, Any]) -> str:
+    """Fill in a URL, in which the values are percent-encoded."""
+    return str(_compile(_urls, text)(values)) if is_template(text) else text
 
 
 def render_json(template: Any, values: Mapping[str, Any]) -> Any:

@@ -73,7 +73,8 @@ def release_reserve(folder: RunFolder) -> None:
 def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim | None) -> RunInfo:
     profile, stored = loaded.profile, loaded.stored()
     dependencies = profile.dependencies.values()
-    resolved = loaded.secrets.mask_json(profile.model_dump(mode="json", exclude_none=True))
+    plain, mask = profile.model_dump(mode="json", exclude_none=True), loaded.secrets.mask
+    resolved, slo, cost = loaded.secrets.mask_json(plain), plain.get("slo"), plain.get("cost")
     files = dict(loaded.source.files)
     agent = files.pop(resolved["target"].get("function", "").rpartition(":")[0], None)
     return RunInfo(
@@ -86,8 +87,9 @@ def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim 
         workers=ready.workers,
         simulated=profile.simulated or any(d.simulate for d in dependencies),
         profile=stored,
-        slo=resolved.get("slo"),
-        cost=resolved.get("cost"),
+        # These are read back, so only their free text is masked, as it is in the records.
+        slo=slo and slo | {"tasks": {mask(name): each for name, each in slo["tasks"].items()}},
+        cost=cost and cost | {"currency": mask(cost["currency"])},
         claim=claim,
         hashes={
             "profile": _hash(resolved),

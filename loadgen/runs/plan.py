@@ -19,6 +19,7 @@ MAX_SEARCH_STEPS = 12
 _BRACKET = 1.06  # the search ends when what failed is within this of what passed
 _AIM = 0.94  # of the throughput at which an overloaded step levelled off
 _LOWEST = 1 / 16  # of production
+_TASKS_A_STAGE = 5
 _FAULT_SHARE = 0.1
 _FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
 _FEWEST_DEEP_TASKS = 30
@@ -42,8 +43,14 @@ class Plan:
         self.profile = profile
         self.signoff = signoff
         self.top = signoff.search_up_to or 4 * signoff.load
+        self.task_s = 0.0  # how long a task lasts, once the unloaded stage has shown it
         weights = sum(task.weight for task in profile.tasks)
         self.mean_depth = sum(task.weight * task.depth for task in profile.tasks) / weights
+
+    @property
+    def stage_s(self) -> float:
+        """A load takes one task's length to build up, so long tasks need longer stages."""
+        return max(self.signoff.stage, _TASKS_A_STAGE * self.task_s)
 
     @property
     def dependencies(self) -> list[str]:
@@ -80,12 +87,14 @@ class Plan:
         """The production stage's very tasks and times, which makes that stage its control."""
         signoff = self.signoff
         stage = self.stage(
-            name, role, signoff.load, signoff.stage, draws="production", faults=faults
+            name, role, signoff.load, self.stage_s, draws="production", faults=faults
         )
         return self._exact(stage)
 
     def production(self) -> Part:
-        warm = self.stage("warm-up", "warmup", self.signoff.load, self.signoff.stage / 10)
+        warm = self.stage(
+            "warm-up", "warmup", self.signoff.load, max(self.stage_s / 10, self.task_s)
+        )
         return Part("production", [warm, self._as_production("production", "load")])
 
     def depths(self) -> Iterator[Part]:
@@ -98,10 +107,10 @@ class Plan:
             seen.add(turns)
             stretch, load = max(1.0, max(turns) / self.mean_depth), signoff.load
             if signoff.rate:
-                load = max(load / stretch, min(load, _FEWEST_DEEP_TASKS / signoff.stage))
+                load = max(load / stretch, min(load, _FEWEST_DEEP_TASKS / self.stage_s))
             deadline = spell_seconds(self.profile.deadline * stretch)
             stage = self.stage(
-                f"depth {depth}", "explore", load, signoff.stage, depth=depth, deadline=deadline
+                f"depth {depth}", "explore", load, self.stage_s, depth=depth, deadline=deadline
             )
             yield Part("depth", [stage])
 
@@ -141,10 +150,10 @@ class Plan:
     def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
         """The outage is the model's, or else the first of these dependencies'."""
         signoff, slo, load = self.signoff, self.profile.slo, self.signoff.load
-        before_s = max(signoff.stage / 5, _SHORTEST_UPSET_S)
-        upset_s = max(signoff.stage / 10, _SHORTEST_UPSET_S)
+        before_s = max(self.stage_s / 5, _SHORTEST_UPSET_S)
+        upset_s = max(self.stage_s / 10, _SHORTEST_UPSET_S)
         allowed_s = slo.recovery if slo and slo.recovery else 0
-        after_s = max(signoff.stage - before_s - upset_s, 1.25 * allowed_s + 2, _SHORTEST_WATCH_S)
+        after_s = max(self.stage_s - before_s - upset_s, 1.25 * allowed_s + 2, _SHORTEST_WATCH_S)
         if dependencies and "outage" in signoff.drills:
             fault = {"dependency": min(dependencies, key=lambda name: not self._is_model(name))}
             fault |= {
@@ -164,7 +173,7 @@ class Plan:
 
     def search(self, load: float) -> Part:
         """Long enough for a flawless step to pass, within reason."""
-        slo, lasts_s = self.profile.slo, self.signoff.stage
+        slo, lasts_s = self.profile.slo, self.stage_s
         if slo and self.signoff.rate:
             shares = [slo.success or 0] + [share for _, share, _ in slo.percentiles()]
             needed = max((1.5 * Z**2 * s / (1 - s) for s in shares if s < 1), default=0)

@@ -5,6 +5,7 @@ from collections import Counter
 import anyio
 
 from loadgen.analysis import words
+from loadgen.analysis.capacity import task_length_s
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.latency import elapsed_ms
@@ -14,7 +15,8 @@ from loadgen.records import CallRecord, Event, Note, Tail, TaskRecord
 from loadgen.runs.plan import Part, Plan
 from loadgen.runs.session import Session
 
-_PROBE = {"role": "warmup", "users": 2, "tasks": 6, "draws": "unloaded"}
+_PROBE = {"role": "warmup", "users": 2, "draws": "unloaded"}
+_PROBE_TASKS = 6
 _SLOWER = 1.5  # times the unloaded p90, with a floor for scheduling noise
 _NOISE_MS = 50.0
 _FEWER_ANSWERS = 0.34  # two of a probe's six tasks may fail by chance
@@ -46,8 +48,10 @@ class SignOff:
 
     async def _all_parts(self) -> None:
         plan = self._plan
-        if not (await self._run(plan.unloaded())).whole.counts.succeeded:
+        unloaded = (await self._run(plan.unloaded())).whole
+        if not unloaded.counts.succeeded:
             raise _Halted("No task succeeded even without load.")
+        plan.task_s = task_length_s(unloaded)
         evidence = await self._run(plan.production())
         production = evidence.run.stages[-1]
         steps, attempts = [evidence.step(production)], _attempts(evidence.of(production))
@@ -85,7 +89,9 @@ class SignOff:
         until_s, pause_s = session.now_s() + allowed_s, 0.5
         while True:
             self._probes += 1
-            probe = Stage.model_validate(_PROBE | {"name": f"settle {self._probes}"})
+            # The unloaded stage's own first tasks, so that like is held against like.
+            tasks = {"tasks": min(_PROBE_TASKS, len(self._unloaded)), "trials": signoff.trials}
+            probe = Stage.model_validate(_PROBE | tasks | {"name": f"settle {self._probes}"})
             evidence = await self._run(Part("settle", [probe]))
             unloaded, probed = (evidence.of(evidence.run.stages[at]) for at in (0, -1))
             if _fares_like(probed, unloaded):
@@ -108,5 +114,6 @@ def _fares_like(probed: Scope, unloaded: Scope) -> bool:
     answered, usual = probed.answered, unloaded.answered
     if not answered.any() or answered.mean() < usual.mean() - _FEWER_ANSWERS:
         return False
-    limit_ms = _SLOWER * elapsed_ms(unloaded.tasks)[usual].quantile(0.9) + _NOISE_MS
-    return bool(elapsed_ms(probed.tasks)[answered].median() <= limit_ms)
+    usual_ms = elapsed_ms(unloaded.tasks)[usual].groupby(unloaded.tasks["name"]).quantile(0.9)
+    limits_ms = _SLOWER * probed.tasks["name"].map(usual_ms).astype(float) + _NOISE_MS
+    return bool((elapsed_ms(probed.tasks) > limits_ms)[answered].mean() <= 0.5)

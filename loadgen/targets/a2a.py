@@ -8,7 +8,7 @@ from typing import Any, cast
 import httpx
 
 from loadgen.profile.targets import AGENT, A2ATarget
-from loadgen.profile.templates import render
+from loadgen.profile.templates import render, render_url
 from loadgen.records import Outcome
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller, reason_in
@@ -31,7 +31,7 @@ class A2AAgent:
     def say(self, message: str, values: Mapping[str, Any]) -> Reply:
         target, caller, last = self._target, self._caller, self._last
         values = {**values, "message": message}
-        base = httpx.URL(render(target.url, values))
+        base = httpx.URL(render_url(target.url, values))
         headers = {name: render(value, values) for name, value in target.headers.items()}
         card = caller.learn("the agent card", partial(self._fetch_card, base, headers))
         usual: Mode = "stream" if card.streams else "wait"

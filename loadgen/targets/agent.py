@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from loadgen.profile.targets import AGENT, HttpTarget
-from loadgen.profile.templates import render, render_json
+from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller
 from loadgen.targets.requests import build_request
@@ -24,7 +24,7 @@ class DeployedAgent:
         values = {**values, "message": message, "history": self._history}
         request = build_request(
             target.method,
-            render(target.url, values),
+            render_url(target.url, values),
             {name: render(value, values) for name, value in target.headers.items()},
             None if target.method == "GET" else render_json(target.body, values),
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from loadgen.profile.targets import AGENT, AgUiTarget
-from loadgen.profile.templates import render, render_json
+from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller
 from loadgen.targets.requests import build_request
@@ -36,7 +36,7 @@ class AgUiAgent:
             body["state"] = last.state
         headers = {"accept": "text/event-stream"}
         headers |= {name: render(value, values) for name, value in target.headers.items()}
-        request = build_request("POST", render(target.url, values), headers, body)
+        request = build_request("POST", render_url(target.url, values), headers, body)
 
         def reader() -> AgUiReader:
             self._last = AgUiReader(messages, body["state"])

@@ -65,9 +65,6 @@ class Caller:
         if reply.error:
             raise Ended(Outcome.ERRORED, reason_in(reply.error), reply.error)
         self.first_token_s = self.first_token_s or reply.first_token_s
-        if call.dependency == AGENT:
-            read, written = self.agent_tokens
-            self.agent_tokens = (_sum(read, reply.usage.input), _sum(written, reply.usage.output))
         return reply
 
     def call(self, call: Call) -> Result:
@@ -155,7 +152,7 @@ class Caller:
             writes=writes,
             # The agent may have been told of a failure though the write went through.
             committed=True if writes and not error else None,
-            args=marks.digest_args(args),
+            args=marks.digest_args(args, shared.loaded.secrets),
             leaked=self._others_in(encode_json(args)),
         )
         if result is not None and not error:
@@ -205,6 +202,10 @@ class Caller:
             if own:
                 self._record(call, number, attempt, result)
         self._heed(result)
+        if call.dependency == AGENT:
+            usage = (result.upstream or result.reply).usage  # a failure has its cost too
+            read, written = self.agent_tokens
+            self.agent_tokens = (_sum(read, usage.input), _sum(written, usage.output))
         kind = result.failure.kind if result.failure else None
         if kind == "generator":
             raise Ended(Outcome.DROPPED, str(result.failure))
@@ -258,7 +259,10 @@ class Caller:
             record.input_tokens, record.output_tokens = usage.input, usage.output
             record.cached_tokens = usage.cached
         if use:
-            record.args, record.writes = shared.marks.digest_args(use.args), use.writes
+            record.args, record.writes = (
+                shared.marks.digest_args(use.args, shared.loaded.secrets),
+                use.writes,
+            )
             record.committed = _committed(use, result) if use.writes else None
             if key := call.request.headers.get("idempotency-key"):
                 record.idempotency = shared.marks.digest(key.encode())

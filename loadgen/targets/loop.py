@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from loadgen.profile.targets import MODEL, ModelTarget
-from loadgen.profile.templates import render, render_json
+from loadgen.profile.templates import render, render_json, render_url
 from loadgen.records import Outcome
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller
@@ -69,7 +69,9 @@ class ModelLoop:
         body = {k: v for k, v in (body | render_json(target.body, values)).items() if v is not None}
         headers = client.headers(target.api_key)
         headers |= {name: render(value, values) for name, value in target.headers.items()}
-        request = build_request("POST", self._api.url(render(target.url, values)), headers, body)
+        request = build_request(
+            "POST", self._api.url(render_url(target.url, values)), headers, body
+        )
         reply = self._caller.answer(Call(MODEL, request, self._api.reader, target.url))
         self._add(client.sent_back(reply.message or {}))
         self._spend(reply, len(request.content))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from loadgen.profile.targets import McpServer, McpTarget
-from loadgen.profile.templates import render
+from loadgen.profile.templates import render, render_url
 from loadgen.targets.attempt import Call, Result, Use
 from loadgen.targets.caller import Caller, tool_key
 from loadgen.targets.context import Once
@@ -161,7 +161,7 @@ class McpClient:
     def _http(self, verb: str, headers: dict[str, str], body: Any, values: Values) -> httpx.Request:
         given = {name: render(value, values) for name, value in self.server.headers.items()}
         merged = {"accept": mcp_client.ACCEPT} | given | headers
-        return build_request(verb, render(self.server.url, values), merged, body)
+        return build_request(verb, render_url(self.server.url, values), merged, body)
 
 
 def _status(result: Result) -> int:

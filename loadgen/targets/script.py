@@ -1,5 +1,6 @@
 """Plays a task as the profile describes it."""
 
+from collections import Counter
 from functools import partial
 
 from loadgen.profile.calls import tools_in
@@ -8,7 +9,9 @@ from loadgen.profile.templates import render, render_json
 from loadgen.profile.values import draw_s
 from loadgen.records import Outcome
 from loadgen.targets.context import Ended
+from loadgen.targets.requests import encode_json
 from loadgen.targets.task import TaskRun
+from loadgen.wire.base import parse_json
 from loadgen.workload.checks import describe, extract, passes
 from loadgen.workload.depth import rounds_of
 from loadgen.workload.variables import draw_into
@@ -17,18 +20,20 @@ from loadgen.workload.variables import draw_into
 def play(task: Task, run: TaskRun) -> None:
     rounds = rounds_of(task, run.job.depth)
     run.depth = sum(map(len, rounds))
-    for turns in rounds:
+    expected: Counter[tuple[int, bytes]] = Counter()
+    for number, turns in enumerate(rounds):
+        run.rounds_s += [run.shared.now_s()] * bool(number)
         run.values |= {name: run.mark() for name in task.marks}
         draw_into(run.values, task.vars, run.job.random)
         if task.tools is not None:
             run.values["task_tools"] = tools_in(render_json(task.tools, run.values))
         for turn in turns:
             _take(turn, run)
-        for call in task.expect_calls:
-            # Rounds cannot be told apart by a call that has none of their marks.
-            own = len(rounds) == 1 or any(name in str(call.args) for name in task.marks)
-            times = call.times if own or not call.times else None
-            run.expect_call(call.tool, render_json(call.args, run.values), times)
+        for place, call in enumerate(task.expect_calls):
+            expected[place, encode_json(render_json(call.args, run.values))] += 1
+    for (place, args), count in expected.items():  # rounds that ask for the same call add up
+        call = task.expect_calls[place]
+        run.expect_call(call.tool, parse_json(args), call.times and call.times * count)
 
 
 def _take(turn: Turn, run: TaskRun) -> None:

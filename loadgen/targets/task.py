@@ -15,6 +15,7 @@ from loadgen.targets.agui import AgUiAgent
 from loadgen.targets.caller import Caller, reason_in
 from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
 from loadgen.targets.loop import ModelLoop
+from loadgen.targets.requests import encode_json
 from loadgen.targets.tools import Tools
 from loadgen.wire.mcp import McpReply
 from loadgen.wire.reply import Reply
@@ -80,6 +81,7 @@ class TaskRun:
         self.job = job
         self.values: dict[str, Any] = {"task_id": job.owner.id, "turn": 1}
         self.depth = job.depth or 0  # turns planned, where that is known
+        self.rounds_s: list[float] = []
         self._secrets = shared.loaded.secrets
         self._caller = Caller(shared, job, network)
         self._tools = Tools(profile.own_tools, self._caller)
@@ -133,7 +135,9 @@ class TaskRun:
         listed = ", ".join(f"{name}={text_of(value)}" for name, value in args.items())
         text = self._secrets.excerpt(f"{tool}({listed})")
         self.shared.named_tools.add(tool)
-        self._expected.append(ExpectedCall(tool, text, self.shared.marks.digest_args(args), times))
+        self._expected.append(
+            ExpectedCall(tool, text, self.shared.marks.digest_args(args, self._secrets), times)
+        )
 
     def _turn(self, said: str, exchange: Callable[[], Reply]) -> Answer:
         shared, job, caller = self.shared, self.job, self._caller
@@ -145,6 +149,9 @@ class TaskRun:
         caller.sent_s = caller.first_token_s = None
         try:
             reply = exchange()
+        except Ended as ended:
+            self._note_leaks((ended.detail or "").encode(errors="replace"))
+            raise
         finally:
             turn.ms = _ms(shared.now_s() - started_s - (job.paused_s - paused_s))
             if caller.sent_s and caller.first_token_s:
@@ -162,11 +169,14 @@ class TaskRun:
         calls = [(call.name, call.arguments) for call in reply.tool_calls]
         return (_Structured if structured else Answer)(reply.text, reply.data, calls)
 
-    def _read(self, reply: Reply) -> None:
-        self._last_answer = _shown(reply)
-        for owner in self.shared.marks.owners(reply.text.encode(errors="replace")):
+    def _note_leaks(self, received: bytes) -> None:
+        for owner in self.shared.marks.owners(received):
             if owner != self.job.owner:
                 self._leaked[owner.id] = None
+
+    def _read(self, reply: Reply) -> None:
+        self._last_answer = _shown(reply)
+        self._note_leaks(reply.text.encode(errors="replace") + b" " + encode_json(reply.data))
         admits = self.shared.loaded.profile.target.admits
         if admits and re.search(admits, reply.text):
             raise Ended(Outcome.ERRORED, "the answer admits failure", reply.text)
@@ -180,6 +190,7 @@ class TaskRun:
         record = record_of(self.shared, job, ended)
         record.started_s = round(self._started_s, 6)
         record.depth = self.depth
+        record.rounds_s = self.rounds_s
         record.turns = self._turns
         record.expected = self._expected
         record.leaked = list(self._leaked)

@@ -1,7 +1,7 @@
 """Tests of an answer. Each takes the subject, the check and the task's values."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -146,8 +146,10 @@ def passes(check: Check, answer: Answer, values: Values, functions: Functions) -
         verdict = functions[check.python](subject, values)
     except (AssertionError, ValueError, LookupError):
         return False  # how a function meets an answer that is not as it should be
-    if verdict is None:
-        raise TypeError(f"{check.python} returned nothing; return True or False")
+    # A coroutine, or (False, "why"), would count as true.
+    if verdict is None or isinstance(verdict, Awaitable | Iterable):
+        returned = "nothing" if verdict is None else f"a {type(verdict).__name__}"
+        raise TypeError(f"{check.python} returned {returned}; return True or False")
     return bool(verdict)
 
 

@@ -8,18 +8,20 @@ a mark from another run does not check out. A task's id is its mark in slot 0.
 import hashlib
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
-from loadgen.profile.secrets import is_credential
+from loadgen.profile.secrets import Secrets, is_credential
 
 SLOTS = 256
 _ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _TO_BASE32 = bytes.maketrans(_ALPHABET.encode(), b"0123456789ABCDEFGHIJKLMNOPQRSTUV")
 _CANDIDATE = re.compile(rf"ZQ(?=([{_ALPHABET}]{{12}}))".encode())
 _PLACE_BITS, _SUM_BITS, _INDEX_BITS = 45, 15, 28
-_MAX_ARGUMENTS = 32
+_MAX_ARGUMENTS, _MAX_NAME_CHARS = 128, 100
+_CREDENTIAL_DIGITS = 4  # enough to catch a wrong value, and too few to find the right one by
 
 
 class Owner(NamedTuple):
@@ -60,10 +62,14 @@ class Marks:
     def digest(self, data: bytes) -> str:
         return hashlib.blake2b(data, key=self._key, digest_size=8).hexdigest()
 
-    def digest_args(self, args: dict[str, Any]) -> dict[str, str]:
+    def digest_args(self, args: dict[str, Any], secrets: Secrets) -> dict[str, str]:
         """Digests that are equal where values are: 5, 5.0 and the "5" of a URL are one value."""
-        names = [name for name in args if not is_credential(name)][:_MAX_ARGUMENTS]
-        return {name: self.digest(_canonical(args[name])) for name in names}
+        digests = {}
+        for name, value in islice(args.items(), _MAX_ARGUMENTS):
+            digest = self.digest(_canonical(value))
+            kept = digest[:_CREDENTIAL_DIGITS] if is_credential(name) else digest
+            digests[secrets.excerpt(name, _MAX_NAME_CHARS)] = kept
+        return digests
 
     def _hash(self, purpose: bytes, number: int, bits: int) -> int:
         digest = hashlib.blake2b(purpose + number.to_bytes(8), key=self._key, digest_size=8)

@@ -4,7 +4,7 @@ import pytest
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summarise import summarise
-from loadgen.records import Claim, Health, Note, Problem, TurnRecord
+from loadgen.records import Claim, ExpectedCall, Health, Note, Problem, TurnRecord
 from tests.analysis.builders import build_run, call, fault, stage, task
 
 SLO = {"success": 0.9}
@@ -223,3 +223,74 @@ def test_a_write_tool_that_matched_no_call_is_named_as_not_tested():
     profile = {"dependencies": {"orders": {"tools": {"refnud": {"writes": True}}}}}
     summary = judged(tasks(1), [call("0-0")], profile=profile)
     assert any("No call to refnud was seen" in text for text in summary.not_tested)
+
+
+@pytest.mark.parametrize(
+    ("unique", "times", "made", "verdict"),
+    [
+        (True, 1, 1, "pass"),
+        (True, 1, 2, "fail"),
+        (True, 0, 1, "fail"),
+        (False, 1, 1, "pass"),
+        (False, 1, 2, "inconclusive"),
+    ],
+)
+def test_calls_of_no_known_task_can_break_an_expectation_as_well_as_meet_it(
+    unique, times, made, verdict
+):
+    records, calls = tasks(200), []
+    for record in records:
+        args = {"customer": record.id if unique else "same"}
+        record.expected = [ExpectedCall("refund", "refund", args, times)]
+        write = {
+            "tool": "refund",
+            "writes": True,
+            "committed": True,
+            "args": args,
+            "key": record.id,
+        }
+        calls += [call(None, record.scheduled_s + 0.1 * n, **write) for n in range(made)]
+    assert judged(records, calls, slo=SLO).verdict == verdict
+
+
+@pytest.mark.parametrize(("writes_s", "duplicates"), [([0.1, 0.6], 0), ([0.1, 0.2, 0.6], 1)])
+def test_a_task_that_is_played_again_may_write_once_each_time(writes_s, duplicates):
+    calls = [call("0-0", at_s, tool="refund", writes=True, committed=True) for at_s in writes_s]
+    assert judged(tasks(1, rounds_s=[0.5]), calls, sees_writes=True).duplicate_writes == duplicates
+
+
+def test_a_cost_objective_cannot_pass_on_calls_that_were_not_seen_or_not_attributed():
+    cost, limit = {"prices": {"model": {"input": 2}}}, {"cost_per_task": 1}
+    assert judged(tasks(100), cost=cost, slo=limit).verdict == "inconclusive"
+    usage = {"dependency": "model", "model": True, "input_tokens": 10**7, "output_tokens": 1}
+    calls = [call(None, n / 2, key=str(n), **usage) for n in range(100)]
+    assert (
+        judged(tasks(100), calls, cost=cost, slo={"tasks": {"task": limit}}).verdict
+        == "inconclusive"
+    )
+
+
+@pytest.mark.parametrize("slo", [{"p95": "2s"}, {}])
+@pytest.mark.parametrize(("growth", "verdict"), [(0, "pass"), (0.4, "fail")])
+def test_a_backlog_that_only_drains_once_the_load_stops_is_no_recovery(growth, verdict, slo):
+    stages = [stage("usual"), stage("burst", role="drill", rate=50), stage("after", role="drill")]
+    after = tasks(600, start=120, stage=2)
+    for record in after:
+        record.ended_s += growth * (record.scheduled_s - 110)
+    records = tasks(600) + tasks(600, start=60, stage=1) + after
+    assert judged(records, stages=stages, slo=SLO | slo | {"recovery": "9s"}).verdict == verdict
+
+
+def test_users_cannot_do_more_than_littles_law_allows():
+    records = [task(f"{user}-{n}", 1.4 * n, 1.4) for user in range(20) for n in range(3)]
+    [figures] = judged(records, stages=[stage(users=20, duration_s=3)]).stages
+    assert (figures.offered_rate, figures.concurrency) == pytest.approx((20 / 1.4, 20))
+
+
+def test_without_a_success_objective_wrong_answers_still_fail_a_step():
+    stages = [stage("unloaded", role="baseline"), stage("search")]
+    evidence = Evidence(build_run(tasks(100) + tasks(600, 2, start=60, stage=1), stages=stages))
+    assert (
+        evidence.step(evidence.run.stages[1]).gave_way
+        == "success fell from 100.0% unloaded to 50.0%"
+    )

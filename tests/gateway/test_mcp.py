@@ -8,6 +8,7 @@ from aiohttp import web
 
 from loadgen.errors import BadInput
 from loadgen.profile.load import load
+from loadgen.profile.secrets import Secrets
 from loadgen.records import Problem
 from tests.gateway.rig import MARKS, PATIENCE_S, Run, free_port, source, until
 from tests.harness import serving
@@ -69,7 +70,7 @@ def test_a_call_is_known_by_its_tool_and_arguments_and_owned_through_its_meta(ru
     first, again, other, lookup = calls = run.calls()
     assert first.key == again.key and len({each.key for each in calls}) == 3
     assert (first.task, other.task) == (MARKS.mark(run.stage, 1), MARKS.mark(run.stage, 2))
-    assert (first.tool, first.args) == ("refund", MARKS.digest_args({"order": "A"}))
+    assert (first.tool, first.args) == ("refund", MARKS.digest_args({"order": "A"}, Secrets({})))
     assert (first.model, first.committed, first.reply) == (False, True, again.reply)
     assert (lookup.tool, lookup.writes, lookup.committed) == ("lookup", False, None)
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from loadgen.profile.secrets import Secrets
 from tests.gateway.rig import MARKS, PATIENCE_S, until
 
 STREAM = {"stream": True, "messages": []}
@@ -82,9 +83,9 @@ def test_a_call_has_its_tool_and_arguments(gateway, client):
     client.post(f"{shop}/refunds", data={"n": "5"})
     lookup, search, refund = gateway.calls()
     assert (lookup.tool, lookup.sdk_retry, lookup.committed) == ("lookup", 2, None)
-    assert lookup.args == MARKS.digest_args({"order": "a b", "n": 5})
+    assert lookup.args == MARKS.digest_args({"order": "a b", "n": 5}, Secrets({}))
     assert (search.tool, search.polls) == ("search", True)
-    assert (refund.writes, refund.args) == (True, MARKS.digest_args({"n": 5}))
+    assert (refund.writes, refund.args) == (True, MARKS.digest_args({"n": 5}, Secrets({})))
 
 
 def test_an_idempotency_key_is_recorded_and_leaves_the_key_alone(gateway, client):

@@ -220,3 +220,11 @@ def test_client_secrets_and_the_keys_of_mcp_servers_are_hidden():
         read(f"target: {json.dumps(target)}\n{GOOD[GOOD.index('tasks:') :]}").stored()
     )
     assert not any(secret in stored for secret in ("hunter2pw", "sk-12345678"))
+
+
+@pytest.mark.parametrize(
+    "echoed", [r"Abc\/1+x\u0026Q=", r"Abc/1\u002Bx&Q\u003d", "Abc/1%2Bx%26Q%3d", "Abc/1+x&amp;Q="]
+)
+def test_a_secret_is_masked_however_a_server_escapes_it(echoed):
+    secrets = read(GOOD.replace("chat", "${KEY}"), KEY="Abc/1+x&Q=").secrets
+    assert secrets.mask(f"bad key {echoed}!") == "bad key ${KEY}!"

@@ -162,12 +162,20 @@ def test_secrets_reach_the_target_and_nothing_else(serve, tmp_path):
 
     profile = profile_for("${AGENT_URL}", [{"name": "s", "users": 1, "tasks": 4}])
     profile["target"]["headers"] = {"Authorization": "Bearer ${KEY}", "X-Api-Key": typed}
+    # Values that the SLO happens to share must not be masked out of it.
+    profile["target"] |= {"timeout": "${WAIT}", "body": {"who": "${ROLE}"}}
+    profile["slo"] = {"p95": "5s", "tasks": {"echo": {"success": 0.9}}}
     url = serve(handle)
     # Nor is a proxy in the environment used: nothing listens on this one.
     proxies = dict.fromkeys(
         ["HTTP_PROXY", "http_proxy", "ALL_PROXY"], f"http://127.0.0.1:{free_port()}"
     )
-    ran = run(tmp_path, profile, env={"KEY": secret, "AGENT_URL": url} | proxies)
+    ran = run(
+        tmp_path,
+        profile,
+        env={"KEY": secret, "AGENT_URL": url, "WAIT": "5s", "ROLE": "echo"} | proxies,
+    )
+    assert [each["result"] for each in ran.summary["objectives"]] == ["inconclusive", "fail"]
     assert seen == [(f"Bearer {secret}", typed)] * 4
     for text in [ran.output, *(path.read_text() for path in ran.folder.iterdir())]:
         assert not any(hidden in text for hidden in (secret, typed, url, "\x1b"))

@@ -1,6 +1,7 @@
 """The sign-off programme: planned, searched in simulation, and run against a known limit."""
 
 import asyncio
+import heapq
 import json
 import time
 
@@ -27,42 +28,46 @@ def plan_of(**more):
     return Plan(profile, profile.signoff)
 
 
-def simulated_signoff(plan, limit, queue):
-    """The search against a FIFO server of that rate, which refuses what its queue cannot hold."""
-    events, tasks, at_s = [], [], 0.0
+def simulated_signoff(plan, limit, queue=10**9, turns=1, think_s=0):
+    """Against a FIFO server of `limit` tasks a second, which refuses what it cannot queue."""
+    tasks = [
+        task(f"alone {n}", 0, 0.1 + turns * think_s, paused_s=turns * think_s) for n in range(100)
+    ]
+    events, at_s = (
+        [StageStarted(0, 0, {"name": "unloaded", "role": "baseline", "users": 2}, 1)],
+        1.0,
+    )
+    plan.task_s, slo = (
+        0.1 + turns * think_s,
+        plan.profile.slo.model_dump(mode="json", exclude_none=True),
+    )
 
     def run_stage(stage, purpose):
         nonlocal at_s
         index, free_s, end_s = len(events), at_s, at_s + length_s(stage, plan.profile.seed)
-        events.append(
-            StageStarted(
-                index, at_s, stage.model_dump(mode="json", exclude_none=True), end_s, purpose
-            )
-        )
-        for place, offset_s in enumerate(offsets_s(stage, plan.profile.seed)):
-            due_s = at_s + offset_s
-            refused = (free_s - due_s) * limit > queue
-            free_s = free_s if refused else max(free_s, due_s) + 1 / limit
-            took_s, outcome = (0.001, "errored") if refused else (free_s - due_s + 0.1, "succeeded")
-            tasks.append(
-                task(
-                    f"{index}-{place}",
-                    due_s,
-                    took_s,
-                    outcome,
-                    stage=index,
-                    index=place,
-                    reason="full",
-                    deadline_s=600,
-                )
-            )
+        spec = stage.model_dump(mode="json", exclude_none=True)
+        events.append(StageStarted(index, at_s, spec, end_s, purpose))
+        starts_s = [at_s + offset_s for offset_s in offsets_s(stage, plan.profile.seed)]
+        due = [(start_s + think_s, place, 1) for place, start_s in enumerate(starts_s)]
+        while due:
+            now_s, place, turn = heapq.heappop(due)
+            refused = (free_s - now_s) * limit > queue
+            free_s = free_s if refused else max(free_s, now_s) + 1 / limit / turns
+            if turn < turns:
+                heapq.heappush(due, (free_s + think_s, place, turn + 1))
+                continue
+            took_s = 0.001 if refused else free_s - starts_s[place] + 0.1
+            fields = {
+                "stage": index,
+                "index": place,
+                "deadline_s": 6000,
+                "paused_s": turns * think_s,
+            }
+            outcome = "errored" if refused else "succeeded"
+            tasks.append(task(f"{index}-{place}", starts_s[place], took_s, outcome, **fields))
         at_s = max(free_s, end_s) + 10
-        slo = plan.profile.slo.model_dump(mode="json", exclude_none=True)
-        return Evidence(
-            assemble(
-                info(slo=slo, production=plan.signoff.load), tasks, [], [*events, Finished(at_s)]
-            )
-        )
+        run_info = info(slo=slo, production=plan.signoff.load)
+        return Evidence(assemble(run_info, tasks, [], [*events, Finished(at_s)]))
 
     evidence = run_stage(plan.production().stages[-1], "production")
     steps = [evidence.step(evidence.run.stages[-1])]
@@ -70,6 +75,13 @@ def simulated_signoff(plan, limit, queue):
         evidence = run_stage(plan.search(next_load).stages[0], "search")
         steps.append(evidence.step(evidence.run.stages[-1]))
     return evidence
+
+
+@pytest.mark.parametrize(("turns", "think_s", "limit"), [(10, 10, 10), (20, 15, 5), (100, 3, 1)])
+def test_long_conversations_do_not_flatter_the_capacity(turns, think_s, limit):
+    plan = plan_of(signoff={"rate": limit / 1.7}, slo={"success": 0.95})
+    capacity = simulated_signoff(plan, limit, turns=turns, think_s=think_s).capacity
+    assert 0.8 * limit <= capacity.rate <= limit
 
 
 @pytest.mark.parametrize("queue", [10**9, 20])
@@ -90,7 +102,7 @@ def test_the_search_ends_just_below_a_known_limit(limit, arrivals, queue):
 def test_production_must_be_sustainable_and_have_its_headroom(limit, headroom, verdict):
     slo = LOOSE | ({"headroom": headroom} if headroom else {})
     plan = plan_of(signoff={"rate": 10, "stage": "30s"}, slo=slo)
-    assert summarise(simulated_signoff(plan, limit, 10**9)).verdict == verdict
+    assert summarise(simulated_signoff(plan, limit)).verdict == verdict
 
 
 def test_each_fault_gets_the_very_tasks_and_times_of_production():

@@ -1,6 +1,7 @@
 import asyncio
 import json
 
+import pytest
 from aiohttp import web
 
 from tests.harness import Echo
@@ -99,3 +100,26 @@ def test_another_tasks_mark_in_an_answer_is_noted(serve):
         agent(serve(handle)), {"marks": ["m"], "turns": [{"say": "{{ m }}"}]}, 2
     )
     assert (first.leaked, second.leaked) == ([], [first.id])
+
+
+def test_a_failure_is_still_read_for_leaks_and_tokens(serve):
+    said = []
+
+    async def handle(request):
+        said.append((await request.json())["message"])
+        return web.json_response({"error": f"locked by {said[0]}", "used": 900})
+
+    task = {"marks": ["m"], "turns": [{"say": "{{ m }}"}]}
+    (first, second), _ = perform(agent(serve(handle), input_tokens="used"), task, 2)
+    assert (second.outcome, second.leaked, second.input_tokens) == ("errored", [first.id], 900)
+
+
+@pytest.mark.parametrize("template", ["{{ message }}", "{{ message | urlencode }}"])
+def test_a_message_in_the_url_arrives_as_it_was(serve, template):
+    async def handle(request):
+        return web.json_response({"reply": request.query["q"]})
+
+    text = "Order #7: a+b & c%20\n?"
+    target = agent(f"{serve(handle)}/?q={template}", method="GET")
+    [record], _ = perform(target, {"turns": [{"say": text, "expect": [{"equals": text}]}]})
+    assert record.outcome == "succeeded"

@@ -68,3 +68,9 @@ def test_depth_stretches_the_repeated_turn_or_plays_the_task_again():
 
     assert (said(deep, None), said(deep, 7), said(deep, 1)) == (["abbbc"], ["abbbbbc"], ["abc"])
     assert said(plain, 5) == ["ac"] * 3
+
+
+@pytest.mark.parametrize("returned", [(False, "why"), "no", [False]])
+def test_a_function_whose_result_only_looks_true_is_an_error(returned):
+    with pytest.raises(TypeError, match="return True or False"):
+        passes(Check(python="c.py:f"), Answer("x"), {}, {"c.py:f": lambda *_: returned})

@@ -5,6 +5,7 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loadgen.profile.secrets import Secrets
 from loadgen.workload.marks import Marks, Owner
 
 MARKS = Marks("one run")
@@ -34,7 +35,9 @@ def test_a_traceparent_is_well_formed():
     assert re.fullmatch(r"00-[\da-f]{32}-[\da-f]{16}-01", MARKS.traceparent(3, 4))
 
 
-def test_argument_digests_compare_by_value_and_leave_out_credentials():
-    digests = MARKS.digest_args({"a": 5, "b": 5.0, "c": "5", "d": "05", "password": "x"})
+def test_argument_digests_compare_by_value_and_say_little_of_credentials():
+    digests = MARKS.digest_args(
+        {"a": 5, "b": 5.0, "c": "5", "d": "05", "password": "x"}, Secrets({})
+    )
     assert digests["a"] == digests["b"] == digests["c"] != digests["d"]
-    assert "password" not in digests
+    assert (len(digests["a"]), len(digests["password"])) == (16, 4)
