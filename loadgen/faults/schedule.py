@@ -71,6 +71,7 @@ class Injector:
         self._seed = seed
         self._workers = workers
         self._stages: dict[int, _Stage] = {}
+        self._hit: set[str] = set()
         self._stale: set[tuple[str, str | None]] = set()
         self._counts: OrderedDict[_Slot, int] = OrderedDict()
         self._replies: OrderedDict[_Slot, tuple[bytes, str]] = OrderedDict()
@@ -85,6 +86,7 @@ class Injector:
         for place, fault in enumerate(map(Fault.model_validate, stage.spec.get("faults") or ())):
             quota = Quota(fault, self._workers) if fault.kind == "rate_limit" else None
             armed.append(_Armed(fault, (stage.index, place), draws, quota))
+            self._hit.add(fault.dependency)
             if fault.kind == "stale":
                 self._stale.add((fault.dependency, fault.tool))
         end_s = math.inf if stage.end_s is None else stage.end_s
@@ -116,6 +118,10 @@ class Injector:
             if effect := KINDS[fault.kind](hit):
                 return effect
         return None
+
+    def may_hit(self, dependency: str) -> bool:
+        """Whether any stage so far has a fault for it."""
+        return dependency in self._hit
 
     def wants_bodies(self, dependency: str, tool: str | None) -> bool:
         """Whether `observe` has a use for the body."""

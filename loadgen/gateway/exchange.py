@@ -1,5 +1,6 @@
 """One attempt through the gateway: forward it, apply its fault, relay the reply, record it."""
 
+import asyncio
 import socket
 import struct
 import time
@@ -32,7 +33,7 @@ OUT_OF_CONNECTIONS = (
 
 
 class Exchange:
-    """It runs as a task of its own, since it may outlive the caller's connection."""
+    """A write runs as a task of its own, since it may outlive the caller's connection."""
 
     def __init__(self, request: web.BaseRequest, call: Call, ledger: Ledger | None) -> None:
         self.response = web.StreamResponse()
@@ -50,9 +51,19 @@ class Exchange:
         self._record = CallRecord(call.name, "", 0, 0)  # between runs it is never written
         self._attempt: Attempt | None = None
         self._effect: Effect | None = None
-        if ledger and call.counts:
-            self._record, self._attempt, self._effect = ledger.begin(call)
-            ledger.unanswered.add(self._write_record)
+        if ledger and (call.declared.writes or ledger.injector.may_hit(call.name)):
+            self._begin()
+        else:  # the request need not wait to be attributed and digested
+            asyncio.get_running_loop().call_soon(self._begin_quietly)
+
+    def _begin(self) -> None:
+        if self._ledger and self._attempt is None:
+            self._record, self._attempt, self._effect = self._ledger.begin(self._call)
+            self._ledger.unanswered.add(self._write_record)
+
+    def _begin_quietly(self) -> None:
+        with suppress(Exception):  # it is begun again before it is answered, and fails there
+            self._begin()
 
     async def run(self, source: Source) -> None:
         try:
@@ -60,6 +71,9 @@ class Exchange:
                 await self._serve(source)
         except ConnectionError:
             self.hang_up()
+        except anyio.get_cancelled_exc_class():
+            self.hang_up()
+            raise
         finally:
             self.done.set()
             self._write_record()
@@ -103,7 +117,7 @@ class Exchange:
                     await self._pass_on(answer)
         except CallError as error:
             if self._disconnected():
-                self.hang_up()  # aiohttp raises the same errors for either side's connection
+                self.hang_up()  # it went first
             if error.kind == "connection":  # the caller gets what it would have got directly
                 self._settle_short(str(error))
                 self.break_connection()
@@ -209,6 +223,7 @@ class Exchange:
         self._settle_whole(sent)
 
     async def _send_head(self, answer: Answer, tally: Tally) -> Tally:
+        self._begin()
         self.response = web.StreamResponse(status=answer.status, headers=answer.headers)
         await self.response.prepare(self._request)
         self._sent, self._record.status = tally, answer.status
@@ -259,6 +274,7 @@ class Exchange:
         self._settle(error)
 
     def _settle(self, error: str | None) -> None:
+        self._begin()
         if not self._settled and self._ledger:
             self._record.ended_s, self._record.error = self._ledger.now_s(), error
             self._settled = True

@@ -9,7 +9,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-import aiohttp
 import anyio
 from aiohttp import web
 from anyio.abc import TaskGroup
@@ -18,23 +17,23 @@ from loadgen.gateway.calls import MAX_REQUEST_BYTES, Call, Routes
 from loadgen.gateway.exchange import OUT_OF_CONNECTIONS, Exchange
 from loadgen.gateway.ledger import Ledger
 from loadgen.gateway.sources import Source, sources_of
-from loadgen.gateway.upstream import EXHAUSTED, MAX_LINE_BYTES, new_session
+from loadgen.gateway.upstream import EXHAUSTED
 from loadgen.profile.dependencies import split_address
 from loadgen.profile.load import Loaded
 from loadgen.wire.base import parse_json
 from loadgen.wire.mcp_server import batches_calls
 
 _BACKLOG = 4096
+_MAX_LINE_BYTES = 64 * 1024
 _MOST_DESCRIPTORS = (2**20, 10_240)  # tried where the hard limit is "none", as on macOS
 # aiohttp would log a request that it cannot parse, credentials and all.
 _SILENT = logging.Logger("silent", logging.CRITICAL)
 
 
 class Gateway:
-    def __init__(self, loaded: Loaded, session: aiohttp.ClientSession, tasks: TaskGroup) -> None:
+    def __init__(self, loaded: Loaded, tasks: TaskGroup) -> None:
         self.dependencies = loaded.profile.dependencies
         self.ledger: Ledger | None = None  # while a run is under way
-        self._session = session
         self._tasks = tasks
         self._routes = {name: Routes(each) for name, each in self.dependencies.items()}
         self.reseed(loaded.profile.seed)
@@ -42,7 +41,7 @@ class Gateway:
     def reseed(self, seed: int) -> None:
         """Start the stubs and the simulated model afresh."""
         self._sources = {
-            name: sources_of(name, dependency, seed, self._session)
+            name: sources_of(name, dependency, seed)
             for name, dependency in self.dependencies.items()
         }
 
@@ -61,7 +60,11 @@ class Gateway:
         except Exception as error:
             self._failed(name, error)
             raise
-        self._tasks.start_soon(self._run, name, exchange, self._sources[name][tool])
+        source = self._sources[name][tool]
+        if not call.declared.writes:  # nothing need outlive the caller, which saves a task switch
+            await self._run(name, exchange, source)
+            return exchange.response
+        self._tasks.start_soon(self._run, name, exchange, source)
         try:
             await exchange.done.wait()
         except anyio.get_cancelled_exc_class():
@@ -108,8 +111,8 @@ async def listening(loaded: Loaded) -> AsyncIterator[Gateway]:
     _raise_descriptor_limit()
     loop = asyncio.get_running_loop()
     tasks = anyio.create_task_group()
-    async with new_session() as session, AsyncExitStack() as stack:
-        gateway = Gateway(loaded, session, tasks)
+    async with AsyncExitStack() as stack:
+        gateway = Gateway(loaded, tasks)
         loop.set_exception_handler(gateway.on_loop_error)
         listeners = []
         for name, dependency in gateway.dependencies.items():
@@ -119,8 +122,8 @@ async def listening(loaded: Loaded) -> AsyncIterator[Gateway]:
                 auto_decompress=False,
                 access_log=None,
                 logger=_SILENT,
-                max_line_size=MAX_LINE_BYTES,
-                max_field_size=MAX_LINE_BYTES,
+                max_line_size=_MAX_LINE_BYTES,
+                max_field_size=_MAX_LINE_BYTES,
             )
             host, port = split_address(dependency.listen)
             try:

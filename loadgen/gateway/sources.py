@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from random import Random
 
-import aiohttp
 import anyio
 import msgspec
 from multidict import CIMultiDict
@@ -24,13 +23,11 @@ from loadgen.wire.reply import Usage
 Source = Callable[[Call], AbstractAsyncContextManager[Answer]]
 
 
-def sources_of(
-    name: str, dependency: Dependency, seed: int, session: aiohttp.ClientSession
-) -> dict[str | None, Source]:
+def sources_of(name: str, dependency: Dependency, seed: int) -> dict[str | None, Source]:
     """By tool; the one under None takes every other request."""
     rest: Source = _no_route
     if dependency.upstream:
-        rest = Upstream(dependency.upstream, session).answer
+        rest = Upstream(dependency.upstream).answer
     elif dependency.stub:
         rest = _Stub(dependency.stub, Random(f"{seed} {name}")).answer
     elif dependency.simulate:

@@ -1,30 +1,32 @@
 """Sends a call to the real service, exactly once, and changes as little as a proxy can."""
 
+import asyncio
 import base64
 import errno
-from collections.abc import AsyncIterator, Awaitable, Callable
+import ssl
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import NamedTuple
 
-import aiohttp
-from multidict import CIMultiDict, CIMultiDictProxy
+from multidict import CIMultiDict
 from yarl import URL
 
 from loadgen.errors import CallError
 from loadgen.gateway.calls import Call
-from loadgen.gateway.splice import Sink, splice
+from loadgen.gateway.connection import Connection, Sink
+from loadgen.wire.inflate import ENCODINGS, Inflater
 
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
-MAX_LINE_BYTES = 64 * 1024
-# Below the idle limit of common servers (gunicorn's is 2 s). A connection that the upstream closed
-# just as it was reused would fail an attempt that nothing here may send again.
-_IDLE_S = 1.0
+# A connection that the upstream closed just as it was reused would fail an attempt that nothing
+# here may send again. Some servers close right after a reply, and others after 2 s of idleness.
+_SHORTEST_IDLE_S, _LONGEST_IDLE_S = 0.05, 1.0
 _HOP_BY_HOP = {
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
     "te", "trailer", "transfer-encoding", "upgrade",
 }  # fmt: skip
-_DECODED = ("gzip", "deflate", "br", "zstd")
+_BYTES = "utf-8", "surrogateescape"  # as aiohttp reads and writes the text of HTTP
 
 
 class Answer(NamedTuple):
@@ -33,79 +35,77 @@ class Answer(NamedTuple):
     status: int
     headers: CIMultiDict[str]
     chunks: AsyncIterator[bytes]
-    splice: Callable[[Sink], Awaitable[None]] | None = (
-        None  # a cheaper way to take its first chunks
-    )
+    splice: Callable[[Sink], Awaitable[None]] | None = None  # takes its first chunks for less
 
     def with_chunks(self, chunks: AsyncIterator[bytes]) -> "Answer":
         return Answer(self.status, self.headers, chunks)
 
 
-def new_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_S),
-        timeout=aiohttp.ClientTimeout(),  # none: it is for the caller to give up
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept", "User-Agent", "Content-Type"),
-        middlewares=(_once,),
-        max_line_size=MAX_LINE_BYTES,
-        max_field_size=MAX_LINE_BYTES,
-    )
-
-
-async def _once(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """aiohttp resends a GET, PUT or DELETE on seeing its own errors, so it is shown none."""
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError as error:
-        if error.errno in EXHAUSTED:
-            raise CallError("generator", "the gateway ran out of connections") from None
-        raise CallError("unreachable", "upstream unreachable") from None
-    except (aiohttp.ClientError, OSError):
-        raise CallError("connection", "reset") from None
-
-
 class Upstream:
-    def __init__(self, url: str, session: aiohttp.ClientSession) -> None:
-        parts = URL(url)
-        self._session = session
-        self._base = str(parts.origin()) + parts.raw_path.rstrip("/")
-        self._query = parts.raw_query_string
+    def __init__(self, url: str) -> None:
+        parts = self._url = URL(url)
+        self._prefix = parts.raw_path.rstrip("/")
+        self._base = str(parts.origin()) + self._prefix
+        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self._idle: deque[Connection] = deque()  # the oldest first
         login = f"{parts.user or ''}:{parts.password or ''}"
         self._basic = f"Basic {base64.b64encode(login.encode()).decode()}" if login != ":" else None
 
     @asynccontextmanager
     async def answer(self, call: Call) -> AsyncIterator[Answer]:
         """Leaving early closes the connection. Raises CallError."""
-        headers = _end_to_end(call.headers, "host", "content-length", "expect")
+        request = self._request(call)
+        connection = self._reused() or await self._connect()
+        try:
+            status, raw = await connection.ask(call.method, request)
+            headers = self._passed_on((name.decode(*_BYTES), v.decode(*_BYTES)) for name, v in raw)
+            answer = Answer(status, headers, connection.chunks(), connection.splice)
+            if (encoding := headers.get("content-encoding", "").lower()) in ENCODINGS:
+                del headers["content-encoding"]
+                headers.popall("content-length", None)
+                answer = answer.with_chunks(_inflated(answer.chunks, encoding))
+            yield answer
+        finally:
+            if connection.release():
+                self._idle.append(connection)
+                asyncio.get_running_loop().call_later(2 * _LONGEST_IDLE_S, self._expire)
+
+    def _request(self, call: Call) -> bytes:
+        headers = _end_to_end(call.headers.items(), "host", "content-length", "expect")
         headers["Accept-Encoding"] = "identity"
         if self._basic:
             headers.setdefault("Authorization", self._basic)
-        url = self._base + call.target  # which starts with "/", and so cannot alter the host
-        if self._query:
-            url += ("&" if "?" in call.target else "?") + self._query
-        async with self._session.request(
-            call.method,
-            URL(url, encoded=True),
-            headers=headers,
-            data=call.body or None,
-            allow_redirects=False,
-        ) as response:
-            try:
-                head = response.status, self._passed_on(response)
-                # aiohttp inflates a compressed body in steps that no read from the socket starts.
-                plain = "content-encoding" not in response.headers
-                shortcut = partial(splice, response) if plain else None
-                yield Answer(*head, response.content.iter_any(), shortcut)
-            except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-                raise CallError("connection", "reply cut off") from None
+        if call.body or call.method in ("POST", "PUT", "PATCH"):
+            headers["Content-Length"] = str(len(call.body))
+        target = self._prefix + call.target
+        if query := self._url.raw_query_string:
+            target += ("&" if "?" in call.target else "?") + query
+        lines = [f"{call.method} {target} HTTP/1.1", f"Host: {self._url.host_port_subcomponent}"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
+        return "\r\n".join([*lines, "", ""]).encode(*_BYTES) + call.body
 
-    def _passed_on(self, response: aiohttp.ClientResponse) -> CIMultiDict[str]:
-        decoded = response.headers.get("content-encoding", "").lower() in _DECODED
-        stale = ("content-encoding", "content-length") if decoded else ()
-        headers = _end_to_end(response.headers, *stale)
+    def _expire(self) -> None:
+        before_s = time.monotonic() - _LONGEST_IDLE_S
+        while self._idle and (self._idle[0].closed or self._idle[0].idle_since_s < before_s):
+            self._idle.popleft().close()
+
+    def _reused(self) -> Connection | None:
+        self._expire()
+        rested = self._idle and self._idle[0].idle_since_s < time.monotonic() - _SHORTEST_IDLE_S
+        return self._idle.popleft() if rested else None
+
+    async def _connect(self) -> Connection:
+        host, port = self._url.raw_host or "", self._url.port or 0
+        connect = asyncio.get_running_loop().create_connection
+        try:
+            return (await connect(Connection, host, port, ssl=self._tls))[1]
+        except OSError as error:
+            if error.errno in EXHAUSTED:
+                raise CallError("generator", "the gateway ran out of connections") from None
+            raise CallError("unreachable", "upstream unreachable") from None
+
+    def _passed_on(self, given: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
+        headers = _end_to_end(given)
         # A redirect to the upstream's own name would take the caller round the gateway.
         location = headers.get("location", "")
         if location.startswith(f"{self._base}/") and not location.startswith(f"{self._base}//"):
@@ -113,7 +113,18 @@ class Upstream:
         return headers
 
 
-def _end_to_end(headers: CIMultiDictProxy[str], *also: str) -> CIMultiDict[str]:
+async def _inflated(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
+    inflater = Inflater(encoding)
+    async for chunk in chunks:
+        for piece in inflater.feed(chunk):
+            yield piece
+    if inflater.cut_short:
+        raise CallError("connection", "reply cut off")
+
+
+def _end_to_end(given: Iterable[tuple[str, str]], *also: str) -> CIMultiDict[str]:
+    headers = CIMultiDict(list(given))
     named = ",".join(headers.getall("connection", ())).lower().replace(" ", "").split(",")
-    dropped = _HOP_BY_HOP.union(also, named)
-    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in dropped])
+    for name in _HOP_BY_HOP.union(also, named):
+        headers.popall(name, None)
+    return headers

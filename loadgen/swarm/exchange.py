@@ -1,18 +1,17 @@
 """One request's reply on its way to a reader: decompression, and how long to wait for it."""
 
 import time
-import zlib
 
 import gevent
 import httpx
 
 from loadgen.errors import CallError
+from loadgen.wire.inflate import Inflater
 from loadgen.wire.reply import Progress, Reader
 
 # How long a complete reply may keep its user: for usage to follow the finish reason, and for
 # the HTTP message to end so that the connection can be used again.
 _GRACE_S = {Progress.FINISHED: 1.0, Progress.DONE: 0.05}
-_INFLATE_STEP_BYTES = 2**20
 
 
 class TimeUp(BaseException):
@@ -28,8 +27,7 @@ class Exchange:
         self._reader = reader
         self._progress = Progress.OPEN
         self._ended = False
-        self._encoding = ""
-        self._inflater: zlib._Decompress | None = None
+        self._inflater: Inflater | None = None
         self._sender = gevent.getcurrent()
         self._deadline_s = time.monotonic() + timeout_s
         self._start_timer(timeout_s)
@@ -50,23 +48,27 @@ class Exchange:
         )
         response.close()
         encoding = response.headers.get("content-encoding", "").strip().lower()
-        self._encoding = "" if encoding in ("identity", "none", "utf-8") else encoding
+        if encoding not in ("", "identity", "none", "utf-8"):
+            self._inflater = Inflater(encoding)
         self._reader.start(status, response.headers.get("content-type", ""))
         self._reader.feed(b"", at_s)  # so that a reply with no body has an end time too
         return response
 
     def feed(self, data: bytes, at_s: float) -> None:
         reader = self._reader
-        if self._encoding:
-            self._inflate(data, at_s)
-        else:
+        if self._inflater is None:
             reader.feed(data, at_s)
+        elif reader.progress is not Progress.DONE:
+            for piece in self._inflater.feed(data):
+                reader.feed(piece, at_s)
+                if reader.progress >= Progress.DONE:  # such as at the reader's size limit
+                    break
         if reader.progress is not self._progress:
             self._progress = reader.progress
             self._wait_at_most(_GRACE_S[self._progress])
 
     def end(self) -> None:
-        if self._inflater is not None and not self._inflater.eof and not self.complete:
+        if self._inflater and self._inflater.cut_short and not self.complete:
             raise CallError("connection", "the compressed reply was cut short")
         self._ended = True
 
@@ -89,29 +91,3 @@ class Exchange:
             self._deadline_s = deadline_s
             self.close()
             self._start_timer(wait_s)
-
-    def _inflate(self, data: bytes, at_s: float) -> None:
-        """Work in steps, so that the reader's size limit bounds the memory used."""
-        more = bool(data)
-        while more and self._reader.progress is not Progress.DONE:
-            if self._inflater is None or self._inflater.eof:
-                self._inflater = zlib.decompressobj(self._window_bits(data[0]))
-            try:
-                piece = self._inflater.decompress(data, _INFLATE_STEP_BYTES)
-            except zlib.error:
-                raise CallError("connection", "the compressed reply is corrupt") from None
-            if piece:
-                self._reader.feed(piece, at_s)
-            if self._inflater.eof:
-                data = self._inflater.unused_data  # gzip allows one member after another
-                more = bool(data)
-            else:
-                data = self._inflater.unconsumed_tail
-                more = bool(data) or len(piece) == _INFLATE_STEP_BYTES
-
-    def _window_bits(self, first_byte: int) -> int:
-        if self._encoding in ("gzip", "x-gzip"):
-            return zlib.MAX_WBITS | 16
-        if self._encoding == "deflate":  # sent both with and without zlib's header
-            return zlib.MAX_WBITS if first_byte & 0x0F == zlib.DEFLATED else -zlib.MAX_WBITS
-        raise CallError("connection", "the reply is compressed, and not with gzip or deflate")

@@ -6,9 +6,7 @@ import socket
 import ssl
 
 from loadgen.errors import CallError, CallErrorKind
-
-CUT_SHORT = "the connection closed before the reply was whole"
-NOT_HTTP = "the reply is not valid HTTP"
+from loadgen.wire.message import CUT_SHORT
 
 _OUT_OF = {
     errno.EMFILE: "file descriptors",

@@ -11,7 +11,8 @@ from h2.exceptions import H2Error
 
 from loadgen.errors import CallError
 from loadgen.swarm.exchange import Exchange
-from loadgen.swarm.failures import CUT_SHORT, NOT_HTTP, from_os_error
+from loadgen.swarm.failures import from_os_error
+from loadgen.wire.message import CUT_SHORT, NOT_HTTP
 
 _READABLE = 1
 _NO_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=None)

@@ -19,10 +19,16 @@ from gevent.socket import wait_read
 from loadgen.swarm.dial import dial
 from loadgen.swarm.exchange import Exchange
 from loadgen.swarm.failures import from_os_error
-from loadgen.swarm.message import Message, encode_request
+from loadgen.wire.message import Message
 
 _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2
+
+
+def _encode(request: httpx.Request) -> bytes:
+    lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
+    lines += [b"%b: %b" % header for header in request.headers.raw]
+    return b"\r\n".join([*lines, b"", request.content])
 
 
 class TunedTransport(httpx.BaseTransport):
@@ -54,7 +60,7 @@ class TunedTransport(httpx.BaseTransport):
         message = self._message = Message(exchange, request.method)
         self._settled.clear()
         try:
-            self._send(encode_request(request))
+            self._send(_encode(request))
             self._settled.wait()
         except OSError as error:
             raise from_os_error(error, connecting=False) from None

@@ -1,28 +1,33 @@
-"""Writes one HTTP/1.1 request, and parses the message that answers it with httptools."""
+"""Parses one HTTP/1.1 reply with httptools, for the swarm's transport and for the gateway."""
+
+from typing import Protocol
 
 import httptools
-import httpx
 
 from loadgen.errors import CallError
-from loadgen.swarm.exchange import Exchange
-from loadgen.swarm.failures import CUT_SHORT, NOT_HTTP
 
+CUT_SHORT = "the connection closed before the reply was whole"
+NOT_HTTP = "the reply is not valid HTTP"
 _MAX_HEAD_BYTES = 2**20
 
 
-def encode_request(request: httpx.Request) -> bytes:
-    lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
-    lines += [b"%b: %b" % header for header in request.headers.raw]
-    return b"\r\n".join([*lines, b"", request.content])
+class Receiver(Protocol):
+    def start(
+        self, status: int, headers: list[tuple[bytes, bytes]], version: bytes, at_s: float
+    ) -> object: ...
+
+    def feed(self, data: bytes, at_s: float) -> None: ...
+
+    def end(self) -> None: ...
 
 
 class Message:
-    """Passes a reply to its exchange. The `on_` methods are httptools' callbacks."""
+    """Passes a reply to its receiver. The `on_` methods are httptools' callbacks."""
 
-    def __init__(self, exchange: Exchange, method: str) -> None:
+    def __init__(self, receiver: Receiver, method: str) -> None:
         self.ended = False
         self.keep_alive = False
-        self._exchange = exchange
+        self._receiver = receiver
         self._bodiless = method == "HEAD"
         self._status = 0
         self._headers: list[tuple[bytes, bytes]] = []
@@ -44,12 +49,12 @@ class Message:
             self._start(len(data), at_s)
         if self._pieces:
             if not self._bodiless:
-                self._exchange.feed(b"".join(self._pieces), at_s)
+                self._receiver.feed(b"".join(self._pieces), at_s)
             else:
                 self.keep_alive = False
             self._pieces.clear()
         if self.ended:
-            self._exchange.end()
+            self._receiver.end()
         elif not valid:
             raise CallError("connection", NOT_HTTP)
 
@@ -59,7 +64,7 @@ class Message:
         chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
         if not self._started or chunked or b"content-length" in headers:
             raise CallError("connection", CUT_SHORT)
-        self._exchange.end()
+        self._receiver.end()
 
     def close(self) -> None:
         del self._parser  # it refers back to this object, and collecting cycles pauses the loop
@@ -68,7 +73,7 @@ class Message:
         if self._status:
             self._started = True
             version = b"HTTP/" + self._parser.get_http_version().encode()
-            self._exchange.start(self._status, self._headers, version, at_s)
+            self._receiver.start(self._status, self._headers, version, at_s)
             return
         self._head_bytes += size_bytes
         if self._head_bytes > _MAX_HEAD_BYTES:
