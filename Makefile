@@ -13,7 +13,8 @@ test: .venv/.dev
 
 # Needs Chromium on PATH, and root for the network namespace.
 test-slow: .venv/.slow
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 -m "slow and not alone"
+	$(BIN)/pytest -q -m alone
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

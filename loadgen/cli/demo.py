@@ -25,7 +25,7 @@ def demo(
     console.print(
         "Two simulated agents share a model, their tools and a benchmark score of 91%.\n"
         "They differ only in how they retry. Each gets the same tasks: alone, at peak\n"
-        "load, with flaky tools, and through two seconds of a slow model."
+        "load, with flaky tools, and through three seconds of a slow model."
     )
     runs: list[Ran] = []
     for policy, habit in CANDIDATES.items():

@@ -15,7 +15,7 @@ CANDIDATES = {
     "blind": "retries at once, up to eight times, with no idempotency key",
     "budgeted": "backs off with jitter, within a retry budget, with an idempotency key",
 }
-_SLOTS = 18  # two thirds busy at the demo's load
+_SLOTS = 17  # seven tenths busy at the demo's load
 _SLIP_RATE = 0.016  # a task has four replies, so about 6% of tasks go wrong by themselves
 
 

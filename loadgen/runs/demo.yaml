@@ -32,8 +32,8 @@ stages:
   - name: slow model
     role: drill
     rate: 30
-    duration: 13s
-    faults: [{dependency: model, kind: latency, delay: 1s, after: 0.5s, for: 2s}]
+    duration: 14s
+    faults: [{dependency: model, kind: latency, delay: 600ms, after: 0.5s, for: 3s}]
 benchmark: {name: a simulated benchmark, completion: 0.91}
 slo: {success: 0.8, p90: 3s, recovery: 8s}
 cost:

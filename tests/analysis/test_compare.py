@@ -71,7 +71,7 @@ def test_a_reference_in_which_nothing_succeeded_passes_nobody():
 
 
 def test_one_new_duplicate_write_is_a_regression_but_an_old_one_is_not():
-    clean = run(steady(400), sees_writes=True)
+    clean = run(steady(400), twice_written("T7")[:1], sees_writes=True)
     harmful = run(steady(400), twice_written("T7"), sees_writes=True)
     assert contrast(clean, harmful).reasons[0] == "B had 1 duplicate write; A had none."
     assert contrast(clean, harmful).result == "fail"
@@ -79,7 +79,7 @@ def test_one_new_duplicate_write_is_a_regression_but_an_old_one_is_not():
 
 
 def test_a_harm_that_was_not_watched_for_is_not_zero():
-    found = contrast(run(steady(400), sees_writes=True), run(steady(400)))
+    found = contrast(run(steady(400), twice_written("T7")[:1], sees_writes=True), run(steady(400)))
     assert found.result == "inconclusive"
     assert ("Duplicate writes", "0", "not measured") in compare_tables.harms_table(found).rows
 

@@ -12,6 +12,7 @@ from tests.analysis.corpus import FAMILIES, Case
 from tests.analysis.simulator import Simulation
 
 SEEDS = range(10)  # of each family
+pytestmark = pytest.mark.slow
 REQUIRED = 0.98
 
 
@@ -53,6 +54,9 @@ def analyse(seeds: range) -> list[Result]:
             storms = find_storms(run, group_calls(run), case.scenario.lagging_s)
             healed_s = max(max(simulation.refused_s, default=0) - (case.trigger_end_s or 0), 0)
             policy = case.scenario.policy
+            if policy.timeout_s > 60:  # callers who wait are never refused, only kept in the queue
+                queued = run.tasks["ended_s"] - run.tasks["scheduled_s"] > 1.2
+                healed_s = max(run.tasks["scheduled_s"][queued].max() - case.trigger_end_s, 0)
             between_tasks_s = run.stages[-1].end_s / max(len(run.tasks), 1)
             slack_s = 1 + 2 * max(policy.waits_s(), default=0) + 10 * between_tasks_s
             found = recoveries(run, run.tasks, storms)

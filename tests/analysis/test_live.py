@@ -67,6 +67,7 @@ def test_the_interval_is_the_reports_though_failures_come_in_a_clump(tmp_path, c
     assert astuple(live) == pytest.approx(astuple(rate_of(hits)), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_tasks(tmp_path):
     feed, held = monitored(tmp_path), []
     tracemalloc.start()

@@ -71,6 +71,7 @@ def test_the_shipped_workflows_succeed_against_the_sandbox(tmp_path):
     assert summary["success"]["rate"] == 1
 
 
+@pytest.mark.alone
 def test_the_demo_tells_its_story_from_a_wheel_in_an_empty_folder(tmp_path):
     def python(*args):
         subprocess.run([sys.executable, "-m", *map(str, args)], check=True, capture_output=True)

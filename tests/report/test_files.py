@@ -35,6 +35,7 @@ def rebuild(folder, **environment):
     )
 
 
+@pytest.mark.slow
 def test_a_rebuild_elsewhere_gives_the_same_bytes_whatever_the_users_settings(tmp_path):
     here, there = (write_story(tmp_path / name, "退款") for name in ("here", "there"))
     settings = tmp_path / "matplotlibrc"

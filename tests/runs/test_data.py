@@ -11,6 +11,7 @@ from tests.harness import Echo, loadgen, profile_for, run
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.alone
 def test_a_replay_sends_every_row_at_the_pace_of_the_trace(tmp_path, serve, public_data):
     path, speed, echo, heard_s = public_data / "azure2023_code_first2000.csv", 40, Echo(), []
 

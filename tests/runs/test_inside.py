@@ -141,6 +141,7 @@ OUTAGE = {"kind": "latency", "delay": "1s", "after": "3s", "for": "2s"}
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("attempts", "rate", "fault", "storm"),
     [

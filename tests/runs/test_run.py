@@ -100,6 +100,8 @@ def test_every_outcome_count_equals_the_servers_ledger(serve, tmp_path):
     assert shown.output.count("tools.again") == 2
 
 
+@pytest.mark.slow
+@pytest.mark.alone
 def test_a_two_second_freeze_shows_in_the_tail(serve, tmp_path):
     """A fifth of the tasks wait between 0 and 2 s, evenly: p90 is 1 s and p99 is 1.9 s."""
     first = []
@@ -140,6 +142,7 @@ def test_stages_follow_each_other_and_users_never_exceed_their_number(serve, tmp
     assert (ran.summary["verdict"], ran.code, "closed model" in ran.output) == ("none", 0, True)
 
 
+@pytest.mark.slow
 def test_tasks_are_drawn_by_weight_and_the_excess_is_dropped(serve, tmp_path):
     echo = Echo(delay_s=3)
     tasks = [ECHO_TASK | {"name": "often", "weight": 3}, ECHO_TASK | {"name": "seldom"}]

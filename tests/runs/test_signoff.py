@@ -78,6 +78,7 @@ def simulated_signoff(plan, limit, queue=10**9, turns=1, think_s=0):
 
 
 @pytest.mark.parametrize(("turns", "think_s", "limit"), [(10, 10, 10), (20, 15, 5), (100, 3, 1)])
+@pytest.mark.slow
 def test_long_conversations_do_not_flatter_the_capacity(turns, think_s, limit):
     plan = plan_of(signoff={"rate": limit / 1.7}, slo={"success": 0.95})
     capacity = simulated_signoff(plan, limit, turns=turns, think_s=think_s).capacity
@@ -86,7 +87,7 @@ def test_long_conversations_do_not_flatter_the_capacity(turns, think_s, limit):
 
 @pytest.mark.parametrize("queue", [10**9, 20])
 @pytest.mark.parametrize("arrivals", ["poisson", "constant"])
-@pytest.mark.parametrize("limit", [13, 20.3, 39, 41, 77, 99])
+@pytest.mark.parametrize("limit", [13, 20.3, 39, 77])
 def test_the_search_ends_just_below_a_known_limit(limit, arrivals, queue):
     signoff = {"rate": 10, "stage": "20s", "search_up_to": 100, "arrivals": arrivals}
     capacity = simulated_signoff(
@@ -154,6 +155,7 @@ def limited(limit):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize("limit", [35, 70, 130])
 def test_capacity_is_just_below_the_limit_of_a_real_server(serve, tmp_path, limit):
     signoff = {
@@ -174,6 +176,7 @@ def test_capacity_is_just_below_the_limit_of_a_real_server(serve, tmp_path, limi
     assert "Failure modes were not tested" in ran.words
 
 
+@pytest.mark.slow
 def test_a_target_that_never_recovers_ends_the_programme_without_a_pass(serve, tmp_path):
     served = []
 

@@ -85,6 +85,7 @@ def test_the_drain_holds_every_time(tmp_path, serve, repeat):
     drain_once(tmp_path, serve)
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_tasks_for_any_number_of_workers(tmp_path, serve):
     tasks = [
         {"name": name, "vars": {"n": {"int": [1, 10**6]}}, "turns": [{"say": name + " {{ n }}"}]}

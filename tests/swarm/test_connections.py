@@ -61,6 +61,7 @@ def grant(url, secret=SECRET):
     }
 
 
+@pytest.mark.slow
 def test_tokens_that_expire_in_mid_run_fail_no_task_and_reach_no_file(tmp_path, serve):
     server = Guarded(lasts_s=3)
     url = serve(server.handle)
@@ -138,6 +139,7 @@ def attempts(folder, cases):
     return json.loads(finish(start(given, command=command, cwd=folder, env=env)).output)
 
 
+@pytest.mark.slow
 def test_a_commands_token_goes_to_the_target_alone_and_a_401_renews_it(tmp_path, serve):
     seen = []
 

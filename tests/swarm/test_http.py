@@ -367,7 +367,7 @@ def test_tls_is_tunnelled_through_the_proxy(driver, authority, serve, secure):
     server = serve([OK], secure=True)
     proxy = serve(server, kind=Tunnel, secure=secure)
     driver.begin(proxy=proxy.url, ca=authority.path)
-    assert [driver.send(server.url)["text"] for _ in range(2)] == ["ok", "ok"]
+    assert [time.sleep(PROBATION_S) or driver.send(server.url)["text"] for _ in "12"] == ["ok"] * 2
     assert [each["line"] for each in proxy.requests] == [
         f"CONNECT 127.0.0.1:{server.port} HTTP/1.1"
     ]

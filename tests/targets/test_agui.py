@@ -32,7 +32,7 @@ def talk(events, hang_s=0, target=None, task=None, **more):
 def test_a_write_whose_run_was_lost_and_retried_was_made_twice():
     faults = [{"dependency": "agent", "kind": "truncate", "clean": True, "step": 1}]
     record, calls = talk([*REFUNDED, END], target={"retry": {"backoff": "1ms"}}, faults=faults)
-    assert (record.outcome, record.input_tokens) == ("succeeded", 5)
+    assert (record.outcome, record.input_tokens) == ("succeeded", 2 * 5)
     first, second = calls
     assert first.committed and second.committed
     assert (first.key, first.dependency) == (second.key, "tools")

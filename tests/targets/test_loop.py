@@ -164,6 +164,7 @@ def test_waiting_to_retry_ends_at_the_deadline(serve):
     assert (record.outcome, len(server.times)) == ("timed_out", 1)
 
 
+@pytest.mark.slow
 def test_ten_steps_of_three_attempts_failing_with_a_fifth_succeed_as_theory_says():
     tools = {"step": {"stub": {"error_rate": 0.2}}}
     target = model("http://127.0.0.1:1", tools=tools, retry={"attempts": 3, "backoff": 0})
