@@ -44,7 +44,8 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         where = f' in "{self.stage}"' if self.stage else ""
         verb = {"pass": "met", "fail": "missed", "inconclusive": "is not settled"}[self.result]
         text = f"{self.subject}{where} {verb}: {self.measured}, against {self.wanted}."
-        return f"{text[0].upper()}{text[1:]}" + (f" {self.note}" if self.note else "")
+        first = text[0].upper() if self.objective.isalpha() else text[0]  # ttft_p95 stays a key
+        return f"{first}{text[1:]}" + (f" {self.note}" if self.note else "")
 
 
 def side(value: Rate, limit: float, at_least: bool) -> Result:

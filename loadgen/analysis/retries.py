@@ -87,7 +87,8 @@ def _jitters(waits: pd.DataFrame) -> bool | None:
     """Each tool and attempt number is judged apart, as each may have a fixed wait of its own."""
     groups = waits.groupby(["tool", "attempt"], dropna=False)["wait_s"]
     sizes, median_s = groups.size(), groups.median()
-    enough = sizes >= MIN_WAITS
+    # A busy caller that does not wait at all looks much like one that waits a little at random.
+    enough = (sizes >= MIN_WAITS) & ~median_s.between(NOISE_S, 3 * NOISE_S)
     if not enough.any():
         return None
     spread = median_s - groups.quantile(0.1) > (MIN_JITTER * median_s).clip(lower=NOISE_S)
