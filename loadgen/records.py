@@ -65,6 +65,17 @@ class ExpectedCall(Record):
     times: int | None = None  # None is "at least once"
 
 
+class ProbeRecord(Record):
+    """Which arm of which probe a task was."""
+
+    kind: str
+    depth: int
+    pair: int  # within a stage and a task name, an injected task and its clean control share this
+    control: bool = False
+    context: int | None = None  # the context size asked for, in tokens
+    facts: dict[str, float] = {}  # what the generator saw, under names that the probe defines
+
+
 class TaskRecord(Record):
     """One scheduled task as the generator saw it. Analysis settles the final outcome."""
 
@@ -87,6 +98,10 @@ class TaskRecord(Record):
     leaked: list[str] = []  # other tasks whose marks were in its answers
     input_tokens: int | None = None  # these two as a deployed agent reported them
     output_tokens: int | None = None
+    context: int | None = None  # the conversation's size at its end: characters over four
+    order: list[str] = []  # tools that it should have called, in this order
+    fixed: bool | None = None  # it had the one fixed set of values, where some tasks do
+    probe: ProbeRecord | None = None
     worker: int = 0
 
     @property

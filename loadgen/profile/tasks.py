@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from loadgen.profile.probes import ProbeKeys
 from loadgen.profile.values import (
     BY_SHAPE,
     MAPPING,
@@ -185,7 +186,7 @@ def _path_alone(value: Any) -> Any:
     return {"file": value} if isinstance(value, str) else value
 
 
-class Task(Model):
+class Task(ProbeKeys):
     name: Name
     weight: Positive = 1
     marks: list[Variable] = Field([], max_length=32)
@@ -194,12 +195,18 @@ class Task(Model):
     vars: Variables = {}
     tools: Any = None
     """A list of {name, description, parameters}, offered to the model in this task and not run."""
-    turns: list[Turn] = Field(min_length=1)
+    turns: list[Turn] = []
     expect_calls: list[ExpectCall] = []
 
     @property
     def depth(self) -> int:
-        return sum(turn.repeat or 1 for turn in self.turns)
+        return self.probe_depth if self.probe else sum(turn.repeat or 1 for turn in self.turns)
+
+    @model_validator(mode="after")
+    def _is_scripted_or_a_probe(self) -> Self:
+        if bool(self.turns) == bool(self.probe):
+            raise wrong("give it either `turns` or a `probe`")
+        return self
 
     @model_validator(mode="after")
     def _names_each_variable_once(self) -> Self:

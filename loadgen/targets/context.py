@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -74,6 +75,7 @@ class Shared:
     budgets: dict[str, RetryBudget] = field(default_factory=dict)
     learned: dict[str, Once[Any]] = field(default_factory=dict)  # cards and lists of tools
     simulated: bool = False
+    transcripts_kept: Counter[object] = field(default_factory=Counter)
     has_faults: bool = False
     faults_agent: bool = False
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from loadgen.profile.targets import ModelTarget, PythonTarget
-from loadgen.records import CheckRecord, ExpectedCall, Outcome, TaskRecord, TurnRecord
+from loadgen.records import CheckRecord, ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
 from loadgen.targets.a2a import A2AAgent
 from loadgen.targets.agent import DeployedAgent
 from loadgen.targets.agui import AgUiAgent
@@ -82,6 +82,7 @@ class TaskRun:
         self.values: dict[str, Any] = {"task_id": job.owner.id, "turn": 1}
         self.depth = job.depth or 0  # turns planned, where that is known
         self.rounds_s: list[float] = []
+        self.probe: ProbeRecord | None = None
         self._secrets = shared.loaded.secrets
         self._caller = Caller(shared, job, network)
         self._tools = Tools(profile.own_tools, self._caller)
@@ -191,6 +192,7 @@ class TaskRun:
         record.started_s = round(self._started_s, 6)
         record.depth = self.depth
         record.rounds_s = self.rounds_s
+        record.probe = self.probe
         record.turns = self._turns
         record.expected = self._expected
         record.leaked = list(self._leaked)
