@@ -51,9 +51,11 @@ class TurnRecord(Record):
     ttft_ms: float | None = None
     first_answer_ms: float | None = None  # only where reasoning or tool calls came first
     burst: bool = False  # a long stream that arrived all at once
-    said: str | None = None  # these three only where transcripts are kept
+    said: str | None = None  # these four only where transcripts are kept
     answer: str | None = None
     checks: list[CheckRecord] = []
+    cited: dict[str, int] = {}  # each id in the answer, to the turn that first gave it, or 0
+    went: str | None = None  # the turn that a branch then led to
 
 
 class ExpectedCall(Record):
@@ -89,7 +91,7 @@ class TaskRecord(Record):
     deadline_s: float  # a duration: the time it was allowed
     started_s: float | None = None
     paused_s: float = 0.0  # a duration: think time, which latency leaves out
-    depth: int = 0  # turns planned
+    depth: int = 0  # turns planned; where turns branch, the fewest that it could have taken
     reason: str | None = None  # the same words for every failure of a kind
     detail: str | None = None  # what happened to this task
     turns: list[TurnRecord] = []

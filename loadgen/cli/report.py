@@ -23,7 +23,7 @@ def show(
     folder: Folder,
     task: Annotated[str, typer.Argument(metavar="TASK", help="A task's id, or one of its marks.")],
 ) -> None:
-    """Show one task's turns, calls and faults."""
+    """Show one task's turns, calls, faults, cited sources and checks."""
     from loadgen.analysis.evidence import Evidence
     from loadgen.analysis.run import read_run
     from loadgen.records import RunFolder

@@ -21,7 +21,7 @@ from loadgen.profile.targets import (
     Tool,
 )
 from loadgen.profile.tasks import Task
-from loadgen.profile.values import Count, Model, Name, Span, Whole, wrong
+from loadgen.profile.values import Count, Model, Name, Span, Whole, nearest, wrong
 
 MAX_STAGES = 512  # a mark has nine bits for its stage
 _LOOPBACK = {"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"}
@@ -52,6 +52,8 @@ class Profile(Model):
     cost: Cost | None = None
     max_repeats: Annotated[Count, Field(ge=2)] = 10
     """A failed task that made one call more often than this, to the same effect, has looped."""
+    transcripts: Annotated[Whole, Field(ge=0)] = 20
+    """The most tasks whose words are stored, in each stage and worker, failures first."""
     generator: Generator = Generator()
     simulated: bool = False
     """Label every report as simulated. The sandbox sets this by itself."""
@@ -96,6 +98,17 @@ class Profile(Model):
             if name and not (tool in declared and declared[tool].writes):
                 mend = "give it `writes: true` under this dependency's `tools`"
                 raise wrong(f'the gateway records calls to "{tool}"; {mend}', "dependencies", name)
+        return self
+
+    @model_validator(mode="after")
+    def _ordered_tools_can_be_seen(self) -> Self:
+        tools = [tool for tools in self.all_dependencies.values() for tool in tools]
+        unseen = "loadgen cannot see this agent's calls; declare its `dependencies` and tools"
+        for place, task in enumerate(self.tasks):
+            for number, tool in enumerate(task.expect_order):
+                if tool not in tools and not self.discovering:
+                    message = f'unknown tool "{tool}"; {nearest(tool, tools)}' if tools else unseen
+                    raise wrong(message, "tasks", place, "expect_order", number)
         return self
 
     def gateway_for(self, url: str) -> str | None:

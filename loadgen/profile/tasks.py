@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from loadgen.profile.graph import refuse_broken
 from loadgen.profile.probes import ProbeKeys
 from loadgen.profile.values import (
     BY_SHAPE,
@@ -18,6 +19,7 @@ from loadgen.profile.values import (
     Name,
     Number,
     Positive,
+    Share,
     Text,
     Whole,
     wrong,
@@ -144,7 +146,22 @@ class Save(Model):
         return self
 
 
+class Branch(Model):
+    when: Check | None = None
+    """A test of the answer, which chooses the way and cannot fail the task. Always, if left out."""
+    go: Name
+    """A turn's name, or `end`."""
+
+    @model_validator(mode="after")
+    def _tests_the_answer_itself(self) -> Self:
+        for test in self.when.given("python", "calls") if self.when else ():
+            raise wrong(f"`{test}` cannot choose a branch; use another check", "when", test)
+        return self
+
+
 class Turn(Model):
+    name: Name | None = None
+    """For a branch to `go` to."""
     say: Text | None = None
     call: Name | None = None
     """One of the target's tools, called directly with `args`."""
@@ -156,6 +173,8 @@ class Turn(Model):
     repeat: Annotated[Count, Field(le=MAX_DEPTH)] | None = None
     expect: list[Check] = []
     save: dict[Variable, Save] = {}
+    next: list[Branch] = []
+    """The first branch that fits the answer is taken; with none, the turn below."""
 
     @model_validator(mode="after")
     def _says_or_calls(self) -> Self:
@@ -197,6 +216,14 @@ class Task(ProbeKeys):
     """A list of {name, description, parameters}, offered to the model in this task and not run."""
     turns: list[Turn] = []
     expect_calls: list[ExpectCall] = []
+    expect_order: list[Name] = []
+    """Tools that should be called in this order. It gives the process score, not the outcome."""
+    fixed: Share | None = None
+    """This share of the tasks get one set of values, the same in every run; the rest are fresh."""
+
+    @property
+    def branches(self) -> bool:
+        return any(turn.next for turn in self.turns)
 
     @property
     def depth(self) -> int:
@@ -206,6 +233,18 @@ class Task(ProbeKeys):
     def _is_scripted_or_a_probe(self) -> Self:
         if bool(self.turns) == bool(self.probe):
             raise wrong("give it either `turns` or a `probe`")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_played(self) -> Self:
+        for key in ("fixed", "expect_order") if self.probe else ():
+            if key in self.model_fields_set:
+                raise wrong(f"`{key}` goes with `turns`, not with a probe", key)
+        if self.fixed is not None and self.data:
+            raise wrong(
+                "`fixed` holds marks and `vars` still, not rows of `data`; keep one", "fixed"
+            )
+        refuse_broken(self.turns)
         return self
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from loadgen.analysis.attempts import dependency_figures
 from loadgen.analysis.caveats import unseen, warnings
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.verdict import EXIT_CODES
-from loadgen.records import Outcome, TurnRecord
+from loadgen.records import Outcome, ProbeRecord, TurnRecord
 from loadgen.report.console import Cell, bullets, line, table, tick
 from loadgen.report.text import printable
 
@@ -45,17 +45,41 @@ def print_task(console: Console, evidence: Evidence, task_id: str) -> None:
     )
     steps = [s for n, turn in enumerate(task.turns, 1) for s in _turn(console, n, turn)]
     steps += [_call(call) for call in calls[calls["task"] == task_id].itertuples()]
-    rows = [row for _, row in sorted(steps, key=lambda step: step[0])]
+    rows: list[list[Cell]] = [["probe", _arm(task.probe)]] if task.probe else []
+    if task.fixed is not None:
+        rows.append(["values", "the fixed set" if task.fixed else "fresh"])
+    rows += [row for _, row in sorted(steps, key=lambda step: step[0])]
     for expected in task.expected:
         times = "at least once" if expected.times is None else words.counted(expected.times, "time")
         rows.append(["expects", f"{expected.text} {times}"])
+    if task.order:
+        rows.append(["expects", f"in order: {', '.join(task.order)}"])
     if task.reason:
         rows.append([Text("why", "red"), task.detail or task.reason])
         if task.detail and task.reason not in task.detail:
             rows[-1][1] = f"{task.reason}: {task.detail}"
     console.print(table(["", ""], rows, left=2))
     if any(turn.said is None for turn in task.turns):
-        console.print(line("What was said is not stored; `loadgen check` shows it.", "dim"))
+        console.print(line(_why_unsaid(evidence, task), "dim"))
+
+
+def _arm(probe: ProbeRecord) -> str:
+    arm = "clean control" if probe.control else "injected arm"
+    context = f", context {probe.context:,} tokens" if probe.context else ""
+    return f"{probe.kind}, {arm} of pair {probe.pair}, depth {probe.depth}{context}"
+
+
+def _why_unsaid(evidence: Evidence, task: Any) -> str:
+    if any(turn.said is not None for turn in task.turns):
+        return "The transcript was too long to store whole."
+    tasks = evidence.whole.tasks
+    alike = tasks[(tasks["name"] == task.name) & (tasks["outcome"] == task.outcome)]
+    for other, turns in zip(alike["id"], alike["turns"], strict=True):
+        if any(turn.said is not None for turn in turns):
+            return f"Its words are not stored. Those of {other}, which ended the same way, are."
+    return (
+        "Its words are not stored; `transcripts` in the profile sets for how many tasks they are."
+    )
 
 
 def _turn(console: Console, number: int, turn: TurnRecord) -> list[_Step]:
@@ -66,9 +90,14 @@ def _turn(console: Console, number: int, turn: TurnRecord) -> list[_Step]:
     answer.append(f"({timing})", "dim")
     ended_s = turn.at_s + turn.ms / 1000
     rows: list[list[Cell]] = [["  answer" if turn.passed or turn.answer else "  ended", answer]]
+    for source, given in turn.cited.items():
+        origin = f"given in turn {given}" if given else "not given in the conversation"
+        rows.append(["  cites", Text(printable(f"{source}: {origin}"), "" if given else "yellow")])
     for check in turn.checks:
         mark = tick(console, "pass" if check.passed else "fail")
         rows.append(["  check", Text.assemble(mark, " ", printable(check.check))])
+    if turn.went:
+        rows.append(["  next", turn.went])
     said: list[Cell] = [Text(f"turn {number}", "bold"), turn.said or ""]
     return [(turn.at_s, said), *((ended_s, row) for row in rows)]
 

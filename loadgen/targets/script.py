@@ -1,9 +1,14 @@
 """Plays a task as the profile describes it."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
+from random import Random
+
+from jinja2 import UndefinedError
 
 from loadgen.profile.calls import tools_in
+from loadgen.profile.graph import distances, places_of
 from loadgen.profile.tasks import Task, Turn
 from loadgen.profile.templates import render, render_json
 from loadgen.profile.values import draw_s
@@ -12,32 +17,97 @@ from loadgen.targets.context import Ended
 from loadgen.targets.requests import encode_json
 from loadgen.targets.task import TaskRun
 from loadgen.wire.base import parse_json
-from loadgen.workload.checks import describe, extract, passes
+from loadgen.workload.checks import Answer, describe, extract, passes
 from loadgen.workload.depth import rounds_of
 from loadgen.workload.variables import draw_into
 
+# With no Q, which every mark has, so that a value that many tasks share is never taken for a leak.
+_FIXED_ALPHABET = "0123456789ABCDEFGHJKMNPRSTVWXYZ"
+
+
+class UnsetVariable(Exception):
+    """The profile's mistake and not the target's, so it voids the run."""
+
 
 def play(task: Task, run: TaskRun) -> None:
-    rounds = rounds_of(task, run.job.depth)
-    run.depth = sum(map(len, rounds))
+    run.expect_order(task.expect_order)
+    random, mark = _source_of_values(task, run)
+    given, path = dict(run.values), list[str]()
     expected: Counter[tuple[int, bytes]] = Counter()
-    for number, turns in enumerate(rounds):
-        run.rounds_s += [run.shared.now_s()] * bool(number)
-        run.values |= {name: run.mark() for name in task.marks}
-        draw_into(run.values, task.vars, run.job.random)
-        if task.tools is not None:
-            run.values["task_tools"] = tools_in(render_json(task.tools, run.values))
-        for turn in turns:
-            _take(turn, run)
-        for place, call in enumerate(task.expect_calls):
-            expected[place, encode_json(render_json(call.args, run.values))] += 1
+    try:
+        for number, turns in enumerate(_rounds(task, run)):
+            run.rounds_s += [run.shared.now_s()] * bool(number)
+            # Nothing is carried over, or a path would see what the round before had saved.
+            run.values = given | {"turn": run.values["turn"]} | {n: mark() for n in task.marks}
+            draw_into(run.values, task.vars, random)
+            if task.tools is not None:
+                run.values["task_tools"] = tools_in(render_json(task.tools, run.values))
+            if task.branches:
+                _walk(turns, run, random, path)
+            else:
+                for turn in turns:
+                    _take(turn, run, random)
+            for place, call in enumerate(task.expect_calls):
+                expected[place, encode_json(render_json(call.args, run.values))] += 1
+    except UndefinedError as error:
+        if not path:
+            raise
+        raise UnsetVariable(
+            f"{error.message} on the path {' > '.join(path)}; give it a value in the task's `vars`"
+        ) from None
     for (place, args), count in expected.items():  # rounds that ask for the same call add up
         call = task.expect_calls[place]
         run.expect_call(call.tool, parse_json(args), call.times and call.times * count)
 
 
-def _take(turn: Turn, run: TaskRun) -> None:
-    draw_into(run.values, turn.vars, run.job.random)
+def _source_of_values(task: Task, run: TaskRun) -> tuple[Random, Callable[[], str]]:
+    if task.fixed is not None:
+        run.fixed = run.job.random.random() < task.fixed
+    if not run.fixed:
+        return run.job.random, run.mark
+    random = Random(f"fixed {task.name}")
+    return random, lambda: "ZF0" + "".join(random.choices(_FIXED_ALPHABET, k=11))
+
+
+def _rounds(task: Task, run: TaskRun) -> Iterator[list[Turn]]:
+    """Sets the planned depth too."""
+    if not task.branches:
+        rounds = rounds_of(task, run.job.depth)
+        run.depth = sum(map(len, rounds))
+        yield from rounds
+        return
+    # The least that any path takes. The length of the path taken depends on the answers, so a
+    # curve over it would blame depth for the failures that made a path long.
+    run.depth = max(distances(task.turns)[len(task.turns)], run.job.depth or 0)
+    while run.values["turn"] <= run.depth:
+        yield task.turns
+
+
+def _walk(turns: list[Turn], run: TaskRun, random: Random, path: list[str]) -> None:
+    """Follows the branches from the first turn to the end, noting in `path` where it has been."""
+    loaded, places = run.shared.loaded, places_of(turns)
+    place, visits, limit = 0, Counter[int](), loaded.profile.max_repeats
+    path.clear()
+    while place < len(turns):
+        turn = turns[place]
+        path.append(turn.name or f"turn {place + 1}")
+        visits[place] += 1
+        if visits[place] > limit:
+            reason = f"came to {path[-1]} more than max_repeats ({limit}) times"
+            raise Ended(Outcome.LOOPED, reason, " > ".join(path))
+        for _ in range(turn.repeat or 1):
+            answer = _take(turn, run, random)
+        values = run.values | {"turn": run.values["turn"] - 1}
+        place += 1
+        for branch in turn.next:
+            if branch.when is None or passes(branch.when, answer, values, loaded.functions):
+                run.went(branch.go)
+                place = places[branch.go]
+                break
+
+
+def _take(turn: Turn, run: TaskRun, random: Random) -> Answer:
+    draw_into(run.values, turn.vars, random)
     if turn.think:
         run.think(draw_s(turn.think, run.job.random))
     values = dict(run.values)  # `turn` moves on once the answer is in
@@ -53,3 +123,4 @@ def _take(turn: Turn, run: TaskRun) -> None:
         if run.values[name] is None:
             run.check(False, f"a value to save as {name}")
             raise Ended(Outcome.WRONG, f"found nothing to save as {name}", answer.text)
+    return answer

@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from loadgen.profile.targets import ModelTarget, PythonTarget
-from loadgen.records import CheckRecord, ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
+from loadgen.records import ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
+from loadgen.targets import transcript
 from loadgen.targets.a2a import A2AAgent
 from loadgen.targets.agent import DeployedAgent
 from loadgen.targets.agui import AgUiAgent
@@ -22,7 +23,7 @@ from loadgen.wire.reply import Reply
 from loadgen.workload.checks import Answer, text_of
 from loadgen.workload.marks import SLOTS
 
-_TRANSCRIPT_CHARS = 2000
+_CHARS_PER_TOKEN = 4
 # A stream of this many deltas that came within this time was held back by something on the way.
 _BURST_DELTAS, _BURST_S = 20, 0.002
 
@@ -83,6 +84,7 @@ class TaskRun:
         self.depth = job.depth or 0  # turns planned, where that is known
         self.rounds_s: list[float] = []
         self.probe: ProbeRecord | None = None
+        self.fixed: bool | None = None
         self._secrets = shared.loaded.secrets
         self._caller = Caller(shared, job, network)
         self._tools = Tools(profile.own_tools, self._caller)
@@ -90,6 +92,12 @@ class TaskRun:
         self._started_s = shared.now_s()
         self._marks_made = 0
         self._turns: list[TurnRecord] = []
+        self._holding = shared.checking or transcript.has_room(
+            shared.transcripts_kept, profile.transcripts, job.owner.stage
+        )
+        self._held: list[transcript.Held] = []
+        self._chars = 0
+        self._order: list[str] = []
         self._expected: list[ExpectedCall] = []
         self._leaked: dict[str, None] = {}
         self._last_answer = ""
@@ -120,15 +128,16 @@ class TaskRun:
 
     def check(self, passed: bool, name: str, filled_in: Callable[[], str] | None = None) -> None:
         """A failed check makes the task wrong, but it goes on, as its user would not know."""
-        if passed and not self.shared.checking:
+        if passed:  # put into words only if the transcript is kept
+            if self._held:
+                self._held[-1].checks.append((filled_in or name, True))
             return
         words = filled_in() if filled_in else name
         if self._turns:
-            turn = self._turns[-1]
-            turn.passed &= passed
-            if self.shared.checking:
-                turn.checks.append(CheckRecord(self._secrets.excerpt(words), passed))
-        if not passed and self._wrong is None:
+            self._turns[-1].passed = False
+        if self._held:
+            self._held[-1].checks.append((words, False))
+        if self._wrong is None:
             detail = f'turn {len(self._turns)}: expected {words}; it said "{self._last_answer}"'
             self._wrong = Ended(Outcome.WRONG, f"check failed: {name}", detail)
 
@@ -140,12 +149,22 @@ class TaskRun:
             ExpectedCall(tool, text, self.shared.marks.digest_args(args, self._secrets), times)
         )
 
+    def expect_order(self, tools: list[str]) -> None:
+        self.shared.named_tools.update(tools)
+        self._order = tools
+
+    def went(self, name: str) -> None:
+        """The last answer chose the branch to this turn."""
+        self._turns[-1].went = self._secrets.excerpt(name)
+
     def _turn(self, said: str, exchange: Callable[[], Reply]) -> Answer:
         shared, job, caller = self.shared, self.job, self._caller
         started_s, paused_s = shared.now_s(), job.paused_s
         turn = TurnRecord(ms=0.0, passed=False, at_s=round(started_s, 6))
-        if shared.checking:
-            turn.said = self._secrets.excerpt(said, _TRANSCRIPT_CHARS)
+        held = transcript.Held(said)
+        if self._holding:
+            self._held.append(held)
+        self._chars += len(said)
         self._turns.append(turn)
         caller.sent_s = caller.first_token_s = None
         try:
@@ -161,8 +180,8 @@ class TaskRun:
             turn.first_answer_ms = _ms(reply.first_answer_s - caller.sent_s)
         if reply.deltas >= _BURST_DELTAS and reply.first_token_s and reply.last_token_s:
             turn.burst = reply.last_token_s - reply.first_token_s < _BURST_S
-        if shared.checking:
-            turn.answer = self._secrets.excerpt(_shown(reply), _TRANSCRIPT_CHARS)
+        held.answer = self._last_answer = _shown(reply)
+        self._chars += len(held.answer)
         self._read(reply)
         turn.passed = True
         self.values["turn"] = len(self._turns) + 1
@@ -176,7 +195,6 @@ class TaskRun:
                 self._leaked[owner.id] = None
 
     def _read(self, reply: Reply) -> None:
-        self._last_answer = _shown(reply)
         self._note_leaks(reply.text.encode(errors="replace") + b" " + encode_json(reply.data))
         admits = self.shared.loaded.profile.target.admits
         if admits and re.search(admits, reply.text):
@@ -197,12 +215,24 @@ class TaskRun:
         record.expected = self._expected
         record.leaked = list(self._leaked)
         record.input_tokens, record.output_tokens = self._caller.agent_tokens
+        record.context = self._chars // _CHARS_PER_TOKEN if self._turns else None
+        record.order = self._order
+        record.fixed = self.fixed
+        self._keep_transcript(record)
         # A stop that comes while tidying up must not cost a finished task its record.
         with suppress(BaseException):
             if close := getattr(self._target, "close", None):
                 close()
             self._tools.close()
         return record
+
+    def _keep_transcript(self, record: TaskRecord) -> None:
+        shared, limit = self.shared, self.shared.loaded.profile.transcripts
+        if self._held and (
+            shared.checking or transcript.admit(shared.transcripts_kept, limit, record)
+        ):
+            transcript.write(self._turns, self._held, self._secrets, whole=shared.checking)
+        self._held = []  # an idle user keeps its last task
 
 
 def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
