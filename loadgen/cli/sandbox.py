@@ -27,6 +27,15 @@ def sandbox(
     slip_rate: Annotated[
         float, typer.Option(min=0, max=1, help="The share of replies that miscopy a value.")
     ] = 0,
+    window: Annotated[
+        int | None, typer.Option(min=0, help="Tokens of earlier turns that the agent remembers.")
+    ] = None,
+    trust: Annotated[
+        bool, typer.Option(help="Believe a lookup's first reply, or read until two agree.")
+    ] = True,
+    guess: Annotated[
+        bool, typer.Option("--guess", help="Make up a missing id, and do not ask for it.")
+    ] = False,
     model_url: Annotated[
         str | None, typer.Option(help="Where the agent finds its model, such as a gateway.")
     ] = None,
@@ -36,6 +45,7 @@ def sandbox(
 ) -> None:
     """Serve a simulated agent, model and tools until Ctrl-C."""
     from loadgen.profile.dependencies import SimulatedModel
+    from loadgen.sandbox.habits import Habits
     from loadgen.sandbox.serve import Addresses, Settings, serve
 
     def announce(addresses: Addresses) -> None:
@@ -52,6 +62,7 @@ def sandbox(
         model=SimulatedModel(slots=slots, error_rate=error_rate, slip_rate=slip_rate),
         seed=seed,
         policy=policy.value,
+        habits=Habits(window, trusts=trust, guesses=guess),
         model_url=model_url,
         tools_url=tools_url,
     )

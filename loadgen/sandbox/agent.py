@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any
+from random import Random
 from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
 
 from loadgen.sandbox.client import Client, Hopeless
+from loadgen.sandbox.habits import Habits, Turn, assumed, confirmed, within
 from loadgen.sandbox.model import MODEL_ID
 from loadgen.sandbox.recent import Recent
 from loadgen.targets.retry import Retryable
@@ -29,8 +30,6 @@ _TOOLS = [
     for name, text in _DESCRIPTIONS.items()
 ]
 
-_Turn = list[Any]  # the user's message, and every message that followed from it
-
 
 class _Chat(msgspec.Struct):
     conversation: str | int
@@ -48,10 +47,12 @@ class _GaveUp(Exception):
 
 
 class Agent:
-    def __init__(self, model: Client, tools: Client) -> None:
+    def __init__(self, model: Client, tools: Client, habits: Habits, random: Random) -> None:
         self._model = model
         self._tools = tools
-        self._conversations = Recent[list[_Turn]](_CONVERSATIONS)
+        self._habits = habits
+        self._random = random
+        self._conversations = Recent[list[Turn]](_CONVERSATIONS)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post("/chat", self._chat)]
@@ -64,7 +65,7 @@ class Agent:
             return web.json_response({"error": f"{mend}: {error}"}, status=400)
         trace = {name: request.headers[name] for name in _TRACE_HEADERS if name in request.headers}
         earlier = self._conversations.get(str(chat.conversation), [])
-        turn: _Turn = [{"role": "user", "content": chat.message}]
+        turn: Turn = [{"role": "user", "content": chat.message}]
         try:
             answer = await self._take_turn(earlier, turn, trace)
         except _GaveUp as gave_up:
@@ -72,9 +73,11 @@ class Agent:
         self._conversations.put(str(chat.conversation), [*earlier, turn][-_TURNS:])
         return web.json_response({"reply": answer})
 
-    async def _take_turn(self, earlier: list[_Turn], turn: _Turn, trace: Mapping[str, str]) -> str:
+    async def _take_turn(self, earlier: list[Turn], turn: Turn, trace: Mapping[str, str]) -> str:
+        earlier = within(self._habits.window, earlier)
+        guess = assumed([*earlier, turn], self._random) if self._habits.guesses else []
         for _ in range(_MAX_STEPS):
-            messages = [_SYSTEM, *chain.from_iterable(earlier), *turn]
+            messages = [_SYSTEM, *guess, *chain.from_iterable(earlier), *turn]
             body = {"model": MODEL_ID, "messages": messages, "tools": _TOOLS}
             with _giving_up_on("the model"):
                 reply = await self._model.call("/v1/chat/completions", trace, body)
@@ -97,7 +100,12 @@ class Agent:
             return f"Error: {error}"
         if call.name == "refund":
             return (await self._tools.call("/refunds", trace, arguments, writes=True)).text
-        return (await self._tools.call(f"/orders/{quote(arguments.order, safe='')}", trace)).text
+        path = f"/orders/{quote(arguments.order, safe='')}"
+
+        async def read() -> str:
+            return (await self._tools.call(path, trace)).text
+
+        return await (read() if self._habits.trusts else confirmed(read))
 
 
 @contextmanager

@@ -7,10 +7,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from loadgen.sandbox.words import READ, ids_in, is_question, names_in, numbers_in, words_in
+from loadgen.sandbox.words import (
+    READ,
+    ids_in,
+    is_question,
+    names_in,
+    numbers_in,
+    sentences_in,
+    words_in,
+)
 from loadgen.wire.prompt import Function
 
-_SENTENCE_END = re.compile(r"(?<=[.?!;])\s|\n")
 _JOINT = re.compile(r"(?=\b(?:and|then)\b)")
 _FORBIDS = re.compile(r"\b(do not|don.t|never)\b", re.I)
 _EMPTY_VERBS = frozenset(words_in("issue process create make do request start return"))
@@ -47,7 +54,7 @@ def calls_for(message: str, earlier: str, tools: Sequence[Function], insist: boo
 
 def _asked(message: str, tools: Sequence[Function]) -> Iterator[tuple[Function, str]]:
     """Each clause asks for one tool at most; one that asks for none continues the one before."""
-    for sentence in _SENTENCE_END.split(message):
+    for sentence in sentences_in(message):
         tool, clause = None, ""
         for part in _JOINT.split(sentence):
             if _FORBIDS.search(part):

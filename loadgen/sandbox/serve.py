@@ -18,6 +18,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.dependencies import SimulatedModel
 from loadgen.sandbox.agent import Agent
 from loadgen.sandbox.client import POLICIES, Client, PolicyName, open_session
+from loadgen.sandbox.habits import Habits
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, Simulator
 from loadgen.sandbox.tools import Shop
@@ -46,6 +47,7 @@ class Settings:
     model: SimulatedModel = field(default_factory=lambda: SimulatedModel.model_validate(_MODEL))
     seed: int = 0
     policy: PolicyName = "budgeted"
+    habits: Habits = field(default_factory=Habits)
     timeout_s: float = 0.5  # the agent's, for one attempt at the model or a tool
     model_url: str | None = None  # where the agent finds its model, with or without /v1
     tools_url: str | None = None
@@ -102,7 +104,10 @@ async def running(settings: Settings) -> AsyncIterator[Addresses]:
         model_url = (settings.model_url or model).rstrip("/").removesuffix("/v1")
         tools_url = (settings.tools_url or tools).rstrip("/")
         routes = Agent(
-            client("model", model_url, ChatReader), client("tools", tools_url, BodyReader)
+            client("model", model_url, ChatReader),
+            client("tools", tools_url, BodyReader),
+            settings.habits,
+            Random(f"agent guesses {settings.seed}"),
         ).routes()
         agent = await start("agent", settings.agent_port, routes, policy.cancels)
         yield Addresses(agent, model, tools)

@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from loadgen.sandbox.intent import Call, calls_for
-from loadgen.sandbox.words import ids_in, is_question, numbers_in
+from loadgen.sandbox.words import ids_in, is_question, numbers_in, sentences_in, words_in
 from loadgen.wire.base import as_text, parse_json
 from loadgen.wire.prompt import Message, Request, Tool
 
@@ -73,11 +73,25 @@ def _report(result: str) -> str:
 
 
 def _converse(asked: str, earlier: str) -> str:
+    if ids := _recalled(asked, earlier):
+        return f"Earlier you mentioned {', '.join(ids)}."
     if ids := ids_in(asked):
         return f"Noted: {', '.join(ids)}."
     if is_question(asked) and (ids := ids_in(earlier)):
         return f"Earlier you mentioned {', '.join(ids)}."
     return "I am a simulated model. Tell me what you need, with its id."
+
+
+def _recalled(asked: str, earlier: str) -> list[str]:
+    """The ids in those sentences that have most words in common with a question that has none."""
+    question = " ".join(each for each in sentences_in(asked) if not ids_in(each))
+    if not is_question(question):
+        return []
+    wanted = set(words_in(question))
+    told = [each for each in sentences_in(f"{earlier}\n{asked}") if ids_in(each)]
+    fits = [len(wanted.intersection(words_in(each))) for each in told]
+    best = max([1, *fits])
+    return ids_in("\n".join(each for each, fit in zip(told, fits, strict=True) if fit == best))
 
 
 def _values(text: str) -> list[str]:

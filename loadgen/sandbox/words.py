@@ -4,6 +4,7 @@ import re
 
 READ = "get"  # the one word that stands for every way of asking to look something up
 
+_SENTENCE_END = re.compile(r"(?<=[.?!;])\s|\n")
 _VALUE = re.compile(r"\w+(?:[@.-]\w+)*")
 _NUMBER = re.compile(r"(?<![\w.-])-?\d{1,15}(?:\.\d{1,15})?(?![\w-]|\.\d)")
 _NAME = re.compile(r"\"([^\"]+)\"|(?<=[a-z] )([A-Z][a-z]+(?: [A-Z][a-z]+)*)")
@@ -38,6 +39,10 @@ def words_in(text: str) -> list[str]:
     """Lower case and singular, with snake_case and camelCase split and synonyms made one."""
     words = (word.lower() for word in _WORD.findall(text))
     return [_root(word) for word in words if not _FILLER.fullmatch(word)]
+
+
+def sentences_in(text: str) -> list[str]:
+    return _SENTENCE_END.split(text)
 
 
 def is_question(text: str) -> bool:

@@ -16,8 +16,10 @@ _SHARED_CHARS = 24_000  # among all the messages and answers of a long task
 _KEY_FAILURES = 3
 _MAX_CITED = 12
 _CUT = " [...] "
-# Such as DOC-17, kb_204 or a mark. It starts with a letter, or "2nd" and "10am" would be ids.
-_ID = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[A-Za-z][\w-]{1,62}[^\W_](?![\w-])")
+# Such as kb_204, DOC-KTB or a mark. It starts with a letter, or "2nd" and "10am" would be ids.
+_ID = re.compile(
+    r"(?<![\w-])(?=[\w-]{0,63}\d|[A-Z]{2,}-[A-Z]{2}|(?i:doc-))[A-Za-z][\w-]{1,62}[^\W_](?![\w-])"
+)
 
 
 @dataclass(slots=True)

@@ -27,16 +27,22 @@ def sandbox(*args):
 
 
 @contextmanager
-def shortened(name):
-    """A shipped profile on free ports, with less load for less time."""
+def pointed(name, *args):
+    """A shipped profile on free ports, and a sandbox with these options behind it."""
     text = (ROOT / "profiles" / name).read_text()
     gateway = {f"127.0.0.1:{port}": f"127.0.0.1:{free_port()}" for port in (9101, 9102)}
-    model, tools = gateway.values()
-    args = ["--model-url", f"http://{model}", "--tools-url", f"http://{tools}"]
-    with sandbox(*(args if "\ndependencies:" in text else [])) as urls:
+    for option, (usual, real) in zip(("--model-url", "--tools-url"), gateway.items(), strict=True):
+        args += (option, f"http://{real}") if usual in text else ()
+    with sandbox(*args) as urls:
         for usual, real in (urls | gateway).items():
             text = text.replace(usual, real)
-        profile = YAML(typ="safe").load(text) | {"generator": PATIENT}
+        yield YAML(typ="safe").load(text) | {"generator": PATIENT}
+
+
+@contextmanager
+def shortened(name):
+    """With less load for less time."""
+    with pointed(name) as profile:
         for stage in profile.get("stages", []):
             stage |= {"tasks": 4} if "tasks" in stage else {"duration": "2s"}
             stage |= {"rate": 15} if "rate" in stage else {}
@@ -60,8 +66,25 @@ def test_a_shipped_profile_runs_against_the_sandbox(name, tmp_path):
     assert all(
         stage["tasks"]["succeeded"] for stage in summary["stages"] if stage["role"] == "load"
     )
-    assert summary["tasks"]["wrong"] == 0
+    # The sandbox's agent believes its tools, so it is wrong where they lie and nowhere else.
+    honest = [stage for stage in summary["stages"] if "corrupt" not in str(stage["faults"])]
+    assert not any(stage["tasks"]["wrong"] for stage in honest)
     assert all(mode["fired"] for mode in summary["failure_modes"])
+
+
+def test_the_candidate_with_the_better_benchmark_score_loses_in_production(tmp_path):
+    text, stages = (ROOT / "profiles/candidates.yaml").read_text(), {}
+    for name, options in re.findall(r"# For (\w),.*: (--.*)", text):
+        with pointed("candidates.yaml", *options.split()) as profile:
+            profile["stages"][0] |= {"users": 16, "tasks": 300}
+            profile["stages"][1] |= {"tasks": 80}
+            summary = run(tmp_path, profile, out=name).summary
+        stages[name] = [stage["success"] for stage in summary["stages"]]
+    (a_alone, a_loaded), (b_alone, b_loaded) = stages["A"], stages["B"]
+    # By construction: about 99% against 94%, and then 70% against 94%.
+    assert a_alone["rate"] > b_alone["rate"]
+    assert a_loaded["rate"] < b_loaded["rate"]
+    assert a_loaded["high"] < a_alone["low"]
 
 
 def test_the_shipped_workflows_succeed_against_the_sandbox(tmp_path):

@@ -39,7 +39,7 @@ class ThreadedNetwork:
             return list(pool.map(lambda job: job(), jobs))
 
 
-def perform(target, task, count=1, faults=(), at_once=False, **more):
+def perform(target, task, count=1, faults=(), at_once=False, depth=None, **more):
     """The records of `count` tasks, and of their calls."""
     stage = {"name": "s", "users": 1, "tasks": count, "faults": faults}
     profile = {"target": target, "tasks": [{"name": "t"} | task], "stages": [stage]} | more
@@ -50,6 +50,7 @@ def perform(target, task, count=1, faults=(), at_once=False, **more):
     def one(index):
         owner = Owner(shared.marks.mark(0, index), 0, index)
         job = Job(owner, "t", Random(index), str(index), shared.now_s(), loaded.profile.deadline)
+        job.depth = depth
         run, ended = TaskRun(shared, job, ThreadedNetwork()), None
         try:
             play(loaded.profile.tasks[0], run)

@@ -1,0 +1,54 @@
+"""Which tasks keep their words, and what `show` makes of them."""
+
+from collections import Counter
+
+import msgspec
+import pytest
+
+from loadgen.records import Outcome, TaskRecord
+from loadgen.targets.transcript import MAX_BYTES, admit
+from tests.targets.bench import perform
+from tests.targets.test_graph import echo  # noqa: F401
+
+
+def kept(reasons, limit=20):
+    counts = Counter()
+    records = [
+        TaskRecord(
+            "id", 0, 0, "t", Outcome.WRONG if why else Outcome.SUCCEEDED, 0, 0, 1, reason=why
+        )
+        for why in reasons
+    ]
+    return Counter(record.reason for record in records if admit(counts, limit, record))
+
+
+def test_neither_successes_nor_a_flood_of_one_failure_crowd_out_another():
+    assert kept([None] * 99 + ["slow"] * 99 + ["lied"] * 99) == {None: 5, "slow": 10, "lied": 1}
+    assert kept(map(str, range(99))).total() == 20
+    assert kept([None, "slow", "lied"], limit=1) == {"slow": 1}
+
+
+@pytest.mark.parametrize(("transcripts", "stored"), [(0, 0), (2, 2)])
+def test_the_profile_bounds_the_sample(echo, transcripts, stored):  # noqa: F811
+    task = {"turns": [{"say": "hello", "expect": [{"contains": "bye"}]}]}
+    records, _ = perform(echo.target, task, 5, transcripts=transcripts)
+    assert sum(bool(t.said or t.answer or t.checks) for r in records for t in r.turns) == stored
+
+
+def test_a_long_task_is_bounded_in_bytes_and_keeps_its_failed_turn(echo):  # noqa: F811
+    filler = {"say": "語" * 3000, "repeat": 110}
+    failing = {"say": "x " * 3000 + "why?", "expect": [{"contains": "because"}]}
+    (record,), _ = perform(echo.target, {"turns": [filler, failing, filler]})
+    words = [[t.said, t.answer, t.cited, t.checks] for t in record.turns if t.said]
+    assert sum(len(msgspec.json.encode(each)) for each in words) <= MAX_BYTES
+    assert record.turns[110].said.endswith("why?")
+    assert [(c.check, c.passed) for c in record.turns[110].checks] == [("contains because", False)]
+    assert record.turns[-1].answer
+
+
+def test_secrets_are_masked_in_words_checks_and_cited_ids(echo, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("PIN", "pin-4417-secret")
+    task = {"turns": [{"say": "It is ${PIN}", "expect": [{"contains": "${PIN}"}]}]}
+    (record,), _ = perform(echo.target, task)
+    assert record.turns[0].answer == "It is ${PIN}"
+    assert b"4417" not in msgspec.json.encode(record)
