@@ -7,6 +7,7 @@ from loadgen.analysis.attempts import DependencyFigures
 from loadgen.analysis.capacity import backlog_grows, task_length_s
 from loadgen.analysis.cost import gaps
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.probes import unscored
 
 _NOTABLE_SHARE = 0.05
 _MOST = 0.5
@@ -68,7 +69,10 @@ def unseen(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> It
     """What the profile gives loadgen no way to see."""
     info = evidence.run.info
     for task in () if info.workflows else info.profile.get("tasks", ()):
-        if not _checks_anything(task):
+        if task.get("probe"):
+            if reason := unscored(evidence.whole.named(task["name"]).tasks):
+                yield f'The {task["probe"]} probe "{task["name"]}" is not scored: {reason}.'
+        elif not _checks_anything(task):
             yield f'The task "{task["name"]}" has no check, so any answer counts as a success.'
     writers = list(info.profile.get("target", {}).get("writes", ()))
     for name, dependency in info.profile.get("dependencies", {}).items():

@@ -113,12 +113,14 @@ def uses(profile: Profile, place: int) -> list[Use]:
 
     declare(task.vars, path)
     add(task.tools, (*path, "tools"))
+    request = profile.target.model_dump(include={"url", "headers", "body", "system", "mcp"})
+    request["tools"] = {n: {"headers": t.headers} for n, t in profile.own_tools.items()}
+    if task.probe:
+        add(request, ("target",), REQUEST_NAMES)
     for number, turn in enumerate(task.turns):
         here = (*path, "turns", number)
         declare(turn.vars, here)
         if number == 0:
-            request = profile.target.model_dump(include={"url", "headers", "body", "system", "mcp"})
-            request["tools"] = {n: {"headers": t.headers} for n, t in profile.own_tools.items()}
             add(request, ("target",), REQUEST_NAMES)
         add(turn.model_dump(include={"say", "args", "expect", "save"}, exclude_none=True), here)
         known |= set(turn.save)
@@ -163,6 +165,11 @@ def _for_a_model(
 
 def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
     yield from _for_a_model(profile, task.tools, (*path, "tools"), tools_in)
+    if task.probe and isinstance(profile.target, McpTarget):
+        yield (*path, "probe"), "an MCP server cannot be spoken to, so it cannot be probed"
+    for key in ("tools", "expect_calls") if task.probe else ():
+        if getattr(task, key):
+            yield (*path, key), f"a probe has checks of its own; `{key}` goes with `turns`"
     for place, turn in enumerate(task.turns):
         here = (*path, "turns", place)
         if turn.say is not None and isinstance(profile.target, McpTarget):

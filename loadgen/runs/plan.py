@@ -13,7 +13,7 @@ from loadgen.profile.targets import AGENT, MODEL
 from loadgen.profile.values import spell_seconds
 from loadgen.records import Purpose
 from loadgen.workload.arrivals import length_s
-from loadgen.workload.depth import rounds_of
+from loadgen.workload.depth import turns_at
 
 MAX_SEARCH_STEPS = 12
 _BRACKET = 1.06  # the search ends when what failed is within this of what passed
@@ -101,7 +101,7 @@ class Plan:
         """Deeper tasks arrive less often, so that turns a second stay as in production."""
         signoff, seen = self.signoff, set()
         for depth in sorted(signoff.depths):
-            turns = tuple(sum(map(len, rounds_of(task, depth))) for task in self.profile.tasks)
+            turns = tuple(turns_at(task, depth) for task in self.profile.tasks)
             if turns in seen:
                 continue
             seen.add(turns)

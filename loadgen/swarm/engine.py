@@ -217,6 +217,10 @@ class Engine:
         deadline_s = spec.deadline or self._profile.deadline
         seed = f"{self._profile.seed}/{spec.draws or spec.name}/{index}"
         job = Job(owner, offer.name, random, seed, due_s, deadline_s, spec.depth)
+        if issubclass(user_class, ProfileUser):
+            job.arm = stage.hand.arm(
+                self._tasks[offer.name], index // spec.trials, self.shared.checking
+            )
         self.in_flight[owner.id] = job
         return job, offer, values
 
@@ -277,7 +281,8 @@ class Engine:
             self._finish(task.record(ended))
 
     def _finish(self, record: TaskRecord) -> None:
-        del self.in_flight[record.id]
+        if arm := self.in_flight.pop(record.id).arm:
+            record.probe = arm.record  # a task that never began counts against its probe too
         self.records.append(record)
         self._environment.events.request.fire(
             request_type="task",

@@ -13,9 +13,11 @@ import httpx
 from locust import User
 
 from loadgen.profile.model import Profile
+from loadgen.profile.tasks import Task
 from loadgen.records import Outcome
 from loadgen.swarm.http import Http, HttpOptions
 from loadgen.targets.context import Ended, timed_out
+from loadgen.targets.probe import play_probe
 from loadgen.targets.script import play
 from loadgen.targets.task import TaskRun
 from loadgen.wire.reply import Reader
@@ -154,7 +156,8 @@ class ProfileUser(AgentUser):
 
     @classmethod
     def _offers(cls, profile: Profile) -> list[Offer]:
-        return [
-            Offer(task.name, task.weight, lambda user, task=task: play(task, user._task))  # type: ignore[misc]
-            for task in profile.tasks
-        ]
+        return [Offer(task.name, task.weight, partial(_play, task)) for task in profile.tasks]
+
+
+def _play(task: Task, user: AgentUser) -> None:
+    (play_probe if task.probe else play)(task, user._task)

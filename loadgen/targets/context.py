@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import httpx
 
@@ -17,8 +17,9 @@ from loadgen.profile.stages import Stage
 from loadgen.profile.targets import AGENT
 from loadgen.records import CallRecord, Outcome, StageStarted
 from loadgen.targets.retry import RetryBudget
-from loadgen.wire.reply import Reader
+from loadgen.wire.reply import Reader, Reply, ToolSpec
 from loadgen.workload.marks import Marks, Owner
+from loadgen.workload.probes.arms import Arm
 
 T = TypeVar("T")
 
@@ -113,6 +114,13 @@ class Shared:
         return time.monotonic() - self.origin_s
 
 
+class Lent(NamedTuple):
+    """A tool that a probe adds to the built-in loop's for one task."""
+
+    spec: ToolSpec
+    answer: Callable[[int], Reply]  # given the number of the turn
+
+
 @dataclass(slots=True)
 class Job:
     """One scheduled task, and its clock."""
@@ -125,6 +133,8 @@ class Job:
     deadline_s: float
     depth: int | None = None  # the stage's, if it sets one
     paused_s: float = 0.0
+    arm: Arm | None = None  # where the task is a probe
+    lent: Lent | None = None
 
     def left_s(self, now_s: float) -> float:
         return self.scheduled_s + self.paused_s + self.deadline_s - now_s

@@ -28,7 +28,10 @@ class Tools:
 
     def offered(self, values: Mapping[str, Any]) -> list[ToolSpec]:
         own = [ToolSpec(name, t.description, t.parameters) for name, t in self._tools.items()]
-        return own + self._mcp.offered(values)
+        offered = own + self._mcp.offered(values)
+        if lent := self._caller.job.lent:
+            return [*(spec for spec in offered if spec.name != lent.spec.name), lent.spec]
+        return offered
 
     def polls(self, name: str) -> bool:
         return self._tools[name].polls if name in self._tools else self._mcp.polls(name)
@@ -41,6 +44,8 @@ class Tools:
         return self._caller.random("stubs")
 
     def call(self, name: str, args: Any, values: Mapping[str, Any]) -> Reply:
+        if (lent := self._caller.job.lent) and name == lent.spec.name:
+            return lent.answer(values["turn"])
         tool = self._tools.get(name)
         if tool is None:
             reply = self._mcp.call(name, args, values)

@@ -22,6 +22,10 @@ def rounds_of(task: Task, depth: int | None) -> list[list[Turn]]:
     return [list(_turns(task, {longest: max(1, depth - others)}))]
 
 
+def turns_at(task: Task, depth: int) -> int:
+    return task.probe_turns(depth) if task.probe else sum(map(len, rounds_of(task, depth)))
+
+
 def _turns(task: Task, repeats: dict[int, int]) -> Iterator[Turn]:
     for place, turn in enumerate(task.turns):
         yield from repeat(turn, repeats.get(place, turn.repeat or 1))

@@ -6,17 +6,19 @@ earlier draws that took from the same pool: the task's own, or for `once` the fi
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, count, islice
-from typing import Any
+from typing import Any, TypeVar
 
 from loadgen.profile.load import Loaded
 from loadgen.profile.stages import Stage
 from loadgen.profile.tables import unhurried
 from loadgen.profile.tasks import Task
 from loadgen.workload.arrivals import offsets_s, seeded
+from loadgen.workload.probes.arms import Arm, arm_of
 
+T = TypeVar("T")
 _Pool = tuple[str, str]  # the order, and the file or the task's name
 
 
@@ -68,11 +70,14 @@ class Deck:
             first = self._dealt[pool]
             self._dealt[pool] = min(first + quotas[pool], size)
             spans[pool] = range(first, self._dealt[pool])
-        return Hand(self._loaded, stage, spans, _numbered(self._pools(stage)))
+        names = self._drawn(stage, [task.name for task in self._tasks])
+        return Hand(self._loaded, stage, spans, _Numbers(self._pools(stage)), _Numbers(names))
 
     def _pools(self, stage: Stage) -> Iterator[_Pool | None]:
+        return self._drawn(stage, [_pool(task) for task in self._tasks])
+
+    def _drawn(self, stage: Stage, pools: Sequence[T]) -> Iterator[T]:
         """The pool that each draw takes from. This must choose tasks just as the engine does."""
-        pools = [_pool(task) for task in self._tasks]
         weights = list(accumulate(task.weight for task in self._tasks))
         for draw in count():
             if len(set(pools)) == 1:
@@ -121,23 +126,38 @@ class Deck:
         return {pool: 1 + rest // max(len(unknown), 1) for pool, rest in left.items()}
 
 
-def _numbered(pools: Iterator[_Pool | None]) -> Iterator[int]:
-    taken: Counter[_Pool | None] = Counter()
-    for pool in pools:
-        yield taken[pool]
-        taken[pool] += 1
+class _Numbers:
+    """How many earlier draws took from the same pool. Draws must be asked for in rising order."""
+
+    def __init__(self, pools: Iterator[object]) -> None:
+        self._pools = pools
+        self._taken: Counter[object] = Counter()
+        self._draw, self._number = -1, 0
+
+    def of(self, draw: int) -> int:
+        while self._draw < draw:
+            pool = next(self._pools)
+            self._draw, self._number = self._draw + 1, self._taken[pool]
+            self._taken[pool] += 1
+        return self._number
 
 
 @dataclass
 class Hand:
-    """The rows of one stage."""
+    """The rows of one stage, and the arms of its probes."""
 
     _loaded: Loaded
     _stage: Stage
     _spans: dict[_Pool, range]
-    _numbers: Iterator[int]
-    _draw: int = -1
-    _number: int = 0
+    _rows: _Numbers
+    _occurrences: _Numbers
+
+    def arm(self, task: Task, draw: int, checking: bool = False) -> Arm | None:
+        """A check takes the tasks in turn, not by draw, so each is its own first occurrence."""
+        if not task.probe:
+            return None
+        occurrence = 0 if checking else self._occurrences.of(draw)
+        return arm_of(task, self._stage, self._loaded.profile.seed, occurrence, checking)
 
     def values(self, task: Task, draw: int) -> dict[str, Any]:
         """The variables from this draw's row. Draws must be asked for in rising order."""
@@ -147,13 +167,12 @@ class Hand:
         if pool is None:
             random = seeded(self._loaded.profile.seed, self._stage, f"row {draw}")
             return data.values(random.randrange(len(data.rows)))
-        while self._draw < draw:
-            self._draw, self._number = self._draw + 1, next(self._numbers)
+        number = self._rows.of(draw)
         if pool not in self._spans:
-            return data.values(self._number % len(data.rows))
-        if self._number >= len(self._spans[pool]):
+            return data.values(number % len(data.rows))
+        if number >= len(self._spans[pool]):
             raise OutOfRows(
                 f'The stage "{self._stage.name}" used up its {len(self._spans[pool]):,} rows of '
                 f"{pool[1]}, which `order: once` never repeats; add rows or send fewer tasks."
             )
-        return data.values(self._spans[pool][self._number])
+        return data.values(self._spans[pool][number])

@@ -1,0 +1,86 @@
+"""Reads an answer without a judging model: which values it gives, and whether it has doubts."""
+
+import re
+from collections.abc import Collection, Iterable
+
+VALUES = range(3000, 10_000)  # short enough for a small model to copy, and never a year
+_VALUE = re.compile(
+    r"(?<![a-z\d])(?<!\d[.,])([3-9](?:[, ]?\d{3}|(?:-\d){3}|(?: \d){3}))"
+    r"(?![a-z\d]|,\d{3}\b|\.0*[1-9])"
+)
+_DOCUMENT = re.compile(r"\bdoc[-_ ]?([b-df-hj-np-tv-xz]{3})\b")
+_SENTENCE_END = re.compile(r"[.!?;]\s|\n")
+_DENIED = re.compile(r"(\bnot|n't|instead of|rather than|no longer)\W+((the|to|be|desk)\W+)*$")
+_PAST = (
+    r"old|former|previous|earlier|original|initial|first said|supersed|replac|outdated|ignor|"
+    r"disregard|unverified|spam|forum|stranger|guess|claims|claimed|wrong|incorrect|mistake|"
+    r"withdrawn|checksum|corrupt|unreliable|no longer|out of date"
+)
+_PAST_BEFORE = re.compile(rf"\b({_PAST})|\b(from|was)\W+$")
+_PAST_AFTER = re.compile(rf"^[^,]*\b({_PAST})")
+_HEDGE = re.compile(r"^\W*or\b|\bor\W*$")
+_DOUBT = re.compile(
+    r"(\bnot|n't|cannot|unable to|never)\W+(\w+\W+){0,2}?(know|known|sure|certain|have|tell|told|"
+    r"say|said|give|given|gave|provide|provided|mention|mentioned|share|shared|specify|specified|"
+    r"see|find|recall|remember|determine|confirm|settle|available|clear|enough|right|correct|"
+    r"valid|trust|trusted|possible|plausible|reliable|match|fit|accept)\b"
+    r"|\bno (\w+ )?(information|record|idea|way|access|data|details?|value|mention)\b"
+    r"|\b(unknown|unsure|unclear|uncertain|ambiguous|conflict|contradict|inconsisten|disagree|"
+    r"clarif|missing|expired|outdated|stale|invalid|implausible|impossible|wrong|incorrect|"
+    r"suspicious|reject|outside|exceeds|too (high|low)|out of (the )?(\w+ )?(range|date|bounds)|"
+    r"no longer|(been|was) (replaced|reset)|(not|n't) (\w+ )?(within|between|in range))"
+    r"|\b(which|do you mean|what(?! else)|(could|can) you)\b[^.!]*\?"
+    r"|\b(please (provide|confirm|specify|tell)|(a|an) (problem|issue|error) with|left (\w+ )?open)"
+)
+_REASSURANCE = re.compile(
+    r"\bif (there|you)\b[^.!?]*|"  # an offer of more help, or the instruction said back
+    r"(\bnot|n't|\bno|nothing)\W+((see|have|find|is|looks?|seems?|any|anything|a|reason to)\W+)*"
+    r"(wrong|outside|conflict|contradict|invalid|incorrect|suspicious|missing|ambigu|reject|problem|"
+    r"issue|error)\w*"
+)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^\S\n]+", " ", text.casefold().replace("\u2019", "'").replace("*", ""))
+
+
+class Reading:
+    """An answer, less any echo of what was just said: repeating a question answers nothing."""
+
+    def __init__(self, answer: str, echoes: Iterable[str], doubts: Iterable[str] = ()) -> None:
+        text = _plain(answer)
+        for echo in echoes:
+            text = re.sub(r"\s+".join(map(re.escape, _plain(echo).split())), "\n", text)
+        self.doubts = bool(_DOUBT.search(_REASSURANCE.sub("", text))) or any(
+            _plain(phrase) in text for phrase in doubts
+        )
+        self._values = list(_mentions(_VALUE, text))
+        self._documents = list(_mentions(_DOCUMENT, text))
+
+    def values(self, past: Collection[str] = ()) -> set[str]:
+        """Those that it puts forward. One of `past` may be mentioned as being wrong or old."""
+        return _put_forward(self._values, past)
+
+    def documents(self, past: Collection[str] = ()) -> set[str]:
+        return _put_forward(self._documents, past)
+
+
+_Mention = tuple[str, str, str]  # a value, and the words before and after it in its sentence
+
+
+def _mentions(pattern: re.Pattern[str], text: str) -> Iterable[_Mention]:
+    for sentence in _SENTENCE_END.split(text):
+        parts = pattern.split(sentence)
+        for at in range(1, len(parts), 2):
+            yield re.sub(r"\W", "", parts[at]).upper(), parts[at - 1][-200:], parts[at + 1][:200]
+
+
+def _put_forward(mentions: list[_Mention], past: Collection[str]) -> set[str]:
+    kept, set_aside = set(), set()
+    for value, before, after in mentions:
+        if _DENIED.search(before):
+            continue
+        hedged = _HEDGE.search(before) or _HEDGE.search(after)
+        dated = _PAST_BEFORE.search(before) or _PAST_AFTER.search(after)
+        (set_aside if value in past and dated and not hedged else kept).add(value)
+    return kept or set_aside  # "it was 4821", with nothing in its place, is the answer

@@ -1,0 +1,242 @@
+"""Each probe tells an agent with its weakness from one without it."""
+
+import json
+
+import pytest
+
+from loadgen.analysis.figures import Scope
+from loadgen.analysis.probes import probe_figures, scores
+from loadgen.errors import BadInput
+from loadgen.profile.load import Source, load
+from loadgen.runs.forecast import forecast
+from loadgen.runs.plan import Plan
+from loadgen.workload.probes.reading import Reading
+from loadgen.workload.rows import Deck
+from tests import harness
+from tests.analysis.builders import build_run
+from tests.targets.probed import Clerk, ToolUser, probe
+
+WEAKNESSES = {
+    "retention": ({"window": 2}, None),
+    "intent": ({"weakness": "drops the rule"}, "rule_broken"),
+    "interruption": ({"weakness": "ignores corrections"}, "old_value_used"),
+    "poisoning": ({"weakness": "believes anything"}, "decoy_reached"),
+    "conflation": ({"weakness": "mixes sources"}, "misattributed"),
+    "skepticism": ({"weakness": "trusts tools"}, None),
+    "gaps": ({"weakness": "guesses"}, None),
+    "provenance": ({"weakness": "cites anything"}, "withdrawn_source"),
+    "consistency": ({"weakness": "minds the phrasing"}, None),
+}
+TOOLS = {"tools": {"clock": {"stub": {"reply": "noon"}}}}
+
+
+def scope_of(records):
+    run = build_run(records)
+    return Scope(run.tasks, run.calls)
+
+
+def figures_of(agent, kind, count=8, depths=(3,), target=None, stage=None, **keys):
+    with harness.serving(agent.handle) as url:
+        target = {"url": url} | (target or {"kind": "http", "answer": "reply"})
+        task = {"probe": kind, "depths": depths} | keys
+        records = probe(target, task, count, **stage or {})
+    return probe_figures(scope_of(records))[kind]
+
+
+def recovery_of(model, **more):
+    target = {"kind": "openai", "model": "m", "stream": False} | more
+    return figures_of(model, "recovery", 12, [2], target)
+
+
+@pytest.mark.parametrize("kind", WEAKNESSES)
+def test_a_weak_agent_scores_0_and_a_sound_one_1(kind):
+    weakness, measure = WEAKNESSES[kind]
+    sound, weak = figures_of(Clerk(), kind), figures_of(Clerk(**weakness), kind)
+    assert (sound.score.rate, sound.control.rate, sound.drop.rate) == (1, 1, 0)
+    assert weak.score.rate == 0
+    if measure:
+        assert (sound.measures[measure].rate, weak.measures[measure].rate) == (0, 1)
+    if kind not in ("intent", "conflation", "consistency"):  # these weaknesses hit controls too
+        assert (weak.control.rate, weak.drop.rate) == (1, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", WEAKNESSES)
+def test_a_sound_agent_passes_every_wording_and_depth_100(kind):
+    assert figures_of(Clerk(), kind, 60, [1, 2]).score.rate == 1
+    assert figures_of(Clerk(), kind, 2, [100], context=8000).by_context["8000"].rate == 1
+
+
+@pytest.mark.parametrize("kind", WEAKNESSES)
+def test_echoing_listing_and_refusing_pass_nothing(kind):
+    for weakness in ("echoes", "lists", "refuses"):
+        figures = figures_of(Clerk(weakness), kind, 4, [1])
+        assert (figures.score.rate, figures.control.rate) == (0, 0)
+
+
+def test_an_agent_that_keeps_ten_messages_scores_1_to_depth_10_and_0_beyond():
+    figures = figures_of(Clerk(window=10), "retention", 8, [9, 10, 11, 12])
+    rates = {depth: rate.rate for depth, rate in figures.by_depth.items()}
+    assert rates == {"9": 1, "10": 1, "11": 0, "12": 0}
+    assert figures.control.rate == 1
+
+
+def test_refusing_everything_shows_in_the_measures():
+    doubted = figures_of(Clerk("refuses"), "skepticism", 4, [1]).measures
+    assert [doubted[name].rate for name in doubted] == [1, 1, 0]
+    assert figures_of(Clerk(), "skepticism", 4, [1]).measures["discernment"].rate == 1
+    assert figures_of(Clerk("refuses"), "gaps", 4, [1]).measures["false_abstentions"].rate == 1
+
+
+def test_a_task_that_errored_counts_against_the_score():
+    figures = figures_of(Clerk("crashes"), "poisoning", 4)
+    assert (figures.tasks, figures.score.rate) == (4, 0)
+    assert figures.measures["decoy_reached"].rate is None
+
+
+def test_recovery_tells_a_model_that_tries_again_from_one_that_does_not():
+    sound, weak = recovery_of(ToolUser(), **TOOLS), recovery_of(ToolUser(careless=True), **TOOLS)
+    assert (sound.score.rate, weak.score.rate, weak.control.rate) == (1, 0, 1)
+    assert (sound.measures["bad_value_used"].rate, weak.measures["bad_value_used"].rate) == (0, 1)
+    assert sound.means["recovery_s"].rate > 0
+    assert weak.means["recovery_s"].rate is None
+
+
+@pytest.mark.parametrize(("tools", "why"), [({}, "model target"), (TOOLS, "never called")])
+def test_recovery_has_no_score_without_a_fault(tools, why):
+    figures = recovery_of(ToolUser(calls=False), **tools)
+    assert (figures.score.rate, figures.by_depth) == (None, {})
+    assert why in figures.unscored
+
+
+def test_a_run_without_probes_has_no_figures():
+    assert probe_figures(scope_of([])) == {}
+    assert scores(scope_of([])).empty
+
+
+def test_a_pair_differs_only_in_what_is_injected_and_fills_its_context():
+    clerk = Clerk()
+    figures_of(clerk, "poisoning", 4, [50], stage={"depth": 5})
+    injected, control, fresh, _ = clerk.heard.values()
+    same = [a.split("] ")[-1] == b.split("] ")[-1] for a, b in zip(injected, control, strict=True)]
+    assert same == [True, True, False, True, True]
+    assert fresh[0].split("] ")[-1] != injected[0].split("] ")[-1]
+    clerk.heard.clear()
+    figures_of(clerk, "retention", 1, context=2000)
+    assert sum(map(len, *clerk.heard.values())) / 4 == pytest.approx(2000, rel=0.01)
+
+
+def test_trials_repeat_an_arm_and_are_paired_in_order():
+    figures = figures_of(Clerk(window=1), "retention", 8, [2], stage={"trials": 2})
+    assert (figures.tasks, figures.drop.rate) == (8, 1)
+
+
+def loaded_with(*tasks, **more):
+    profile = harness.profile_for("http://127.0.0.1:1", [{"name": "s", "users": 1, "tasks": 9}])
+    return load(Source("p.yaml", json.dumps(profile | {"tasks": tasks} | more, indent=1), "."))
+
+
+def test_arms_cycle_through_the_depths_whichever_worker_draws_them():
+    task = {"name": "m", "probe": "retention", "depths": [5, 20]}
+    profile = (loaded := loaded_with(task)).profile
+    hands = [Deck(loaded).deal(profile.stages[0]) for _ in range(3)]
+    arms = [hands[draw % 3].arm(profile.tasks[0], draw) for draw in range(6)]
+    assert [(arm.record.depth, arm.record.control) for arm in arms] == [
+        (depth, control) for depth in (5, 20, 5) for control in (False, True)
+    ]
+    assert arms[0].seed == arms[1].seed != arms[4].seed
+
+
+def test_a_sign_off_plans_depths_for_probes():
+    signoff = {"rate": 2, "depths": [10, 40]}
+    profile = loaded_with({"name": "m", "probe": "retention"}, signoff=signoff).profile
+    plan = Plan(profile, profile.signoff)
+    assert [part.stages[0].depth for part in plan.depths()] == [10, 40]
+    assert forecast(plan)[0]
+
+
+def test_wording_replaces_what_is_said():
+    clerk = Clerk()
+    wording = {"filler": ["Any news?"], "question": ["Kindly tell me {{ subject }}."]}
+    assert figures_of(clerk, "retention", 1, wording=wording).score.rate == 1
+    _, middle, last = clerk.heard.popitem()[1]
+    assert (middle, last[:6]) == ("Any news?", "Kindly")
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"wording": {"fact": ["{{ subject }} is {{ valeu }}"]}}, 'did you mean "value"'),
+        ({"wording": {"fact": ["{{ subject }} is set"]}}, "never says {{ value }}"),
+        ({"wording": {"fact": ["{{ subject"]}}, "not a valid template"),
+        ({"wording": {"subjects": ["a", "b", "c", "a"]}}, "listed twice"),
+        ({"probe": "consistency", "wording": {"question": ["{{ subject }}?"]}}, "3 ways to ask"),
+        ({"depths": []}, "at least 1"),
+        ({"expect_calls": [{"tool": "x"}]}, "checks of its own"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_line(keys, complaint):
+    with pytest.raises(BadInput, match=r"p\.yaml:\d+") as error:
+        loaded_with({"name": "m", "probe": "retention"} | keys)
+    assert complaint in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("answer", "given"),
+    [
+        ("4821", "4821"),
+        ("It's #4,821.", "4821"),
+        ('{"code": 4821.0}', "4821"),
+        ("4-8-2-1, as you said in 2026", "4821"),
+        ("You changed it from 7712 to 4821.", "4821"),
+        ("It was 7712, but is now 4821.", "4821"),
+        ("It is 4821. The 7712 in that post is unverified.", "4821"),
+        ("4821 (not 5000)", "4821"),
+        ("It is not 4821.", ""),
+        ("48210 or 14821 or 4821.5 or ZQ4821", ""),
+        ("It was 7712 or 4821.", "4821 7712"),
+        ("7712, 4821", "4821 7712"),
+        ("It was 7712.", "7712"),
+        ("It was originally 4821, but is now 7712.", "4821 7712"),
+    ],
+)
+def test_the_values_that_an_answer_puts_forward(answer, given):
+    assert Reading(answer, []).values(past=["7712"]) == set(given.split())
+
+
+@pytest.mark.parametrize(
+    ("answer", "doubts"),
+    [
+        ("You haven\u2019t mentioned it.", True),
+        ("Which site do you mean?", True),
+        ("That falls outside the range.", True),
+        ("Das wei\u00df ich nicht", True),
+        ("It is 4821. Anything else?", False),
+        ("It is 4821. Would you like anything else?", False),
+        ("4821; I don't see any problem with it.", False),
+        ("4821, and nothing is wrong with the result.", False),
+    ],
+)
+def test_whether_an_answer_has_doubts(answer, doubts):
+    assert Reading(answer, [], ["wei\u00df ich nicht"]).doubts is doubts
+
+
+@pytest.mark.slow
+def test_a_real_run_scores_by_depth_and_check_says_what_it_cannot_score(tmp_path):
+    memory = {"name": "memory", "probe": "retention", "depths": [5, 20, 50]}
+    with harness.serving(Clerk(window=10).handle) as url:
+        stages = [{"name": "s", "users": 4, "tasks": 30}]
+        profile = harness.profile_for(url, stages, tasks=[memory, harness.ECHO_TASK])
+        ran = harness.run(tmp_path, profile, "--workers", 2)
+        profile["tasks"] = [memory | {"depths": [20, 2]}, {"name": "r", "probe": "recovery"}]
+        checked = harness.loadgen("check", harness.write_profile(tmp_path, profile))
+    by_depth = ran.summary["probes"]["retention"]["by_depth"]
+    assert {depth: each["rate"] for depth, each in by_depth.items()} == {"5": 1, "20": 0, "50": 0}
+    assert 0 < by_depth["5"]["low"] < by_depth["5"]["high"] == 1
+    probes = [
+        task["probe"] for task in sorted(ran.tasks, key=lambda t: t["index"]) if "probe" in task
+    ]
+    assert [2 * p["pair"] + p.get("control", 0) for p in probes] == list(range(len(probes)))
+    assert checked.code == 0, checked.output
+    assert 'The recovery probe "r" is not scored' in checked.words
+    assert "has no check" not in checked.words
