@@ -19,6 +19,7 @@ from loadgen.cli import (
     run,
     sandbox,
     signoff,
+    watch,
     worker,
 )
 from loadgen.errors import BadInput, Broken, Cancelled
@@ -39,6 +40,7 @@ for command in (
     report.report,
     report.show,
     compare.compare,
+    watch.watch,
     worker.worker,
     gateway.gateway,
     sandbox.sandbox,
