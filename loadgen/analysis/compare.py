@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from loadgen.analysis import likeness, words
+from loadgen.analysis import horizon_list, likeness, words
 from loadgen.analysis.compare_changes import Change, Samples
 from loadgen.analysis.compare_gate import RESULTS, decide, decisive, margin_words
 from loadgen.analysis.compare_grace import lapses
@@ -89,6 +89,8 @@ class Contrast:
             yield f"{new}'s own verdict is {summary.verdict.upper()}. {summary.reasons[0]}"
         if count := len(self._lapses[new]):
             yield f"{new} fails less gracefully in {words.counted(count, 'way')}, given below."
+        if worse := horizon_list.clearly_worse(self.before.summary, summary, self.margin):
+            yield f"{new} is clearly worse on long tasks: {', '.join(worse)}."
         p95 = self.headline.percentile_ms(95)
         if (sign := _notable(p95, _NOTABLE_MS)) is not None:
             old_ms, new_ms = words.latency(p95.before), words.latency(p95.after)
@@ -190,6 +192,15 @@ class Comparison:
     @property
     def differences(self) -> list[str]:
         return [text for contrast in self.contrasts for text in contrast.differences]
+
+    @property
+    def ceiling(self) -> str | None:
+        if not all(side.summary.horizon.ceiling and not side.voids for side in self.sides):
+            return None
+        return (
+            "Every run is at the ceiling: almost nothing failed, so these tasks cannot rank them. "
+            "Add depth, context or faults."
+        )
 
     @property
     def simulated(self) -> list[str]:

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from loadgen.analysis.intervals import BATCHES, Rate, T, Z, rate_of
+from loadgen.analysis.intervals import BATCHES, Rate, T, Z, rate_of, weighted_sum
 from loadgen.analysis.latency import percentiles_of
 from loadgen.analysis.paired import paired_shares
 
@@ -72,9 +72,9 @@ class Samples:
             for part in dict.fromkeys(old_parts):
                 weight = float((old_parts == part).mean())
                 terms += [(-weight, old[old_parts == part]), (weight, new[new_parts == part])]
-            by = _weighted_sum(*terms)
+            by = weighted_sum(*terms)
         else:
-            by = _weighted_sum((-1, old), (1, new))
+            by = weighted_sum((-1, old), (1, new))
         return Change(float(old.mean()), float(new.mean()), by)
 
     def percentile_ms(self, percent: int) -> Change:
@@ -120,18 +120,8 @@ def late_ms(tasks: pd.DataFrame) -> float | None:
 
 def _paired(old: NDArray[np.bool_], new: NDArray[np.bool_]) -> Rate:
     """A few clumps of lost tasks are a skewed count, for which Wald's interval is too hopeful."""
-    both = paired_shares(old, new), _weighted_sum((1, new & ~old), (-1, old & ~new))
+    both = paired_shares(old, new), weighted_sum((1, new & ~old), (-1, old & ~new))
     return Rate(both[0].rate, min(r.low or 0 for r in both), max(r.high or 0 for r in both))
-
-
-def _weighted_sum(*terms: tuple[float, ArrayLike]) -> Rate:
-    """Newcombe's method: square and add the distances from each share to its own limits."""
-    total = down = up = 0.0
-    for weight, hits in terms:
-        own = rate_of(hits)
-        low, rate, high = sorted(weight * (value or 0) for value in (own.low, own.rate, own.high))
-        total, down, up = total + rate, down + (rate - low) ** 2, up + (high - rate) ** 2
-    return Rate(total, total - math.sqrt(down), total + math.sqrt(up))
 
 
 def _jackknife(figure: Callable[[Values], float], old: Values, new: Values, paired: bool) -> Rate:

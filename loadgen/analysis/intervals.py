@@ -66,6 +66,34 @@ def ratio_of(amounts: ArrayLike, counts: ArrayLike) -> Rate:
     return Rate(ratio, ratio - float(half), ratio + float(half))
 
 
+def weighted_sum(*terms: tuple[float, ArrayLike]) -> Rate:
+    """Newcombe's method: square and add the distances from each share to its own limits."""
+    total = down = up = 0.0
+    for weight, hits in terms:
+        own = rate_of(hits)
+        low, rate, high = sorted(weight * (value or 0) for value in (own.low, own.rate, own.high))
+        total, down, up = total + rate, down + (rate - low) ** 2, up + (high - rate) ** 2
+    return Rate(total, total - math.sqrt(down), total + math.sqrt(up))
+
+
+def difference(before: Rate, after: Rate) -> Rate:
+    """`after` minus `before`, for independent figures, by the same method."""
+    if before.rate is None or after.rate is None:
+        return Rate()
+    change = after.rate - before.rate
+    if before.low is None or before.high is None or after.low is None or after.high is None:
+        return Rate(change)
+    down = math.hypot(after.rate - after.low, before.high - before.rate)
+    up = math.hypot(after.high - after.rate, before.rate - before.low)
+    return Rate(change, change - down, change + up)
+
+
+def mean_of(values: ArrayLike, floor: float = 0.0) -> Rate:
+    """Of values in the order in which they happened, none of which can be under `floor`."""
+    mean = ratio_of(values, np.ones(np.size(values)))
+    return mean if mean.low is None else Rate(mean.rate, max(mean.low, floor), mean.high)
+
+
 def memory_of(values: ArrayLike) -> float:
     """How many consecutive values are worth one independent one: 1 + 2 x their autocorrelations.
 

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 import pandas as pd
 
+from loadgen.analysis.curve import ordinary
 from loadgen.analysis.figures import Counts, Scope
 from loadgen.analysis.intervals import Rate, rate_of
 from loadgen.analysis.run import Run, StageRun
@@ -80,7 +81,7 @@ def own_pass_k(scope: Scope, trials: int) -> dict[str, float] | None:
 
 def by_depth(scope: Scope) -> list[DepthPoint]:
     # A Python workflow's depth is known only if it ran to its end, which would flatter the deep.
-    tasks = scope.tasks[scope.tasks["depth"] > 0]
+    tasks = ordinary(scope)
     return [
         DepthPoint(
             int(str(turns)),

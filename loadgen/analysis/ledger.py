@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from loadgen.analysis.attempts import codes
@@ -117,15 +116,21 @@ def _with_rounds(writes: pd.DataFrame, tasks: pd.DataFrame) -> pd.DataFrame:
     return writes.assign(round=[bisect_left(rounds_s.get(task, ()), at_s) for task, at_s in starts])
 
 
+def took_effect(calls: pd.DataFrame) -> "pd.Series[bool]":
+    return _committed(calls).where(calls["writes"], ~calls["failed"])
+
+
+def _committed(calls: pd.DataFrame) -> "pd.Series[bool]":
+    return calls["committed"].eq(True) | (calls["committed"].isna() & ~calls["failed"])
+
+
 def _effects(calls: pd.DataFrame) -> pd.DataFrame:
-    unknown = calls["committed"].isna()
-    committed = calls["committed"].eq(True) | (unknown & ~calls["failed"])
     keyed = calls["writes"] & calls["idempotency"].notna()
     row = calls.index.to_series()
     return calls.assign(
         row=row,
-        effect=np.where(calls["writes"], committed, ~calls["failed"]),
-        possible=committed | unknown,
+        effect=took_effect(calls),
+        possible=_committed(calls) | calls["committed"].isna(),
         once=codes(
             calls["dependency"],
             calls["idempotency"].where(keyed),

@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis import words
+from loadgen.analysis import conduct, words
 from loadgen.analysis.cost import cost_per_success, gaps
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, memory_of, rate_of, ratio_of
 from loadgen.analysis.latency import elapsed_ms, is_timed, latencies_ms
+from loadgen.analysis.probes import probe_figures
 from loadgen.profile.objectives import Cost, Objectives
 from loadgen.records import Outcome
 
@@ -80,6 +81,22 @@ class Judge:
                 "silent_failures", scope.having(Outcome.WRONG), wanted.silent_failures
             )
         yield from map(self._if_attributed, self._of_calls(wanted))
+        yield from self._of_probes(wanted)
+        if wanted.fixed_gap is not None:
+            fixed = conduct.fixed_gap(scope)
+            doubt = None if fixed else "No task ran with both fixed and fresh values."
+            yield self.rate(
+                "fixed_gap", fixed.gap if fixed else Rate(), wanted.fixed_gap, False, doubt
+            )
+
+    def _of_probes(self, wanted: Objectives) -> Iterator[Judgement]:
+        found = probe_figures(self.scope) if wanted.probes else {}
+        for kind, limit in (wanted.probes or {}).items():
+            probe = found.get(kind)
+            doubt = probe.unscored if probe else f"No task was a {kind} probe."
+            if doubt and not doubt.endswith("."):
+                doubt = f"It was not scored: {doubt}."
+            yield self.rate(f"probes.{kind}", probe.score if probe else Rate(), limit, True, doubt)
 
     def _if_attributed(self, judgement: Judgement) -> Judgement:
         if not self.scope.strays or judgement.result != "pass":
@@ -94,12 +111,37 @@ class Judge:
             yield from self._amplification(wanted.amplification)
         if wanted.cost_per_task is not None and self.cost:
             yield self._cost(wanted.cost_per_task, self.cost)
+        if wanted.tokens_per_step is not None:
+            tokens = conduct.tokens_per_step(self.scope)
+            doubt = (
+                "Some replies gave no token counts." if conduct.lacks_tokens(self.scope) else None
+            )
+            yield self.amount(
+                "tokens_per_step", tokens, wanted.tokens_per_step, words.number, doubt
+            )
+        if wanted.churn is not None:
+            churn = rate_of(conduct.repeated_reads(self.scope))
+            yield self.rate("churn", churn, wanted.churn, False, self._untied())
+        if wanted.process is not None:
+            score = rate_of(conduct.kept_order(self.scope))
+            yield self.rate("process", score, wanted.process, True, self._untied())
+
+    def _untied(self) -> str | None:
+        calls = self.scope.tool_attempts
+        if (calls["task"].isna() & calls["tool"].notna()).any():
+            return "Some tool calls are tied to no task; put a mark in their arguments."
+        return None
 
     def _share(
         self, key: str, hits: "pd.Series[bool]", limit: float, at_least: bool = False
     ) -> Judgement:
-        value = rate_of(hits)
-        result = side(value, limit, at_least)
+        return self.rate(key, rate_of(hits), limit, at_least)
+
+    def rate(
+        self, key: str, value: Rate, limit: float, at_least: bool, doubt: str | None = None
+    ) -> Judgement:
+        """A limit on a share that, where there is `doubt`, may be off either way."""
+        result = "inconclusive" if doubt else side(value, limit, at_least)
         return Judgement(
             objective=key,
             stage=self.stage,
@@ -107,11 +149,12 @@ class Judge:
             result=result,
             wanted=f"at {'least' if at_least else 'most'} {words.limit_percent(limit)}",
             measured=f"{words.percent(value.rate, limit)} ({words.interval(value, limit)})"
-            if len(hits)
+            if value.rate is not None
             else "no data",
             limit=limit,
             value=value,
-            note=self._how_much_longer(value, limit) if result == "inconclusive" else None,
+            note=doubt
+            or (self._how_much_longer(value, limit) if result == "inconclusive" else None),
         )
 
     def _percentile(self, key: str, share: float, limit_s: float) -> Judgement:
@@ -172,17 +215,17 @@ class Judge:
             doubt = None
             if attempts["uncertain"].any():
                 doubt = "Some calls could not be told apart; put a mark in what each task says."
-            yield self._amount("amplification", value, limit, lambda v: f"{v:.2f}", doubt, name)
+            yield self.amount("amplification", value, limit, lambda v: f"{v:.2f}", doubt, name)
 
     def _cost(self, limit: float, cost: Cost) -> Judgement:
         missing = gaps(self.scope, cost)
         doubt = f"The true spend is higher: {'; '.join(missing)}." if missing else None
         value = cost_per_success(self.scope, cost)
-        return self._amount(
+        return self.amount(
             "cost_per_task", value, limit, lambda v: f"{words.number(v)} {cost.currency}", doubt
         )
 
-    def _amount(
+    def amount(
         self,
         key: str,
         value: Rate,
@@ -225,6 +268,8 @@ class Judge:
         if value.rate == limit:
             return "It is exactly at its limit, and a longer run may not settle it."
         bound = value.low if value.rate > limit else value.high
+        if not 0 < bound < 1 or value.rate < 0:  # a difference of shares, which has no such bound
+            return _sentence(self._longer(((value.rate - bound) / (value.rate - limit)) ** 2))
         size_now = bound * (1 - bound) / (value.rate - bound) ** 2
         size_needed = limit * (1 - limit) / (value.rate - limit) ** 2
         return _sentence(self._longer(size_needed / size_now))

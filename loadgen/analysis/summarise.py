@@ -8,6 +8,7 @@ from loadgen.analysis.capacity import concurrency, offered
 from loadgen.analysis.cost import cost_figures
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.health import health_figures
+from loadgen.analysis.horizon import horizon, probes_of
 from loadgen.analysis.intervals import Rate
 from loadgen.analysis.ladder import by_depth, ladder, own_pass_k
 from loadgen.analysis.modes import failure_modes
@@ -28,6 +29,8 @@ def summarise(evidence: Evidence) -> Summary:
     decision = verdict.decide(evidence, judged, modes)
     dependencies = dependency_figures(measured.calls)
     sees_writes = run.info.sees_writes and not measured.tool_attempts.empty
+    depth = by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage)))
+    probes = probes_of(load)
     return Summary(
         **asdict(figures),
         format=FORMAT,
@@ -43,7 +46,9 @@ def summarise(evidence: Evidence) -> Summary:
         by_task={name: load.named(name).figures() for name in sorted(set(load.tasks["name"]))},
         ladder=ladder(run, evidence.whole),
         benchmark=run.info.claim,
-        depth=by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage))),
+        depth=depth,
+        probes=probes,
+        horizon=horizon(evidence, figures.success, depth, probes or {}),
         cost=cost_figures(evidence.whole, load, figures.success, evidence.cost),
         capacity=evidence.capacity,
         failures=_failures(evidence),
@@ -85,6 +90,7 @@ def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
         faults=[fault.label for fault in spec.faults],
         pass_k=own_pass_k(scope, spec.trials),
         against_control=_against_control(evidence, stage),
+        probes=probes_of(scope),
     )
 
 

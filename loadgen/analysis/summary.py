@@ -9,11 +9,13 @@ from loadgen.analysis.capacity import Capacity
 from loadgen.analysis.cost import CostFigures
 from loadgen.analysis.figures import Figures
 from loadgen.analysis.health import HealthFigures
+from loadgen.analysis.horizon import Horizon
 from loadgen.analysis.intervals import Rate
 from loadgen.analysis.ladder import DepthPoint, Rung
 from loadgen.analysis.loops import Loop
 from loadgen.analysis.modes import FailureMode
 from loadgen.analysis.objectives import Judgement
+from loadgen.analysis.probes import ProbeFigures
 from loadgen.analysis.recovery import Recovery
 from loadgen.analysis.retries import Habits
 from loadgen.analysis.storms import Storm
@@ -35,6 +37,7 @@ class StageFigures(Figures, frozen=True, kw_only=True):
     faults: list[str]
     pass_k: dict[str, float] | None  # where the stage has `trials`
     against_control: Rate | None  # the change in success from the same tasks without faults
+    probes: dict[str, ProbeFigures] | None
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -63,6 +66,8 @@ class Summary(Figures, frozen=True, kw_only=True):
     ladder: list[Rung]
     benchmark: Claim | None
     depth: list[DepthPoint]
+    probes: dict[str, ProbeFigures] | None
+    horizon: Horizon
     cost: CostFigures
     capacity: Capacity | None
     # From here on, every stage but warm-up.
@@ -77,7 +82,6 @@ class Summary(Figures, frozen=True, kw_only=True):
     unconfirmed_writes: int | None
     leaks: int | None
     health: HealthFigures
-    probes: None = None  # long-horizon probes are not measured
 
     def to_json(self) -> bytes:
         """With the verdict first, for whoever opens the file."""

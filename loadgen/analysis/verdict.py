@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from loadgen.analysis import words
+from loadgen.analysis import horizon_objectives, words
 from loadgen.analysis.capacity import Capacity
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.figures import Scope
@@ -49,6 +49,7 @@ def judgements(evidence: Evidence) -> Iterator[Judgement]:
             yield _unmeasured(
                 "recovery", f"at most {words.duration(slo.recovery)}", slo.recovery, note
             )
+    yield from horizon_objectives.judgements(evidence, slo)
     if slo.headroom:
         yield _headroom(evidence.capacity, slo.headroom)
 

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from loadgen.profile.probes import ProbeKind
 from loadgen.profile.values import Amount, Count, Model, Name, Positive, Share, Span, wrong
 
 _PERCENTILE = r"^(ttft_)?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
@@ -32,6 +33,16 @@ class Objectives(Model):
     """At most this many attempts a call, on each dependency."""
     cost_per_task: Positive | None = None
     """At most this spend for each task that succeeds."""
+    probes: dict[ProbeKind, Share] | None = Field(None, min_length=1)
+    """At least this score for each kind of probe."""
+    process: Share | None = None
+    """At least this share of the tasks that have an `order` keep to it."""
+    churn: Share | None = None
+    """At most this share of reads repeat one that the task has already made."""
+    tokens_per_step: Positive | None = None
+    """At most this many tokens a call to a model, on average."""
+    fixed_gap: Share | None = None
+    """Success with fixed values is at most this far above success with fresh ones."""
 
     @classmethod
     def knows(cls, key: str) -> bool:
@@ -57,6 +68,14 @@ class Slo(Objectives):
     """Goodput is back this soon after an outage or a burst ends."""
     headroom: Positive | None = None
     """Capacity is at least this multiple of production load."""
+    holds_to_depth: Count | None = None
+    """`success` and `probes` are met at every depth up to this one."""
+    cascade_length: Positive | None = None
+    """One corrupted turn makes at most this many turns wrong, on average."""
+    fault_recovery: Share | None = None
+    """At least this share of the tasks that meet a fault succeed."""
+    fault_recovery_time: Span | None = None
+    """A task that recovers from a fault does so this soon, on average."""
     tasks: dict[str, Objectives] = {}
     """Objectives for single tasks, by name."""
     faults: Objectives | None = None
@@ -67,6 +86,8 @@ class Slo(Objectives):
     def _asks_for_something(self) -> Self:
         if not self.model_fields_set - {"allow"}:
             raise wrong("has no objective; add one like success: 0.95")
+        if self.holds_to_depth and not self.given("success", "probes"):
+            raise wrong("needs a level to hold; add `success` or `probes`", "holds_to_depth")
         return self
 
 

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from loadgen.analysis import words
+from loadgen.analysis import horizon_list, words
 from loadgen.analysis.capacity import Capacity
 from loadgen.analysis.compare import Comparison, Contrast
 from loadgen.analysis.compare_changes import Change, Samples, late_ms
 from loadgen.analysis.compare_grace import by_fault, recoveries, recovery_words
 from loadgen.analysis.compare_side import Side
+from loadgen.report import horizon
 
 GATE_WORDS = {"pass": "GATE PASSED", "fail": "GATE FAILED", "inconclusive": "GATE INCONCLUSIVE"}
 Row = tuple[str, ...]  # a name, then figures
@@ -91,6 +93,23 @@ def harms_table(contrast: Contrast) -> Table:
     if any(side.summary.capacity for side in sides):
         rows.append(row("Capacity, tasks a second", lambda s: _capacity(s.summary.capacity)))
     return Table("Harms, retries, recovery and capacity", header(contrast)[:3], rows)
+
+
+def horizon_table(contrast: Contrast, points: bool) -> Table:
+    """With `points`, also each point of each curve. It has no rows for runs of short tasks."""
+    old, new = contrast.before.summary, contrast.after.summary
+    rows: list[Row] = []
+    for figure, change in horizon_list.changes(old, new):
+        spell = partial(horizon.spell, figure.unit)
+        by = _by(change, words.points if figure.unit == "share" else _signed(spell))
+        if points or not figure.detail:
+            rows.append((figure.name, spell(change.before), spell(change.after), *by))
+    knees = [{"success": s.horizon.knees} | s.horizon.probe_knees for s in (old, new)]
+    for name in knees[0] | knees[1]:
+        if any(name in own and (own[name].depth or own[name].context) for own in knees):
+            found = (horizon.knee_words(k[name]) if name in k else words.NOTHING for k in knees)
+            rows.append((f"Knee of {name}", *found, "", ""))
+    return Table("Long horizon (not paired; shares change in points)", header(contrast), rows)
 
 
 def breakdowns(contrast: Contrast, most: int) -> Iterator[tuple[str, list[Group], int]]:

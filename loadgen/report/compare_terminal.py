@@ -39,6 +39,8 @@ def _conclusions(comparison: Comparison) -> _Parts:
     yield from _table(tables.runs_table(comparison))
     if simulated := tables.simulated_words(comparison):
         yield line(simulated, "bold")
+    if comparison.ceiling:
+        yield line(comparison.ceiling, "yellow")
 
 
 def _table(shown: tables.Table) -> _Parts:
@@ -52,6 +54,8 @@ def _detail(contrast: Contrast) -> _Parts:
         yield bullets(lapses)
     yield from _table(tables.main_table(contrast))
     yield from _table(tables.harms_table(contrast))
+    if (long := tables.horizon_table(contrast, points=False)).rows:
+        yield from _table(long)
     for title, groups, total in tables.breakdowns(contrast, SHOWN):
         rows = [(group.name, *group.rows[0][1:]) for group in groups]
         some = f", the worst {SHOWN} of {total}" * (total > SHOWN)

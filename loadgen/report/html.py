@@ -10,11 +10,13 @@ from markupsafe import Markup
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.horizon_list import has_findings
 from loadgen.analysis.recovery import Recovery
 from loadgen.analysis.summary import Summary
-from loadgen.report import headline
+from loadgen.report import headline, horizon
 from loadgen.report.charts.canvas import Chart
 from loadgen.report.charts.depth import depth_chart
+from loadgen.report.charts.horizon import horizon_charts
 from loadgen.report.charts.ladder import ladder_chart
 from loadgen.report.charts.load import load_charts
 from loadgen.report.charts.percentiles import percentile_chart
@@ -35,6 +37,7 @@ def render(template: str, **values: Any) -> str:
 
 def report_html(evidence: Evidence, summary: Summary) -> str:
     numbers = stage_numbers(evidence.run.stages)
+    long = has_findings(summary)
     return render(
         "report.html",
         summary=summary,
@@ -54,6 +57,8 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
         load_charts=load_charts(evidence, summary),
         percentile_chart=percentile_chart(evidence, summary),
         depth_chart=depth_chart(summary.depth),
+        horizon=horizon if long else None,
+        horizon_charts=horizon_charts(evidence, summary) if long else [],
         timeline_chart=timeline_chart(evidence),
         close_up_chart=close_up_chart(evidence),
         waterfalls=_waterfalls(evidence, summary),

@@ -9,6 +9,7 @@ from rich.text import Text
 from loadgen.analysis import words
 from loadgen.analysis.figures import Counts
 from loadgen.analysis.summary import Summary
+from loadgen.report import horizon
 from loadgen.report.console import SHOWN, STYLES, Cell, bullets, glyph, heading, line, table, tick
 from loadgen.report.text import printable
 
@@ -19,10 +20,10 @@ _Parts = Iterator[RenderableType]
 
 def print_summary(console: Console, summary: Summary, brief: bool = False) -> None:
     """`brief` leaves out the detail that a first look does not need."""
-    sections = [_verdict, _objectives, _ladder, _latency, _stages, _capacity, _cost]
-    sections += [_dependencies, _storms, _failure_modes, _failures, _caveats]
+    sections = [_verdict, _objectives, _ladder, _latency, _stages, horizon.in_terminal]
+    sections += [_capacity, _cost, _dependencies, _storms, _failure_modes, _failures, _caveats]
     for section in sections:
-        if not (brief and section in (_stages, _cost, _caveats)):
+        if not (brief and section in (_stages, horizon.in_terminal, _cost, _caveats)):
             for part in section(console, summary):
                 console.print(part)
 

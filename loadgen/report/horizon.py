@@ -1,0 +1,113 @@
+"""A run's long-horizon figures as words and rows, which the terminal and the page both show."""
+
+import re
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+
+from loadgen.analysis import words
+from loadgen.analysis.curve import Knee, Knees
+from loadgen.analysis.horizon_list import Unit, figures, has_findings
+from loadgen.analysis.intervals import Rate
+from loadgen.analysis.probes import ProbeFigures
+from loadgen.analysis.summary import Summary
+from loadgen.report.console import heading, line, table
+
+CEILING = (
+    "At the ceiling: almost nothing failed, so these tasks could not tell a better agent from "
+    "this one. Add depth, context or faults."
+)
+MEANINGS = {
+    "Cascade length, turns": "Extra wrong turns that one corrupted reply causes",
+    "Success after a fault": "Of the tasks that a fault fired on",
+    "Time to recover": "From the first fault until the remaining answers are right",
+    "Turns to recover": "The same in turns; 1 is the turn of the fault",
+    "Process score": "Tasks whose required calls took effect in the required order",
+    "Lucky answers": "Tasks that succeeded without that",
+    "Fixed minus fresh": "Success with one fixed set of values, less success with fresh ones",
+    "Context churn": "Reads that repeat one which the task had already made",
+    "Tokens a step": "In and out, for a call to a model or else for a turn",
+}
+
+
+def spell(unit: Unit, value: float | None) -> str:
+    if unit == "number":
+        return words.number(None if value is None else round(value, 2))
+    return words.percent(value) if unit == "share" else words.duration(value)
+
+
+def knee_words(knees: Knees | None) -> str:
+    found = [f"depth {knees.depth.at:,}"] if knees and knees.depth else []
+    found += [f"{knees.context.at:,} tokens"] if knees and knees.context else []
+    return ", ".join(found) or "none seen"
+
+
+def probe_rows(summary: Summary) -> list[tuple[str, ...]]:
+    return [
+        (
+            kind,
+            f"{probe.tasks:,}",
+            words.percent(probe.score.rate),
+            words.interval(probe.score),
+            words.percent(probe.control.rate),
+            knee_words(summary.horizon.probe_knees[kind]) if probe.tasks else words.NOTHING,
+        )
+        for kind, probe in (summary.probes or {}).items()
+    ]
+
+
+def figure_rows(summary: Summary) -> list[tuple[str, str, str]]:
+    """Each with its interval; probes and curves have tables of their own."""
+
+    return [(f.name, *_cells(f.unit, f.value)) for f in figures(summary) if f.name in MEANINGS]
+
+
+def measure_rows(probe: ProbeFigures) -> list[tuple[str, ...]]:
+    """A probe's own figures, under the columns of `probe_rows`."""
+    rows = []
+    for name, value in (
+        {"drop_from_the_control": probe.drop} | probe.measures | probe.means
+    ).items():
+        unit: Unit = "seconds" if name.endswith("_s") else "number"
+        cells = _cells(unit if name in probe.means else "share", value)
+        if value.rate is not None:
+            rows.append((re.sub("_s$", " time", name).replace("_", " "), "", *cells, "", ""))
+    return rows
+
+
+def _cells(unit: Unit, value: Rate) -> tuple[str, str]:
+    rate, low, high = (spell(unit, each) for each in (value.rate, value.low, value.high))
+    return rate, words.NOTHING if value.low is None else f"{low} to {high}"
+
+
+def sentences(summary: Summary) -> Iterator[str]:
+    horizon = summary.horizon
+    if knee := horizon.knees.depth:
+        yield _falls(knee, "turns")
+    if knee := horizon.knees.context:
+        yield _falls(knee, "tokens of context")
+    for kind, probe in (summary.probes or {}).items():
+        if probe.unscored:
+            yield f"The {kind} probe has no score: {probe.unscored.removesuffix('.')}."
+    if horizon.ceiling:
+        yield CEILING
+
+
+def _falls(knee: Knee, unit: str) -> str:
+    where = "from the start" if knee.after is None else f"there, and not at {knee.after:,}"
+    level = words.percent(knee.level)
+    return f"The knee is at {knee.at:,} {unit}: success is clearly below {level} {where}."
+
+
+def in_terminal(console: Console, summary: Summary) -> Iterator[RenderableType]:
+    if not has_findings(summary):
+        return
+    rows, said = figure_rows(summary), list(sentences(summary))
+    if summary.probes:
+        yield heading("Probes")
+        yield table(("", "tasks", "score", "95% interval", "control", "knee"), probe_rows(summary))
+    if rows or (said and not summary.probes):
+        yield heading("Long horizon" + " (with 95% intervals)" * bool(rows))
+    if rows:
+        yield table([""] * 3, rows)
+    yield from map(line, said)
