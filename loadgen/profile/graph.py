@@ -30,8 +30,9 @@ def distances(turns: Sequence["Turn"]) -> dict[int, int]:
 
 
 def _onward(turn: "Turn", place: int, places: dict[str, int]) -> Iterator[int]:
-    yield from (places[branch.go] for branch in turn.next)
-    if all(branch.when for branch in turn.next):
+    branches = turn.next or []
+    yield from (places[branch.go] for branch in branches)
+    if all(branch.when for branch in branches):
         yield place + 1
 
 
@@ -43,13 +44,14 @@ def refuse_broken(turns: Sequence["Turn"]) -> None:
         if turn.name and places[turn.name] != place:
             twice = ("turns", places[turn.name], "name")
             raise wrong(f'two turns are named "{turn.name}"; rename one', *twice)
-        for number, branch in enumerate(turn.next):
+        branches = turn.next or []
+        for number, branch in enumerate(branches):
             here = ("turns", place, "next", number)
             if branch.go not in places:
                 raise wrong(
                     f'unknown turn "{branch.go}"; {nearest(branch.go, places)}', *here, "go"
                 )
-            if number and turn.next[number - 1].when is None:
+            if number and branches[number - 1].when is None:
                 raise wrong("never taken, as the branch above has no `when`; put that last", *here)
     reached = distances(turns)
     for place in range(len(turns)):

@@ -105,7 +105,7 @@ class Profile(Model):
         tools = [tool for tools in self.all_dependencies.values() for tool in tools]
         unseen = "loadgen cannot see this agent's calls; declare its `dependencies` and tools"
         for place, task in enumerate(self.tasks):
-            for number, tool in enumerate(task.expect_order):
+            for number, tool in enumerate(task.expect_order or ()):
                 if tool not in tools and not self.discovering:
                     message = f'unknown tool "{tool}"; {nearest(tool, tools)}' if tools else unseen
                     raise wrong(message, "tasks", place, "expect_order", number)

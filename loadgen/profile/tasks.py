@@ -173,7 +173,7 @@ class Turn(Model):
     repeat: Annotated[Count, Field(le=MAX_DEPTH)] | None = None
     expect: list[Check] = []
     save: dict[Variable, Save] = {}
-    next: list[Branch] = []
+    next: list[Branch] | None = None
     """The first branch that fits the answer is taken; with none, the turn below."""
 
     @model_validator(mode="after")
@@ -216,7 +216,7 @@ class Task(ProbeKeys):
     """A list of {name, description, parameters}, offered to the model in this task and not run."""
     turns: list[Turn] = []
     expect_calls: list[ExpectCall] = []
-    expect_order: list[Name] = []
+    expect_order: list[Name] | None = None
     """Tools that should be called in this order. It gives the process score, not the outcome."""
     fixed: Share | None = None
     """This share of the tasks get one set of values, the same in every run; the rest are fresh."""
@@ -237,9 +237,8 @@ class Task(ProbeKeys):
 
     @model_validator(mode="after")
     def _can_be_played(self) -> Self:
-        for key in ("fixed", "expect_order") if self.probe else ():
-            if key in self.model_fields_set:
-                raise wrong(f"`{key}` goes with `turns`, not with a probe", key)
+        for key in self.given("fixed", "expect_order") if self.probe else ():
+            raise wrong(f"`{key}` goes with `turns`, not with a probe", key)
         if self.fixed is not None and self.data:
             raise wrong(
                 "`fixed` holds marks and `vars` still, not rows of `data`; keep one", "fixed"

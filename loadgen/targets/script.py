@@ -30,7 +30,7 @@ class UnsetVariable(Exception):
 
 
 def play(task: Task, run: TaskRun) -> None:
-    run.expect_order(task.expect_order)
+    run.expect_order(task.expect_order or [])
     random, mark = _source_of_values(task, run)
     given, path = dict(run.values), list[str]()
     expected: Counter[tuple[int, bytes]] = Counter()
@@ -99,7 +99,7 @@ def _walk(turns: list[Turn], run: TaskRun, random: Random, path: list[str]) -> N
             answer = _take(turn, run, random)
         values = run.values | {"turn": run.values["turn"] - 1}
         place += 1
-        for branch in turn.next:
+        for branch in turn.next or ():
             if branch.when is None or passes(branch.when, answer, values, loaded.functions):
                 run.went(branch.go)
                 place = places[branch.go]
