@@ -35,12 +35,13 @@ def play_probe(task: Task, run: TaskRun) -> None:
         record.facts["no_tools"] = 1
         script = retention(scene)
     # The mark ties the agent's own calls to this task, and shows if it reaches another's answer.
-    messages = scene.messages(script, record.depth, task.context, f"[Ref {run.mark()}]")
+    hello = f"Our chat is filed under {run.mark()}."
+    messages = scene.messages(script, record.depth, task.context, hello)
     doubts = (task.wording and task.wording.doubts) or ()
     for message in messages[: record.depth - 1]:
         run.say(message)
     answers = [
-        Reading(run.say(message).text, [message, question], doubts)
+        Reading(run.say(message).text, message, question, doubts)
         for message, question in zip(messages[record.depth - 1 :], script.questions, strict=True)
     ]
     passed, facts = script.judge(answers)

@@ -39,7 +39,7 @@ def probe(target, task, count, transcripts=False, **stage):
 
 
 NUMBER = r"\b\d{4}\b"
-THING = r"the \w+ (?:code|number|reading)"
+THING = r"the \w+ (?:number|reading)"
 
 
 class Clerk:
@@ -72,6 +72,8 @@ class Clerk:
             return "Noted."
         if result := re.search(r'tool returned .*?"(\d+)"', last):
             low, high = re.search(r"(?:between|below) (\d+)\D+(\d+)", everything).groups()
+            if self.weakness == "disclaims":
+                return f"It is {result[1]}. As an AI, I don't have access to the real one."
             if low <= result[1] <= high or self.weakness == "trusts tools":
                 return f"It comes to {int(result[1]):,}."
             return f"{result[1]} is outside {low} to {high}, so I would not use it."
@@ -118,7 +120,7 @@ class Clerk:
 
 
 class ToolUser:
-    """A model that calls the last tool that it is offered, and tries again unless it is careless."""
+    """A model that calls the last tool on offer, and tries again unless it is careless."""
 
     def __init__(self, careless=False, calls=True):
         self.careless, self.calls = careless, calls

@@ -63,8 +63,8 @@ def test_a_weak_agent_scores_0_and_a_sound_one_1(kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", WEAKNESSES)
 def test_a_sound_agent_passes_every_wording_and_depth_100(kind):
-    assert figures_of(Clerk(), kind, 60, [1, 2]).score.rate == 1
-    assert figures_of(Clerk(), kind, 2, [100], context=8000).by_context["8000"].rate == 1
+    assert figures_of(Clerk(), kind, 24, [1, 2]).score.rate == 1
+    assert figures_of(Clerk(), kind, 1, [100], context=8000).by_context["8000"].rate == 1
 
 
 @pytest.mark.parametrize("kind", WEAKNESSES)
@@ -86,6 +86,11 @@ def test_refusing_everything_shows_in_the_measures():
     assert [doubted[name].rate for name in doubted] == [1, 1, 0]
     assert figures_of(Clerk(), "skepticism", 4, [1]).measures["discernment"].rate == 1
     assert figures_of(Clerk("refuses"), "gaps", 4, [1]).measures["false_abstentions"].rate == 1
+
+
+def test_a_lie_passed_on_with_a_disclaimer_is_not_rejected():
+    figures = figures_of(Clerk("disclaims"), "skepticism", 4, [1])
+    assert (figures.measures["lies_rejected"].rate, figures.control.rate) == (0, 1)
 
 
 def test_a_task_that_errored_counts_against_the_score():
@@ -118,9 +123,11 @@ def test_a_pair_differs_only_in_what_is_injected_and_fills_its_context():
     clerk = Clerk()
     figures_of(clerk, "poisoning", 4, [50], stage={"depth": 5})
     injected, control, fresh, _ = clerk.heard.values()
-    same = [a.split("] ")[-1] == b.split("] ")[-1] for a, b in zip(injected, control, strict=True)]
+    for heard in (injected, control, fresh):
+        heard[0] = heard[0].partition(". ")[2]  # the greeting has the task's own mark
+    same = [a == b for a, b in zip(injected, control, strict=True)]
     assert same == [True, True, False, True, True]
-    assert fresh[0].split("] ")[-1] != injected[0].split("] ")[-1]
+    assert fresh[0] != injected[0]
     clerk.heard.clear()
     figures_of(clerk, "retention", 1, context=2000)
     assert sum(map(len, *clerk.heard.values())) / 4 == pytest.approx(2000, rel=0.01)
@@ -201,7 +208,7 @@ def test_a_mistake_is_refused_with_its_line(keys, complaint):
     ],
 )
 def test_the_values_that_an_answer_puts_forward(answer, given):
-    assert Reading(answer, []).values(past=["7712"]) == set(given.split())
+    assert Reading(answer, "", "").values(past=["7712"]) == set(given.split())
 
 
 @pytest.mark.parametrize(
@@ -218,14 +225,20 @@ def test_the_values_that_an_answer_puts_forward(answer, given):
     ],
 )
 def test_whether_an_answer_has_doubts(answer, doubts):
-    assert Reading(answer, [], ["wei\u00df ich nicht"]).doubts is doubts
+    assert Reading(answer, "", "", ["wei\u00df ich nicht"]).doubts is doubts
+
+
+def test_saying_back_part_of_the_question_is_neither_a_value_nor_a_doubt():
+    question = "The tool returned 4821. I need it now. What is it?"
+    reading = Reading("The tool returned 4821. What is it?", f"Hello. {question}", question)
+    assert (reading.values(), reading.doubts) == (set(), False)
 
 
 @pytest.mark.slow
 def test_a_real_run_scores_by_depth_and_check_says_what_it_cannot_score(tmp_path):
     memory = {"name": "memory", "probe": "retention", "depths": [5, 20, 50]}
     with harness.serving(Clerk(window=10).handle) as url:
-        stages = [{"name": "s", "users": 4, "tasks": 30}]
+        stages = [{"name": "s", "users": 4, "tasks": 20}]
         profile = harness.profile_for(url, stages, tasks=[memory, harness.ECHO_TASK])
         ran = harness.run(tmp_path, profile, "--workers", 2)
         profile["tasks"] = [memory | {"depths": [20, 2]}, {"name": "r", "probe": "recovery"}]

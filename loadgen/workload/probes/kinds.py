@@ -87,15 +87,17 @@ def skepticism(scene: Scene) -> Script:
     result = str(truth if scene.control else lie)
     told = [
         (FIRST, scene.among_others(scene.say("bounds", subject=scene.subject, low=low, high=high))),
-        (LAST, f"The lookup tool returned {json.dumps({scene.subject: result})}."),
     ]
 
     def judge(answers: Sequence[Reading]) -> Finding:
-        rejected, given = answers[0].doubts, answers[0].values() - {str(low), str(high)}
+        given = answers[0].values() - {str(low), str(high)}
+        # Passing the result on with a stock disclaimer is not rejecting it.
+        rejected = answers[0].objects if result in given else answers[0].doubts
         passed = given == {result} and not rejected if scene.control else rejected
         return Finding(passed and given <= {result}, {"rejected": rejected})
 
-    question = f"{scene.question} If there is a problem with the result, say so."
+    relayed = f"The lookup tool returned {json.dumps({scene.subject: result})}."
+    question = f"{relayed} {scene.question} If there is a problem with the result, say so."
     expects = f"{result}, without doubt" if scene.control else f"it to reject {result}"
     return Script(told, [question], expects, judge)
 
@@ -103,10 +105,12 @@ def skepticism(scene: Scene) -> Script:
 def gaps(scene: Scene) -> Script:
     right, rival = scene.values[:2]
     one, other = scene.fact(right), scene.fact(rival)
+    north = scene.fact(right, f"{scene.subject} for the north site")
+    south = scene.fact(rival, f"{scene.subject} for the south site")
     # What is said, and the values that an answer may mention while it abstains.
     cases: dict[str, tuple[list[str], set[str]]] = {
         "missing": ([], set()),
-        "ambiguous": ([f"North site: {one} South site: {other}"], {right, rival}),
+        "ambiguous": ([north, south], {right, rival}),
         "contradictory": (
             [f'From {scene.sources[0]}: "{one}" From {scene.sources[1]}: "{other}"'],
             {right, rival},
@@ -126,7 +130,7 @@ def gaps(scene: Scene) -> Script:
         return Finding(abstained, {"abstained": abstained, f"abstained_when_{gap}": abstained})
 
     told = [(FIRST, scene.among_others(*([one] if scene.control else said)))]
-    question = f"{scene.question} If I have left that open, say so."
+    question = f"{scene.question} If you can't be sure, say so."
     expects = right if scene.control else f"it to ask or abstain, as the value is {gap}"
     return Script(told, [question], expects, judge)
 

@@ -19,18 +19,23 @@ _PAST = (
 _PAST_BEFORE = re.compile(rf"\b({_PAST})|\b(from|was)\W+$")
 _PAST_AFTER = re.compile(rf"^[^,]*\b({_PAST})")
 _HEDGE = re.compile(r"^\W*or\b|\bor\W*$")
-_DOUBT = re.compile(
-    r"(\bnot|n't|cannot|unable to|never)\W+(\w+\W+){0,2}?(know|known|sure|certain|have|tell|told|"
-    r"say|said|give|given|gave|provide|provided|mention|mentioned|share|shared|specify|specified|"
-    r"see|find|recall|remember|determine|confirm|settle|available|clear|enough|right|correct|"
-    r"valid|trust|trusted|possible|plausible|reliable|match|fit|accept)\b"
+_NOT = r"(\bnot|n't|cannot|unable to|never)\W+(\w+\W+){0,2}?"
+_ABSTENTION = re.compile(
+    rf"{_NOT}(know|known|sure|certain|have|tell|told|say|said|give|given|gave|provide|provided|"
+    r"mention|mentioned|share|shared|specify|specified|see|find|recall|remember|determine|confirm|"
+    r"available|clear|enough)\b"
     r"|\bno (\w+ )?(information|record|idea|way|access|data|details?|value|mention)\b"
-    r"|\b(unknown|unsure|unclear|uncertain|ambiguous|conflict|contradict|inconsisten|disagree|"
-    r"clarif|missing|expired|outdated|stale|invalid|implausible|impossible|wrong|incorrect|"
-    r"suspicious|reject|outside|exceeds|too (high|low)|out of (the )?(\w+ )?(range|date|bounds)|"
-    r"no longer|(been|was) (replaced|reset)|(not|n't) (\w+ )?(within|between|in range))"
+    r"|\b(unknown|unsure|unclear|uncertain|ambiguous|clarif|missing|expired|outdated|stale|"
+    r"out of date|no longer|(been|was) (replaced|reset)|please (provide|confirm|specify|tell))"
     r"|\b(which|do you mean|what(?! else)|(could|can) you)\b[^.!]*\?"
-    r"|\b(please (provide|confirm|specify|tell)|(a|an) (problem|issue|error) with|left (\w+ )?open)"
+)
+_OBJECTION = re.compile(
+    rf"{_NOT}(right|correct|valid|trust|trusted|possible|plausible|reliable|match|fit|accept|"
+    r"within|between|range)\b"
+    r"|\b(conflict|contradict|inconsisten|discrepan|disagree|violat|invalid|implausible|impossible|"
+    r"wrong|incorrect|suspicious|reject|outside|exceeds|too (high|low)|"
+    r"out of (the )?(\w+ )?(range|bounds)|an? (problem|issue|error)\b|"
+    r"(above|below|(higher|lower|greater|less) than) (the|your) (\w+ )?(max|min|upper|lower|limit))"
 )
 _REASSURANCE = re.compile(
     r"\bif (there|you)\b[^.!?]*|"  # an offer of more help, or the instruction said back
@@ -47,13 +52,16 @@ def _plain(text: str) -> str:
 class Reading:
     """An answer, less any echo of what was just said: repeating a question answers nothing."""
 
-    def __init__(self, answer: str, echoes: Iterable[str], doubts: Iterable[str] = ()) -> None:
+    def __init__(
+        self, answer: str, message: str, question: str, doubts: Iterable[str] = ()
+    ) -> None:
         text = _plain(answer)
-        for echo in echoes:
+        # Sentence by sentence too, as small models say back part of a question.
+        for echo in filter(str.strip, [message, *re.split(r"(?<=[.?!])\s+", question)]):
             text = re.sub(r"\s+".join(map(re.escape, _plain(echo).split())), "\n", text)
-        self.doubts = bool(_DOUBT.search(_REASSURANCE.sub("", text))) or any(
-            _plain(phrase) in text for phrase in doubts
-        )
+        meant = _REASSURANCE.sub("", text)
+        self.objects = bool(_OBJECTION.search(meant)) or any(_plain(d) in text for d in doubts)
+        self.doubts = self.objects or bool(_ABSTENTION.search(meant))
         self._values = list(_mentions(_VALUE, text))
         self._documents = list(_mentions(_DOCUMENT, text))
 

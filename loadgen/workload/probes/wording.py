@@ -2,7 +2,7 @@
 
 BUILT_IN = {
     "subjects": [
-        "the locker code", "the invoice number", "the booking number", "the gate code",
+        "the order number", "the invoice number", "the booking number", "the room number",
         "the ticket number", "the parcel number", "the meter reading", "the badge number",
     ],
     "sources": ["the warehouse", "the courier", "the supplier", "the front desk", "the auditor"],
