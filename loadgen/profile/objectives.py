@@ -36,7 +36,7 @@ class Objectives(Model):
     probes: dict[ProbeKind, Share] | None = Field(None, min_length=1)
     """At least this score for each kind of probe."""
     process: Share | None = None
-    """At least this share of the tasks that have an `order` keep to it."""
+    """At least this share of the tasks that have an `expect_order` keep to it."""
     churn: Share | None = None
     """At most this share of reads repeat one that the task has already made."""
     tokens_per_step: Positive | None = None

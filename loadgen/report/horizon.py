@@ -64,7 +64,7 @@ def figure_rows(summary: Summary) -> list[tuple[str, str, str]]:
 
 def measure_rows(probe: ProbeFigures) -> list[tuple[str, ...]]:
     """A probe's own figures, under the columns of `probe_rows`."""
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for name, value in (
         {"drop_from_the_control": probe.drop} | probe.measures | probe.means
     ).items():

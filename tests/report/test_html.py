@@ -57,7 +57,7 @@ def test_every_chart_is_there_with_a_label_a_caption_and_ids_of_its_own(story):
     page = Page(story)
     charts = [given for tag, given in page.elements if tag == "svg"]
     # The ladder, percentiles, two against load, depth, two timelines and three waterfalls.
-    assert len(charts) == story.count("<figcaption>") == 10
+    assert len(charts) == story.count("<figcaption>") == 11
     assert all(chart["role"] == "img" and chart["aria-label"] for chart in charts)
     assert len(set(page.values("id"))) == len(page.values("id"))
 
