@@ -95,4 +95,4 @@ def _bars(checks: Sequence[Check], glyphs: str) -> str | None:
     low = min(*known, high - 0.1)
     step = (high - low) / (len(glyphs) - 1)
     bars = "".join("?" if rate is None else glyphs[round((rate - low) / step)] for rate in rates)
-    return f"{bars}  from {words.percent(low)} to {words.percent(high)}"
+    return f"{bars}  scale: {words.percent(low)} to {words.percent(high)}"

@@ -61,6 +61,7 @@ TARGETS = {
     "Independent failures, 100": Target(100),
     "Independent failures, 200": Target(200),
     "Independent failures, 500": Target(500),
+    "Independent failures, 1,000": Target(1000),
     "Clumps of 5, 200": Target(200, clump=5),
     "Clumps of 5, 1,000": Target(1000, clump=5),
     "Lucky baseline, 200": Target(200, luck=20),

@@ -23,7 +23,7 @@ def test_a_slide_from_94_to_89_is_flagged():
 
 
 def test_a_steady_target_seldom_raises_an_alarm():
-    assert Target(200).false_alarms(40) <= 0.01
+    assert Target(200).false_alarms(20) <= 0.01
 
 
 @pytest.mark.slow

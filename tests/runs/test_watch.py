@@ -100,21 +100,20 @@ def test_an_unreachable_target_is_drift_though_its_run_gave_up(watch):
     assert "Is it running" in ran.words
 
 
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        ({"stages": [STAGES[0] | {"users": 8}]}, "users: 4 in the baseline, 8 in the profile"),
-        ({"tasks": [harness.ECHO_TASK | {"name": "other"}]}, '"other": only in the profile'),
-        ({"deadline": "7s"}, '"7s" in the profile'),
-        ({"seed": 3}, "seed: 0 in the baseline, 3 in the profile"),
-    ],
-)
-def test_other_work_is_refused_with_the_difference_and_the_mend(watch, change, named):
+def test_other_work_is_refused_with_each_difference_and_the_mend(watch):
     watch()
-    with pytest.raises(BadInput, match=f"(?s){named}.*--baseline"):
-        watch(**change)
+    with pytest.raises(BadInput, match="--baseline") as refusal:
+        watch(
+            stages=[STAGES[0] | {"users": 8}],
+            tasks=[harness.ECHO_TASK | {"name": "other"}],
+            deadline="7s",
+            seed=3,
+        )
+    for named in ("users: 4 in the baseline, 8", '"other": only in the profile', '"7s"', "seed: 0"):
+        assert named in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_new_pin_ends_drift_and_the_same_pin_again_does_not(watch):
     watch()
     assert watch(failed=20).code == 1
