@@ -240,7 +240,7 @@ def test_a_real_run_scores_by_depth_and_check_says_what_it_cannot_score(tmp_path
     with harness.serving(Clerk(window=10).handle) as url:
         stages = [{"name": "s", "users": 4, "tasks": 20}]
         profile = harness.profile_for(url, stages, tasks=[memory, harness.ECHO_TASK])
-        ran = harness.run(tmp_path, profile, "--workers", 2)
+        ran = harness.run(tmp_path, profile, "--processes", 2)
         profile["tasks"] = [memory | {"depths": [20, 2]}, {"name": "r", "probe": "recovery"}]
         checked = harness.loadgen("check", harness.write_profile(tmp_path, profile))
     by_depth = ran.summary["probes"]["retention"]["by_depth"]

@@ -57,8 +57,9 @@ class Reading:
     ) -> None:
         text = _plain(answer)
         # Sentence by sentence too, as small models say back part of a question.
-        for echo in filter(str.strip, [message, *re.split(r"(?<=[.?!])\s+", question)]):
-            text = re.sub(r"\s+".join(map(re.escape, _plain(echo).split())), "\n", text)
+        for echo in [message, *re.split(r"(?<=[.?!])\s+", question)]:
+            if said := _plain(echo).strip():
+                text = text.replace(said, "\n").replace(said.replace("\n", " "), "\n")
         meant = _REASSURANCE.sub("", text)
         self.objects = bool(_OBJECTION.search(meant)) or any(_plain(d) in text for d in doubts)
         self.doubts = self.objects or bool(_ABSTENTION.search(meant))

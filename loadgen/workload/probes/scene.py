@@ -58,7 +58,9 @@ class Scene:
         turns[-1].append(script.questions[0])
         chat = self.phrases("filler")
         chat = random.sample(chat, len(chat))
-        said = [" ".join(parts) or render(chat[n % len(chat)], {}) for n, parts in enumerate(turns)]
+        said = [
+            "\n".join(parts) or render(chat[n % len(chat)], {}) for n, parts in enumerate(turns)
+        ]
         said[0] = f"{hello} {said[0]}"
         short = ((context or 0) * _CHARS_A_TOKEN - sum(map(len, said))) // depth - len(_PADDING)
         if short > 0:
