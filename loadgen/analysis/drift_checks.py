@@ -10,6 +10,7 @@ from loadgen.analysis.compare_changes import Samples
 from loadgen.analysis.compare_side import Side
 from loadgen.analysis.drift import MARGIN, Cusum, Sample, sample_of
 from loadgen.analysis.intervals import Rate, rate_of
+from loadgen.analysis.verdict import never_reached
 from loadgen.records import Outcome, Record
 
 State = Literal["baseline", "steady", "drift", "void"]
@@ -76,8 +77,7 @@ def _successes(side: Side) -> list[bool]:
 
 
 def _unreachable(side: Side) -> bool:
-    reasons = side.summary.reasons
-    return side.summary.exit_code == 1 and reasons[0].startswith("The target at ")
+    return never_reached(side.evidence.whole) is not None
 
 
 def _void(side: Side) -> str | None:

@@ -132,7 +132,8 @@ def voids(evidence: Evidence, modes: list[FailureMode]) -> Iterator[str]:
             )
 
 
-def _unreachable(scope: Scope) -> str | None:
+def never_reached(scope: Scope) -> str | None:
+    """The sentence that says so, if no connection was ever made to the target."""
     tasks = scope.tasks[scope.tasks["outcome"] != Outcome.INTERRUPTED]
     reasons = tasks["reason"].fillna("").astype(str)
     if tasks.empty or not reasons.str.endswith(UNREACHABLE).all():
@@ -205,7 +206,7 @@ def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
 
 def decide(evidence: Evidence, judged: list[Judgement], modes: list[FailureMode]) -> Decision:
     slo, counts = evidence.slo, evidence.measured.counts
-    if unreachable := _unreachable(evidence.whole):
+    if unreachable := never_reached(evidence.whole):
         return Decision("fail" if slo else "none", EXIT_CODES["fail"], [unreachable])
     void = list(voids(evidence, modes))
     headline = evidence.load.counts if evidence.load.counts.scheduled else counts

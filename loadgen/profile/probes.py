@@ -14,8 +14,7 @@ ProbeKind = Literal[
 ]  # fmt: skip
 ASKINGS = 3  # of the one question, in a consistency probe
 NEEDS_THE_LOOP = (
-    "its fault is a reply from a tool of loadgen's, which only a model target with `tools` or "
-    "`mcp` can be offered"
+    "its fault is a reply from a tool of loadgen's, which only a model target can be offered"
 )
 _DEPTHS = [5, 20, 50]
 # What each template is given. It must use them all, or its probe could not be passed.

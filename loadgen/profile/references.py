@@ -124,6 +124,7 @@ def uses(profile: Profile, place: int) -> list[Use]:
             add(request, ("target",), REQUEST_NAMES)
         add(turn.model_dump(include={"say", "args", "expect", "save"}, exclude_none=True), here)
         known |= set(turn.save)
+        add(turn.model_dump(include={"next"}, exclude_none=True), here)
     for number, expected in enumerate(task.expect_calls):
         add(expected.args, (*path, "expect_calls", number, "args"))
     return found

@@ -11,7 +11,7 @@ from loadgen.analysis.drift_checks import Check, State, Trend, change, sentences
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts.drift import trend_charts
 from loadgen.report.console import STYLES, bullets, glyph, heading, line, table
-from loadgen.report.files import _replace
+from loadgen.report.files import write_whole
 from loadgen.report.headline import SIMULATED
 from loadgen.report.html import render
 
@@ -57,7 +57,7 @@ def write_trend(path: Path, trend: Trend, summary: Summary) -> list[str]:
         rows=[(check, [*_row(check), *_scores(check, kinds)]) for check in reversed(checks)],
         count=trend.count,
     )
-    error = _replace(path, html.encode())
+    error = write_whole(path, html.encode())
     return [error] if error else []
 
 

@@ -15,7 +15,7 @@ from loadgen.report.tables import stages_csv, tasks_csv
 
 def write_reports(folder: RunFolder, evidence: Evidence, summary: Summary) -> list[str]:
     """Gives a sentence for each file that could not be written."""
-    errors = (_replace(path, data) for path, data in _files(folder, evidence, summary))
+    errors = (write_whole(path, data) for path, data in _files(folder, evidence, summary))
     return [error for error in errors if error]
 
 
@@ -31,7 +31,7 @@ def _files(folder: RunFolder, evidence: Evidence, summary: Summary) -> Iterator[
     yield folder.path / "tasks.csv", tasks_csv(evidence)
 
 
-def _replace(path: Path, data: bytes) -> str | None:
+def write_whole(path: Path, data: bytes) -> str | None:
     """All or nothing, so that a full disk never leaves half a report."""
     draft = path.with_name(f".{path.name}.tmp")
     try:

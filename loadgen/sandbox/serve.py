@@ -31,9 +31,6 @@ _BACKLOG = 4096  # a storm must queue in the model, not in the kernel
 _MAX_BODY_BYTES = 16 * 2**20
 _SHUTDOWN_S = 1.0
 _STDIN = 0
-# Two thirds busy at 40 tasks a second, each of two turns with a tool call. Most of a call's time
-# is overhead, so that the short first calls, which are what a storm repeats, cost as much as any.
-_MODEL = {"slots": 24, "overhead": "80ms", "per_token": "1ms"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Settings:
     agent_port: int = 8000
     model_port: int = 8001
     tools_port: int = 8002
-    model: SimulatedModel = field(default_factory=lambda: SimulatedModel.model_validate(_MODEL))
+    model: SimulatedModel = field(default_factory=SimulatedModel)
     seed: int = 0
     policy: PolicyName = "budgeted"
     habits: Habits = field(default_factory=Habits)

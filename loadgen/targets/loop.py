@@ -44,7 +44,8 @@ class ModelLoop:
         for step in range(1, target.max_steps + 1):
             reply = self._ask(values)
             # A task's own tools are there to be called, and for a check to look at the calls.
-            if not reply.tool_calls or not (target.tools or target.mcp) or "task_tools" in values:
+            runs_tools = target.tools or target.mcp or self._caller.job.lent
+            if not reply.tool_calls or not runs_tools or "task_tools" in values:
                 return reply
             if step < target.max_steps:
                 self._run_tools(reply.tool_calls, values, repeats)

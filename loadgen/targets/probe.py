@@ -29,7 +29,7 @@ def play_probe(task: Task, run: TaskRun) -> None:
     scene = Scene(run.job.arm, task.wording)
     script = KINDS[task.probe](scene)
     target = run.shared.loaded.profile.target
-    if script.replies and isinstance(target, ModelTarget) and (target.tools or target.mcp):
+    if script.replies and isinstance(target, ModelTarget):
         run.job.lent = Lent(_SPEC, _Lookup(script.replies, record.facts, run.shared.now_s))
     elif script.replies:  # a task that sent nothing would be a free success
         record.facts["no_tools"] = 1

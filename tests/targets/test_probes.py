@@ -107,11 +107,11 @@ def test_recovery_tells_a_model_that_tries_again_from_one_that_does_not():
     assert weak.means["recovery_s"].rate is None
 
 
-@pytest.mark.parametrize(("tools", "why"), [({}, "model target"), (TOOLS, "never called")])
-def test_recovery_has_no_score_without_a_fault(tools, why):
+@pytest.mark.parametrize("tools", [{}, TOOLS])
+def test_recovery_has_no_score_without_a_fault(tools):
     figures = recovery_of(ToolUser(calls=False), **tools)
     assert (figures.score.rate, figures.by_depth) == (None, {})
-    assert why in figures.unscored
+    assert "never called" in figures.unscored
 
 
 def test_a_run_without_probes_has_no_figures():
@@ -253,3 +253,8 @@ def test_a_real_run_scores_by_depth_and_check_says_what_it_cannot_score(tmp_path
     assert checked.code == 0, checked.output
     assert 'The recovery probe "r" is not scored' in checked.words
     assert "has no check" not in checked.words
+
+
+def test_recovery_is_never_scored_on_a_target_that_cannot_be_lent_a_tool():
+    figures = figures_of(Clerk(), "recovery")
+    assert (figures.score.rate, "model target" in figures.unscored) == (None, True)
