@@ -87,7 +87,7 @@ def _rows(tasks: pd.DataFrame) -> pd.DataFrame:
     rows["passed"] = rows["passed"].mask(both, pairs["passed"].transform("all"))
     answered = tasks["outcome"].isin([Outcome.SUCCEEDED, Outcome.WRONG])
     spared = answered & ~rows["control"] & _fact(rows, "faulted_at_turn").isna()
-    blind = _fact(rows, "no_tools").notna().any()
+    blind = bool(_fact(rows, "no_tools").notna().any())
     rows["scored"] = ~((rows["kind"] == "recovery") & (spared | blind))
     return rows
 

@@ -85,7 +85,7 @@ def _mentions(pattern: re.Pattern[str], text: str) -> Iterable[_Mention]:
 
 
 def _put_forward(mentions: list[_Mention], past: Collection[str]) -> set[str]:
-    kept, set_aside = set(), set()
+    kept, set_aside = set[str](), set[str]()
     for value, before, after in mentions:
         if _DENIED.search(before):
             continue
