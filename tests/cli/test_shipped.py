@@ -66,8 +66,10 @@ def test_a_shipped_profile_runs_against_the_sandbox(name, tmp_path):
     assert all(
         stage["tasks"]["succeeded"] for stage in summary["stages"] if stage["role"] == "load"
     )
-    # The sandbox's agent believes its tools, so it is wrong where they lie and nowhere else.
-    honest = [stage for stage in summary["stages"] if "corrupt" not in str(stage["faults"])]
+    # The sandbox's agent believes its dependencies, so it is wrong only where they lie: with a
+    # corrupt value, or with half a reply that ends as if it were whole.
+    lies = re.compile("corrupt|truncate")
+    honest = [stage for stage in summary["stages"] if not lies.search(str(stage["faults"]))]
     assert not any(stage["tasks"]["wrong"] for stage in honest)
     assert all(mode["fired"] for mode in summary["failure_modes"])
 
