@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +13,12 @@ def serve():
     """`serve(handler)` gives the URL of a server that lasts for the test."""
     with ExitStack() as stack:
         yield lambda handler: stack.enter_context(serving(handler))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def short_collections():
+    """A full collection walks every imported SDK, and would stall a test's server meanwhile."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
