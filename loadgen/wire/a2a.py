@@ -3,7 +3,7 @@
 from typing import Any
 
 from loadgen.wire import jsonrpc
-from loadgen.wire.base import NOT_JSON, StreamReader, as_text, parse_json, shown
+from loadgen.wire.base import NOT_JSON, StreamReader, as_text, objects_in, parse_json, shown
 from loadgen.wire.reply import Progress
 
 INPUT_REQUIRED = "input_required"
@@ -81,20 +81,20 @@ class A2AReader(StreamReader):
             whole_task = "taskId" not in item
             task = item.get("id" if whole_task else "taskId")
             reply.task = task if isinstance(task, str) else reply.task
-            for artifact in _objects(item.get("artifacts")):
-                name, parts = _name_of(artifact), _objects(artifact.get("parts"))
+            for artifact in objects_in(item.get("artifacts")):
+                name, parts = _name_of(artifact), objects_in(artifact.get("parts"))
                 if _text_in(parts) != _text_in(self._earlier.artifacts.get(name, [])):
                     self._read_artifact(artifact, False, at_s)
             self._read_status(item["status"], whole_task, at_s)
         elif "parts" in item and not _is_users(item):
             # Within a task's stream a message is only a remark: the status says when it is over.
             alone = reply.state is None
-            self._hear(_objects(item["parts"]), alone, at_s)
+            self._hear(objects_in(item["parts"]), alone, at_s)
             if alone:
-                self._end_with(_objects(item["parts"]))
+                self._end_with(objects_in(item["parts"]))
 
     def _read_artifact(self, artifact: dict[str, Any], append: bool, at_s: float | None) -> None:
-        name, parts = _name_of(artifact), _objects(artifact.get("parts"))
+        name, parts = _name_of(artifact), objects_in(artifact.get("parts"))
         self._hear(parts, True, at_s)
         if append:
             self._artifacts.setdefault(name, []).extend(parts)
@@ -105,7 +105,7 @@ class A2AReader(StreamReader):
         reply = self._reply
         state = str(status.get("state")).lower().removeprefix("task_state_").replace("-", "_")
         message = status["message"] if isinstance(status.get("message"), dict) else {}
-        parts = [] if _is_users(message) else _objects(message.get("parts"))
+        parts = [] if _is_users(message) else objects_in(message.get("parts"))
         reply.state = state
         reply.status_id = (state, status.get("timestamp"), message.get("messageId"))
         # A resumed task is first shown as it was left, with the question of the turn before.
@@ -137,10 +137,6 @@ class A2AReader(StreamReader):
         values = [part["data"] for parts in said for part in parts if "data" in part]
         reply.data = values[-1] if values else None
         reply.artifacts = self._earlier.artifacts | self._artifacts
-
-
-def _objects(value: Any) -> list[Any]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _name_of(artifact: dict[str, Any]) -> str:

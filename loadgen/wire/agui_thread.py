@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from loadgen.wire.base import as_text, message_in, parse_json
+from loadgen.wire.base import as_text, message_in, objects_in, parse_json
 
 Message = dict[str, Any]
 
@@ -55,7 +55,7 @@ class Thread:
         function = {"name": name, "arguments": ""}
         entity = self._entities[call_id] = {"id": call_id, "type": "function", "function": function}
         holder = self.message(parent or f"{call_id}-{len(self.calls)}", "assistant")
-        holder["toolCalls"] = [*_objects(holder.get("toolCalls")), entity]
+        holder["toolCalls"] = [*objects_in(holder.get("toolCalls")), entity]
         self._reveal(call_id, function, at_s)
 
     def add_arguments(self, call_id: str, delta: str, at_s: float) -> None:
@@ -81,7 +81,7 @@ class Thread:
 
     def replace(self, snapshot: Any, at_s: float) -> None:
         """Take the server's own view, unless it is from before the user's message."""
-        messages, asked = _objects(snapshot), self._asked
+        messages, asked = objects_in(snapshot), self._asked
         users = [place for place, each in enumerate(messages) if each.get("role") == "user"]
         places = [place for place in users if messages[place].get("id") == asked["id"]]
         if not places and len(users) >= sum(each.get("role") == "user" for each in self.messages):
@@ -91,7 +91,7 @@ class Thread:
         self.messages, self._first_new = messages, places[-1] + 1
         self._by_id = {str(each.get("id")): each for each in messages[self._first_new :]}
         for message in messages[self._first_new :]:
-            for call in _objects(message.get("toolCalls")):
+            for call in objects_in(message.get("toolCalls")):
                 function, call_id = call.get("function"), str(call.get("id"))
                 if isinstance(function, dict) and call_id not in self._calls_by_id:
                     whole = {key: as_text(function.get(key, "")) for key in ("name", "arguments")}
@@ -112,12 +112,8 @@ class Thread:
 
 def text_in(content: Any) -> str:
     if isinstance(content, list):
-        return "".join(as_text(part.get("text", "")) for part in _objects(content))
+        return "".join(as_text(part.get("text", "")) for part in objects_in(content))
     return "" if content is None else as_text(content)
-
-
-def _objects(value: Any) -> list[Message]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _failure_in(message: Message) -> str | None:
