@@ -1,0 +1,1 @@
+"""loadgen's own cost and accuracy, measured beside its peers."""
