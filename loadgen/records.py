@@ -141,6 +141,7 @@ class CallRecord(Record):
     cached_tokens: int | None = None
     request_body: str | None = None  # these two only where the profile asks for bodies
     reply_body: str | None = None
+    process: int = 0  # which of the gateway's processes carried it
 
 
 class StageStarted(Record, tag="stage"):
