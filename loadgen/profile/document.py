@@ -68,6 +68,9 @@ class Document:
         except YAMLError as error:
             line = text.count("\n", 0, getattr(error, "position", 0)) + 1
             raise BadInput(f"{self._name}:{line}: holds a control character; remove it") from None
+        except (AssertionError, ValueError, OverflowError) as error:  # these come with no line
+            mend = "check its %YAML line and its backslashes"
+            raise BadInput(f"{self._name}: not valid YAML ({error}); {mend}") from None
         return root
 
     def _build(self, node: Node, path: Path) -> Any:
@@ -115,7 +118,7 @@ class Document:
         text, kind = node.value, str(node.tag).removeprefix(_TAG)
         if kind == "null":
             return None
-        if kind == "bool":
+        if kind == "bool" and text.lower() in ("true", "false"):  # `%YAML 1.1` tags yes and no too
             return text.lower() == "true"
         # 007, 0x1F and dates stay text, as ids must.
         if kind == "int" and re.fullmatch(r"-?(0|[1-9]\d{0,30})", text):
@@ -124,6 +127,8 @@ class Document:
             number = Spelled(text)
             number.text = text
             return number
+        # JSON escapes an emoji as two halves, which YAML does not join.
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return _VARIABLE.sub(lambda found: self._variable(found, path), text)
 
     def _variable(self, found: re.Match[str], path: Path) -> str:

@@ -205,7 +205,8 @@ def _read_named_files(
 ) -> Iterable[tuple[Path, str]]:
     """Import the Python checks into `functions`, and yield what is missing."""
     ca = getattr(profile.target, "ca", None)
-    if ca and not pathlib.Path(source.directory, ca).is_file():
+    # Unlike pathlib's, this is also false for a name that is too long or may not be read.
+    if ca and not os.path.isfile(pathlib.Path(source.directory, ca)):  # noqa: PTH113
         yield ("target", "ca"), "ca: no such file; its path starts from the profile's folder"
     if isinstance(profile.target, PythonTarget):
         # Only a worker imports it: an agent's framework is slow to load, and may start things.
@@ -225,7 +226,7 @@ def _read_named_files(
                 try:
                     modules[place] = modules.get(place) or _import(place, source)
                     functions[check.python] = getattr(modules[place], name)
-                except Exception as error:
+                except (Exception, SystemExit) as error:  # its sys.exit(0) would read as a pass
                     cause = f"cannot load {check.python} ({type(error).__name__}: {error})"
                     yield ("tasks", t, "turns", u, "expect", c), f"{cause}; mend the file or name"
 

@@ -73,7 +73,7 @@ def _flaw(text: str, names: tuple[str, ...]) -> str | None:
             mend = nearest(unknown[0], names) if names else "filler has none"
             return f'unknown variable "{unknown[0]}"; {mend}'
         said = render(text, {name: str(sample) for name, sample in samples.items()})
-    except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
+    except (TemplateError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         return f"not a valid template ({error}); check its {{{{ }}}}"
     unsaid = [name for name in names if str(samples[name]) not in said]
     return f"it never says {{{{ {unsaid[0]} }}}}; add that" if unsaid else None

@@ -54,6 +54,8 @@ def mistakes(profile: Profile) -> Mistakes:
         yield from _declared(("cost", "prices", name), "dependency", name, profile.all_dependencies)
     if profile.slo:
         scopes = [profile.slo, *profile.slo.tasks.values(), profile.slo.faults]
+        if not any(s and s.model_fields_set - {"tasks", "faults", "allow"} for s in scopes):
+            yield ("slo",), "slo: has no objective; add one like success: 0.95"
         if any(s and s.cost_per_task for s in scopes) and not (
             profile.cost and profile.cost.prices
         ):
@@ -134,8 +136,9 @@ def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[Use]:
     for place, text in templates_in(value, path):
         try:
             yield Use(place, text, variables_in(text), known)
-        except TemplateSyntaxError as error:
-            flaw = f"not a valid template ({error.message}); check its {{{{ }}}}"
+        except (TemplateSyntaxError, RecursionError) as error:
+            cause = getattr(error, "message", "nested too deep")
+            flaw = f"not a valid template ({cause}); check its {{{{ }}}}"
             yield Use(place, text, set(), known, flaw)
 
 

@@ -42,7 +42,7 @@ def _variable(name: str) -> str:
 def _regex(pattern: str) -> str:
     try:
         re.compile(re.sub(r"\{\{.*?\}\}", "x", pattern))
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise wrong(f"not a regular expression ({error}); escape special characters") from None
     return pattern
 
@@ -50,6 +50,8 @@ def _regex(pattern: str) -> str:
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
     import jsonschema  # slow to import, and most profiles have no schema
 
+    if not isinstance(schema.get("$schema", ""), str):
+        raise wrong("expected text; put it in quotes", "$schema")
     try:
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:

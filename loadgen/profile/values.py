@@ -1,6 +1,7 @@
 """The kinds of value that a profile is made of, and the strict base of its models."""
 
 import difflib
+import ipaddress
 import math
 import re
 from collections.abc import Iterable
@@ -141,9 +142,11 @@ def _url(value: str) -> str:
     try:
         parts = urlsplit(value)
         sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if re.fullmatch(r"(\d+\.){3}\d+", parts.hostname or ""):
+            ipaddress.IPv4Address(parts.hostname)
     except ValueError:
         sound = False
-    if not sound or re.search(r"\s", re.sub(r"\{\{.*?\}\}", "", value)):
+    if not sound or re.search(r"[\s\0-\x1f\x7f]", re.sub(r"\{\{.*?\}\}", "", value)):
         raise wrong("not a URL; write it like http://127.0.0.1:8000/chat")
     return value
 
@@ -151,7 +154,7 @@ def _url(value: str) -> str:
 def valid_jmespath(value: str) -> str:
     try:
         jmespath.compile(value)
-    except jmespath.exceptions.JMESPathError:
+    except (jmespath.exceptions.JMESPathError, RecursionError):
         raise wrong(f'"{value}" is not JMESPath; write it like choices[0].text') from None
     return value
 

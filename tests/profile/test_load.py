@@ -228,3 +228,45 @@ def test_client_secrets_and_the_keys_of_mcp_servers_are_hidden():
 def test_a_secret_is_masked_however_a_server_escapes_it(echoed):
     secrets = read(GOOD.replace("chat", "${KEY}"), KEY="Abc/1+x&Q=").secrets
     assert secrets.mask(f"bad key {echoed}!") == "bad key ${KEY}!"
+
+
+DEEP = "(" * 500 + "a" + ")" * 500
+CHECK = '{contains: "{{ order }}"}'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("{success: 0.95, p95: 8s}", "{tasks: {track: {}}}", ":14: slo: has no objective"),
+        ("{success: 0.95, p95: 8s}", "{tasks: {}, allow: [leaks]}", ":14: slo: has no objective"),
+        ("127.0.0.1", "127.0.0.256", ":3: url: not a URL"),
+        ("kind: http", f"kind: http\n  ca: {'x' * 300}", ":3: ca: no such file"),
+        (CHECK, '{regex: "a{99999999999}"}', ":9: regex: not a regular expression"),
+        (CHECK, f'{{regex: "{DEEP}"}}', ":9: regex: not a regular expression"),
+        (CHECK, f'{{jmespath: "{DEEP}"}}', "is not JMESPath"),
+        (CHECK, f'{{contains: "{{{{ {DEEP} }}}}"}}', ":9: not a valid template"),
+        (CHECK, "{schema: {$schema: 7}}", ":9: $schema: expected text"),
+        ("Où", "\\UFFFFFFFF", "p.yaml: not valid YAML"),
+        ("target:", "%YAML 1.3\n---\ntarget:", "p.yaml: not valid YAML"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_what_would_pass_unjudged_or_break_a_parser_is_refused(old, new, message):
+    assert message in refusal(GOOD.replace(old, new))
+
+
+def test_yes_is_true_in_either_version_of_yaml():
+    for directive in ("", "%YAML 1.1\n---\n"):
+        assert read(directive + GOOD + "simulated: yes\n").profile.simulated
+
+
+def test_an_emoji_that_json_escaped_is_one_character():
+    escaped = GOOD.replace("Où", json.dumps("\N{PACKAGE}").strip('"'))
+    assert read(escaped).profile.tasks[0].turns[0].say.startswith("\N{PACKAGE} est")
+
+
+def test_a_file_of_checks_cannot_end_loadgen_with_a_pass(tmp_path):
+    (tmp_path / "checks.py").write_text("import sys\nsys.exit(0)\n")
+    text = GOOD.replace(CHECK, '{python: "checks.py:polite"}')
+    with pytest.raises(BadInput, match=r":9: cannot load checks.py:polite \(SystemExit"):
+        load(Source("p.yaml", text, str(tmp_path)))
