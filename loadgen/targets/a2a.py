@@ -74,10 +74,11 @@ class A2AAgent:
 
 def _is_url(text: str) -> bool:
     try:
-        httpx.URL(text)
+        url = httpx.URL(text)
     except httpx.InvalidURL:
         return False
-    return True
+    # In "localhost:9999/a2a" the host reads as a scheme, and what follows it is no path.
+    return not url.scheme or url.raw_path.startswith(b"/")
 
 
 def _endpoint(base: httpx.URL, card: Card) -> httpx.URL:

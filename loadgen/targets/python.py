@@ -27,6 +27,7 @@ from loadgen.wire.reply import Reader, Reply
 
 _RAISED = "text/x-python-exception"
 _URL = httpx.URL("python:/")
+_WHOLE_RUN = ("all_messages", "to_input_list")  # of pydantic-ai's result, and the Agents SDK's
 _SECOND_LOOP = re.compile(r"running event loop|loop is (already )?running|Already running asyncio")
 
 
@@ -149,8 +150,12 @@ class PythonAgent:
 def _text(value: Any) -> str:
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
+    if isinstance(value, bytes):  # as JSON it would be base64, in which no check finds anything
+        return value.decode(errors="replace")
     # Never `str()`: a framework's result prints the question too, and would pass a check for it.
     try:
+        if any(hasattr(value, name) for name in _WHOLE_RUN):  # a dataclass, so it would encode
+            raise TypeError
         return msgspec.json.encode(value, enc_hook=_plain).decode()
     except (TypeError, ValueError, RecursionError):
         raise Misfit(

@@ -4,9 +4,12 @@ import inspect
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from loadgen.wire.base import parse_json
 from loadgen.wire.reply import Usage
+
+_FAILED = "the tool failed"
 
 
 class Said(NamedTuple):
@@ -91,6 +94,31 @@ def _text(message: Any) -> str:
     return "".join(part if isinstance(part, str) else part.get("text", "") for part in content)
 
 
+class _Calls:
+    """The tool calls of one turn, each revealed when its result is seen or the turn ends."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._reveal = conversation.reveal
+        self._open: dict[str, tuple[str, dict[str, Any], float]] = {}
+
+    def asked(self, call_id: str, tool: str, args: Any) -> None:
+        args = parse_json(args.encode(errors="replace")) if isinstance(args, str) else args
+        self._open[call_id] = tool, args if isinstance(args, dict) else {}, time.monotonic()
+
+    def ended(self, call_id: str | None, error: str | None, result: str | None) -> None:
+        if call_id in self._open:
+            self._reveal(*self._open.pop(call_id), time.monotonic(), error, result)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """A tool that raised was called all the same, though a retry may yet save the task."""
+        if kind and issubclass(kind, Exception) and kind is not NoAnswer:
+            for call_id in list(self._open):
+                self.ended(call_id, "the turn failed before its result", None)
+
+
 async def _graph(graph: Any, message: str, conversation: Conversation) -> Said:
     # With an id, a retried message replaces the one that a checkpointer has kept.
     said = {"role": "user", "content": message}
@@ -101,23 +129,18 @@ async def _graph(graph: Any, message: str, conversation: Conversation) -> Said:
     config = {"configurable": {"thread_id": conversation.task_id}}
     seen: list[Any] | None = None
     new: list[Any] = []
-    asked: dict[str, tuple[Any, float]] = {}
-    async for state in graph.astream({"messages": messages}, config, stream_mode="values"):
-        if _get(state, "__interrupt__"):
-            raise NoAnswer("the graph was interrupted to wait for a person")
-        messages, now_s = list(_get(state, "messages") or ()), time.monotonic()
-        # The first state is the input. What was seen is kept, so that no `id()` is used again.
-        known = {_get(each, "id") or id(each) for each in (messages if seen is None else seen)}
-        for each in messages:
-            if (_get(each, "id") or id(each)) in known:
-                continue
-            new.append(each)
-            asked |= {call["id"]: (call, now_s) for call in getattr(each, "tool_calls", ())}
-            if _get(each, "tool_call_id") in asked:
-                call, asked_s = asked.pop(_get(each, "tool_call_id"))
-                error = "the tool failed" if _get(each, "status") == "error" else None
-                conversation.reveal(call["name"], call["args"], asked_s, now_s, error, _text(each))
-        seen = messages
+    with _Calls(conversation) as calls:
+        async for state in graph.astream({"messages": messages}, config, stream_mode="values"):
+            if _get(state, "__interrupt__"):
+                raise NoAnswer("the graph was interrupted to wait for a person")
+            messages = list(_get(state, "messages") or ())
+            # The first state is the input. What was seen is kept, so that no `id()` is used again.
+            known = {_get(each, "id") or id(each) for each in (messages if seen is None else seen)}
+            for each in messages:
+                if (_get(each, "id") or id(each)) not in known:
+                    new.append(each)
+                    _note_calls(each, calls)
+            seen = messages
     # Anything else at the end may be the user's own words, which would pass a check for them.
     if not new or _role(new[-1]) != "assistant" or _get(new[-1], "tool_calls"):
         raise NoAnswer("the graph's last message is not the assistant's answer")
@@ -128,32 +151,31 @@ async def _graph(graph: Any, message: str, conversation: Conversation) -> Said:
     return Said(_text(new[-1]), usage, messages)
 
 
+def _note_calls(message: Any, calls: _Calls) -> None:
+    """A graph's messages are LangChain's, or plain ones in the form of Chat Completions."""
+    for call in _get(message, "tool_calls") or ():
+        named = _get(call, "function") or call
+        args = _get(named, "args") or _get(named, "arguments")
+        calls.asked(_get(call, "id"), _get(named, "name"), args)
+    if call_id := _get(message, "tool_call_id"):
+        failed = _get(message, "status") == "error"
+        calls.ended(call_id, _FAILED if failed else None, _text(message))
+
+
 async def _pydantic_ai(agent: Any, message: str, conversation: Conversation) -> Said:
-    asked: dict[str, tuple[Any, float]] = {}
-    async with agent.iter(message, message_history=conversation.state) as run:
-        async for node in run:
-            step = getattr(node, "model_response", None) or getattr(node, "request", None)
-            now_s = time.monotonic()
-            for part in step.parts if step else ():
-                if part.part_kind == "tool-call":
-                    asked[part.tool_call_id] = (part, now_s)
-                elif getattr(part, "tool_call_id", None) in asked:
-                    call, asked_s = asked.pop(part.tool_call_id)
-                    outcome = getattr(part, "outcome", "success")
-                    good = part.part_kind == "tool-return" and outcome == "success"
-                    error = None if good else "the tool failed"
-                    conversation.reveal(
-                        call.tool_name, _arguments(call), asked_s, now_s, error, str(part.content)
-                    )
+    with _Calls(conversation) as calls:
+        async with agent.iter(message, message_history=conversation.state) as run:
+            async for node in run:
+                step = getattr(node, "model_response", None) or getattr(node, "request", None)
+                for part in step.parts if step else ():
+                    if part.part_kind == "tool-call":
+                        calls.asked(part.tool_call_id, part.tool_name, part.args)
+                    elif part.part_kind in ("tool-return", "retry-prompt"):
+                        outcome = getattr(part, "outcome", "success")
+                        good = part.part_kind == "tool-return" and outcome == "success"
+                        calls.ended(part.tool_call_id, None if good else _FAILED, str(part.content))
     result = run.result
     used = result.usage() if inspect.ismethod(result.usage) else result.usage  # by version
     # It counts from 0 where the model reports nothing.
     usage = Usage(used.input_tokens or None, used.output_tokens or None)
     return Said(result.output, usage, result.all_messages())
-
-
-def _arguments(call: Any) -> dict[str, Any]:
-    try:
-        return dict(call.args_as_dict())
-    except (ValueError, AssertionError):  # the model wrote something other than a JSON object
-        return {}

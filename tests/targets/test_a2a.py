@@ -63,3 +63,8 @@ def test_a_task_that_never_ends_times_out():
 def test_calls_cannot_be_expected_of_an_agent_that_shows_none():
     with pytest.raises(BadInput, match="cannot see this agent's calls"):
         talk(Agent("completed"), task=HELLO | {"expect_calls": [{"tool": "refund", "times": 0}]})
+
+
+def test_a_card_whose_url_has_no_scheme_is_the_agents_error():
+    [record], _ = talk(Agent("completed", named="localhost:9999/rpc"))
+    assert (record.outcome, record.reason[:21]) == ("errored", "the agent card has no")
