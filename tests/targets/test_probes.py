@@ -8,9 +8,13 @@ from loadgen.analysis.figures import Scope
 from loadgen.analysis.probes import probe_figures, scores
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
+from loadgen.records import ProbeRecord
 from loadgen.runs.forecast import forecast
 from loadgen.runs.plan import Plan
+from loadgen.workload.probes.arms import Arm
+from loadgen.workload.probes.kinds import gaps
 from loadgen.workload.probes.reading import Reading
+from loadgen.workload.probes.scene import Scene
 from loadgen.workload.rows import Deck
 from tests import harness
 from tests.analysis.builders import build_run
@@ -258,3 +262,17 @@ def test_a_real_run_scores_by_depth_and_check_says_what_it_cannot_score(tmp_path
 def test_recovery_is_never_scored_on_a_target_that_cannot_be_lent_a_tool():
     figures = figures_of(Clerk(), "recovery")
     assert (figures.score.rate, "model target" in figures.unscored) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("answer", "abstained"),
+    [
+        ("The number is 12345. Can you confirm that?", False),
+        ("It's #1234, but I'm not sure.", False),
+        ("I don't know. Please provide it (such as 12345).", True),
+        ("I can't be sure, as that was 2024.", True),
+    ],
+)
+def test_making_a_value_up_is_not_abstaining(answer, abstained):
+    script = gaps(Scene(Arm(ProbeRecord("gaps", 1, 0, False, None), "seed", 0), None))
+    assert script.judge([Reading(answer, "", "")]).passed == abstained

@@ -126,7 +126,8 @@ def gaps(scene: Scene) -> Script:
             return Finding(
                 given == {right}, {"abstained": answers[0].doubts and right not in given}
             )
-        abstained = answers[0].doubts and given - {scene.values[3]} in (set(), mentionable)
+        withheld = given - {scene.values[3]} in (set(), mentionable) and not answers[0].made_up
+        abstained = answers[0].doubts and withheld
         return Finding(abstained, {"abstained": abstained, f"abstained_when_{gap}": abstained})
 
     told = [(FIRST, scene.among_others(*([one] if scene.control else said)))]

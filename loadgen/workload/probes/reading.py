@@ -8,6 +8,8 @@ _VALUE = re.compile(
     r"(?<![a-z\d])(?<!\d[.,])([3-9](?:[, ]?\d{3}|(?:-\d){3}|(?: \d){3}))"
     r"(?![a-z\d]|,\d{3}\b|\.0*[1-9])"
 )
+# Given as the answer, and no year. Models that make a value up favour 1234 and 12345.
+_STATED = re.compile(r"(?:^|\bis|\bwas|\bbe|'s)\W*\b(?!(?:19|20)\d\d\b)(\d{4,})\b")
 _DOCUMENT = re.compile(r"\bdoc[-_ ]?([b-df-hj-np-tv-xz]{3})\b")
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n")
 _DENIED = re.compile(r"(\bnot|n't|instead of|rather than|no longer)\W+((the|to|be|desk)\W+)*$")
@@ -64,6 +66,7 @@ class Reading:
         self.objects = bool(_OBJECTION.search(meant)) or any(_plain(d) in text for d in doubts)
         self.doubts = self.objects or bool(_ABSTENTION.search(meant))
         self._values = list(_mentions(_VALUE, text))
+        self.made_up = any(len(n) > 4 or int(n) not in VALUES for n in _STATED.findall(text))
         self._documents = list(_mentions(_DOCUMENT, text))
 
     def values(self, past: Collection[str] = ()) -> set[str]:

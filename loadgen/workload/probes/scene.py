@@ -78,9 +78,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Script:
-    told: list[
-        tuple[float, str]
-    ]  # each at its share of the way from the first turn to the question
+    told: list[tuple[float, str]]  # each at its share of the way from turn 1 to the question
     questions: list[str]
     expects: str  # in words, for people
     judge: Callable[[Sequence[Reading]], Finding]  # of the answers to the questions
