@@ -7,7 +7,7 @@ from loadgen.errors import BadInput
 from loadgen.importers import bfcl, otel, sharegpt
 from loadgen.importers.draft import Draft, Unusable
 from loadgen.importers.spans import holds_spans, spans_in
-from loadgen.profile.load import MAX_TABLE_BYTES, read_text
+from loadgen.profile.load import MAX_TABLE_BYTES, Source, load, read_text
 from loadgen.profile.tables import read_table
 
 MAX_BYTES = 2**30
@@ -15,6 +15,8 @@ _KINDS = "OTLP JSON, Tempo or Jaeger traces, ShareGPT conversations, or BFCL tas
 
 
 def draft_from(path: Path, out: Path, answers: Path | None) -> Draft:
+    if not out.name:
+        raise BadInput(f"{out}: is a folder; give --out the profile's file, like profiles/own.yaml")
     documents, draft = _documents(path), Draft(out)
     first = documents[0]
     try:
@@ -28,12 +30,16 @@ def draft_from(path: Path, out: Path, answers: Path | None) -> Draft:
             raise Unusable(f"it is none of {_KINDS}; a table goes in a task's `data` as it is")
     except Unusable as error:
         raise BadInput(f"{path}: {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"lacks the field {error}" if isinstance(error, KeyError) else "has a wrong type"
         raise BadInput(f"{path}: an entry {cause}; export it again, unedited") from None
     if sum(map(len, draft.files.values())) > MAX_TABLE_BYTES:
         limit = f"{MAX_TABLE_BYTES // 2**20} MiB"
         raise BadInput(f"{path}: holds more than a profile's {limit} of data; import a part of it")
+    try:
+        load(Source(str(out), draft.text(), str(out.parent), dict(draft.files)))
+    except BadInput as error:
+        raise BadInput(f"{path}: would give a profile that cannot run:\n{error}") from None
     return draft
 
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -125,12 +126,24 @@ def test_traces_give_the_mix_depth_arrivals_and_stubs_that_made_them(tmp_path, e
         ('{"batches": [{"scopeSpans": [{"spans": [{}]}]}]}', "lacks the field 'traceId'"),
         ('[{"conversations": 3}]', "has a wrong type"),
         ('{"id": 1, "question": [], "function": []}', "--answers"),
+        ('{"spans": [{"startTime": Infinity}]}', "has a wrong type"),
+        pytest.param(
+            json.dumps({"conversations": [{"from": "human", "value": "hi"}] * 10_001}),
+            "a profile that cannot run",
+            id="too deep",
+        ),
     ],
 )
 def test_what_cannot_be_imported_is_refused_and_writes_nothing(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
         imported(tmp_path, text)
     assert [path.name for path in tmp_path.iterdir()] == ["source.json"]
+
+
+def test_a_folder_is_no_name_for_the_profile(tmp_path):
+    (tmp_path / "source.json").write_text(otlp())
+    with pytest.raises(BadInput, match="is a folder"):
+        draft_from(tmp_path / "source.json", Path(), None)
 
 
 def run_imported(tmp_path, source, url, *swaps):
