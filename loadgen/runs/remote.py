@@ -10,6 +10,7 @@ from pathlib import Path
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.dependencies import split_address
 from loadgen.runs.children import locust_command, locust_environ
+from loadgen.runs.locustfile import require_loadable
 
 _GREETING = b"\xff"  # how ZeroMQ, and so a Locust master, opens every connection
 _ANSWER_S = 5.0
@@ -31,6 +32,7 @@ def work_for(master: str, processes: int, locustfile: Path | None, wait_s: float
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, stop)
+    require_loadable(locustfile)
     command += ["--master-host", _await_master(host, port, wait_s), "--master-port", str(port)]
     print(f"Working for {host}:{port} until its run ends.", flush=True)
     environ = locust_environ() | {"LOADGEN_PARENT_PID": str(os.getpid())}

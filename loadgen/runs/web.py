@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from loadgen.profile.dependencies import split_address
+from loadgen.profile.load import load_file
 from loadgen.runs.children import free_port, locust_command, worker_options
+from loadgen.runs.locustfile import require_loadable
 from loadgen.runs.supervise import Options
 
 
 def become_web_ui(profile: Path, options: Options, web_bind: str) -> NoReturn:
     """The web address and its password are checked by the swarm, as for plain `locust`."""
+    require_loadable(options.swarm.locustfile, lambda said: load_file(profile).secrets.mask(said))
     host, port = split_address(web_bind)
     command = [*locust_command(options.swarm.locustfile), "--loglevel", "WARNING"]
     command += [f"--web-host={host}", f"--web-port={port}", f"--loadgen-profile={profile}"]

@@ -1,0 +1,41 @@
+"""Finds out whether Locust can load a locustfile, and says why not."""
+
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from loadgen.errors import BadInput
+from loadgen.runs.children import locust_command, locust_environ
+
+_LISTED = "Available Users:"
+_OURS = "--loadgen-out=."  # Locust knows this option only once a file has imported loadgen.swarm
+
+
+def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> None:
+    """For a Locust that will print straight to the terminal, and whose 1 would read as FAIL."""
+    if path is None:
+        return
+    listing = subprocess.run(
+        [*locust_command(path), "--list", _OURS],
+        env=locust_environ(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    _, listed, users = listing.stdout.rpartition(_LISTED)
+    if listed and users.strip():
+        return
+    if listed or _OURS in listing.stderr:
+        raise BadInput(
+            f"{path}: has no user class of loadgen's; subclass AgentUser, from loadgen.swarm"
+        )
+    raise BadInput(locustfile_error(path, mask(listing.stderr.strip())))
+
+
+def locustfile_error(path: Path, output: str) -> str:
+    """One line, from what Locust printed as it gave up."""
+    lines = output.splitlines() or ["it printed nothing"]
+    own = [line for line in lines if f'{path.name}", line ' in line]
+    place = f"{path}:{own[-1].partition(', line ')[2].partition(',')[0]}" if own else path
+    return f"{place}: Locust could not load it ({lines[-1].strip()}); mend the file"
