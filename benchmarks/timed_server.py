@@ -1,12 +1,22 @@
 """A chat endpoint of known timing, lean enough that a client's error is not mostly its own.
 
-It listens on a free loopback port, prints the port, and stops when its input closes.
+It listens on a free loopback port and prints the port. Each line on its input is answered with its
+ledger since the line before, and it stops when its input closes.
 """
 
+import argparse
 import asyncio
 import heapq
 import itertools
+import json
+import resource
+import subprocess
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import cast
 
 import httptools
@@ -17,45 +27,58 @@ from loadgen.wire.reply import Usage
 FIRST_TOKEN_S = 0.2
 TOKEN_GAP_S = 0.01
 TOKENS = 50
+TOKEN = "word "
+REPLY_S = FIRST_TOKEN_S + (TOKENS - 1) * TOKEN_GAP_S
+
+
+@dataclass
+class Ledger:
+    arrivals_s: list[float] = field(default_factory=list)  # on the machine's monotonic clock
+    received_bytes: int = 0
+    replies: int = 0  # sent to their end
 
 
 def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-_STREAM = openai_server.stream("m", ["word "] * TOKENS, [], Usage(10, TOKENS))
-_HEAD = (
-    b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-    + _chunk(_STREAM.opening)
-)
-_WRITES = [_chunk(token) for token in _STREAM.tokens]
-_WRITES[-1] += _chunk(_STREAM.closing) + _chunk(b"")
-
-
 class Pacer:
     """Sends every stream's tokens from one timer, since a timer each costs more than the write."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_token_s: float, tokens: int) -> None:
+        self.ledger = Ledger()
+        stream = openai_server.stream("m", [TOKEN] * tokens, [], Usage(10, tokens))
+        self._head = (
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+            b"Transfer-Encoding: chunked\r\n\r\n" + _chunk(stream.opening)
+        )
+        self._writes = [_chunk(token) for token in stream.tokens]
+        self._writes[-1] += _chunk(stream.closing) + _chunk(b"")
+        self._first_token_s = first_token_s
         self._loop = asyncio.get_running_loop()
         self._due: list[tuple[float, int, int, asyncio.Transport]] = []
         self._serial = itertools.count()
         self._tick()
 
     def begin(self, transport: asyncio.Transport) -> None:
-        due_s = self._loop.time() + FIRST_TOKEN_S
-        heapq.heappush(self._due, (due_s, next(self._serial), 0, transport))
-        transport.write(_HEAD)
+        now_s = time.monotonic()
+        self.ledger.arrivals_s.append(now_s)
+        heapq.heappush(self._due, (now_s + self._first_token_s, next(self._serial), 0, transport))
+        transport.write(self._head)
 
     def _tick(self) -> None:
-        now_s = self._loop.time()
+        now_s = time.monotonic()
         while self._due and self._due[0][0] <= now_s:
             due_s, serial, token, transport = heapq.heappop(self._due)
             if transport.is_closing():
                 continue
-            transport.write(_WRITES[token])
-            if token + 1 < TOKENS:
+            transport.write(self._writes[token])
+            if token + 1 < len(self._writes):
                 heapq.heappush(self._due, (due_s + TOKEN_GAP_S, serial, token + 1, transport))
-        self._loop.call_at(self._due[0][0] if self._due else now_s + TOKEN_GAP_S, self._tick)
+            else:
+                self.ledger.replies += 1
+        soon_s = now_s + min(TOKEN_GAP_S, self._first_token_s)
+        self._loop.call_at(min(self._due[0][0], soon_s) if self._due else soon_s, self._tick)
 
 
 class Endpoint(asyncio.Protocol):
@@ -67,19 +90,53 @@ class Endpoint(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self._pacer.ledger.received_bytes += len(data)
         self._parser.feed_data(data)
 
     def on_message_complete(self) -> None:
-        self._pacer.begin(self._transport)
+        if self._parser.get_method() == b"POST":
+            self._pacer.begin(self._transport)
+        else:
+            self._transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
 
 
-async def serve() -> None:
-    pacer = Pacer()
+async def serve(first_token_s: float, tokens: int) -> None:
+    pacer = Pacer(first_token_s, tokens)
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Endpoint(pacer), "127.0.0.1", 0, backlog=1024)
+    server = await loop.create_server(lambda: Endpoint(pacer), "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
-    await asyncio.to_thread(sys.stdin.read)
+    while await asyncio.to_thread(sys.stdin.readline):
+        ledger, pacer.ledger = pacer.ledger, Ledger()
+        print(json.dumps(asdict(ledger)), flush=True)
+
+
+class Server:
+    """The benchmarks' handle on one."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin and process.stdout
+        self._input, self._output = process.stdin, process.stdout
+        self.port = int(self._output.readline())
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def take_ledger(self) -> Ledger:
+        self._input.write(b"\n")
+        self._input.flush()
+        return Ledger(**json.loads(self._output.readline()))
+
+
+@contextmanager
+def serving(first_token_s: float = FIRST_TOKEN_S, tokens: int = TOKENS) -> Iterator[Server]:
+    command = [sys.executable, "-m", "benchmarks.timed_server", str(first_token_s), str(tokens)]
+    root, pipe = Path(__file__).parents[1], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=root) as process:
+        yield Server(process)
 
 
 if __name__ == "__main__":
-    asyncio.run(serve())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first_token_s", type=float, nargs="?", default=FIRST_TOKEN_S)
+    parser.add_argument("tokens", type=int, nargs="?", default=TOKENS)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    asyncio.run(serve(**vars(parser.parse_args())))
