@@ -1,0 +1,71 @@
+"""Installs the other load generators, and gives each the same work as loadgen.
+
+k6 comes from conda-forge and needs `micromamba`; wrk from Debian; aiperf from PyPI, with the GPT-2
+tokenizer from Hugging Face. One that is already on PATH is used as it is.
+"""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.commands import Failed
+from benchmarks.timed_server import REPLY_S
+
+_HOME = Path(sys.prefix, "peers")
+_INSTALLS = {
+    "k6": [["micromamba", "create", "-qy", "-p", f"{_HOME}/k6", "-c", "conda-forge", "k6=1.2.3"]],
+    "aiperf": [
+        [sys.executable, "-m", "venv", f"{_HOME}/aiperf"],
+        [f"{_HOME}/aiperf/bin/pip", "install", "-q", "aiperf==0.13.0"],
+    ],
+    "wrk": [["apt-get", "update", "-qq"], ["apt-get", "install", "-qqy", "wrk"]],
+}
+_BODY = json.dumps(
+    {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hello"}]}
+)
+
+
+def installed(name: str) -> str:
+    """The path of the program."""
+
+    def find() -> str | None:
+        return shutil.which(name) or shutil.which(_HOME / name / "bin" / name)
+
+    for command in [] if find() else _INSTALLS[name]:
+        print(f"Installing {name}: {' '.join(command)}", file=sys.stderr)
+        try:
+            subprocess.run(command, check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise Failed(f"{name} could not be installed ({error}); put it on PATH") from None
+    return str(find())
+
+
+def k6(url: str, streams: int, replies: int, folder: Path) -> list[str]:
+    """It reads each body whole and looks at no token."""
+    (folder / "chat.js").write_text(
+        'import http from "k6/http";\n'
+        f"export default () => http.post('{url}/v1/chat/completions', '{_BODY}');\n"
+    )
+    return [installed("k6"), "run", "-q", f"--vus={streams}", f"--iterations={replies}", "chat.js"]
+
+
+def wrk(url: str, streams: int, replies: int, folder: Path) -> list[str]:
+    """It runs for a time and not a count, so it sends about this many."""
+    (folder / "chat.lua").write_text(f"wrk.method = 'POST'\nwrk.body = '{_BODY}'\n")
+    length_s = math.ceil(replies / streams * REPLY_S)
+    load = ["-t1", f"-c{streams}", f"-d{length_s}s"]
+    return [installed("wrk"), *load, "-s", "chat.lua", f"{url}/v1/chat/completions"]
+
+
+def aiperf(url: str, streams: int, replies: int, folder: Path) -> list[str]:
+    """At its leanest: short prompts, the server's token counts, and no display or telemetry."""
+    return [
+        *(installed("aiperf"), "profile", "--url", url, "--model", "m", "--streaming"),
+        *("--endpoint-type", "chat", "--tokenizer", "openai-community/gpt2", "--isl", "10"),
+        *("--concurrency", str(streams), "--request-count", str(replies)),
+        *("--use-server-token-count", "--no-gpu-telemetry", "--no-server-metrics"),
+        *("--ui-type", "none", "--artifact-dir", str(folder / "aiperf")),
+    ]
