@@ -17,6 +17,7 @@ from loadgen.records import Problem, StageStarted
 
 FLUSH_S = 0.25  # how often records go to disk
 TICK_S = 0.02
+MAX_BYTES = 64 * 2**20  # of one message
 
 
 class Open(msgspec.Struct, tag="open"):

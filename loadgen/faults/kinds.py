@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 from typing import Any
@@ -24,6 +24,10 @@ class Hit:
     wait_s: float | None = None  # until its quota has room, where the attempt is over it
     earlier: tuple[bytes, str] | None = None  # a body that the task had before, and its type
     error_body: ErrorBody = openai_server.error
+
+    def effect_for(self, error_body: ErrorBody = openai_server.error) -> Effect | None:
+        """None where its kind has nothing to do: a quota with room, or no earlier reply."""
+        return KINDS[self.fault.kind](replace(self, error_body=error_body))
 
     def effect(self, **settings: Any) -> Effect:
         return Effect(self.fault.kind, self.at, **settings)

@@ -18,12 +18,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.faults.edits import MARK_SHAPE
-from loadgen.faults.effect import Effect, ErrorBody
-from loadgen.faults.kinds import KINDS, Hit
+from loadgen.faults.effect import Effect
+from loadgen.faults.kinds import Hit
 from loadgen.faults.quota import Charge, Quota
 from loadgen.profile.stages import Fault
 from loadgen.records import StageStarted
-from loadgen.wire import openai_server
 from loadgen.workload.marks import Owner
 
 MAX_COUNTERS = 200_000
@@ -40,14 +39,16 @@ _Slot = tuple[Owner | None, str, str | None, str | None]  # task, dependency, to
 
 @dataclass
 class Attempt:
+    """Plain data, as is a `Hit`, since the gateway sends both between its processes."""
+
     dependency: str
     tool: str | None
     owner: Owner | None
     key: str  # digests.request_key
     started_s: float
     request_bytes: int = 0
-    error_body: ErrorBody = openai_server.error
-    charges: list[tuple[Quota, Charge]] = field(default_factory=list, init=False)
+    # Estimates that its reply will settle, each with the place of its quota's fault.
+    charges: list[tuple[tuple[int, int], Charge]] = field(default_factory=list, init=False)
 
 
 class _Armed(NamedTuple):
@@ -73,6 +74,8 @@ class Injector:
         self._stages: dict[int, _Stage] = {}
         self._hit: set[str] = set()
         self._stale: set[tuple[str, str | None]] = set()
+        self._token_quotas: dict[tuple[int, int], Quota] = {}
+        self._metered: set[tuple[str, str | None]] = set()  # by one of those
         self._counts: OrderedDict[_Slot, int] = OrderedDict()
         self._replies: OrderedDict[_Slot, tuple[bytes, str]] = OrderedDict()
         self._remembered_bytes = 0
@@ -87,6 +90,9 @@ class Injector:
             quota = Quota(fault, self._workers) if fault.kind == "rate_limit" else None
             armed.append(_Armed(fault, (stage.index, place), draws, quota))
             self._hit.add(fault.dependency)
+            if quota and quota.counts_tokens:
+                self._token_quotas[stage.index, place] = quota
+                self._metered.add((fault.dependency, fault.tool))
             if fault.kind == "stale":
                 self._stale.add((fault.dependency, fault.tool))
         end_s = math.inf if stage.end_s is None else stage.end_s
@@ -97,9 +103,18 @@ class Injector:
             stage.end_s = min(stage.end_s, at_s)
 
     def choose(self, attempt: Attempt) -> Effect | None:
+        hit = self.hit(attempt)
+        return hit.effect_for() if hit else None
+
+    def count(self, attempt: Attempt) -> tuple[int, int]:
+        """Its number among the task's attempts at the dependency, and among those at the tool."""
+        place = attempt.owner, attempt.dependency
+        return self._count((*place, None, "any tool")), self._count((*place, attempt.tool, None))
+
+    def hit(self, attempt: Attempt) -> Hit | None:
+        """Counts the attempt, and gives the first fault that has an effect on it."""
         owner, dependency, tool = attempt.owner, attempt.dependency, attempt.tool
-        at_dependency = self._count((owner, dependency, None, "any tool"))
-        at_tool = self._count((owner, dependency, tool, None))
+        at_dependency, at_tool = self.count(attempt)
         own = self._stages.get(owner.stage) if owner else None
         task = (own and own.draws, owner and owner.place)
         due = sorted(self._due(attempt, own), key=lambda armed: _ORDER.get(armed.fault.kind, 0))
@@ -112,11 +127,11 @@ class Injector:
             digest = hashlib.blake2b(identity.encode(), digest_size=16).digest()
             if int.from_bytes(digest[:8]) >= fault.probability * 2**64:
                 continue
-            wait_s = self._wait_s(quota, attempt) if quota else None
+            wait_s = self._wait_s(quota, at, attempt) if quota else None
             seed = int.from_bytes(digest[8:])
-            hit = Hit(fault, at, seed, wait_s, self._earlier(attempt), attempt.error_body)
-            if effect := KINDS[fault.kind](hit):
-                return effect
+            hit = Hit(fault, at, seed, wait_s, self._earlier(attempt))
+            if hit.effect_for():
+                return hit
         return None
 
     def may_hit(self, dependency: str) -> bool:
@@ -126,6 +141,11 @@ class Injector:
     def wants_bodies(self, dependency: str, tool: str | None) -> bool:
         """Whether `observe` has a use for the body."""
         return (dependency, tool) in self._stale or (dependency, None) in self._stale
+
+    def heeds_replies(self, dependency: str, tool: str | None) -> bool:
+        """Whether what `observe` was told can alter a choice."""
+        metered = (dependency, tool) in self._metered or (dependency, None) in self._metered
+        return metered or self.wants_bodies(dependency, tool)
 
     def observe(
         self,
@@ -137,8 +157,8 @@ class Injector:
     ) -> None:
         """Take note of a good reply as the upstream gave it. `tokens` is input plus output."""
         if tokens is not None:
-            for quota, charge in attempt.charges:
-                quota.settle(charge, tokens, now_s)
+            for at, charge in attempt.charges:
+                self._token_quotas[at].settle(charge, tokens, now_s)
         if body is None or len(body) > MAX_BODY_BYTES:
             return
         if not self.wants_bodies(attempt.dependency, attempt.tool):
@@ -166,11 +186,12 @@ class Injector:
             if fault.dependency == attempt.dependency and fault.tool in (None, attempt.tool):
                 yield armed
 
-    def _wait_s(self, quota: Quota, attempt: Attempt) -> float | None:
+    def _wait_s(self, quota: Quota, at: tuple[int, int], attempt: Attempt) -> float | None:
         taken = quota.take(attempt.request_bytes, attempt.started_s)
         if not isinstance(taken, Charge):
             return taken
-        attempt.charges.append((quota, taken))
+        if quota.counts_tokens:
+            attempt.charges.append((at, taken))
         return None
 
     def _count(self, slot: _Slot) -> int:

@@ -2,34 +2,40 @@
 
 import argparse
 import asyncio
-import gc
 import signal
 import socket
-
-import anyio
+from contextlib import suppress
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.gateway.link import MAX_MESSAGE_BYTES, Link, attend
-from loadgen.gateway.server import listening
-from loadgen.profile.load import load
+from loadgen.gateway import loop
+from loadgen.gateway.crew import Fork, crewed, forked
+from loadgen.gateway.link import Link, attend
+from loadgen.profile.load import Loaded, load
 
 
-async def _serve(descriptor: int) -> None:
-    streams = await asyncio.open_unix_connection(
-        sock=socket.socket(fileno=descriptor), limit=MAX_MESSAGE_BYTES
-    )
-    link = Link(*streams)
-    opened = await link.receive()
+def _main(supervisor: socket.socket) -> None:
+    # Read with no event loop, since the profile says how often to fork. Nothing follows it unasked.
+    with supervisor.makefile("rb") as lines:
+        line = lines.readline()
+    opened = control.decode(line) if line.endswith(b"\n") else None
+    if not isinstance(opened, control.Open):
+        return
     try:
-        if isinstance(opened, control.Open):
-            loaded = load(opened.source)
-            async with listening(loaded) as gateway:
-                gc.freeze()  # or each full collection walks every module, while tokens wait
-                await attend(link, gateway, opened, loaded)
+        loaded = load(opened.source)
+        with forked(loaded.profile, supervisor) as forks:
+            loop.run(_serve, supervisor, opened, loaded, forks)
     except BadInput as error:
-        link.send(control.Refused(str(error)))
-    await link.close()
+        supervisor.sendall(control.encode(control.Refused(str(error))))
+
+
+async def _serve(
+    supervisor: socket.socket, opened: control.Open, loaded: Loaded, forks: list[Fork]
+) -> None:
+    async with crewed(loaded, forks) as crew:
+        link = Link(*await asyncio.open_unix_connection(sock=supervisor, limit=control.MAX_BYTES))
+        await attend(link, crew, opened, loaded)
+        await link.close()
 
 
 if __name__ == "__main__":
@@ -37,4 +43,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parser = argparse.ArgumentParser()
     parser.add_argument("--fd", type=int, required=True)
-    anyio.run(_serve, parser.parse_args().fd)
+    with suppress(ConnectionError):  # the supervisor went before the run was open
+        _main(socket.socket(fileno=parser.parse_args().fd))

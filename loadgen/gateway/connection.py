@@ -5,16 +5,19 @@ another to write a body. On a busy loop each switch is a wait, and adds to the a
 """
 
 import asyncio
+import os
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import cast
 
 from loadgen.errors import CallError
+from loadgen.gateway.loop import Loop
 from loadgen.wire.message import Message
 
 # Takes the next bytes of a body, and says whether it can take more without waiting.
 Sink = Callable[[bytes], bool]
+_READ_BYTES = 2**16
 
 
 class Connection(asyncio.Protocol):
@@ -26,12 +29,17 @@ class Connection(asyncio.Protocol):
         self._sink: Sink | None = None
         self._ended = self._failed = False
         self._news = asyncio.Event()
+        self._shortcuts = cast(Loop, asyncio.get_running_loop()).shortcuts
+        self._descriptor = -1  # while it has a shortcut
 
     @property
     def closed(self) -> bool:
         return self._transport.is_closing()
 
     def close(self) -> None:
+        """Whatever it was reading is cut off."""
+        self._failed = True
+        self._end_shortcut()
         self._transport.abort()
 
     async def ask(self, method: str, request: bytes) -> tuple[int, list[tuple[bytes, bytes]]]:
@@ -48,11 +56,14 @@ class Connection(asyncio.Protocol):
             if not sink(self._unread.popleft()):
                 return
         self._sink = sink
+        if not (self.closed or self._transport.get_extra_info("sslcontext")):
+            self._descriptor = self._transport.get_extra_info("socket").fileno()
+            self._shortcuts[self._descriptor] = self._read
         try:
             while self._sink is not None and not self._ended:
                 await self._wait("reply cut off")
         finally:
-            self._sink = None
+            self._end_splice()
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while self._unread or not self._ended:
@@ -84,6 +95,29 @@ class Connection(asyncio.Protocol):
         self._news.clear()
         await self._news.wait()
 
+    def _read(self) -> bool:
+        """In place of the transport's own read, while it splices."""
+        try:
+            data = os.read(self._descriptor, _READ_BYTES)
+        except BlockingIOError:
+            return True
+        except OSError:  # told only once, so the transport would take it for a proper end
+            self.close()
+            return False
+        if data:
+            self.data_received(data)
+        else:
+            self._end_shortcut()  # the transport reads the end for itself
+        return self._descriptor >= 0
+
+    def _end_shortcut(self) -> None:
+        self._shortcuts.pop(self._descriptor, None)
+        self._descriptor = -1
+
+    def _end_splice(self) -> None:
+        self._sink = None
+        self._end_shortcut()
+
     # What asyncio calls.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -98,8 +132,9 @@ class Connection(asyncio.Protocol):
             self.close()
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._end_shortcut()
         try:
-            if error is None and self._message and not self._ended:
+            if error is None and self._message and not (self._ended or self._failed):
                 self._message.feed_eof()
         except CallError:
             pass
@@ -121,9 +156,10 @@ class Connection(asyncio.Protocol):
             self._unread.append(data)
         elif self._sink(data):
             return
-        self._sink = None
+        self._end_splice()
         self._news.set()
 
     def end(self) -> None:
         self._ended = True
+        self._end_splice()
         self._news.set()

@@ -1,6 +1,7 @@
 """One attempt through the gateway: forward it, apply its fault, relay the reply, record it."""
 
 import asyncio
+import os
 import socket
 import struct
 import time
@@ -15,6 +16,8 @@ from loadgen.errors import CallError
 from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.calls import Call
+from loadgen.gateway.connection import Sink
+from loadgen.gateway.faults import Observation
 from loadgen.gateway.ledger import Ledger
 from loadgen.gateway.sources import Source, refusal, whole
 from loadgen.gateway.tally import Tally
@@ -51,15 +54,20 @@ class Exchange:
         self._record = CallRecord(call.name, "", 0, 0)  # between runs it is never written
         self._attempt: Attempt | None = None
         self._effect: Effect | None = None
-        if ledger and (call.declared.writes or ledger.injector.may_hit(call.name)):
-            self._begin()
-        else:  # the request need not wait to be attributed and digested
+        self._wants_body = False
+        self._count = ledger.faults.count_only(call.name) if ledger else None
+        if self._count and not call.declared.writes:
+            # The request need not wait to be attributed and digested.
             asyncio.get_running_loop().call_soon(self._begin_quietly)
+        else:
+            self._begin()
 
     def _begin(self) -> None:
         if self._ledger and self._attempt is None:
-            self._record, self._attempt, self._effect = self._ledger.begin(self._call)
+            self._record, self._attempt = self._ledger.begin(self._call)
             self._ledger.unanswered.add(self._write_record)
+            if self._count:
+                self._count(self._attempt)
 
     def _begin_quietly(self) -> None:
         with suppress(Exception):  # it is begun again before it is answered, and fails there
@@ -88,6 +96,11 @@ class Exchange:
             self._scope.cancel()
 
     async def _serve(self, source: Source) -> None:
+        if self._ledger and self._attempt and not self._count:
+            self._attempt, hit, self._wants_body = await self._ledger.faults.choose(self._attempt)
+            self._effect = hit.effect_for(self._call.error_body) if hit else None
+            if not self._settled:
+                self._record.started_s = self._attempt.started_s
         effect = self._effect
         if effect and not effect.needs_reply:
             self._fire(effect)
@@ -207,20 +220,15 @@ class Exchange:
         bodiless = self._call.method == "HEAD" or answer.status in (204, 304)
         transport = self._request.transport
         if answer.splice and transport and "transfer-encoding" in self.response.headers:
-
-            def write(chunk: bytes) -> bool:
-                if chunk and not transport.is_closing():
-                    sent.feed(chunk)
-                    transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-                return not transport.is_closing() and not transport.get_write_buffer_size()
-
-            await answer.splice(write)
+            await answer.splice(_sink(transport, sent))
         async for chunk in answer.chunks:
             if not bodiless:
                 sent.feed(chunk)
                 await self.response.write(chunk)
+        ending_s = time.monotonic()
         await self.response.write_eof()
-        self._settle_whole(sent)
+        had_all = "content-length" in answer.headers or sent.told_all
+        self._settle_whole(sent, sent.fed_s if had_all else ending_s)
 
     async def _send_head(self, answer: Answer, tally: Tally) -> Tally:
         self._begin()
@@ -256,13 +264,24 @@ class Exchange:
         self._record.committed = committed if self._call.declared.writes else None
 
     def _observe(self, received: Tally) -> None:
-        if self._ledger and self._attempt and received.status < 300 and received.error is None:
-            self._ledger.observe(self._attempt, received)
+        """Tell the faults of a whole, good reply, if they have a use for it."""
+        attempt = self._attempt
+        if not (self._ledger and attempt and (attempt.charges or self._wants_body)):
+            return
+        if received.status < 300 and received.error is None:
+            usage, body = received.usage, received.body if self._wants_body else None
+            tokens = None if usage.input is None else usage.input + (usage.output or 0)
+            self._ledger.faults.observe(Observation(attempt, tokens, body, received.content_type))
 
-    def _settle_whole(self, sent: Tally) -> None:
+    def _settle_whole(self, sent: Tally, at_s: float) -> None:
+        """`at_s` is from before the last write.
+
+        After it, the caller may have begun its next call in another process, and an identical
+        call that begins before this one has ended is taken for a retry.
+        """
         if not self._settled and self._ledger:
             injected = self._effect.error if self._effect and self._record.fault else None
-            self._settle(injected or sent.error)
+            self._settle(injected or sent.error, at_s)
             if sent is self._received:
                 self._observe(sent)
 
@@ -270,13 +289,14 @@ class Exchange:
         """The reply did not reach its end; but SDKs hang up as soon as they have read [DONE]."""
         sent = self._sent
         if sent and sent.told_all:
-            self._settle_whole(sent)
+            self._settle_whole(sent, sent.fed_s)
         self._settle(error)
 
-    def _settle(self, error: str | None) -> None:
+    def _settle(self, error: str | None, at_s: float | None = None) -> None:
         self._begin()
         if not self._settled and self._ledger:
-            self._record.ended_s, self._record.error = self._ledger.now_s(), error
+            ended_s = self._ledger.run_time_s(at_s or time.monotonic())
+            self._record.ended_s, self._record.error = max(ended_s, self._record.started_s), error
             self._settled = True
 
     def _write_record(self) -> None:
@@ -287,6 +307,31 @@ class Exchange:
             # Still in flight, it goes on as it would between runs, and leaves that record alone.
             self._record = msgspec.structs.replace(self._record)
             self._ledger = None
+
+
+def _sink(transport: asyncio.Transport, sent: Tally) -> Sink:
+    """Writes each part of a chunked reply straight to the caller's socket, while that has room."""
+    is_closing, feed = transport.is_closing, sent.feed
+    descriptor = transport.get_extra_info("socket").fileno()
+    unsent = transport.get_write_buffer_size()  # which nothing may overtake
+
+    def write(chunk: bytes) -> bool:
+        if is_closing():  # and the descriptor may be another connection's by now
+            return False
+        if not chunk:  # which would end the body
+            return True
+        feed(chunk)
+        framed = b"%x\r\n%b\r\n" % (len(chunk), chunk)
+        try:
+            written = 0 if unsent else os.write(descriptor, framed)
+        except OSError:  # full or broken, and the transport knows what to do about either
+            written = 0
+        if written == len(framed):
+            return True
+        transport.write(framed[written:])
+        return False
+
+    return write
 
 
 async def _replayed(

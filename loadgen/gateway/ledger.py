@@ -1,4 +1,4 @@
-"""One run's view of the gateway: its clock, its faults, and a record of each attempt."""
+"""One process's part in one run: the run's clock, a record of each attempt, and its own health."""
 
 import time
 from collections.abc import Callable
@@ -8,57 +8,57 @@ import anyio
 
 from loadgen import records
 from loadgen.control import FLUSH_S, LagMeter
-from loadgen.faults.effect import Effect
-from loadgen.faults.schedule import Attempt, Injector
+from loadgen.faults.schedule import Attempt
 from loadgen.gateway.calls import Call
 from loadgen.gateway.excerpts import excerpt
+from loadgen.gateway.faults import Faults
+from loadgen.gateway.line import Start
 from loadgen.gateway.tally import Tally
-from loadgen.profile.load import Loaded
 from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.base import as_text
 from loadgen.wire.mcp_server import asks_for_input
 from loadgen.workload.marks import Marks
 
+_DRAIN_S = 2.0
 _MAX_NAME_CHARS = 100
 
 
 class Ledger:
     def __init__(
-        self,
-        loaded: Loaded,
-        folder: RunFolder,
-        key: str,
-        origin_s: float,
-        report: Callable[[Problem], None],
+        self, start: Start, faults: Faults, report: Callable[[Problem], None], process: int = 0
     ) -> None:
-        self.marks = Marks(key)
-        self.secrets = loaded.secrets
-        self.injector = Injector(loaded.profile.seed)
+        self.marks = Marks(start.key)
+        self.secrets = start.secrets
+        self.faults = faults
         self.over = anyio.Event()
         # Each attempt that is not yet recorded, as the function that records it as it stands.
         self.unanswered: set[Callable[[], None]] = set()
-        self._folder = folder
-        self._origin_s = origin_s
+        self._folder = RunFolder(Path(start.folder))
+        self._origin_s = start.origin_s
+        self._process = process
+        self._meter = LagMeter()
         self._report = report
         self._reported: set[str] = set()
         self._last_stage = -1
         self._calls: list[Record] = []
 
     def now_s(self) -> float:
-        return round(time.monotonic() - self._origin_s, 6)
+        return self.run_time_s(time.monotonic())
+
+    def run_time_s(self, monotonic_s: float) -> float:
+        return round(monotonic_s - self._origin_s, 6)
 
     def add(self, stage: StageStarted) -> None:
-        self.injector.add(stage)
         self._last_stage = max(self._last_stage, stage.index)
 
-    def begin(self, call: Call) -> tuple[CallRecord, Attempt, Effect | None]:
-        """The record as far as the request tells it, and the fault that the attempt meets."""
+    def begin(self, call: Call) -> tuple[CallRecord, Attempt]:
+        """The record as far as the request tells it, and the attempt as the faults see it."""
         now_s, marks, dependency = self.now_s(), self.marks, call.dependency
         # One more, as a stage's first call can overtake the message that announces the stage.
         owner, leaked = call.attribute(marks, self._last_stage + 1)
         key = call.key(marks)
         record = CallRecord(call.name, key, now_s, now_s, owner and owner.id, call.tool)
-        record.model, record.leaked = dependency.is_model, leaked
+        record.model, record.leaked, record.process = dependency.is_model, leaked, self._process
         retries = call.headers.get("x-stainless-retry-count", "")
         if retries.isascii() and retries.isdigit() and len(retries) < 10:
             record.sdk_retry = int(retries)
@@ -70,18 +70,7 @@ class Ledger:
             record.writes, record.polls = call.declared.writes, call.declared.polls
             record.committed = False if record.writes else None
             record.args = marks.digest_args(call.args, self.secrets)
-        attempt = Attempt(
-            call.name, call.tool, owner, key, now_s, len(call.content), call.error_body
-        )
-        return record, attempt, self.injector.choose(attempt)
-
-    def observe(self, attempt: Attempt, received: Tally) -> None:
-        """Tell the faults of a whole, good reply."""
-        usage = received.usage
-        tokens = None if usage.input is None else usage.input + (usage.output or 0)
-        wanted = self.injector.wants_bodies(attempt.dependency, attempt.tool)
-        body = received.body if wanted else None
-        self.injector.observe(attempt, self.now_s(), tokens, body, received.content_type)
+        return record, Attempt(call.name, call.tool, owner, key, now_s, len(call.content))
 
     def end(
         self, record: CallRecord, call: Call, received: Tally | None, sent: Tally | None
@@ -108,36 +97,47 @@ class Ledger:
             self._reported.add(text)
             self._report(Problem(self.now_s(), text))
 
-    async def drain(self, patience_s: float) -> None:
-        with anyio.move_on_after(patience_s):
-            while self.unanswered:
-                await anyio.sleep(0.01)
-        self.abandon()
+    async def drain(self, final: bool) -> None:
+        """Put all on disk. If `final`, also the attempts that a short wait leaves unanswered."""
+        if final:
+            with anyio.move_on_after(_DRAIN_S):
+                while self.unanswered:
+                    await anyio.sleep(0.01)
+            self._abandon()
+        self._flush()
+        self._write_health()  # or a stall in the last second would not be judged
 
-    def abandon(self) -> None:
-        for record_now in list(self.unanswered):
-            record_now()
-        self.flush()
-
-    def flush(self) -> None:
-        calls, self._calls = self._calls, []
-        self._write(self._folder.calls, calls)
+    def close(self) -> None:
+        self._abandon()
+        self._flush()
+        self.over.set()
 
     async def keep(self) -> None:
-        """Write records and health until cancelled."""
-        meter = LagMeter()
+        """Write records and health until it is closed."""
         flush_at_s, health_at_s = self.now_s() + FLUSH_S, self.now_s() + 1
-        while True:
-            await anyio.sleep(meter.tick())
+        while not self.over.is_set():
             now_s = self.now_s()
             if now_s >= flush_at_s:
                 flush_at_s = now_s + FLUSH_S
-                self.flush()
+                self._flush()
             if now_s >= health_at_s:
                 health_at_s = now_s + 1
-                meter.tick()  # a stall that has just ended belongs to this second
-                health = Health("gateway", now_s, meter.take(), in_flight=len(self.unanswered))
-                self._write(self._folder.events, [health])
+                self._write_health()
+            await anyio.sleep(self._meter.tick())
+
+    def _abandon(self) -> None:
+        for record_now in list(self.unanswered):
+            record_now()
+
+    def _flush(self) -> None:
+        calls, self._calls = self._calls, []
+        self._write(self._folder.calls, calls)
+
+    def _write_health(self) -> None:
+        self._meter.tick()  # a stall that has just ended belongs to this second
+        lag_ms, in_flight = self._meter.take(), len(self.unanswered)
+        health = Health("gateway", self.now_s(), lag_ms, self._process, in_flight)
+        self._write(self._folder.events, [health])
 
     def _write(self, path: Path, lines: list[Record]) -> None:
         try:

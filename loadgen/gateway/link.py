@@ -2,18 +2,16 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import Path
 
 import anyio
 
 from loadgen import control
+from loadgen.gateway.crew import Crew
+from loadgen.gateway.faults import KeptFaults
 from loadgen.gateway.ledger import Ledger
-from loadgen.gateway.server import Gateway
+from loadgen.gateway.line import End, Start
 from loadgen.profile.load import Loaded
-from loadgen.records import RunFolder, StageStarted
-
-MAX_MESSAGE_BYTES = 64 * 2**20
-DRAIN_S = 2.0
+from loadgen.records import StageStarted
 
 
 class Link:
@@ -39,7 +37,7 @@ class Link:
             await self._writer.wait_closed()
 
 
-async def attend(link: Link, gateway: Gateway, opened: control.Open, loaded: Loaded) -> None:
+async def attend(link: Link, crew: Crew, opened: control.Open, loaded: Loaded) -> None:
     """Serve a run that has been accepted."""
     link.send(control.Ready())
     message = await link.receive()
@@ -49,28 +47,29 @@ async def attend(link: Link, gateway: Gateway, opened: control.Open, loaded: Loa
         if isinstance(message, control.Drain):  # a run that was stopped before it began
             link.send(control.Drained())
         message = await link.receive()
-    ledger = Ledger(loaded, RunFolder(Path(opened.folder)), opened.key, message.origin_s, link.send)
-    gateway.reseed(loaded.profile.seed)
-    gateway.ledger = ledger
+    start = Start(opened.folder, opened.key, message.origin_s, loaded.secrets)
+    faults = crew.faults = KeptFaults(loaded.profile.seed, start.origin_s, crew.catch_up)
+    ledger = Ledger(start, faults, link.send)
+    crew.gateway.reseed(loaded.profile.seed)
+    crew.gateway.begin_run(ledger)
+    crew.tell(start)
+    if crew.lost:
+        ledger.problem(crew.lost)
     try:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(ledger.keep)
+            tasks.start_soon(crew.watch)
             while (message := await link.receive()) is not None:
-                await _obey(message, ledger, link)
+                if isinstance(message, StageStarted):
+                    faults.injector.add(message)
+                    ledger.add(message)
+                    crew.tell(message)
+                elif isinstance(message, control.Cut):
+                    faults.injector.cut(message.at_s)
+                elif isinstance(message, control.Drain):
+                    await asyncio.gather(crew.ask(message), ledger.drain(message.final))
+                    link.send(control.Drained())
             tasks.cancel_scope.cancel()
     finally:
-        gateway.ledger = None
-        ledger.abandon()
-        ledger.over.set()
-
-
-async def _obey(message: control.Message, ledger: Ledger, link: Link) -> None:
-    if isinstance(message, StageStarted):
-        ledger.add(message)
-    elif isinstance(message, control.Cut):
-        ledger.injector.cut(message.at_s)
-    elif isinstance(message, control.Drain):
-        if message.final:
-            await ledger.drain(DRAIN_S)
-        ledger.flush()
-        link.send(control.Drained())
+        crew.faults = None
+        crew.tell(End())
+        crew.gateway.end_run()

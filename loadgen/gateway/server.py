@@ -4,14 +4,13 @@ import asyncio
 import logging
 import os
 import resource
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
 import anyio
 from aiohttp import web
-from anyio.abc import TaskGroup
 
 from loadgen.gateway.calls import MAX_REQUEST_BYTES, Call, Routes
 from loadgen.gateway.exchange import OUT_OF_CONNECTIONS, Exchange
@@ -20,6 +19,7 @@ from loadgen.gateway.sources import Source, sources_of
 from loadgen.gateway.upstream import EXHAUSTED
 from loadgen.profile.dependencies import split_address
 from loadgen.profile.load import Loaded
+from loadgen.profile.model import Profile
 from loadgen.wire.base import parse_json
 from loadgen.wire.mcp_server import batches_calls
 
@@ -31,12 +31,48 @@ _SILENT = logging.Logger("silent", logging.CRITICAL)
 
 
 class Gateway:
-    def __init__(self, loaded: Loaded, tasks: TaskGroup) -> None:
-        self.dependencies = loaded.profile.dependencies
-        self.ledger: Ledger | None = None  # while a run is under way
-        self._tasks = tasks
+    """One process's part: a server for each dependency, and the ledger of the run under way."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.dependencies = profile.dependencies
+        self.ledger: Ledger | None = None
+        self.before_unrecorded: Callable[[], Awaitable[object]] | None = None
+        self.servers = {
+            name: web.Server(
+                partial(self._handle, name),
+                handler_cancellation=True,
+                auto_decompress=False,
+                access_log=None,
+                logger=_SILENT,
+                max_line_size=_MAX_LINE_BYTES,
+                max_field_size=_MAX_LINE_BYTES,
+            )
+            for name in self.dependencies
+        }
+        self.tasks = anyio.create_task_group()
         self._routes = {name: Routes(each) for name, each in self.dependencies.items()}
-        self.reseed(loaded.profile.seed)
+        self.reseed(profile.seed)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        _raise_descriptor_limit()
+        asyncio.get_running_loop().set_exception_handler(self._on_loop_error)
+        async with self.tasks:
+            yield
+            self.end_run()
+            self.tasks.cancel_scope.cancel()
+        for server in self.servers.values():
+            for connection in server.connections:
+                connection.force_close()
+
+    def begin_run(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.tasks.start_soon(ledger.keep)
+
+    def end_run(self) -> None:
+        ledger, self.ledger = self.ledger, None
+        if ledger:
+            ledger.close()
 
     def reseed(self, seed: int) -> None:
         """Start the stubs and the simulated model afresh."""
@@ -45,10 +81,12 @@ class Gateway:
             for name, dependency in self.dependencies.items()
         }
 
-    async def handle(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
+    async def _handle(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
         method, target = request.method, request.raw_path
         if method == "CONNECT" or not target.startswith("/"):
             raise web.HTTPBadRequest(text="loadgen's gateway is a base URL, not a forward proxy")
+        if self.ledger is None and self.before_unrecorded:
+            await self.before_unrecorded()
         tool, parameters = self._routes[name].match(method, target)
         body = await self._read(name, request)
         dependency = self.dependencies[name]
@@ -64,7 +102,7 @@ class Gateway:
         if not call.declared.writes:  # nothing need outlive the caller, which saves a task switch
             await self._run(name, exchange, source)
             return exchange.response
-        self._tasks.start_soon(self._run, name, exchange, source)
+        self.tasks.start_soon(self._run, name, exchange, source)
         try:
             await exchange.done.wait()
         except anyio.get_cancelled_exc_class():
@@ -72,7 +110,7 @@ class Gateway:
             raise
         return exchange.response
 
-    def on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """asyncio tells of a connection that it could not accept in no other way."""
         if self.ledger and getattr(context.get("exception"), "errno", None) in EXHAUSTED:
             self.ledger.problem(OUT_OF_CONNECTIONS)
@@ -106,29 +144,17 @@ class Gateway:
 
 
 @asynccontextmanager
-async def listening(loaded: Loaded) -> AsyncIterator[Gateway]:
-    """Raises BadInput for an address that cannot be had."""
-    _raise_descriptor_limit()
-    loop = asyncio.get_running_loop()
-    tasks = anyio.create_task_group()
-    async with AsyncExitStack() as stack:
-        gateway = Gateway(loaded, tasks)
-        loop.set_exception_handler(gateway.on_loop_error)
-        listeners = []
-        for name, dependency in gateway.dependencies.items():
-            server = web.Server(
-                partial(gateway.handle, name),
-                handler_cancellation=True,
-                auto_decompress=False,
-                access_log=None,
-                logger=_SILENT,
-                max_line_size=_MAX_LINE_BYTES,
-                max_field_size=_MAX_LINE_BYTES,
-            )
+async def listeners(
+    loaded: Loaded, accept: Callable[[str], asyncio.Protocol]
+) -> AsyncIterator[list[asyncio.Server]]:
+    """One for each dependency, yet to be started. Raises BadInput for an address that is taken."""
+    loop, made = asyncio.get_running_loop(), []
+    with ExitStack() as stack:
+        for name, dependency in loaded.profile.dependencies.items():
             host, port = split_address(dependency.listen)
             try:
                 listener = await loop.create_server(
-                    server, host, port, backlog=_BACKLOG, start_serving=False
+                    partial(accept, name), host, port, backlog=_BACKLOG, start_serving=False
                 )
             except OSError as error:
                 number = error.errno or 0  # negative for a name that does not resolve
@@ -139,20 +165,9 @@ async def listening(loaded: Loaded) -> AsyncIterator[Gateway]:
                 )
                 path = ("dependencies", name, "listen")
                 raise loaded.document.error(path, loaded.secrets.mask(message)) from None
-            stack.callback(_close, listener, server)
-            listeners.append(listener)
-        # Entered only now, so that the error above is not wrapped in a group.
-        async with tasks:
-            for listener in listeners:
-                await listener.start_serving()
-            yield gateway
-            tasks.cancel_scope.cancel()
-
-
-def _close(listener: asyncio.Server, server: web.Server) -> None:
-    listener.close()
-    for connection in server.connections:
-        connection.force_close()
+            stack.callback(listener.close)
+            made.append(listener)
+        yield made
 
 
 def _raise_descriptor_limit() -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from functools import cached_property
 
 import msgspec
@@ -22,6 +23,7 @@ class Tally:
     def __init__(self, status: int, content_type: str, reader: Reader | None) -> None:
         self.status = status
         self.content_type = content_type
+        self.fed_s = time.monotonic()  # it is fed each part just before the caller is
         self._held = bytearray()
         self._overflow: hashlib.blake2b | None = None
         self._reader = reader if 200 <= status < 300 else None
@@ -29,6 +31,7 @@ class Tally:
             self._reader.start(status, content_type)
 
     def feed(self, data: bytes) -> None:
+        self.fed_s = time.monotonic()
         if self._overflow is None:
             self._held += data
             if len(self._held) <= HELD_BYTES:
@@ -45,7 +48,7 @@ class Tally:
 
     @cached_property
     def completion(self) -> Reply | None:
-        """Where it has a reader. Nothing may be fed once this has been read."""
+        """Where it has a reader. What is fed once this or `error` has been read goes unseen."""
         if self._reader is None:
             return None
         self._reader.feed(self.body or b"", 0.0)
@@ -62,7 +65,7 @@ class Tally:
     def usage(self) -> Usage:
         return self.completion.usage if self.completion else Usage()
 
-    @property
+    @cached_property
     def error(self) -> str | None:
         """In fixed words, since the upstream's own may hold anything."""
         if self.status >= 400:

@@ -48,6 +48,8 @@ class Upstream:
         self._base = str(parts.origin()) + self._prefix
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
         self._idle: deque[Connection] = deque()  # the oldest first
+        self._sweeping: asyncio.TimerHandle | None = None  # while any is idle
+        self._host = f"Host: {parts.host_port_subcomponent}"
         login = f"{parts.user or ''}:{parts.password or ''}"
         self._basic = f"Basic {base64.b64encode(login.encode()).decode()}" if login != ":" else None
 
@@ -68,7 +70,8 @@ class Upstream:
         finally:
             if connection.release():
                 self._idle.append(connection)
-                asyncio.get_running_loop().call_later(2 * _LONGEST_IDLE_S, self._expire)
+                if self._sweeping is None:
+                    self._sweep()
 
     def _request(self, call: Call) -> bytes:
         headers = _end_to_end(call.headers.items(), "host", "content-length", "expect")
@@ -80,7 +83,7 @@ class Upstream:
         target = self._prefix + call.target
         if query := self._url.raw_query_string:
             target += ("&" if "?" in call.target else "?") + query
-        lines = [f"{call.method} {target} HTTP/1.1", f"Host: {self._url.host_port_subcomponent}"]
+        lines = [f"{call.method} {target} HTTP/1.1", self._host]
         lines += [f"{name}: {value}" for name, value in headers.items()]
         return "\r\n".join([*lines, "", ""]).encode(*_BYTES) + call.body
 
@@ -88,6 +91,11 @@ class Upstream:
         before_s = time.monotonic() - _LONGEST_IDLE_S
         while self._idle and (self._idle[0].closed or self._idle[0].idle_since_s < before_s):
             self._idle.popleft().close()
+
+    def _sweep(self) -> None:
+        self._expire()
+        later = asyncio.get_running_loop().call_later
+        self._sweeping = later(_LONGEST_IDLE_S, self._sweep) if self._idle else None
 
     def _reused(self) -> Connection | None:
         self._expire()
@@ -125,6 +133,6 @@ async def _inflated(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterato
 def _end_to_end(given: Iterable[tuple[str, str]], *also: str) -> CIMultiDict[str]:
     headers = CIMultiDict(list(given))
     named = ",".join(headers.getall("connection", ())).lower().replace(" ", "").split(",")
-    for name in _HOP_BY_HOP.union(also, named):
-        headers.popall(name, None)
+    for name in _HOP_BY_HOP.union(also, named).intersection(map(str.lower, headers)):
+        del headers[name]
     return headers

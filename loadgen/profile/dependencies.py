@@ -118,6 +118,11 @@ class Dependency(Model):
         """The three kinds are served alike, since a request's path tells which API it is for."""
         return self.kind not in ("http", "mcp")
 
+    @property
+    def stands_in(self) -> bool:
+        """Whether loadgen itself answers some of its calls."""
+        return bool(self.stub or self.simulate or any(tool.stub for tool in self.tools.values()))
+
     @model_validator(mode="after")
     def _tools_suit_the_kind(self) -> Self:
         if self.tools and self.is_model:

@@ -24,6 +24,7 @@ from loadgen.profile.tasks import Task
 from loadgen.profile.values import Count, Model, Name, Span, Whole, nearest, wrong
 
 MAX_STAGES = 512  # a mark has nine bits for its stage
+MAX_GATEWAY_PROCESSES = 64
 _LOOPBACK = {"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"}
 
 
@@ -32,6 +33,8 @@ class Generator(Model):
     """Tasks at once in each worker; a task that would be one more is dropped."""
     max_lag: Span | None = None
     """The lag that voids a stage, in place of the rule based on its median latency."""
+    gateway_processes: Annotated[Count, Field(le=MAX_GATEWAY_PROCESSES)] = 1
+    """How many processes share the gateway's connections; each can use one core."""
 
 
 class Profile(Model):
@@ -98,6 +101,17 @@ class Profile(Model):
             if name and not (tool in declared and declared[tool].writes):
                 mend = "give it `writes: true` under this dependency's `tools`"
                 raise wrong(f'the gateway records calls to "{tool}"; {mend}', "dependencies", name)
+        return self
+
+    @model_validator(mode="after")
+    def _gateway_processes_have_work(self) -> Self:
+        shared = not all(each.stands_in for each in self.dependencies.values())
+        if self.generator.gateway_processes > 1 and not shared:
+            cause = "one process serves every dependency that has a `stub` or `simulate`"
+            cause = (
+                f"{cause}, and there is no other" if self.dependencies else "there is no gateway"
+            )
+            raise wrong(f"{cause}; take this out", "generator", "gateway_processes")
         return self
 
     @model_validator(mode="after")

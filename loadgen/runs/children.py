@@ -23,7 +23,6 @@ from loadgen.profile.dependencies import split_address
 from loadgen.profile.model import Profile
 from loadgen.runs.shipped import shipped
 
-_MAX_MESSAGE_BYTES = 2**24
 _EXIT_S = 5.0
 _LAST_WORDS = 2000  # characters of a failed child's output
 
@@ -68,7 +67,7 @@ class Child:
     async def receive(self) -> control.Message | None:
         """None once the child has gone."""
         try:
-            return control.decode(await self._lines.receive_until(b"\n", _MAX_MESSAGE_BYTES))
+            return control.decode(await self._lines.receive_until(b"\n", control.MAX_BYTES))
         except (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError):
             return None
 

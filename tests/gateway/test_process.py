@@ -69,7 +69,9 @@ def test_only_a_final_drain_abandons_an_attempt_and_it_is_recorded_once(gateway,
 
 def test_records_that_cannot_be_written_are_a_problem(upstream, client, tmp_path):
     port = free_port()
-    with closing(Run.spawn(tmp_path / "missing")) as run:
+    (tmp_path / "calls.jsonl").mkdir()
+    with closing(Run.spawn(tmp_path)) as run:
+        run.on_disk = list
         run.open(shop(upstream, port))
         client.get(f"http://127.0.0.1:{port}")
         problem = run.receive()

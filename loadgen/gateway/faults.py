@@ -1,0 +1,82 @@
+"""Chooses each attempt's fault with one injector, however many processes the gateway has.
+
+The first process keeps the injector and its helpers ask it. So a task's attempts are counted in one
+sequence and a quota is one quota, whichever connections they came on.
+"""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
+
+from loadgen.faults.kinds import Hit
+from loadgen.faults.schedule import Attempt, Injector
+from loadgen.gateway.line import Line
+
+Count = Callable[[Attempt], object]
+
+
+class Choice(NamedTuple):
+    attempt: Attempt  # which starts when it is chosen for, and has its charges
+    hit: Hit | None = None
+    wants_body: bool = False  # whether an observation of it should have one
+
+
+class Observation(NamedTuple):
+    """Of a whole, good reply."""
+
+    attempt: Attempt
+    tokens: int | None
+    body: bytes | None
+    content_type: str
+
+
+class Faults(Protocol):
+    def count_only(self, dependency: str) -> Count | None:
+        """What will do in place of `choose`, and can wait, where no fault can hit."""
+
+    async def choose(self, attempt: Attempt) -> Choice: ...
+
+    def observe(self, observation: Observation) -> None: ...
+
+
+class KeptFaults:
+    def __init__(self, seed: int, origin_s: float, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """`catch_up` returns once the helpers have sent what they have observed."""
+        self.injector = Injector(seed)
+        self._origin_s = origin_s
+        self._catch_up = catch_up
+
+    def count_only(self, dependency: str) -> Count | None:
+        return None if self.injector.may_hit(dependency) else self.injector.count
+
+    async def choose(self, attempt: Attempt) -> Choice:
+        if self.injector.heeds_replies(attempt.dependency, attempt.tool):
+            await self._catch_up()
+        return self.choose_now(attempt)
+
+    def choose_now(self, attempt: Attempt) -> Choice:
+        # By one clock, so that quotas and windows see attempts in the order of their records.
+        attempt.started_s = self._now_s()
+        wants_body = self.injector.wants_bodies(attempt.dependency, attempt.tool)
+        return Choice(attempt, self.injector.hit(attempt), wants_body)
+
+    def observe(self, observation: Observation) -> None:
+        attempt, tokens, body, content_type = observation
+        self.injector.observe(attempt, self._now_s(), tokens, body, content_type)
+
+    def _now_s(self) -> float:
+        return round(time.monotonic() - self._origin_s, 6)
+
+
+class AskedFaults:
+    def __init__(self, first: Line) -> None:
+        self._first = first
+
+    def count_only(self, dependency: str) -> None:
+        """A helper hears of a stage later than the first process does, and so always asks."""
+
+    async def choose(self, attempt: Attempt) -> Choice:
+        return await self._first.ask(attempt) or Choice(attempt)
+
+    def observe(self, observation: Observation) -> None:
+        self._first.tell(observation)

@@ -1,0 +1,55 @@
+"""asyncio's event loop, with a shortcut for the sockets that tokens come in on.
+
+A turn of the loop, a handle and a transport's callbacks together cost more than passing a token
+on. So the selector calls a socket's shortcut itself, and goes back to waiting if that is all.
+"""
+
+import asyncio
+import gc
+import selectors
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVarTuple
+
+import anyio
+
+# Reads its socket, and says whether the loop has nothing to do about it.
+Shortcut = Callable[[], bool]
+_Arguments = TypeVarTuple("_Arguments")
+# At Python's 700 the collector walks the objects of every call in flight, again and again.
+_YOUNG_OBJECTS = 10_000
+
+
+class _Selector(selectors.DefaultSelector):
+    def __init__(self, shortcuts: dict[int, Shortcut]) -> None:
+        super().__init__()
+        self._shortcuts = shortcuts
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        wait, shortcut_of = super().select, self._shortcuts.get
+        until_s = time.monotonic() + (timeout or 0)
+        events = []
+        while True:
+            quiet = True
+            for event in wait(timeout):
+                shortcut = shortcut_of(event[0].fd)
+                if shortcut is None or event[1] != selectors.EVENT_READ:
+                    events.append(event)
+                elif not shortcut():
+                    quiet = False
+            if timeout is not None:
+                timeout = until_s - time.monotonic()
+            if events or not quiet or (timeout is not None and timeout <= 0):
+                return events
+
+
+class Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        self.shortcuts: dict[int, Shortcut] = {}  # by descriptor
+        super().__init__(_Selector(self.shortcuts))
+
+
+def run(main: Callable[[*_Arguments], Awaitable[None]], *arguments: *_Arguments) -> None:
+    gc.freeze()  # or each full collection walks every module, while tokens wait
+    gc.set_threshold(_YOUNG_OBJECTS)
+    anyio.run(main, *arguments, backend_options={"loop_factory": Loop})
