@@ -4,7 +4,6 @@ A lone Locust process is its own master and worker, and speaks to itself the sam
 """
 
 import contextlib
-import gc
 import hashlib
 import inspect
 import math
@@ -28,6 +27,7 @@ from loadgen.records import Health, Problem, Record, Simulated, StageStarted, en
 from loadgen.swarm.bearer import Bearer
 from loadgen.swarm.engine import Engine
 from loadgen.swarm.equip import equip
+from loadgen.swarm.garbage import Collector
 from loadgen.swarm.parcel import Environ, Parcel
 from loadgen.swarm.python import worst_lag
 from loadgen.swarm.users import AgentUser, ProfileUser
@@ -78,6 +78,7 @@ class Worker:
         self._remote = isinstance(self._runner, WorkerRunner)
         self._engine: Engine | None = None
         self._environ: Environ
+        self._collector: Collector
         self._bearer: Bearer | None = None
         self._chores = Group()
         self._events: list[Record] = []
@@ -151,9 +152,7 @@ class Worker:
             self._runner.worker_state = STATE_RUNNING
             self._runner.update_state(STATE_RUNNING)
             self._environment.events.test_start.fire(environment=self._environment)
-        # A full collection over everything imported would stall the loop in mid-run.
-        gc.collect()
-        gc.freeze()
+        self._collector = Collector()
         self._hear()  # however long the profile's imports took, that was not the master's silence
         self._report(control.Ready(1, engine.task_names, workflow_hash(self._environment)))
 
@@ -238,6 +237,7 @@ class Worker:
                 lag_ms = worst_lag(meter.take())
                 self._events.append(Health("generator", at_s, lag_ms, shared.worker, in_flight))
                 second_s = now_s // 1 + 1
+                self._collector.tend()
             if now_s >= flush_s:
                 self._flush(engine)
                 flush_s = now_s + control.FLUSH_S
