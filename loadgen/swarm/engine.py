@@ -25,6 +25,7 @@ from loadgen.workload.replay import Request
 from loadgen.workload.rows import Deck, Hand, OutOfRows
 
 _IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
+_MOST_IN_A_ROW = 100  # tasks started between two polls of the loop
 _UserClass = type[AgentUser]
 _Work = tuple[Job, Offer, dict[str, Any]]  # with the variables from its data and trace
 
@@ -108,6 +109,7 @@ class Engine:
     def _dispatch(self, stage: _Running) -> None:
         if not self._sleep_until(stage, stage.start_s):
             return
+        loop, polled, in_a_row = gevent.get_hub().loop, None, 0
         for index, offset_s in enumerate(self._offsets_s(stage.spec)):
             if index % self._workers != self.shared.worker:
                 continue
@@ -118,8 +120,10 @@ class Engine:
             if work is None:
                 return
             self._hand_over(user_class, work)
-            if index // self._workers % 100 == 99:
-                gevent.idle()  # a schedule that is behind must not keep replies from being read
+            in_a_row = in_a_row + 1 if loop.iteration == polled else 0
+            polled = loop.iteration
+            if in_a_row >= _MOST_IN_A_ROW:  # a schedule that is behind must let replies be read
+                gevent.sleep(1e-6)  # a sleep of 0 need not poll
 
     def _offsets_s(self, spec: Stage) -> Iterator[float]:
         # A stage set by hand inherits the arrivals of the one before, but has a rate of its own.
@@ -180,14 +184,16 @@ class Engine:
     ) -> Iterator[_Work]:
         if before is not None:
             before.join()  # its last task of the stage before is still this user's
-        due_s = self.shared.now_s()
+        due_s, loop = self.shared.now_s(), gevent.get_hub().loop
         while self._sleep_until(stage, due_s) and (now_s := self.shared.now_s()) < until_s:
             if now_s >= stage.end_s or (index := next(indices, None)) is None:
                 return
             if (work := self._draw(stage, index, now_s, type(user))) is None:
                 return
+            polled = loop.iteration
             yield work
-            gevent.sleep(0)  # a task that fails without a request would never let go
+            if loop.iteration == polled:  # a task that fails without a request would never let go
+                gevent.sleep(0)
             due_s = min(self.shared.now_s() + user.wait_time(), until_s)
 
     # Both.
