@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
-from jinja2 import StrictUndefined, Undefined, meta
+from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from loadgen.profile.values import Path
+
+_Values = Mapping[str, Any]
 
 
 def _environment(finalize: Callable[[Any], Any] | None) -> ImmutableSandboxedEnvironment:
@@ -26,7 +28,25 @@ _patterns = _environment(lambda value: re.escape(str(value)))
 _urls = _environment(lambda value: quote(str(value), safe=""))
 _urls.filters["urlencode"] = str  # it is done anyway, and must not be done twice
 _LONE = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
-_compile = lru_cache(maxsize=None)(lambda environment, text: environment.from_string(text).render)
+
+
+@cache
+def _compile(environment: ImmutableSandboxedEnvironment, text: str) -> Callable[[_Values], str]:
+    """Text with bare names in it is filled in here, at a tenth of the cost of Jinja's context."""
+    by_jinja, body = environment.from_string(text).render, environment.parse(text).body
+    parts = body[0].nodes if len(body) == 1 and isinstance(body[0], nodes.Output) else []
+    if not parts or not all(isinstance(part, nodes.TemplateData | nodes.Name) for part in parts):
+        return by_jinja
+    finalize: Callable[..., Any] = environment.finalize or str
+    pieces = [(getattr(part, "name", None), getattr(part, "data", "")) for part in parts]
+
+    def fill(values: _Values) -> str:
+        try:
+            return "".join([finalize(values[name]) if name else data for name, data in pieces])
+        except KeyError:
+            return by_jinja(values)  # which knows its own names, and the words for the rest
+
+    return fill
 
 
 def is_template(text: str) -> bool:
@@ -34,28 +54,33 @@ def is_template(text: str) -> bool:
 
 
 @cache
-def _expression(text: str) -> Callable[[Mapping[str, Any]], Any] | None:
+def _expression(text: str) -> Callable[[_Values], Any] | None:
     """For a template that is one expression and nothing else, a function that gives its value."""
     lone = _LONE.fullmatch(text)
-    return _plain.compile_expression(lone[1], undefined_to_none=False) if lone else None
+    if not lone:
+        return None
+    by_jinja, name = _plain.compile_expression(lone[1], undefined_to_none=False), lone[1].strip()
+    if variables_in(text) != {name}:
+        return by_jinja
+    return lambda values: values[name] if name in values else by_jinja(values)
 
 
-def render(text: str, values: Mapping[str, Any]) -> str:
+def render(text: str, values: _Values) -> str:
     """Fill in a template from the profile. What `values` hold is never itself a template."""
-    return str(_compile(_plain, text)(values)) if is_template(text) else text
+    return _compile(_plain, text)(values) if is_template(text) else text
 
 
-def render_pattern(text: str, values: Mapping[str, Any]) -> str:
+def render_pattern(text: str, values: _Values) -> str:
     """Fill in a regular expression, in which the values match literally."""
-    return str(_compile(_patterns, text)(values)) if is_template(text) else text
+    return _compile(_patterns, text)(values) if is_template(text) else text
 
 
-def render_url(text: str, values: Mapping[str, Any]) -> str:
+def render_url(text: str, values: _Values) -> str:
     """Fill in a URL, in which the values are percent-encoded."""
-    return str(_compile(_urls, text)(values)) if is_template(text) else text
+    return _compile(_urls, text)(values) if is_template(text) else text
 
 
-def render_json(template: Any, values: Mapping[str, Any]) -> Any:
+def render_json(template: Any, values: _Values) -> Any:
     """Fill in every leaf. One that is a lone `{{ expression }}` keeps the value's type."""
     if isinstance(template, dict):
         return {key: render_json(item, values) for key, item in template.items()}

@@ -1,6 +1,6 @@
 """A model as the target. With tools this is the agent loop: call, run tools, feed back, repeat."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from loadgen.wire.apis import APIS
 from loadgen.wire.base import parse_json
 from loadgen.wire.reply import Reply, ToolCall, ToolResult, ToolSpec
 
+_Repeats = defaultdict[tuple[str, str, str], int]  # of each tool, arguments and result
 _BYTES_A_TOKEN = 4  # for the token budget alone, where a server reports no usage
 
 
@@ -40,7 +41,7 @@ class ModelLoop:
         if not self._messages and target.system:
             self._system = render(target.system, values)
         self._add([{"role": "user", "content": message}])
-        repeats: Counter[tuple[str, str, str]] = Counter()
+        repeats: _Repeats = defaultdict(int)
         for step in range(1, target.max_steps + 1):
             reply = self._ask(values)
             # A task's own tools are there to be called, and for a check to look at the calls.
@@ -90,7 +91,7 @@ class ModelLoop:
         self,
         calls: list[ToolCall],
         values: Mapping[str, Any],
-        repeats: Counter[tuple[str, str, str]],
+        repeats: _Repeats,
     ) -> None:
         results = self._caller.gather([partial(self._run, call, values) for call in calls])
         self._add(self._api.client.results(results))

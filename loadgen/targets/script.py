@@ -1,6 +1,6 @@
 """Plays a task as the profile describes it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
@@ -33,7 +33,7 @@ def play(task: Task, run: TaskRun) -> None:
     run.expect_order(task.expect_order or [])
     random, mark = _source_of_values(task, run)
     given, path = dict(run.values), list[str]()
-    expected: Counter[tuple[int, bytes]] = Counter()
+    expected: defaultdict[tuple[int, bytes], int] = defaultdict(int)
     try:
         for number, turns in enumerate(_rounds(task, run)):
             run.rounds_s += [run.shared.now_s()] * bool(number)
@@ -117,7 +117,7 @@ def _take(turn: Turn, run: TaskRun, random: Random) -> Answer:
         answer = run.say(render(turn.say or "", values))
     for check in turn.expect:
         passed = passes(check, answer, values, run.shared.loaded.functions)
-        run.check(passed, describe(check), partial(describe, check, values))
+        run.check(passed, "" if passed else describe(check), partial(describe, check, values))
     for name, save in turn.save.items():
         run.values[name] = extract(save, answer, values)
         if run.values[name] is None:

@@ -17,6 +17,7 @@ from loadgen.profile.secrets import Secrets, is_credential
 
 SLOTS = 256
 _ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+_PAIRS = [first + second for first in _ALPHABET for second in _ALPHABET]
 _TO_BASE32 = bytes.maketrans(_ALPHABET.encode(), b"0123456789ABCDEFGHIJKLMNOPQRSTUV")
 _CANDIDATE = re.compile(rf"ZQ(?=([{_ALPHABET}]{{12}}))".encode())
 _PLACE_BITS, _SUM_BITS, _INDEX_BITS = 45, 15, 28
@@ -36,18 +37,18 @@ class Marks:
     def __init__(self, key: str) -> None:
         self._key = key.encode()
         self._trace_prefix = self.digest(b"trace") + "0"
+        self._seal = lru_cache(maxsize=16)(self._make_seal)  # a task's id and its trace share one
         self._owner = lru_cache(maxsize=8192)(self._decode)
 
     def mark(self, stage: int, index: int, slot: int = 0) -> str:
         number = self._seal((stage << _INDEX_BITS | index) * SLOTS + slot)
-        return "ZQ" + "".join([_ALPHABET[number >> shift & 31] for shift in range(55, -1, -5)])
+        return "ZQ" + "".join([_PAIRS[number >> shift & 1023] for shift in range(50, -1, -10)])
 
     def owners(self, data: bytes) -> list[Owner]:
         """The tasks whose marks are in `data`, in any letter case, in order of first sight."""
-        found = [
-            self._owner(int(digits.translate(_TO_BASE32), 32))
-            for digits in _CANDIDATE.findall(data.upper())
-        ]
+        if not (candidates := _CANDIDATE.findall(data.upper())):
+            return []
+        found = [self._owner(int(digits.translate(_TO_BASE32), 32)) for digits in candidates]
         return [owner for owner in dict.fromkeys(found) if owner]
 
     def traceparent(self, stage: int, index: int) -> str:
@@ -75,7 +76,7 @@ class Marks:
         digest = hashlib.blake2b(purpose + number.to_bytes(8), key=self._key, digest_size=8)
         return int.from_bytes(digest.digest()) >> 64 - bits
 
-    def _seal(self, place: int) -> int:
+    def _make_seal(self, place: int) -> int:
         checksum = self._hash(b"sum", place, _SUM_BITS)
         return checksum << _PLACE_BITS | place ^ self._hash(b"pad", checksum, _PLACE_BITS)
 
