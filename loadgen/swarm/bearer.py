@@ -8,11 +8,11 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 import gevent
-import httpx
 from gevent.event import Event
 
 from loadgen.errors import CallError
 from loadgen.profile.secrets import HIDDEN, Secrets
+from loadgen.targets.requests import Origin, Request
 
 _AHEAD_S = 60.0  # a token is renewed this long before it expires, or halfway if that is later
 _IN_TRANSIT_S = 5.0  # and is not sent in its last seconds, or its last tenth if that is shorter
@@ -56,17 +56,17 @@ class TokenSecrets(Secrets):
 class Bearer:
     """Only its own greenlet fetches, so any number of users cause one request at a time."""
 
-    def __init__(self, url: httpx.URL, fetch: Callable[[], Token]) -> None:
+    def __init__(self, origin: Origin, fetch: Callable[[], Token]) -> None:
         """Raises NoToken."""
-        self._origin = _origin(url)
+        self._origin = origin
         self._fetch = fetch
         self._refused = Event()
         self._renew()
         self._keeper = gevent.spawn(self._keep_fresh)
 
-    def sign(self, request: httpx.Request) -> str | None:
+    def sign(self, request: Request) -> str | None:
         """Add the token if the request is for the target, and return it. Raises CallError."""
-        if _origin(request.url) != self._origin or "authorization" in request.headers:
+        if request.address.origin != self._origin or "authorization" in request.headers:
             return None
         if time.monotonic() >= self._stale_s or (self._failure and self._refused.is_set()):
             why = self._failure or "the next one did not come in time"
@@ -103,7 +103,3 @@ class Bearer:
                 self._renew()
             except NoToken as error:
                 self._failure = str(error)
-
-
-def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
-    return url.scheme, url.raw_host, url.port

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import gevent
-import httpx
 
 from loadgen.profile.load import Loaded
 from loadgen.profile.targets import Endpoint, PythonTarget
@@ -17,6 +16,7 @@ from loadgen.swarm.http import HttpOptions, warm
 from loadgen.swarm.python import execute, warm_loop
 from loadgen.swarm.tokens import fetch_token
 from loadgen.targets.python import Imported, import_target
+from loadgen.targets.requests import address_of
 
 _BREATH_S = 0.2
 
@@ -55,7 +55,7 @@ def _with_tokens(
     secrets = TokenSecrets(loaded.secrets)
     try:
         fetch = partial(fetch_token, target.auth, options, folder, secrets)
-        bearer = Bearer(httpx.URL(origin), fetch)
+        bearer = Bearer(address_of(origin).origin, fetch)
     except NoToken as error:
         raise loaded.document.error(("target", "auth"), f"auth: no token: {error}") from None
     return replace(loaded, secrets=secrets), replace(options, bearer=bearer)

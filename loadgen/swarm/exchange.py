@@ -3,9 +3,9 @@
 import time
 
 import gevent
-import httpx
 
 from loadgen.errors import CallError
+from loadgen.targets.requests import Response, response_of
 from loadgen.wire.inflate import Inflater
 from loadgen.wire.reply import Progress, Reader
 
@@ -19,14 +19,13 @@ class TimeUp(BaseException):
 
 
 class Exchange:
-    """A transport calls `start`, `feed` and `end`, from the sending greenlet or from the hub."""
+    """A transport calls `start`, then `feed` and `await_more` in turn, then `end`."""
 
     def __init__(self, reader: Reader, timeout_s: float) -> None:
-        self.response: httpx.Response | None = None
+        self.response: Response | None = None
         self.aborted = False
         self._reader = reader
-        self._progress = Progress.OPEN
-        self._ended = False
+        self._ended = self._chunked = False
         self._inflater: Inflater | None = None
         self._sender = gevent.getcurrent()
         self._deadline_s = time.monotonic() + timeout_s
@@ -35,24 +34,21 @@ class Exchange:
     @property
     def complete(self) -> bool:
         """Whether the reply stands, whatever becomes of the connection now."""
-        return self._ended or self._progress is not Progress.OPEN
+        return self._ended or self._reader.progress is not Progress.OPEN
 
-    def start(
-        self, status: int, headers: list[tuple[bytes, bytes]], version: bytes, at_s: float
-    ) -> httpx.Response:
-        response = self.response = httpx.Response(
-            status,
-            headers=headers,
-            stream=httpx.ByteStream(b""),
-            extensions={"http_version": version},
-        )
-        response.close()
+    @property
+    def can_wait(self) -> bool:
+        """Whether the reads to come may be joined, and fed late."""
+        return self._reader.can_wait and self._chunked
+
+    def start(self, status: int, headers: list[tuple[bytes, bytes]], _: bytes, at_s: float) -> None:
+        response = self.response = response_of(status, headers)
+        self._chunked = "transfer-encoding" in response.headers
         encoding = response.headers.get("content-encoding", "").strip().lower()
         if encoding not in ("", "identity", "none", "utf-8"):
             self._inflater = Inflater(encoding)
-        self._reader.start(status, response.headers.get("content-type", ""))
+        self._reader.start(status, response.content_type)
         self._reader.feed(b"", at_s)  # so that a reply with no body has an end time too
-        return response
 
     def feed(self, data: bytes, at_s: float) -> None:
         reader = self._reader
@@ -63,9 +59,11 @@ class Exchange:
                 reader.feed(piece, at_s)
                 if reader.progress >= Progress.DONE:  # such as at the reader's size limit
                     break
-        if reader.progress is not self._progress:
-            self._progress = reader.progress
-            self._wait_at_most(_GRACE_S[self._progress])
+
+    def await_more(self, at_s: float) -> None:
+        """The message goes on after the read at `at_s`, though the reply may be complete."""
+        if (grace_s := _GRACE_S.get(self._reader.progress)) is not None:
+            self._wait_until(at_s + grace_s)
 
     def end(self) -> None:
         if self._inflater and self._inflater.cut_short and not self.complete:
@@ -74,7 +72,7 @@ class Exchange:
 
     def abort(self) -> None:
         self.aborted = True
-        self._wait_at_most(0)
+        self._wait_until(time.monotonic())
 
     def close(self) -> None:
         self._timer.stop()
@@ -85,9 +83,8 @@ class Exchange:
         # The loop's clock is stale after a burst of work, which would end the wait early.
         self._timer.start(self._sender.throw, TimeUp, update=True)
 
-    def _wait_at_most(self, wait_s: float) -> None:
-        deadline_s = time.monotonic() + wait_s
+    def _wait_until(self, deadline_s: float) -> None:
         if deadline_s < self._deadline_s:
             self._deadline_s = deadline_s
             self.close()
-            self._start_timer(wait_s)
+            self._start_timer(max(deadline_s - time.monotonic(), 0.0))

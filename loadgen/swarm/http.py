@@ -1,6 +1,5 @@
 """Sends one user's requests and keeps its connections; the swarm's only door to HTTP."""
 
-import base64
 import re
 import ssl
 import time
@@ -18,6 +17,7 @@ from loadgen.swarm.exchange import Exchange, TimeUp
 from loadgen.swarm.failures import from_os_error
 from loadgen.swarm.stock import StockTransport
 from loadgen.swarm.transport import TunedTransport
+from loadgen.targets.requests import Origin, Request, Response
 from loadgen.wire.reply import Reader
 
 # Under the 5 s after which uvicorn and Node hang up, so that a request seldom crosses a close.
@@ -28,17 +28,16 @@ IDLE_S = 4.0
 PROBATION_S = 0.05
 
 _DEFAULT_HEADERS = {
-    b"accept": b"*/*",
-    b"accept-encoding": b"identity",  # a compressor holds tokens back
-    b"user-agent": f"loadgen/{__version__}".encode(),
+    "accept": "*/*",
+    "accept-encoding": "identity",  # a compressor holds tokens back
+    "user-agent": f"loadgen/{__version__}",
 }
-_TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _NO_CERTIFICATE = "the client certificate cannot be loaded"
 
 _Transport = TunedTransport | StockTransport
-_Origin = tuple[str, bytes, int | None]
-_ReplyKind = tuple[_Origin, int, str]  # with its status and media type
+_ReplyKind = tuple[Origin, int, str]  # with its status and media type
 _kept_open: set[_ReplyKind] = set()
 
 
@@ -76,7 +75,7 @@ class Http:
         self._idle: dict[_Transport, _Idle] = {}
         self._exchanges: set[Exchange] = set()
 
-    def send(self, request: httpx.Request, reader: Reader, timeout_s: float) -> httpx.Response:
+    def send(self, request: Request, reader: Reader, timeout_s: float) -> Response:
         """Send once, feed the reply to `reader`, and return its status and headers.
 
         `timeout_s` covers the whole exchange. Raises CallError.
@@ -86,13 +85,13 @@ class Http:
             raise CallError("timeout", "no time was left to send the request")
         bearer = self._options.bearer
         token = bearer.sign(outgoing) if bearer else None
-        origin = (request.url.scheme, request.url.raw_host, request.url.port)
+        origin = request.address.origin
         transport = self._take_idle(origin) or _new_transport(self._options)
-        exchange = outgoing.extensions["exchange"] = Exchange(reader, timeout_s)
+        exchange = Exchange(reader, timeout_s)
         self._exchanges.add(exchange)
         keep = False
         try:
-            transport.handle_request(outgoing)
+            transport.send(outgoing, exchange)
             keep = not exchange.aborted
         except CallError:
             if not exchange.complete:
@@ -106,14 +105,13 @@ class Http:
             exchange.close()
             self._exchanges.remove(exchange)
             if keep and (response := exchange.response):
-                media_type = response.headers.get("content-type", "").partition(";")[0]
-                self._keep_idle(transport, (origin, response.status_code, media_type))
+                media_type = response.content_type.partition(";")[0]
+                self._keep_idle(transport, (origin, response.status, media_type))
             else:
                 transport.close()
         assert exchange.response is not None
-        if bearer and token and exchange.response.status_code == httpx.codes.UNAUTHORIZED:
+        if bearer and token and exchange.response.status == httpx.codes.UNAUTHORIZED:
             bearer.refused(token)
-        exchange.response.request = request
         return exchange.response
 
     def close(self) -> None:
@@ -129,7 +127,7 @@ class Http:
         timer.start(self._drop, transport)
         self._idle[transport] = _Idle(after, time.monotonic(), timer)
 
-    def _take_idle(self, origin: _Origin) -> _Transport | None:
+    def _take_idle(self, origin: Origin) -> _Transport | None:
         transport: _Transport
         for transport, idle in reversed(self._idle.copy().items()):
             idle_s = time.monotonic() - idle.since_s
@@ -194,34 +192,26 @@ def _trusting(ca: str | None) -> ssl.SSLContext:
         raise CallError("generator", f"the CA bundle cannot be loaded: {why}") from None
 
 
-def _prepare(request: httpx.Request) -> httpx.Request:
+def _prepare(request: Request) -> Request:
     """A copy that is safe to write, with what `httpx.Client` would have added."""
-    url = request.url
-    if url.scheme not in ("http", "https") or not url.raw_host:
-        raise CallError("unreachable", "the URL must start with http:// or https:// and a host")
-    if not all(0 < len(label) < 64 for label in url.raw_host.removesuffix(b".").split(b".")):
-        raise CallError("unreachable", "the URL's host name is not valid")
-    if url.port is not None and not 0 < url.port < 65536:
-        raise CallError("unreachable", "the URL's port must be from 1 to 65535")
-    if not _TOKEN.fullmatch(request.method.encode()):
+    method, address, given = request.method, request.address, request.headers
+    if address.flaw:
+        raise CallError("unreachable", address.flaw)
+    if not _TOKEN.fullmatch(method):
         raise CallError("generator", "the method is not valid HTTP; nothing was sent")
-    defaults = _DEFAULT_HEADERS.copy()
-    if url.userinfo:
-        credentials = f"{url.username}:{url.password}".encode()
-        defaults[b"authorization"] = b"Basic " + base64.b64encode(credentials)
-    headers = []
-    for name, value in request.headers.raw:
+    headers = address.headers | _DEFAULT_HEADERS
+    for name, value in given.items():
         if not _TOKEN.fullmatch(name):
             raise CallError("generator", "a header's name is not valid HTTP; nothing was sent")
-        if _CONTROL_CHARACTER.search(value):
+        if not value.isprintable() and _UNSENDABLE.search(value):
             raise CallError(
                 "generator",
-                f"the {name.decode()} header holds a line break or another control character; "
+                f"the {name} header holds a line break or another control character; "
                 "nothing was sent",
             )
-        defaults.pop(name.lower(), None)
         # The length is worked out afresh: a wrong one would run into the next request.
-        if name.lower() not in (b"content-length", b"transfer-encoding"):
-            headers.append((name, value.strip()))
-    headers += defaults.items()
-    return httpx.Request(request.method, url, headers=headers, content=request.read())
+        if name not in ("content-length", "transfer-encoding"):
+            headers[name] = value.strip(" \t")
+    if request.content or method in ("POST", "PUT", "PATCH"):
+        headers["content-length"] = str(len(request.content))
+    return Request(method, address, headers, request.content)

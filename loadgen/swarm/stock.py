@@ -12,6 +12,7 @@ from h2.exceptions import H2Error
 from loadgen.errors import CallError
 from loadgen.swarm.exchange import Exchange
 from loadgen.swarm.failures import from_os_error
+from loadgen.targets.requests import Request
 from loadgen.wire.message import CUT_SHORT, NOT_HTTP
 
 _READABLE = 1
@@ -34,15 +35,14 @@ class StockTransport(httpx.HTTPTransport):
         self._stream: Any = None
         self._idle_watcher: Any = None
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        exchange: Exchange = request.extensions["exchange"]
+    def send(self, request: Request, exchange: Exchange) -> None:
         try:
-            raw = super().handle_request(request)
+            raw = self.handle_request(request.for_httpx())
             self._stream = raw.extensions["network_stream"]
-            version = raw.extensions["http_version"]
-            response = exchange.start(raw.status_code, raw.headers.raw, version, time.monotonic())
+            exchange.start(raw.status_code, raw.headers.raw, b"", time.monotonic())
             for data in raw.iter_raw():
-                exchange.feed(data, time.monotonic())
+                exchange.feed(data, at_s := time.monotonic())
+                exchange.await_more(at_s)
         except httpx.TransportError as error:
             raise _call_error(error) from None
         except H2Error:  # httpx lets these through as they are
@@ -52,7 +52,6 @@ class StockTransport(httpx.HTTPTransport):
             traceback.clear_frames(error.__traceback__)
             raise
         exchange.end()
-        return response
 
     def rest(self) -> None:
         """Close the connection if it stirs while idle, which httpx does not do for HTTP/2."""

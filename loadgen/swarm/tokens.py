@@ -7,13 +7,14 @@ import subprocess
 from pathlib import Path
 from urllib.parse import quote_plus
 
-import httpx
 import msgspec
 
 from loadgen.errors import CallError
+from loadgen.faults.digests import FORM
 from loadgen.profile.connections import Auth
 from loadgen.swarm.bearer import NoToken, Token, TokenSecrets
 from loadgen.swarm.http import Http, HttpOptions
+from loadgen.targets.requests import build_request
 from loadgen.wire.whole import BodyReader
 
 _TIMEOUT_S = 20.0
@@ -41,11 +42,11 @@ def _granted(auth: Auth, options: HttpOptions, secrets: TokenSecrets) -> Token:
     pair = f"{quote_plus(auth.client_id or '')}:{quote_plus(auth.client_secret or '')}"
     basic = base64.b64encode(pair.encode()).decode()
     secrets.add(basic)
-    request = httpx.Request(
+    request = build_request(
         "POST",
         auth.token_url or "",
-        headers={"authorization": f"Basic {basic}", "accept": "application/json"},
-        data={"grant_type": "client_credentials"} | ({"scope": auth.scope} if auth.scope else {}),
+        {"authorization": f"Basic {basic}", "accept": "application/json", "content-type": FORM},
+        {"grant_type": "client_credentials"} | ({"scope": auth.scope} if auth.scope else {}),
     )
     http, reader = Http(options), BodyReader()
     try:

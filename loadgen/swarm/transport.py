@@ -1,7 +1,8 @@
 """The tuned transport: one HTTP/1.1 connection, read in the event loop's own callback.
 
-The callback stamps the time, reads, parses and feeds the reader. The sending greenlet sleeps
-until the reply ends, so a token costs no greenlet switch and its time includes no wait for one.
+The sending greenlet sleeps until the reply ends, so a token costs no greenlet switch and its time
+includes no wait for one. Once the reader has the times that it needs, the reads of a stream are
+held and decoded together, which takes half the CPU time.
 """
 
 import _socket
@@ -12,65 +13,71 @@ from contextlib import suppress
 from typing import Any
 
 import gevent
-import httpx
-from gevent.event import Event
+from gevent.hub import Waiter
 from gevent.socket import wait_read
 
+from loadgen.errors import CallError
 from loadgen.swarm.dial import dial
-from loadgen.swarm.exchange import Exchange
+from loadgen.swarm.exchange import Exchange, TimeUp
 from loadgen.swarm.failures import from_os_error
+from loadgen.swarm.polling import STAMP_BYTES, STAMP_OPTION, SWEEP_S, polls
+from loadgen.targets.requests import Origin, Request
 from loadgen.wire.message import Message
 
 _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2
+# A JSON event's end and then a chunk's. The message cannot have ended, so such a read can wait.
+_MID_STREAM = (b"}\n\n\r\n", b"}\r\n\r\n\r\n")
+_MOST_HELD = 64  # reads, so that decoding them is no stall
 
 
-def _encode(request: httpx.Request) -> bytes:
-    lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
-    lines += [b"%b: %b" % header for header in request.headers.raw]
-    return b"\r\n".join([*lines, b"", request.content])
+def _encode(request: Request) -> bytes:
+    fields = "".join([f"{name}: {value}\r\n" for name, value in request.headers.items()])
+    parts = request.method.encode(), request.address.path, fields.encode(), request.content
+    return b"%b %b HTTP/1.1\r\n%b\r\n%b" % parts
 
 
-class TunedTransport(httpx.BaseTransport):
-    """Serves one origin, one request at a time, and never sends a request twice.
-
-    The body goes to the `Exchange` in the request's "exchange" extension as it arrives.
-    """
+class TunedTransport:
+    """Serves one origin, one request at a time, and never sends a request twice."""
 
     _socket: _socket.socket
 
     def __init__(self, ssl_context: Callable[[], ssl.SSLContext]) -> None:
         self._ssl_context = ssl_context
+        self._polls = polls()
         self._open = False
         self._tls: ssl.SSLObject | None = None
         self._read_watcher: Any = None
         self._write_watcher: Any = None
-        self._unsent = memoryview(b"")
+        self._unsent: bytes | memoryview = b""
+        self._waiter: Any = None
+        self._exchange: Exchange | None = None  # these two while a reply is due
         self._message: Message | None = None
-        self._failure: Exception | None = None
-        self._settled = Event()
+        self._held: list[bytes] | None = None  # None while each read is decoded at once
+        self._held_s = 0.0  # when the last of them came
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        exchange: Exchange = request.extensions["exchange"]
+    def send(self, request: Request, exchange: Exchange) -> None:
+        """Returns when the reply has ended. Raises CallError, or the exchange's TimeUp."""
         if not self._open:
             try:
-                self._connect(request.url)
+                self._connect(request.address.origin)
             except OSError as error:
                 raise from_os_error(error, connecting=True) from None
         message = self._message = Message(exchange, request.method)
-        self._settled.clear()
+        self._exchange, self._waiter = exchange, Waiter()
         try:
             self._send(_encode(request))
-            self._settled.wait()
+            failure = self._waiter.get()
         except OSError as error:
-            raise from_os_error(error, connecting=False) from None
+            failure = from_os_error(error, connecting=False)
+        except TimeUp:
+            self._release()  # the reply may have been completed by what is held
+            raise
         finally:
-            self._message = None
+            self._stop_reading()
             message.close()
-        if self._failure is not None:
-            raise self._failure
-        assert exchange.response is not None
-        return exchange.response
+        if failure is not None:
+            raise failure
 
     def rest(self) -> None:
         """Nothing to do: the read watcher stays on, and closes an idle connection that stirs."""
@@ -90,13 +97,16 @@ class TunedTransport(httpx.BaseTransport):
             self._open = False
             self._socket.close()
 
-    def _connect(self, url: httpx.URL) -> None:
-        secure = url.scheme == "https"
-        context = self._ssl_context() if secure else None
-        self._socket = dial(url.raw_host, url.port or (443 if secure else 80))
+    def _connect(self, origin: Origin) -> None:
+        scheme, host, port = origin
+        context = self._ssl_context() if scheme == "https" else None
+        self._socket = dial(host, port or (443 if context else 80))
         self._open = True
+        if STAMP_OPTION:
+            with suppress(OSError):  # then times are those of the reads
+                self._socket.setsockopt(_socket.SOL_SOCKET, STAMP_OPTION, 1)
         if context is not None:
-            self._shake_hands(context, url.raw_host.decode())
+            self._shake_hands(context, host.decode())
         self._read_watcher = gevent.get_hub().loop.io(self._socket.fileno(), _READABLE, ref=False)
         self._read_watcher.start(self._on_readable)
 
@@ -125,7 +135,7 @@ class TunedTransport(httpx.BaseTransport):
         self._write(data)
 
     def _write(self, data: bytes) -> None:
-        self._unsent = memoryview(bytes(self._unsent) + data)
+        self._unsent = memoryview(bytes(self._unsent) + data if self._unsent else data)
         self._flush()
         if self._unsent and self._write_watcher is None:
             self._write_watcher = gevent.get_hub().loop.io(self._socket.fileno(), _WRITABLE)
@@ -134,12 +144,13 @@ class TunedTransport(httpx.BaseTransport):
 
     def _flush(self) -> None:
         try:
-            self._unsent = self._unsent[self._socket.send(self._unsent) :]
+            # An empty view would keep the whole request in memory.
+            self._unsent = self._unsent[self._socket.send(self._unsent) :] or b""
         except BlockingIOError:
             pass
         except ConnectionError:
             # The server may have answered early and hung up: the read will tell.
-            self._unsent = memoryview(b"")
+            self._unsent = b""
 
     def _on_writable(self) -> None:
         try:
@@ -151,30 +162,67 @@ class TunedTransport(httpx.BaseTransport):
             self._write_watcher.stop()
 
     def _on_readable(self) -> None:
-        at_s = time.monotonic()
-        message = self._message
+        held = self._held
         try:
-            data = self._socket.recv(_READ_BYTES)
+            if held is None:
+                data, ancillary, _, _ = self._socket.recvmsg(_READ_BYTES, STAMP_BYTES)
+                at_s = self._polls.arrival_s(ancillary)
+            else:
+                data, at_s = self._socket.recv(_READ_BYTES), time.monotonic()
             closed = not data
-            if data and self._tls is not None:
+            if self._tls is not None and data:
                 data, closed = self._decrypt(self._tls, data)
-            if message is None:
-                if data or closed:
-                    self.close()
-                return
-            if data:
-                message.feed(data, at_s)
-            if message.ended:
-                self._settle(keep=message.keep_alive and not closed and not self._unsent)
-            elif closed:
-                message.feed_eof()
-                self._settle()
+            if held is not None and data.endswith(_MID_STREAM) and not closed:
+                held.append(data)
+                self._held_s = at_s
+            else:
+                self._take(data, at_s, closed)
         except BlockingIOError:
             pass
         except OSError as error:
             self._settle(from_os_error(error, connecting=False))
         except Exception as error:  # raised here, it would reach the hub and not the sender
             self._settle(error)
+
+    def _take(self, data: bytes, at_s: float, closed: bool) -> None:
+        message, exchange = self._message, self._exchange
+        if message is None or exchange is None:
+            if data or closed:
+                self.close()
+            return
+        if self._held:
+            self._feed_held(message, self._held)
+        if data:
+            message.feed(data, at_s)
+        if message.ended:
+            self._settle(keep=message.keep_alive and not closed and not self._unsent)
+        elif closed:
+            message.feed_eof()
+            self._settle()
+        else:
+            exchange.await_more(at_s)
+            if self._held is None and exchange.can_wait:
+                self._held = []
+                self._polls.follow(self, self._check_on)
+
+    def _feed_held(self, message: Message, held: list[bytes]) -> None:
+        data = b"".join(held)
+        held.clear()
+        message.feed(data, self._held_s)
+
+    def _check_on(self, now_s: float) -> None:
+        """A stream that has gone quiet may be complete, or have failed, and been left open."""
+        if self._held and (now_s - self._held_s >= SWEEP_S or len(self._held) >= _MOST_HELD):
+            try:
+                self._take(b"", self._held_s, closed=False)
+            except Exception as error:
+                self._settle(error)
+
+    def _release(self) -> None:
+        """Give the reader what is held, on the way to a failure that it may make harmless."""
+        if self._held and self._message:
+            with suppress(CallError):
+                self._feed_held(self._message, self._held)
 
     def _decrypt(self, tls: ssl.SSLObject, data: bytes) -> tuple[bytes, bool]:
         """The plain bytes, and whether the peer has closed the session."""
@@ -190,9 +238,15 @@ class TunedTransport(httpx.BaseTransport):
         return plain, False
 
     def _settle(self, failure: Exception | None = None, *, keep: bool = False) -> None:
-        self._message = None
-        self._failure = failure
+        self._release()
+        if self._message is not None:
+            # The sender runs after the other reads that are due, so it does not delay them.
+            gevent.get_hub().loop.run_callback(self._waiter.switch, failure)
+        self._stop_reading()
         if not keep:
             self.close()
-        # The sender runs after the other reads that are due, so it does not delay their stamps.
-        self._settled.set()
+
+    def _stop_reading(self) -> None:
+        if self._held is not None:
+            self._polls.forget(self)
+        self._message = self._exchange = self._held = self._waiter = None

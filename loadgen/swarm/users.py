@@ -9,7 +9,6 @@ from random import Random
 from typing import Any, NamedTuple, TypeVar
 
 import gevent
-import httpx
 from locust import User
 
 from loadgen.profile.model import Profile
@@ -18,6 +17,7 @@ from loadgen.records import Outcome
 from loadgen.swarm.http import Http, HttpOptions
 from loadgen.targets.context import Ended, timed_out
 from loadgen.targets.probe import play_probe
+from loadgen.targets.requests import Request, Response
 from loadgen.targets.script import play
 from loadgen.targets.task import TaskRun
 from loadgen.wire.reply import Reader
@@ -41,7 +41,7 @@ class Connections:
     def __init__(self, options: HttpOptions) -> None:
         self.http = Http(options)
 
-    def send(self, request: httpx.Request, reader: Reader, timeout_s: float) -> httpx.Response:
+    def send(self, request: Request, reader: Reader, timeout_s: float) -> Response:
         return self.http.send(request, reader, timeout_s)
 
     def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]:

@@ -6,15 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import httpx
-
 from loadgen.errors import CallError
 from loadgen.faults.effect import Effect
+from loadgen.targets.requests import Request, Response
 from loadgen.wire.headers import committed
 from loadgen.wire.reply import Progress, Reader, Reply
 
 # Sends the request, feeds the reader within this many seconds, and gives the status and headers.
-Upstream = Callable[[httpx.Request, Reader, float], httpx.Response]
+Upstream = Callable[[Request, Reader, float], Response]
 
 
 class Use(NamedTuple):
@@ -30,7 +29,7 @@ class Call(NamedTuple):
     """One intent, however many attempts it takes."""
 
     dependency: str
-    request: httpx.Request
+    request: Request
     reader: Callable[[], Reader]
     place: str  # as the profile spells it, for messages
     tool: str | None = None
@@ -39,7 +38,7 @@ class Call(NamedTuple):
     polls: bool = False
     errand: bool = False  # it only prepares for calls, so it meets no fault and is not recorded
     key: str | None = None  # where the request's bytes differ between calls that are the same
-    renew: Callable[[], httpx.Request] | None = None  # for a retry that may not repeat the bytes
+    renew: Callable[[], Request] | None = None  # for a retry that may not repeat the bytes
     witness: Callable[[Any], None] | None = None  # gets each reader of a real reply, even if cut
 
 
@@ -48,7 +47,7 @@ class Result:
     """Filled in as the attempt goes, so that one cut short can still be recorded."""
 
     reply: Reply = field(default_factory=Reply)
-    response: httpx.Response | None = None
+    response: Response | None = None
     failure: CallError | None = None
     lingered_s: float = 0.0  # spent waiting on a stream that was left open after its last event
     fault: Effect | None = None  # only if it fired
@@ -65,6 +64,7 @@ class _Tee:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self.progress = reader.progress
+        self.can_wait = False
         self.body = bytearray()
 
     def start(self, status: int, content_type: str) -> None:
@@ -73,7 +73,7 @@ class _Tee:
     def feed(self, data: bytes, at_s: float) -> None:
         self.body += data
         self._reader.feed(data, at_s)
-        self.progress = self._reader.progress
+        self.progress, self.can_wait = self._reader.progress, self._reader.can_wait
 
     def finish(self) -> Reply:
         return self._reader.finish()
@@ -87,12 +87,10 @@ def wait(duration_s: float, until_s: float) -> None:
         raise CallError("timeout", "no whole reply came in the time allowed")
 
 
-def deliver(
-    request: httpx.Request, reader: Reader, status: int, headers: Any, body: bytes
-) -> httpx.Response:
+def deliver(reader: Reader, status: int, headers: dict[str, str], body: bytes) -> Response:
     """Hand over a reply that no server sent as it stands."""
-    response = httpx.Response(status, headers=headers, request=request)
-    reader.start(status, response.headers.get("content-type", ""))
+    response = Response(status, headers)
+    reader.start(status, response.content_type)
     reader.feed(body, time.monotonic())
     return response
 
@@ -126,9 +124,10 @@ def make_attempt(
         raise CallError("connection", "the connection was reset")
     reader = call.reader()
     if effect.reply:
-        result.response = deliver(call.request, reader, *effect.reply)
+        result.response = deliver(reader, *effect.reply)
     elif real and body is not None:
-        result.response = deliver(call.request, reader, real.status_code, real.headers, body)
+        deliver(reader, real.status, real.headers, body)
+        result.response = real
     result.reply = reader.finish()
 
 
@@ -143,9 +142,9 @@ def _forward(call: Call, upstream: Upstream, keep: bool, until_s: float, result:
     finally:
         if call.witness:
             call.witness(real)
-    result.upstream_status = response.status_code
+    result.upstream_status = response.status
     if complete_early and reply.ended_s:
         result.lingered_s = time.monotonic() - reply.ended_s
     if reply.error is None and isinstance(reader, _Tee):
         result.upstream_body = bytes(reader.body)
-        result.upstream_type = response.headers.get("content-type", "")
+        result.upstream_type = response.content_type

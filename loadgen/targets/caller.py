@@ -7,7 +7,6 @@ from contextlib import suppress
 from random import Random
 from typing import Any, TypeVar
 
-import httpx
 from tenacity import Retrying
 
 from loadgen.errors import CallError
@@ -17,7 +16,8 @@ from loadgen.profile.targets import AGENT, MODEL, TOOLS
 from loadgen.records import UNREACHABLE, CallRecord, Outcome
 from loadgen.targets.attempt import Call, Result, Use, make_attempt
 from loadgen.targets.context import Ended, Job, Network, Once, Shared, timed_out
-from loadgen.targets.requests import encode_json
+from loadgen.targets.cookies import CookieJar
+from loadgen.targets.requests import Request, Response, encode_json
 from loadgen.targets.retry import Retryable, RetryBudget, policy
 from loadgen.wire.headers import retry_after_s
 from loadgen.wire.jsonrpc import RpcReply
@@ -39,7 +39,7 @@ class Caller:
         self._network = network
         self._target = shared.loaded.profile.target
         self.traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
-        self._cookies: httpx.Cookies | None = None
+        self._cookies: CookieJar | None = None
         self._calls = self._ids = 0
         self._in_parallel = False
 
@@ -78,19 +78,15 @@ class Caller:
             self.job.paused_s += result.lingered_s
         return result
 
-    def tidy(self, request: httpx.Request, until_s: float) -> None:
+    def tidy(self, request: Request, until_s: float) -> None:
         """Send something after the task has ended, whatever its deadline. Nothing is recorded."""
         with suppress(CallError):
             self._network.send(self._dress(request), BodyReader(), until_s - time.monotonic())
 
-    def _dress(self, request: httpx.Request) -> httpx.Request:
-        headers = request.headers
-        headers.setdefault("traceparent", self.traceparent)
+    def _dress(self, request: Request) -> Request:
+        request.headers.setdefault("traceparent", self.traceparent)
         if self._cookies:
-            given = headers.pop("cookie", None)  # the jar leaves a request that has one alone
-            self._cookies.set_cookie_header(request)
-            if given:
-                headers["cookie"] = "; ".join([given, *headers.get_list("cookie")])
+            self._cookies.add_to(request)
         return request
 
     def _persist(self, call: Call, number: int) -> Result:
@@ -108,7 +104,7 @@ class Caller:
             results[:] = [result := self._attempt(call._replace(request=request), number)]
             if isinstance(result.reply, RpcReply) and result.reply.refused:
                 return
-            status = result.response.status_code if result.response else 0
+            status = result.response.status if result.response else 0
             if result.reply.error and (status < 300 or status in retry.statuses):
                 raise Retryable(result.reply.error, _retry_after_s(result))
 
@@ -182,7 +178,7 @@ class Caller:
             raise timed_out(f"before it could call {call.place}")
         timeout_s = min(left_s, self._target.timeout or left_s)
         own = not call.errand and shared.is_own(call.dependency, call.tool)
-        key = call.key or shared.marks.digest(request.url.raw_path + request.content)
+        key = call.key or shared.marks.digest(request.address.path + request.content)
         attempt = Attempt(
             call.dependency, call.tool, self.job.owner, key, started_s, len(request.content)
         )
@@ -201,7 +197,7 @@ class Caller:
         finally:
             if own:
                 self._record(call, number, attempt, result)
-        self._heed(result)
+        self._heed(request, result.response)
         if call.dependency == AGENT:
             usage = (result.upstream or result.reply).usage  # a failure has its cost too
             read, written = self.agent_tokens
@@ -216,15 +212,14 @@ class Caller:
     def _others_in(self, data: bytes) -> list[str]:
         return [owner.id for owner in self.shared.marks.owners(data) if owner != self.job.owner]
 
-    def _heed(self, result: Result) -> None:
-        response = result.response
+    def _heed(self, request: Request, response: Response | None) -> None:
         if response is None:
             return
         if "x-loadgen-simulated" in response.headers:
             self.shared.simulated = True
-        if "set-cookie" in response.headers:
-            self._cookies = self._cookies or httpx.Cookies()
-            self._cookies.extract_cookies(response)
+        if response.cookies:
+            self._cookies = self._cookies or CookieJar()
+            self._cookies.take_from(request, response)
 
     def _record(self, call: Call, number: int, attempt: Attempt, result: Result) -> None:
         shared, reply, use, fault = self.shared, result.reply, call.use, result.fault
@@ -248,7 +243,7 @@ class Caller:
             tool=call.tool and shared.tool_label(call.tool),
             model=call.dependency == MODEL,
             call=number,
-            status=result.response.status_code if result.response else None,
+            status=result.response.status if result.response else None,
             error=shared.loaded.secrets.excerpt(reason_in(reply.error)) if reply.error else None,
             retry_after_s=_retry_after_s(result),
             fault=fault.kind if fault else None,
@@ -266,7 +261,7 @@ class Caller:
             record.committed = _committed(use, result) if use.writes else None
             if key := call.request.headers.get("idempotency-key"):
                 record.idempotency = shared.marks.digest(key.encode())
-            record.leaked = self._others_in(call.request.url.raw_path + call.request.content)
+            record.leaked = self._others_in(call.request.address.path + call.request.content)
             if reply.error is None:
                 record.reply = reply_digest(shared.marks, reply.text.encode(errors="replace"))
         shared.calls.append(record)

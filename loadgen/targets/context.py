@@ -9,13 +9,12 @@ from functools import cached_property
 from random import Random
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-import httpx
-
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Loaded
 from loadgen.profile.stages import Stage
 from loadgen.profile.targets import AGENT
 from loadgen.records import CallRecord, Outcome, StageStarted
+from loadgen.targets.requests import Request, Response
 from loadgen.targets.retry import RetryBudget
 from loadgen.wire.reply import Reader, Reply, ToolSpec
 from loadgen.workload.marks import Marks, Owner
@@ -37,7 +36,7 @@ class Ended(BaseException):
 class Network(Protocol):
     """One user's connections, and its way of doing several things at once."""
 
-    def send(self, request: httpx.Request, reader: Reader, timeout_s: float) -> httpx.Response: ...
+    def send(self, request: Request, reader: Reader, timeout_s: float) -> Response: ...
 
     def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]: ...
 

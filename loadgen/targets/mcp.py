@@ -5,14 +5,12 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-import httpx
-
 from loadgen.profile.targets import McpServer, McpTarget
 from loadgen.profile.templates import render, render_url
 from loadgen.targets.attempt import Call, Result, Use
 from loadgen.targets.caller import Caller, tool_key
 from loadgen.targets.context import Once
-from loadgen.targets.requests import build_request
+from loadgen.targets.requests import Request, build_request
 from loadgen.wire import jsonrpc, mcp, mcp_client
 from loadgen.wire.mcp import McpReader, McpReply
 from loadgen.wire.reply import Reply, ToolSpec
@@ -44,7 +42,7 @@ class McpClient:
         self._caller = caller
         self._numbers = count(1)
         self._session: Once[dict[str, str]] = Once()  # the headers that name it
-        self._farewells: list[httpx.Request] = []
+        self._farewells: list[Request] = []
 
     def listing(self, values: Values) -> Listing:
         """Raises Unready."""
@@ -149,7 +147,7 @@ class McpClient:
         session: dict[str, str] | None,
         values: Values,
         schema: Any = None,
-    ) -> httpx.Request:
+    ) -> Request:
         """Without a session it is stateless."""
         meta: dict[str, Any] = {"traceparent": self._caller.traceparent}
         if (headers := session) is None:
@@ -158,14 +156,14 @@ class McpClient:
         body = jsonrpc.request(method, params | {"_meta": meta}, next(self._numbers))
         return self._http("POST", headers, body, values)
 
-    def _http(self, verb: str, headers: dict[str, str], body: Any, values: Values) -> httpx.Request:
+    def _http(self, verb: str, headers: dict[str, str], body: Any, values: Values) -> Request:
         given = {name: render(value, values) for name, value in self.server.headers.items()}
         merged = {"accept": mcp_client.ACCEPT} | given | headers
         return build_request(verb, render_url(self.server.url, values), merged, body)
 
 
 def _status(result: Result) -> int:
-    return result.response.status_code if result.response else 0
+    return result.response.status if result.response else 0
 
 
 def _result_of(method: str, result: Result) -> dict[str, Any]:

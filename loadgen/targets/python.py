@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import httpx
 import msgspec
 from pydantic import BaseModel
 
@@ -22,11 +21,12 @@ from loadgen.profile.targets import AGENT, PythonTarget
 from loadgen.targets.attempt import Call, deliver
 from loadgen.targets.caller import Caller
 from loadgen.targets.python_kinds import Conversation, Kind, Misfit, Said, kind_of
+from loadgen.targets.requests import Request, Response, address_of
 from loadgen.wire.agent import AgentReader
 from loadgen.wire.reply import Reader, Reply
 
 _RAISED = "text/x-python-exception"
-_URL = httpx.URL("python:/")
+_URL = address_of("python:/")
 _WHOLE_RUN = ("all_messages", "to_input_list")  # of pydantic-ai's result, and the Agents SDK's
 _SECOND_LOOP = re.compile(r"running event loop|loop is (already )?running|Already running asyncio")
 
@@ -121,7 +121,7 @@ class PythonAgent:
     def say(self, message: str, values: Mapping[str, Any]) -> Reply:
         conversation = self._conversation
         content = f"{conversation.task_id} {len(conversation.history)} {message}"
-        request = httpx.Request("POST", _URL, content=content.encode(errors="replace"))
+        request = Request("POST", _URL, content=content.encode(errors="replace"))
         stub = partial(self._attempt, message)
         reply = self._caller.answer(Call(AGENT, request, _Reader, self._target.function, stub=stub))
         conversation.state = self._state
@@ -132,19 +132,19 @@ class PythonAgent:
         return reply
 
     def _attempt(
-        self, message: str, request: httpx.Request, reader: Reader, timeout_s: float
-    ) -> httpx.Response:
+        self, message: str, request: Request, reader: Reader, timeout_s: float
+    ) -> Response:
         imported = self._caller.shared.loaded.functions[self._target.function]
         result = imported(message, self._conversation, timeout_s)
         if isinstance(result, Raised):
-            return _failed(result.error, request, reader)
+            return _failed(result.error, reader)
         said = result if isinstance(result, Said) else Said(result)
         if said.value is None:
             raise CallError("connection", "the agent returned None")
         self._state = said.state
         fields = {"answer": _text(said.value), **msgspec.structs.asdict(said.usage)}
         headers = {"content-type": "application/json"}
-        return deliver(request, reader, 200, headers, msgspec.json.encode(fields))
+        return deliver(reader, 200, headers, msgspec.json.encode(fields))
 
 
 def _text(value: Any) -> str:
@@ -169,7 +169,7 @@ def _plain(value: Any) -> Any:
     raise TypeError
 
 
-def _failed(error: BaseException, request: httpx.Request, reader: Reader) -> httpx.Response:
+def _failed(error: BaseException, reader: Reader) -> Response:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, RuntimeError) and _SECOND_LOOP.search(str(error)):
@@ -180,7 +180,7 @@ def _failed(error: BaseException, request: httpx.Request, reader: Reader) -> htt
     text = f"{type(error).__name__}: {error}".encode(errors="replace")
     if not isinstance(status, int):
         raise CallError("connection", text.decode())
-    return deliver(request, reader, status, {"content-type": _RAISED}, text)
+    return deliver(reader, status, {"content-type": _RAISED}, text)
 
 
 def _lacks_descriptors(error: BaseException) -> bool:

@@ -1,9 +1,13 @@
-"""Builds the HTTP requests of targets and tools."""
+"""The HTTP requests of targets and tools, and the heads of their replies.
 
+They are plain data, since httpx's own Request and Response were a quarter of a task's CPU time.
+"""
+
+import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx
@@ -16,24 +20,92 @@ _PARAMETER = re.compile(r"\{(\w+)\}")
 _DEFAULT_HEADERS = {"accept": "application/json, text/event-stream, */*"}
 
 encode_json = _encoder.encode
-_parse_url = lru_cache(maxsize=256)(httpx.URL)
+
+Origin = tuple[str, bytes, int | None]  # scheme, host, and the port unless it is the scheme's own
 
 
-def build_request(method: str, url: str, headers: Mapping[str, str], body: Any) -> httpx.Request:
+class Address(NamedTuple):
+    """A URL, with the parts that sending needs worked out once."""
+
+    url: httpx.URL
+    origin: Origin
+    path: bytes  # with the query
+    headers: dict[str, str]  # those that the URL implies
+    flaw: str | None  # why it cannot be dialled
+
+
+@lru_cache(maxsize=256)
+def address_of(text: str) -> Address:
+    url = httpx.URL(text)
+    headers = {"host": url.netloc.decode()}
+    if url.userinfo:
+        credentials = base64.b64encode(f"{url.username}:{url.password}".encode())
+        headers["authorization"] = f"Basic {credentials.decode()}"
+    return Address(url, (url.scheme, url.raw_host, url.port), url.raw_path, headers, _flaw_in(url))
+
+
+def _flaw_in(url: httpx.URL) -> str | None:
+    if url.scheme not in ("http", "https") or not url.raw_host:
+        return "the URL must start with http:// or https:// and a host"
+    if not all(0 < len(label) < 64 for label in url.raw_host.removesuffix(b".").split(b".")):
+        return "the URL's host name is not valid"
+    if url.port is not None and not 0 < url.port < 65536:
+        return "the URL's port must be from 1 to 65535"
+    return None
+
+
+class Request(msgspec.Struct, gc=False):
+    method: str
+    address: Address
+    headers: dict[str, str] = {}  # with lower-case names
+    content: bytes = b""
+
+    def for_httpx(self) -> httpx.Request:
+        headers = httpx.Headers(self.headers, encoding="utf-8")
+        return httpx.Request(self.method, self.address.url, headers=headers, content=self.content)
+
+
+class Response(msgspec.Struct, gc=False):
+    """The head of a reply. Its body goes to a reader."""
+
+    status: int
+    headers: dict[str, str]  # with lower-case names, and repeated ones joined by commas
+    cookies: tuple[str, ...] = ()  # each Set-Cookie, which cannot be joined so
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type", "")
+
+
+def response_of(status: int, raw_headers: Iterable[tuple[bytes, bytes]]) -> Response:
+    headers: dict[str, str] = {}
+    response = Response(status, headers)
+    for raw_name, raw_value in raw_headers:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        if name == "set-cookie":
+            response.cookies += (value,)
+        else:
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return response
+
+
+def build_request(method: str, url: str, headers: Mapping[str, str], body: Any) -> Request:
     """`body` is sent as JSON, unless the headers name a form or it is text of a non-JSON type."""
     merged = _DEFAULT_HEADERS | {name.lower(): value for name, value in headers.items()}
-    address = _parse_url(url)
+    request = Request(method.upper(), address_of(url), merged)
     if body is None:
-        return httpx.Request(method, address, headers=merged)
+        return request
     content_type = merged.setdefault("content-type", "application/json")
     if "x-www-form-urlencoded" in content_type and isinstance(body, dict):
-        return httpx.Request(method, address, headers=merged, data=body)
-    as_is = isinstance(body, str) and "json" not in content_type
-    content = body.encode() if as_is else encode_json(body)
-    return httpx.Request(method, address, headers=merged, content=content)
+        request.content = httpx.Request(method, request.address.url, data=body).content
+    elif isinstance(body, str) and "json" not in content_type:
+        request.content = body.encode()
+    else:
+        request.content = encode_json(body)
+    return request
 
 
-def tool_request(line: str, headers: Mapping[str, str], args: dict[str, Any]) -> httpx.Request:
+def tool_request(line: str, headers: Mapping[str, str], args: dict[str, Any]) -> Request:
     """Raises KeyError for an argument that the URL needs and the call lacks."""
     method, pattern = line.split()
     # Dots are escaped too, so that an argument of ".." cannot leave the tool's path.

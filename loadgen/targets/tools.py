@@ -6,8 +6,6 @@ from functools import cached_property, partial
 from random import Random
 from typing import Any
 
-import httpx
-
 from loadgen.faults import stubs
 from loadgen.profile.dependencies import Stub
 from loadgen.profile.targets import TOOLS, Tool
@@ -15,7 +13,7 @@ from loadgen.profile.templates import render
 from loadgen.targets.attempt import Call, Use, deliver, wait
 from loadgen.targets.caller import Caller
 from loadgen.targets.mcp_tools import McpToolbox
-from loadgen.targets.requests import tool_request
+from loadgen.targets.requests import Request, Response, tool_request
 from loadgen.wire.reply import Reader, Reply, ToolSpec
 from loadgen.wire.whole import BodyReader
 
@@ -72,11 +70,11 @@ class Tools:
         self,
         stub: Stub,
         args: dict[str, Any],
-        request: httpx.Request,
+        request: Request,
         reader: Reader,
         timeout_s: float,
-    ) -> httpx.Response:
+    ) -> Response:
         reply = stubs.answer(stub, args, self._random)
         wait(reply.delay_s, time.monotonic() + timeout_s)
         headers = {"content-type": reply.content_type}
-        return deliver(request, reader, reply.status, headers, reply.body)
+        return deliver(reader, reply.status, headers, reply.body)

@@ -46,6 +46,7 @@ class AgentReader(StreamReader):
         self._answer = answer
         self._error = error or "error"
         self._done = done
+        self._ends_plainly = done is None
         self._done_path = done
         self._done_event = None
         if done and done.startswith(_EVENT_PREFIX):

@@ -90,6 +90,8 @@ class _Block:
 class MessagesReader(StreamReader):
     """A refusal, or a reply cut at the token limit, is an answer for the checks to judge."""
 
+    _ends_plainly = True
+
     def __init__(self) -> None:
         super().__init__()
         self._blocks: list[_Block] = []

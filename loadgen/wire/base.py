@@ -23,6 +23,7 @@ JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _GENERIC_TYPES = ("", "text/plain", "application/octet-stream")
 _STREAM_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _SNIFF_BYTES = 256
+_DONE = Progress.DONE  # looked up for every token, and an enum is slow at that
 _CHARSET = re.compile(r'charset="?([\w-]+)')
 
 
@@ -87,6 +88,7 @@ class WholeReader(ABC):
 
     def __init__(self) -> None:
         self.progress = Progress.OPEN
+        self.can_wait = False
         self._reply = Reply()
         self._status = 0
         self._content_type = ""
@@ -100,7 +102,7 @@ class WholeReader(ABC):
         self._media_type = self._content_type.partition(";")[0].strip()
 
     def feed(self, data: bytes, at_s: float) -> None:
-        if self.progress is Progress.DONE:
+        if self.progress is _DONE:
             return
         self._size_bytes += len(data)
         if self.progress is Progress.OPEN:
@@ -155,6 +157,9 @@ class WholeReader(ABC):
 class StreamReader(WholeReader):
     """A `Reader` of replies that may come whole or as server-sent events."""
 
+    # No JSON event follows the end of the reply, and none between needs its own time.
+    _ends_plainly = False
+
     def __init__(self) -> None:
         super().__init__()
         self._decoder: sse.Decoder | None = None
@@ -181,10 +186,12 @@ class StreamReader(WholeReader):
             self._body += data
             if self._sniffing and self._sniff():
                 data = bytes(self._body)
-        if self._decoder is None:
-            return
-        for name, payload in self._decoder.feed(data):
+        if self._decoder is not None and (events := self._decoder.feed(data)):
             self._had_event = True
+            self._read_events(events, at_s)
+
+    def _read_events(self, events: list[sse.Event], at_s: float) -> None:
+        for name, payload in events:
             if name == "error":
                 self._fail(f"error in the stream: {server_message(payload)}")
             elif name == "ping":
@@ -192,7 +199,7 @@ class StreamReader(WholeReader):
             else:
                 self._read_event(name, payload, at_s)
             self._reply.ended_s = at_s
-            if self.progress is Progress.DONE:
+            if self.progress is _DONE:
                 break
 
     def _sniff(self) -> bool:
@@ -220,5 +227,5 @@ class StreamReader(WholeReader):
         reply.last_token_s = at_s
         if text:
             if not self._pieces:
-                reply.first_answer_s = at_s
+                reply.first_answer_s, self.can_wait = at_s, self._ends_plainly
             self._pieces.append(text)

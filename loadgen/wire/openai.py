@@ -1,7 +1,8 @@
 """The caller's side of the OpenAI Chat Completions API: requests, and replies streamed or whole."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -17,6 +18,7 @@ from loadgen.wire.base import (
     token_count,
 )
 from loadgen.wire.reply import Progress, ToolResult, ToolSpec, Usage
+from loadgen.wire.sse import Event
 from loadgen.wire.tool_calls import ToolCalls
 
 PATH = "/chat/completions"
@@ -69,11 +71,39 @@ class _Completion(msgspec.Struct, gc=False):
     object: Any = None
 
 
+class _Text(msgspec.Struct, gc=False):
+    content: Annotated[str, msgspec.Meta(min_length=1)]
+    refusal: None = None
+    reasoning: None = None
+    reasoning_content: None = None
+    tool_calls: None = None
+
+
+class _TextChoice(msgspec.Struct, gc=False):
+    delta: _Text
+    index: Literal[0] = 0
+    message: None = None
+    finish_reason: None = None
+    error: None = None
+
+
+class _Token(msgspec.Struct, gc=False):
+    """A `_Completion` that holds a piece of the answer and nothing else, as nearly all do."""
+
+    choices: tuple[_TextChoice]
+    usage: None = None
+    error: None = None
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+
+
 _decode = msgspec.json.Decoder(_Completion).decode
+_decode_token = msgspec.json.Decoder(_Token).decode
 
 
 class ChatReader(StreamReader):
     """Reads the first choice. A refusal counts as the answer, for the checks to judge."""
+
+    _ends_plainly = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,6 +129,20 @@ class ChatReader(StreamReader):
             for position, call in enumerate(choice.message.tool_calls or ()):
                 self._tool_calls.add(call, position)
             self._write_message()
+
+    def _read_events(self, events: list[Event], at_s: float) -> None:
+        """A run of plain tokens is checked by its decoder alone, at a third of the cost."""
+        tokens: list[_Token] = []
+        if self._pieces and len(events) > 1:
+            names, payloads = zip(*events, strict=True)
+            if names.count("message") == len(names):
+                with suppress(*JSON_ERRORS):  # which keeps those before the first other event
+                    tokens.extend(map(_decode_token, payloads))
+        if tokens:
+            self._pieces += [token.choices[0].delta.content for token in tokens]
+            self._reply.deltas += len(tokens)
+            self._reply.last_token_s = self._reply.ended_s = at_s
+        super()._read_events(events[len(tokens) :], at_s)
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
         try:

@@ -46,7 +46,7 @@ class Reply(msgspec.Struct):
     message: dict[str, Any] | None = None  # the model's turn, to send back unchanged
     first_token_s: float | None = None  # first text, reasoning or tool-call delta of a stream
     first_answer_s: float | None = None  # first text delta
-    last_token_s: float | None = None
+    last_token_s: float | None = None  # or that of the closing events, if read along with it
     deltas: int = 0  # how many non-empty deltas came
     ended_s: float | None = None  # the last read that held part of the reply
 
@@ -79,6 +79,7 @@ class Reader(Protocol):
     """Decodes one reply: `start` once, `feed` for each read, then `finish`. None of them raises."""
 
     progress: Progress
+    can_wait: bool  # only the last read's time still matters, so those before it may be joined
 
     def start(self, status: int, content_type: str) -> None: ...
 

@@ -65,6 +65,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 class ResponsesReader(StreamReader):
     """A refusal, or a reply cut at the token limit, is an answer for the checks to judge."""
 
+    _ends_plainly = True
+
     def __init__(self) -> None:
         super().__init__()
         self._items: list[Json] = []

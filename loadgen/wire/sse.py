@@ -13,7 +13,7 @@ BOM = b"\xef\xbb\xbf"
 
 Event = tuple[str, bytes]  # name and data; a plain tuple because one is made for every token
 
-_CR = ord("\r")
+_CR, _LF = b"\r\n"
 _EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\r?\n|\r\r)|.+", re.DOTALL)
 
 
@@ -31,18 +31,17 @@ class Decoder:
         self._data: list[bytes] = []
         self._first_line = True
         self._after_cr = False
-        self._between_events = False
+        self._between_events = True
 
     def feed(self, data: bytes) -> list[Event]:
-        # Nearly every read of a token stream is exactly one event of one line.
-        if self._between_events and data[:6] == b"data: ":
-            line, _, rest = data.partition(b"\n")
-            if rest == b"\n" and _CR not in line:
-                return [("message", line[6:])]
+        # Nearly every read of a token stream is whole events of one line each.
+        if self._between_events and data[:6] == b"data: " and data[-2:] == b"\n\n":
+            lines = data[6:-2].split(b"\n\ndata: ")
+            if _LF not in b"".join(lines) and _CR not in data:
+                self._first_line = False
+                return [("message", line) for line in lines]
         events = self._take(self._whole_lines(data)) if data else []
-        self._between_events = not (
-            self._first_line or self._after_cr or self._line or self._name or self._data
-        )
+        self._between_events = not (self._after_cr or self._line or self._name or self._data)
         return events
 
     def unfinished(self) -> bytes | None:

@@ -9,13 +9,13 @@ import sys
 import time
 
 import gevent
-import httpx
 import msgspec
 import psutil
 from gevent.socket import wait_read
 
 from loadgen.errors import BadInput, CallError
 from loadgen.swarm import http
+from loadgen.targets.requests import Request, address_of
 from loadgen.wire.openai import ChatReader
 from loadgen.wire.whole import BodyReader
 
@@ -42,24 +42,17 @@ class Driver:
         return None
 
     def send(self, url, method="POST", headers=None, size=2, chat=False, timeout_s=10):
-        content = b"x" * size if method == "POST" else None
-        request = httpx.Request(method, url, headers=headers, content=content)
+        content = b"x" * size if method == "POST" else b""
+        request = Request(
+            method, address_of(url), {k.lower(): v for k, v in (headers or {}).items()}, content
+        )
         reader = ChatReader() if chat else BodyReader()
         began_s = time.monotonic()
         try:
             response = self.user.send(request, reader, timeout_s)
         except CallError as error:
             return {"kind": error.kind, "why": str(error), "took_s": time.monotonic() - began_s}
-        cookies = httpx.Cookies()
-        cookies.extract_cookies(response)
-        return msgspec.to_builtins(reader.finish()) | {
-            "kind": None,
-            "status": response.status_code,
-            "headers": dict(response.headers),
-            "version": response.http_version,
-            "closed": response.is_closed,
-            "cookies": dict(cookies),
-        }
+        return msgspec.to_builtins(reader.finish()) | msgspec.to_builtins(response) | {"kind": None}
 
     def together(self, urls):
         return [each.get() for each in [gevent.spawn(self.send, url) for url in urls]]

@@ -100,7 +100,7 @@ def test_a_token_that_cannot_be_renewed_voids_the_run_and_blames_no_agent(tmp_pa
 DRIVER = """
 import locust
 import json, pathlib, sys, time
-import httpx
+from loadgen.targets.requests import build_request
 from loadgen.errors import BadInput, CallError
 from loadgen.profile.load import Source, load
 from loadgen.swarm.equip import equip
@@ -110,7 +110,7 @@ from loadgen.wire.whole import BodyReader
 def send(options, url):
     reader = BodyReader()
     try:
-        Http(options).send(httpx.Request("GET", url), reader, 20)
+        Http(options).send(build_request("GET", url, {}, None), reader, 20)
     except CallError as error:
         return error.kind
     if (reply := reader.finish()).error:

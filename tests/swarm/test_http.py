@@ -91,8 +91,8 @@ def test_requests_share_one_connection(client, serve, secure):
     replies = [client.send(server.url + "p?q=1", headers={"X-Key": "k"})]
     time.sleep(PROBATION_S)
     replies += [client.send(server.url + "p?q=1", headers={"X-Key": "k"}) for _ in range(2)]
-    assert [(each["text"], each["closed"]) for each in replies] == [("hi", True)] * 3
-    assert replies[0]["cookies"] == {"a": "1", "b": "2"}
+    assert [each["text"] for each in replies] == ["hi"] * 3
+    assert replies[0]["cookies"] == ["a=1", "b=2"]
     assert (server.connections, len(server.requests)) == (1, 3)
     seen = server.requests[0]
     assert (seen["line"], seen["body"], seen["x-key"]) == ("POST /p?q=1 HTTP/1.1", b"xx", "k")
@@ -402,7 +402,8 @@ def http2_server(authority, tmp_path):
         ports.append(scope["client"][1])
         while (await receive()).get("more_body"):
             pass
-        await send({"type": "http.response.start", "status": 200, "headers": []})
+        headers = [(b"version", scope["http_version"].encode())]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
         if scope["path"] == "/hang":
             await receive()
             return
@@ -431,7 +432,7 @@ def test_http2_streams_reuses_its_connection_and_times_out(driver, authority, ht
     url, ports = http2_server
     driver.begin(http2=True, ca=authority.path)
     replies = [time.sleep(PROBATION_S) or driver.send(url, chat=True) for _ in range(4)]
-    assert {(each["version"], each["text"]) for each in replies} == {("HTTP/2", "ab")}
+    assert {(each["headers"]["version"], each["text"]) for each in replies} == {("2", "ab")}
     assert len(ports) == 4
     assert len(set(ports)) < 4
     assert driver.send(url + "hang", timeout_s=0.1)["kind"] == "timeout"

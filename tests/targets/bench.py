@@ -12,6 +12,7 @@ from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Source, load
 from loadgen.records import StageStarted
 from loadgen.targets.context import Ended, Job, Shared
+from loadgen.targets.requests import response_of
 from loadgen.targets.script import play
 from loadgen.targets.task import TaskRun
 from loadgen.workload.marks import Marks, Owner
@@ -21,6 +22,7 @@ class ThreadedNetwork:
     transport = httpx.HTTPTransport(verify=False, limits=httpx.Limits(max_keepalive_connections=0))
 
     def send(self, request, reader, timeout_s):
+        request = request.for_httpx()
         request.extensions["timeout"] = {"read": timeout_s}
         try:
             response = self.transport.handle_request(request)
@@ -32,7 +34,7 @@ class ThreadedNetwork:
             raise CallError("timeout", "too slow") from None
         except httpx.TransportError:
             raise CallError("connection", "broken") from None
-        return response
+        return response_of(response.status_code, response.headers.raw)
 
     def gather(self, jobs):
         with ThreadPoolExecutor(len(jobs)) as pool:

@@ -1,0 +1,77 @@
+"""Watches the event loop's polls: to date what was read, and to pace them under many streams."""
+
+import struct
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+
+import gevent
+from gevent.monkey import get_original
+
+# Linux stamps each packet on arrival, so a reply's times need not include its wait to be read.
+STAMP_OPTION = 35 if sys.platform == "linux" else None  # SO_TIMESTAMPNS, which Python does not name
+STAMP_BYTES = 32
+_TIMESPEC = struct.Struct("qq")
+
+# With this many streams open, polls are a millisecond apart: waking for each token costs more
+# than reading it. The end of a reply is then seen half a millisecond late on average.
+_MANY_STREAMS, _POLL_GAP_S = 100, 0.001
+SWEEP_S = 0.025
+
+_block = get_original("time", "sleep")
+
+Ancillary = list[tuple[int, int, bytes]]
+
+
+class Polls:
+    def __init__(self) -> None:
+        # A transport that is holding a stream's reads, to the function that checks on it.
+        self._streams: dict[object, Callable[[float], None]] = {}
+        self._woke_s = time.monotonic()
+        self._busy_s = 0.0  # between the poll before and the last one
+        loop = gevent.get_hub().loop
+        self._before = loop.prepare(ref=False, priority=loop.MINPRI)
+        self._before.start(self._before_poll)
+        self._after = loop.check(ref=False, priority=loop.MAXPRI)
+        self._after.start(self._after_poll)
+        self._sweeper = loop.timer(SWEEP_S, SWEEP_S, ref=False, priority=loop.MINPRI)
+
+    def arrival_s(self, ancillary: Ancillary) -> float:
+        """When the bytes just read became readable, on the monotonic clock."""
+        now_s = time.monotonic()
+        if not ancillary or len(stamp := ancillary[0][2]) != _TIMESPEC.size:
+            return now_s
+        seconds, nanoseconds = _TIMESPEC.unpack(stamp)
+        age_s = (time.time_ns() - seconds * 10**9 - nanoseconds) / 1e9
+        # They can have waited only while the loop was busy. An older stamp is that of a packet
+        # that overtook a lost one, or the wall clock has been set.
+        return now_s - min(max(age_s, 0.0), now_s - self._woke_s + self._busy_s)
+
+    def follow(self, stream: object, check: Callable[[float], None]) -> None:
+        """Call `check` with the time every SWEEP_S, until `forget`."""
+        self._streams[stream] = check
+        if not self._sweeper.active:
+            self._sweeper.start(self._sweep)
+
+    def forget(self, stream: object) -> None:
+        self._streams.pop(stream, None)
+
+    def _sweep(self) -> None:
+        if not self._streams:
+            self._sweeper.stop()
+        now_s = time.monotonic()
+        for check in list(self._streams.values()):
+            check(now_s)
+
+    def _before_poll(self) -> None:
+        self._busy_s = time.monotonic() - self._woke_s
+        if len(self._streams) >= _MANY_STREAMS and self._busy_s < _POLL_GAP_S:
+            _block(_POLL_GAP_S - self._busy_s)
+            self._busy_s = time.monotonic() - self._woke_s
+
+    def _after_poll(self) -> None:
+        self._woke_s = time.monotonic()
+
+
+polls = cache(Polls)  # made on first use, which is after Locust has forked its workers
