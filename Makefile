@@ -22,10 +22,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# About a quarter of an hour. It installs k6, aiperf and wrk; ONLY="cpu ttft" picks benchmarks.
 bench: .venv/.dev
-	$(BIN)/python benchmarks/streaming.py
-	$(BIN)/python benchmarks/gateway.py
-	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python -m benchmarks $(ONLY)
 
 schema: .venv/.run
 	$(BIN)/python -m loadgen.profile.schema > profiles/profile.schema.json

@@ -64,6 +64,14 @@ class Driver:
             pass
         return [first, self.send(url)]
 
+    def send_while_busy(self, url, after_s, busy_s):
+        sender = gevent.spawn(self.send, url, chat=True)
+        gevent.sleep(after_s)
+        until_s = time.monotonic() + busy_s
+        while time.monotonic() < until_s:
+            pass
+        return sender.get(), until_s
+
     def send_and_kill(self, url):
         sender = gevent.spawn(self.send, url)
         gevent.sleep(0.15)

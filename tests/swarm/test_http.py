@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import socket
 import ssl
+import sys
 import threading
 import time
 import zlib
@@ -438,4 +439,48 @@ def test_http2_streams_reuses_its_connection_and_times_out(driver, authority, ht
     assert driver.send(url + "hang", timeout_s=0.1)["kind"] == "timeout"
     assert driver.sockets() == 0
     assert [each["status"] for each in driver.together([url] * 3)] == [200] * 3
+    driver.close()
+
+
+# After its first token, the tuned transport holds a stream's reads and decodes them together.
+
+LONG = openai_server.stream("m", [f"{number} " for number in range(80)], [], Usage(3, 80))
+PACED = [STREAM, chunk(LONG.opening), *(s for t in LONG.tokens for s in (0.001, chunk(t)))]
+LONG_TEXT = "".join(f"{number} " for number in range(80))
+
+
+@both_schemes
+def test_every_token_of_a_long_stream_is_read_in_order(client, serve, secure):
+    server = serve([*PACED, chunk(FINISH), 0.002, chunk(USAGE), chunk(DONE), END], secure=secure)
+    for _ in range(2):
+        reply = client.send(server.url, chat=True)
+        assert (reply["text"], reply["deltas"], reply["error"]) == (LONG_TEXT, 80, None)
+
+
+@pytest.mark.parametrize("ending", [[hold], [0.005, reset], [hang_up], [b"not a chunk\r\n"]])
+def test_a_finish_among_held_reads_stands_and_keeps_its_own_time(client, serve, ending):
+    sent_s = []
+    script = [*PACED, lambda _: sent_s.append(time.monotonic()), chunk(FINISH), *ending]
+    reply = client.send(serve(script).url, chat=True)
+    assert (reply["kind"], reply["text"], reply["error"]) == (None, LONG_TEXT, None)
+    assert sent_s[0] <= reply["ended_s"] < sent_s[0] + 0.9  # not the end of the second of grace
+
+
+def test_an_error_among_held_reads_ends_a_stream_that_is_left_open(client, serve):
+    error = chunk(b'data: {"error": {"message": "overloaded"}}\n\n')
+    endless = [step for _ in range(4000) for step in (0.002, chunk(LONG.tokens[0]))]
+    for after in ([hold], endless):
+        reply = client.send(serve([*PACED[:8], error, *after]).url, chat=True, timeout_s=5)
+        assert (reply["text"], reply["error"]) == ("0 1 2 ", "error in the stream: overloaded")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP's packets")
+@both_schemes
+def test_a_busy_loop_does_not_add_to_the_time_of_the_first_token(driver, authority, serve, secure):
+    sent_s = []
+    script = [STREAM, 0.4, lambda _: sent_s.append(time.monotonic()), TOKENS, 1.6]
+    server = serve([*script, chunk(CHAT.closing), END], secure=secure)
+    driver.begin(ca=authority.path)
+    reply, busy_until_s = driver.send_while_busy(server.url, after_s=0.3, busy_s=1.2)
+    assert sent_s[0] - 0.001 <= reply["first_token_s"] < busy_until_s
     driver.close()

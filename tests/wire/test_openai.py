@@ -212,3 +212,25 @@ def test_no_reply_makes_the_reader_raise(value, junk):
         read(ChatReader(), [encoded({"choices": [{"message": fields}]})], JSON)
     read(ChatReader(), [event({"error": value})])
     read(ChatReader(), [b'data: {"error": "%b"}\n\n' % junk], "")
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"choices": [{"delta": {"content": "x"}, "finish_reason": "error"}]},
+        {"choices": [{"delta": {"content": "x"}, "index": 1}]},
+        {"choices": [{"delta": {"content": "x"}}, {"delta": {"content": "y"}}]},
+        {"choices": [{"delta": {"content": "x", "tool_calls": [{"function": {"name": "f"}}]}}]},
+        {"choices": [{"delta": {"content": "x"}}], "usage": {"completion_tokens": 9}},
+        {"choices": [{"delta": {"content": "x"}}], "error": "overloaded"},
+        {"choices": [{"delta": {"content": "x"}}], "object": "error"},
+        {"choices": [{"delta": {"content": "x"}, "error": "overloaded"}]},
+        {"choices": [{"delta": {"content": ""}}]},
+        {"choices": [{"delta": {"content": 5}}]},
+    ],
+)
+@pytest.mark.parametrize("name", [b"", b"event: error\n", b"event: ping\n"])
+def test_an_odd_chunk_among_tokens_is_read_as_it_would_be_alone(odd, name):
+    token = event({"choices": [{"delta": {"content": "a"}}]})
+    body = token * 3 + name + event(odd) + token * 2 + b"data: [DONE]\n\n"
+    assert read_every_way(ChatReader, body).text.startswith("aaa")  # each split gives the same

@@ -1,0 +1,65 @@
+"""Runs the benchmarks and prints their table. Exits 1 if a target is missed or goes unmeasured.
+
+    python -m benchmarks [NAME ...]
+
+Run it on a quiet machine. docs/benchmarks.md has the methods and the current figures.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import gateway, memory, report, startup, streaming, worker
+from benchmarks.commands import Failed
+from benchmarks.figure import Figure
+
+_RESULTS = {True: "[green]met", False: "[red]MISSED", None: ""}
+
+
+def benchmarks() -> dict[str, Callable[[], Iterator[Figure]]]:
+    generator_s: float | None = None
+
+    def cpu() -> Iterator[Figure]:
+        nonlocal generator_s
+        generator_s = yield from streaming.cpu()
+
+    return {
+        "cpu": cpu,
+        "gateway": lambda: gateway.measure(generator_s),
+        "ttft": streaming.ttft,
+        "conversations": worker.conversations,
+        "arrivals": worker.arrivals,
+        "depth": worker.depth,
+        "memory": memory.measure,
+        "report": report.measure,
+        "startup": startup.measure,
+    }
+
+
+def main() -> int:
+    known = benchmarks()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(known)}")
+    names = parser.parse_args().names or list(known)
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(known)}")
+    figures: list[Figure] = []
+    for name in filter(names.__contains__, known):
+        print(f"Measuring {name}...", file=sys.stderr)
+        try:
+            figures += known[name]()
+        except Failed as error:
+            print(error, file=sys.stderr)
+            figures.append(Figure(name, "not measured", met=False))
+    table = Table("Figure", "Measured", "Target", "", box=None)
+    for figure in figures:
+        table.add_row(figure.name, figure.measured, figure.target, _RESULTS[figure.met])
+    Console(width=120).print(table)
+    return int(any(figure.met is False for figure in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
