@@ -104,7 +104,7 @@ class McpClient:
             if code not in (None, _INTERNAL_ERROR) and status in (200, *_NOT_UNDERSTOOD):
                 return False
             if status not in _NOT_UNDERSTOOD:
-                mend = "; to skip this probe, set `revision`" if status >= 500 else ""
+                mend = "; to skip this request, set `revision`" if status >= 500 else ""
                 raise Unready(f"server/discover failed, {reply.error}{mend}")
         # Some servers refuse in plain text, but so may a proxy, once.
         return False

@@ -101,7 +101,7 @@ def test_a_storm_from_start_to_evidence_and_a_fresh_run(browser, model_url, tmp_
         ]
         shoot("ended")
         with context.expect_page() as opened:
-            page.get_by_role("link", name="Open the evidence pack").click()
+            page.get_by_role("link", name="Open the report").click()
         expect(opened.value.locator("body")).to_contain_text(re.compile("fail", re.IGNORECASE))
         opened.value.close()
 

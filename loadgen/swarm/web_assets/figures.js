@@ -135,7 +135,7 @@ export function verdict(run, { folder, report }) {
     badge(run.settled.verdict),
     el("div", {}, el("p.reason", {}, first), others.slice(0, 2).map((text) => el("p", {}, text)), more,
       note(simulated(run), `${run.file} · ${folder}`)),
-    link("a.button", report, "Open the evidence pack"),
+    link("a.button", report, "Open the report"),
   ];
 }
 
