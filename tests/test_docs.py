@@ -1,17 +1,39 @@
-"""The docs' links lead somewhere, and their YAML is what loadgen reads."""
+"""The docs' links lead somewhere, and no example in them goes unexercised.
 
-import json
+The examples are run by the slow tests in tests/docs. Those here fail when one is left out.
+"""
+
 import re
+import subprocess
+import sys
 
 import pytest
-from ruamel.yaml import YAML
+import typer
 
-from loadgen.profile.document import Document
-from loadgen.profile.model import Profile
-from tests.harness import ROOT, profile_for
+from loadgen.cli import app
+from tests.docs import claims
+from tests.docs.pages import PAGES, SHIPPED, blocks, command_lines, fragments, mentions, spans
+from tests.harness import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+_WHEEL = "cli/test_shipped.py::test_the_demo_tells_its_story_from_a_wheel_in_an_empty_folder"
+_EXAMPLES = "test_examples.py::test_an_example_finishes_its_tasks_through_a_fault"
+RUN_ELSEWHERE = {
+    "make demo": _WHEEL,
+    "pip install .": _WHEEL,
+    "loadgen run examples/langgraph.yaml": _EXAMPLES,
+    # The `slow` extra installs these.
+    "pip install langgraph langchain-openai": _EXAMPLES,
+    "pip install openai-agents": _EXAMPLES,
+    "pip install 'pydantic-ai-slim[openai]'": _EXAMPLES,
+}
+NOT_RUN = {
+    'pip install "git+$LOADGEN_GIT_URL"': "the reader's own copy of this repository",
+    "./start-agent.sh": "the reader's own script",
+    'cat signoff/report.md >> "$GITHUB_STEP_SUMMARY"': "GitHub's; a test reads the file",
+    "ssh -N -L 5557:127.0.0.1:5557 MASTER": "needs a second machine",
+}
 
 
 @each_page
@@ -25,16 +47,75 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [
-        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
-    ] == []
+    readme = PAGES[0].read_text()
+    assert [page for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
-@each_page
-def test_parts_of_profiles_are_valid(page):
-    around = profile_for("http://127.0.0.1:1", [{"name": "s", "users": 1, "tasks": 1}])
-    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
-        part = YAML(typ="safe").load(block)
-        if isinstance(part, dict) and part.keys() <= Profile.model_fields.keys():
-            environ = dict.fromkeys(re.findall(r"\$\{(\w+)", block), "value")
-            Profile.model_validate(Document(page.name, json.dumps(around | part), environ).data)
+def is_developers(line):
+    """A target or script of this repository that tests or measures it. It need only exist."""
+    match line.split():
+        case ["make", target, *_]:
+            return f"\n{target}:" in (ROOT / "Makefile").read_text()
+        case ["python", "-m", module, *_]:
+            path = ROOT / module.replace(".", "/")
+            return path.with_suffix(".py").exists() or (path / "__main__.py").exists()
+        case ["python", script, *_]:
+            return (ROOT / script).exists()
+    return False
+
+
+def unaccounted(lines):
+    listed = RUN_ELSEWHERE.keys() | NOT_RUN.keys()
+    return {line for line in lines - listed if not is_developers(line)}
+
+
+def test_every_command_line_is_run_word_for_word():
+    assert unaccounted(command_lines()) - claims.commands_run() == set(), (
+        "run it in tests/docs/test_commands.py"
+    )
+
+
+def test_every_command_in_a_sentence_is_run_with_its_options():
+    def shape(line):
+        words = [word for word in line.split() if "=" not in word]
+        return {*words[:2], *(word for word in words if word.startswith("--"))}
+
+    run = [shape(line) for line in claims.commands_run()]
+    left = [
+        line for line in unaccounted(mentions()) if not any(shape(line) <= each for each in run)
+    ]
+    assert left == [], "run it in tests/docs/test_commands.py"
+
+
+def test_the_exceptions_are_still_in_the_docs_and_their_tests_exist():
+    assert (RUN_ELSEWHERE | NOT_RUN).keys() - command_lines() - mentions() == set()
+    for test in RUN_ELSEWHERE.values():
+        file, name = test.split("::")
+        assert f"def {name}(" in (ROOT / "tests" / file).read_text()
+
+
+def test_every_block_is_of_a_kind_that_is_run():
+    """tests/docs/test_profiles.py runs whatever YAML is left. With no language it is output."""
+    assert {block.language for block in blocks()} <= {"sh", "yaml", "python", ""}
+    assert claims.blocks_left("python") == [], "run it in tests/docs/test_commands.py"
+    bare = [block.text for block in blocks() if not block.language]
+    assert [text for text in bare if re.match(r"\w+:\s|(import|from|def) ", text)] == []
+
+
+def test_yaml_in_a_sentence_is_part_of_a_profile_that_is_run():
+    texts = [block.text for block in blocks() if block.language == "yaml"]
+    run = "\n".join([*texts, *claims.yaml_run()])
+    # Where the value is a placeholder, such as X or FILE, any will do.
+    wanted = {re.sub(r"(?<=: )([A-Z]+\b|\{\.\.\.).*", "", each) for each in fragments()}
+    assert {each for each in wanted if each not in run} == set(), "add it to tests/docs/fragments"
+
+
+def test_every_option_that_is_named_exists():
+    script = "import loadgen.swarm, locust.argument_parser as a; a.get_parser().print_help()"
+    known = subprocess.check_output([sys.executable, "-c", script], text=True)
+    for command in typer.main.get_command(app).commands.values():
+        known += str([each.opts + each.secondary_opts for each in command.params])
+    option = r"(?<![\w-])--[a-z][\w-]*"
+    named = [span for span in spans() if span.startswith("--")]
+    named += [path.read_text() for path in SHIPPED]
+    assert set(re.findall(option, " ".join(named))) - set(re.findall(option, known)) == set()

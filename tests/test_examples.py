@@ -21,7 +21,7 @@ def sandbox():
             process.terminate()
 
 
-@pytest.mark.parametrize("name", ["langgraph", "pydantic-ai", "openai-agents"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.yaml")))
 def test_an_example_finishes_its_tasks_through_a_fault(name, sandbox, tmp_path):
     def refunds():
         ledger = httpx.get(f"http://127.0.0.1:{sandbox[1]}/ledger", trust_env=False)

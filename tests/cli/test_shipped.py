@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 from ruamel.yaml import YAML
 
+from tests.docs.desk import shorten
 from tests.harness import PATIENT, ROOT, finish, free_port, loadgen, run, start
 
 pytestmark = pytest.mark.slow
@@ -43,23 +44,13 @@ def pointed(name, *args):
 def shortened(name):
     """With less load for less time."""
     with pointed(name) as profile:
-        for stage in profile.get("stages", []):
-            stage |= {"tasks": 4} if "tasks" in stage else {"duration": "2s"}
-            stage |= {"rate": 15} if "rate" in stage else {}
-            for fault in stage.get("faults", []):
-                fault |= (
-                    {"after": "0.5s", "for": "0.3s"} if "for" in fault else {"probability": 0.3}
-                )
-        yield profile
+        yield shorten(profile)
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "profiles").glob("*.yaml")))
 def test_a_shipped_profile_runs_against_the_sandbox(name, tmp_path):
     with shortened(name) as profile:
         verb = "run" if "stages" in profile else "signoff"
-        if verb == "signoff":
-            profile["signoff"] |= {"rate": 10, "stage": "2s", "search_up_to": 10, "depths": [3]}
-            profile["slo"]["recovery"] = "5s"
         ran = run(tmp_path, profile, verb=verb, timeout_s=400)
     summary = ran.summary
     assert (summary["simulated"], ran.code) == (True, summary["exit_code"])

@@ -1,0 +1,179 @@
+"""The docs' commands and Python, run as they are written. tests/test_docs.py reads this file."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from tests.docs.desk import assert_worked, parse
+from tests.docs.pages import shown
+from tests.harness import finish, lines_of, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_readme_takes_a_new_user_to_a_report(desk):
+    desk.start("loadgen sandbox")
+    assert desk.run("loadgen init my-tests && cd my-tests").code == 0
+    assert desk.run("loadgen check profiles/smoke.yaml --offline").code == 0
+    assert desk.run("loadgen check profiles/smoke.yaml").code == 0
+    assert_worked(ran := desk.run("loadgen run profiles/smoke.yaml"))
+    (ran.folder / "report.html").unlink()
+    assert desk.run(f"loadgen report {ran.folder}").code == ran.code
+    assert (ran.folder / "report.html").exists()
+    assert "Where is order" in desk.run(f"loadgen show {ran.folder} {ran.tasks[0]['id']}").output
+
+
+def test_a_first_fault_drill_through_a_gateway_that_stays_up(desk):
+    desk.start(
+        "loadgen sandbox --policy blind --model-url http://127.0.0.1:9101 "
+        "--tools-url http://127.0.0.1:9102"
+    )
+    gateway = desk.start("loadgen gateway profiles/retry-storm.yaml")
+    assert "listens on" in gateway.stdout.readline()
+    checked = desk.run("loadgen check profiles/retry-storm.yaml")
+    assert (checked.code, "lookup" in checked.output) == (0, True), checked.output
+
+
+def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):
+    desk.start(
+        "loadgen sandbox --model-url http://127.0.0.1:9101 --tools-url http://127.0.0.1:9102"
+    )
+    profile = parse((desk.folder / "profiles/signoff.yaml").read_text())
+    profile |= parse(shown("signoff.md", "slo:") + shown("signoff.md", "cost:"))
+    profile |= parse("signoff: {rate: 40, stage: 5m}")
+    # tests/cli/test_shipped.py runs the whole suite and the drills.
+    suite = [{"dependency": "orders", "kind": "status", "probability": 0.3}]
+    profile["signoff"] |= {"faults": suite, "drills": [], "baseline_tasks": 8}
+    desk.write("profiles/signoff.yaml", profile)
+    plan = desk.run("loadgen signoff profiles/signoff.yaml --plan")
+    assert (plan.code, plan.folder, "production" in plan.output) == (0, None, True)
+    ran = desk.run("loadgen signoff profiles/signoff.yaml --out signoff")
+    assert (ran.code, ran.folder.name) == (ran.summary["exit_code"], "signoff")
+    assert ran.summary["cost"]["spent"] > 0
+    assert "headroom" in (desk.folder / "signoff/report.md").read_text().lower()
+    shutil.copytree(ran.folder, desk.folder / "pinned-run")
+    # So few tasks cannot rule out a loss, even against themselves.
+    assert desk.run("loadgen compare pinned-run signoff --gate --out compare.html").code == 3
+    assert (desk.folder / "compare.html").exists()
+    assert parse(shown("signoff.md", "on:"))["jobs"]["signoff"]["steps"]
+
+
+def test_a_watch_and_comparisons_of_its_runs(desk):
+    desk.start("loadgen sandbox")
+    history = desk.folder / "results/watch-smoke/history.jsonl"
+
+    def states():
+        return [line["state"] for line in lines_of(history) if line["type"] == "check"]
+
+    first = desk.run("loadgen watch small.yaml")
+    watching = desk.start("loadgen watch small.yaml --every 15m")
+    wait_for(lambda: history.read_text().count('"check"') == 2, 120)
+    watching.send_signal(signal.SIGINT)
+    assert (first.code, finish(watching).code) == (0, 0)
+    shutil.copytree(desk.newest(), desk.folder / "results/release-4")
+    last = desk.run("loadgen watch small.yaml --baseline results/release-4")
+    assert (last.code, states()) == (0, ["baseline", "steady", "steady"])
+    for name, ran in {"results/v1": first, "pinned": first, "results/v2": last}.items():
+        shutil.copytree(ran.folder, desk.folder / name)
+    assert desk.run("loadgen compare results/v1 results/v2").code == 0
+    assert desk.run("loadgen compare pinned results/v2 --gate").code == 3  # too few tasks
+
+
+def test_traces_are_imported_and_checked(desk):
+    def span(name, **attributes):
+        tags = [{"key": f"gen_ai.{k.replace('_', '.')}", "value": v} for k, v in attributes.items()]
+        return {"traceID": "t", "spanID": name, "startTime": 0, "duration": 9000, "tags": tags}
+
+    spans = [span("a", operation_name="chat"), span("b", tool_name="list_orders")]
+    desk.write("traces.json", json.dumps({"data": [{"spans": spans}]}))
+    desk.start("loadgen sandbox")
+    assert desk.run("loadgen import traces.json").code == 0
+    checked = desk.run("loadgen check profiles/traces.yaml")
+    assert (checked.code, "list_orders" in checked.output) == (0, True), checked.output
+
+
+def test_workflows_replace_the_tasks(desk):
+    desk.start("loadgen sandbox")
+    ran = desk.run(
+        "locust -f locustfiles/workflow.py --headless --loadgen-profile profiles/smoke.yaml"
+    )
+    assert_worked(ran)
+    desk.write("locustfiles/workflow.py", shown("python.md", "from locust import task"))
+    ran = desk.run("loadgen run profiles/smoke.yaml --locustfile locustfiles/workflow.py")
+    assert_worked(ran)
+    assert {len(task["turns"]) for task in ran.tasks} == {1, 2}  # both ways were taken
+
+
+def test_a_function_is_a_target_and_pytest_runs_it(desk):
+    desk.write("agent.py", shown("python.md", "async def answer"))
+    desk.write("test_peak.py", shown("python.md", "import loadgen"))
+    profile = parse((desk.folder / "peak.yaml").read_text()) | parse(shown("python.md", "target:"))
+    desk.write("peak.yaml", profile | {"tasks": profile["tasks"][:1], "slo": {"success": 0.5}})
+    desk.localise("peak.yaml")
+    ran = desk.run("pytest -s test_peak.py --basetemp out")
+    assert (ran.code, "track" in ran.output) == (0, True), ran.output
+
+
+def test_plain_locust_runs_a_profile(desk):
+    desk.start("loadgen sandbox")
+    assert_worked(
+        desk.run(
+            "locust -f locustfiles/profile_tasks.py --headless "
+            "--loadgen-profile profiles/smoke.yaml"
+        )
+    )
+
+
+def test_the_web_ui_runs_a_profile(desk):
+    desk.start("loadgen sandbox")
+    with desk.browse("loadgen run profiles/smoke.yaml --web") as ui:
+        ui.post("/swarm")
+        ui.until("ended")
+        assert ui.http.get("/loadgen/runs/1/report.html").status_code == 200
+        ran = ui.quit()
+    ran.folder = desk.newest()
+    assert_worked(ran)
+    with desk.browse("locust -f locustfiles/profile_tasks.py") as ui:
+        assert "smoke.yaml" in ui.state()["profiles"]
+        assert ui.quit().code == 0
+    with desk.browse(
+        "LOADGEN_WEB_PASSWORD=... loadgen run peak.yaml --web --web-bind 0.0.0.0:8089", "..."
+    ) as ui:
+        assert ui.http.get("/", auth=None).status_code == 401
+        assert ui.quit().code == 0
+
+
+def assert_shared_by(count, ran):
+    assert_worked(ran)
+    assert len({task.get("worker", 0) for task in ran.tasks}) == count
+
+
+def test_several_processes_share_the_load(desk):
+    desk.start("loadgen sandbox")
+    assert_shared_by(2, desk.run("loadgen run peak.yaml --processes 4"))
+
+
+def test_several_machines_share_the_load(desk):
+    desk.start("loadgen sandbox")
+    machines = [
+        desk.start("AGENT_KEY=... loadgen worker --master 10.0.0.5:5557 --processes 4")
+        for _ in range(2)
+    ]
+    ran = desk.run("loadgen run peak.yaml --processes 0 --workers 8 --bind 10.0.0.5:5557")
+    assert_shared_by(4, ran)
+    assert [finish(each).code for each in machines] == [0, 0]
+
+
+def test_the_containers_commands_share_the_load(desk):
+    """No container is started: its commands run here, as often as the file has replicas."""
+    services = parse(shown("workers.md", "services:"))["services"]
+    desk.start("loadgen sandbox")
+    for _ in range(replicas := services["worker"]["deploy"]["replicas"] // 2):
+        desk.start("loadgen worker --master master:5557")
+    ran = desk.run(
+        "loadgen run /run-files/peak.yaml --out /run-files/out --processes 0 --workers 4 "
+        "--bind 0.0.0.0:5557"
+    )
+    assert_shared_by(replicas, ran)
