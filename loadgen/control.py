@@ -37,6 +37,7 @@ class Refused(msgspec.Struct, tag="refused"):
     """Bad input that only the child could see, such as a taken port."""
 
     text: str
+    broken: bool = False  # not bad input after all: one of the child's own processes failed
 
 
 class Begin(msgspec.Struct, tag="begin"):

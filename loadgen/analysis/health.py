@@ -10,6 +10,7 @@ from loadgen.analysis import words
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.latency import Percentiles, latencies_ms, percentiles_of
 from loadgen.analysis.run import Run, StageRun
+from loadgen.profile.model import MAX_GATEWAY_PROCESSES
 from loadgen.records import Health
 
 # A stage is void if, for a twentieth of its time, a loop ran later than 5% of the median latency,
@@ -18,11 +19,6 @@ _SHARE_OF_TIME = 0.95
 _SHARE_OF_LATENCY = 0.05
 LAG_FLOOR_MS, _LAG_CEILING_MS = 50.0, 250.0
 _SATURATED_MS = 100  # a second in which the median tick was this late is no evidence of a storm
-
-_MENDS = {
-    "generator": "add workers with --processes, or lower the load",
-    "gateway": "give it a core of its own, or lower the load",
-}
 
 
 class HealthFigures(msgspec.Struct, frozen=True):
@@ -92,7 +88,7 @@ def shortfalls(run: Run, stage: StageRun, scope: Scope) -> list[str]:
         and health.at_s - 1 - max(health.lag_ms, default=0) / 1000 < stage.end_s
     ]
     lateness_ms = _lateness_ms(scope)
-    for source, mend in _MENDS.items():
+    for source in ("generator", "gateway"):
         worst_ms = lag_ms(during, source, _SHARE_OF_TIME) or 0.0
         if source == "generator" and len(lateness_ms):
             worst_ms = max(worst_ms, float(np.quantile(lateness_ms, _SHARE_OF_TIME)))
@@ -100,9 +96,30 @@ def shortfalls(run: Run, stage: StageRun, scope: Scope) -> list[str]:
             found.append(
                 f'The {source} could not keep up in "{name}": it lagged by '
                 f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed; "
-                f"{mend}."
+                f"{_mend(run, source)}, or lower the load."
             )
     return found
+
+
+def _mend(run: Run, source: str) -> str:
+    if source == "generator":
+        return "add workers with --processes"
+    # A process that is out of time cannot tell how much more it needed, so the advice is to double.
+    processes = 2 * len({health.worker for health in run.health if health.source == source})
+    more = f"set `generator.gateway_processes` to {processes} and give each a core of its own"
+    dependencies = run.info.profile.get("dependencies", {}).values()
+    stand_ins = [
+        any(
+            "stub" in part or "simulate" in part for part in (each, *each.get("tools", {}).values())
+        )
+        for each in dependencies
+    ]
+    if processes > MAX_GATEWAY_PROCESSES:
+        return "give each of its processes a core of its own"
+    if not any(stand_ins):
+        return more
+    move = "put a real server in place of each `stub` and `simulate`, which one process serves"
+    return f"give it a core of its own, {move}" if all(stand_ins) else f"{more}, {move}"
 
 
 def _lag_limit_ms(run: Run, scope: Scope) -> float:

@@ -15,6 +15,8 @@ def gateway(profile: shared.ProfilePath) -> None:
     def announce() -> None:
         for name, dependency in loaded.profile.dependencies.items():
             print(loaded.secrets.mask(f"{name} listens on {dependency.listen}"))
+        if (processes := loaded.profile.generator.gateway_processes) > 1:
+            print(f"{processes} processes share the connections.")
         print("Between runs nothing is recorded or injected. Press Ctrl-C to stop.", flush=True)
 
     serve(loaded, announce)

@@ -17,7 +17,7 @@ import anyio
 Shortcut = Callable[[], bool]
 _Arguments = TypeVarTuple("_Arguments")
 # At Python's 700 the collector walks the objects of every call in flight, again and again.
-_YOUNG_OBJECTS = 10_000
+_YOUNG_OBJECTS = 50_000
 
 
 class _Selector(selectors.DefaultSelector):

@@ -16,6 +16,7 @@ from loadgen.profile.values import nearest
 from loadgen.records import Problem, RunFolder
 from loadgen.runs import folder as folders
 from loadgen.runs.children import Child, Swarm, gateway_child, swarm_child
+from loadgen.runs.locustfile import locustfile_error
 from loadgen.runs.session import Session
 
 if TYPE_CHECKING:  # pandas is imported late, while the children are starting
@@ -118,14 +119,18 @@ def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = (
 async def _open(
     loaded: Loaded, folder: RunFolder, options: Options, children: list[Child]
 ) -> Session:
-    from loadgen.runs.claim import read_claim
-
-    claim, key = read_claim(loaded), folders.new_key()
+    key = folders.new_key()
     message = control.Open(str(folder.path.resolve()), loaded.source, key, options.checking)
     for child in children:
         await child.send(message)
+    # These bring pandas, and here they load while the children do.
+    import loadgen.analysis.live  # noqa: F401
+    from loadgen.runs.claim import read_claim
+
+    claim = read_claim(loaded)
     early: list[control.Change] = []
-    ready, *_ = [await _ready(child, loaded, options, early) for child in children]
+    # The gateway first: it can refuse at once, and the swarm may be waiting for remote workers.
+    *_, ready = [await _ready(child, loaded, options, early) for child in reversed(children)]
     for name in loaded.profile.slo.tasks if loaded.profile.slo else ():
         if name not in ready.tasks:
             mistake = f'unknown task "{name}"; {nearest(name, ready.tasks)}'
@@ -139,25 +144,24 @@ async def _ready(
     child: Child, loaded: Loaded, options: Options, early: list[control.Change]
 ) -> control.Ready:
     while not isinstance(message := await child.receive(), control.Ready):
+        if isinstance(message, control.Refused) and message.broken:
+            raise _not_started(child, f"{message.text}\n{child.last_words()}", loaded)
         if isinstance(message, control.Refused | Problem):
             raise BadInput(loaded.secrets.mask(message.text))
         if isinstance(message, control.Stop | control.Abort):
             raise Cancelled("stopped before any load was sent")
         if message is None:
-            said = loaded.secrets.mask(child.last_words())
             if options.swarm.locustfile and child.name != "gateway":
-                raise BadInput(_locustfile_error(options.swarm.locustfile, said))
-            raise Broken(f"the {child.name} did not start:\n{said}")
+                said = loaded.secrets.mask(child.last_words())
+                raise BadInput(locustfile_error(options.swarm.locustfile, said))
+            raise _not_started(child, child.last_words(), loaded)
         if isinstance(message, control.Change):
             early.append(message)
     return message
 
 
-def _locustfile_error(path: Path, output: str) -> str:
-    lines = output.splitlines() or ["it printed nothing"]
-    own = [line for line in lines if f'{path.name}", line ' in line]
-    place = f"{path}:{own[-1].partition(', line ')[2].partition(',')[0]}" if own else path
-    return f"{place}: Locust could not load it ({lines[-1].strip()}); mend the file"
+def _not_started(child: Child, why: str, loaded: Loaded) -> Broken:
+    return Broken(f"the {child.name} did not start:\n{loaded.secrets.mask(why)}".strip())
 
 
 async def _conduct(

@@ -10,6 +10,7 @@ from typing import Any
 
 import gevent
 import msgspec
+import psutil
 from gevent.lock import Semaphore
 from gevent.pool import Group
 from locust.runners import STATE_RUNNING, MasterRunner
@@ -62,6 +63,7 @@ class Master:
         self._environ: Environ
         self._origin_s: float | None = None
         self._chores = Group()
+        self._forks = psutil.Process().children() if self._options.processes else []
         if self._options.headless:
             # Locust polls for idle workers once a second, and would for ever if the run got them.
             self._options.expect_workers = 0
@@ -99,7 +101,7 @@ class Master:
 
     def _obey(self, message: control.Message) -> None:
         if isinstance(message, control.Open):
-            self._chores.spawn(lambda: self.tell(self._open(message))).link_exception(self._broke)
+            self._chores.spawn(self._answer, message).link_exception(self._broke)
         elif isinstance(message, control.Begin):
             self._origin_s = message.origin_s
             for peer in list(self._peers.values()):
@@ -117,6 +119,17 @@ class Master:
 
     def _broke(self, _: gevent.Greenlet) -> None:
         self._link.shutdown(socket.SHUT_RDWR)  # or the supervisor would wait for ever
+
+    def _answer(self, message: control.Open) -> None:
+        """Remote workers are waited for as long as it takes, but a dead fork will never come."""
+        opening = self._chores.spawn(self._open, message)
+        while not opening.ready():
+            if sum(map(_lives, self._forks)) < (self._options.processes or 0):
+                opening.kill()
+                self.tell(control.Refused("a worker died before the run began", broken=True))
+                return
+            opening.join(0.1)
+        self.tell(opening.get())
 
     def _open(self, message: control.Open) -> control.Ready | control.Refused:
         self._folder = RunFolder(Path(message.folder))
@@ -242,6 +255,13 @@ class Master:
     def _problem(self, text: str) -> None:
         at_s = time.monotonic() - self._origin_s if self._origin_s else 0.0
         self.tell(Problem(round(at_s, 3), text))
+
+
+def _lives(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _wait(condition: Callable[[], bool], within_s: float) -> None:

@@ -30,8 +30,11 @@ def upstream(shared_upstream):
     shared_upstream.go_on.set()
 
 
-@pytest.fixture(scope="session")
-def shared_gateway(shared_upstream, tmp_path_factory):
+@pytest.fixture(
+    scope="session",
+    params=[pytest.param(1, id="alone"), pytest.param(4, id="helped", marks=pytest.mark.slow)],
+)
+def shared_gateway(request, shared_upstream, tmp_path_factory):
     real = {"kind": "http", "upstream": shared_upstream.url}
     stub = {"reply": {"order": "{{ order }}"}}
     full = {"latency": "1s", "capacity": 1, "queue": 1}
@@ -61,7 +64,7 @@ def shared_gateway(shared_upstream, tmp_path_factory):
     for dependency, port in zip(dependencies.values(), ports, strict=True):
         dependency["listen"] = port
     run.urls = {name: f"http://127.0.0.1:{each['listen']}" for name, each in dependencies.items()}
-    run.open(dependencies)
+    run.open(dependencies, request.param)
     yield run
     run.close()
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import gzip
+import heapq
 import json
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -21,6 +23,7 @@ from loadgen.workload.marks import Marks
 PATIENCE_S = 20
 MARKS = Marks("key")
 WORDS = ["It ", "costs ", "42 ", "euros."]
+FLOOD = [bytes([n]) * 50_001 for n in range(256)] * 5  # far more than the sockets hold
 
 
 def free_port():
@@ -36,12 +39,13 @@ def until(condition):
     return found
 
 
-def source(dependencies):
+def source(dependencies, processes=1):
     profile = {
         "target": {"kind": "http", "url": "http://127.0.0.1:1/never-called"},
         "tasks": [{"name": "t", "turns": [{"say": "hi"}]}],
         "stages": [{"name": "s", "users": 1, "tasks": 1}],
         "dependencies": dependencies,
+        "generator": {"gateway_processes": processes},
     }
     return Source("p.yaml", json.dumps(profile, indent=1), ".")
 
@@ -62,6 +66,7 @@ class Upstream(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen = []
+        self.flooded = 0  # pieces written
         self.go_on = threading.Event()
         self.hung_up = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -99,6 +104,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.send(gzip.compress(b'{"a": 1}'), 200, ("content-encoding", "gzip"))
         elif do == "large":
             self.send(json.dumps(["x" * 2**20] * 20).encode())
+        elif do == "flood":
+            self.flood()
+        elif do == "reset":
+            self.reset()
         elif target.endswith("/chat/completions"):
             self.chat(json.loads(body), do)
         else:
@@ -115,6 +124,19 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)
+
+    def flood(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+        for self.server.flooded, piece in enumerate([*FLOOD, b""]):
+            self.chunk(piece)
+
+    def reset(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nThe first part")
+        self.server.go_on.wait(PATIENCE_S)
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.rfile.close()
+        self.connection.close()
+        self.close_connection = True
 
     def chat(self, request, do):
         calls = [ToolCall("c1", "look", '{"order": 5}')] if request.get("tools") else []
@@ -168,8 +190,8 @@ class Run:
     def receive(self):
         return control.decode(self._lines.readline())
 
-    def open(self, dependencies):
-        self.send(control.Open(str(self.folder.path), source(dependencies), "key"))
+    def open(self, dependencies, processes=1):
+        self.send(control.Open(str(self.folder.path), source(dependencies, processes), "key"))
         answer = self.receive()
         if isinstance(answer, control.Ready):
             self.send(control.Begin(time.monotonic()))
@@ -191,7 +213,11 @@ class Run:
         return self.on_disk()
 
     def on_disk(self):
-        return list(self._calls.read())
+        """Each process writes its own as they end, and here they take their turns."""
+        by_process = {}
+        for call in self._calls.read():
+            by_process.setdefault(call.process, []).append(call)
+        return list(heapq.merge(*by_process.values(), key=lambda call: call.ended_s))
 
     def close(self):
         self._lines.close()

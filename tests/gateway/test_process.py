@@ -78,24 +78,26 @@ def test_records_that_cannot_be_written_are_a_problem(upstream, client, tmp_path
     assert isinstance(problem, Problem) and "could not write" in problem.text
 
 
-def test_running_out_of_descriptors_is_a_problem(upstream, tmp_path):
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_running_out_of_descriptors_is_a_problem(upstream, tmp_path, processes):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
 
     port = free_port()
     with closing(Run.spawn(tmp_path, preexec_fn=limit)) as run, ExitStack() as callers:
-        run.open(shop(upstream, port))
-        for _ in range(50):
+        run.open(shop(upstream, port), processes)
+        for _ in range(50 * processes):
             callers.enter_context(socket.create_connection(("127.0.0.1", port)))
         assert "ran out of file descriptors" in run.receive().text
 
 
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_standing_gateway_serves_one_run_at_a_time_and_proxies_between(
-    upstream, client, tmp_path
+    upstream, client, tmp_path, processes
 ):
     port = free_port()
     dependencies, url = shop(upstream, port), f"http://127.0.0.1:{port}"
-    (tmp_path / "p.yaml").write_text(source(dependencies).text)
+    (tmp_path / "p.yaml").write_text(source(dependencies, processes).text)
     path = address.socket_path(load(source(dependencies)).profile)
 
     def attach():
@@ -109,14 +111,19 @@ def test_a_standing_gateway_serves_one_run_at_a_time_and_proxies_between(
             assert standing.stdout.readline() == b"ready\n"
             with attach() as other:
                 changed = {"shop": dependencies["shop"] | {"keep_bodies": True}}
-                assert "other dependencies" in other.open(changed).text
+                assert "other dependencies" in other.open(changed, processes).text
+            with attach() as other:
+                assert f"gateway_processes: {processes};" in other.open(dependencies, 3).text
+            client.headers["connection"] = "close"  # so that the processes take turns
             for runs in (1, 2):
                 with attach() as run, attach() as second:
-                    assert run.open(dependencies) == control.Ready()
-                    assert "another run" in second.open(dependencies).text
+                    assert run.open(dependencies, processes) == control.Ready()
+                    assert "another run" in second.open(dependencies, processes).text
                     run.next_stage({"dependency": "shop", "kind": "status"})
-                    assert client.get(url).status_code == 503
-                    assert run.calls()[-1].fault == "status"
+                    assert [client.get(url).status_code for _ in range(2)] == [503, 503]
+                    calls = run.calls()
+                    assert [call.fault for call in calls] == ["status"] * 2
+                    assert len({call.process for call in calls}) == processes
                 until(lambda: client.get(url).status_code == 200)
                 assert len(upstream.seen) == runs
             assert 200 not in {call.status for call in Tail(run.folder.calls, CallRecord).read()}

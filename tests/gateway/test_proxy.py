@@ -2,13 +2,15 @@
 
 import http.client
 import json
+import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from loadgen.profile.secrets import Secrets
-from tests.gateway.rig import MARKS, PATIENCE_S, until
+from tests.gateway.rig import FLOOD, MARKS, PATIENCE_S, until
 
 STREAM = {"stream": True, "messages": []}
 
@@ -146,6 +148,28 @@ def test_a_token_is_passed_on_before_the_next_is_written(gateway, upstream, clie
     assert streamed.reply == whole.reply
 
 
+def test_a_slow_caller_holds_the_upstream_back_and_gets_every_byte(gateway, upstream):
+    connection = connection_to(gateway, "shop")
+    connection.connect()
+    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)
+    connection.request("GET", "/", headers={"x-do": "flood"})
+    reply, written = connection.getresponse(), None
+    while written != (written := upstream.flooded):
+        time.sleep(0.2)
+    assert written < len(FLOOD) / 2
+    assert reply.read() == b"".join(FLOOD)
+    connection.close()
+    assert [call.error for call in gateway.calls()] == [None]
+
+
+def test_a_reset_is_not_the_end_of_a_body_of_no_stated_length(gateway, upstream, client):
+    asked = client.stream("GET", gateway.urls["shop"], headers={"x-do": "reset"})
+    with pytest.raises(httpx.TransportError), asked as reply:
+        for _ in reply.iter_raw():
+            upstream.go_on.set()
+    assert [call.error for call in gateway.calls()] == ["reply cut off"]
+
+
 def test_a_stream_that_the_upstream_ends_badly_is_a_failure(gateway, client):
     client.post(chat_url(gateway), json=STREAM, headers={"x-do": "early"})
     with pytest.raises(httpx.TransportError):
@@ -177,7 +201,7 @@ def test_a_write_is_followed_after_its_caller_has_gone(gateway, upstream, client
     give_up_on(gateway, upstream, "POST", "/refunds", "wait")
     client.get(gateway.urls["shop"])
     upstream.go_on.set()
-    later, write = gateway.calls()
+    later, write = sorted(gateway.calls(), key=lambda call: call.writes)
     assert (write.error, write.status, write.committed) == ("caller gave up", None, True)
     assert write.ended_s <= later.ended_s
 

@@ -3,13 +3,24 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 from random import Random
 
 import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.harness import ECHO_TASK, free_port, profile_for, run
+from tests.harness import (
+    ECHO_TASK,
+    PATIENT,
+    finish,
+    free_port,
+    profile_for,
+    run,
+    wait_for,
+    write_profile,
+)
+from tests.runs.processes import ENDLESS, SLO, Terminal, assert_void, child_of
 
 
 def behind_gateway(agent_url, port, dependency, stages, **more):
@@ -17,7 +28,8 @@ def behind_gateway(agent_url, port, dependency, stages, **more):
     return profile_for(agent_url, stages, dependencies=dependencies, **more)
 
 
-def test_attempts_duplicate_writes_and_leaks_equal_the_servers_ledgers(serve, tmp_path):
+@pytest.mark.parametrize("processes", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_attempts_duplicate_writes_and_leaks_equal_the_servers_ledgers(serve, tmp_path, processes):
     port, random = free_port(), Random(5)
     refunds, sent, leaked, orders = Counter(), Counter(), [], []
 
@@ -58,11 +70,12 @@ def test_attempts_duplicate_writes_and_leaks_equal_the_servers_ledgers(serve, tm
         "expect_calls": [{"tool": "refund", "args": {"order": "{{ word }}"}, "times": 1}]
     }
     stages = [{"name": "s", "rate": 60, "tasks": 150, "faults": faults}]
+    more = {"slo": {"p95": "30s"}, "generator": PATIENT | {"gateway_processes": processes}}
     ran = run(
-        tmp_path,
-        behind_gateway(serve(agent), port, dependency, stages, tasks=[task], slo={"p95": "30s"}),
+        tmp_path, behind_gateway(serve(agent), port, dependency, stages, tasks=[task], **more)
     )
 
+    assert {call.get("process", 0) for call in ran.calls} == set(range(processes))
     summary, backend = ran.summary, ran.summary["dependencies"]["backend"]
     assert (backend["calls"], backend["attempts"], backend["unattributed"]) == (
         150,
@@ -78,6 +91,110 @@ def test_attempts_duplicate_writes_and_leaks_equal_the_servers_ledgers(serve, tm
     assert (summary["verdict"], ran.code) == ("fail", 1)
     lost = summary["failure_modes"][0]
     assert lost["silently_wrong"] >= sum(count > 1 for count in refunds.values())
+
+
+@contextmanager
+def under_way(serve, folder, processes, duration, stubs=False, **generator):
+    """A run whose agent is calling through the gateway. Gives it, and the gateway's processes."""
+    port, seen = free_port(), []
+
+    async def backend(request):
+        seen.append(request.path)
+        return web.json_response({})
+
+    async def agent(request):
+        message = (await request.json())["message"]
+        async with aiohttp.ClientSession() as session:
+            with suppress(aiohttp.ClientError):
+                await session.post(f"http://127.0.0.1:{port}/", json={"q": message})
+        return web.json_response({"reply": message})
+
+    dependency = {"kind": "http", "upstream": serve(backend)}
+    if stubs:
+        dependency["tools"] = {"other": {"route": "GET /other", "stub": {}}}
+    stages = [ENDLESS[0] | {"duration": duration}]
+    generator = PATIENT | generator | {"gateway_processes": processes}
+    profile = behind_gateway(serve(agent), port, dependency, stages, slo=SLO, generator=generator)
+    with Terminal() as terminal:
+        command = terminal.start("run", write_profile(folder, profile), "--out", folder / "out")
+        wait_for(lambda: seen)
+        first = child_of(command, "loadgen.gateway")
+        yield command, [first, *first.children()]
+        terminal.assert_empty()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("processes", "stubs", "advice"),
+    [
+        (1, False, "set `generator.gateway_processes` to 2 "),
+        (2, False, "set `generator.gateway_processes` to 4 "),
+        (1, True, "a core of its own, put a real server in place of each `stub`"),
+    ],
+)
+def test_a_starved_gateway_is_inconclusive_and_says_what_to_add(
+    serve, tmp_path, processes, stubs, advice
+):
+    with under_way(serve, tmp_path, processes, "4s", stubs, max_lag="0.3s") as (command, gateway):
+        for _ in range(3):
+            gateway[-1].suspend()
+            time.sleep(0.8)
+            gateway[-1].resume()
+            time.sleep(0.1)
+        ran = finish(command, tmp_path / "out")
+    assert (ran.code, ran.summary["verdict"]) == (3, "inconclusive")
+    (reason,) = (each for each in ran.summary["reasons"] if "The gateway could not keep up" in each)
+    assert advice in reason and advice in ran.words
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("place", "harm", "cause"),
+    [
+        (1, "kill", "The gateway's process 2 of 2 died."),
+        (1, "suspend", "The gateway's process 2 of 2 stopped answering"),
+        (0, "kill", "The gateway was killed by SIGKILL"),
+    ],
+)
+def test_a_lost_gateway_process_voids_the_run(serve, tmp_path, place, harm, cause):
+    with under_way(serve, tmp_path, 2, "2m") as (command, gateway):
+        getattr(gateway[place], harm)()
+        assert_void(finish(command, tmp_path / "out"), cause)
+
+
+DYING_WORKER = """
+import os
+from locust import events
+from locust.runners import WorkerRunner
+from loadgen.swarm import ProfileUser
+
+class Agent(ProfileUser):
+    pass
+
+def die(**_):
+    print("last words of a worker", flush=True)
+    os._exit(1)
+
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "when",
+    [
+        "os.register_at_fork(after_in_child=die)",
+        "events.init.add_listener(lambda runner, **_: isinstance(runner, WorkerRunner) and die())",
+    ],
+    ids=["before it connects", "once it has"],
+)
+def test_a_worker_that_dies_at_the_start_ends_the_run(tmp_path, when):
+    (tmp_path / "dying.py").write_text(DYING_WORKER + when)
+    profile = profile_for(f"http://127.0.0.1:{free_port()}", ENDLESS)
+    options = ("--processes", 2, "--locustfile", tmp_path / "dying.py")
+    ran = run(tmp_path, profile, *options, timeout_s=50)
+    assert ran.code == 4, ran.output
+    assert "a worker died before the run began" in ran.words and "last words" in ran.words
+    assert not ran.folder.exists()
 
 
 def sdk_agent(framework, base_url):
