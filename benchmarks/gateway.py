@@ -1,47 +1,53 @@
-"""Measures the TTFT that the gateway adds at 100 streams, and its CPU cost, with recording on.
+"""What the gateway costs with recording on: CPU for each reply, added TTFT, and a second process.
 
-Run it on a quiet machine: `python benchmarks/gateway.py`. One client takes turns between the
-server and the gateway before it, so that both meet the same conditions, and the figures are the
-differences between their percentiles. Exits 1 unless the median grows by less than 2 ms.
+One lean client takes turns between the server and the gateway before it, so that both meet the
+same conditions. Every figure is void unless the gateway recorded each reply, decoded to its usage.
 """
 
-import argparse
 import asyncio
 import json
-import math
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import psutil
-from timed_server import FIRST_TOKEN_S, TOKEN_GAP_S, TOKENS
 
+from benchmarks.commands import Failed
+from benchmarks.figure import Figure
+from benchmarks.timed_server import FIRST_TOKEN_S, REPLY_S, TOKENS, serving
 from loadgen import control
 from loadgen.profile.load import Source
 from loadgen.records import CallRecord, RunFolder, Tail
 from loadgen.workload.marks import Marks
 
-STREAMS = 100
-REPLIES_PER_STREAM = 4  # in one round, after one that opens the connection and is not timed
+CPU_STREAMS, CPU_REPLIES = 300, 10  # replies in each stream
+TTFT_STREAMS, TTFT_REPLIES, TTFT_ROUNDS = 100, 4, 3
+MAX_CPU_RATIO = 2.0
 MAX_ADDED_MS = 2.0
+# A gateway that has fallen behind reads several tokens at once, and so looks cheap.
+MAX_BEHIND_MS = 50.0
+MAX_CPU_SHARE = 0.6  # of the busier of two processes
 ROUND_LIMIT_S = 60
 KEY = "benchmark"
 MARKS = Marks(KEY)
 
 
-class Stream(asyncio.Protocol):
+class Stream(asyncio.BufferedProtocol):
     """Asks for one reply after another, and notes when each first token arrives."""
 
-    def __init__(self, index: int, ttfts_ms: list[float]) -> None:
+    def __init__(self, index: int, replies: int) -> None:
         self.finished = asyncio.get_running_loop().create_future()
-        self._ttfts_ms = ttfts_ms
-        self._left = REPLIES_PER_STREAM + 1
+        self.ttfts_ms: list[float] = []
+        self._left = replies
+        self._buffer = bytearray(2**14)
         message = {"role": "user", "content": f"Where is order {MARKS.mark(0, index, 1)}?"}
         body = json.dumps({"model": "m", "stream": True, "messages": [message]})
         self._request = (
@@ -54,11 +60,14 @@ class Stream(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         self._ask()
 
-    def data_received(self, data: bytes) -> None:
-        self._tail = self._tail[-8:] + data
+    def get_buffer(self, sizehint: int) -> bytearray:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._tail = self._tail[-8:] + self._buffer[:nbytes]
         if self._timing and b'"word ' in self._tail:
             self._timing = False
-            self._ttfts_ms.append((time.monotonic() - self._sent_s) * 1000)
+            self.ttfts_ms.append((time.monotonic() - self._sent_s) * 1000)
         if self._tail.endswith(b"\r\n0\r\n\r\n"):
             self._ask()
 
@@ -67,83 +76,152 @@ class Stream(asyncio.Protocol):
             self._transport.close()
             self.finished.set_result(None)
             return
-        self._timing, self._tail = self._left <= REPLIES_PER_STREAM, b""
+        self._timing, self._tail = True, b""
         self._left -= 1
         self._sent_s = time.monotonic()
         self._transport.write(self._request)
 
 
-async def one_round(port: int, ttfts_ms: list[float]) -> None:
-    async def stream(index: int) -> None:
-        # Spread over the length of one reply, as independent users are.
-        await asyncio.sleep(index / STREAMS * (FIRST_TOKEN_S + TOKENS * TOKEN_GAP_S))
-        connect = asyncio.get_running_loop().create_connection
-        _, made = await connect(lambda: Stream(index, ttfts_ms), "127.0.0.1", port)
-        await made.finished
+def send(port: int, streams: int, replies: int) -> list[float]:
+    """Gives the TTFTs, but for the first of each stream, which opens the upstream's connection."""
 
-    await asyncio.wait_for(asyncio.gather(*map(stream, range(STREAMS))), ROUND_LIMIT_S)
+    async def stream(index: int) -> list[float]:
+        # Spread over the length of one reply, as independent users are.
+        await asyncio.sleep(index / streams * REPLY_S)
+        connect = asyncio.get_running_loop().create_connection
+        _, made = await connect(lambda: Stream(index, replies), "127.0.0.1", port)
+        await made.finished
+        return made.ttfts_ms[1:]
+
+    async def every_stream() -> list[list[float]]:
+        return await asyncio.wait_for(asyncio.gather(*map(stream, range(streams))), ROUND_LIMIT_S)
+
+    return [ttft_ms for each in asyncio.run(every_stream()) for ttft_ms in each]
+
+
+class Cost(NamedTuple):
+    cpus_s: list[float]  # what each process spent on 1,000 of the replies that they all carried
+    behind_ms: float  # median TTFT, less the server's own time
+
+
+class Gateway:
+    """A real gateway process, driven as the supervisor drives it."""
+
+    def __init__(self, link: socket.socket, pid: int, folder: str) -> None:
+        self._link, self._process, self._folder = link, psutil.Process(pid), folder
+        self._calls = Tail[CallRecord](RunFolder(Path(folder)).calls, CallRecord)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        self.carried: Counter[int] = Counter()  # calls, by process
+
+    def open(self, upstream_port: int, processes: int) -> None:
+        upstream = f"http://127.0.0.1:{upstream_port}"
+        profile = {
+            "target": {"kind": "openai", "url": f"http://127.0.0.1:{self._port}/v1", "model": "m"},
+            "tasks": [{"name": "chat", "turns": [{"say": "Hello"}]}],
+            "stages": [{"name": "load", "users": 1, "tasks": 1}],
+            "dependencies": {"llm": {"kind": "openai", "listen": self._port, "upstream": upstream}},
+            "generator": {"gateway_processes": processes},
+        }
+        source = Source("benchmark", json.dumps(profile), self._folder)
+        self._ask(control.Open(self._folder, source, KEY), control.Ready())
+        self._link.sendall(control.encode(control.Begin(time.monotonic())))
+
+    def send(self, streams: int, replies: int) -> list[float]:
+        ttfts_ms = send(self._port, streams, replies)
+        self._ask(control.Drain(final=True), control.Drained())
+        calls = list(self._calls.read())
+        good = sum(call.error is None and call.output_tokens == TOKENS for call in calls)
+        if not good == len(calls) == streams * replies:
+            raise Failed(
+                f"of {streams * replies} replies the gateway recorded {len(calls)}, {good} as good"
+            )
+        self.carried.update(call.process for call in calls)
+        return ttfts_ms
+
+    def cost(self) -> Cost:
+        processes = [self._process, *self._process.children()]
+        before_s = [sum(each.cpu_times()[:2]) for each in processes]
+        ttfts_ms = self.send(CPU_STREAMS, CPU_REPLIES)
+        cpus_s = [
+            (sum(each.cpu_times()[:2]) - spent_s) * 1000 / (CPU_STREAMS * CPU_REPLIES)
+            for each, spent_s in zip(processes, before_s, strict=True)
+        ]
+        return Cost(cpus_s, statistics.median(ttfts_ms) - FIRST_TOKEN_S * 1000)
+
+    def _ask(self, message: control.Message, expected: control.Message) -> None:
+        self._link.sendall(control.encode(message))
+        if (answer := self._link.recv(2**16)) != control.encode(expected):
+            raise Failed(f"the gateway answered {answer!r}")
 
 
 @contextmanager
-def gateway(upstream_port: int, folder: str) -> Iterator[tuple[int, Callable[[], float]]]:
-    """Gives its port, and a function that reads its CPU seconds."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    upstream = f"http://127.0.0.1:{upstream_port}"
-    profile = {
-        "target": {"kind": "openai", "url": f"http://127.0.0.1:{port}/v1", "model": "m"},
-        "tasks": [{"name": "chat", "turns": [{"say": "Hello"}]}],
-        "stages": [{"name": "load", "users": STREAMS, "tasks": 1}],
-        "dependencies": {"llm": {"kind": "openai", "listen": port, "upstream": upstream}},
-    }
+def gateway_before(upstream_port: int, processes: int = 1) -> Iterator[Gateway]:
     ours, theirs = socket.socketpair()
     command = [sys.executable, "-m", "loadgen.gateway", "--fd", str(theirs.fileno())]
-    with subprocess.Popen(command, pass_fds=[theirs.fileno()]) as child, ours:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, pass_fds=[theirs.fileno()]) as child,
+        ours,
+    ):
         theirs.close()
-        source = Source("benchmark", json.dumps(profile), folder)
-        ours.sendall(control.encode(control.Open(folder, source, KEY)))
-        if not isinstance(answer := control.decode(ours.recv(65536)), control.Ready):
-            sys.exit(f"the gateway did not start: {answer}")
-        ours.sendall(control.encode(control.Begin(time.monotonic())))
-        yield port, lambda: sum(psutil.Process(child.pid).cpu_times()[:2])
+        gateway = Gateway(ours, child.pid, folder)
+        gateway.open(upstream_port, processes)
+        yield gateway
 
 
-def percentile(values: list[float], share: float) -> float:
-    return sorted(values)[math.ceil(share * len(values)) - 1]
+def _cpu(gateway: Gateway, generator_cpu_s: float | None) -> Iterator[Figure]:
+    (cpu_s,), behind_ms = gateway.cost()
+    kept_up = behind_ms < MAX_BEHIND_MS
+    yield Figure(f"Gateway CPU per 1,000 replies, {CPU_STREAMS} streams", f"{cpu_s:.2f} s")
+    yield Figure(
+        f"Median TTFT error through the gateway, {CPU_STREAMS} streams",
+        f"{behind_ms:+.1f} ms",
+        f"under {MAX_BEHIND_MS:g} ms, or its CPU is understated",
+        kept_up,
+    )
+    if generator_cpu_s:
+        ratio, target = cpu_s / generator_cpu_s, f"at most {MAX_CPU_RATIO:g}"
+        met = kept_up and ratio <= MAX_CPU_RATIO
+        yield Figure("Gateway CPU, of the generator's", f"{ratio:.2f}", target, met)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="of about 4 s each way")
-    rounds = parser.parse_args().rounds
+def _ttft(gateway: Gateway, server_port: int) -> Figure:
     direct_ms: list[float] = []
     proxied_ms: list[float] = []
-    command = [sys.executable, str(Path(__file__).with_name("timed_server.py"))]
-    with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        assert server.stdout
-        server_port = int(server.stdout.readline())
-        with gateway(server_port, folder) as (port, read_cpu_s):
-            before_s = read_cpu_s()
-            for _ in range(rounds):
-                asyncio.run(one_round(server_port, direct_ms))
-                asyncio.run(one_round(port, proxied_ms))
-            cpu_s = read_cpu_s() - before_s
-        calls = Tail[CallRecord](RunFolder(Path(folder)).calls, CallRecord).read()
-        recorded = sum(call.error is None and call.output_tokens == TOKENS for call in calls)
-    replies = rounds * STREAMS * (REPLIES_PER_STREAM + 1)
-    if recorded != replies:
-        sys.exit(f"the gateway recorded {recorded} good replies of {replies}")
-    added_ms = {}
-    for name, share in (("p50", 0.5), ("p99", 0.99)):
-        direct, proxied = percentile(direct_ms, share), percentile(proxied_ms, share)
-        added_ms[name] = proxied - direct
-        print(f"TTFT {name}: {direct:.2f} ms direct, {added_ms[name]:+.2f} ms through the gateway")
-    print(f"Gateway CPU: {cpu_s / replies * 1000:.2f} s per 1,000 replies of {TOKENS} tokens")
-    return int(added_ms["p50"] >= MAX_ADDED_MS)
+    for _ in range(TTFT_ROUNDS):
+        direct_ms += send(server_port, TTFT_STREAMS, TTFT_REPLIES)
+        proxied_ms += gateway.send(TTFT_STREAMS, TTFT_REPLIES)
+    added_ms = statistics.median(proxied_ms) - statistics.median(direct_ms)
+    return Figure(
+        f"Median TTFT added by the gateway, {TTFT_STREAMS} streams",
+        f"{added_ms:+.2f} ms",
+        f"under {MAX_ADDED_MS:g} ms",
+        added_ms < MAX_ADDED_MS,
+    )
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def _two_processes(gateway: Gateway) -> Iterator[Figure]:
+    cpus_s = gateway.cost().cpus_s
+    calls = [gateway.carried[process] for process in range(len(cpus_s))]
+    yield Figure(
+        "Two gateway processes: calls carried by each",
+        " and ".join(f"{count:,}" for count in calls),
+        "both carry some",
+        len(calls) == 2 and all(calls),
+    )
+    yield Figure(
+        "Two gateway processes: CPU of each per 1,000 replies",
+        " and ".join(f"{cpu_s:.2f} s" for cpu_s in cpus_s),
+        f"neither over {MAX_CPU_SHARE:.0%} of the sum",
+        max(cpus_s) <= MAX_CPU_SHARE * sum(cpus_s),
+    )
+
+
+def measure(generator_cpu_s_per_1000: float | None = None) -> Iterator[Figure]:
+    with serving() as server:
+        with gateway_before(server.port) as gateway:
+            yield from _cpu(gateway, generator_cpu_s_per_1000)
+            yield _ttft(gateway, server.port)
+        with gateway_before(server.port, processes=2) as gateway:
+            yield from _two_processes(gateway)

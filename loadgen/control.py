@@ -6,8 +6,10 @@ one socket to it, append their own records to the folder, and stop when that soc
     Open -> Ready | Refused,  Begin,  StageStarted..., [Cut],  Drain -> Drained,  ...,  close
 """
 
+import resource
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,6 +20,7 @@ from loadgen.records import Problem, StageStarted
 FLUSH_S = 0.25  # how often records go to disk
 TICK_S = 0.02
 MAX_BYTES = 64 * 2**20  # of one message
+_MOST_DESCRIPTORS = (2**20, 10_240)  # tried where the hard limit is "none", as on macOS
 
 
 class Open(msgspec.Struct, tag="open"):
@@ -100,6 +103,14 @@ def encode(message: Message) -> bytes:
 def decode(line: bytes) -> Message:
     message: Message = _decoder.decode(line)
     return message
+
+
+def raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for limit in (hard, *(most for most in _MOST_DESCRIPTORS if most > soft)):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return
 
 
 class LagMeter:

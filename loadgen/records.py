@@ -167,7 +167,7 @@ class Health(Record, tag="health"):
     source: Literal["generator", "gateway"]
     at_s: float  # the end of that second
     lag_ms: dict[int, int]  # how late its loop was for each tick of a steady timer, to counts
-    worker: int = 0
+    worker: int = 0  # or which of the gateway's processes
     in_flight: int = 0
 
 

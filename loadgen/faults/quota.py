@@ -5,8 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 from loadgen.profile.stages import Fault
-
-_BYTES_PER_TOKEN = 4
+from loadgen.wire.prompt import TOKEN_CHARS
 
 
 class Charge(NamedTuple):
@@ -33,7 +32,7 @@ class Quota:
             if oldest.at_s + self._period_s > now_s:
                 break
             self._used -= self._charges.pop(oldest.number).amount
-        amount = max(1, request_bytes // _BYTES_PER_TOKEN) if self.counts_tokens else 1
+        amount = max(1, request_bytes // TOKEN_CHARS) if self.counts_tokens else 1
         # A request larger than the whole quota goes when nothing else is counted.
         excess = self._used + min(amount, self._limit) - self._limit
         if excess <= 0:

@@ -1,7 +1,6 @@
 """Reads a request: which tool it calls, with what, and for which task."""
 
 import re
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +9,13 @@ from urllib.parse import quote, unquote
 import msgspec
 from multidict import CIMultiDictProxy
 
+from loadgen.errors import CallError
 from loadgen.faults.digests import FORM, folded, pairs_in, request_key
 from loadgen.profile.dependencies import Dependency, Route
 from loadgen.wire import mcp_server, openai_server
 from loadgen.wire.apis import Api, api_at
 from loadgen.wire.base import parse_json
+from loadgen.wire.inflate import ENCODINGS, Inflater
 from loadgen.wire.mcp import McpReader
 from loadgen.wire.reply import Reader
 from loadgen.workload.marks import Marks, Owner
@@ -112,13 +113,17 @@ class Call:
     @cached_property
     def content(self) -> bytes:
         """The body, unpacked if it was sent compressed."""
-        if self.headers.get("content-encoding", "").lower() not in ("gzip", "deflate"):
+        if (encoding := self.headers.get("content-encoding", "").lower()) not in ENCODINGS:
             return self.body
+        content = bytearray()
         try:
-            either_header = zlib.MAX_WBITS | 32
-            return zlib.decompressobj(either_header).decompress(self.body, MAX_REQUEST_BYTES)
-        except zlib.error:
+            for piece in Inflater(encoding).feed(self.body):
+                content += piece
+                if len(content) >= MAX_REQUEST_BYTES:
+                    break
+        except CallError:
             return self.body
+        return bytes(content)
 
     @cached_property
     def args(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ import anyio
 
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway import helper
-from loadgen.gateway.faults import KeptFaults, Observation
+from loadgen.gateway.choices import KeptFaults, Observation
 from loadgen.gateway.line import CatchUp, Line, Respond
 from loadgen.gateway.server import Gateway, listeners
 from loadgen.profile.load import Loaded

@@ -1,9 +1,6 @@
 """One attempt through the gateway: forward it, apply its fault, relay the reply, record it."""
 
 import asyncio
-import os
-import socket
-import struct
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -15,9 +12,9 @@ from aiohttp import web
 from loadgen.errors import CallError
 from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt
+from loadgen.gateway import downstream
 from loadgen.gateway.calls import Call
-from loadgen.gateway.connection import Sink
-from loadgen.gateway.faults import Observation
+from loadgen.gateway.choices import Observation
 from loadgen.gateway.ledger import Ledger
 from loadgen.gateway.sources import Source, refusal, whole
 from loadgen.gateway.tally import Tally
@@ -220,7 +217,7 @@ class Exchange:
         bodiless = self._call.method == "HEAD" or answer.status in (204, 304)
         transport = self._request.transport
         if answer.splice and transport and "transfer-encoding" in self.response.headers:
-            await answer.splice(_sink(transport, sent))
+            await answer.splice(downstream.sink_to(transport, sent))
         async for chunk in answer.chunks:
             if not bodiless:
                 sent.feed(chunk)
@@ -245,13 +242,8 @@ class Exchange:
             return
         if self._sent:
             transport.close()  # a reset could overtake the part that was sent
-            return
-        with suppress(OSError):
-            no_linger = struct.pack("ii", 1, 0)
-            transport.get_extra_info("socket").setsockopt(
-                socket.SOL_SOCKET, socket.SO_LINGER, no_linger
-            )
-        transport.abort()
+        else:
+            downstream.reset(transport)
 
     def _tally(self, answer: Answer) -> Tally:
         return Tally(answer.status, answer.headers.get("content-type", ""), self._call.reader())
@@ -307,31 +299,6 @@ class Exchange:
             # Still in flight, it goes on as it would between runs, and leaves that record alone.
             self._record = msgspec.structs.replace(self._record)
             self._ledger = None
-
-
-def _sink(transport: asyncio.Transport, sent: Tally) -> Sink:
-    """Writes each part of a chunked reply straight to the caller's socket, while that has room."""
-    is_closing, feed = transport.is_closing, sent.feed
-    descriptor = transport.get_extra_info("socket").fileno()
-    unsent = transport.get_write_buffer_size()  # which nothing may overtake
-
-    def write(chunk: bytes) -> bool:
-        if is_closing():  # and the descriptor may be another connection's by now
-            return False
-        if not chunk:  # which would end the body
-            return True
-        feed(chunk)
-        framed = b"%x\r\n%b\r\n" % (len(chunk), chunk)
-        try:
-            written = 0 if unsent else os.write(descriptor, framed)
-        except OSError:  # full or broken, and the transport knows what to do about either
-            written = 0
-        if written == len(framed):
-            return True
-        transport.write(framed[written:])
-        return False
-
-    return write
 
 
 async def _replayed(

@@ -8,8 +8,8 @@ from functools import partial
 
 from loadgen import control
 from loadgen.gateway import loop
+from loadgen.gateway.choices import AskedFaults
 from loadgen.gateway.exchange import OUT_OF_CONNECTIONS
-from loadgen.gateway.faults import AskedFaults
 from loadgen.gateway.ledger import Ledger
 from loadgen.gateway.line import CatchUp, End, Line, Respond, Start
 from loadgen.gateway.server import Gateway

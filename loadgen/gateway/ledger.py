@@ -10,8 +10,8 @@ from loadgen import records
 from loadgen.control import FLUSH_S, LagMeter
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.calls import Call
+from loadgen.gateway.choices import Faults
 from loadgen.gateway.excerpts import excerpt
-from loadgen.gateway.faults import Faults
 from loadgen.gateway.line import Start
 from loadgen.gateway.tally import Tally
 from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted

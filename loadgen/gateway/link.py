@@ -6,8 +6,8 @@ from contextlib import suppress
 import anyio
 
 from loadgen import control
+from loadgen.gateway.choices import KeptFaults
 from loadgen.gateway.crew import Crew
-from loadgen.gateway.faults import KeptFaults
 from loadgen.gateway.ledger import Ledger
 from loadgen.gateway.line import End, Start
 from loadgen.profile.load import Loaded

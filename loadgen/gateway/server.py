@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import os
-import resource
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
 import anyio
 from aiohttp import web
 
+from loadgen.control import raise_descriptor_limit
 from loadgen.gateway.calls import MAX_REQUEST_BYTES, Call, Routes
 from loadgen.gateway.exchange import OUT_OF_CONNECTIONS, Exchange
 from loadgen.gateway.ledger import Ledger
@@ -25,7 +25,6 @@ from loadgen.wire.mcp_server import batches_calls
 
 _BACKLOG = 4096
 _MAX_LINE_BYTES = 64 * 1024
-_MOST_DESCRIPTORS = (2**20, 10_240)  # tried where the hard limit is "none", as on macOS
 # aiohttp would log a request that it cannot parse, credentials and all.
 _SILENT = logging.Logger("silent", logging.CRITICAL)
 
@@ -55,7 +54,7 @@ class Gateway:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        _raise_descriptor_limit()
+        raise_descriptor_limit()
         asyncio.get_running_loop().set_exception_handler(self._on_loop_error)
         async with self.tasks:
             yield
@@ -168,11 +167,3 @@ async def listeners(
             stack.callback(listener.close)
             made.append(listener)
         yield made
-
-
-def _raise_descriptor_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for limit in (hard, *(most for most in _MOST_DESCRIPTORS if most > soft)):
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-            return

@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from random import Random
 
 import anyio
-import msgspec
 from multidict import CIMultiDict
 
 from loadgen.faults import stubs
@@ -14,7 +13,7 @@ from loadgen.gateway.calls import Call
 from loadgen.gateway.upstream import Answer, Upstream
 from loadgen.profile.dependencies import Dependency, ServedStub, SimulatedModel
 from loadgen.sandbox.label import SIMULATED
-from loadgen.sandbox.model import MODEL_ID, Simulator
+from loadgen.sandbox.model import MODEL_ID, MODELS, Simulator
 from loadgen.sandbox.slots import Slots
 from loadgen.wire.apis import Api
 from loadgen.wire.prompt import tokens_in
@@ -103,9 +102,7 @@ class _Simulated:
             async with self._simulator.respond(call.content, call.api) as reply:
                 yield Answer(reply.status, CIMultiDict(reply.headers), reply.chunks)
         elif call.method == "GET" and call.path.endswith("/models"):
-            model = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}
-            body = msgspec.json.encode({"object": "list", "data": [model]})
-            yield whole(200, {"content-type": stubs.JSON, **SIMULATED}, body)
+            yield whole(200, {"content-type": stubs.JSON, **SIMULATED}, MODELS)
         else:
             yield refusal(
                 call,

@@ -14,6 +14,7 @@ from loadgen.wire.reply import Reader, Reply, Usage
 from loadgen.workload.marks import Marks
 
 HELD_BYTES = 2**20
+_OPENING_EVENTS = 2
 _EARLY, _MALFORMED = "stream ended early", "malformed reply"
 
 
@@ -51,7 +52,11 @@ class Tally:
         """Where it has a reader. What is fed once this or `error` has been read goes unseen."""
         if self._reader is None:
             return None
-        self._reader.feed(self.body or b"", 0.0)
+        # In two parts, as a reader has a faster way through the tokens that follow the first.
+        body = self.body or b""
+        rest = body.split(b"\n\n", _OPENING_EVENTS)[-1]
+        self._reader.feed(body[: len(body) - len(rest)], 0.0)
+        self._reader.feed(rest, 0.0)
         return self._reader.finish()
 
     @property

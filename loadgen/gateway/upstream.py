@@ -1,7 +1,6 @@
 """Sends a call to the real service, exactly once, and changes as little as a proxy can."""
 
 import asyncio
-import base64
 import errno
 import ssl
 import time
@@ -10,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from aiohttp import encode_basic_auth
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -35,7 +35,8 @@ class Answer(NamedTuple):
     status: int
     headers: CIMultiDict[str]
     chunks: AsyncIterator[bytes]
-    splice: Callable[[Sink], Awaitable[None]] | None = None  # takes its first chunks for less
+    # Passes the body on with no task switch, until the sink is full. `chunks` has the rest.
+    splice: Callable[[Sink], Awaitable[None]] | None = None
 
     def with_chunks(self, chunks: AsyncIterator[bytes]) -> "Answer":
         return Answer(self.status, self.headers, chunks)
@@ -51,7 +52,7 @@ class Upstream:
         self._sweeping: asyncio.TimerHandle | None = None  # while any is idle
         self._host = f"Host: {parts.host_port_subcomponent}"
         login = f"{parts.user or ''}:{parts.password or ''}"
-        self._basic = f"Basic {base64.b64encode(login.encode()).decode()}" if login != ":" else None
+        self._basic = encode_basic_auth(*login.split(":", 1)) if login != ":" else None
 
     @asynccontextmanager
     async def answer(self, call: Call) -> AsyncIterator[Answer]:

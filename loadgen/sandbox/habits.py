@@ -7,8 +7,8 @@ from typing import Any
 
 from loadgen.sandbox.client import Hopeless
 from loadgen.sandbox.words import ids_in
+from loadgen.wire.prompt import TOKEN_CHARS
 
-_CHARS_PER_TOKEN = 4
 _MAX_READS = 5
 
 Turn = list[Any]  # the user's message, and every message that followed from it
@@ -25,7 +25,7 @@ def within(window: int | None, turns: list[Turn]) -> list[Turn]:
     """The latest whole turns that fit."""
     if window is None:
         return turns
-    room = window * _CHARS_PER_TOKEN
+    room = window * TOKEN_CHARS
     for place in reversed(range(len(turns))):
         room -= sum(len(message.get("content") or "") for message in turns[place])
         if room < 0:

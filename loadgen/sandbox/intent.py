@@ -16,6 +16,7 @@ from loadgen.sandbox.words import (
     sentences_in,
     words_in,
 )
+from loadgen.wire.base import object_in
 from loadgen.wire.prompt import Function
 
 _JOINT = re.compile(r"(?=\b(?:and|then)\b)")
@@ -85,14 +86,10 @@ def _fit(tool: Function, words: set[str], question: bool) -> int:
 
 def _required(tool: Function) -> list[tuple[str, dict[str, Any]]]:
     schema = tool.parameters or {}
-    names, properties = schema.get("required"), _mapping(schema.get("properties"))
+    names, properties = schema.get("required"), object_in(schema.get("properties"))
     if not isinstance(names, list):
         return []
-    return [(name, _mapping(properties.get(name))) for name in names if isinstance(name, str)]
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+    return [(name, object_in(properties.get(name))) for name in names if isinstance(name, str)]
 
 
 def _kind(schema: dict[str, Any]) -> Any:

@@ -7,6 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 import anyio
+import msgspec
 
 from loadgen.profile.dependencies import SimulatedModel
 from loadgen.profile.values import draw_s
@@ -19,6 +20,8 @@ from loadgen.wire.prompt import TOKEN_CHARS, Request, tokens_in
 from loadgen.wire.reply import Finish, ToolCall, Usage
 
 MODEL_ID = "simulated"
+_LISTED = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}
+MODELS = msgspec.json.encode({"object": "list", "data": [_LISTED]})  # the reply to GET /models
 
 
 class Response(NamedTuple):

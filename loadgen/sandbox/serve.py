@@ -14,13 +14,14 @@ import anyio
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from loadgen.control import raise_descriptor_limit
 from loadgen.errors import BadInput
 from loadgen.profile.dependencies import SimulatedModel
 from loadgen.sandbox.agent import Agent
 from loadgen.sandbox.client import POLICIES, Client, PolicyName, open_session
 from loadgen.sandbox.habits import Habits
 from loadgen.sandbox.label import SIMULATED
-from loadgen.sandbox.model import MODEL_ID, Simulator
+from loadgen.sandbox.model import MODELS, Simulator
 from loadgen.sandbox.tools import Shop
 from loadgen.wire.apis import APIS, Api
 from loadgen.wire.openai import ChatReader
@@ -75,6 +76,7 @@ def serve(
                     await anext(signals)
                     group.cancel_scope.cancel()
 
+    raise_descriptor_limit()
     anyio.run(main)
 
 
@@ -123,8 +125,7 @@ def _model_routes(simulator: Simulator) -> list[web.RouteDef]:
             return response
 
     async def models(request: web.Request) -> web.Response:
-        model = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}
-        return web.json_response({"object": "list", "data": [model]})
+        return web.json_response(body=MODELS)
 
     posts = [web.post(api.url("/v1"), partial(complete, api)) for api in APIS.values()]
     return [*posts, web.get("/v1/models", models)]

@@ -1,9 +1,11 @@
 """With no faults the gateway changes nothing, and records what the upstream saw."""
 
+import gzip
 import http.client
 import json
 import socket
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -88,6 +90,23 @@ def test_a_call_has_its_tool_and_arguments(gateway, client):
     assert lookup.args == MARKS.digest_args({"order": "a b", "n": 5}, Secrets({}))
     assert (search.tool, search.polls) == ("search", True)
     assert (refund.writes, refund.args) == (True, MARKS.digest_args({"n": 5}, Secrets({})))
+
+
+def test_a_compressed_request_is_read_for_its_arguments_and_sent_on_as_it_came(
+    gateway, upstream, client
+):
+    plain = b'{"n": 5}'
+    bodies = [
+        ("identity", plain),
+        ("gzip", gzip.compress(plain)),
+        ("deflate", zlib.compress(plain)),
+        ("deflate", zlib.compress(plain, wbits=-zlib.MAX_WBITS)),
+    ]
+    for encoding, body in bodies:
+        url = f"{gateway.urls['shop']}/refunds"
+        client.post(url, content=body, headers={"content-encoding": encoding})
+    assert [call.args for call in gateway.calls()] == [MARKS.digest_args({"n": 5}, Secrets({}))] * 4
+    assert [seen.body for seen in upstream.seen] == [body for _, body in bodies]
 
 
 def test_an_idempotency_key_is_recorded_and_leaves_the_key_alone(gateway, client):
