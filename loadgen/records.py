@@ -7,6 +7,7 @@ with a default, so that a folder written by any release opens in every later one
 import os
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -279,6 +280,7 @@ def append(path: Path, lines: bytes) -> None:
 
 
 R = TypeVar("R")
+_CHUNK_BYTES = 1 << 16
 
 
 class Tail(Generic[R]):
@@ -292,16 +294,26 @@ class Tail(Generic[R]):
         self.torn = False
 
     def read(self) -> Iterator[R]:
+        return chain.from_iterable(self._chunks())
+
+    def _chunks(self) -> Iterator[list[R]]:
         if not self._path.exists():
             return
         with self._path.open("rb") as file:
             file.seek(self._offset)
-            for line in file:
-                self.torn = not line.endswith(b"\n")
+            while lines := file.readlines(_CHUNK_BYTES):
+                self.torn = not lines[-1].endswith(b"\n")
+                whole = lines[: len(lines) - self.torn]
+                self._offset += sum(map(len, whole))
+                yield self._decoded(whole)
                 if self.torn:
                     return
-                self._offset += len(line)
-                try:
-                    yield self._decode(line)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    self.damaged += bool(line.strip())
+
+    def _decoded(self, lines: list[bytes]) -> list[R]:
+        records = []
+        for line in lines:
+            try:
+                records.append(self._decode(line))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                self.damaged += bool(line.strip())
+        return records

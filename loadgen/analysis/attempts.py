@@ -15,6 +15,12 @@ from numpy.typing import NDArray
 from loadgen.analysis.run import Run
 from loadgen.analysis.shared import group_shared, lives_of, shared_requests
 
+DEPENDENCY_COLUMNS = [
+    "dependency", "tool", "tied", "logical", "failed", "uncertain", "input_tokens", "output_tokens",
+    "error",
+]  # fmt: skip
+_MOST_CODES = np.iinfo(np.int64).max
+
 
 class ToolFigures(msgspec.Struct, frozen=True):
     calls: int
@@ -37,41 +43,48 @@ def group_calls(run: Run) -> pd.DataFrame:
     Every attempt takes the `stage` of its call's first, so that a stage holds whole calls.
     """
     calls = run.calls.assign(failed=run.calls["error"].notna())
-    numbered = calls["call"].notna() & calls["task"].notna()
+    numbered = calls["call"].notna() & calls["tied"]
     calls["request"] = codes(
-        calls["task"],
-        calls["call"].where(numbered),
-        calls["dependency"].mask(numbered),
-        calls["key"].mask(numbered),
+        calls["task_code"],
+        calls["dependency"].cat.codes.mask(numbered, -1),
+        calls["key"].mask(numbered, calls["call"].fillna(0).astype(np.int64)),
     )
     first = np.arange(len(calls))  # for each attempt, the row of its call's first
-    repeated = calls["request"].duplicated(keep=False)
+    request = calls["request"].to_numpy()
+    repeated = np.bincount(request)[request] > 1
     lives = lives_of(run.tasks)
     uncertain = calls["request"].isin(shared_requests(calls, lives))
 
-    own = calls.loc[numbered, "request"]
+    own = calls.loc[repeated & numbered, "request"]
     first[own.index] = own.index.to_series().groupby(own).transform("first")
     for chosen, shared in ((repeated & ~numbered & ~uncertain, False), (uncertain, True)):
         rows = calls.loc[chosen, ["request", "started_s", "ended_s", "failed", "sdk_retry"]]
         rows = rows.sort_values("request", kind="stable")
         first[rows.index] = rows.index[group_shared(rows, lives) if shared else _chains(rows)]
 
-    logical = pd.Series(pd.factorize(first)[0])
+    logical = (first == np.arange(len(calls))).cumsum()[first] - 1
+    attempt = np.ones(len(calls), np.int64)
+    attempt[repeated] += pd.Series(first[repeated]).groupby(first[repeated]).cumcount().to_numpy()
     return calls.drop(columns="request").assign(
         stage=calls["stage"].to_numpy()[first],
         logical=logical,
-        attempt=logical.groupby(logical).cumcount() + 1,
+        attempt=attempt,
         uncertain=uncertain,
     )
 
 
 def codes(*columns: pd.Series) -> NDArray[np.int64]:
-    """One number for each distinct combination of values; a missing value is a value too."""
-    combined = np.zeros(len(columns[0]), dtype=np.int64)
+    """A number for each distinct combination of values, in the order in which they first occur.
+
+    A missing value is a value too.
+    """
+    combined, size = np.zeros(len(columns[0]), dtype=np.int64), 1
     for column in columns:
         code, values = pd.factorize(column)
-        combined = pd.factorize(combined * (len(values) + 1) + code + 1)[0]
-    return combined
+        if size * (len(values) + 1) > _MOST_CODES:
+            combined, size = pd.factorize(combined)[0], len(combined)
+        combined, size = combined * (len(values) + 1) + code + 1, size * (len(values) + 1)
+    return pd.factorize(combined)[0]
 
 
 def _chains(rows: pd.DataFrame) -> list[int]:
@@ -95,32 +108,27 @@ def measured(run: Run, rows: pd.DataFrame) -> pd.Series:
 
 def dependency_figures(calls: pd.DataFrame) -> dict[str, DependencyFigures]:
     """The figures of any slice of what `group_calls` gave."""
-    needed = [
-        "tool",
-        "task",
-        "logical",
-        "failed",
-        "uncertain",
-        "input_tokens",
-        "output_tokens",
-        "error",
-    ]
     return {
         str(dependency): DependencyFigures(
             *_counts(rows),
             failed_attempts=int(rows["failed"].sum()),
-            unattributed=float(rows["task"].isna().mean()),
+            unattributed=float((~rows["tied"]).mean()),
             uncertain=float(rows["uncertain"].mean()),
             wasted_tokens=wasted_tokens(rows),
-            tools={str(tool): ToolFigures(*_counts(own)) for tool, own in rows.groupby("tool")},
+            tools={
+                str(tool): ToolFigures(*_counts(own))
+                for tool, own in rows[["logical", "failed"]].groupby(rows["tool"])
+            },
         )
-        for dependency, rows in calls[needed].groupby(calls["dependency"])
+        for dependency, rows in calls[DEPENDENCY_COLUMNS].groupby("dependency")
     }
 
 
 def _counts(rows: pd.DataFrame) -> tuple[int, int, int, float]:
-    calls = rows["logical"].nunique()
-    succeeded = rows.loc[~rows["failed"], "logical"].nunique()
+    logical = rows["logical"].to_numpy()
+    calls, succeeded = (
+        int(np.count_nonzero(np.bincount(own))) for own in (logical, logical[~rows["failed"]])
+    )
     return calls, len(rows), calls - succeeded, len(rows) / calls
 
 
@@ -132,5 +140,5 @@ def wasted_tokens(rows: pd.DataFrame) -> int | None:
     useful = rows.loc[~rows["failed"], "logical"].drop_duplicates().index
     wasted = int(tokens.sum() - tokens[useful].sum())
     # A model goes on working for a caller who has left, and nobody hears what that cost.
-    unheard = rows["failed"] & tokens.isna() & ~rows["error"].fillna("").str.startswith("HTTP")
-    return None if not wasted and unheard.any() else wasted
+    errors = rows["error"][rows["failed"] & tokens.isna()].unique()
+    return None if not wasted and any(not error.startswith("HTTP") for error in errors) else wasted

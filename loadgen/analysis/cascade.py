@@ -14,6 +14,8 @@ from loadgen.analysis.conduct import BANDS
 from loadgen.analysis.curve import ordinary
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import BATCHES, Rate, Z, difference, mean_of, rate_of, wilson
+from loadgen.analysis.run import share_a_task
+from loadgen.analysis.turns import turn_starts_s, turns_of
 from loadgen.records import Outcome
 
 # These change what a reply says. The other kinds delay it or withhold it.
@@ -66,13 +68,18 @@ class _Case(NamedTuple):
     kind: tuple[Any, ...]
 
 
+def _fired(scope: Scope) -> pd.DataFrame:
+    columns = ("task", "task_code", "tied", "stage", "started_s", "fault")
+    return scope.calls_with(*columns, where=scope.of_calls("fault").notna())
+
+
 def _hits(scope: Scope) -> dict[str, list[_Hit]]:
     """The faults of each task that met one, in order."""
-    fired = scope.calls.loc[scope.calls["fault"].notna(), ["task", "started_s", "fault"]]
-    tasks = scope.tasks[scope.tasks["id"].isin(fired["task"])]
-    starts_s = {id: [t.at_s for t in turns] for id, turns in tasks[["id", "turns"]].to_numpy()}
+    fired = _fired(scope)
+    tasks = scope.tasks[share_a_task(scope.tasks, fired)]
+    starts_s = turn_starts_s(tasks, scope.run_turns)
     hits = defaultdict(list)
-    for task, at_s, kind in fired.to_numpy():
+    for task, at_s, kind in fired[["task", "started_s", "fault"]].to_numpy():
         if task in starts_s:
             turn = max(bisect_right(starts_s[task], at_s) - 1, 0)
             hits[task].append(_Hit(turn, at_s, kind in CONTENT_FAULTS))
@@ -81,7 +88,8 @@ def _hits(scope: Scope) -> dict[str, list[_Hit]]:
 
 def untied_faults(scope: Scope) -> "pd.Series[int]":
     """The stage of each fault that fired on a call tied to no task."""
-    return scope.calls["stage"][scope.calls["fault"].notna() & scope.calls["task"].isna()]
+    fired = _fired(scope)
+    return fired["stage"][~fired["tied"]]
 
 
 def fault_recovery(scope: Scope) -> FaultRecovery | None:
@@ -92,13 +100,13 @@ def fault_recovery(scope: Scope) -> FaultRecovery | None:
     times_s, lengths = [], []
     # Where analysis overruled the generator, as for a duplicate write, nothing was mended.
     answered = tasks[scope.answered[tasks.index] & (tasks["outcome"] == tasks["seen"])]
-    for task, turns in answered[["id", "turns"]].to_numpy():
+    turns = scope.run_turns
+    passed, ends_s = turns["passed"].to_numpy(), (turns["at_s"] + turns["ms"] / 1000).to_numpy()
+    for task, row, count in answered[["id", "first_turn", "turns"]].to_numpy():
         first = hits[task][0]
-        right_from = max([first.turn, *(n + 1 for n, turn in enumerate(turns) if not turn.passed)])
-        if right_from < len(turns):
-            times_s.append(
-                max(turns[right_from].at_s + turns[right_from].ms / 1000 - first.at_s, 0)
-            )
+        right_from = max([first.turn, *(n + 1 for n in range(count) if not passed[row + n])])
+        if right_from < count:
+            times_s.append(max(ends_s[row + right_from] - first.at_s, 0))
             lengths.append(right_from - first.turn + 1)
     success = rate_of(tasks["outcome"] == Outcome.SUCCEEDED)
     return FaultRecovery(len(tasks), success, mean_of(times_s), mean_of(lengths))
@@ -106,18 +114,20 @@ def fault_recovery(scope: Scope) -> FaultRecovery | None:
 
 def cascade(scope: Scope, others: Scope, loads: dict[int, object]) -> Cascade | None:
     """The control is the tasks of `others` with the same name, depth and load that met no fault."""
-    if not scope.calls["fault"].isin(CONTENT_FAULTS).any():
+    if not _fired(scope)["fault"].isin(CONTENT_FAULTS).any():
         return None
     clean = ordinary(others)
-    faulted = others.calls["task"][others.calls["fault"].notna()]
-    clean = clean[~clean["id"].isin(faulted) & ~clean["stage"].isin(untied_faults(others))]
-    controls = {kind: _wrong(own) for kind, own in _kinds(clean, loads).items()}
+    clean = clean[
+        ~share_a_task(clean, _fired(others)) & ~clean["stage"].isin(untied_faults(others))
+    ]
+    controls = {kind: _wrong(own, others) for kind, own in _kinds(clean, loads).items()}
     hits, tasks, cases = _hits(scope), ordinary(scope), {}
     for kind, own in _kinds(tasks[tasks["id"].isin(hits)], loads).items():
         if kind not in controls:
             continue
         usual: dict[int, tuple[int, Values]] = {}
-        for row, task, wrong in zip(own.index, own["id"], _wrong(own).clip(max=1), strict=True):
+        wrongs = _wrong(own, scope).clip(max=1)
+        for row, task, wrong in zip(own.index, own["id"], wrongs, strict=True):
             first = hits[task][0].turn
             if first >= len(wrong) or not any(h.corrupts for h in hits[task] if h.turn == first):
                 continue
@@ -142,13 +152,19 @@ def _kinds(tasks: pd.DataFrame, loads: dict[int, object]) -> dict[tuple[Any, ...
     return dict(iter(tasks.groupby([tasks["name"], tasks["depth"], labels])))
 
 
-def _wrong(tasks: pd.DataFrame) -> Values:
+def _wrong(tasks: pd.DataFrame, scope: Scope) -> Values:
     """A row for each task of one depth: 0 for a right turn, 1 for a wrong one, NaN if not due."""
-    rows = np.full((len(tasks), int(tasks["depth"].iloc[0])), np.nan)
-    for row, turns in zip(rows, tasks["turns"], strict=True):
-        row[: len(turns)] = [not turn.passed for turn in turns[: len(row)]]
-        if turns and not turns[-1].passed:
-            row[len(turns) :] = _LOST
+    depth, counts = int(tasks["depth"].iloc[0]), tasks["turns"].to_numpy()
+    turns = turns_of(tasks, scope.run_turns[["passed"]])
+    owner, place, wrong = (
+        turns["owner"].to_numpy(),
+        turns["place"].to_numpy(),
+        ~turns["passed"].to_numpy(),
+    )
+    rows = np.full((len(tasks), depth), np.nan)
+    rows[owner[wrong & (place == counts[owner] - 1)]] = _LOST
+    due = place < depth
+    rows[owner[due], place[due]] = wrong[due]
     return rows
 
 

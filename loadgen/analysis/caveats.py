@@ -29,11 +29,13 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     if slo and slo.success is None and load.counts.succeeded < load.counts.scheduled:
         failed = words.percent(1 - load.counts.succeeded / load.counts.scheduled)
         yield f"{failed} of tasks failed, and the SLO has no `success` objective to judge that."
-    streamed = [turn.burst for turn in load.turns if turn.ttft_ms is not None]
-    if streamed and sum(streamed) > _MOST * len(streamed):
+    streamed = load.turns.dropna(subset="ttft_ms")["burst"]
+    if streamed.sum() > _MOST * len(streamed):
         yield "Tokens came in one burst: something buffers the stream, so TTFT is overstated."
     tokens = load.tokens
-    counted = load.calls["input_tokens"][load.calls["model"] & ~load.calls["failed"]].notna()
+    counted = load.of_calls("input_tokens").notna()[
+        load.of_calls("model") & ~load.of_calls("failed")
+    ]
     if counted.any() and not counted.all():
         yield f"Tokens cover only the {words.percent(counted.mean())} of replies with counts."
     if tokens.cached and tokens.input and tokens.cached > _MOST * tokens.input:

@@ -1,7 +1,6 @@
 """How tasks went about their work: churn, tokens a step, the order of calls, fixed values."""
 
 import math
-from bisect import bisect_left
 from collections import defaultdict
 
 import msgspec
@@ -12,11 +11,14 @@ from numpy.typing import ArrayLike
 from loadgen.analysis.attempts import codes
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, rate_of, ratio_of, weighted_sum
-from loadgen.analysis.ledger import took_effect
+from loadgen.analysis.ledger import rounds_of, took_effect
 from loadgen.profile.targets import AGENT
 from loadgen.records import Outcome
 
 BANDS = 20  # steps are grouped so that no table has more than this many
+_READ_COLUMNS = [
+    "task", "task_code", "dependency", "tool", "key", "logical", "failed", "fault", "started_s",
+]  # fmt: skip
 
 
 class Process(msgspec.Struct, frozen=True):
@@ -36,31 +38,22 @@ def repeated_reads(scope: Scope) -> "pd.Series[bool]":
 
     Retries and polls are not reads, and neither is asking again after a failure or a fault.
     """
-    calls = scope.tool_attempts
-    read = calls["tool"].notna() & calls["task"].notna() & ~calls["writes"] & ~calls["polls"]
-    calls = calls.loc[
-        read, ["task", "dependency", "key", "logical", "failed", "fault", "started_s"]
-    ]
+    calls = scope.calls_with("tied", "writes", "polls")
+    read = scope.to_tools & calls["tied"] & ~calls["writes"] & ~calls["polls"]
+    calls = scope.calls_with(*_READ_COLUMNS, where=read).dropna(subset="tool")
     sound = (~calls["failed"] & calls["fault"].isna()).groupby(calls["logical"]).transform("any")
-    reads = calls.assign(sound=sound, round=0).drop_duplicates("logical")
-    replayed = scope.tasks[scope.tasks["rounds_s"].to_numpy().astype(bool)]
-    if len(replayed):  # a task that is played again asks for its reads again
-        rounds_s = dict(zip(replayed["id"], replayed["rounds_s"], strict=True))
-        starts = zip(reads["task"], reads["started_s"], strict=True)
-        reads["round"] = [bisect_left(rounds_s.get(task, ()), at_s) for task, at_s in starts]
-    same = pd.Series(
-        codes(reads["task"], reads["round"], reads["dependency"], reads["key"]), index=reads.index
-    )
+    reads = calls.assign(sound=sound).drop_duplicates("logical")
+    request = reads["task_code"], rounds_of(scope.tasks, reads), reads["dependency"], reads["key"]
+    same = pd.Series(codes(*request), index=reads.index)
     repeated = reads["sound"].astype(int).groupby(same).cumsum() > reads["sound"]
     counted = repeated | ~same.duplicated()
     # A task's reads stand together, so that the interval sees them as a clump.
-    return repeated[counted].iloc[np.argsort(codes(reads["task"][counted]), kind="stable")]
+    return repeated[counted].iloc[np.argsort(codes(reads["task_code"][counted]), kind="stable")]
 
 
 def _counted_calls(scope: Scope) -> pd.DataFrame:
-    calls = scope.calls.loc[
-        scope.calls["input_tokens"].notna(), ["task", "input_tokens", "output_tokens"]
-    ]
+    counted = scope.of_calls("input_tokens").notna()
+    calls = scope.calls_with("task_code", "tied", "input_tokens", "output_tokens", where=counted)
     return calls.assign(tokens=calls["input_tokens"] + calls["output_tokens"].fillna(0))
 
 
@@ -68,26 +61,28 @@ def tokens_per_step(scope: Scope) -> Rate:
     """A step is a call to a model or, where only the agent counts tokens, a turn."""
     calls = _counted_calls(scope)
     if len(calls):
-        owners = np.where(calls["task"].isna(), -1 - np.arange(len(calls)), codes(calls["task"]))
+        owners = np.where(calls["tied"], calls["task_code"], -1 - np.arange(len(calls)))
         by_task = calls["tokens"].groupby(owners, sort=False)
         return ratio_of(by_task.sum(), by_task.size())
     tokens = scope.tasks["input_tokens"].add(scope.tasks["output_tokens"], fill_value=0).dropna()
-    return ratio_of(tokens, scope.tasks["turns"][tokens.index].map(len))
+    return ratio_of(tokens, scope.tasks["turns"][tokens.index])
 
 
 def lacks_tokens(scope: Scope) -> bool:
     """Whether some step that was answered has no count, or half of one."""
-    replies = scope.calls[scope.calls["model"] & ~scope.calls["failed"]]
+    counts = ["input_tokens", "output_tokens"]
+    replies = scope.calls_with(*counts, where=scope.of_calls("model") & ~scope.of_calls("failed"))
     rows = replies if replies["input_tokens"].notna().any() else scope.tasks[scope.answered]
-    return bool(rows[["input_tokens", "output_tokens"]].isna().to_numpy().any())
+    return bool(rows[counts].isna().to_numpy().any())
 
 
 def tokens_by_step(scope: Scope) -> dict[str, float]:
     """The mean for a task's nth call to a model, by the first step of each band."""
-    calls = _counted_calls(scope).dropna(subset="task")
+    calls = _counted_calls(scope)
+    calls = calls[calls["tied"]]
     if calls.empty:
         return {}
-    steps = calls.groupby("task", sort=False).cumcount()
+    steps = calls.groupby("task_code", sort=False).cumcount()
     width = math.ceil((steps.max() + 1) / BANDS)
     means = calls["tokens"].groupby(steps // width * width + 1).mean()
     return {str(step): float(mean) for step, mean in means.items()}
@@ -95,12 +90,12 @@ def tokens_by_step(scope: Scope) -> dict[str, float]:
 
 def kept_order(scope: Scope) -> "pd.Series[bool]":
     """For each task with an `order` that ran. Empty where no call of any task could be seen."""
-    tasks, calls = scope.tasks, scope.calls
-    tasks = tasks[tasks["order"].to_numpy().astype(bool)]
+    tasks = scope.tasks[scope.tasks["order"].to_numpy().astype(bool)]
     tasks = tasks[~tasks["outcome"].isin([Outcome.DROPPED, Outcome.INTERRUPTED])]
-    if tasks.empty or not (calls["task"].notna() & (calls["dependency"] != AGENT)).any():
+    if tasks.empty or not (scope.of_calls("tied") & (scope.of_calls("dependency") != AGENT)).any():
         return tasks["order"].iloc[:0].astype(bool)
     made: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
+    calls = scope.calls_with("task", "tool", "logical", "writes", "committed", "failed")
     effects = calls[took_effect(calls) & calls["tool"].notna()].drop_duplicates("logical")
     for task, tool, writes in effects[["task", "tool", "writes"]].to_numpy():
         made[task].append((tool, writes))

@@ -1,10 +1,12 @@
 """Spend, from the tokens and attempts in the records and the prices in the profile."""
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, ratio_of
+from loadgen.analysis.run import looked_up
 from loadgen.profile.objectives import Cost
 from loadgen.profile.targets import AGENT
 from loadgen.records import Outcome
@@ -26,29 +28,34 @@ class CostFigures(msgspec.Struct, frozen=True, kw_only=True):
     spend_per_day: float | None
 
 
-def spend_by_call(calls: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
-    spend = pd.Series(0.0, index=calls.index)
-    read, written, cached = (
-        calls[f"{kind}_tokens"].fillna(0) for kind in ("input", "output", "cached")
-    )
+def spend_by_call(scope: Scope, cost: Cost) -> "pd.Series[float]":
+    calls = scope.calls_with("dependency", "input_tokens", "output_tokens", "cached_tokens")
+    spend = np.zeros(len(calls))
     for name, price in cost.prices.items():
+        own = (calls["dependency"] == name).to_numpy()
+        read, written, cached = (
+            calls[f"{kind}_tokens"].fillna(0).to_numpy()[own]
+            for kind in ("input", "output", "cached")
+        )
         saving = 0 if price.cached is None else price.input - price.cached
-        tokens = (read * price.input - cached * saving + written * price.output) / _MILLION
         fee = 0 if name == AGENT else price.call  # an agent's requests are priced by the turn
-        spend += (tokens + fee).where(calls["dependency"] == name, 0)
-    return spend
+        spend[own] = (
+            read * price.input - cached * saving + written * price.output
+        ) / _MILLION + fee
+    return pd.Series(spend, calls.index)
 
 
 def spend_by_task(scope: Scope, cost: Cost) -> "pd.Series[float]":
     """It sums to the scope's whole spend: calls of no known task are spread over all."""
-    tasks, by_call = scope.tasks, spend_by_call(scope.calls, cost)
-    spend = tasks["id"].map(by_call.groupby(scope.calls["task"]).sum()).astype(float).fillna(0)
+    tasks, by_call = scope.tasks, spend_by_call(scope, cost)
+    by_task = by_call.groupby(scope.of_calls("task_code"), sort=False).sum()
+    spend = pd.Series(looked_up(by_task, tasks, 0), tasks.index)
     spend += (by_call.sum() - spend.sum()) / max(len(tasks), 1)
     return spend + _reported_spend(tasks, cost)
 
 
 def total_spend(scope: Scope, cost: Cost) -> float:
-    return float(spend_by_call(scope.calls, cost).sum() + _reported_spend(scope.tasks, cost).sum())
+    return float(spend_by_call(scope, cost).sum() + _reported_spend(scope.tasks, cost).sum())
 
 
 def _reported_spend(tasks: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
@@ -56,32 +63,29 @@ def _reported_spend(tasks: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
     if price is None:
         return pd.Series(0.0, index=tasks.index)
     read, written = tasks["input_tokens"].fillna(0), tasks["output_tokens"].fillna(0)
-    turns = tasks["turns"].map(len).astype(float)
-    return (read * price.input + written * price.output) / _MILLION + turns * price.call
+    return (read * price.input + written * price.output) / _MILLION + tasks["turns"] * price.call
 
 
 def gaps(scope: Scope, cost: Cost) -> list[str]:
     """Why the spend is less than the truth, if it is."""
-    called = set(scope.calls["dependency"])
+    calls = scope.calls_with("dependency", "model", "failed", "input_tokens", "output_tokens")
+    called = set(calls["dependency"].unique())
     found = [
         f'no call to "{name}" was seen'
         for name, price in cost.prices.items()
         if name != AGENT and name not in called and (price.input or price.output)
     ]
-    models = scope.calls[scope.calls["model"] & scope.calls["error"].isna()]
-    for name, calls in models.groupby("dependency"):
+    uncounted = calls["input_tokens"].isna() | calls["output_tokens"].isna()
+    replies = calls["model"] & ~calls["failed"]
+    for name, unknown in uncounted[replies].groupby(calls["dependency"][replies]).sum().items():
         price = cost.prices.get(str(name))
-        unknown = int((calls["input_tokens"].isna() | calls["output_tokens"].isna()).sum())
         if price is None and AGENT not in cost.prices:
             found.append(f'"{name}" has no price')
         elif price and unknown and (price.input or price.output):
             found.append(f'{unknown:,} replies from "{name}" gave no token counts')
-    price, answered = (
-        cost.prices.get(AGENT),
-        scope.tasks[scope.tasks["outcome"] == Outcome.SUCCEEDED],
-    )
+    price, succeeded = cost.prices.get(AGENT), scope.having(Outcome.SUCCEEDED)
     for kind in ("input", "output"):
-        if price and getattr(price, kind) and answered[f"{kind}_tokens"].isna().any():
+        if price and getattr(price, kind) and scope.tasks[f"{kind}_tokens"][succeeded].isna().any():
             found.append(f"the agent reported no {kind} tokens (set target.{kind}_tokens)")
     return found
 
@@ -95,9 +99,9 @@ def cost_figures(whole: Scope, load: Scope, success: Rate, cost: Cost | None) ->
     if priced and gaps(whole, priced) and not total_spend(whole, priced):
         priced = None  # nothing could be priced, which is not the same as free
     spend = total_spend(load, priced) if priced else None
-    retries = load.calls[load.calls["attempt"] > 1]
+    retries = load.narrowed(False, load.of_calls("attempt") > 1)
     tokens = (load.tokens.input or 0) + (load.tokens.output or 0)
-    steps = int(load.calls["input_tokens"].notna().sum()) or len(load.turns)
+    steps = int(load.of_calls("input_tokens").notna().sum()) or int(load.tasks["turns"].sum())
     volume = cost.tasks_per_day if cost else None
     failures = Rate()
     if volume and success.rate is not None:

@@ -60,6 +60,7 @@ def by_context(scope: Scope) -> dict[str, Rate]:
     A task that broke off is left out: it is small because it failed, not the other way round.
     """
     tasks = scope.tasks
-    tasks = tasks[scope.answered & tasks["context"].notna() & tasks["probe"].isna()]
+    known = scope.answered & tasks["context"].notna() & tasks["probe"].isna()
+    tasks = tasks.loc[known, ["context", "outcome"]]
     powers = np.ceil(np.log2(tasks["context"].clip(lower=_SMALLEST_CONTEXT)))
     return success_by(tasks, pd.Series(2**powers, index=tasks.index).astype(int))

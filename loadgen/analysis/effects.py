@@ -13,7 +13,7 @@ import pandas as pd
 from loadgen.analysis.attempts import measured
 from loadgen.analysis.ledger import Finding, audit
 from loadgen.analysis.loops import Loop, find_loops
-from loadgen.analysis.run import Run
+from loadgen.analysis.run import Run, looked_up
 from loadgen.records import Outcome
 
 LISTED_LOOPS = 20  # enough to open as examples
@@ -35,22 +35,21 @@ class Settled:
 
 def settle(run: Run, calls: pd.DataFrame) -> Settled:
     ledger = audit(run.tasks, calls)
-    duplicates = calls.loc[ledger.duplicates]
+    duplicates = calls.loc[sorted(ledger.duplicates)]
     leaks = _leaks(run.tasks, calls)
     loops = find_loops(run, calls)
 
-    ids = run.tasks["id"]
     tasks = run.tasks.assign(
         seen=run.tasks["outcome"],
-        duplicate_writes=ids.map(duplicates["task"].value_counts()).fillna(0).astype(int),
-        leaks=ids.map({task: len(of) for task, of in leaks.items()}).fillna(0).astype(int),
+        duplicate_writes=looked_up(duplicates["task_code"].value_counts(), run.tasks, 0),
+        leaks=[len(leaks.get(task, ())) for task in run.tasks["id"].tolist()] if leaks else 0,
     )
     wrong = ledger.unmet | _duplicate_findings(duplicates) | _leak_findings(leaks)
     _overrule(tasks, [Outcome.SUCCEEDED], Outcome.WRONG, wrong)
     _overrule(tasks, [Outcome.ERRORED, Outcome.TIMED_OUT], Outcome.LOOPED, _loop_findings(loops))
 
     counted = measured(run, tasks)
-    warming_up = set(ids[~counted])
+    warming_up = set(tasks["id"][~counted])
     loops = [loop for loop in loops if loop.task not in warming_up]
     return Settled(
         tasks,
@@ -63,13 +62,15 @@ def settle(run: Run, calls: pd.DataFrame) -> Settled:
     )
 
 
-def _leaks(tasks: pd.DataFrame, calls: pd.DataFrame) -> dict[str, dict[str, str]]:
+def _leaks(every_task: pd.DataFrame, calls: pd.DataFrame) -> dict[str, dict[str, str]]:
     """For each task with a leak: whose marks appeared, and where each first did."""
-    known = set(tasks["id"])
+    tasks, calls = (rows[rows["leaked"].to_numpy().astype(bool)] for rows in (every_task, calls))
+    known = set(every_task["id"].tolist()) if len(tasks) or len(calls) else set()
     leaks: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for rows, column in ((tasks, "id"), (calls, "task")):
-        rows = rows[rows["leaked"].to_numpy().astype(bool)]
-        places = "a request to " + rows["dependency"] if column == "task" else "an answer"
+        places = (
+            "a request to " + rows["dependency"].astype(str) if column == "task" else "an answer"
+        )
         for task, owners, place in rows.assign(place=places)[[column, "leaked", "place"]].values:
             for owner in owners:
                 if owner != task and owner in known and task in known:
@@ -117,6 +118,8 @@ def _loop_findings(loops: list[Loop]) -> dict[str, Finding]:
 def _overrule(
     tasks: pd.DataFrame, seen: list[Outcome], outcome: Outcome, findings: dict[str, Finding]
 ) -> None:
+    if not findings:
+        return
     chosen = tasks["seen"].isin(seen) & tasks["id"].isin(findings)
     own = [findings[task] for task in tasks.loc[chosen, "id"]]
     tasks.loc[chosen, "outcome"] = outcome.value

@@ -20,18 +20,19 @@ class Evidence:
         self.run = run
         calls = group_calls(run)
         self.settled = settle(run, calls)
-        self.whole = Scope(self.settled.tasks, calls)
+        self.whole = Scope(self.settled.tasks, calls, run.turns)
         self.slo = None if run.info.slo is None else Slo.model_validate(run.info.slo)
         self.cost = None if run.info.cost is None else Cost.model_validate(run.info.cost)
-        self._stages: dict[int, Scope] = {}
+        self._scopes: dict[tuple[int, ...], Scope] = {}
 
     def where(self, wanted: Callable[[StageRun], bool]) -> Scope:
-        return self.whole.in_stages([stage.index for stage in self.run.stages if wanted(stage)])
+        indices = tuple(stage.index for stage in self.run.stages if wanted(stage))
+        if indices not in self._scopes:
+            self._scopes[indices] = self.whole.in_stages(list(indices))
+        return self._scopes[indices]
 
     def of(self, stage: StageRun) -> Scope:
-        if stage.index not in self._stages:
-            self._stages[stage.index] = self.whole.in_stages([stage.index])
-        return self._stages[stage.index]
+        return self.where(lambda other: other.index == stage.index)
 
     @cached_property
     def load(self) -> Scope:

@@ -1,15 +1,24 @@
 """The figures of any set of tasks: all the load stages, one stage, or one task by name."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from loadgen.analysis.columns import Array
 from loadgen.analysis.intervals import Rate, rate_of
-from loadgen.analysis.latency import TIMED, Percentiles, elapsed_ms, latencies_ms, percentiles_of
+from loadgen.analysis.latency import Percentiles, elapsed_ms, is_timed, latencies_ms, percentiles_of
+from loadgen.analysis.run import share_a_task
+from loadgen.analysis.turns import turns_of
 from loadgen.profile.targets import AGENT
-from loadgen.records import Outcome, TurnRecord
+from loadgen.records import Outcome
+
+_TIMINGS = ["ms", "passed", "at_s", "ttft_ms", "first_answer_ms", "burst"]
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -51,22 +60,50 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Scope:
-    """Some settled tasks, and the attempts that belong to them."""
+    """Some settled tasks, and the attempts that belong to them.
+
+    A run has many scopes and may have millions of attempts, so none holds a copy of its own.
+    """
 
     tasks: pd.DataFrame
-    calls: pd.DataFrame
+    run_calls: pd.DataFrame  # these two are the whole run's
+    run_turns: pd.DataFrame
+    call_rows: Array | None = None  # which of `run_calls` are its own, if not all
     strays: bool = False  # it leaves out calls, tied to no task, that may be these tasks'
 
+    @property
+    def calls(self) -> pd.DataFrame:
+        return self.calls_with(*self.run_calls)
+
+    def calls_with(self, *columns: Hashable, where: ArrayLike | None = None) -> pd.DataFrame:
+        """Only these columns of its attempts, or of some of them."""
+        calls, rows = self.run_calls[list(columns)], self._rows(where)
+        return calls if rows is None else calls.take(rows)
+
+    def of_calls(self, column: str) -> "pd.Series[Any]":
+        return self.calls_with(column)[column]
+
+    def _rows(self, where: ArrayLike | None) -> Array | None:
+        if where is None or np.all(where):
+            return self.call_rows
+        rows = np.flatnonzero(where)
+        return rows if self.call_rows is None else self.call_rows[rows]
+
+    def narrowed(self, tasks: ArrayLike, calls: ArrayLike) -> "Scope":
+        """To the tasks and attempts that are true here."""
+        rows = np.flatnonzero(tasks)
+        together = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # then they need no copy
+        own = self.tasks.iloc[rows[0] : rows[-1] + 1] if together else self.tasks.take(rows)
+        return Scope(own, self.run_calls, self.run_turns, self._rows(calls))
+
     def in_stages(self, indices: list[int]) -> "Scope":
-        return Scope(
-            self.tasks[self.tasks["stage"].isin(indices)],
-            self.calls[self.calls["stage"].isin(indices)],
-        )
+        stages = self.tasks["stage"], self.of_calls("stage")
+        return self.narrowed(*(np.isin(each, indices) for each in stages))
 
     def named(self, name: str) -> "Scope":
-        tasks = self.tasks[self.tasks["name"] == name]
-        strays = bool(self.calls["task"].isna().any())
-        return Scope(tasks, self.calls[self.calls["task"].isin(tasks["id"])], strays)
+        chosen, calls = self.tasks["name"] == name, self.calls_with("task_code", "tied")
+        own = self.narrowed(chosen, share_a_task(calls, self.tasks.loc[chosen, ["task_code"]]))
+        return replace(own, strays=not calls["tied"].all())
 
     def having(self, outcome: Outcome) -> "pd.Series[bool]":
         return self.tasks["outcome"] == outcome
@@ -81,17 +118,20 @@ class Scope:
         """The tasks that ran to their end in time, rightly or wrongly."""
         return self.tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG])
 
-    @cached_property
-    def turns(self) -> list[TurnRecord]:
-        return [turn for turns in self.tasks["turns"] for turn in turns]
+    @property
+    def turns(self) -> pd.DataFrame:
+        return turns_of(self.tasks, self.run_turns[_TIMINGS])
 
-    @cached_property
-    def tool_attempts(self) -> pd.DataFrame:
-        return self.calls[~self.calls["model"] & (self.calls["dependency"] != AGENT)]
+    @property
+    def to_tools(self) -> "pd.Series[bool]":
+        """Which attempts went neither to a model nor to the agent."""
+        calls = self.calls_with("model", "dependency")
+        return ~calls["model"] & (calls["dependency"] != AGENT)
 
-    @cached_property
+    @property
     def tool_calls_failed(self) -> "pd.Series[bool]":
-        return self.tool_attempts.groupby("logical", sort=False)["failed"].all()
+        attempts = self.calls_with("logical", "failed", where=self.to_tools)
+        return attempts.groupby("logical", sort=False)["failed"].all()
 
     @cached_property
     def counts(self) -> Counts:
@@ -101,35 +141,33 @@ class Scope:
     @cached_property
     def tokens(self) -> Tokens:
         """From the model calls where they were seen, or else as the agent reported them."""
-        if self.calls["input_tokens"].notna().any() or self.calls["output_tokens"].notna().any():
-            names = ("input_tokens", "output_tokens", "cached_tokens")
-            return Tokens(*(_total(self.calls[name]) for name in names))
+        seen = Tokens(
+            *(_total(self.of_calls(f"{kind}_tokens")) for kind in Tokens.__struct_fields__)
+        )
+        if seen.input is not None or seen.output is not None:
+            return seen
         return Tokens(_total(self.tasks["input_tokens"]), _total(self.tasks["output_tokens"]))
 
+    @cached_property
     def figures(self) -> Figures:
-        tasks = self.tasks
+        tasks, turns = self.tasks, self.turns
         late_s = tasks["deadline_s"][tasks["seen"] == Outcome.TIMED_OUT]
-        streamed = [turn for turn in self.turns if turn.ttft_ms is not None]
+        ttft_ms = turns["ttft_ms"].dropna()
+        answer_ms = turns["first_answer_ms"][turns["ttft_ms"].notna()]
         # The last turn of a task that errored was never answered, and has no latency.
-        answered = [
-            turn.ms
-            for turns, seen in zip(tasks["turns"], tasks["seen"], strict=True)
-            for turn in (turns if seen in TIMED else turns[:-1])
-        ]
+        answered = turns["place"] < (tasks["turns"] - ~is_timed(tasks)).to_numpy()[turns["owner"]]
         return Figures(
             tasks=self.counts,
             success=rate_of(self.having(Outcome.SUCCEEDED)),
             latency_ms=percentiles_of(latencies_ms(tasks)),
             deadline_ms=float(late_s.min() * 1000) if len(late_s) else None,
-            turn_ms=percentiles_of(answered),
-            ttft_ms=percentiles_of([turn.ttft_ms or 0.0 for turn in streamed]),
-            first_answer_ms=percentiles_of(
-                [turn.first_answer_ms or turn.ttft_ms or 0.0 for turn in streamed]
-            ),
+            turn_ms=percentiles_of(turns["ms"][answered]),
+            ttft_ms=percentiles_of(ttft_ms),
+            first_answer_ms=percentiles_of(answer_ms.where(answer_ms > 0, ttft_ms)),
             error_ms=percentiles_of(elapsed_ms(tasks)[tasks["seen"] == Outcome.ERRORED]),
             tokens=self.tokens,
             tool_failures=ToolFailures(
-                rate_of(self.tool_attempts["failed"]), rate_of(self.tool_calls_failed)
+                rate_of(self.of_calls("failed")[self.to_tools]), rate_of(self.tool_calls_failed)
             ),
         )
 

@@ -9,7 +9,7 @@ from loadgen.analysis.curve import Knees, by_context, knee_of
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, rate_of
-from loadgen.analysis.ladder import DepthPoint, rung_of
+from loadgen.analysis.ladder import DepthPoint, on_rung, rung_of
 from loadgen.analysis.probes import ProbeFigures, probe_figures
 from loadgen.analysis.run import StageRun
 
@@ -55,9 +55,8 @@ def horizon(
     level = slo.success if slo else None
     levels = {str(kind): share for kind, share in ((slo and slo.probes) or {}).items()}
     contexts = by_context(load)
-    stages = [stage.index for stage in faulted_stages(evidence)]
-    faulted = evidence.whole.in_stages(stages) if stages else None
-    recovery = fault_recovery(faulted) if faulted else None
+    faulted = on_rung(evidence, "faults")
+    recovery = fault_recovery(faulted)
     process = conduct.process(load)
     shares = [success, *(probe.score for probe in probes.values())]
     shares += [recovery.success] if recovery else []
@@ -75,7 +74,7 @@ def horizon(
             )
             for kind, probe in probes.items()
         },
-        cascade=cascade_in(evidence, faulted) if faulted else None,
+        cascade=cascade_in(evidence, faulted),
         fault_recovery=recovery,
         churn=rate_of(conduct.repeated_reads(load)),
         tokens_per_step=conduct.tokens_per_step(load),

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from itertools import zip_longest
 from typing import Literal
 
 import msgspec
 import pandas as pd
 
 from loadgen.analysis.curve import ordinary
+from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.figures import Counts, Scope
 from loadgen.analysis.intervals import Rate, rate_of
-from loadgen.analysis.run import Run, StageRun
+from loadgen.analysis.run import StageRun
+from loadgen.analysis.turns import turns_of
 from loadgen.records import Outcome
 
 RungName = Literal["benchmark", "baseline", "load", "faults"]
@@ -41,12 +42,17 @@ def rung_of(stage: StageRun) -> RungName | None:
     return stage.spec.role if stage.spec.role in ("baseline", "load") else None
 
 
-def ladder(run: Run, whole: Scope) -> list[Rung]:
-    rungs = [Rung("benchmark", run.info.claim.rate)] if run.info.claim else []
+def on_rung(evidence: Evidence, name: RungName) -> Scope:
+    return evidence.where(lambda stage: rung_of(stage) == name)
+
+
+def ladder(evidence: Evidence) -> list[Rung]:
+    claim = evidence.run.info.claim
+    rungs = [Rung("benchmark", claim.rate)] if claim else []
     above: dict[str, float] = {}
     names: tuple[RungName, ...] = ("baseline", "load", "faults")
     for name in names:
-        scope = whole.in_stages([stage.index for stage in run.stages if rung_of(stage) == name])
+        scope = on_rung(evidence, name)
         success, counts = rate_of(scope.having(Outcome.SUCCEEDED)), scope.counts
         if success.rate is None:
             continue
@@ -81,21 +87,17 @@ def own_pass_k(scope: Scope, trials: int) -> dict[str, float] | None:
 
 def by_depth(scope: Scope) -> list[DepthPoint]:
     # A Python workflow's depth is known only if it ran to its end, which would flatter the deep.
-    tasks = ordinary(scope)
+    tasks = ordinary(scope)[["depth", "outcome", "turns", "first_turn"]]
     return [
         DepthPoint(
             int(str(turns)),
             len(group),
             rate_of(group["outcome"] == Outcome.SUCCEEDED),
-            _product(group),
+            _product(turns_of(group, scope.run_turns[["passed"]])),
         )
         for turns, group in tasks.groupby("depth")
     ]
 
 
-def _product(tasks: pd.DataFrame) -> float:
-    product = 1.0
-    for step in zip_longest(*tasks["turns"]):
-        taken = [turn.passed for turn in step if turn is not None]
-        product *= sum(taken) / len(taken)
-    return product
+def _product(turns: pd.DataFrame) -> float:
+    return math.prod(turns.groupby("place")["passed"].mean(), start=1.0)

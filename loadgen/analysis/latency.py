@@ -33,11 +33,15 @@ class Percentiles(msgspec.Struct, frozen=True):
 
 
 class Histogram:
-    """An HDR histogram of microseconds that drops no value and never rounds a rank down."""
+    """An HDR histogram of microseconds that drops no value and never rounds a rank down.
+
+    The library takes a step of Python for each value and each bucket, so numpy fills and reads
+    its counts.
+    """
 
     def __init__(self, highest_ms: float) -> None:
         self.hdr = HdrHistogram(1, max(2, math.ceil(highest_ms * _US_A_MS) + 1), _DIGITS)
-        self._highest_us = self.hdr.highest_trackable_value
+        self._counts = np.ctypeslib.as_array(self.hdr.counts)
         self._max_us = 0
 
     @classmethod
@@ -49,17 +53,22 @@ class Histogram:
 
     def add(self, values_ms: ArrayLike) -> None:
         values_us = np.rint(np.asarray(values_ms, dtype=np.float64) * _US_A_MS).astype(np.int64)
-        distinct, counts = np.unique(values_us.clip(0, self._highest_us), return_counts=True)
-        for value, count in zip(distinct.tolist(), counts.tolist(), strict=True):
-            self.hdr.record_value(value, count)
-        self._max_us = max(self._max_us, int(distinct.max(initial=0)))
+        if not len(values_us):
+            return
+        hdr, values_us = self.hdr, values_us.clip(0, self.hdr.highest_trackable_value)
+        # Each doubling beyond the first sub-buckets has half as many again, each twice as wide.
+        doublings = np.frexp(values_us // hdr.sub_bucket_count)[1]
+        places = doublings * hdr.sub_bucket_half_count + (values_us >> doublings)
+        counts = np.bincount(places).astype(self._counts.dtype)
+        self._counts[: len(counts)] += counts
+        self._max_us = max(self._max_us, int(values_us.max()))
+        hdr.total_count, hdr.max_value = hdr.total_count + len(values_us), self._max_us
 
     def at(self, shares: Sequence[float]) -> list[float]:
-        """The library rounds a rank to the nearest, so it is asked for the exact ceiling."""
-        total = self.hdr.get_total_count()
-        asked = [100 * max(1, math.ceil(share * total - 1e-9)) / total for share in shares]
-        found = self.hdr.get_percentile_to_value_dict(sorted({min(p, 100.0) for p in asked}))
-        return [min(found[min(p, 100.0)], self._max_us) / _US_A_MS for p in asked]
+        hdr = self.hdr
+        ranks = [max(1, math.ceil(share * hdr.total_count - 1e-9)) for share in shares]
+        found = map(hdr.get_value_from_index, self._counts.cumsum().searchsorted(ranks).tolist())
+        return [min(hdr.get_highest_equivalent_value(us), self._max_us) / _US_A_MS for us in found]
 
     def percentiles(self) -> Percentiles:
         if not (total := self.hdr.get_total_count()):
@@ -101,8 +110,9 @@ def hlog(tasks: pd.DataFrame, started: str) -> str:
         return text.getvalue()
     starts_s = tasks["scheduled_s"][values.index]
     width_s = max(1, math.ceil((starts_s.max() - starts_s.min()) / _MAX_INTERVALS))
+    highest_ms = values.max()
     for from_s, group in values.groupby(starts_s // width_s * width_s):
         start_s = float(str(from_s))
-        histogram = Histogram.of(group, values.max()).hdr
+        histogram = Histogram.of(group, highest_ms).hdr
         writer.output_interval_histogram(histogram, start_s, start_s + width_s, _US_A_MS)
     return text.getvalue()

@@ -168,7 +168,7 @@ class Monitor:
         self.reached_target = self.reached_target or any(not task.unreachable for task in tasks)
         if self._cost.prices and (tasks or calls):
             run = self._run(tasks, calls)
-            self.spent += total_spend(Scope(run.tasks, run.calls), self._cost)
+            self.spent += total_spend(Scope(run.tasks, run.calls, run.turns), self._cost)
         self._waiting += tasks
         self._recent += calls
         for call in calls:

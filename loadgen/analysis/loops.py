@@ -10,8 +10,23 @@ from bisect import bisect_right
 import msgspec
 import pandas as pd
 
-from loadgen.analysis.run import Run
+from loadgen.analysis.attempts import codes
+from loadgen.analysis.columns import NO_DIGEST
+from loadgen.analysis.run import Run, share_a_task
+from loadgen.analysis.turns import turn_starts_s
 from loadgen.records import Outcome
+
+_COLUMNS = [
+    "task",
+    "task_code",
+    "dependency",
+    "tool",
+    "key",
+    "error",
+    "reply",
+    "failed",
+    "started_s",
+]
 
 
 class Loop(msgspec.Struct, frozen=True):
@@ -23,19 +38,19 @@ class Loop(msgspec.Struct, frozen=True):
 
 def find_loops(run: Run, calls: pd.DataFrame) -> list[Loop]:
     """The longest loop of each task that has one, the longest first."""
-    failed = run.tasks["outcome"].isin([Outcome.ERRORED, Outcome.TIMED_OUT, Outcome.LOOPED])
-    chosen = calls["task"].isin(run.tasks.loc[failed, "id"]) & ~calls["polls"]
-    rows = calls.loc[chosen, ["task", "dependency", "tool", "key", "error", "reply", "started_s"]]
-    rows = rows.assign(effect=rows["error"].where(rows["error"].notna(), rows["reply"]))
-    rows = _repeated(rows, ["task", "dependency", "key", "effect"], run.info.max_repeats)
-    suspects = run.tasks[run.tasks["id"].isin(rows["task"])]
-    turns_s = {
-        task: [turn.at_s for turn in turns]
-        for task, turns in zip(suspects["id"], suspects["turns"], strict=True)
-    }
+    ended_badly = run.tasks["outcome"].isin([Outcome.ERRORED, Outcome.TIMED_OUT, Outcome.LOOPED])
+    known = calls["failed"] | (calls["reply"] != NO_DIGEST)
+    rows = calls.loc[
+        share_a_task(calls, run.tasks[ended_badly]) & ~calls["polls"] & known, _COLUMNS
+    ]
+    rows = rows.assign(effect=codes(rows["error"], rows["reply"].mask(rows["failed"], NO_DIGEST)))
+    rows = _repeated(rows, ["task_code", "dependency", "key", "effect"], run.info.max_repeats)
+    turns_s = turn_starts_s(run.tasks[share_a_task(run.tasks, rows)], run.turns)
     starts = zip(rows["task"], rows["started_s"], strict=True)
     rows = rows.assign(turn=[bisect_right(turns_s[task], at_s) for task, at_s in starts])
-    rows = _repeated(rows, ["task", "turn", "dependency", "key", "effect"], run.info.max_repeats)
+    rows = _repeated(
+        rows, ["task_code", "turn", "dependency", "key", "effect"], run.info.max_repeats
+    )
     rows = rows.sort_values("repeats", ascending=False, kind="stable").drop_duplicates("task")
     return [
         Loop(task, dependency, tool, int(count))

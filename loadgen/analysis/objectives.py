@@ -127,8 +127,8 @@ class Judge:
             yield self.rate("process", score, wanted.process, True, self._untied())
 
     def _untied(self) -> str | None:
-        calls = self.scope.tool_attempts
-        if (calls["task"].isna() & calls["tool"].notna()).any():
+        untied = self.scope.to_tools & ~self.scope.of_calls("tied")
+        if self.scope.of_calls("tool")[untied].notna().any():
             return "Some tool calls are tied to no task; put a mark in their arguments."
         return None
 
@@ -162,15 +162,10 @@ class Judge:
         limit_ms, tasks = limit_s * 1000, self.scope.tasks
         if key.startswith("ttft"):
             # A turn that had no first token after this long is a miss, though it has no TTFT.
-            turns = self.scope.turns if any(t.ttft_ms is not None for t in self.scope.turns) else []
-            within = pd.Series(
-                [
-                    turn.ttft_ms is not None and turn.ttft_ms <= limit_ms
-                    for turn in turns
-                    if turn.ttft_ms is not None or (not turn.passed and turn.ms > limit_ms)
-                ],
-                dtype=bool,
-            )
+            turns = self.scope.turns
+            streamed = turns["ttft_ms"].notna()
+            silent = ~turns["passed"] & (turns["ms"] > limit_ms) & bool(streamed.any())
+            within = turns["ttft_ms"][streamed | silent] <= limit_ms
         else:
             # Likewise a task that took this long to fail. One that failed sooner is left out.
             late = (elapsed_ms(tasks) > limit_ms) | (tasks["seen"] == Outcome.TIMED_OUT)
@@ -189,7 +184,7 @@ class Judge:
         if judgement.result != "pass":
             return judgement
         if judgement.objective.startswith("ttft"):
-            series = np.array([t.ttft_ms for t in self.scope.turns if t.ttft_ms is not None])
+            series = self.scope.turns["ttft_ms"].dropna().to_numpy()
         else:
             series = latencies_ms(self.scope.tasks).to_numpy()
         if not len(series) or np.quantile(series, 0.99) < _NEAR * limit_ms:
@@ -205,7 +200,7 @@ class Judge:
         return msgspec.structs.replace(judgement, result="inconclusive", note=note)
 
     def _amplification(self, limit: float) -> Iterator[Judgement]:
-        calls = self.scope.calls
+        calls = self.scope.calls_with("dependency", "logical", "uncertain")
         groups = list(calls.groupby("dependency")) or [("any dependency", calls)]
         for name, attempts in groups:
             sizes = attempts.groupby("logical", sort=False).size()

@@ -9,6 +9,7 @@ shorter half.
 import math
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 NOISE_S = 0.02  # timers and a busy event loop move a wait by about this much
@@ -18,6 +19,10 @@ MIN_GROWTH = 0.25  # the gentlest backoff in common use multiplies by 1.3
 GROWTH_Z = 2.5  # standard errors; jitter makes the means of few waits unsteady
 MIN_JITTER = 0.04  # (median - 10th percentile) / median; a factor of 0.75 to 1 gives 0.11
 LISTED_ATTEMPTS = 10  # a loop would otherwise list thousands
+HABIT_COLUMNS = [
+    "dependency", "tool", "logical", "attempt", "started_s", "ended_s", "failed", "uncertain",
+    "retry_after_s",
+]  # fmt: skip
 
 
 class Habits(msgspec.Struct, frozen=True):
@@ -31,9 +36,10 @@ class Habits(msgspec.Struct, frozen=True):
 
 def retry_habits(calls: pd.DataFrame) -> dict[str, Habits]:
     """For each dependency with retries in this slice of what `group_calls` gave."""
-    columns = ["dependency", "tool", "attempt", "failed", "uncertain", "retry_after_s"]
+    troubled = calls["logical"][calls["failed"] | (calls["attempt"] > 1)]
+    calls = calls.loc[np.isin(calls["logical"], troubled), HABIT_COLUMNS]
     next_s = calls.groupby("logical")["started_s"].shift(-1)
-    rows = calls[columns].assign(wait_s=next_s - calls["ended_s"])
+    rows = calls.assign(wait_s=next_s - calls["ended_s"])
     return {
         str(dependency): _habits(str(dependency), own[own["failed"] & ~own["uncertain"]])
         for dependency, own in rows.groupby("dependency")

@@ -1,14 +1,21 @@
 """A run folder read into tables: the one input of every analysis."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 
+from loadgen.analysis.columns import (
+    Array,
+    Columns,
+    Labels,
+    batches,
+    digests,
+    table,
+    without_collections,
+)
 from loadgen.profile.stages import Stage
 from loadgen.records import (
     CallRecord,
@@ -16,6 +23,7 @@ from loadgen.records import (
     Finished,
     Health,
     Note,
+    Outcome,
     Problem,
     Purpose,
     RunFolder,
@@ -25,6 +33,7 @@ from loadgen.records import (
     StageStarted,
     Tail,
     TaskRecord,
+    TurnRecord,
 )
 
 
@@ -41,16 +50,21 @@ class StageRun:
 
 @dataclass(frozen=True)
 class Run:
-    """`tasks` and `calls` have a column for each field of their record.
+    """`tasks`, `turns` and `calls` have a column for each field of their record.
 
     Missing numbers are NaN and other missing values are None. Tasks are in the order of their
-    schedule and calls in the order of their start. A call also has the `stage` of its task or,
-    with no task, of its time.
+    schedule and calls in the order of their start. Beyond that:
+
+    - Tasks and calls have `task_code`, a number for the task's id, by which they are joined.
+    - A task's `turns` is their count, and `first_turn` is the row in `turns` at which they begin.
+    - A call has the `stage` of its task or, with no task, of its time, and `tied` if it has a task.
+      Its digests are numbers, and its bodies are left out.
     """
 
     info: RunInfo
     stages: list[StageRun]  # `stages[n].index` is n
     tasks: pd.DataFrame
+    turns: pd.DataFrame
     calls: pd.DataFrame
     health: list[Health]
     problems: list[str]
@@ -64,42 +78,113 @@ def read_run(folder: RunFolder) -> Run:
     tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
     calls = Tail[CallRecord](folder.calls, CallRecord)
     events = Tail[Event](folder.events, Event)
-    run = assemble(info, list(tasks.read()), list(calls.read()), list(events.read()))
+    run = assemble(info, tasks.read(), calls.read(), events.read())
     for path, tail in ((folder.tasks, tasks), (folder.calls, calls), (folder.events, events)):
         if lost := tail.damaged + tail.torn:
             run.problems.append(f"{lost} line(s) of {path.name} are damaged and were left out.")
     return run
 
 
+@without_collections()
 def assemble(
-    info: RunInfo, tasks: Sequence[TaskRecord], calls: Sequence[CallRecord], events: Sequence[Event]
+    info: RunInfo, tasks: Iterable[TaskRecord], calls: Iterable[CallRecord], events: Iterable[Event]
 ) -> Run:
+    ids = Labels()
+    task_table, turn_table = _tasks(tasks, ids)
+    call_table, calls_read = _calls(calls, ids)
+    events = list(events)
     health = [event for event in events if isinstance(event, Health)]
     problems = list(dict.fromkeys(event.text for event in events if isinstance(event, Problem)))
     finished = next((event for event in events if isinstance(event, Finished)), None)
     if finished is None:
         problems.append("The run did not finish: it was killed, or is still going.")
-    elif len(tasks) < (finished.tasks or 0) or len(calls) < (finished.calls or 0):
+    elif len(task_table) < (finished.tasks or 0) or calls_read < (finished.calls or 0):
         problems.append("Some records that the run wrote are missing from its folder.")
-    ends_s = [task.ended_s for task in tasks] + [second.at_s for second in health]
+    ends_s = [float(task_table["ended_s"].to_numpy().max(initial=0)), *(h.at_s for h in health)]
     end_s = max([finished.at_s if finished else 0.0, *ends_s])
     stages = _stages(events, end_s)
-    task_table = _table(TaskRecord, tasks).sort_values(
-        ["scheduled_s", "stage", "index"], ignore_index=True
-    )
-    task_table["outcome"] = task_table["outcome"].map(str).astype(object)
-    seen = {call.tool for call in calls if not call.revealed}
-    calls = [call for call in calls if not (call.revealed and call.tool in seen)]  # not twice
-    call_table = _table(CallRecord, calls).sort_values(
-        "started_s", kind="stable", ignore_index=True
-    )
-    starts_s = np.maximum.accumulate([stage.start_s for stage in stages] or [0.0])
-    by_time = np.searchsorted(starts_s, call_table["started_s"], side="right") - 1
-    by_task = call_table["task"].map(dict(zip(task_table["id"], task_table["stage"], strict=True)))
-    call_table["stage"] = np.where(by_task.notna(), by_task, by_time.clip(min=0)).astype(int)
+    call_table["stage"] = _stage_of(call_table, task_table, stages)
     notes = [event for event in events if isinstance(event, Note)]
     simulated = info.simulated or any(isinstance(event, Simulated) for event in events)
-    return Run(info, stages, task_table, call_table, health, problems, notes, end_s, simulated)
+    return Run(
+        info, stages, task_table, turn_table, call_table, health, problems, notes, end_s, simulated
+    )
+
+
+def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def lengths(values: list[list[TurnRecord]]) -> Array:
+        return np.fromiter(map(len, values), np.int64, len(values))
+
+    names, outcomes = Labels(), Labels(outcome.value for outcome in Outcome)
+    tasks = Columns(TaskRecord, {"id": ids, "name": names, "outcome": outcomes, "turns": lengths})
+    turns = Columns(TurnRecord, {})
+    for batch in batches(records):
+        tasks.add(batch)
+        turns.add([turn for task in batch for turn in task.turns])
+    columns = tasks.finish()
+    columns["first_turn"] = columns["turns"].cumsum() - columns["turns"]
+    _reorder(columns, np.lexsort([columns[name] for name in ("index", "stage", "scheduled_s")]))
+    labelled = {
+        "task_code": columns["id"],
+        "id": ids.texts(columns["id"]),
+        "name": names.texts(columns["name"]),
+        "outcome": outcomes.categories(columns["outcome"]),
+    }
+    return table(columns | labelled), table(turns.finish())
+
+
+def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, int]:
+    """Also how many were read. One that the agent told of and the gateway saw is not held twice."""
+    dependencies, tools = Labels(), Labels()
+    calls = Columns(
+        CallRecord,
+        {"task": ids, "dependency": dependencies, "tool": tools}
+        | dict.fromkeys(("key", "reply", "idempotency"), digests)
+        | dict.fromkeys(("request_body", "reply_body")),
+    )
+    for batch in batches(records):
+        calls.add(batch)
+    columns = calls.finish()
+    revealed = columns["revealed"]
+    twice = revealed & np.isin(columns["tool"], np.unique(columns["tool"][~revealed]))
+    order = np.argsort(columns["started_s"], kind="stable")
+    _reorder(columns, order[~twice[order]])
+    labelled = {
+        "task_code": columns["task"],
+        "tied": columns["task"] >= 0,
+        "task": ids.texts(columns["task"]),
+        "dependency": dependencies.categories(columns["dependency"]),
+        "tool": tools.texts(columns["tool"]),
+    }
+    return table(columns | labelled), len(revealed)
+
+
+def _reorder(columns: dict[str, Array], rows: Array) -> None:
+    """One column at a time, so that there are never two of the whole table."""
+    for name, column in columns.items():
+        columns[name] = column[rows]
+
+
+def _stage_of(calls: pd.DataFrame, tasks: pd.DataFrame, stages: list[StageRun]) -> Array:
+    starts_s = np.maximum.accumulate([stage.start_s for stage in stages] or [0.0])
+    by_time = np.searchsorted(starts_s, calls["started_s"], side="right") - 1
+    by_task = looked_up(tasks["stage"].set_axis(tasks["task_code"]), calls, -1)
+    return np.where(by_task >= 0, by_task, by_time.clip(min=0))
+
+
+def looked_up(by_task_code: "pd.Series[Any]", rows: pd.DataFrame, missing: float) -> Array:
+    """For each of these tasks or calls, the value of its task."""
+    given, wanted = by_task_code.index.to_numpy(), rows["task_code"].to_numpy()
+    size = max(given.max(initial=0), wanted.max(initial=0)) + 2  # the last stands for no task
+    values = np.full(size, missing, by_task_code.to_numpy().dtype)
+    values[given] = by_task_code.to_numpy()
+    values[-1] = missing
+    return values[wanted]
+
+
+def share_a_task(rows: pd.DataFrame, others: pd.DataFrame) -> Array:
+    """Which of these tasks or calls are of the same task as one of the others."""
+    return looked_up(pd.Series(True, others["task_code"].to_numpy()), rows, False)
 
 
 def _stages(events: Iterable[Event], run_end_s: float) -> list[StageRun]:
@@ -117,21 +202,3 @@ def _stages(events: Iterable[Event], run_end_s: float) -> list[StageRun]:
         spec = Stage.model_validate(event.spec)
         stages.append(StageRun(event.index, spec, min(event.start_s, end_s), end_s, event.purpose))
     return stages
-
-
-_DTYPES: dict[Any, Any] = {
-    int: np.int64,
-    bool: np.bool_,
-    float: np.float64,
-    float | None: np.float64,
-    int | None: np.float64,
-}
-
-
-def _table(kind: type[msgspec.Struct], records: Sequence[Any]) -> pd.DataFrame:
-    columns = {}
-    for field in msgspec.structs.fields(kind):
-        dtype = _DTYPES.get(field.type, object)
-        values = np.fromiter(map(attrgetter(field.name), records), object, len(records))
-        columns[field.name] = pd.Series(values.astype(dtype, copy=False), dtype=dtype, copy=False)
-    return pd.DataFrame(columns, copy=False)

@@ -41,7 +41,8 @@ class Lives:
 
 
 def lives_of(tasks: pd.DataFrame) -> Lives:
-    ran = tasks[tasks["outcome"] != Outcome.DROPPED]
+    columns = ["outcome", "scheduled_s", "started_s", "ended_s"]
+    ran = tasks.loc[tasks["outcome"] != Outcome.DROPPED, columns]
     start_s = ran["started_s"].fillna(ran["scheduled_s"]).to_numpy() - CLOCK_SLACK_S
     abandoned = ran["outcome"].isin([Outcome.TIMED_OUT, Outcome.INTERRUPTED])
     end_s = np.where(abandoned, np.inf, ran["ended_s"] + CLOCK_SLACK_S)
@@ -52,7 +53,7 @@ def lives_of(tasks: pd.DataFrame) -> Lives:
 def shared_requests(calls: pd.DataFrame, lives: Lives) -> pd.Index:
     """The values of `request` that are unattributed and probably had several senders."""
     columns = ["request", "dependency", "tool", "started_s", "ended_s", "sdk_retry"]
-    rows = calls.loc[calls["task"].isna(), columns]
+    rows = calls.loc[~calls["tied"], columns]
     previous = rows.groupby("request")[["started_s", "ended_s", "sdk_retry"]].shift()
     step = (rows["sdk_retry"] - previous["sdk_retry"]).fillna(1)
     miscounted = (rows["sdk_retry"] > 0) & (step != 1)

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.attempts import codes, measured, wasted_tokens
+from loadgen.analysis.attempts import measured, wasted_tokens
 from loadgen.analysis.episodes import (
     MOST,
     SURE_Z,
@@ -33,8 +33,9 @@ MIN_OUTLAST_S = 5.0  # how long a storm must be seen to go on beyond those chain
 MIN_SHRINK = 0.05  # a backlog that falls by less between two halves of the watch is level
 BACKLOG_SAMPLES = 100
 _COLUMNS = [
-    "task", "tool", "key", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain",
-    "dependency", "fault", "retry_after_s", "input_tokens", "output_tokens", "error",
+    "tool", "key", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain",
+    "dependency", "fault", "retry_after_s", "input_tokens", "output_tokens", "error", "stage",
+    "task_code", "tied",
 ]  # fmt: skip
 
 
@@ -51,15 +52,6 @@ class Storm(msgspec.Struct, frozen=True):
     advice: list[str]
 
 
-class Series(msgspec.Struct, frozen=True):
-    """Rates a second, in windows of one width, by the time at which attempts started."""
-
-    start_s: list[float]
-    attempts: list[float]
-    first_attempts: list[float]
-    successes: list[float]
-
-
 def find_storms(run: Run, calls: pd.DataFrame, lagging_s: set[int]) -> list[Storm]:
     """In order of start. Second n of `lagging_s` runs from n to n + 1.
 
@@ -69,17 +61,19 @@ def find_storms(run: Run, calls: pd.DataFrame, lagging_s: set[int]) -> list[Stor
     if not len(troubled):
         return []
     baselines = [stage.index for stage in run.stages if stage.spec.role == "baseline"]
-    calls = calls[_COLUMNS].assign(
-        caller=codes(calls["task"], calls["logical"].where(calls["task"].isna())),
-        call_attempts=calls.groupby("logical")["attempt"].transform("max"),
-        counts=measured(run, calls),
-        lagging=(calls["started_s"] // 1).isin(lagging_s),
-        loaded=~calls["stage"].isin(baselines),
-    )
+    attempts = np.bincount(calls["logical"])
     triggers = find_triggers(run)
     storms = []
     for dependency in troubled:
-        rows = _without_lone_loops(calls[calls["dependency"] == dependency], run.info.max_repeats)
+        rows = calls.loc[calls["dependency"] == dependency, _COLUMNS]
+        rows = rows.assign(
+            caller=np.where(rows["tied"], rows["task_code"], -1 - rows["logical"]),
+            call_attempts=attempts[rows["logical"]],
+            counts=measured(run, rows),
+            lagging=np.floor(rows["started_s"]).isin(lagging_s),
+            loaded=~rows["stage"].isin(baselines),
+        )
+        rows = _without_lone_loops(rows, run.info.max_repeats)
         episodes = find_episodes(rows)
         for place, episode in enumerate(episodes, 1):
             next_s = episodes[place].start_s if place < len(episodes) else math.inf
@@ -95,7 +89,8 @@ def _without_lone_loops(rows: pd.DataFrame, most_repeats: int) -> pd.DataFrame:
     loops = repeats[repeats["size"] > most_repeats]
     begun = np.searchsorted(np.sort(loops["min"]), loops["max"], side="right")
     together = begun - np.searchsorted(np.sort(loops["max"]), loops["min"])
-    return rows[~rows["caller"].isin(loops.index.get_level_values(0)[together < LONE_LOOPS])]
+    lone = loops.index.get_level_values(0)[together < LONE_LOOPS]
+    return rows[~rows["caller"].isin(lone)] if len(lone) else rows
 
 
 def _storm(
@@ -203,27 +198,3 @@ def _advice(
         )
     habits = retry_habits(within).get(dependency)
     return advice + (habits.advice if habits else [])
-
-
-def timeline(run: Run, calls: pd.DataFrame, max_points: int = 300) -> dict[str, Series]:
-    """Each dependency's traffic outside warm-up, on one axis of whole seconds."""
-    calls = calls.loc[measured(run, calls), ["dependency", "started_s", "attempt", "failed"]]
-    if calls.empty:
-        return {}
-    start_s = math.floor(calls["started_s"].min())
-    seconds = math.floor(calls["started_s"].max()) + 1 - start_s
-    width_s = math.ceil(seconds / max_points)
-    edges_s = start_s + np.append(np.arange(0.0, seconds, width_s), seconds)
-
-    def rates(rows: pd.DataFrame) -> list[float]:
-        return list((np.histogram(rows["started_s"], edges_s)[0] / np.diff(edges_s)).tolist())
-
-    return {
-        str(dependency): Series(
-            edges_s[:-1].tolist(),
-            rates(rows),
-            rates(rows[rows["attempt"] == 1]),
-            rates(rows[~rows["failed"]]),
-        )
-        for dependency, rows in calls.groupby("dependency")
-    }

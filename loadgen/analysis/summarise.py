@@ -3,8 +3,9 @@
 from msgspec.structs import asdict
 
 from loadgen.analysis import caveats, verdict
-from loadgen.analysis.attempts import dependency_figures
+from loadgen.analysis.attempts import DEPENDENCY_COLUMNS, dependency_figures
 from loadgen.analysis.capacity import concurrency, offered
+from loadgen.analysis.columns import without_collections
 from loadgen.analysis.cost import cost_figures
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.health import health_figures
@@ -13,7 +14,7 @@ from loadgen.analysis.intervals import Rate
 from loadgen.analysis.ladder import by_depth, ladder, own_pass_k
 from loadgen.analysis.modes import failure_modes
 from loadgen.analysis.paired import paired_shares
-from loadgen.analysis.retries import retry_habits
+from loadgen.analysis.retries import HABIT_COLUMNS, retry_habits
 from loadgen.analysis.run import StageRun
 from loadgen.analysis.summary import Failure, StageFigures, Summary
 from loadgen.records import FORMAT, Outcome
@@ -21,14 +22,15 @@ from loadgen.records import FORMAT, Outcome
 _LISTED_FAILURES = 20
 
 
+@without_collections()
 def summarise(evidence: Evidence) -> Summary:
     run, load, measured = evidence.run, evidence.load, evidence.measured
-    figures = load.figures()
+    figures = load.figures
     modes = failure_modes(run, evidence.whole.tasks, evidence.whole.calls)
     judged = list(verdict.judgements(evidence))
     decision = verdict.decide(evidence, judged, modes)
-    dependencies = dependency_figures(measured.calls)
-    sees_writes = run.info.sees_writes and not measured.tool_attempts.empty
+    dependencies = dependency_figures(measured.calls_with(*DEPENDENCY_COLUMNS))
+    sees_writes = run.info.sees_writes and bool(measured.to_tools.any())
     depth = by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage)))
     probes = probes_of(load)
     return Summary(
@@ -43,8 +45,8 @@ def summarise(evidence: Evidence) -> Summary:
         not_tested=list(caveats.not_tested(evidence, dependencies)),
         objectives=judged,
         stages=[_stage(evidence, stage) for stage in run.stages],
-        by_task={name: load.named(name).figures() for name in sorted(set(load.tasks["name"]))},
-        ladder=ladder(run, evidence.whole),
+        by_task={name: load.named(name).figures for name in sorted(load.tasks["name"].unique())},
+        ladder=ladder(evidence),
         benchmark=run.info.claim,
         depth=depth,
         probes=probes,
@@ -53,7 +55,7 @@ def summarise(evidence: Evidence) -> Summary:
         capacity=evidence.capacity,
         failures=_failures(evidence),
         dependencies=dependencies,
-        retries=retry_habits(measured.calls),
+        retries=retry_habits(measured.calls_with(*HABIT_COLUMNS)),
         storms=evidence.storms,
         recoveries=evidence.recoveries,
         failure_modes=modes,
@@ -75,7 +77,7 @@ def _shows_depth(evidence: Evidence, stage: StageRun) -> bool:
 def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
     scope, spec = evidence.of(stage), stage.spec
     rate = offered(stage, scope)
-    figures = scope.figures()
+    figures = scope.figures
     return StageFigures(
         **asdict(figures),
         name=spec.name,
@@ -102,7 +104,8 @@ def _against_control(evidence: Evidence, stage: StageRun) -> Rate | None:
     control = next((c for c in alike if not c.spec.faults and c.spec.role != "warmup"), None)
     if not stage.spec.faults or control is None:
         return None
-    pairs = evidence.of(control).tasks.merge(evidence.of(stage).tasks, on="index")
+    before, after = (evidence.of(each).tasks[["index", "outcome"]] for each in (control, stage))
+    pairs = before.merge(after, on="index")
     good = pairs[["outcome_x", "outcome_y"]] == Outcome.SUCCEEDED
     return paired_shares(good["outcome_x"], good["outcome_y"])
 

@@ -56,7 +56,7 @@ def steady_until_s(run: Run, at_s: float) -> float:
 
 
 def _faults(run: Run, stages: list[StageRun]) -> list[Trigger]:
-    fired = set(run.calls["fault_at"].dropna())
+    fired = set(filter(None, run.calls["fault_at"].to_numpy()))
     triggers = []
     for stage in stages:
         for place, fault in enumerate(stage.spec.faults):

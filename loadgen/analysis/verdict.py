@@ -134,9 +134,8 @@ def voids(evidence: Evidence, modes: list[FailureMode]) -> Iterator[str]:
 
 def never_reached(scope: Scope) -> str | None:
     """The sentence that says so, if no connection was ever made to the target."""
-    tasks = scope.tasks[scope.tasks["outcome"] != Outcome.INTERRUPTED]
-    reasons = tasks["reason"].fillna("").astype(str)
-    if tasks.empty or not reasons.str.endswith(UNREACHABLE).all():
+    tasks = scope.tasks.loc[~scope.having(Outcome.INTERRUPTED), ["reason", "detail"]]
+    if tasks.empty or not all(str(reason).endswith(UNREACHABLE) for reason in tasks["reason"]):
         return None
     return f"The target at {tasks['detail'].iloc[0]}. Is it running, and is its URL right?"
 

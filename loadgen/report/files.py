@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from loadgen.analysis.columns import without_collections
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.latency import hlog
 from loadgen.analysis.summary import Summary
@@ -13,6 +14,7 @@ from loadgen.report.markdown import report_markdown
 from loadgen.report.tables import stages_csv, tasks_csv
 
 
+@without_collections()
 def write_reports(folder: RunFolder, evidence: Evidence, summary: Summary) -> list[str]:
     """Gives a sentence for each file that could not be written."""
     errors = (write_whole(path, data) for path, data in _files(folder, evidence, summary))

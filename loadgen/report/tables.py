@@ -1,17 +1,23 @@
 """Stages and tasks as CSV. What was not measured is an empty cell, and no cell is a formula."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import msgspec
+import numpy as np
 import pandas as pd
 from msgspec.structs import asdict
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.figures import Counts
 from loadgen.analysis.latency import latencies_ms
+from loadgen.analysis.run import looked_up
 from loadgen.analysis.summary import StageFigures, Summary
+from loadgen.profile.stages import Stage
 from loadgen.report.text import printable
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # also in their full-width forms
+_ROWS_AT_ONCE = 10_000
 _PERCENTILES = ("p50", "p90", "p95", "p99", "p999", "max")
 _PLAIN = ("role", "purpose", "model", "start_s", "end_s", "offered_rate", "goodput", "concurrency")
 _STAGE_COLUMNS = [
@@ -23,12 +29,12 @@ _STAGE_COLUMNS = [
 
 def stages_csv(summary: Summary) -> bytes:
     rows = [[*_stage_row(stage), summary.simulated] for stage in summary.stages]
-    return _encoded(pd.DataFrame(rows, columns=_STAGE_COLUMNS, dtype=object).map(_rounded))
+    return _lines([_STAGE_COLUMNS, *(map(_cell, row) for row in rows)])
 
 
 def _stage_row(stage: StageFigures) -> list[Any]:
     return [
-        _text(stage.name),
+        stage.name,
         *(getattr(stage, name) for name in _PLAIN),
         *asdict(stage.tasks).values(),
         *asdict(stage.success).values(),
@@ -38,51 +44,62 @@ def _stage_row(stage: StageFigures) -> list[Any]:
         stage.ttft_ms.p95,
         stage.tokens.input,
         stage.tokens.output,
-        _text("; ".join(stage.faults)),
+        "; ".join(stage.faults),
     ]
 
 
 def tasks_csv(evidence: Evidence) -> bytes:
     """A row for each task, warm-up included, with its final outcome."""
     tasks, calls, stages = evidence.whole.tasks, evidence.whole.calls, evidence.run.stages
-    attempts = calls.groupby("task")["failed"].agg(["size", "sum"])
+    attempts = calls["failed"].groupby(calls["task_code"], sort=False).agg(["size", "sum"])
 
-    def counted(column: str) -> "pd.Series[Any]":
+    def counted(column: str) -> Any:
         """With no call tied to any task, none is known to have made none."""
-        counts = tasks["id"].map(attempts[column]).astype("Int64")
-        return counts.fillna(0) if len(attempts) else counts
+        return looked_up(attempts[column], tasks, 0) if calls["tied"].any() else np.nan
 
-    table = {
-        "id": _texts(tasks["id"]),
-        "stage": tasks["stage"].map({stage.index: _text(stage.spec.name) for stage in stages}),
-        "role": tasks["stage"].map({stage.index: stage.spec.role for stage in stages}),
-        "name": _texts(tasks["name"]),
+    def of_stage(text: Callable[[Stage], str]) -> "pd.Series[Any]":
+        return tasks["stage"].map({stage.index: text(stage.spec) for stage in stages})
+
+    columns = {
+        "id": tasks["id"],
+        "stage": of_stage(lambda spec: spec.name),
+        "role": of_stage(lambda spec: spec.role),
+        "name": tasks["name"],
         "outcome": tasks["outcome"],
         **{name: tasks[name].round(6) for name in ("scheduled_s", "started_s", "ended_s")},
         "latency_ms": latencies_ms(tasks).round(3),
-        "turns": tasks["turns"].map(len),
+        "turns": tasks["turns"],
         "attempts": counted("size"),
         "failed_attempts": counted("sum"),
-        "reason": _texts(tasks["reason"]),
-        "detail": _texts(tasks["detail"]),
+        "reason": tasks["reason"],
+        "detail": tasks["detail"],
     }
-    return _encoded(pd.DataFrame(table, index=tasks.index))
+    table = pd.DataFrame(columns, index=tasks.index, copy=False)
+    parts = [_lines([list(columns)])]
+    for first in range(0, len(table), _ROWS_AT_ONCE):
+        part = table.iloc[first : first + _ROWS_AT_ONCE]
+        parts.append(_lines(zip(*(_cells(part[name]) for name in columns), strict=True)))
+    return b"".join(parts)
 
 
-def _text(text: str) -> str:
-    if text.isalnum():  # as every task's id is, and there may be millions
-        return text
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+def _cells(column: "pd.Series[Any]") -> list[str]:
+    """`to_csv` takes five times as long over a large run, most of it in spelling numbers."""
+    values = np.asarray(column).tolist()
+    if pd.api.types.is_numeric_dtype(column):
+        return msgspec.json.encode(values).decode()[1:-1].replace("null", "").split(",")
+    cells = {value: _cell(value) for value in set(values)}
+    return [cells[value] for value in values]
 
 
-def _texts(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    return column.map({text: _text(text) for text in column.dropna().unique()})
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(round(value, 6) if isinstance(value, float) else value)
+    if value.isalnum():  # as every task's id is, and there may be millions
+        return value
+    text = printable(value)
+    text = f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
 
 
-def _rounded(value: Any) -> str:
-    return "" if value is None else str(round(value, 6) if isinstance(value, float) else value)
-
-
-def _encoded(table: pd.DataFrame) -> bytes:
-    return table.to_csv(index=False, lineterminator="\n").encode()
+def _lines(rows: Iterable[Iterable[str]]) -> bytes:
+    return ("\n".join(map(",".join, rows)) + "\n").encode()

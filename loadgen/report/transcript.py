@@ -10,8 +10,9 @@ from loadgen.analysis import words
 from loadgen.analysis.attempts import dependency_figures
 from loadgen.analysis.caveats import unseen, warnings
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.turns import turns_of
 from loadgen.analysis.verdict import EXIT_CODES
-from loadgen.records import Outcome, ProbeRecord, TurnRecord
+from loadgen.records import Outcome, ProbeRecord
 from loadgen.report.console import Cell, bullets, line, table, tick
 from loadgen.report.text import printable
 
@@ -33,7 +34,9 @@ def print_check(console: Console, evidence: Evidence) -> int:
 
 def print_task(console: Console, evidence: Evidence, task_id: str) -> None:
     tasks, calls = evidence.whole.tasks, evidence.whole.calls
-    task: Any = next(tasks[tasks["id"] == task_id].itertuples())
+    found = tasks[tasks["id"] == task_id][:1]
+    task: Any = next(found.itertuples())
+    turns = turns_of(found, evidence.run.turns)
     took = words.duration(task.ended_s - task.scheduled_s - task.paused_s)
     console.print(
         Text.assemble(
@@ -43,7 +46,7 @@ def print_task(console: Console, evidence: Evidence, task_id: str) -> None:
             (f"  {task.id}, {printable(evidence.run.stages[task.stage].spec.name)}", "dim"),
         )
     )
-    steps = [s for n, turn in enumerate(task.turns, 1) for s in _turn(console, n, turn)]
+    steps = [step for turn in turns.itertuples() for step in _turn(console, turn)]
     steps += [_call(call) for call in calls[calls["task"] == task_id].itertuples()]
     rows: list[list[Cell]] = [["probe", _arm(task.probe)]] if task.probe else []
     if task.fixed is not None:
@@ -59,8 +62,8 @@ def print_task(console: Console, evidence: Evidence, task_id: str) -> None:
         if task.detail and task.reason not in task.detail:
             rows[-1][1] = f"{task.reason}: {task.detail}"
     console.print(table(["", ""], rows, left=2))
-    if any(turn.said is None for turn in task.turns):
-        console.print(line(_why_unsaid(evidence, task), "dim"))
+    if turns["said"].isna().any():
+        console.print(line(_why_unsaid(evidence, task, turns), "dim"))
 
 
 def _arm(probe: ProbeRecord) -> str:
@@ -69,22 +72,23 @@ def _arm(probe: ProbeRecord) -> str:
     return f"{probe.kind}, {arm} of pair {probe.pair}, depth {probe.depth}{context}"
 
 
-def _why_unsaid(evidence: Evidence, task: Any) -> str:
-    if any(turn.said is not None for turn in task.turns):
+def _why_unsaid(evidence: Evidence, task: Any, turns: pd.DataFrame) -> str:
+    if turns["said"].notna().any():
         return "The transcript was too long to store whole."
     tasks = evidence.whole.tasks
     alike = tasks[(tasks["name"] == task.name) & (tasks["outcome"] == task.outcome)]
-    for other, turns in zip(alike["id"], alike["turns"], strict=True):
-        if any(turn.said is not None for turn in turns):
-            return f"Its words are not stored. Those of {other}, which ended the same way, are."
+    stored = turns_of(alike, evidence.run.turns[["said"]]).dropna()
+    if len(stored):
+        other = alike["id"].iloc[stored["owner"].iloc[0]]
+        return f"Its words are not stored. Those of {other}, which ended the same way, are."
     return (
         "Its words are not stored; `transcripts` in the profile sets for how many tasks they are."
     )
 
 
-def _turn(console: Console, number: int, turn: TurnRecord) -> list[_Step]:
+def _turn(console: Console, turn: Any) -> list[_Step]:
     timing = words.latency(turn.ms)
-    if turn.ttft_ms is not None:
+    if not pd.isna(turn.ttft_ms):
         timing += f", first token {words.latency(turn.ttft_ms)}"
     answer = Text(printable(turn.answer or "") + " " * bool(turn.answer))
     answer.append(f"({timing})", "dim")
@@ -98,7 +102,7 @@ def _turn(console: Console, number: int, turn: TurnRecord) -> list[_Step]:
         rows.append(["  check", Text.assemble(mark, " ", printable(check.check))])
     if turn.went:
         rows.append(["  next", turn.went])
-    said: list[Cell] = [Text(f"turn {number}", "bold"), turn.said or ""]
+    said: list[Cell] = [Text(f"turn {turn.place + 1}", "bold"), turn.said or ""]
     return [(turn.at_s, said), *((ended_s, row) for row in rows)]
 
 

@@ -29,7 +29,7 @@ def test_percentiles_are_within_a_thousandth_at_any_scale(count):
 def test_latency_leaves_out_think_time_and_errors_and_holds_timeouts_at_the_deadline():
     tasks = [task(f"e{n}", took_s=0.001, outcome="errored") for n in range(50)]
     tasks += [task("a", took_s=5, paused_s=3), task("b", took_s=30.4, outcome="timed_out")]
-    figures = Evidence(build_run(tasks)).load.figures()
+    figures = Evidence(build_run(tasks)).load.figures
     assert (figures.latency_ms.count, figures.error_ms.count) == (2, 50)
     assert words.latency(figures.latency_ms.p50, figures.deadline_ms) == "2 s"
     assert words.latency(figures.latency_ms.p99, figures.deadline_ms) == "> 30 s"

@@ -6,8 +6,8 @@ import pytest
 from loadgen.analysis.attempts import group_calls
 from loadgen.analysis.recovery import recoveries
 from loadgen.analysis.run import Run
-from loadgen.analysis.storms import Storm, find_storms, timeline
-from tests.analysis.builders import build_run, call, fault, stage, task
+from loadgen.analysis.storms import Storm, find_storms
+from tests.analysis.builders import build_run, call, fault, stage
 from tests.analysis.simulator import Policy, Scenario, Simulation
 
 OUTAGE = fault(10, 10, dependency="api")
@@ -35,9 +35,9 @@ def test_the_reference_case_sticks_at_twice_the_load_with_no_goodput() -> None:
     assert (storm.trigger, storm.peak_amplification) == ("timeout on api", 2)
     assert storm.start_s == pytest.approx(10, abs=0.5)
     assert any("bound its queue" in sentence for sentence in storm.advice)
-    series = timeline(run, group_calls(run))["api"]
-    assert sum(series.attempts[25:45]) / 20 == pytest.approx(560, rel=0.03)
-    assert sum(series.successes[25:45]) == 0
+    stuck = run.calls[run.calls["started_s"].between(25, 45)]
+    assert len(stuck) / 20 == pytest.approx(560, rel=0.03)
+    assert stuck["error"].notna().all()
     assert recoveries(run, run.tasks, [storm])[0].recovery_s is None
     assert msgspec.json.decode(msgspec.json.encode(storm), type=Storm) == storm
 
@@ -53,9 +53,8 @@ def test_the_reference_case_otherwise_recovers_in_about_two_minutes(
     assert recovery.recovery_s == pytest.approx((2800 - 300) / (300 - 280), rel=0.25)
 
 
-def test_a_run_without_calls_has_no_storms_and_no_timeline() -> None:
-    run = build_run()
-    assert (storms_of(run), timeline(run, group_calls(run))) == ([], {})
+def test_a_run_without_calls_has_no_storms() -> None:
+    assert storms_of(build_run()) == []
 
 
 def test_a_storm_that_ends_only_when_the_load_is_eased_was_self_sustaining() -> None:
@@ -120,7 +119,6 @@ def test_two_outages_are_two_storms() -> None:
 def test_a_storm_in_warm_up_is_left_out() -> None:
     run = simulate(stage("warm", 30, role="warmup", faults=[OUTAGE]), stage("peak", 20))
     assert storms_of(run) == []
-    assert timeline(run, group_calls(run))["api"].start_s[0] == 30
 
 
 def test_a_moment_of_lag_neither_splits_nor_hides_a_storm() -> None:
@@ -140,11 +138,3 @@ def test_the_last_seconds_of_a_run_that_is_still_going_show_a_storm() -> None:
     calls = [call(str(n), 500 + n / 5 + k, error="503") for n in range(60) for k in range(3)]
     (storm,) = storms_of(build_run([], calls, stages=[]))
     assert (storm.peak_amplification, storm.attempts, storm.self_sustaining) == (3, 180, None)
-
-
-def test_a_timeline_keeps_its_rates_when_it_widens_its_windows() -> None:
-    calls = [call(str(n), n / 2 + k / 10, error="x") for n in range(50) for k in range(2)]
-    run = build_run([task("0")], calls)
-    series = timeline(run, group_calls(run), max_points=10)["orders"]
-    assert series.start_s == list(range(0, 25, 3))
-    assert (set(series.attempts), set(series.first_attempts)) == ({4}, {2})

@@ -36,7 +36,7 @@ TOOLS = {"tools": {"clock": {"stub": {"reply": "noon"}}}}
 
 def scope_of(records):
     run = build_run(records)
-    return Scope(run.tasks, run.calls)
+    return Scope(run.tasks, run.calls, run.turns)
 
 
 def figures_of(agent, kind, count=8, depths=(3,), target=None, stage=None, **keys):

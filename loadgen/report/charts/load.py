@@ -72,12 +72,12 @@ def _slices(stage: StageRun, scope: Scope, kind: str) -> Iterator[Point]:
     count = min(max(len(scope.tasks) // _SLICE_TASKS, 1), _RAMP_SLICES)
     first, last = stage.spec.load
     for from_s, to_s in pairwise(np.linspace(stage.start_s, stage.end_s, count + 1)):
-        tasks = scope.tasks[scope.tasks["scheduled_s"].between(from_s, to_s, "left")]
-        if len(tasks):
+        part = scope.narrowed(scope.tasks["scheduled_s"].between(from_s, to_s, "left"), False)
+        if len(part.tasks):
             done = ((from_s + to_s) / 2 - stage.start_s) / (stage.spec.duration or 1)
             asked = first + (last - first) * done
-            load = len(tasks) / (to_s - from_s) if stage.spec.rate else asked
-            yield Point(load, asked, Scope(tasks, scope.calls.iloc[:0]).figures(), kind)
+            load = len(part.tasks) / (to_s - from_s) if stage.spec.rate else asked
+            yield Point(load, asked, part.figures, kind)
 
 
 def _success(evidence: Evidence, points: list[Point], open_model: bool) -> Chart:

@@ -132,7 +132,7 @@ def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | No
         _rates(panels[0], "Tasks a second", edges_s, tasks["scheduled_s"], good)
         _shade(panels[0], span, fault_spans, [])
         for axes, name in zip(panels[1:], names, strict=True):
-            own = calls[calls["dependency"] == name]
+            own = calls.loc[calls["dependency"] == name, ["started_s", "attempt"]]
             heading = f"Attempts a second at {canvas.short(name, 40)}"
             _rates(axes, heading, edges_s, own["started_s"], own["attempt"] == 1, calls=True)
             _shade(

@@ -6,7 +6,8 @@ import pandas as pd
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
-from loadgen.records import TurnRecord
+from loadgen.analysis.run import share_a_task
+from loadgen.analysis.turns import turns_of
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import INK, MUTED, RED, SKY, Chart
 
@@ -30,11 +31,12 @@ class Row(NamedTuple):
 
 def waterfall_chart(evidence: Evidence, task_id: str) -> Chart | None:
     tasks, calls = evidence.whole.tasks, evidence.whole.calls
-    own = calls[calls["task"] == task_id]
-    task: Any = next(tasks[tasks["id"] == task_id].itertuples(), None)
-    if task is None or (own.empty and len(task.turns) < 2):
+    found = tasks[tasks["id"] == task_id][:1]
+    own = calls[share_a_task(calls, found)]
+    task: Any = next(found.itertuples(), None)
+    if task is None or (own.empty and task.turns < 2):
         return None
-    turns = [_turn(number, turn) for number, turn in enumerate(task.turns, 1)]
+    turns = map(_turn, turns_of(found, evidence.run.turns).itertuples())
     rows = sorted([*turns, *map(_attempt, own.itertuples())], key=lambda row: row.from_s)
     shown = _chosen(rows)
     length_s = max(task.ended_s, *(row.to_s for row in shown)) - task.scheduled_s
@@ -66,10 +68,10 @@ def _why(reason: str, detail: str | None) -> str:
     return detail if reason in detail else f"{reason} ({detail})"
 
 
-def _turn(number: int, turn: TurnRecord) -> Row:
+def _turn(turn: Any) -> Row:
     to_s, failed = turn.at_s + turn.ms / 1000, not turn.passed
     note = "failed" if failed else "passed"
-    return Row(f"turn {number}", turn.at_s, to_s, note, failed, notable=failed, turn=True)
+    return Row(f"turn {turn.place + 1}", turn.at_s, to_s, note, failed, notable=failed, turn=True)
 
 
 def _attempt(call: Any) -> Row:

@@ -1,0 +1,133 @@
+"""Turns records into columns a batch at a time, so that a run never exists as objects."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from itertools import count, islice
+from operator import iadd
+from typing import Any, TypeVar, get_origin
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+R = TypeVar("R")
+Array = NDArray[Any]
+Convert = Callable[[list[Any]], Array]
+
+NO_DIGEST = hash(None)
+_BATCH = 2048  # records
+_GROWTH = 1.2
+_EMPTY: dict[Any, Any] = {list: (), dict: {}}  # one for all rows, and never changed
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Records form no cycles, and searching millions of them for one would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def batches(records: Iterable[R]) -> Iterator[list[R]]:
+    records = iter(records)
+    while batch := list(islice(records, _BATCH)):
+        yield batch
+
+
+def digests(values: list[str | None]) -> Array:
+    """Digests are only ever compared, and a hash has as many bits in a tenth of the memory."""
+    return np.fromiter(map(hash, values), np.int64, len(values))
+
+
+class Labels:
+    """Numbers texts in the order in which they are met, so that each is held once. None is -1."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._codes: defaultdict[str | None, int] = defaultdict(count(-1).__next__)
+        self([None, *known])
+
+    def __call__(self, values: list[str | None]) -> Array:
+        return np.fromiter(map(self._codes.__getitem__, values), np.int32, len(values))
+
+    def texts(self, codes: Array) -> Array:
+        return _objects(list(self._codes)).take(codes + 1)
+
+    def categories(self, codes: Array) -> "pd.Categorical[Any]":
+        """In sorted order, as a `groupby` of texts would give them."""
+        texts = _objects(list(self._codes)[1:])
+        order = np.argsort(texts)
+        return pd.Categorical.from_codes(
+            np.argsort(order)[codes], pd.Index(texts[order], dtype=object)
+        )
+
+
+class Columns:
+    """An array for each field. Missing numbers are NaN and other missing values are None."""
+
+    def __init__(self, kind: type[msgspec.Struct], own: Mapping[str, Convert | None]) -> None:
+        """`own` says how to hold some of the fields, or with None to leave them out."""
+        fields = msgspec.structs.fields(kind)
+        self._width, self._rows = len(fields), 0
+        self._converters = {
+            field.name: (place, convert)
+            for place, field in enumerate(fields)
+            if (convert := own.get(field.name, _converter(field.type)))
+        }
+        self._arrays = {name: convert([]).copy() for name, (_, convert) in self._converters.items()}
+
+    def add(self, records: Sequence[msgspec.Struct]) -> None:
+        values: list[Any] = reduce(iadd, map(msgspec.structs.astuple, records), [])
+        first, self._rows = self._rows, self._rows + len(records)
+        for name, (place, convert) in self._converters.items():
+            array = self._arrays[name]
+            if len(array) < self._rows:  # in place: joining parts would need twice the memory
+                array.resize(int(_GROWTH * self._rows), refcheck=False)
+            array[first : self._rows] = convert(values[place :: self._width])
+
+    def finish(self) -> dict[str, Array]:
+        arrays, self._arrays = self._arrays, {}
+        for array in arrays.values():
+            array.resize(self._rows, refcheck=False)
+        return arrays
+
+
+def table(columns: Mapping[str, Any]) -> pd.DataFrame:
+    """With no copy, and with no text column turned into a type whose missing value is NaN."""
+    series = {name: pd.Series(own, dtype=own.dtype, copy=False) for name, own in columns.items()}
+    return pd.DataFrame(series, copy=False)
+
+
+def _converter(kind: Any) -> Convert:
+    if kind is bool:
+        return lambda values: np.frombuffer(bytearray(values), np.bool_)
+    if kind in (int, float):
+        return lambda values: np.fromiter(values, kind, len(values))
+    if kind in (float | None, int | None):
+        return _optional_numbers
+    if get_origin(kind) in _EMPTY:
+        return partial(_collections, _objects([_EMPTY[get_origin(kind)]]))
+    return _objects
+
+
+def _collections(empty: Array, values: list[Any]) -> Array:
+    if not any(values):
+        return empty.repeat(len(values))
+    return np.where(np.fromiter(map(bool, values), bool, len(values)), _objects(values), empty)
+
+
+def _optional_numbers(values: list[float | None]) -> Array:
+    if values[:1] == [None] and values.count(None) == len(values):
+        return np.full(len(values), np.nan)
+    return np.fromiter(values, np.float64, len(values))
+
+
+def _objects(values: list[Any]) -> Array:
+    return np.fromiter(values, object, len(values))
