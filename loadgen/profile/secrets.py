@@ -11,9 +11,11 @@ from urllib.parse import quote_plus
 HIDDEN = "[hidden]"
 _CREDENTIAL = re.compile(
     r"authorization|cookie|secret|passw(or)?d|credential|signature"
-    r"|(api|access|private|subscription)[-_]?key|(^|[-_]|access|auth|refresh)token$|^auth$|-key$",
+    r"|(api|access|private|subscription)[-_]?key|(^|[-_]|access|auth|refresh)token$|^auth$|-key$"
+    r"|^x-auth$|(^|[-_])jwt$",
     re.IGNORECASE,
 )
+_OPTION = r"--[\w-]+"
 _SHORT = 6  # a value this short is masked only as a whole word, or "on" would eat "connection"
 _EXCERPT = 300
 
@@ -24,16 +26,19 @@ def is_credential(name: str) -> bool:
 
 
 def credentials_in(value: Any, name: str = "") -> Iterator[str]:
-    """Text in a JSON value that is a credential by its key's name or its place in a URL."""
+    """Text in a JSON value that is a credential by its key or option, or its place in a URL."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from credentials_in(item, key)
     elif isinstance(value, list):
-        for item in value:
-            yield from credentials_in(item, name)
+        for before, item in zip(["", *value], value, strict=False):  # perhaps a command's arguments
+            follows_option = re.fullmatch(_OPTION, str(before))
+            yield from credentials_in(item, before if follows_option else name)
     elif isinstance(value, str | int) and not isinstance(value, bool):
         text = str(value)
-        if is_credential(name):
+        if option := re.fullmatch(f"({_OPTION})=(.+)", text):
+            yield from credentials_in(option[2], option[1])
+        if is_credential(name) or re.fullmatch(r"Bearer +\S+", text):
             yield re.sub(r"(?i)^(bearer|basic|token) +", "", text)
         for user, password in re.findall(r"://([^/:@\s]*):?([^/@\s]*)@", text):
             yield password or user

@@ -270,3 +270,17 @@ def test_a_file_of_checks_cannot_end_loadgen_with_a_pass(tmp_path):
     text = GOOD.replace(CHECK, '{python: "checks.py:polite"}')
     with pytest.raises(BadInput, match=r":9: cannot load checks.py:polite \(SystemExit"):
         load(Source("p.yaml", text, str(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "auth: {every: 5m, command: [issue, --client-secret, hunter2pw, --for, shop]}",
+        "auth: {every: 5m, command: [issue, --password=hunter2pw, --for=shop]}",
+        "headers: {X-Auth: hunter2pw, X-For: shop}",
+        "headers: {X-Caller: Bearer hunter2pw, X-For: shop}",
+    ],
+)
+def test_a_credential_is_known_by_its_option_or_its_scheme(typed):
+    stored = json.dumps(read(GOOD.replace("kind: http", f"kind: http\n  {typed}")).stored())
+    assert ("hunter2pw" in stored, "shop" in stored) == (False, True)
