@@ -119,7 +119,7 @@ class McpClient:
         session = {"mcp-protocol-version": str(version)}
         if result.response and _SESSION in result.response.headers:
             session[_SESSION] = result.response.headers[_SESSION]
-        if not version or not all(map(str.isascii, session.values())):
+        if not version or not all(v.isascii() and v.isprintable() for v in session.values()):
             raise Unready("initialize failed, its protocolVersion or session id is not valid")
         if _SESSION in session:
             self._farewells.append(self._http("DELETE", session, None, values))

@@ -210,3 +210,9 @@ def test_every_tool_gets_a_name_of_its_own_that_model_apis_accept():
     assert all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name) for name in names)
     assert "own" not in names
     assert (names["a_b"], names["s_own"]) == (("s", "a_b"), ("s", "s_own"))
+
+
+def test_a_version_that_is_no_header_value_is_the_servers_error():
+    server = Server(stateless=False, initialize=[{"protocolVersion": "2025-06-18\r\nx-own: 1"}])
+    [record], _ = direct(server)
+    assert (record.outcome, "is not valid" in record.detail) == ("errored", True)
