@@ -94,6 +94,14 @@ def test_the_exceptions_are_still_in_the_docs_and_their_tests_exist():
         assert f"def {name}(" in (ROOT / "tests" / file).read_text()
 
 
+def test_every_shipped_python_file_is_used():
+    """Each YAML file is run by tests/cli/test_shipped.py or tests/test_examples.py."""
+    used = " ".join(claims.commands_run())
+    used += "".join(path.read_text() for path in SHIPPED if path.parent.name == "examples")
+    files = [path for path in SHIPPED if path.suffix == ".py"]
+    assert [p for p in files if p.name not in used and f"from {p.stem} import" not in used] == []
+
+
 def test_every_block_is_of_a_kind_that_is_run():
     """tests/docs/test_profiles.py runs whatever YAML is left. With no language it is output."""
     assert {block.language for block in blocks()} <= {"sh", "yaml", "python", ""}
