@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import gevent
-from gevent.event import AsyncResult, Event
+from gevent.event import Event
+from gevent.hub import Waiter
 from gevent.pool import Group
 
 from loadgen.profile.stages import Stage
@@ -25,6 +26,7 @@ from loadgen.workload.replay import Request
 from loadgen.workload.rows import Deck, Hand, OutOfRows
 
 _IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
+_SHORT_SLEEP_S = 0.02
 _MOST_IN_A_ROW = 100  # tasks started between two polls of the loop
 _UserClass = type[AgentUser]
 _Work = tuple[Job, Offer, dict[str, Any]]  # with the variables from its data and trace
@@ -60,11 +62,12 @@ class Engine:
             for user_class, offers in self._offers.items()
         }
         self._tasks = {task.name: task for task in self._profile.tasks}
+        self._loop = gevent.get_hub().loop
         self._deck = Deck(shared.loaded)
         self._stages: list[_Running] = []
         self._scheduling = Group()  # open stages' dispatchers and closed stages' users
         self._users = Group()
-        self._idle: dict[_UserClass, dict[AsyncResult, None]] = {cls: {} for cls in self._offers}
+        self._idle: dict[_UserClass, dict[Waiter, Any]] = {cls: {} for cls in self._offers}
         self._seats: dict[int, gevent.Greenlet] = {}  # closed model: who holds each user number
 
     @property
@@ -101,7 +104,8 @@ class Engine:
     def _sleep_until(self, stage: _Running, due_s: float) -> bool:
         """False if the stage is cut before then."""
         while due_s < stage.end_s and (left_s := due_s - self.shared.now_s()) > 0:
-            stage.woken.wait(left_s)
+            # A plain sleep costs less, and a cut is told further ahead than this.
+            (gevent.sleep if left_s < _SHORT_SLEEP_S else stage.woken.wait)(left_s)
         return due_s < stage.end_s
 
     # The open model.
@@ -109,7 +113,7 @@ class Engine:
     def _dispatch(self, stage: _Running) -> None:
         if not self._sleep_until(stage, stage.start_s):
             return
-        loop, polled, in_a_row = gevent.get_hub().loop, None, 0
+        loop, polled, in_a_row = self._loop, None, 0
         for index, offset_s in enumerate(self._offsets_s(stage.spec)):
             if index % self._workers != self.shared.worker:
                 continue
@@ -138,23 +142,27 @@ class Engine:
             reason = f"more than generator.max_in_flight ({limit}) tasks at once"
             self._finish(record_of(self.shared, job, Ended(Outcome.DROPPED, reason)))
         elif self._idle[user_class]:
-            self._idle[user_class].popitem()[0].set(work)  # the newest has the warmest connection
+            waiter, timer = self._idle[
+                user_class
+            ].popitem()  # the newest has the warmest connection
+            timer.stop()
+            self._loop.run_callback(waiter.switch, work)
         else:
             self._spawn(user_class, partial(self._handed, user_class, work))
 
-    def _handed(self, user_class: _UserClass, work: _Work, user: AgentUser) -> Iterator[_Work]:
+    def _handed(
+        self, user_class: _UserClass, work: _Work | None, user: AgentUser
+    ) -> Iterator[_Work]:
         idle = self._idle[user_class]
-        while True:
-            yield work
-            slot = AsyncResult()
-            idle[slot] = None
-            try:
-                slot.wait(_IDLE_USER_S)
-            finally:
-                idle.pop(slot, None)
-            if not slot.ready():
-                return
-            work = slot.value
+        with self._loop.timer(_IDLE_USER_S) as retirement:
+            while work is not None:
+                yield work
+                idle[waiter := Waiter()] = retirement
+                retirement.start(waiter.switch, None)
+                try:
+                    work = waiter.get()
+                finally:
+                    idle.pop(waiter, None)
 
     # The closed model.
 
@@ -184,7 +192,7 @@ class Engine:
     ) -> Iterator[_Work]:
         if before is not None:
             before.join()  # its last task of the stage before is still this user's
-        due_s, loop = self.shared.now_s(), gevent.get_hub().loop
+        due_s, loop = self.shared.now_s(), self._loop
         while self._sleep_until(stage, due_s) and (now_s := self.shared.now_s()) < until_s:
             if now_s >= stage.end_s or (index := next(indices, None)) is None:
                 return

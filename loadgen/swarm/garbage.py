@@ -1,7 +1,7 @@
-"""Decides when a worker makes a full garbage collection, which stops every user while it runs.
+"""Decides when a worker collects garbage, which stops every user while it runs.
 
-Python's own rule counts the objects that have outlived young collections, though nearly all of a
-task's do and are then freed anyway. So it would stop the loop every few seconds and find nothing.
+Python's own rule would stop the loop for 10 ms many times a second, and for far longer every few
+seconds, to find nothing: a task's objects are freed by their reference counts.
 """
 
 import gc
@@ -11,17 +11,18 @@ import time
 _GROWTH = 1.5  # of the memory in use
 _SHARE_OF_TIME = 0.001
 _LEAST_GAP_S = 30.0
+_THRESHOLDS = gc.get_threshold()
 _NEVER = 2**30
 
 
 class Collector:
-    """Young collections stay automatic."""
-
-    def __init__(self) -> None:
+    def __init__(self, runs_user_code: bool) -> None:
+        """A user's code may well make cycles, so beside it young collections stay automatic."""
         gc.unfreeze()  # what an earlier run left
         gc.collect()
         gc.freeze()  # everything imported, which is never garbage
-        gc.set_threshold(*gc.get_threshold()[:2], _NEVER)
+        gc.set_threshold(_THRESHOLDS[0], _THRESHOLDS[1], _NEVER)
+        (gc.enable if runs_user_code else gc.disable)()
         self._rest(0.0)
 
     def tend(self) -> None:
@@ -30,6 +31,11 @@ class Collector:
         if began_s >= self._due_s or sys.getallocatedblocks() >= self._due_blocks:
             gc.collect()
             self._rest(time.monotonic() - began_s)
+
+    def close(self) -> None:
+        """Between runs nobody calls `tend`."""
+        gc.set_threshold(*_THRESHOLDS)
+        gc.enable()
 
     def _rest(self, took_s: float) -> None:
         self._due_s = time.monotonic() + max(took_s / _SHARE_OF_TIME, _LEAST_GAP_S)

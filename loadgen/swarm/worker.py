@@ -152,9 +152,10 @@ class Worker:
             self._runner.worker_state = STATE_RUNNING
             self._runner.update_state(STATE_RUNNING)
             self._environment.events.test_start.fire(environment=self._environment)
-        self._collector = Collector()
+        workflows = workflow_hash(self._environment)
+        self._collector = Collector(bool(workflows or engine.shared.loaded.functions))
         self._hear()  # however long the profile's imports took, that was not the master's silence
-        self._report(control.Ready(1, engine.task_names, workflow_hash(self._environment)))
+        self._report(control.Ready(1, engine.task_names, workflows))
 
     def _make_engine(self, message: control.Open, order: Order) -> Engine:
         if order.version != __version__:
@@ -182,6 +183,7 @@ class Worker:
         if engine is not None:
             self._chores.kill(block=False)
             engine.abort()
+            self._collector.close()
             if self._bearer:
                 self._bearer.close()
             self._flush(engine)
