@@ -52,15 +52,18 @@ def group_calls(run: Run) -> pd.DataFrame:
     first = np.arange(len(calls))  # for each attempt, the row of its call's first
     request = calls["request"].to_numpy()
     repeated = np.bincount(request)[request] > 1
-    lives = lives_of(run.tasks)
-    uncertain = calls["request"].isin(shared_requests(calls, lives))
-
+    uncertain = np.zeros(len(calls), bool)
+    columns = ["request", "started_s", "ended_s", "failed", "sdk_retry"]
+    if (repeated & ~calls["tied"]).any():
+        lives = lives_of(run.tasks)
+        uncertain = np.isin(request, shared_requests(calls, lives))
+        rows = calls.loc[uncertain, columns].sort_values("request", kind="stable")
+        first[rows.index] = rows.index[group_shared(rows, lives)]
     own = calls.loc[repeated & numbered, "request"]
     first[own.index] = own.index.to_series().groupby(own).transform("first")
-    for chosen, shared in ((repeated & ~numbered & ~uncertain, False), (uncertain, True)):
-        rows = calls.loc[chosen, ["request", "started_s", "ended_s", "failed", "sdk_retry"]]
-        rows = rows.sort_values("request", kind="stable")
-        first[rows.index] = rows.index[group_shared(rows, lives) if shared else _chains(rows)]
+    rows = calls.loc[repeated & ~numbered & ~uncertain, columns]
+    rows = rows.sort_values("request", kind="stable")
+    first[rows.index] = rows.index[_chains(rows)]
 
     logical = (first == np.arange(len(calls))).cumsum()[first] - 1
     attempt = np.ones(len(calls), np.int64)

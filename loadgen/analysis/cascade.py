@@ -120,13 +120,16 @@ def cascade(scope: Scope, others: Scope, loads: dict[int, object]) -> Cascade | 
     clean = clean[
         ~share_a_task(clean, _fired(others)) & ~clean["stage"].isin(untied_faults(others))
     ]
-    controls = {kind: _wrong(own, others) for kind, own in _kinds(clean, loads).items()}
+    alike, controls = _kinds(clean, loads), {}
     hits, tasks, cases = _hits(scope), ordinary(scope), {}
     for kind, own in _kinds(tasks[tasks["id"].isin(hits)], loads).items():
-        if kind not in controls:
+        if kind not in alike:
             continue
+        # Where turns branch, a task may take more of them than its depth.
+        width = max(own["depth"].max(), own["turns"].max(), alike[kind]["turns"].max())
+        controls[kind] = _wrong(alike[kind], others, width)
         usual: dict[int, tuple[int, Values]] = {}
-        wrongs = _wrong(own, scope).clip(max=1)
+        wrongs = _wrong(own, scope, width).clip(max=1)
         for row, task, wrong in zip(own.index, own["id"], wrongs, strict=True):
             first = hits[task][0].turn
             if first >= len(wrong) or not any(h.corrupts for h in hits[task] if h.turn == first):
@@ -152,19 +155,16 @@ def _kinds(tasks: pd.DataFrame, loads: dict[int, object]) -> dict[tuple[Any, ...
     return dict(iter(tasks.groupby([tasks["name"], tasks["depth"], labels])))
 
 
-def _wrong(tasks: pd.DataFrame, scope: Scope) -> Values:
+def _wrong(tasks: pd.DataFrame, scope: Scope, width: int) -> Values:
     """A row for each task of one depth: 0 for a right turn, 1 for a wrong one, NaN if not due."""
-    depth, counts = int(tasks["depth"].iloc[0]), tasks["turns"].to_numpy()
     turns = turns_of(tasks, scope.run_turns[["passed"]])
-    owner, place, wrong = (
-        turns["owner"].to_numpy(),
-        turns["place"].to_numpy(),
-        ~turns["passed"].to_numpy(),
-    )
-    rows = np.full((len(tasks), depth), np.nan)
-    rows[owner[wrong & (place == counts[owner] - 1)]] = _LOST
-    due = place < depth
-    rows[owner[due], place[due]] = wrong[due]
+    last = turns.drop_duplicates("owner", keep="last")
+    failed_last = last["owner"][~last["passed"]]
+    broke_off = ~tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG]).to_numpy()
+    broke_off[failed_last] = True
+    rows = np.full((len(tasks), width), np.nan)
+    rows[broke_off, : tasks["depth"].iloc[0]] = _LOST
+    rows[turns["owner"], turns["place"]] = ~turns["passed"]
     return rows
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from loadgen.analysis import words
 from loadgen.analysis.attempts import DependencyFigures
 from loadgen.analysis.capacity import backlog_grows, task_length_s
-from loadgen.analysis.cost import gaps
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.probes import unscored
 
@@ -49,7 +48,7 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
             )
         if figures.uncertain > _NOTABLE_SHARE:
             yield f"Tasks sent {name} identical requests, so its retries may be undercounted."
-    if evidence.cost and evidence.cost.prices and (missing := gaps(evidence.whole, evidence.cost)):
+    if missing := evidence.cost_gaps:
         yield f"The true spend is higher than shown: {'; '.join(missing)}."
     if proxy := evidence.run.info.profile.get("target", {}).get("proxy"):
         yield f"Requests went through the proxy {proxy}, whose delay is in every figure."

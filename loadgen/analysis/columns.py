@@ -4,7 +4,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import count, islice
 from operator import iadd
 from typing import Any, TypeVar, get_origin
@@ -22,6 +22,7 @@ NO_DIGEST = hash(None)
 _BATCH = 2048  # records
 _GROWTH = 1.2
 _EMPTY: dict[Any, Any] = {list: (), dict: {}}  # one for all rows, and never changed
+_fields = cache(msgspec.structs.fields)
 
 
 @contextmanager
@@ -74,7 +75,7 @@ class Columns:
 
     def __init__(self, kind: type[msgspec.Struct], own: Mapping[str, Convert | None]) -> None:
         """`own` says how to hold some of the fields, or with None to leave them out."""
-        fields = msgspec.structs.fields(kind)
+        fields = _fields(kind)
         self._width, self._rows = len(fields), 0
         self._converters = {
             field.name: (place, convert)

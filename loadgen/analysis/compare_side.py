@@ -9,6 +9,7 @@ from loadgen.analysis import cost, verdict
 from loadgen.analysis.attempts import dependency_figures
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.latency import elapsed_ms, is_timed
+from loadgen.analysis.modes import tasks_by_fault
 from loadgen.analysis.run import Run, StageRun
 from loadgen.analysis.summarise import summarise
 
@@ -76,10 +77,7 @@ class Side:
     @cached_property
     def hit(self) -> dict[tuple[str, int, str], pd.DataFrame]:
         """The tasks that each fault fired on, by its part, its place there and its label."""
-        fired = self.run.calls[["fault_at", "task"]].dropna()
-        ids: dict[tuple[int, int], list[str]] = {}
-        for at, task in fired.to_numpy():
-            ids.setdefault(at, []).append(task)
+        ids = tasks_by_fault(self.run.calls)
         return {
             (name, place, fault.label): self.tasks[
                 self.tasks["id"].isin(ids.get((stage.index, place), []))

@@ -1,17 +1,22 @@
 """Spend, from the tokens and attempts in the records and the prices in the profile."""
 
+from typing import TypeVar
+
 import msgspec
 import numpy as np
 import pandas as pd
 
+from loadgen.analysis.columns import Array
+from loadgen.analysis.conduct import tokens_per_step
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, ratio_of
 from loadgen.analysis.run import looked_up
-from loadgen.profile.objectives import Cost
+from loadgen.profile.objectives import Cost, Price
 from loadgen.profile.targets import AGENT
 from loadgen.records import Outcome
 
 _MILLION = 1_000_000
+Amount = TypeVar("Amount", float, Array, "pd.Series[float]")
 
 
 class CostFigures(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,6 +33,15 @@ class CostFigures(msgspec.Struct, frozen=True, kw_only=True):
     spend_per_day: float | None
 
 
+def token_spend(price: Price, read: Amount, written: Amount, cached: Amount | int = 0) -> Amount:
+    saving = 0 if price.cached is None else price.input - price.cached
+    return (read * price.input - cached * saving + written * price.output) / _MILLION
+
+
+def call_fee(dependency: str, price: Price) -> float:
+    return 0 if dependency == AGENT else price.call  # an agent's requests are priced by the turn
+
+
 def spend_by_call(scope: Scope, cost: Cost) -> "pd.Series[float]":
     calls = scope.calls_with("dependency", "input_tokens", "output_tokens", "cached_tokens")
     spend = np.zeros(len(calls))
@@ -37,11 +51,7 @@ def spend_by_call(scope: Scope, cost: Cost) -> "pd.Series[float]":
             calls[f"{kind}_tokens"].fillna(0).to_numpy()[own]
             for kind in ("input", "output", "cached")
         )
-        saving = 0 if price.cached is None else price.input - price.cached
-        fee = 0 if name == AGENT else price.call  # an agent's requests are priced by the turn
-        spend[own] = (
-            read * price.input - cached * saving + written * price.output
-        ) / _MILLION + fee
+        spend[own] = token_spend(price, read, written, cached) + call_fee(name, price)
     return pd.Series(spend, calls.index)
 
 
@@ -63,7 +73,7 @@ def _reported_spend(tasks: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
     if price is None:
         return pd.Series(0.0, index=tasks.index)
     read, written = tasks["input_tokens"].fillna(0), tasks["output_tokens"].fillna(0)
-    return (read * price.input + written * price.output) / _MILLION + tasks["turns"] * price.call
+    return token_spend(price, read, written) + tasks["turns"] * price.call
 
 
 def gaps(scope: Scope, cost: Cost) -> list[str]:
@@ -101,7 +111,6 @@ def cost_figures(whole: Scope, load: Scope, success: Rate, cost: Cost | None) ->
     spend = total_spend(load, priced) if priced else None
     retries = load.narrowed(False, load.of_calls("attempt") > 1)
     tokens = (load.tokens.input or 0) + (load.tokens.output or 0)
-    steps = int(load.of_calls("input_tokens").notna().sum()) or int(load.tasks["turns"].sum())
     volume = cost.tasks_per_day if cost else None
     failures = Rate()
     if volume and success.rate is not None:
@@ -114,7 +123,7 @@ def cost_figures(whole: Scope, load: Scope, success: Rate, cost: Cost | None) ->
         retry_share=float(spend_by_call(retries, priced).sum() / spend)
         if priced and spend
         else None,
-        tokens_per_step=tokens / steps if tokens and steps else None,
+        tokens_per_step=tokens_per_step(load).rate or None,
         successes_per_million_tokens=load.counts.succeeded / tokens * _MILLION if tokens else None,
         tasks_per_day=volume,
         failures_per_day=failures,

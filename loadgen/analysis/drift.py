@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loadgen.analysis.intervals import BATCHES
+from loadgen.analysis.intervals import BATCHES, batch_means
 
 MARGIN = 0.025  # halfway to a loss of 5 points, the slide that a CUSUM then finds soonest
 REFERENCE_RUNS = 10  # no more, or the reference would follow a slow slide down
@@ -17,6 +17,7 @@ _LIMIT = 5.0  # standard deviations of one check
 _REMEMBERED = 50  # checks, from which that standard deviation is estimated
 _FEWEST_STEPS = 5  # with fewer, a fall would pass for the noise between checks
 _DOUBT = 3.6  # standard errors of the reference: its luck would otherwise add up for ever
+_OUTAGE_SHARE, _OUTAGE_DEVIATIONS = 0.25, 10.0  # a check that loses more than both is no noise
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -34,7 +35,7 @@ class Sample(msgspec.Struct, frozen=True):
 def sample_of(hits: ArrayLike) -> Sample:
     """Of one or more true-or-false values, in the order in which they happened."""
     values = np.asarray(hits, dtype=np.float64)
-    means = [batch.mean() for batch in np.array_split(values, min(BATCHES, len(values)))]
+    means = batch_means(values, min(BATCHES, len(values)))
     variance = np.var(means, ddof=1) / len(means) if len(means) > 1 else 0.0
     return Sample(len(values), int(values.sum()), float(variance))
 
@@ -58,7 +59,11 @@ class Cusum:
     def add(self, sample: Sample) -> None:
         baseline, tasks = self._reference[0], sum(each.tasks for each in self._reference)
         reference = sum(each.succeeded for each in self._reference) / tasks
-        spread = self._spread(sample, reference)
+        spread = self._spread(list(self._recent), reference)
+        # An outage is one great clump. Taken for noise, it would hide itself and what came after.
+        noise = _OUTAGE_DEVIATIONS * spread / math.sqrt(sample.tasks)
+        if reference - sample.rate <= max(_OUTAGE_SHARE * reference, noise):
+            spread = self._spread([*self._recent, sample], reference)
         deviation = spread / math.sqrt(sample.tasks)
         # The baseline alone sets a floor, however low the checks that were pooled with it.
         self.line = max(
@@ -79,14 +84,13 @@ class Cusum:
             self._reference += self._waiting
             self._waiting.clear()
 
-    def _spread(self, sample: Sample, reference: float) -> float:
+    def _spread(self, seen: list[Sample], reference: float) -> float:
         """The standard deviation of a check, times the root of its tasks.
 
         It is the largest of what independent tasks would give, what clumps within checks give, and
         what is seen from one check to the next, which a slow slide hardly adds to.
         """
         share = max(reference - MARGIN, reference / 2)  # a perfect baseline has no variance
-        seen = [*self._recent, sample]
         binomial = sum(each.rate * (1 - each.rate) for each in seen)
         clumping = sum(each.variance * each.tasks for each in seen) / binomial if binomial else 1
         steps = [

@@ -16,6 +16,7 @@ from loadgen.analysis.loops import Loop, find_loops
 from loadgen.analysis.run import Run, looked_up
 from loadgen.records import Outcome
 
+LEAKED = "another task's data appeared"
 LISTED_LOOPS = 20  # enough to open as examples
 LISTED_OWNERS = 3  # keeps a detail to one line
 
@@ -81,7 +82,7 @@ def _leaks(every_task: pd.DataFrame, calls: pd.DataFrame) -> dict[str, dict[str,
 def _leak_findings(leaks: dict[str, dict[str, str]]) -> dict[str, Finding]:
     return {
         task: Finding(
-            "another task's data appeared",
+            LEAKED,
             "; ".join(
                 f"the mark of task {owner} was in {place}"
                 for owner, place in list(owners.items())[:LISTED_OWNERS]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from loadgen.analysis.attempts import group_calls
 from loadgen.analysis.capacity import Capacity, Step, capacity_of, step_of
+from loadgen.analysis.cost import gaps
 from loadgen.analysis.effects import settle
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.health import lagging_seconds, shortfalls
@@ -50,6 +51,11 @@ class Evidence:
     @cached_property
     def recoveries(self) -> list[Recovery]:
         return recoveries(self.run, self.whole.tasks, self.storms)
+
+    @cached_property
+    def cost_gaps(self) -> list[str]:
+        """Why the run's spend is less than the truth, if it is."""
+        return gaps(self.whole, self.cost) if self.cost and self.cost.prices else []
 
     def shortfalls(self, stage: StageRun) -> list[str]:
         return shortfalls(self.run, stage, self.of(stage))

@@ -70,9 +70,13 @@ def _depths(evidence: Evidence, slo: Slo, depth: int) -> Iterator[Judgement]:
     """Stage by stage, so that a light load cannot make up for a heavy one."""
     tasks: list[_Point] = []
     probes: dict[str, list[_Point]] = {kind: [] for kind in slo.probes or ()}
+    unsound: list[str] = []
     for stage in evidence.run.stages:
         sweep = stage.spec.role == "explore" and stage.spec.depth and not stage.spec.faults
         if stage.spec.role != "load" and not sweep:
+            continue
+        if sweep and (shortfalls := evidence.shortfalls(stage)):
+            unsound += shortfalls  # they void a load stage's run, but not a sweep's
             continue
         scope, name = evidence.of(stage), stage.spec.name
         own = ordinary(scope)
@@ -80,10 +84,15 @@ def _depths(evidence: Evidence, slo: Slo, depth: int) -> Iterator[Judgement]:
         for kind, probe in (probes_of(scope) or {}).items():
             if kind in probes:
                 probes[kind] += [(at, name, v) for at, v in points_of(probe.by_depth).items()]
-    if slo.success is not None and (tasks or not probes):
-        yield _holds("holds_to_depth", tasks, depth, slo.success)
-    for kind, level in (slo.probes or {}).items():
-        yield _holds(f"holds_to_depth ({kind})", probes[kind], depth, level)
+    found = [
+        _holds(f"holds_to_depth ({kind})", probes[kind], depth, level)
+        for kind, level in (slo.probes or {}).items()
+    ]
+    if slo.success is not None and (tasks or unsound or not probes):
+        found.insert(0, _holds("holds_to_depth", tasks, depth, slo.success))
+    for judgement in found:
+        doubted = unsound and judgement.result != "fail"
+        yield replace(judgement, result="inconclusive", note=unsound[0]) if doubted else judgement
 
 
 def _holds(key: str, points: list[_Point], depth: int, level: float) -> Judgement:

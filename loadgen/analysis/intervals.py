@@ -25,7 +25,7 @@ def wilson(share: float, n: float, z: float = Z) -> tuple[float, float]:
     return (0.0 if share == 0 else centre - half), (1.0 if share == 1 else centre + half)
 
 
-def _batch_means(values: NDArray[np.float64], batches: int = BATCHES) -> NDArray[np.float64]:
+def batch_means(values: NDArray[np.float64], batches: int = BATCHES) -> NDArray[np.float64]:
     return np.array([batch.mean() for batch in np.array_split(values, batches)])
 
 
@@ -38,10 +38,15 @@ def rate_of(hits: ArrayLike) -> Rate:
     values = np.asarray(hits, dtype=np.float64)
     if not len(values):
         return Rate()
-    share = float(values.mean())
-    low, high = wilson(share, len(values))
-    if len(values) >= BATCHES and (variance := _batch_means(values).var(ddof=1) / BATCHES):
-        clumped = wilson(share, share * (1 - share) / float(variance), T)
+    means = batch_means(values) if len(values) >= BATCHES else None
+    return rate_from(float(values.mean()), len(values), means)
+
+
+def rate_from(share: float, count: int, means: NDArray[np.float64] | None) -> Rate:
+    """`rate_of`, for one who has kept only the means of the batches."""
+    low, high = wilson(share, count)
+    if means is not None and (variance := float(means.var(ddof=1)) / BATCHES):
+        clumped = wilson(share, share * (1 - share) / variance, T)
         low, high = min(low, clumped[0]), max(high, clumped[1])
     return Rate(share, low, high)
 
@@ -61,7 +66,7 @@ def ratio_of(amounts: ArrayLike, counts: ArrayLike) -> Rate:
     residuals = (top - ratio * bottom) / bottom.mean()
     half = max(
         Z * residuals.std(ddof=1) / math.sqrt(len(residuals)),
-        T * _batch_means(residuals).std(ddof=1) / math.sqrt(BATCHES),
+        T * batch_means(residuals).std(ddof=1) / math.sqrt(BATCHES),
     )
     return Rate(ratio, ratio - float(half), ratio + float(half))
 

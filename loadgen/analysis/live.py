@@ -4,21 +4,23 @@ They are provisional: the report settles every task again, with all of the run i
 """
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from loadgen.analysis.attempts import dependency_figures, group_calls
-from loadgen.analysis.cost import total_spend
-from loadgen.analysis.effects import settle
-from loadgen.analysis.figures import Counts, Scope
-from loadgen.analysis.health import lag_ms, lagging_seconds
-from loadgen.analysis.intervals import BATCHES, Rate, T, wilson
+from loadgen.analysis.attempts import group_calls
+from loadgen.analysis.cost import call_fee, token_spend
+from loadgen.analysis.effects import LEAKED, settle
+from loadgen.analysis.figures import Counts
+from loadgen.analysis.health import lag_ms
+from loadgen.analysis.intervals import BATCHES, Rate, rate_from
 from loadgen.analysis.latency import TIMED, Histogram, Percentiles
+from loadgen.analysis.live_retries import RecentRetries
 from loadgen.analysis.run import Run, assemble
-from loadgen.analysis.storms import find_storms
 from loadgen.profile.objectives import Cost
+from loadgen.profile.targets import AGENT
 from loadgen.records import (
     CallRecord,
     Event,
@@ -36,7 +38,6 @@ from loadgen.records import (
 _WINDOW_S = 15.0  # of calls and health, for what is happening now
 _SETTLE_S = 0.5  # a task waits this long for the gateway to write its calls
 _FORGET_S = 600.0  # calls whose task never turns up
-_STORM_OVER_S = 4.0
 _HIGHEST_MS = 24 * 3600 * 1000.0
 _MAX_REASONS = 100
 _MAX_STEPS = 2048
@@ -75,28 +76,33 @@ class _Successes:
         self._step = 1
         self._hits_at_steps = [0]
 
-    def add(self, hit: bool) -> None:
-        self.count += 1
-        self._hits += hit
-        if self.count % self._step == 0:
-            self._hits_at_steps.append(self._hits)
-            if len(self._hits_at_steps) > _MAX_STEPS:
-                self._hits_at_steps, self._step = self._hits_at_steps[::2], self._step * 2
+    def add(self, hits: Iterable[bool]) -> None:
+        for hit in hits:
+            self.count += 1
+            self._hits += hit
+            if self.count % self._step == 0:
+                self._hits_at_steps.append(self._hits)
+                if len(self._hits_at_steps) > _MAX_STEPS:
+                    self._hits_at_steps, self._step = self._hits_at_steps[::2], self._step * 2
 
     def rate(self) -> Rate:
         if not self.count:
             return Rate()
-        share = self._hits / self.count
-        low, high = wilson(share, self.count)
+        means = None
         if self.count >= BATCHES:
             sizes = self.count // BATCHES + (np.arange(BATCHES) < self.count % BATCHES)
-            steps = [*range(0, self.count, self._step), self.count]
+            steps = np.append(np.arange(0, self.count, self._step), self.count)
             hits = [*self._hits_at_steps[: len(steps) - 1], self._hits]
             means = np.diff(np.interp([0, *sizes.cumsum()], steps, hits)) / sizes
-            if variance := float(means.var(ddof=1)) / BATCHES:
-                clumped = wilson(share, share * (1 - share) / variance, T)
-                low, high = min(low, clumped[0]), max(high, clumped[1])
-        return Rate(share, low, high)
+        return rate_from(self._hits / self.count, self.count, means)
+
+
+class _Ended(NamedTuple):
+    """A task, with its outcome and reason as settled."""
+
+    task: TaskRecord
+    outcome: str
+    reason: str | None
 
 
 class _Tally:
@@ -107,29 +113,37 @@ class _Tally:
         self._latency = Histogram(_HIGHEST_MS)
         self._deadline_ms: float | None = None
 
-    def add(self, tasks: Sequence[tuple[TaskRecord, str]]) -> None:
-        """Each task with its settled outcome."""
+    def add(self, tasks: Sequence[_Ended]) -> None:
+        succeeded, timed_out = Outcome.SUCCEEDED, Outcome.TIMED_OUT  # slow to look up for each
+        outcomes = [each.outcome for each in tasks]
+        self._outcomes.update(outcomes)
+        self._successes.add(outcome == succeeded for outcome in outcomes)
         latencies_ms = []
-        for task, outcome in tasks:
-            self._outcomes[outcome] += 1
-            self._successes.add(outcome == Outcome.SUCCEEDED)
-            if task.reason and (task.reason in self._reasons or len(self._reasons) < _MAX_REASONS):
-                self._reasons[task.reason] += 1
-            if task.outcome == Outcome.TIMED_OUT:
-                self._deadline_ms = task.deadline_s * 1000
-                latencies_ms.append(self._deadline_ms)
+        for task, _, reason in tasks:
+            if reason and (reason in self._reasons or len(self._reasons) < _MAX_REASONS):
+                self._reasons[reason] += 1
+            if task.outcome is timed_out:
+                latencies_ms.append(task.deadline_s * 1000)
+                self._deadline_ms = min(latencies_ms[-1], self._deadline_ms or _HIGHEST_MS)
             elif task.outcome in TIMED:
                 latencies_ms.append((task.ended_s - task.scheduled_s - task.paused_s) * 1000)
         self._latency.add(latencies_ms)
 
     def figures(self) -> TallyFigures:
         return TallyFigures(
-            Counts(self._successes.count, **self._outcomes),
+            Counts(self._successes.count, **{str(k): n for k, n in self._outcomes.items()}),
             self._successes.rate(),
             self._latency.percentiles(),
             self._deadline_ms,
             next((reason for reason, _ in self._reasons.most_common(1)), None),
         )
+
+
+def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> _Ended:
+    """The owner of a leaked mark is seldom among the tasks at hand, so `settle` would miss it."""
+    if (task.leaked or any(call.leaked for call in calls)) and task.outcome == Outcome.SUCCEEDED:
+        return _Ended(task, Outcome.WRONG, LEAKED)
+    return _Ended(task, task.outcome, task.reason)
 
 
 class Monitor:
@@ -148,7 +162,9 @@ class Monitor:
         self._stages: list[StageStarted] = []
         self._waiting: deque[TaskRecord] = deque()
         self._calls_of: dict[str, list[CallRecord]] = {}
-        self._recent: deque[CallRecord] = deque()
+        self._seen_tools: set[str | None] = set()
+        self._untied_tools: set[str | None] = set()
+        self._retries = RecentRetries(lambda calls: self._run([], calls))
         self._health: deque[Health] = deque()
         self._current: tuple[int, _Tally] = (0, _Tally())
         self._load = _Tally()
@@ -166,16 +182,31 @@ class Monitor:
         self.tasks_read += len(tasks)
         self.calls_read += len(calls)
         self.reached_target = self.reached_target or any(not task.unreachable for task in tasks)
-        if self._cost.prices and (tasks or calls):
-            run = self._run(tasks, calls)
-            self.spent += total_spend(Scope(run.tasks, run.calls, run.turns), self._cost)
+        if self._cost.prices:
+            self.spent += self._spend(tasks, calls)
         self._waiting += tasks
-        self._recent += calls
+        self._retries.add(calls)
         for call in calls:
             if call.task:
                 self._calls_of.setdefault(call.task, []).append(call)
+            else:
+                self._untied_tools.add(call.tool)
         self._settle(now_s, final)
         self._forget(now_s)
+
+    def _spend(self, tasks: list[TaskRecord], calls: list[CallRecord]) -> float:
+        prices, spend = self._cost.prices, 0.0
+        self._seen_tools.update(call.tool for call in calls if not call.revealed)
+        for call in calls:
+            twice = call.revealed and call.tool in self._seen_tools
+            if (price := prices.get(call.dependency)) and not twice:
+                tokens = call.input_tokens or 0, call.output_tokens or 0, call.cached_tokens or 0
+                spend += token_spend(price, *tokens) + call_fee(call.dependency, price)
+        if price := prices.get(AGENT):
+            for task in tasks:
+                reported = token_spend(price, task.input_tokens or 0, task.output_tokens or 0)
+                spend += reported + len(task.turns) * price.call
+        return spend
 
     def _run(self, tasks: Sequence[TaskRecord], calls: Sequence[CallRecord]) -> Run:
         return assemble(self._info, tasks, calls, [*self._stage_events, *self._health])
@@ -184,29 +215,37 @@ class Monitor:
         tasks = []
         while self._waiting and (final or self._waiting[0].ended_s < now_s - _SETTLE_S):
             tasks.append(self._waiting.popleft())
-        calls = [call for task in tasks for call in self._calls_of.pop(task.id, ())]
-        outcomes = {task.id: str(task.outcome) for task in tasks}
-        may_loop = len(calls) > self._info.max_repeats and any(
-            task.outcome in (Outcome.ERRORED, Outcome.TIMED_OUT) for task in tasks
-        )
-        if may_loop or any(task.expected for task in tasks) or any(call.writes for call in calls):
-            run = self._run(tasks, calls)
-            settled = settle(run, group_calls(run)).tasks
-            outcomes = dict(zip(settled["id"], settled["outcome"], strict=True))
-        leaky = {task.id for task in tasks if task.leaked} | {c.task for c in calls if c.leaked}
-        for task in tasks:  # the mark's owner is seldom in the same batch, so `settle` misses it
-            if task.id in leaky and outcomes[task.id] == Outcome.SUCCEEDED:
-                outcomes[task.id] = str(Outcome.WRONG)
+        calls = {task.id: self._calls_of.pop(task.id, []) for task in tasks}
+        overruled = self._overruled([t for t in tasks if self._in_doubt(t, calls[t.id])], calls)
+        ended = [overruled.get(task.id) or _unless_leaky(task, calls[task.id]) for task in tasks]
         if (index := self._index_at(now_s)) != self._current[0]:
             self._current = (index, _Tally())
-        pairs = [(task, outcomes[task.id]) for task in tasks]
-        self._current[1].add([pair for pair in pairs if pair[0].stage == index])
-        roles = {stage.index: stage.spec["role"] for stage in self._stages}
-        self._load.add([pair for pair in pairs if roles.get(pair[0].stage) == "load"])
+        self._current[1].add([each for each in ended if each.task.stage == index])
+        loaded = {stage.index for stage in self._stages if stage.spec["role"] == "load"}
+        self._load.add([each for each in ended if each.task.stage in loaded])
+
+    def _in_doubt(self, task: TaskRecord, calls: list[CallRecord]) -> bool:
+        """Whether its calls could change its outcome. Settling has a cost, however few they are."""
+        if task.outcome == Outcome.SUCCEEDED:
+            return bool(task.expected) or (len(calls) > 1 and any(call.writes for call in calls))
+        return len(calls) > self._info.max_repeats
+
+    def _overruled(
+        self, tasks: list[TaskRecord], calls: dict[str, list[CallRecord]]
+    ) -> dict[str, _Ended]:
+        if not tasks:
+            return {}
+        by_id = {task.id: task for task in tasks}
+        for task in tasks if self._untied_tools else ():
+            # Only with the whole run in view can a call that is tied to no task be given to one.
+            task.expected = [call for call in task.expected if call.tool not in self._untied_tools]
+        run = self._run(tasks, [call for task in by_id for call in calls[task]])
+        settled = settle(run, group_calls(run)).tasks
+        changed = settled.loc[settled["outcome"] != settled["seen"], ["id", "outcome", "reason"]]
+        return {task: _Ended(by_id[task], *rest) for task, *rest in changed.to_numpy()}
 
     def _forget(self, now_s: float) -> None:
-        while self._recent and self._recent[0].ended_s < now_s - _WINDOW_S:
-            self._recent.popleft()
+        self._retries.forget(now_s - _WINDOW_S)
         while self._health and self._health[0].at_s < now_s - _WINDOW_S:
             self._health.popleft()
         old = [task for task, of in self._calls_of.items() if of[-1].ended_s < now_s - _FORGET_S]
@@ -227,7 +266,7 @@ class Monitor:
         elif stage and stage.spec.get("tasks"):
             done = current.tasks.scheduled / stage.spec["tasks"]
         newest = {h.worker: h.in_flight for h in self._health if h.source == "generator"}
-        amplification, storms = self._retries(now_s)
+        amplification, storms = self._retries.figures(now_s)
         return LiveFigures(
             elapsed_s=max(now_s, 0.0),
             stage=stage.spec["name"] if stage else "",
@@ -244,20 +283,3 @@ class Monitor:
             gateway_lag_ms=lag_ms(self._health, "gateway", 0.95),
             simulated=self._simulated,
         )
-
-    def _retries(self, now_s: float) -> tuple[dict[str, float], list[str]]:
-        recent = self._recent
-        if len({(call.task, call.key) for call in recent}) == len(recent):
-            return dict.fromkeys(sorted({call.dependency for call in recent}), 1.0), []
-        run = self._run([], recent)
-        calls = group_calls(run)
-        storms = find_storms(run, calls, lagging_seconds(run))
-        # Attempts are written when they end, so a storm of slow ones is seen that much later.
-        seen_s = calls["started_s"][calls["failed"]].max()
-        late_s = calls["ended_s"][calls["failed"]].max()
-        going = [s for s in storms if s.end_s > seen_s - 1 and late_s > now_s - _STORM_OVER_S]
-        # Of the calls still active, or the calm before a storm would water its figure down.
-        active = calls["logical"].isin(calls["logical"][calls["ended_s"] > now_s - _STORM_OVER_S])
-        figures = dependency_figures(calls) | dependency_figures(calls[active])
-        amplification = {name: each.amplification for name, each in figures.items()}
-        return amplification, sorted({storm.dependency for storm in going})

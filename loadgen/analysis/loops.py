@@ -39,6 +39,8 @@ class Loop(msgspec.Struct, frozen=True):
 def find_loops(run: Run, calls: pd.DataFrame) -> list[Loop]:
     """The longest loop of each task that has one, the longest first."""
     ended_badly = run.tasks["outcome"].isin([Outcome.ERRORED, Outcome.TIMED_OUT, Outcome.LOOPED])
+    if not ended_badly.any():
+        return []
     known = calls["failed"] | (calls["reply"] != NO_DIGEST)
     rows = calls.loc[
         share_a_task(calls, run.tasks[ended_badly]) & ~calls["polls"] & known, _COLUMNS

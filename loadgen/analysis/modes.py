@@ -30,11 +30,17 @@ class FailureMode(msgspec.Struct, frozen=True):
     example: str | None = None  # the first task with the worst outcome
 
 
-def failure_modes(run: Run, tasks: pd.DataFrame, calls: pd.DataFrame) -> list[FailureMode]:
-    """A row for each fault of each stage but warm-up. `tasks` has the final outcomes."""
+def tasks_by_fault(calls: pd.DataFrame) -> dict[tuple[int, int], list[str | None]]:
+    """The task of each attempt that a fault fired on, by the fault's stage and place."""
     hits: dict[tuple[int, int], list[str | None]] = {}
     for at, task in calls.loc[calls["fault_at"].notna(), ["fault_at", "task"]].to_numpy():
         hits.setdefault(at, []).append(task)
+    return hits
+
+
+def failure_modes(run: Run, tasks: pd.DataFrame, calls: pd.DataFrame) -> list[FailureMode]:
+    """A row for each fault of each stage but warm-up. `tasks` has the final outcomes."""
+    hits = tasks_by_fault(calls)
     modes = []
     for stage in run.stages:
         if stage.spec.role == "warmup":

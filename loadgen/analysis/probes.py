@@ -1,16 +1,14 @@
 """Scores the long-horizon probes."""
 
 import msgspec
-import numpy as np
 import pandas as pd
 
 from loadgen.analysis.figures import Scope
-from loadgen.analysis.intervals import Rate, rate_of, ratio_of
+from loadgen.analysis.intervals import Rate, mean_of, rate_of
 from loadgen.analysis.paired import paired_shares
 from loadgen.profile.probes import NEEDS_THE_LOOP
 from loadgen.records import Outcome
 
-_COLUMNS = ["stage", "index", "name", "kind", "depth", "context", "pair", "control", "passed"]
 # Refusing everything would pass every injected task of these, so its control must pass too.
 _BOTH_ARMS = ["skepticism", "gaps"]
 # The facts that are reported as they stand: a share of the injected tasks that were answered.
@@ -38,15 +36,6 @@ class ProbeFigures(msgspec.Struct, frozen=True, kw_only=True):
     measures: dict[str, Rate]  # the probe's own, such as how often the decoy reached the answer
     means: dict[str, Rate] = {}  # its own figures that are not shares, such as seconds to recover
     unscored: str | None = None  # why it has no score
-
-
-def scores(scope: Scope) -> pd.DataFrame:
-    """A row for each probe task that can be scored, in schedule order, with the index of `tasks`.
-
-    Columns: stage, index, name, kind, depth, context, pair, control, passed.
-    """
-    rows = _rows(scope.tasks)
-    return rows.loc[rows["scored"], _COLUMNS]
 
 
 def probe_figures(scope: Scope) -> dict[str, ProbeFigures]:
@@ -134,7 +123,7 @@ def _figures(kind: str, every: pd.DataFrame) -> ProbeFigures:
         measures["bad_value_reused"] = _share(corrected, "bad_value_used")
         for name in ("recovery_s", "recovery_turns"):
             values = _fact(injected[injected["passed"]], name).dropna()
-            means[name] = ratio_of(values, np.ones(len(values)))
+            means[name] = mean_of(values)
     return ProbeFigures(
         tasks=len(rows),
         score=rate_of(injected["passed"]),

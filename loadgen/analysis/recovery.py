@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from loadgen.analysis import words
 from loadgen.analysis.intervals import Z, memory_of, rate_of, wilson
 from loadgen.analysis.run import Run, StageRun
 from loadgen.analysis.storms import Storm
@@ -47,6 +48,12 @@ class Recovery(msgspec.Struct, frozen=True):
     recovery_s: float | None  # None: not recovered within `observed_s`
     observed_s: float
     storm: bool
+
+    @property
+    def finding(self) -> str:
+        if self.recovery_s is None:
+            return f"not recovered within {words.duration(self.observed_s)}"
+        return f"recovered in {words.duration(self.recovery_s)}"
 
 
 def recoveries(run: Run, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recovery]:

@@ -69,16 +69,14 @@ def _recovery(recovery: Recovery, limit_s: float) -> Judgement:
     result: Result
     if recovery.recovery_s is not None:
         result = "pass" if recovery.recovery_s <= limit_s else "fail"
-        measured = f"recovered in {words.duration(recovery.recovery_s)}"
     else:
         result = "fail" if recovery.observed_s >= limit_s else "inconclusive"
-        measured = f"not recovered within {words.duration(recovery.observed_s)}"
     return Judgement(
         objective="recovery",
         stage=recovery.stage,
         result=result,
         wanted=f"at most {words.duration(limit_s)}",
-        measured=measured,
+        measured=recovery.finding,
         limit=limit_s,
         value=Rate(recovery.recovery_s),
         note="Keep the load on for longer afterwards." if result == "inconclusive" else None,

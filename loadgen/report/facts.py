@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
-from loadgen.report.headline import KeyFigure, money
+from loadgen.report.headline import KeyFigure, is_faulted, money
 
 
 def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
@@ -28,7 +28,7 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
         yield KeyFigure("Spend a day", money(evidence, cost.spend_per_day), notes)
     if daily.rate is not None:
         spread = f"95% interval {daily.low:,.0f} to {daily.high:,.0f}"
-        faulted = any(stage.faults for stage in summary.stages if stage.role == "load")
+        faulted = is_faulted(summary)
         notes = [spread, f"Of {cost.tasks_per_day:,} tasks" + ", faults included" * faulted]
         yield KeyFigure("Failures a day", f"{daily.rate:,.0f}", notes)
     if summary.tokens.input is not None or summary.tokens.output is not None:

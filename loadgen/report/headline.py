@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from loadgen.analysis import words
 from loadgen.analysis.capacity import Capacity
-from loadgen.analysis.cost import gaps
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.objectives import Judgement
 from loadgen.analysis.summary import Summary
@@ -12,11 +11,12 @@ from loadgen.analysis.verdict import EXIT_CODES, voids
 from loadgen.profile.objectives import Cost
 
 SIMULATED = "Simulated run: these figures describe no real system."
+# "Under load" is kept for the headline figures, which cover load stages with faults or without.
 RUNGS = {
-    "benchmark": "Benchmark, as claimed",
-    "baseline": "Own tasks, unloaded",
-    "load": "Under load",
-    "faults": "Under load, with faults",
+    "benchmark": "benchmark",
+    "baseline": "unloaded",
+    "load": "load without faults",
+    "faults": "load with faults",
 }
 _RESULTS = {"fail": "Missed", "inconclusive": "Not settled", "pass": "Met"}  # the worst first
 
@@ -86,7 +86,7 @@ def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
 def money(evidence: Evidence, amount: float) -> str:
     """A lower bound, where some spend could not be counted."""
     cost = evidence.cost or Cost()
-    return f"{'≥ ' * bool(gaps(evidence.whole, cost))}{words.number(amount)} {cost.currency}"
+    return f"{'≥ ' * bool(evidence.cost_gaps)}{words.number(amount)} {cost.currency}"
 
 
 def _success(summary: Summary) -> KeyFigure:
@@ -99,7 +99,7 @@ def _success(summary: Summary) -> KeyFigure:
         f"95% interval {words.interval(summary.success)}",
         f"{counts.succeeded:,} of {counts.scheduled:,} right and on time",
         f"At {' to '.join(dict.fromkeys(rates))} tasks a second"
-        + ", faults included" * any(stage.faults for stage in stages),
+        + ", faults included" * is_faulted(summary),
     ]
     if len(stages) > 1:  # an average can hide the one stage that failed
         lowest = words.percent(min(stage.success.rate or 0 for stage in stages))
@@ -134,6 +134,16 @@ def _capacity(capacity: Capacity) -> KeyFigure:
     notes += ["No load tested failed"] * open_ended
     notes += ["Closed model"] * (capacity.unit == "users")
     return KeyFigure("Capacity", f"{'≥ ' * open_ended}{words.number(capacity.rate)} tasks/s", notes)
+
+
+def failures_cover(summary: Summary) -> str:
+    """The stages that `failures` counts, which are more than those of the headline figures."""
+    explored = any(stage.role == "explore" for stage in summary.stages)
+    return "in every stage but warm-up" + " and explore" * explored
+
+
+def is_faulted(summary: Summary) -> bool:
+    return any(s.faults and s.role == "load" and s.tasks.scheduled for s in summary.stages)
 
 
 def is_closed(summary: Summary) -> bool:

@@ -51,6 +51,7 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
         closed=headline.is_closed(summary),
         cost_facts=list(cost_facts(evidence, summary)),
         harm_facts=harm_facts(evidence, summary),
+        failures_cover=headline.failures_cover(summary),
         rungs=headline.RUNGS,
         simulated_words=headline.SIMULATED,
         ladder_chart=ladder_chart(summary.ladder),

@@ -11,10 +11,10 @@ from loadgen.analysis.figures import Counts
 from loadgen.analysis.summary import Summary
 from loadgen.report import horizon
 from loadgen.report.console import SHOWN, STYLES, Cell, bullets, glyph, heading, line, table, tick
+from loadgen.report.headline import RUNGS, failures_cover, is_closed, is_faulted
 from loadgen.report.text import printable
 
-_BAR = 30
-_RUNGS = {"benchmark": "benchmark", "baseline": "unloaded", "load": "under load"}
+_BAR = 28
 _Parts = Iterator[RenderableType]
 
 
@@ -66,7 +66,7 @@ def _ladder(console: Console, summary: Summary) -> _Parts:
         bar = Text(glyph(console, "█", "#") * filled, "cyan" if rung.tasks else "dim")
         bar.append(glyph(console, "░", ".") * (_BAR - filled), "dim")
         spread = f"{words.percent(rung.low)} to {words.percent(rung.high)}"
-        name = _RUNGS.get(rung.rung, "with faults")
+        name = RUNGS[rung.rung]
         rows.append([name, bar, words.percent(rung.rate), spread if rung.tasks else "claimed"])
         lost = sorted((rung.drop or {}).items(), key=lambda item: -item[1])
         parts = [f"{n.replace('_', ' ')} {words.points(v)}" for n, v in lost[:2] if v >= 0.0005]
@@ -75,7 +75,8 @@ def _ladder(console: Console, summary: Summary) -> _Parts:
     yield table([""] * 4, rows, left=2)
     if summary.tasks.scheduled:
         tasks = words.counted(summary.tasks.scheduled, "task")
-        yield line(f"{tasks} in the load stages: {_outcomes(summary.tasks)}.")
+        where = "the load stages" + ", faults included" * is_faulted(summary)
+        yield line(f"{tasks} in {where}: {_outcomes(summary.tasks)}.")
 
 
 def _latency(console: Console, summary: Summary) -> _Parts:
@@ -94,7 +95,7 @@ def _latency(console: Console, summary: Summary) -> _Parts:
         if figures.count
     ]
     if rows:
-        closed = any(s.model == "closed" and s.role == "load" for s in summary.stages)
+        closed = is_closed(summary)
         yield heading("Latency" + " (closed model: a slow target is sent less)" * closed)
         yield table(["", "p50", "p90", "p95", "p99", "p99.9", "max"], rows)
     if summary.tokens.input is not None or summary.tokens.output is not None:
@@ -223,10 +224,7 @@ def _storms(console: Console, summary: Summary) -> _Parts:
     if not summary.storms and (summary.recoveries or advice):
         yield line("No storm.")
     for recovery in summary.recoveries[:SHOWN]:
-        back = f"recovered in {words.duration(recovery.recovery_s)}"
-        if recovery.recovery_s is None:
-            back = f"not recovered within {words.duration(recovery.observed_s)}"
-        yield line(f"After {recovery.trigger}: {back}.")
+        yield line(f"After {recovery.trigger}: {recovery.finding}.")
     for loop in summary.loops[:1]:
         called = loop.tool or loop.dependency
         yield line(f"Longest loop: task {loop.task} called {called} {loop.repeats} times.")
@@ -251,7 +249,7 @@ def _failure_modes(console: Console, summary: Summary) -> _Parts:
 def _failures(console: Console, summary: Summary) -> _Parts:
     if not summary.failures:
         return
-    yield heading("Commonest failures")
+    yield heading(f"Commonest failures ({failures_cover(summary)})")
     rows: list[list[Cell]] = []
     for failure in summary.failures[:SHOWN]:
         text = Text(printable(f"{failure.outcome.replace('_', ' ')}: {failure.reason}"))
@@ -275,9 +273,7 @@ def print_side_by_side(console: Console, summaries: Sequence[Summary]) -> None:
     """The demo's closing table."""
 
     def column(summary: Summary) -> dict[str, Cell]:
-        rungs: dict[str, Cell] = {
-            _RUNGS.get(r.rung, "with faults"): words.percent(r.rate) for r in summary.ladder
-        }
+        rungs: dict[str, Cell] = {RUNGS[r.rung]: words.percent(r.rate) for r in summary.ladder}
         sustained = sum(bool(storm.self_sustaining) for storm in summary.storms)
         return rungs | {
             "p95": words.latency(summary.latency_ms.p95, summary.deadline_ms),

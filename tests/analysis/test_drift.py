@@ -57,3 +57,15 @@ def test_a_perfect_baseline_forgives_a_stray_failure():
 def test_a_check_with_no_success_is_drift_at_once_and_can_clear(tasks):
     said = signals(tasks, [0] + [tasks] * 30, tasks)
     assert (said[0], said[-1]) == (True, False)
+
+
+def test_an_outage_in_one_check_is_drift_and_does_not_hide_a_later_slide():
+    def healthy(succeeded):
+        return sample_of([(n + 1) * succeeded // 1000 > n * succeeded // 1000 for n in range(1000)])
+
+    cusum, said = Cusum(healthy(940)), []
+    outage = sample_of([True] * 470 + [False] * 530)
+    for sample in [healthy(940)] * 10 + [outage] + [healthy(940)] * 10 + [healthy(870)] * 3:
+        cusum.add(sample)
+        said.append(cusum.drifting)
+    assert [said[at] for at in (9, 10, 20, 23)] == [False, True, False, True]

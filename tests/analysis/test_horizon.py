@@ -2,10 +2,12 @@ from random import Random
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from loadgen.analysis.curve import Knee
 from loadgen.profile.objectives import Slo
+from loadgen.records import Outcome, ProbeRecord
 from tests.analysis.builders import call, fault, stage, task
 from tests.analysis.long_runs import CORRUPTING, cascading, remembering, talk
 from tests.harness import serving
@@ -90,6 +92,16 @@ def test_a_light_load_cannot_make_up_for_a_heavy_one():
     assert results(slo, tasks, [], [stage("low"), stage("high")]) == ["pass", "fail", "fail"]
 
 
+@pytest.mark.parametrize(("dropped", "verdict"), [(0, "pass"), (200, "inconclusive")])
+def test_a_sweep_whose_load_was_not_reached_shows_no_depth(dropped, verdict):
+    tasks = cliff(20, [2]) + cliff(20, [20], stage=1)
+    tasks += [task(f"D{n}", outcome="dropped", reason="full", stage=1) for n in range(dropped)]
+    stages = [stage(), stage("sweep", role="explore", depth=20)]
+    found = summary(tasks, [], stages, slo={"success": 0.9, "holds_to_depth": 20})
+    assert found.verdict == verdict
+    assert ("was not reached" in found.reasons[0]) == bool(dropped)
+
+
 def test_the_error_matrix_recovers_a_planted_cascade_from_noise():
     found = summary(*cascading(2000, noise=0.1), [CORRUPTING]).horizon.cascade
     # A turn that would have been wrong anyway is no extra one: 1 - 0.1 for each of the three.
@@ -122,6 +134,21 @@ def test_turns_lost_after_a_corruption_count_as_wrong():
     calls = [call(each.id, 1.5, fault="stale") for each in broke]
     clean = [talk(f"K{n}", [True] * 10) for n in range(20)]
     assert summary(broke + clean, calls, [CORRUPTING]).horizon.cascade.length.rate == 9
+
+
+def test_turns_lost_between_two_turns_count_as_wrong():
+    cut = [replace(talk(f"B{n}", [True] * 2, depth=10), outcome=Outcome.LOOPED) for n in range(20)]
+    calls = [call(each.id, 1.5, fault="stale") for each in cut]
+    clean = [talk(f"K{n}", [True] * 10) for n in range(20)]
+    assert summary(cut + clean, calls, [CORRUPTING]).horizon.cascade.length.rate == 8
+
+
+def test_a_cascade_is_followed_beyond_the_shortest_branch():
+    long = [talk(f"B{n}", [True] + [False] * 5, depth=2) for n in range(40)]
+    calls = [call(each.id, 1.5, fault="stale") for each in long]
+    clean = [talk(f"K{n}", [True] * 6, depth=2) for n in range(40)]
+    found = summary(long + clean, calls, [CORRUPTING], slo={"cascade_length": 2})
+    assert (found.horizon.cascade.length.rate, found.objectives[0].result) == (5, "fail")
 
 
 def test_recovery_counts_only_tasks_that_met_a_fault():
@@ -166,6 +193,21 @@ def test_tokens_are_given_by_step_and_overall():
     assert found.verdict == "fail"
     uncounted = [*calls, call("T0", model=True)]
     assert results({"tokens_per_step": 300}, tasks, uncounted) == ["inconclusive"]
+
+
+def test_turns_whose_tokens_were_not_reported_do_not_lower_the_tokens_a_step():
+    tasks = [talk("A", [True] * 2, input_tokens=180, output_tokens=20), talk("B", [True] * 2)]
+    found = summary(tasks)
+    assert found.cost.tokens_per_step == found.horizon.tokens_per_step.rate == 100
+
+
+def test_a_probes_time_to_recover_has_no_interval_below_zero():
+    def probed(n):
+        facts = {"faulted_at_turn": 1, "recovery_s": 0.1 if n else 50}
+        return task(f"P{n}", probe=ProbeRecord("recovery", 3, n, facts=facts))
+
+    mean = summary(map(probed, range(10))).probes["recovery"].means["recovery_s"]
+    assert (mean.rate, mean.low) == (pytest.approx(5.09), 0)
 
 
 @pytest.mark.parametrize(

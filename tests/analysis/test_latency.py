@@ -5,7 +5,7 @@ from hdrh.log import HistogramLogReader
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.latency import Percentiles, hlog, percentiles_of
+from loadgen.analysis.latency import Histogram, Percentiles, hlog, percentiles_of
 from tests.analysis.builders import build_run, task
 
 
@@ -24,6 +24,15 @@ def test_percentiles_are_within_a_thousandth_at_any_scale(count):
     assert [found.p50, found.p90, found.p95, found.p99, found.p999, found.max] == pytest.approx(
         exact, rel=0.001
     )
+
+
+def test_the_counts_are_those_that_the_library_would_have_recorded():
+    edges_us = [2**power + step for power in range(1, 32) for step in (-1, 0, 1)]
+    values_us = [0, *edges_us, *np.random.default_rng(1).integers(0, 10**7, 2000).tolist()]
+    found = Histogram.of(np.array(values_us) / 1000).hdr
+    library = HdrHistogram(1, found.highest_trackable_value, 3)
+    assert all(map(library.record_value, values_us))
+    assert found.encode() == library.encode()
 
 
 def test_latency_leaves_out_think_time_and_errors_and_holds_timeouts_at_the_deadline():

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from loadgen.analysis.intervals import rate_of
 from loadgen.analysis.live import Monitor
 from loadgen.profile.stages import Stage
-from loadgen.records import RunFolder, StageStarted, append, encode_lines
+from loadgen.records import ExpectedCall, RunFolder, StageStarted, TurnRecord, append, encode_lines
 from tests.analysis.builders import call, info, stage, task
 
 
@@ -56,6 +56,49 @@ def test_a_task_that_fails_after_repeating_a_call_has_looped(tmp_path, kind):
 def test_a_write_made_twice_makes_its_task_wrong(tmp_path):
     twice = [call("a", at_s, tool="refund", writes=True, committed=True) for at_s in (0.1, 0.5)]
     assert monitored(tmp_path)(5, [task("a"), task("b")], twice).load.tasks.wrong == 1
+
+
+def test_the_commonest_failure_is_the_settled_one(tmp_path):
+    tasks = [task("a"), task("b"), task("c", outcome="errored", reason="HTTP 500")]
+    twice = [call(id, at_s, tool="pay", writes=True) for id in "ab" for at_s in (0.1, 0.5)]
+    assert monitored(tmp_path)(5, tasks, twice).load.commonest_failure == "duplicate write: pay"
+
+
+@pytest.mark.parametrize(("calls", "wrong"), [([call(None, 0.5, tool="pay")], 0), ([], 1)])
+def test_an_expected_call_that_is_tied_to_no_task_is_not_missed(tmp_path, calls, wrong):
+    tasks = [task("a", expected=[ExpectedCall("pay", "pay()")])]
+    assert monitored(tmp_path)(5, tasks, calls).load.tasks.wrong == wrong
+
+
+def test_the_shortest_deadline_that_passed_bounds_the_percentiles(tmp_path):
+    tasks = [task(str(n), outcome="timed_out", deadline_s=n) for n in (2, 4)]
+    assert monitored(tmp_path)(5, tasks).load.deadline_ms == 2000
+
+
+def test_spend_prices_tokens_cached_tokens_calls_and_the_agents_turns(tmp_path):
+    prices = {"orders": {"input": 2, "cached": 1, "output": 8, "call": 0.5}}
+    prices["agent"] = {"output": 3, "call": 0.25}
+    used = call("a", input_tokens=10**6, cached_tokens=10**6 // 4, output_tokens=10**6)
+    ended = task("a", output_tokens=10**6, turns=[TurnRecord(1, True)] * 2)
+    feed = monitored(tmp_path, cost={"prices": prices})
+    assert feed(5, [ended], [used, call("a", dependency="agent")]).spent == 10.25 + 3.5
+
+
+def test_amplification_is_of_the_calls_still_active_or_else_of_all_recent_ones(tmp_path):
+    feed = monitored(tmp_path)
+    calm = [call(f"c{n}", 1) for n in range(6)]
+    tried = [call("a", 8, error="HTTP 503"), call("a", 8.5), call("b", 9)]
+    assert feed(10, [], calm + tried).amplification == {"orders": 3 / 2}
+    assert feed(14).amplification == {"orders": 9 / 8}
+    assert feed(30).amplification == {}
+
+
+def test_a_storm_shows_while_it_goes_on(tmp_path):
+    feed = monitored(tmp_path)
+    calls = [call(str(n), n / 10 + k / 2, error="HTTP 503") for n in range(80) for k in range(3)]
+    figures = feed(9, [], sorted(calls, key=lambda each: each.ended_s))
+    assert (figures.storms, figures.amplification) == (["orders"], {"orders": 3})
+    assert feed(14).storms == []
 
 
 @pytest.mark.parametrize("count", [7, 95, 2047, 10_001])

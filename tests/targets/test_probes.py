@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loadgen.analysis.figures import Scope
-from loadgen.analysis.probes import probe_figures, scores
+from loadgen.analysis.probes import probe_figures
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
 from loadgen.records import ProbeRecord
@@ -120,7 +120,6 @@ def test_recovery_has_no_score_without_a_fault(tools):
 
 def test_a_run_without_probes_has_no_figures():
     assert probe_figures(scope_of([])) == {}
-    assert scores(scope_of([])).empty
 
 
 def test_a_pair_differs_only_in_what_is_injected_and_fills_its_context():

@@ -32,17 +32,21 @@ def ladder_chart(rungs: list[Rung]) -> Chart | None:
         canvas.ticks(axes.xaxis, words.limit_percent)
         named: set[str] = set()
         for row, rung in enumerate(rungs):
-            axes.text(0, row + 0.22, RUNGS[rung.rung])
+            axes.text(0, row + 0.22, _name(rung))
             axes.text(1, row + 0.22, words.percent(rung.rate), ha="right", weight="bold")
             _bar(axes, row + 0.54, rung, named)
         canvas.legend(axes, 4)
-        label = "; ".join(f"{RUNGS[rung.rung]}: {words.percent(rung.rate)}" for rung in rungs)
+        label = "; ".join(f"{_name(rung)}: {words.percent(rung.rate)}" for rung in rungs)
         return Chart(
             "The ladder",
             "See where the pale bar shortens, and what takes its place. Whiskers are 95% intervals."
             + " The outlined bar is a claim, not a measurement." * (rungs[0].tasks is None),
             canvas.svg(figure, f"Success rate by rung. {label}."),
         )
+
+
+def _name(rung: Rung) -> str:
+    return RUNGS[rung.rung].capitalize() + ", as claimed" * (rung.tasks is None)
 
 
 def _bar(axes: "Axes", y: float, rung: Rung, named: set[str]) -> None:
