@@ -129,6 +129,7 @@ def assert_worked(ran):
 
     The sandbox need not pass a probe.
     """
+    assert ran.folder, ran.output
     summary = ran.summary
     assert ran.code == summary["exit_code"], ran.output
     counts = [stage["tasks"] for stage in summary["stages"] if not stage["faults"]]

@@ -70,7 +70,7 @@ def whole(text):
         return part
     if "tools:" in text and "dependencies:" not in text:
         profile = shipped("model.yaml")
-    elif re.search("dependenc|expect_calls|stub:", text):
+    elif re.search("dependenc|expect_calls|stub:|gateway_", text):
         profile = shipped("retry-storm.yaml")
     else:
         profile = shipped("smoke.yaml")
