@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.commands import Failed
 from benchmarks.timed_server import REPLY_S
@@ -28,6 +29,12 @@ _BODY = json.dumps(
 )
 
 
+class Load(NamedTuple):
+    streams: int
+    replies: int
+    rate: int | None = None  # evenly spaced arrivals, in place of users who all start at once
+
+
 def installed(name: str) -> str:
     """The path of the program."""
 
@@ -43,29 +50,41 @@ def installed(name: str) -> str:
     return str(find())
 
 
-def k6(url: str, streams: int, replies: int, folder: Path) -> list[str]:
+def k6(url: str, load: Load, folder: Path) -> list[str]:
     """It reads each body whole and looks at no token."""
+    scenario = {"executor": "shared-iterations", "vus": load.streams, "iterations": load.replies}
+    if load.rate:
+        scenario = {
+            "executor": "constant-arrival-rate",
+            "rate": load.rate,
+            "duration": f"{load.replies // load.rate}s",
+            "preAllocatedVUs": load.streams * 6 // 5,
+        }
     (folder / "chat.js").write_text(
         'import http from "k6/http";\n'
+        f"export const options = {json.dumps({'scenarios': {'load': scenario}})};\n"
         f"export default () => http.post('{url}/v1/chat/completions', '{_BODY}');\n"
     )
-    return [installed("k6"), "run", "-q", f"--vus={streams}", f"--iterations={replies}", "chat.js"]
+    return [installed("k6"), "run", "-q", "chat.js"]
 
 
-def wrk(url: str, streams: int, replies: int, folder: Path) -> list[str]:
+def wrk(url: str, load: Load, folder: Path) -> list[str]:
     """It runs for a time and not a count, so it sends about this many."""
     (folder / "chat.lua").write_text(f"wrk.method = 'POST'\nwrk.body = '{_BODY}'\n")
-    length_s = math.ceil(replies / streams * REPLY_S)
-    load = ["-t1", f"-c{streams}", f"-d{length_s}s"]
-    return [installed("wrk"), *load, "-s", "chat.lua", f"{url}/v1/chat/completions"]
+    length_s = math.ceil(load.replies / load.streams * REPLY_S)
+    size = ["-t1", f"-c{load.streams}", f"-d{length_s}s"]
+    return [installed("wrk"), *size, "-s", "chat.lua", f"{url}/v1/chat/completions"]
 
 
-def aiperf(url: str, streams: int, replies: int, folder: Path) -> list[str]:
+def aiperf(url: str, load: Load, folder: Path) -> list[str]:
     """At its leanest: short prompts, the server's token counts, and no display or telemetry."""
     return [
         *(installed("aiperf"), "profile", "--url", url, "--model", "m", "--streaming"),
         *("--endpoint-type", "chat", "--tokenizer", "openai-community/gpt2", "--isl", "10"),
-        *("--concurrency", str(streams), "--request-count", str(replies)),
+        *("--concurrency", str(load.streams), "--request-count", str(load.replies)),
         *("--use-server-token-count", "--no-gpu-telemetry", "--no-server-metrics"),
         *("--ui-type", "none", "--artifact-dir", str(folder / "aiperf")),
     ]
+
+
+COMMANDS = {"k6": k6, "aiperf": aiperf, "wrk": wrk}

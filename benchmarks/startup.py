@@ -36,7 +36,8 @@ def measure() -> Iterator[Figure]:
         profile = chat_profile(server.url, [{"name": "load", "users": 1, "tasks": 1}])
         ours_s = _first_request_s(server, lambda folder: run_loadgen(profile, folder))
         theirs_s = _first_request_s(
-            server, lambda folder: cpu_s_of(peers.aiperf(server.url, 1, 1, folder), folder)
+            server,
+            lambda folder: cpu_s_of(peers.aiperf(server.url, peers.Load(1, 1), folder), folder),
         )
     yield Figure("First request", f"{ours_s:.1f} s")
     yield Figure(

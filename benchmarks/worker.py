@@ -10,7 +10,7 @@ from benchmarks.figure import Figure
 from benchmarks.timed_server import serving
 
 CONVERSATIONS, THINK_S = 10_000, 30
-RATE = 1000
+RATE, ARRIVALS_S = 1000, 20
 TURNS_IN_ALL = 6000
 MESSAGE = "{{ task_id }} " + "word " * 200
 
@@ -39,7 +39,7 @@ def conversations() -> Iterator[Figure]:
 
 def arrivals() -> Iterator[Figure]:
     """Poisson arrivals, each a reply of one token. The rate is the one that the server saw."""
-    stages = [{"name": "load", "rate": RATE, "duration": "20s"}]
+    stages = [{"name": "load", "rate": RATE, "duration": f"{ARRIVALS_S}s"}]
     with serving(tokens=1) as server, scratch() as folder:
         _, summary = run_loadgen(chat_profile(server.url, stages), folder)
         seen_s = server.take_ledger().arrivals_s

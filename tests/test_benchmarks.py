@@ -1,0 +1,44 @@
+"""The benchmarks that need no peer still run, at a small size. No figure of speed is judged."""
+
+import sys
+
+import pytest
+
+from benchmarks import __main__ as runner
+from benchmarks import memory, streaming, worker
+from benchmarks.commands import Failed
+
+pytestmark = pytest.mark.slow
+
+
+def printed(monkeypatch, capsys, *names):
+    monkeypatch.setattr(sys, "argv", ["benchmarks", *names])
+    return runner.main(), " ".join(capsys.readouterr().out.split())
+
+
+def test_the_table_has_each_benchmarks_rows(monkeypatch, capsys):
+    small = {"CONVERSATIONS": 40, "THINK_S": 2, "RATE": 50, "ARRIVALS_S": 1, "TURNS_IN_ALL": 100}
+    for name, value in small.items():
+        monkeypatch.setattr(worker, name, value)
+    monkeypatch.setattr(streaming, "RATE", 20)
+    monkeypatch.setattr(streaming, "TTFT_S", 1)
+    monkeypatch.setattr(memory, "TASKS", 50)
+    code, table = printed(
+        monkeypatch, capsys, "ttft", "conversations", "arrivals", "depth", "memory"
+    )
+    assert "not measured" not in table
+    assert "Conversations at once 40 40 met" in table
+    for row in ("TTFT error, p99", "start lateness", "CPU for 100 turns", "Memory under load"):
+        assert row in table
+    assert code == ("MISSED" in table)
+
+
+def test_a_benchmark_that_cannot_run_is_a_miss(monkeypatch, capsys):
+    def broken():
+        raise Failed("no peer")
+
+    monkeypatch.setattr(streaming, "ttft", broken)
+    assert printed(monkeypatch, capsys, "ttft") == (
+        1,
+        "Figure Measured Target ttft not measured MISSED",
+    )
