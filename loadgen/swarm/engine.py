@@ -23,7 +23,7 @@ from loadgen.targets.task import TaskRun, record_of
 from loadgen.workload.arrivals import offsets_s, seeded, user_span_s
 from loadgen.workload.marks import Owner
 from loadgen.workload.replay import Request
-from loadgen.workload.rows import Deck, Hand, OutOfRows
+from loadgen.workload.rows import Deck, Hand, OutOfRows, draw_task
 
 _IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
 _SHORT_SLEEP_S = 0.02
@@ -218,10 +218,9 @@ class Engine:
     ) -> _Work | None:
         """None where the data has run out, which voids the run."""
         spec = stage.spec
-        random = seeded(self._profile.seed, spec, index // spec.trials)
-        offer = random.choices(self._offers[user_class], cum_weights=self._weights[user_class])[0]
-        if self.shared.checking:
-            offer = self._offers[user_class][index % len(self._offers[user_class])]
+        offers, totals = self._offers[user_class], self._weights[user_class]
+        place, random = draw_task(self._profile.seed, spec, index // spec.trials, totals)
+        offer = offers[index % len(offers) if self.shared.checking else place]
         owner = Owner(self.shared.marks.mark(stage.index, index), stage.index, index)
         try:
             values = self._values(stage, owner, offer, user_class)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, count, islice
+from random import Random
 from typing import Any, TypeVar
 
 from loadgen.profile.load import Loaded
@@ -20,6 +21,12 @@ from loadgen.workload.probes.arms import Arm, arm_of
 
 T = TypeVar("T")
 _Pool = tuple[str, str]  # the order, and the file or the task's name
+
+
+def draw_task(seed: int, stage: Stage, draw: int, totals: Sequence[float]) -> tuple[int, Random]:
+    """Its place among tasks whose weights have these running totals, and its source of chance."""
+    random = seeded(seed, stage, draw)
+    return random.choices(range(len(totals)), cum_weights=totals)[0], random
 
 
 class OutOfRows(Exception):
@@ -77,14 +84,13 @@ class Deck:
         return self._drawn(stage, [_pool(task) for task in self._tasks])
 
     def _drawn(self, stage: Stage, pools: Sequence[T]) -> Iterator[T]:
-        """The pool that each draw takes from. This must choose tasks just as the engine does."""
+        """The pool that each draw takes from."""
         weights = list(accumulate(task.weight for task in self._tasks))
         for draw in count():
             if len(set(pools)) == 1:
                 yield pools[0]
             else:
-                random = seeded(self._loaded.profile.seed, stage, draw)
-                yield random.choices(pools, cum_weights=weights)[0]
+                yield pools[draw_task(self._loaded.profile.seed, stage, draw, weights)[0]]
 
     def _need(self, stage: Stage) -> Counter[_Pool] | None:
         """Rows of `once` data, counted until there are too few. None where they cannot be known."""
