@@ -23,6 +23,8 @@ from loadgen.profile.dependencies import split_address
 from loadgen.profile.model import Profile
 from loadgen.runs.shipped import shipped
 
+# Locust knows this option only once a file has imported loadgen.swarm, so it runs no other file.
+NEEDS_LOADGEN = "--loadgen-child"
 _EXIT_S = 5.0
 _LAST_WORDS = 2000  # characters of a failed child's output
 
@@ -184,7 +186,8 @@ async def swarm_child(swarm: Swarm) -> AsyncIterator[Child]:
             yield child
         return
     options, environ = worker_options(swarm)
-    command = [*locust_command(swarm.locustfile), "--headless", "--loglevel", "WARNING", *options]
+    command = [*locust_command(swarm.locustfile), "--headless", "--loglevel=WARNING", *options]
+    command.append(NEEDS_LOADGEN)
     link = socket.socketpair()
     environ["LOADGEN_CONTROL_FD"] = str(link[1].fileno())
     async with _spawned("load generator", command, environ, link) as child:

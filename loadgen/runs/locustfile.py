@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loadgen.errors import BadInput
-from loadgen.runs.children import locust_command, locust_environ
+from loadgen.runs.children import NEEDS_LOADGEN, locust_command, locust_environ
 
 _LISTED = "Available Users:"
-_OURS = "--loadgen-out=."  # Locust knows this option only once a file has imported loadgen.swarm
+_NO_CLASS = "has no user class of loadgen's; subclass AgentUser, from loadgen.swarm"
 
 
 def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> None:
@@ -16,7 +16,7 @@ def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> Non
     if path is None:
         return
     listing = subprocess.run(
-        [*locust_command(path), "--list", _OURS],
+        [*locust_command(path), "--list", NEEDS_LOADGEN],
         env=locust_environ(),
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -26,15 +26,15 @@ def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> Non
     _, listed, users = listing.stdout.rpartition(_LISTED)
     if listed and users.strip():
         return
-    if listed or _OURS in listing.stderr:
-        raise BadInput(
-            f"{path}: has no user class of loadgen's; subclass AgentUser, from loadgen.swarm"
-        )
+    if listed:
+        raise BadInput(f"{path}: {_NO_CLASS}")
     raise BadInput(locustfile_error(path, mask(listing.stderr.strip())))
 
 
 def locustfile_error(path: Path, output: str) -> str:
     """One line, from what Locust printed as it gave up."""
+    if NEEDS_LOADGEN in output:
+        return f"{path}: {_NO_CLASS}"
     lines = output.splitlines() or ["it printed nothing"]
     own = [line for line in lines if f'{path.name}", line ' in line]
     place = f"{path}:{own[-1].partition(', line ')[2].partition(',')[0]}" if own else path

@@ -1,5 +1,6 @@
 """Joins loadgen to a Locust process: adds its options, and refuses those it would ignore."""
 
+import argparse
 import logging
 import os
 import signal
@@ -12,12 +13,17 @@ import gevent
 from locust import events
 from locust.runners import MasterRunner, WorkerRunner
 
+from loadgen import control
 from loadgen.errors import BadInput
 from loadgen.swarm.host import Host, load_by_hand
 from loadgen.swarm.web_guard import PASSWORD
 from loadgen.swarm.worker import Worker
 
 _FORKS_S = 20.0
+_CONFIGURED = (
+    "Locust's own settings (locust.conf or pyproject.toml) make it a master or a worker; "
+    "take that out, and use loadgen's --processes or --workers"
+)
 # Options of Locust's that would do nothing here, each with what to do instead.
 _IGNORED = {
     "host": "the profile names the target; set `target.url` there",
@@ -50,7 +56,20 @@ def _add_options(parser: Any) -> None:
         include_in_web_ui=False,
         help="The run folder; in the web UI, where the numbered run folders go",
     )
+    parser.add_argument(
+        "--loadgen-child", action="store_true", include_in_web_ui=False, help=argparse.SUPPRESS
+    )
     parser.set_defaults(web_host="127.0.0.1", master_bind_host="127.0.0.1", only_summary=True)
+    if "--loadgen-child" in sys.argv and "LOADGEN_WORKERS" not in os.environ:
+        _require_alone(parser.parse_known_args()[0])
+
+
+def _require_alone(options: Any) -> None:
+    """A master or a worker that nobody asked for would wait for the other side, in silence."""
+    if (options.master or options.worker) and not options.processes:
+        refusal = control.encode(control.Refused(_CONFIGURED))
+        os.write(int(os.environ["LOADGEN_CONTROL_FD"]), refusal)
+        sys.exit(BadInput.exit_code)
 
 
 @events.init.add_listener  # type: ignore[untyped-decorator]

@@ -1,8 +1,9 @@
 """The Locust user classes. The engine hands each user one scheduled task at a time."""
 
+import inspect
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import gevent
 from locust import User
 
+from loadgen.errors import BadInput
 from loadgen.profile.model import Profile
 from loadgen.profile.tasks import Task
 from loadgen.records import Outcome
@@ -25,6 +27,13 @@ from loadgen.workload.checks import Answer
 
 T = TypeVar("T")
 _GRACE_S = 0.1  # lets a request's own timeout, which knows more, come before the backstop
+_RUN_NOTHING_WHEN_CALLED = (
+    inspect.iscoroutinefunction,
+    inspect.isgeneratorfunction,
+    inspect.isasyncgenfunction,
+    inspect.isclass,  # a TaskSet
+)
+_PLAIN = "write each task as a plain method, with no async, yield or TaskSet"
 
 
 class Offer(NamedTuple):
@@ -125,15 +134,19 @@ class AgentUser(User):
     @classmethod
     def _offers(cls, profile: Profile) -> list[Offer]:
         weights: Counter[Any] = Counter(cls.tasks)
+        for method in weights:
+            if any(is_kind(method) for is_kind in _RUN_NOTHING_WHEN_CALLED):
+                raise BadInput(f"{cls.__name__}.{method.__name__} would never run; {_PLAIN}")
         return [
             Offer(method.__name__, weight, partial(cls._follow, workflow=method))
             for method, weight in weights.items()
         ]
 
-    def _follow(self, workflow: Callable[["AgentUser"], None]) -> None:
+    def _follow(self, workflow: Callable[["AgentUser"], object]) -> None:
         self._start_backstop()
         try:
-            workflow(self)
+            if isinstance(workflow(self), Awaitable | Generator | AsyncGenerator):  # decorated
+                raise TypeError(f"its body never ran; {_PLAIN}")
         except AssertionError as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             reason = f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"
