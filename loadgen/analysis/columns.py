@@ -45,7 +45,7 @@ def batches(records: Iterable[R]) -> Iterator[list[R]]:
 
 def digests(values: list[str | None]) -> Array:
     """Digests are only ever compared, and a hash has as many bits in a tenth of the memory."""
-    return np.fromiter(map(hash, values), np.int64, len(values))
+    return _each(hash, values, np.int64)
 
 
 class Labels:
@@ -56,7 +56,7 @@ class Labels:
         self([None, *known])
 
     def __call__(self, values: list[str | None]) -> Array:
-        return np.fromiter(map(self._codes.__getitem__, values), np.int32, len(values))
+        return _each(self._codes.__getitem__, values, np.int32)
 
     def texts(self, codes: Array) -> Array:
         return _objects(list(self._codes)).take(codes + 1)
@@ -125,9 +125,20 @@ def _collections(empty: Array, values: list[Any]) -> Array:
 
 
 def _optional_numbers(values: list[float | None]) -> Array:
-    if values[:1] == [None] and values.count(None) == len(values):
-        return np.full(len(values), np.nan)
+    if _all_alike(values):
+        return np.full(len(values), values[0], np.float64)
     return np.fromiter(values, np.float64, len(values))
+
+
+def _each(number: Callable[[Any], int], values: list[Any], dtype: type[np.integer]) -> Array:
+    if _all_alike(values):
+        return np.full(len(values), number(values[0]), dtype)
+    return np.fromiter(map(number, values), dtype, len(values))
+
+
+def _all_alike(values: list[Any]) -> bool:
+    """Most fields are left at their default, and seeing so is faster than converting them."""
+    return bool(values) and values[0] is values[-1] and values == values[:1] * len(values)
 
 
 def _objects(values: list[Any]) -> Array:

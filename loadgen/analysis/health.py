@@ -1,7 +1,9 @@
 """Whether loadgen's own processes kept up. A lagging generator measures itself, not the target."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
+from itertools import accumulate
 
 import msgspec
 import numpy as np
@@ -34,11 +36,15 @@ def lag_ms(health: Iterable[Health], source: str, share: float) -> float | None:
     for second in health:
         if second.source == source and second.lag_ms:
             by_worker.setdefault(second.worker, Counter()).update(second.lag_ms)
-    lags = [
-        np.quantile(list(ticks), share, weights=list(ticks.values()), method="inverted_cdf")
-        for ticks in by_worker.values()
-    ]
+    lags = [_quantile(ticks, share) for ticks in by_worker.values()]
     return float(max(lags)) if lags else None
+
+
+def _quantile(ticks: Counter[int], share: float) -> int:
+    """By nearest rank. Live figures ask every second, and numpy's takes far longer."""
+    lags = sorted(ticks)
+    within = list(accumulate(ticks[lag] for lag in lags))
+    return lags[bisect_left(within, share, key=lambda count: count / within[-1])]
 
 
 def lagging_seconds(run: Run) -> set[int]:

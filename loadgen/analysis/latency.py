@@ -67,7 +67,8 @@ class Histogram:
     def at(self, shares: Sequence[float]) -> list[float]:
         hdr = self.hdr
         ranks = [max(1, math.ceil(share * hdr.total_count - 1e-9)) for share in shares]
-        found = map(hdr.get_value_from_index, self._counts.cumsum().searchsorted(ranks).tolist())
+        within = self._counts[: hdr.get_counts_array_index(self._max_us) + 1].cumsum()
+        found = map(hdr.get_value_from_index, within.searchsorted(ranks).tolist())
         return [min(hdr.get_highest_equivalent_value(us), self._max_us) / _US_A_MS for us in found]
 
     def percentiles(self) -> Percentiles:

@@ -19,22 +19,25 @@ class RecentRetries:
     def __init__(self, run_of: Callable[[Sequence[CallRecord]], Run]) -> None:
         self._run_of = run_of
         self._calls: deque[CallRecord] = deque()
+        self._attempts: Counter[str] = Counter()  # by dependency
         self._sent: dict[tuple[str | None, str], int] = {}  # how often each request was
 
     def add(self, calls: Sequence[CallRecord]) -> None:
         self._calls += calls
+        self._attempts.update([call.dependency for call in calls])
         for call in calls:
             self._sent[call.task, call.key] = self._sent.get((call.task, call.key), 0) + 1
 
     def forget(self, before_s: float) -> None:
         while self._calls and self._calls[0].ended_s < before_s:
             call = self._calls.popleft()
+            self._attempts[call.dependency] -= 1
             if left := self._sent.pop((call.task, call.key)) - 1:
                 self._sent[call.task, call.key] = left
 
     def figures(self, now_s: float) -> tuple[dict[str, float], list[str]]:
         """Each dependency's amplification, and the dependencies that are in a storm now."""
-        amplification = dict.fromkeys(sorted({call.dependency for call in self._calls}), 1.0)
+        amplification = dict.fromkeys(sorted(+self._attempts), 1.0)
         if len(self._sent) == len(self._calls):
             return amplification, []
         repeated, active = [], Counter[str]()
@@ -49,7 +52,7 @@ class RecentRetries:
             going = logical[logical.isin(logical[rows["ended_s"] > now_s - _OVER_S])]
             if not once and going.empty:
                 going = logical
-                once = sum(call.dependency == name for call in self._calls) - len(rows)
+                once = self._attempts[str(name)] - len(rows)
             amplification[str(name)] = (len(going) + once) / (going.nunique() + once)
         return amplification, self._storms(now_s) if self._may_storm(repeated) else []
 

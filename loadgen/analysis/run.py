@@ -58,7 +58,7 @@ class Run:
     - Tasks and calls have `task_code`, a number for the task's id, by which they are joined.
     - A task's `turns` is their count, and `first_turn` is the row in `turns` at which they begin.
     - A call has the `stage` of its task or, with no task, of its time, and `tied` if it has a task.
-      Its digests are numbers, and its bodies are left out.
+      Its digests are numbers, and its bodies and `process` are left out.
     """
 
     info: RunInfo
@@ -140,7 +140,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
         CallRecord,
         {"task": ids, "dependency": dependencies, "tool": tools}
         | dict.fromkeys(("key", "reply", "idempotency"), digests)
-        | dict.fromkeys(("request_body", "reply_body")),
+        | dict.fromkeys(("request_body", "reply_body", "process")),
     )
     for batch in batches(records):
         calls.add(batch)

@@ -1,5 +1,6 @@
 """The verdict: what voids a run, what fails it, and what leaves it open, in that order."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -98,11 +99,13 @@ def _headroom(capacity: Capacity | None, limit: float) -> Judgement:
     note = "It lies within the bracket tested; lengthen signoff.stage."
     if ceiling is None:
         note = "The search ended before anything failed; raise search_up_to, or add workers."
+    # Rounded down, or one just short of its limit would seem to meet it.
+    shown = math.floor(round((capacity.headroom or 0) * 100, 9)) / 100
     return Judgement(
         objective="headroom",
         result=result,
         wanted=wanted,
-        measured=f"{capacity.headroom:.2f}x" if capacity.headroom else "no load tested passed",
+        measured=f"{shown:.2f}x" if capacity.headroom else "no load tested passed",
         limit=limit,
         value=Rate(capacity.headroom, capacity.headroom, ceiling),
         note=note if result == "inconclusive" else None,

@@ -1,6 +1,7 @@
 """Stages and tasks as CSV. What was not measured is an empty cell, and no cell is a formula."""
 
 from collections.abc import Callable, Iterable
+from io import BytesIO
 from typing import Any
 
 import msgspec
@@ -75,11 +76,12 @@ def tasks_csv(evidence: Evidence) -> bytes:
         "detail": tasks["detail"],
     }
     table = pd.DataFrame(columns, index=tasks.index, copy=False)
-    parts = [_lines([list(columns)])]
+    written = BytesIO()
+    written.write(_lines([list(columns)]))
     for first in range(0, len(table), _ROWS_AT_ONCE):
         part = table.iloc[first : first + _ROWS_AT_ONCE]
-        parts.append(_lines(zip(*(_cells(part[name]) for name in columns), strict=True)))
-    return b"".join(parts)
+        written.write(_lines(zip(*(_cells(part[name]) for name in columns), strict=True)))
+    return written.getvalue()
 
 
 def _cells(column: "pd.Series[Any]") -> list[str]:

@@ -6,6 +6,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summarise import summarise
 from loadgen.records import Claim, ExpectedCall, Health, Note, Problem, TurnRecord
 from tests.analysis.builders import build_run, call, fault, stage, task
+from tests.report.folders import opened, write_folder
 
 SLO = {"success": 0.9}
 
@@ -294,3 +295,11 @@ def test_without_a_success_objective_wrong_answers_still_fail_a_step():
         evidence.step(evidence.run.stages[1]).gave_way
         == "success fell from 100.0% unloaded to 50.0%"
     )
+
+
+def test_headroom_just_short_of_its_limit_is_not_rounded_up_to_it(tmp_path):
+    stages = [stage("production", 100, purpose="production")]
+    tasks = [task(str(n), n / 10, 0.1) for n in range(999)]
+    folder = write_folder(tmp_path, tasks, [], stages, production=5, slo={"headroom": 2})
+    (judgement,) = opened(folder)[1].objectives
+    assert (judgement.result, judgement.measured) == ("inconclusive", "1.99x")
