@@ -28,7 +28,7 @@ from loadgen.profile.load import Source
 from loadgen.records import CallRecord, RunFolder, Tail
 from loadgen.workload.marks import Marks
 
-CPU_STREAMS, CPU_REPLIES = 300, 10  # replies in each stream
+CPU_STREAMS, FEW_REPLIES, CPU_REPLIES = 300, 2, 12  # replies in each stream
 TTFT_STREAMS, TTFT_REPLIES, TTFT_ROUNDS = 100, 4, 3
 MAX_CPU_RATIO = 2.0
 MAX_ADDED_MS = 2.0
@@ -36,6 +36,7 @@ MAX_ADDED_MS = 2.0
 MAX_BEHIND_MS = 50.0
 MAX_CPU_SHARE = 0.6  # of the busier of two processes
 ROUND_LIMIT_S = 60
+IDLE_S = 2.0  # by which the gateway has closed its connections to the upstream
 KEY = "benchmark"
 MARKS = Marks(KEY)
 
@@ -100,7 +101,7 @@ def send(port: int, streams: int, replies: int) -> list[float]:
 
 
 class Cost(NamedTuple):
-    cpus_s: list[float]  # what each process spent on 1,000 of the replies that they all carried
+    cpus_s: list[float]  # by process
     behind_ms: float  # median TTFT, less the server's own time
 
 
@@ -140,13 +141,19 @@ class Gateway:
         return ttfts_ms
 
     def cost(self) -> Cost:
+        """Per 1,000 further replies, as the generator's is: a short round takes out connecting."""
+        few, many = self._spent(FEW_REPLIES), self._spent(CPU_REPLIES)
+        thousands = CPU_STREAMS * (CPU_REPLIES - FEW_REPLIES) / 1000
+        pairs = zip(many.cpus_s, few.cpus_s, strict=True)
+        return Cost([(more - less) / thousands for more, less in pairs], many.behind_ms)
+
+    def _spent(self, replies: int) -> Cost:
+        time.sleep(IDLE_S)
         processes = [self._process, *self._process.children()]
         before_s = [sum(each.cpu_times()[:2]) for each in processes]
-        ttfts_ms = self.send(CPU_STREAMS, CPU_REPLIES)
-        cpus_s = [
-            (sum(each.cpu_times()[:2]) - spent_s) * 1000 / (CPU_STREAMS * CPU_REPLIES)
-            for each, spent_s in zip(processes, before_s, strict=True)
-        ]
+        ttfts_ms = self.send(CPU_STREAMS, replies)
+        after_s = [sum(each.cpu_times()[:2]) for each in processes]
+        cpus_s = [after - before for after, before in zip(after_s, before_s, strict=True)]
         return Cost(cpus_s, statistics.median(ttfts_ms) - FIRST_TOKEN_S * 1000)
 
     def _ask(self, message: control.Message, expected: control.Message) -> None:

@@ -18,14 +18,22 @@ Shortcut = Callable[[], bool]
 _Arguments = TypeVarTuple("_Arguments")
 # At Python's 700 the collector walks the objects of every call in flight, again and again.
 _YOUNG_OBJECTS = 50_000
+# A request takes several turns of the loop to reach its upstream. With every stream's tokens read
+# between each two, it would wait that many times over, so some turns in a row go without a poll.
+_UNPOLLED_TURNS = 3
 
 
 class _Selector(selectors.DefaultSelector):
     def __init__(self, shortcuts: dict[int, Shortcut]) -> None:
         super().__init__()
         self._shortcuts = shortcuts
+        self._unpolled = 0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout == 0 and self._unpolled < _UNPOLLED_TURNS:  # the loop has callbacks ready
+            self._unpolled += 1
+            return []
+        self._unpolled = 0
         wait, shortcut_of = super().select, self._shortcuts.get
         until_s = time.monotonic() + (timeout or 0)
         events = []
