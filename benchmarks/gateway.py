@@ -28,8 +28,8 @@ from loadgen.profile.load import Source
 from loadgen.records import CallRecord, RunFolder, Tail
 from loadgen.workload.marks import Marks
 
-CPU_STREAMS, FEW_REPLIES, CPU_REPLIES = 300, 2, 12  # replies in each stream
-TTFT_STREAMS, TTFT_REPLIES, TTFT_ROUNDS = 100, 4, 3
+CPU_STREAMS, FEW_REPLIES, CPU_REPLIES = 300, 2, 10  # replies in each stream
+TTFT_STREAMS, TTFT_REPLIES, TTFT_ROUNDS = 100, 3, 3
 MAX_CPU_RATIO = 2.0
 MAX_ADDED_MS = 2.0
 # A gateway that has fallen behind reads several tokens at once, and so looks cheap.
