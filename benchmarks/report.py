@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.commands import Failed
 from benchmarks.figure import Figure
 from benchmarks.report_folders import Ledger, write_agent_run, write_chat_run
 from loadgen.records import RunFolder, append
@@ -40,19 +41,19 @@ def _large_run(scratch: Path) -> Iterator[Figure]:
     json_s = (before_s + after_s) / 2
     times, growth = whole.cpu_s / json_s, whole.cpu_s / tenth.cpu_s
     yield Figure(
-        "`report` on a million call records, CPU",
+        "report on a million call records, CPU",
         f"{times:.1f} times json.loads ({whole.cpu_s:.1f} s against {json_s:.1f} s)",
         f"at most {_MOST_TIMES_JSON}",
         times <= _MOST_TIMES_JSON,
     )
     yield Figure(
-        "`report` on a million call records, peak memory",
+        "report on a million call records, peak memory",
         f"{whole.peak_bytes / 10**6:.0f} MB",
         "under 1 GB",
         whole.peak_bytes < _MOST_BYTES,
     )
     yield Figure(
-        "`report` on ten times the records, CPU",
+        "report on ten times the records, CPU",
         f"{growth:.1f} times ({tenth.cpu_s:.1f} s for a tenth)",
         f"at most {_MOST_GROWTH}",
         growth <= _MOST_GROWTH,
@@ -63,8 +64,8 @@ def _streamed_replies(scratch: Path) -> Iterator[Figure]:
     few, many = (_written(write_chat_run, scratch / str(count), count) for count in REPLIES)
     few_s, many_s = (median(_report(*run).cpu_s for _ in range(3)) for run in (few, many))
     each_ms = (many_s - few_s) / (REPLIES[1] - REPLIES[0]) * 1000
-    yield Figure("`report`, fixed CPU", f"{few_s - REPLIES[0] * each_ms / 1000:.1f} s")
-    yield Figure("`report`, CPU for each streamed reply", f"{each_ms:.3f} ms")
+    yield Figure("report, fixed CPU", f"{few_s - REPLIES[0] * each_ms / 1000:.1f} s")
+    yield Figure("report, CPU for each streamed reply", f"{each_ms:.3f} ms")
     live_ms = _live_s(*many, RunFolder(scratch / "live")) / REPLIES[1] * 1000
     yield Figure("Live figures, CPU for each streamed reply", f"{live_ms:.3f} ms")
 
@@ -83,9 +84,9 @@ def _report(folder: RunFolder, ledger: Ledger) -> Usage:
         child.returncode = os.waitstatus_to_exitcode(status)
     summary = json.loads(folder.summary.read_bytes())
     if child.returncode != summary["exit_code"]:
-        raise RuntimeError(f"`loadgen report` ended with {child.returncode}")
+        raise Failed(f"`loadgen report` ended with {child.returncode}")
     if mismatches := ledger.mismatches(summary):
-        raise RuntimeError(f"the report is wrong: {'; '.join(mismatches)}")
+        raise Failed(f"the report is wrong: {'; '.join(mismatches)}")
     unit_bytes = 1 if sys.platform == "darwin" else 1024
     return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit_bytes)
 
@@ -119,5 +120,5 @@ def _live_s(done: RunFolder, ledger: Ledger, growing: RunFolder) -> float:
         figures = monitor.figures(second + 1)
         cpu_s += time.process_time() - began_s
     if figures.load.tasks.succeeded != ledger["tasks.succeeded"]:
-        raise RuntimeError(f"the live figures are wrong: {figures.load.tasks}")
+        raise Failed(f"the live figures are wrong: {figures.load.tasks}")
     return cpu_s
