@@ -5,7 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 from loadgen.profile.stages import Fault
-from loadgen.wire.prompt import TOKEN_CHARS
+from loadgen.workload.tokens import TOKEN_CHARS
 
 
 class Charge(NamedTuple):

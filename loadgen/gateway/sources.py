@@ -16,8 +16,8 @@ from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, MODELS, Simulator
 from loadgen.sandbox.slots import Slots
 from loadgen.wire.apis import Api
-from loadgen.wire.prompt import tokens_in
 from loadgen.wire.reply import Usage
+from loadgen.workload.tokens import tokens_in
 
 Source = Callable[[Call], AbstractAsyncContextManager[Answer]]
 

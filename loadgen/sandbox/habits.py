@@ -7,7 +7,7 @@ from typing import Any
 
 from loadgen.sandbox.client import Hopeless
 from loadgen.sandbox.words import ids_in
-from loadgen.wire.prompt import TOKEN_CHARS
+from loadgen.workload.tokens import TOKEN_CHARS
 
 _MAX_READS = 5
 

@@ -16,8 +16,9 @@ from loadgen.sandbox.slots import Slots
 from loadgen.sandbox.speech import Speech, slip, speak
 from loadgen.wire.apis import APIS, Api
 from loadgen.wire.base import JSON_ERRORS, as_text
-from loadgen.wire.prompt import TOKEN_CHARS, Request, tokens_in
+from loadgen.wire.prompt import Request
 from loadgen.wire.reply import Finish, ToolCall, Usage
+from loadgen.workload.tokens import TOKEN_CHARS, tokens_in
 
 MODEL_ID = "simulated"
 _LISTED = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen"}

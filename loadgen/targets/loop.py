@@ -18,9 +18,9 @@ from loadgen.targets.tools import Tools
 from loadgen.wire.apis import APIS
 from loadgen.wire.base import parse_json
 from loadgen.wire.reply import Reply, ToolCall, ToolResult, ToolSpec
+from loadgen.workload.tokens import TOKEN_CHARS
 
 _Repeats = defaultdict[tuple[str, str, str], int]  # of each tool, arguments and result
-_BYTES_A_TOKEN = 4  # for the token budget alone, where a server reports no usage
 
 
 class ModelLoop:
@@ -80,9 +80,10 @@ class ModelLoop:
         return reply
 
     def _spend(self, reply: Reply, sent_bytes: int) -> None:
+        """Where a server reports no usage it is estimated, for the budget alone."""
         budget, usage = self._target.token_budget, reply.usage
-        self._tokens += sent_bytes // _BYTES_A_TOKEN if usage.input is None else usage.input
-        self._tokens += len(reply.text) // _BYTES_A_TOKEN if usage.output is None else usage.output
+        self._tokens += sent_bytes // TOKEN_CHARS if usage.input is None else usage.input
+        self._tokens += len(reply.text) // TOKEN_CHARS if usage.output is None else usage.output
         if budget and self._tokens > budget:
             reason = f"passed its token_budget ({budget})"
             raise Ended(Outcome.LOOPED, reason, f"it had used {self._tokens} tokens")

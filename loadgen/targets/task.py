@@ -22,8 +22,8 @@ from loadgen.wire.mcp import McpReply
 from loadgen.wire.reply import Reply
 from loadgen.workload.checks import Answer, text_of
 from loadgen.workload.marks import SLOTS
+from loadgen.workload.tokens import TOKEN_CHARS
 
-_CHARS_PER_TOKEN = 4
 # A stream of this many deltas that came within this time was held back by something on the way.
 _BURST_DELTAS, _BURST_S = 20, 0.002
 
@@ -215,7 +215,7 @@ class TaskRun:
         record.expected = self._expected
         record.leaked = list(self._leaked)
         record.input_tokens, record.output_tokens = self._caller.agent_tokens
-        record.context = self._chars // _CHARS_PER_TOKEN if self._turns else None
+        record.context = self._chars // TOKEN_CHARS if self._turns else None
         record.order = self._order
         record.fixed = self.fixed
         self._keep_transcript(record)

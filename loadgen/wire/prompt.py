@@ -1,17 +1,12 @@
-"""A request to any model API, put in Chat Completions' terms, and a rule for counting tokens."""
+"""A request to any model API, put in Chat Completions' terms."""
 
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-TOKEN_CHARS = 4
+from loadgen.workload.tokens import tokens_in
 
 _Limit = Annotated[int, msgspec.Meta(ge=1)]
-
-
-def tokens_in(text: str) -> int:
-    """A token is four characters; each text is rounded up."""
-    return -(-len(text) // TOKEN_CHARS)
 
 
 class Function(msgspec.Struct):

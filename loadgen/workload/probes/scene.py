@@ -10,9 +10,9 @@ from loadgen.profile.templates import render
 from loadgen.workload.probes.arms import Arm
 from loadgen.workload.probes.reading import VALUES, Reading
 from loadgen.workload.probes.wording import BUILT_IN
+from loadgen.workload.tokens import TOKEN_CHARS
 from loadgen.workload.variables import filler
 
-_CHARS_A_TOKEN = 4
 _PADDING = "(Background notes, which need no reply: {}.)"
 
 
@@ -62,7 +62,7 @@ class Scene:
             "\n".join(parts) or render(chat[n % len(chat)], {}) for n, parts in enumerate(turns)
         ]
         said[0] = f"{hello} {said[0]}"
-        short = ((context or 0) * _CHARS_A_TOKEN - sum(map(len, said))) // depth - len(_PADDING)
+        short = ((context or 0) * TOKEN_CHARS - sum(map(len, said))) // depth - len(_PADDING)
         if short > 0:
             said = [
                 f"{_PADDING.format(filler(short // 5 + 1, random)[:short])}\n{text}"

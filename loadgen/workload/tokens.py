@@ -1,0 +1,8 @@
+"""The one rule for counting tokens where no server does."""
+
+TOKEN_CHARS = 4
+
+
+def tokens_in(text: str) -> int:
+    """Each text is rounded up."""
+    return -(-len(text) // TOKEN_CHARS)
