@@ -6,12 +6,14 @@ Run it on a quiet machine. docs/benchmarks.md has the methods and the current fi
 """
 
 import argparse
+import compileall
 import sys
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.table import Table
 
+import loadgen
 from benchmarks import gateway, memory, report, startup, streaming, worker
 from benchmarks.commands import Failed
 from benchmarks.figure import Figure
@@ -46,6 +48,8 @@ def main() -> int:
     names = parser.parse_args().names or list(known)
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(known)}")
+    # As pip does for the peers; a checkout may never have been allowed to write bytecode.
+    compileall.compile_dir(loadgen.__path__[0], quiet=1)
     figures: list[Figure] = []
     for name in filter(names.__contains__, known):
         print(f"Measuring {name}...", file=sys.stderr)

@@ -17,13 +17,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loadgen.faults.edits import MARK_SHAPE
 from loadgen.faults.effect import Effect
 from loadgen.faults.kinds import Hit
 from loadgen.faults.quota import Charge, Quota
 from loadgen.profile.stages import Fault
 from loadgen.records import StageStarted
-from loadgen.workload.marks import Owner
+from loadgen.workload.marks import MARK_SHAPE, Owner
 
 MAX_COUNTERS = 200_000
 MAX_REMEMBERED_BYTES = 32 * 2**20

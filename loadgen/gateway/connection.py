@@ -143,9 +143,7 @@ class Connection(asyncio.Protocol):
 
     # What the message calls.
 
-    def start(
-        self, status: int, headers: list[tuple[bytes, bytes]], version: bytes, at_s: float
-    ) -> None:
+    def start(self, status: int, headers: list[tuple[bytes, bytes]], at_s: float) -> None:
         self._head = status, headers
         self._news.set()
 

@@ -41,7 +41,7 @@ class Exchange:
         """Whether the reads to come may be joined, and fed late."""
         return self._reader.can_wait and self._chunked
 
-    def start(self, status: int, headers: list[tuple[bytes, bytes]], _: bytes, at_s: float) -> None:
+    def start(self, status: int, headers: list[tuple[bytes, bytes]], at_s: float) -> None:
         response = self.response = response_of(status, headers)
         self._chunked = "transfer-encoding" in response.headers
         encoding = response.headers.get("content-encoding", "").strip().lower()

@@ -1,4 +1,4 @@
-"""Watches the event loop's polls: to date what was read, and to pace them under many streams."""
+"""Watches the event loop's polls: to date what was read, and to check on held reads."""
 
 import struct
 import sys
@@ -7,19 +7,13 @@ from collections.abc import Callable
 from functools import cache
 
 import gevent
-from gevent.monkey import get_original
 
 # Linux stamps each packet on arrival, so a reply's times need not include its wait to be read.
 STAMP_OPTION = 35 if sys.platform == "linux" else None  # SO_TIMESTAMPNS, which Python does not name
 STAMP_BYTES = 32
 _TIMESPEC = struct.Struct("qq")
 
-# With this many streams open, polls are a millisecond apart: waking for each token costs more
-# than reading it. The end of a reply is then seen half a millisecond late on average.
-_MANY_STREAMS, _POLL_GAP_S = 100, 0.001
 SWEEP_S = 0.025
-
-_block = get_original("time", "sleep")
 
 Ancillary = list[tuple[int, int, bytes]]
 
@@ -66,9 +60,6 @@ class Polls:
 
     def _before_poll(self) -> None:
         self._busy_s = time.monotonic() - self._woke_s
-        if len(self._streams) >= _MANY_STREAMS and self._busy_s < _POLL_GAP_S:
-            _block(_POLL_GAP_S - self._busy_s)
-            self._busy_s = time.monotonic() - self._woke_s
 
     def _after_poll(self) -> None:
         self._woke_s = time.monotonic()

@@ -39,7 +39,7 @@ class StockTransport(httpx.HTTPTransport):
         try:
             raw = self.handle_request(request.for_httpx())
             self._stream = raw.extensions["network_stream"]
-            exchange.start(raw.status_code, raw.headers.raw, b"", time.monotonic())
+            exchange.start(raw.status_code, raw.headers.raw, time.monotonic())
             for data in raw.iter_raw():
                 exchange.feed(data, at_s := time.monotonic())
                 exchange.await_more(at_s)

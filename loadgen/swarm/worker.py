@@ -8,7 +8,6 @@ import hashlib
 import inspect
 import math
 import os
-import resource
 import sys
 import time
 from pathlib import Path
@@ -170,9 +169,7 @@ class Worker:
         with self._environ.unpacked(order.parcel) as (source, ca):
             loaded, options = equip(load(source), Path(message.source.directory), ca)
         profile, self._bearer = loaded.profile, options.bearer
-        with contextlib.suppress(ValueError, OSError):  # at the limit, tasks are dropped and named
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        control.raise_descriptor_limit()  # at the limit, tasks are dropped and named
         injector = Injector(profile.seed, order.workers)
         shared = Shared(loaded, Marks(message.key), injector, order.worker, message.checking)
         return Engine(self._environment, shared, order.workers, options)

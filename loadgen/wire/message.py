@@ -12,9 +12,7 @@ _MAX_HEAD_BYTES = 2**20
 
 
 class Receiver(Protocol):
-    def start(
-        self, status: int, headers: list[tuple[bytes, bytes]], version: bytes, at_s: float
-    ) -> object: ...
+    def start(self, status: int, headers: list[tuple[bytes, bytes]], at_s: float) -> None: ...
 
     def feed(self, data: bytes, at_s: float) -> None: ...
 
@@ -72,8 +70,7 @@ class Message:
     def _start(self, size_bytes: int, at_s: float) -> None:
         if self._status:
             self._started = True
-            version = b"HTTP/" + self._parser.get_http_version().encode()
-            self._receiver.start(self._status, self._headers, version, at_s)
+            self._receiver.start(self._status, self._headers, at_s)
             return
         self._head_bytes += size_bytes
         if self._head_bytes > _MAX_HEAD_BYTES:

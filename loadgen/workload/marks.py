@@ -17,6 +17,7 @@ from loadgen.profile.secrets import Secrets, is_credential
 
 SLOTS = 256
 _ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+MARK_SHAPE = f"(?i:ZQ[{_ALPHABET}]{{12}})"  # a pattern for anything that looks like a mark
 _PAIRS = [first + second for first in _ALPHABET for second in _ALPHABET]
 _TO_BASE32 = bytes.maketrans(_ALPHABET.encode(), b"0123456789ABCDEFGHIJKLMNOPQRSTUV")
 _CANDIDATE = re.compile(rf"ZQ(?=([{_ALPHABET}]{{12}}))".encode())
