@@ -22,8 +22,8 @@ def check(
     from loadgen.report.console import new_console
     from loadgen.report.text import printable
     from loadgen.runs import programmes
-    from loadgen.runs.children import Swarm
     from loadgen.runs.claim import read_claim
+    from loadgen.runs.launch import Swarm
     from loadgen.runs.supervise import Options
 
     loaded, console = load_file(profile), new_console()

@@ -1,5 +1,6 @@
 """`loadgen run`."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -22,18 +23,21 @@ def run(
     ] = "127.0.0.1:8089",
 ) -> None:
     """Run a profile's stages, and report."""
-    from loadgen.profile.load import load_file
-    from loadgen.runs import programmes
-    from loadgen.runs.supervise import Options
+    from loadgen.runs.launch import ahead
 
-    loaded = load_file(profile)
-    options = Options("run", out, shared.swarm_of(locustfile, processes, workers, bind), metrics)
-    if web:
-        from loadgen.runs.web import become_web_ui
+    asked = shared.swarm_of(locustfile, processes, workers, bind)
+    with nullcontext(asked) if web else ahead(asked) as swarm:
+        from loadgen.profile.load import load_file
+        from loadgen.runs import programmes
+        from loadgen.runs.supervise import Options
 
-        become_web_ui(profile, options, web_bind)
-    programmes.require_stages(loaded)
-    shared.conclude(shared.conduct(loaded, programmes.stages, options))
+        loaded, options = load_file(profile), Options("run", out, swarm, metrics)
+        if web:
+            from loadgen.runs.web import become_web_ui
+
+            become_web_ui(profile, options, web_bind)
+        programmes.require_stages(loaded)
+        shared.conclude(shared.conduct(loaded, programmes.stages, options))
 
 
 def attend(
@@ -49,7 +53,7 @@ def attend(
 
     from loadgen.profile.load import load_file
     from loadgen.runs import programmes
-    from loadgen.runs.children import Swarm
+    from loadgen.runs.launch import Swarm
     from loadgen.runs.supervise import Options, Programme
 
     loaded = load_file(profile)

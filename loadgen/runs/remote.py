@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.dependencies import split_address
-from loadgen.runs.children import locust_command, locust_environ
+from loadgen.runs.launch import locust_command, locust_environ
 from loadgen.runs.locustfile import require_loadable
 
 _GREETING = b"\xff"  # how ZeroMQ, and so a Locust master, opens every connection

@@ -68,7 +68,7 @@ class Session:
         return time.monotonic() - self.origin_s
 
     async def begin(self) -> None:
-        self.origin_s = time.monotonic() + LEAD_S
+        self.origin_s = time.monotonic() + (LEAD_S if self.info.workers > 1 else LEAD_S / 2)
         await self._tell(control.Begin(self.origin_s))
 
     async def issue(self, stage: Stage, purpose: Purpose | None = None) -> None:

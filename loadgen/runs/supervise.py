@@ -15,7 +15,8 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.values import nearest
 from loadgen.records import Problem, RunFolder
 from loadgen.runs import folder as folders
-from loadgen.runs.children import Child, Swarm, gateway_child, swarm_child
+from loadgen.runs.children import Child, gateway_child, swarm_child
+from loadgen.runs.launch import Swarm
 from loadgen.runs.locustfile import locustfile_error
 from loadgen.runs.session import Session
 

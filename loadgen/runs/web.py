@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from loadgen.profile.dependencies import split_address
 from loadgen.profile.load import load_file
-from loadgen.runs.children import free_port, locust_command, worker_options
+from loadgen.runs.launch import free_port, locust_command, worker_options
 from loadgen.runs.locustfile import require_loadable
 from loadgen.runs.supervise import Options
 

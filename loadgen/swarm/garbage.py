@@ -18,8 +18,6 @@ _NEVER = 2**30
 class Collector:
     def __init__(self, runs_user_code: bool) -> None:
         """A user's code may well make cycles, so beside it young collections stay automatic."""
-        gc.unfreeze()  # what an earlier run left
-        gc.collect()
         gc.freeze()  # everything imported, which is never garbage
         gc.set_threshold(_THRESHOLDS[0], _THRESHOLDS[1], _NEVER)
         (gc.enable if runs_user_code else gc.disable)()
@@ -36,6 +34,7 @@ class Collector:
         """Between runs nobody calls `tend`."""
         gc.set_threshold(*_THRESHOLDS)
         gc.enable()
+        gc.unfreeze()  # the run's own objects were frozen too
 
     def _rest(self, took_s: float) -> None:
         self._due_s = time.monotonic() + max(took_s / _SHARE_OF_TIME, _LEAST_GAP_S)

@@ -5,6 +5,7 @@ import subprocess
 import time
 import uuid
 from contextlib import suppress
+from itertools import pairwise
 
 import psutil
 
@@ -66,9 +67,13 @@ class Terminal:
 
 
 def child_of(command, module):
-    """The child that runs `python -m module`."""
+    """The child that runs `python -m` of a module with this in its name."""
     children = psutil.Process(command.pid).children
-    return wait_for(lambda: [child for child in children() if module in child.cmdline()])[0]
+
+    def runs_it(child):
+        return any(a == "-m" and module in b for a, b in pairwise(child.cmdline()))
+
+    return wait_for(lambda: list(filter(runs_it, children())))[0]
 
 
 def read_until(process, text):

@@ -1,0 +1,134 @@
+"""Starts Locust and other children. It imports little, so that they can start before we have."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from loadgen.errors import BadInput
+from loadgen.runs.shipped import shipped
+
+# Locust knows this option only once a file has imported loadgen.swarm, so it runs no other file.
+NEEDS_LOADGEN = "--loadgen-child"
+_LAST_WORDS = 2000  # characters of a failed child's output
+
+
+class Launched:
+    """A child process, which has the second socket of `pair`."""
+
+    def __init__(
+        self, command: Sequence[str], environ: Mapping[str, str], pair: tuple[socket.socket, ...]
+    ) -> None:
+        self.link, theirs = pair
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            # In its own session: Ctrl-C is for the supervisor, which decides how the run ends.
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                env=environ,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def last_words(self) -> str:
+        self._output.seek(0)
+        return self._output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)  # the group has its forked workers too
+
+    def close(self) -> None:
+        if not self._output.closed:
+            self.kill()
+            self.process.wait()
+            self.link.close()
+            self._output.close()
+
+
+@dataclass(frozen=True)
+class Swarm:
+    """How the load is generated."""
+
+    locustfile: Path | None = None
+    processes: int = 1
+    remote_workers: int = 0
+    bind: str | None = None  # where remote workers connect
+    link: socket.socket | None = None  # to a Locust that is already running, and started us
+    launched: Launched | None = None  # one that was started ahead of the run
+
+    @property
+    def address(self) -> tuple[str, int]:
+        """Where the master listens; port 0 is any."""
+        from loadgen.profile.dependencies import split_address
+
+        return split_address(self.bind or ("5557" if self.remote_workers else "0"))
+
+
+def locust_command(locustfile: Path | None) -> list[str]:
+    if locustfile and not locustfile.is_file():
+        raise BadInput(f"{locustfile}: no such locustfile; check the path")
+    path = locustfile or shipped("locustfiles") / "profile_tasks.py"
+    return [sys.executable, "-P", "-m", "loadgen.runs.locust_main", "-f", str(path.resolve())]
+
+
+def locust_environ() -> dict[str, str]:
+    """Locust reads its options from the environment too, and these are for another run."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("LOCUST_")}
+
+
+def worker_options(swarm: Swarm) -> tuple[list[str], dict[str, str]]:
+    """Locust's options and environment for this many workers."""
+    environ, local = locust_environ(), swarm.processes
+    if swarm.bind and not swarm.remote_workers:
+        raise BadInput("--bind is where remote workers connect; add --workers N, or leave it out")
+    if local == 1 and not swarm.remote_workers:
+        return [], environ
+    host, port = _free_address(*swarm.address, "--bind")  # ZeroMQ binds to no host name
+    reach = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    options = ["--master-bind-host", host, "--master-bind-port", str(port)]
+    options += ["--master-host", reach, "--master-port", str(port)]
+    options += ["--processes", str(local)] if local else ["--master"]
+    return options, environ | {"LOADGEN_WORKERS": str(local + swarm.remote_workers)}
+
+
+def free_port(host: str, port: int, option: str) -> int:
+    return _free_address(host, port, option)[1]
+
+
+def _free_address(host: str, port: int, option: str) -> tuple[str, int]:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((host, port))
+            bound = probe.getsockname()
+            return bound[0], bound[1]
+    except OSError as error:
+        raise BadInput(
+            f"cannot listen on {host}:{port} ({error.strerror}); "
+            f"give {option} a free address of this machine"
+        ) from None
+
+
+def launch(swarm: Swarm) -> Launched:
+    options, environ = worker_options(swarm)
+    command = [*locust_command(swarm.locustfile), "--headless", "--loglevel=WARNING", *options]
+    pair = socket.socketpair()
+    environ["LOADGEN_CONTROL_FD"] = str(pair[1].fileno())
+    return Launched([*command, NEEDS_LOADGEN], environ, pair)
+
+
+@contextmanager
+def ahead(swarm: Swarm) -> Iterator[Swarm]:
+    """For one run: Locust loads while the caller imports what it needs and reads the profile."""
+    with closing(launch(swarm)) as launched:
+        yield replace(swarm, launched=launched)
