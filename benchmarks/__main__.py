@@ -61,7 +61,7 @@ def main() -> int:
     table = Table("Figure", "Measured", "Target", "", box=None)
     for figure in figures:
         table.add_row(figure.name, figure.measured, figure.target, _RESULTS[figure.met])
-    Console(width=120).print(table)
+    Console(width=150).print(table)
     return int(any(figure.met is False for figure in figures))
 
 

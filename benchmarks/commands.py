@@ -16,7 +16,7 @@ import psutil
 
 LOADGEN = [sys.executable, "-m", "loadgen"]
 _LIMIT_S = 600
-_POLL_S = 0.05
+_POLL_S = 0.25
 
 
 class Failed(Exception):

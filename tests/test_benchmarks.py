@@ -22,7 +22,8 @@ def test_the_table_has_each_benchmarks_rows(monkeypatch, capsys):
         monkeypatch.setattr(worker, name, value)
     monkeypatch.setattr(streaming, "RATE", 20)
     monkeypatch.setattr(streaming, "TTFT_S", 1)
-    monkeypatch.setattr(memory, "TASKS", 50)
+    monkeypatch.setattr(memory, "EARLY", 50)
+    monkeypatch.setattr(memory, "TASKS", 200)
     code, table = printed(
         monkeypatch, capsys, "ttft", "conversations", "arrivals", "depth", "memory"
     )

@@ -271,6 +271,7 @@ class Engine:
                 self._perform(user, work, network)
         finally:
             network.http.close()
+            del user._serve  # a cycle, which only a full collection would free
             user.on_stop()  # type: ignore[no-untyped-call]
 
     def _perform(self, user: AgentUser, work: _Work, network: Connections) -> None:

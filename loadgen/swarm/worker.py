@@ -236,7 +236,7 @@ class Worker:
                 lag_ms = worst_lag(meter.take())
                 self._events.append(Health("generator", at_s, lag_ms, shared.worker, in_flight))
                 second_s = now_s // 1 + 1
-                self._collector.tend()
+                self._collector.tend(in_flight)
             if now_s >= flush_s:
                 self._flush(engine)
                 flush_s = now_s + control.FLUSH_S

@@ -56,3 +56,27 @@ def test_cycles_that_a_workflow_leaves_are_collected(tmp_path):
         )
     assert ran.summary["tasks"]["succeeded"] == 200
     assert max(json.loads(counts.read_text())) < 150
+
+
+COUNTING = """
+import weakref
+from pathlib import Path
+from loadgen.swarm import ProfileUser
+
+alive = weakref.WeakSet()
+
+class Counted(ProfileUser):
+    def on_start(self):
+        alive.add(self)
+        Path({path!r}).write_text(str(len(alive)))
+"""
+
+
+def test_a_user_who_has_finished_is_freed_without_a_collection(tmp_path):
+    count, locustfile = tmp_path / "count", tmp_path / "counted.py"
+    locustfile.write_text(COUNTING.format(path=str(count)))
+    stages = [{"name": "many", "users": 30, "tasks": 30}, {"name": "one", "users": 1, "tasks": 1}]
+    with serving(first_token_s=0.02, tokens=3) as server:
+        profile = chat_profile(server.url, stages) | {"generator": harness.PATIENT}
+        ran = harness.run(tmp_path, profile, "--locustfile", locustfile)
+    assert (ran.summary["tasks"]["succeeded"], count.read_text()) == (31, "1")
