@@ -35,7 +35,8 @@ def _connect(family: int, address: Any) -> _socket.socket:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         code = sock.connect_ex(address)
         if code == errno.EINPROGRESS:
-            wait_write(sock.fileno())
+            if not _is_connected(sock):  # to this machine it is by now, and a wait would count
+                wait_write(sock.fileno())
             code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if code:
             raise OSError(code, "connect")
@@ -43,6 +44,13 @@ def _connect(family: int, address: Any) -> _socket.socket:
         sock.close()
         raise
     return sock
+
+
+def _is_connected(sock: _socket.socket) -> bool:
+    try:
+        return bool(sock.getpeername())
+    except OSError:
+        return False
 
 
 def _addresses(host: bytes, port: int) -> list[_Address]:

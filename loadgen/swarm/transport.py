@@ -28,6 +28,8 @@ _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2
 # A JSON event's end and then a chunk's. The message cannot have ended, so such a read can wait.
 _MID_STREAM = (b"}\n\n\r\n", b"}\r\n\r\n\r\n")
+# A read whose time counts goes first, before the next token can join it and move its stamp.
+_TIMED, _HOLDING = 1, 0
 _MOST_HELD = 64  # reads, so that decoding them is no stall
 
 
@@ -65,6 +67,7 @@ class TunedTransport:
                 raise from_os_error(error, connecting=True) from None
         message = self._message = Message(exchange, request.method)
         self._exchange, self._waiter = exchange, Waiter()
+        self._watch(_TIMED)
         try:
             self._send(_encode(request))
             failure = self._waiter.get()
@@ -108,6 +111,10 @@ class TunedTransport:
         if context is not None:
             self._shake_hands(context, host.decode())
         self._read_watcher = gevent.get_hub().loop.io(self._socket.fileno(), _READABLE, ref=False)
+
+    def _watch(self, priority: int) -> None:
+        self._read_watcher.stop()
+        self._read_watcher.priority = priority
         self._read_watcher.start(self._on_readable)
 
     def _shake_hands(self, context: ssl.SSLContext, host: str) -> None:
@@ -203,6 +210,7 @@ class TunedTransport:
             exchange.await_more(at_s)
             if self._held is None and exchange.can_wait:
                 self._held = []
+                self._watch(_HOLDING)
                 self._polls.follow(self, self._check_on)
 
     def _feed_held(self, message: Message, held: list[bytes]) -> None:
