@@ -22,15 +22,9 @@ _RESULTS = {True: "[green]met", False: "[red]MISSED", None: ""}
 
 
 def benchmarks() -> dict[str, Callable[[], Iterator[Figure]]]:
-    generator_s: float | None = None
-
-    def cpu() -> Iterator[Figure]:
-        nonlocal generator_s
-        generator_s = yield from streaming.cpu()
-
     return {
-        "cpu": cpu,
-        "gateway": lambda: gateway.measure(generator_s),
+        "cpu": streaming.cpu,
+        "gateway": gateway.measure,
         "ttft": streaming.ttft,
         "conversations": worker.conversations,
         "arrivals": worker.arrivals,

@@ -16,7 +16,7 @@ from benchmarks.timed_server import FIRST_TOKEN_S, REPLY_S, Server, serving
 
 STREAMS = 300
 RATE = round(STREAMS / REPLY_S)  # which keeps that many open
-SHORT, LONG = RATE, 16 * RATE  # replies
+SHORT_S, LONG_S = 1, 16  # about, as each is a count of replies
 ROUNDS = 3  # loadgen and k6 take turns, since the machine's speed drifts
 TTFT_S = 20
 
@@ -34,14 +34,14 @@ def _cost(client: str, server: Server, load: Load) -> tuple[float, int]:
         return _run(client, server.url, load, folder), server.take_ledger().replies
 
 
-def _cpu_s_per_1000(client: str, server: Server, rate: int | None) -> float:
-    loads = Load(STREAMS, SHORT, rate), Load(STREAMS, LONG, rate)
+def cpu_s_per_1000(client: str, server: Server, rate: int | None) -> float:
+    loads = [Load(STREAMS, seconds * (rate or RATE), rate) for seconds in (SHORT_S, LONG_S)]
     (short_s, few), (long_s, many) = (_cost(client, server, load) for load in loads)
     return (long_s - short_s) / (many - few) * 1000
 
 
 def _beside_k6(name: str, server: Server, rate: int | None) -> Generator[Figure, None, float]:
-    rounds = [[_cpu_s_per_1000(c, server, rate) for c in ("loadgen", "k6")] for _ in range(ROUNDS)]
+    rounds = [[cpu_s_per_1000(c, server, rate) for c in ("loadgen", "k6")] for _ in range(ROUNDS)]
     ours, k6 = map(statistics.median, zip(*rounds, strict=True))
     ratios = sorted(mine / theirs for mine, theirs in rounds)
     ratio = statistics.median(ratios)
@@ -51,19 +51,18 @@ def _beside_k6(name: str, server: Server, rate: int | None) -> Generator[Figure,
     return ours
 
 
-def cpu() -> Generator[Figure, None, float]:
-    """Returns loadgen's figure with the streams spread out, to hold the gateway's against."""
+def cpu() -> Iterator[Figure]:
     for name in peers.COMMANDS:
         peers.installed(name)
     with serving() as server:
         for client in ("loadgen", "aiperf"):  # fills caches, whose cost would not cancel
             _cost(client, server, Load(1, 1))
         ours = yield from _beside_k6("users in step", server, None)
-        aiperf, wrk = (_cpu_s_per_1000(client, server, None) for client in ("aiperf", "wrk"))
+        aiperf, wrk = (cpu_s_per_1000(client, server, None) for client in ("aiperf", "wrk"))
         share = f"1/{aiperf / ours:.1f}"
         yield Figure(f"  of aiperf's {aiperf:.1f} s", share, "at most 1/6", ours <= aiperf / 6)
         yield Figure(f"  of wrk's {wrk:.2f} s, the floor", f"{ours / wrk:.2f}")
-        return (yield from _beside_k6("arrivals spread out", server, RATE))
+        yield from _beside_k6("arrivals spread out", server, RATE)
 
 
 def ttft() -> Iterator[Figure]:
