@@ -7,11 +7,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loadgen.errors import BadInput
+from loadgen.errors import BadInput, Cancelled
 from loadgen.runs.shipped import shipped
 
 # Locust knows this option only once a file has imported loadgen.swarm, so it runs no other file.
@@ -39,6 +39,10 @@ class Launched:
                 start_new_session=True,
             )
 
+    @property
+    def closed(self) -> bool:
+        return self._output.closed
+
     def last_words(self) -> str:
         self._output.seek(0)
         return self._output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
@@ -48,7 +52,7 @@ class Launched:
             os.killpg(self.process.pid, signal.SIGKILL)  # the group has its forked workers too
 
     def close(self) -> None:
-        if not self._output.closed:
+        if not self.closed:
             self.kill()
             self.process.wait()
             self.link.close()
@@ -130,5 +134,14 @@ def launch(swarm: Swarm) -> Launched:
 @contextmanager
 def ahead(swarm: Swarm) -> Iterator[Swarm]:
     """For one run: Locust loads while the caller imports what it needs and reads the profile."""
-    with closing(launch(swarm)) as launched:
+    launched = None
+    try:
+        launched = launch(swarm)
         yield replace(swarm, launched=launched)
+    except KeyboardInterrupt:
+        if launched and launched.closed:  # the run is over
+            raise
+        raise Cancelled("stopped before any load was sent") from None
+    finally:
+        if launched:
+            launched.close()
