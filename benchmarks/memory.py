@@ -13,7 +13,9 @@ USERS = 20  # a closed model, so that a busy machine cannot change how many task
 
 
 def measure() -> Iterator[Figure]:
-    early, late, served = [], [], 0
+    early: list[int] = []
+    late: list[int] = []
+    served = 0
     with serving(first_token_s=0.001, tokens=1) as server, scratch() as folder:
 
         def sample(process: psutil.Process) -> None:

@@ -48,7 +48,7 @@ def _beside_k6(name: str, server: Server, rate: int | None) -> Generator[Figure,
     yield Figure(f"CPU per 1,000 streamed replies, {name}", f"{ours:.2f} s")
     measured = f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
     yield Figure(f"  of k6's {k6:.2f} s", measured, "at most 1.0", ratio <= 1)
-    return ours
+    return float(ours)
 
 
 def cpu() -> Iterator[Figure]:
