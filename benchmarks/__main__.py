@@ -19,36 +19,33 @@ from benchmarks.commands import Failed
 from benchmarks.figure import Figure
 
 _RESULTS = {True: "[green]met", False: "[red]MISSED", None: ""}
-
-
-def benchmarks() -> dict[str, Callable[[], Iterator[Figure]]]:
-    return {
-        "cpu": streaming.cpu,
-        "gateway": gateway.measure,
-        "ttft": streaming.ttft,
-        "conversations": worker.conversations,
-        "arrivals": worker.arrivals,
-        "depth": worker.depth,
-        "memory": memory.measure,
-        "report": report.measure,
-        "startup": startup.measure,
-    }
+BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
+    "cpu": streaming.cpu,
+    "gateway": gateway.measure,
+    "ttft": streaming.ttft,
+    "conversations": worker.conversations,
+    "arrivals": worker.arrivals,
+    "depth": worker.depth,
+    "memory": memory.measure,
+    "report": report.measure,
+    "startup": startup.measure,
+}
 
 
 def main() -> int:
-    known = benchmarks()
+    known = ", ".join(BENCHMARKS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(known)}")
-    names = parser.parse_args().names or list(known)
-    if unknown := [name for name in names if name not in known]:
-        parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(known)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {known}")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is named {unknown[0]}; choose from {known}")
     # As pip does for the peers; a checkout may never have been allowed to write bytecode.
     compileall.compile_dir(loadgen.__path__[0], quiet=1)
     figures: list[Figure] = []
-    for name in filter(names.__contains__, known):
+    for name in filter(names.__contains__, BENCHMARKS):
         print(f"Measuring {name}...", file=sys.stderr)
         try:
-            figures += known[name]()
+            figures += BENCHMARKS[name]()
         except Failed as error:
             print(error, file=sys.stderr)
             figures.append(Figure(name, "not measured", met=False))

@@ -38,7 +38,7 @@ def test_a_benchmark_that_cannot_run_is_a_miss(monkeypatch, capsys):
     def broken():
         raise Failed("no peer")
 
-    monkeypatch.setattr(streaming, "ttft", broken)
+    monkeypatch.setitem(runner.BENCHMARKS, "ttft", broken)
     assert printed(monkeypatch, capsys, "ttft") == (
         1,
         "Figure Measured Target ttft not measured MISSED",

@@ -142,9 +142,8 @@ class Engine:
             reason = f"more than generator.max_in_flight ({limit}) tasks at once"
             self._finish(record_of(self.shared, job, Ended(Outcome.DROPPED, reason)))
         elif self._idle[user_class]:
-            waiter, timer = self._idle[
-                user_class
-            ].popitem()  # the newest has the warmest connection
+            # The newest has the warmest connection.
+            waiter, timer = self._idle[user_class].popitem()
             timer.stop()
             self._loop.run_callback(waiter.switch, work)
         else:

@@ -2,7 +2,7 @@
 
 The sending greenlet sleeps until the reply ends, so a token costs no greenlet switch and its time
 includes no wait for one. Once the reader has the times that it needs, the reads of a stream are
-held and decoded together, which takes half the CPU time.
+held and decoded together, which takes less CPU time.
 """
 
 import _socket

@@ -131,7 +131,7 @@ class ChatReader(StreamReader):
             self._write_message()
 
     def _read_events(self, events: list[Event], at_s: float) -> None:
-        """A run of plain tokens is checked by its decoder alone, at a third of the cost."""
+        """A run of plain tokens is checked by its decoder alone, with no Python call for each."""
         tokens: list[_Token] = []
         if self._pieces and len(events) > 1:
             names, payloads = zip(*events, strict=True)
