@@ -6,13 +6,15 @@ is a third of Locust's start. Here they are read once, and no garbage is sought 
 
 import gc
 import runpy
+import warnings
 from importlib import import_module, metadata
 
 if __name__ == "__main__":
     gc.disable()
     scan = metadata.entry_points
     metadata.entry_points = scan().select
-    import_module("locust")
+    with warnings.catch_warnings(record=True):  # Locust's warnings about its own dependencies
+        import_module("locust")
     metadata.entry_points = scan
     gc.freeze()
     gc.enable()

@@ -3,7 +3,12 @@
 Importing Locust monkey-patches the process, and importing this adds loadgen's options to Locust.
 """
 
-import locust  # noqa: F401  # first, so that everything after it is imported into a patched process
+import warnings
+
+# Locust comes first, so that everything after it is imported into a patched process. It turns on
+# warnings about its own dependencies, which no filter can hide and no user can act on.
+with warnings.catch_warnings(record=True):
+    import locust  # noqa: F401
 
 from loadgen.swarm import hooks  # noqa: F401
 from loadgen.swarm.users import AgentUser, ProfileUser

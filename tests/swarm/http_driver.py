@@ -1,6 +1,6 @@
 """Runs `Http` in a process that Locust has patched, on commands read as JSON lines."""
 
-import locust  # noqa: F401  # isort: skip
+import loadgen.swarm  # noqa: F401  # isort: skip
 
 import json
 import os

@@ -98,7 +98,7 @@ def test_a_token_that_cannot_be_renewed_voids_the_run_and_blames_no_agent(tmp_pa
 
 # Equips a worker for each target, and sends to each URL as a user would.
 DRIVER = """
-import locust
+import loadgen.swarm
 import json, pathlib, sys, time
 from loadgen.targets.requests import build_request
 from loadgen.errors import BadInput, CallError
