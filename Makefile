@@ -1,8 +1,10 @@
 # Each target sets up what it needs in .venv. All it takes is Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+# The environment variable also reaches the build backend's own install; `-c` would not.
+PINNED := PIP_CONSTRAINT="$(CURDIR)/constraints.txt"
 
-.PHONY: demo test test-slow lint bench schema bytecode
+.PHONY: demo test test-slow lint bench schema pins bytecode
 
 demo: .venv/.run
 	$(BIN)/loadgen demo
@@ -13,7 +15,7 @@ test: .venv/.dev bytecode
 
 # Needs Chromium on PATH, and root for the network namespace.
 test-slow: .venv/.slow bytecode
-	$(BIN)/pytest -q -n 2 -m "slow and not alone"
+	$(PINNED) $(BIN)/pytest -q -n 2 -m "slow and not alone"
 	$(BIN)/pytest -q -m alone
 
 lint: .venv/.dev
@@ -29,6 +31,14 @@ bench: .venv/.dev
 schema: .venv/.run
 	$(BIN)/python -m loadgen.profile.schema > profiles/profile.schema.json
 
+# Pins the newest releases that pyproject.toml allows. Run every test before committing the result.
+pins:
+	$(PYTHON) -m venv --clear .venv/pins
+	.venv/pins/bin/pip install -q -e '.[dev,slow]' hatchling editables
+	{ echo '# The test environment, exactly. `make pins` rewrites this file.'; \
+	  .venv/pins/bin/pip freeze --exclude-editable; } > constraints.txt
+	rm -r .venv/pins
+
 # Under PYTHONDONTWRITEBYTECODE, each of the tests' processes would compile the package again.
 bytecode: | $(BIN)/python
 	@$(BIN)/python -m compileall -q loadgen
@@ -37,14 +47,14 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loadgen needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e .
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(PINNED) $(BIN)/pip install -q -e .
 	@touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev]'
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PINNED) $(BIN)/pip install -q -e '.[dev]'
 	@touch $@ .venv/.run
 
-.venv/.slow: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev,slow]'
+.venv/.slow: pyproject.toml constraints.txt | $(BIN)/python
+	$(PINNED) $(BIN)/pip install -q -e '.[dev,slow]'
 	@touch $@ .venv/.dev .venv/.run
