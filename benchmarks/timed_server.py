@@ -21,8 +21,8 @@ from typing import cast
 
 import httptools
 
-from loadgen.wire import openai_server
-from loadgen.wire.reply import Usage
+from loadgen.wire.core.reply import Usage
+from loadgen.wire.llm import openai_server
 
 FIRST_TOKEN_S = 0.2
 TOKEN_GAP_S = 0.01

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from loadgen.wire import sse
-from loadgen.wire.apis import APIS, Api
-from loadgen.wire.reply import Finish, Reply
+from loadgen.wire.core import sse
+from loadgen.wire.core.reply import Finish, Reply
+from loadgen.wire.llm.apis import APIS, Api
 
 
 class Completion(NamedTuple):

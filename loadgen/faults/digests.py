@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from loadgen.wire.base import NOT_JSON, parse_json
-from loadgen.wire.reply import Reply
+from loadgen.wire.core.readers import NOT_JSON, parse_json
+from loadgen.wire.core.reply import Reply
 from loadgen.workload.marks import Marks
 
 FORM = "application/x-www-form-urlencoded"

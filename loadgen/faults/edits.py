@@ -10,7 +10,7 @@ from typing import Any
 
 from loadgen.profile.stages import Fault
 from loadgen.profile.values import Path
-from loadgen.wire.base import as_text
+from loadgen.wire.core.readers import as_text
 from loadgen.workload.marks import MARK_SHAPE
 
 Edit = Callable[[Any, Fault, Random], Any]

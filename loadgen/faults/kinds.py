@@ -11,7 +11,7 @@ from loadgen.faults import edits, rewrites
 from loadgen.faults.effect import Effect, ErrorBody, MadeUp
 from loadgen.profile.stages import Fault, FaultKind
 from loadgen.profile.values import draw_s
-from loadgen.wire import openai_server
+from loadgen.wire.llm import openai_server
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from loadgen.wire.base import Json, as_text, object_in, parse_json
+from loadgen.wire.core.readers import Json, as_text, object_in, parse_json
 
 _WRAPPER = "result"  # under which servers put a value that is not an object
 _SAID = ("content", "structuredContent")

@@ -10,10 +10,11 @@ import msgspec
 from loadgen.faults import completions, results
 from loadgen.faults.completions import Completion
 from loadgen.faults.digests import said
-from loadgen.wire import mcp_server, sse
-from loadgen.wire.apis import APIS
-from loadgen.wire.base import END_OF_STREAM, NOT_JSON, parse_json
-from loadgen.wire.reply import finish_of
+from loadgen.wire.core import sse
+from loadgen.wire.core.readers import END_OF_STREAM, NOT_JSON, parse_json
+from loadgen.wire.core.reply import finish_of
+from loadgen.wire.llm.apis import APIS
+from loadgen.wire.mcp import server as mcp_server
 
 
 def edited(

@@ -9,7 +9,7 @@ from loadgen.faults.effect import ErrorBody
 from loadgen.profile.dependencies import Stub
 from loadgen.profile.templates import render_json
 from loadgen.profile.values import draw_s
-from loadgen.wire import openai_server
+from loadgen.wire.llm import openai_server
 
 JSON = "application/json"
 

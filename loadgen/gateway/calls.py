@@ -12,12 +12,13 @@ from multidict import CIMultiDictProxy
 from loadgen.errors import CallError
 from loadgen.faults.digests import FORM, folded, pairs_in, request_key
 from loadgen.profile.dependencies import Dependency, Route
-from loadgen.wire import mcp_server, openai_server
-from loadgen.wire.apis import Api, api_at
-from loadgen.wire.base import parse_json
-from loadgen.wire.inflate import ENCODINGS, Inflater
-from loadgen.wire.mcp import McpReader
-from loadgen.wire.reply import Reader
+from loadgen.wire.core.inflate import ENCODINGS, Inflater
+from loadgen.wire.core.readers import parse_json
+from loadgen.wire.core.reply import Reader
+from loadgen.wire.llm import openai_server
+from loadgen.wire.llm.apis import Api, api_at
+from loadgen.wire.mcp import server as mcp_server
+from loadgen.wire.mcp.reader import McpReader
 from loadgen.workload.marks import Marks, Owner
 
 MAX_REQUEST_BYTES = 64 * 2**20

@@ -13,7 +13,7 @@ from typing import cast
 
 from loadgen.errors import CallError
 from loadgen.gateway.loop import Loop
-from loadgen.wire.message import Message
+from loadgen.wire.core.http_parser import Message
 
 # Takes the next bytes of a body, and says whether it can take more without waiting.
 Sink = Callable[[bytes], bool]

@@ -7,7 +7,7 @@ import msgspec
 
 from loadgen.gateway.calls import Call
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in, is_credential
-from loadgen.wire.base import parse_json
+from loadgen.wire.core.readers import parse_json
 
 MAX_CHARS = 2000
 _MASKED_BYTES = 16 * 1024  # far past the cut, so that no secret is split before it is masked

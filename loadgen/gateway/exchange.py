@@ -20,10 +20,10 @@ from loadgen.gateway.sources import Source, refusal, whole
 from loadgen.gateway.tally import Tally
 from loadgen.gateway.upstream import Answer
 from loadgen.records import CallRecord
-from loadgen.wire import mcp
-from loadgen.wire.headers import committed, retry_after_s
-from loadgen.wire.mcp import McpReader
-from loadgen.wire.reply import Progress
+from loadgen.wire.core.headers import committed, retry_after_s
+from loadgen.wire.core.reply import Progress
+from loadgen.wire.mcp import reader as mcp
+from loadgen.wire.mcp.reader import McpReader
 
 COMMIT_WAIT_S = 30.0  # how long a write whose caller has gone is followed
 MAX_ALTERED_BYTES = 16 * 2**20  # a longer reply passes untouched

@@ -15,8 +15,8 @@ from loadgen.gateway.excerpts import excerpt
 from loadgen.gateway.line import Start
 from loadgen.gateway.tally import Tally
 from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted
-from loadgen.wire.base import as_text
-from loadgen.wire.mcp_server import asks_for_input
+from loadgen.wire.core.readers import as_text
+from loadgen.wire.mcp.server import asks_for_input
 from loadgen.workload.marks import Marks
 
 _DRAIN_S = 2.0

@@ -20,8 +20,8 @@ from loadgen.gateway.upstream import EXHAUSTED
 from loadgen.profile.dependencies import split_address
 from loadgen.profile.load import Loaded
 from loadgen.profile.model import Profile
-from loadgen.wire.base import parse_json
-from loadgen.wire.mcp_server import batches_calls
+from loadgen.wire.core.readers import parse_json
+from loadgen.wire.mcp.server import batches_calls
 
 _BACKLOG = 4096
 _MAX_LINE_BYTES = 64 * 1024

@@ -15,8 +15,8 @@ from loadgen.profile.dependencies import Dependency, ServedStub, SimulatedModel
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, MODELS, Simulator
 from loadgen.sandbox.slots import Slots
-from loadgen.wire.apis import Api
-from loadgen.wire.reply import Usage
+from loadgen.wire.core.reply import Usage
+from loadgen.wire.llm.apis import Api
 from loadgen.workload.tokens import tokens_in
 
 Source = Callable[[Call], AbstractAsyncContextManager[Answer]]

@@ -8,9 +8,9 @@ from functools import cached_property
 import msgspec
 
 from loadgen.faults.digests import reply_digest
-from loadgen.wire.base import NOT_JSON, parse_json
-from loadgen.wire.mcp import McpReply
-from loadgen.wire.reply import Reader, Reply, Usage
+from loadgen.wire.core.readers import NOT_JSON, parse_json
+from loadgen.wire.core.reply import Reader, Reply, Usage
+from loadgen.wire.mcp.reader import McpReply
 from loadgen.workload.marks import Marks
 
 HELD_BYTES = 2**20

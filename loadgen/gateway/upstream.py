@@ -16,7 +16,7 @@ from yarl import URL
 from loadgen.errors import CallError
 from loadgen.gateway.calls import Call
 from loadgen.gateway.connection import Connection, Sink
-from loadgen.wire.inflate import ENCODINGS, Inflater
+from loadgen.wire.core.inflate import ENCODINGS, Inflater
 
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
 # A connection that the upstream closed just as it was reused would fail an attempt that nothing

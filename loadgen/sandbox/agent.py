@@ -14,8 +14,8 @@ from loadgen.sandbox.habits import Habits, Turn, assumed, confirmed, within
 from loadgen.sandbox.model import MODEL_ID
 from loadgen.sandbox.recent import Recent
 from loadgen.targets.retry import Retryable
-from loadgen.wire.base import JSON_ERRORS
-from loadgen.wire.reply import ToolCall
+from loadgen.wire.core.readers import JSON_ERRORS
+from loadgen.wire.core.reply import ToolCall
 
 _CONVERSATIONS = 10_000
 _TURNS = 200  # of each conversation; older ones are forgotten

@@ -14,8 +14,8 @@ from tenacity import AsyncRetrying
 
 from loadgen.profile.targets import Retry
 from loadgen.targets.retry import Retryable, RetryBudget, policy
-from loadgen.wire.headers import retry_after_s
-from loadgen.wire.reply import Reader, Reply
+from loadgen.wire.core.headers import retry_after_s
+from loadgen.wire.core.reply import Reader, Reply
 
 PolicyName = Literal["blind", "budgeted"]
 

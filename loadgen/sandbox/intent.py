@@ -16,8 +16,8 @@ from loadgen.sandbox.words import (
     sentences_in,
     words_in,
 )
-from loadgen.wire.base import object_in
-from loadgen.wire.prompt import Function
+from loadgen.wire.core.readers import object_in
+from loadgen.wire.llm.prompt import Function
 
 _JOINT = re.compile(r"(?=\b(?:and|then)\b)")
 _FORBIDS = re.compile(r"\b(do not|don.t|never)\b", re.I)

@@ -14,10 +14,10 @@ from loadgen.profile.values import draw_s
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.slots import Slots
 from loadgen.sandbox.speech import Speech, slip, speak
-from loadgen.wire.apis import APIS, Api
-from loadgen.wire.base import JSON_ERRORS, as_text
-from loadgen.wire.prompt import Request
-from loadgen.wire.reply import Finish, ToolCall, Usage
+from loadgen.wire.core.readers import JSON_ERRORS, as_text
+from loadgen.wire.core.reply import Finish, ToolCall, Usage
+from loadgen.wire.llm.apis import APIS, Api
+from loadgen.wire.llm.prompt import Request
 from loadgen.workload.tokens import TOKEN_CHARS, tokens_in
 
 MODEL_ID = "simulated"

@@ -23,10 +23,10 @@ from loadgen.sandbox.habits import Habits
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODELS, Simulator
 from loadgen.sandbox.tools import Shop
-from loadgen.wire.apis import APIS, Api
-from loadgen.wire.openai import ChatReader
-from loadgen.wire.reply import Reader
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.core.reply import Reader
+from loadgen.wire.llm.apis import APIS, Api
+from loadgen.wire.llm.openai import ChatReader
 
 _BACKLOG = 4096  # a storm must queue in the model, not in the kernel
 _MAX_BODY_BYTES = 16 * 2**20

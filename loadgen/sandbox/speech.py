@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from loadgen.sandbox.intent import Call, calls_for
 from loadgen.sandbox.words import ids_in, is_question, numbers_in, sentences_in, words_in
-from loadgen.wire.base import as_text, parse_json
-from loadgen.wire.prompt import Message, Request, Tool
+from loadgen.wire.core.readers import as_text, parse_json
+from loadgen.wire.llm.prompt import Message, Request, Tool
 
 _FAILURE = re.compile(r"\s*(error\b|HTTP [45]\d\d)", re.I)
 _MAX_QUOTED_CHARS = 400

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from loadgen.sandbox.recent import Recent
-from loadgen.wire.base import JSON_ERRORS
+from loadgen.wire.core.readers import JSON_ERRORS
 
 _STATUSES = ("packed", "shipped", "delivered")
 _LATENCY_S = (0.005, 0.015)

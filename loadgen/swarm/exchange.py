@@ -6,8 +6,8 @@ import gevent
 
 from loadgen.errors import CallError
 from loadgen.targets.requests import Response, response_of
-from loadgen.wire.inflate import Inflater
-from loadgen.wire.reply import Progress, Reader
+from loadgen.wire.core.inflate import Inflater
+from loadgen.wire.core.reply import Progress, Reader
 
 # How long a complete reply may keep its user: for usage to follow the finish reason, and for
 # the HTTP message to end so that the connection can be used again.

@@ -6,7 +6,7 @@ import socket
 import ssl
 
 from loadgen.errors import CallError, CallErrorKind
-from loadgen.wire.message import CUT_SHORT
+from loadgen.wire.core.http_parser import CUT_SHORT
 
 _OUT_OF = {
     errno.EMFILE: "file descriptors",

@@ -18,7 +18,7 @@ from loadgen.swarm.failures import from_os_error
 from loadgen.swarm.stock import StockTransport
 from loadgen.swarm.transport import TunedTransport
 from loadgen.targets.requests import Origin, Request, Response
-from loadgen.wire.reply import Reader
+from loadgen.wire.core.reply import Reader
 
 # Under the 5 s after which uvicorn and Node hang up, so that a request seldom crosses a close.
 IDLE_S = 4.0

@@ -13,7 +13,7 @@ from loadgen.errors import CallError
 from loadgen.swarm.exchange import Exchange
 from loadgen.swarm.failures import from_os_error
 from loadgen.targets.requests import Request
-from loadgen.wire.message import CUT_SHORT, NOT_HTTP
+from loadgen.wire.core.http_parser import CUT_SHORT, NOT_HTTP
 
 _READABLE = 1
 _NO_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=None)

@@ -15,7 +15,7 @@ from loadgen.profile.connections import Auth
 from loadgen.swarm.bearer import NoToken, Token, TokenSecrets
 from loadgen.swarm.http import Http, HttpOptions
 from loadgen.targets.requests import build_request
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.core.body_reader import BodyReader
 
 _TIMEOUT_S = 20.0
 

@@ -22,7 +22,7 @@ from loadgen.swarm.exchange import Exchange, TimeUp
 from loadgen.swarm.failures import from_os_error
 from loadgen.swarm.polling import STAMP_BYTES, STAMP_OPTION, SWEEP_S, polls
 from loadgen.targets.requests import Origin, Request
-from loadgen.wire.message import Message
+from loadgen.wire.core.http_parser import Message
 
 _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2

@@ -22,7 +22,7 @@ from loadgen.targets.probe import play_probe
 from loadgen.targets.requests import Request, Response
 from loadgen.targets.script import play
 from loadgen.targets.task import TaskRun
-from loadgen.wire.reply import Reader
+from loadgen.wire.core.reply import Reader
 from loadgen.workload.checks import Answer
 
 T = TypeVar("T")

@@ -14,11 +14,11 @@ from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller, reason_in
 from loadgen.targets.context import Ended
 from loadgen.targets.requests import build_request
-from loadgen.wire import jsonrpc
-from loadgen.wire.a2a import INPUT_REQUIRED, A2AReader, A2AReply
-from loadgen.wire.a2a_client import CARD_PATH, Card, Mode, read_card
-from loadgen.wire.reply import Reply
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.agents.a2a import INPUT_REQUIRED, A2AReader, A2AReply
+from loadgen.wire.agents.a2a_client import CARD_PATH, Card, Mode, read_card
+from loadgen.wire.core import jsonrpc
+from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.core.reply import Reply
 
 
 class A2AAgent:

@@ -8,8 +8,8 @@ from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller
 from loadgen.targets.requests import build_request
-from loadgen.wire.agent import AgentReader
-from loadgen.wire.reply import Reply
+from loadgen.wire.agents.http import AgentReader
+from loadgen.wire.core.reply import Reply
 
 
 class DeployedAgent:

@@ -9,10 +9,10 @@ from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller
 from loadgen.targets.requests import build_request
-from loadgen.wire.agui import AgUiReader
-from loadgen.wire.agui_thread import Message
-from loadgen.wire.base import parse_json
-from loadgen.wire.reply import Reply
+from loadgen.wire.agents.agui import AgUiReader
+from loadgen.wire.agents.agui_thread import Message
+from loadgen.wire.core.readers import parse_json
+from loadgen.wire.core.reply import Reply
 
 # Servers from before version 1.0 require them.
 _EMPTY_FIELDS: dict[str, Any] = {"state": {}, "tools": [], "context": [], "forwardedProps": {}}

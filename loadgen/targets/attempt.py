@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from loadgen.errors import CallError
 from loadgen.faults.effect import Effect
 from loadgen.targets.requests import Request, Response
-from loadgen.wire.headers import committed
-from loadgen.wire.reply import Progress, Reader, Reply
+from loadgen.wire.core.headers import committed
+from loadgen.wire.core.reply import Progress, Reader, Reply
 
 # Sends the request, feeds the reader within this many seconds, and gives the status and headers.
 Upstream = Callable[[Request, Reader, float], Response]

@@ -19,10 +19,10 @@ from loadgen.targets.context import Ended, Job, Network, Once, Shared, timed_out
 from loadgen.targets.cookies import CookieJar
 from loadgen.targets.requests import Request, Response, encode_json
 from loadgen.targets.retry import Retryable, RetryBudget, policy
-from loadgen.wire.headers import retry_after_s
-from loadgen.wire.jsonrpc import RpcReply
-from loadgen.wire.reply import Reply
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.core.headers import retry_after_s
+from loadgen.wire.core.jsonrpc import RpcReply
+from loadgen.wire.core.reply import Reply
 from loadgen.workload.marks import Marks
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from loadgen.profile.targets import AGENT
 from loadgen.records import CallRecord, Outcome, StageStarted
 from loadgen.targets.requests import Request, Response
 from loadgen.targets.retry import RetryBudget
-from loadgen.wire.reply import Reader, Reply, ToolSpec
+from loadgen.wire.core.reply import Reader, Reply, ToolSpec
 from loadgen.workload.marks import Marks, Owner
 from loadgen.workload.probes.arms import Arm
 

@@ -15,9 +15,9 @@ from loadgen.targets.caller import Caller
 from loadgen.targets.context import Ended
 from loadgen.targets.requests import build_request, encode_json
 from loadgen.targets.tools import Tools
-from loadgen.wire.apis import APIS
-from loadgen.wire.base import parse_json
-from loadgen.wire.reply import Reply, ToolCall, ToolResult, ToolSpec
+from loadgen.wire.core.readers import parse_json
+from loadgen.wire.core.reply import Reply, ToolCall, ToolResult, ToolSpec
+from loadgen.wire.llm.apis import APIS
 from loadgen.workload.tokens import TOKEN_CHARS
 
 _Repeats = defaultdict[tuple[str, str, str], int]  # of each tool, arguments and result

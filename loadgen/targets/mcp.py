@@ -11,10 +11,12 @@ from loadgen.targets.attempt import Call, Result, Use
 from loadgen.targets.caller import Caller, tool_key
 from loadgen.targets.context import Once
 from loadgen.targets.requests import Request, build_request
-from loadgen.wire import jsonrpc, mcp, mcp_client
-from loadgen.wire.mcp import McpReader, McpReply
-from loadgen.wire.reply import Reply, ToolSpec
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.core import jsonrpc
+from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.core.reply import Reply, ToolSpec
+from loadgen.wire.mcp import client as mcp_client
+from loadgen.wire.mcp import reader as mcp
+from loadgen.wire.mcp.reader import McpReader, McpReply
 
 MAX_PAGES = 1000
 _SESSION = "mcp-session-id"

@@ -14,7 +14,7 @@ from loadgen.records import Outcome
 from loadgen.targets.caller import CLOSE_S, Caller, reason_in
 from loadgen.targets.context import Ended
 from loadgen.targets.mcp import McpClient, Unready, Values
-from loadgen.wire.reply import Reply, ToolSpec
+from loadgen.wire.core.reply import Reply, ToolSpec
 
 _NAME_CHARS = 64
 

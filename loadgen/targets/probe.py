@@ -6,7 +6,7 @@ from loadgen.profile.targets import ModelTarget
 from loadgen.profile.tasks import Task
 from loadgen.targets.context import Lent
 from loadgen.targets.task import TaskRun
-from loadgen.wire.reply import Reply, ToolSpec
+from loadgen.wire.core.reply import Reply, ToolSpec
 from loadgen.workload.probes.kinds import KINDS, TOOL, retention
 from loadgen.workload.probes.reading import Reading
 from loadgen.workload.probes.scene import Scene

@@ -22,8 +22,8 @@ from loadgen.targets.attempt import Call, deliver
 from loadgen.targets.caller import Caller
 from loadgen.targets.python_kinds import Conversation, Kind, Misfit, Said, kind_of
 from loadgen.targets.requests import Request, Response, address_of
-from loadgen.wire.agent import AgentReader
-from loadgen.wire.reply import Reader, Reply
+from loadgen.wire.agents.http import AgentReader
+from loadgen.wire.core.reply import Reader, Reply
 
 _RAISED = "text/x-python-exception"
 _URL = address_of("python:/")

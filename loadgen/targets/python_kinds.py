@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from loadgen.wire.base import parse_json
-from loadgen.wire.reply import Usage
+from loadgen.wire.core.readers import parse_json
+from loadgen.wire.core.reply import Usage
 
 _FAILED = "the tool failed"
 

@@ -16,7 +16,7 @@ from loadgen.records import Outcome
 from loadgen.targets.context import Ended
 from loadgen.targets.requests import encode_json
 from loadgen.targets.task import TaskRun
-from loadgen.wire.base import parse_json
+from loadgen.wire.core.readers import parse_json
 from loadgen.workload.checks import Answer, describe, extract, passes
 from loadgen.workload.depth import rounds_of
 from loadgen.workload.variables import draw_into

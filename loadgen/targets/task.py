@@ -18,8 +18,8 @@ from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
 from loadgen.targets.loop import ModelLoop
 from loadgen.targets.requests import encode_json
 from loadgen.targets.tools import Tools
-from loadgen.wire.mcp import McpReply
-from loadgen.wire.reply import Reply
+from loadgen.wire.core.reply import Reply
+from loadgen.wire.mcp.reader import McpReply
 from loadgen.workload.checks import Answer, text_of
 from loadgen.workload.marks import SLOTS
 from loadgen.workload.tokens import TOKEN_CHARS

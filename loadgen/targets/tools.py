@@ -14,8 +14,8 @@ from loadgen.targets.attempt import Call, Use, deliver, wait
 from loadgen.targets.caller import Caller
 from loadgen.targets.mcp_tools import McpToolbox
 from loadgen.targets.requests import Request, Response, tool_request
-from loadgen.wire.reply import Reader, Reply, ToolSpec
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.core.reply import Reader, Reply, ToolSpec
 
 
 class Tools:

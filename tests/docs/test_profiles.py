@@ -14,7 +14,7 @@ from loadgen.profile.dependencies import Route
 from loadgen.profile.model import Profile
 from loadgen.profile.targets import HttpTarget
 from loadgen.profile.tasks import Task
-from loadgen.wire.mcp_client import STATELESS_VERSION
+from loadgen.wire.mcp.client import STATELESS_VERSION
 from tests.docs.claims import FRAGMENTS, blocks_left
 from tests.docs.desk import assert_worked, parse
 from tests.harness import ROOT

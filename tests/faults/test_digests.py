@@ -1,7 +1,7 @@
 """Which requests and replies count as the same."""
 
 from loadgen.faults.digests import FORM, reply_digest, request_key
-from loadgen.wire.reply import Reply, ToolCall
+from loadgen.wire.core.reply import Reply, ToolCall
 from loadgen.workload.marks import Marks
 
 MARKS = Marks("key")

@@ -5,7 +5,7 @@ import json
 import pytest
 from hypothesis import given
 
-from loadgen.wire.mcp import McpReader
+from loadgen.wire.mcp.reader import McpReader
 from tests.faults.test_rewrites import EDITS, JSON, ORDER, SSE, altered, seeded, seeds, values
 from tests.wire.reading import encoded, event, read
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from loadgen.faults.edits import DEFAULT_TEXT
 from loadgen.faults.kinds import KINDS, Hit
 from loadgen.profile.stages import Fault
-from loadgen.wire import sse
-from loadgen.wire.apis import APIS
-from loadgen.wire.reply import ToolCall, Usage
+from loadgen.wire.core import sse
+from loadgen.wire.core.reply import ToolCall, Usage
+from loadgen.wire.llm.apis import APIS
 from loadgen.workload.marks import Marks
 
 JSON, SSE = "application/json", "text/event-stream"

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from loadgen import control
 from loadgen.profile.load import Source
 from loadgen.records import CallRecord, RunFolder, StageStarted, Tail
-from loadgen.wire import openai_server
-from loadgen.wire.reply import ToolCall, Usage
+from loadgen.wire.core.reply import ToolCall, Usage
+from loadgen.wire.llm import openai_server
 from loadgen.workload.marks import Marks
 
 PATIENCE_S = 20

@@ -2,8 +2,8 @@
 
 import pytest
 
-from loadgen.wire.apis import APIS
-from loadgen.wire.reply import ToolResult
+from loadgen.wire.core.reply import ToolResult
+from loadgen.wire.llm.apis import APIS
 from tests.gateway.rig import MARKS
 from tests.wire.reading import read
 

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from loadgen.wire.openai import ChatReader
+from loadgen.wire.llm.openai import ChatReader
 from tests.sandbox.rig import SHOP, body, now_s, on_virtual_clock, simulator, user
 
 HELLO = body(user("Keep A-17"))  # 3 tokens in; "Noted: A-17." is 3 out

@@ -9,7 +9,7 @@ import pytest
 
 from loadgen.errors import BadInput
 from loadgen.sandbox.serve import serve
-from loadgen.wire.openai import ChatReader
+from loadgen.wire.llm.openai import ChatReader
 from tests.sandbox.rig import body, sandbox, settings, user
 
 SERVE = """

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from loadgen.sandbox.speech import speak
-from loadgen.wire.prompt import Request
+from loadgen.wire.llm.prompt import Request
 from tests.sandbox.rig import SHOP, TEXT, body, tool, user
 
 OTHERS = [

@@ -16,8 +16,8 @@ from gevent.socket import wait_read
 from loadgen.errors import BadInput, CallError
 from loadgen.swarm import http
 from loadgen.targets.requests import Request, address_of
-from loadgen.wire.openai import ChatReader
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.llm.openai import ChatReader
 
 
 class Driver:

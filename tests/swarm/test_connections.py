@@ -105,7 +105,7 @@ from loadgen.errors import BadInput, CallError
 from loadgen.profile.load import Source, load
 from loadgen.swarm.equip import equip
 from loadgen.swarm.http import Http
-from loadgen.wire.whole import BodyReader
+from loadgen.wire.core.body_reader import BodyReader
 
 def send(options, url):
     reader = BodyReader()

@@ -12,8 +12,8 @@ import hypercorn.config
 import pytest
 import trustme
 
-from loadgen.wire import openai_server
-from loadgen.wire.reply import Usage
+from loadgen.wire.core.reply import Usage
+from loadgen.wire.llm import openai_server
 from tests.swarm.http_rig import (
     OK,
     STREAM,

@@ -5,8 +5,8 @@ import pytest
 from aiohttp import web
 
 from loadgen.records import Outcome
-from loadgen.wire.apis import APIS
-from loadgen.wire.reply import ToolCall, Usage
+from loadgen.wire.core.reply import ToolCall, Usage
+from loadgen.wire.llm.apis import APIS
 from tests.sandbox.rig import sandbox
 from tests.targets.bench import perform
 

@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from loadgen.wire.a2a import A2AReader
-from loadgen.wire.a2a_client import read_card
-from loadgen.wire.agui import AgUiReader
-from loadgen.wire.mcp import McpReader
+from loadgen.wire.agents.a2a import A2AReader
+from loadgen.wire.agents.a2a_client import read_card
+from loadgen.wire.agents.agui import AgUiReader
+from loadgen.wire.mcp.reader import McpReader
 from tests.wire.reading import JSON, encoded, event, read
 
 PARTS = [{"text": "é"}, {"data": {"n": 1}}]

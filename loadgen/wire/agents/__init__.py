@@ -1,0 +1,1 @@
+"""The protocols of deployed agents: plain HTTP, A2A and AG-UI."""

@@ -1,0 +1,130 @@
+"""What one AG-UI run adds to its thread: messages, and the tool calls that they reveal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from loadgen.wire.core.readers import as_text, message_in, objects_in, parse_json
+
+Message = dict[str, Any]
+
+
+@dataclass
+class Revealed:
+    """A call that the agent made by itself."""
+
+    function: dict[str, str]  # name and arguments, as they are in the thread's message
+    started_s: float
+    ended_s: float | None = None
+    result: str | None = None
+    error: str | None = None
+
+
+class Thread:
+    """Grows from the messages that were sent, of which the last is the user's."""
+
+    def __init__(self, sent: list[Message]) -> None:
+        self.messages = list(sent)
+        self.calls: list[Revealed] = []
+        self._asked = sent[-1]
+        self._first_new = len(sent)
+        self._by_id: dict[str, Message] = {}
+        self._calls_by_id: dict[str, Revealed] = {}
+        self._entities: dict[str, dict[str, Any]] = {}  # the tool calls within messages
+
+    @property
+    def answer(self) -> str:
+        """All that the agent said to its user in this run."""
+        new = self.messages[self._first_new :]
+        texts = (text_in(each.get("content")) for each in new if each.get("role") == "assistant")
+        return "\n".join(filter(None, texts))
+
+    def message(self, identity: str, role: str) -> Message:
+        if identity not in self._by_id:
+            self._by_id[identity] = {"id": identity, "role": role, "content": ""}
+            self.messages.append(self._by_id[identity])
+        return self._by_id[identity]
+
+    def is_open(self, call_id: str) -> bool:
+        return call_id in self._calls_by_id and self._calls_by_id[call_id].result is None
+
+    def start_call(self, call_id: str, name: str, parent: str | None, at_s: float) -> None:
+        """An id that comes again after its result is a new call; before it, the same one anew."""
+        if self.is_open(call_id):
+            self._calls_by_id[call_id].function["arguments"] = ""
+            return
+        function = {"name": name, "arguments": ""}
+        entity = self._entities[call_id] = {"id": call_id, "type": "function", "function": function}
+        holder = self.message(parent or f"{call_id}-{len(self.calls)}", "assistant")
+        holder["toolCalls"] = [*objects_in(holder.get("toolCalls")), entity]
+        self._reveal(call_id, function, at_s)
+
+    def add_arguments(self, call_id: str, delta: str, at_s: float) -> None:
+        if self.is_open(call_id):
+            call = self._calls_by_id[call_id]
+            call.function["arguments"] += delta
+            call.started_s = at_s  # the tool cannot run before its arguments are whole
+
+    def add_result(self, identity: str, call_id: str, content: Any, at_s: float) -> None:
+        if self.is_open(call_id):
+            message = self.message(identity, "tool")
+            if message.get("role") != "tool" or "toolCallId" in message:  # its id was used before
+                message = self.message(f"{identity}-{len(self.messages)}", "tool")
+            message |= {"toolCallId": call_id, "content": content}
+            self._settle(message, at_s)
+
+    def seal(self, identity: str, value: str, of_call: bool, at_s: float) -> None:
+        """Keep a provider's opaque value, which must go back with its message or call."""
+        entity = (self._entities if of_call else self._by_id).get(identity)
+        if entity is not None:
+            entity["encryptedValue"] = value
+            self._settle(entity, at_s)
+
+    def replace(self, snapshot: Any, at_s: float) -> None:
+        """Take the server's own view, unless it is from before the user's message."""
+        messages, asked = objects_in(snapshot), self._asked
+        users = [place for place, each in enumerate(messages) if each.get("role") == "user"]
+        places = [place for place in users if messages[place].get("id") == asked["id"]]
+        if not places and len(users) >= sum(each.get("role") == "user" for each in self.messages):
+            places = users  # the server has given it an id of its own
+        if not places:
+            return
+        self.messages, self._first_new = messages, places[-1] + 1
+        self._by_id = {str(each.get("id")): each for each in messages[self._first_new :]}
+        for message in messages[self._first_new :]:
+            for call in objects_in(message.get("toolCalls")):
+                function, call_id = call.get("function"), str(call.get("id"))
+                if isinstance(function, dict) and call_id not in self._calls_by_id:
+                    whole = {key: as_text(function.get(key, "")) for key in ("name", "arguments")}
+                    self._reveal(call_id, whole, at_s)
+            self._settle(message, at_s)
+
+    def _reveal(self, call_id: str, function: dict[str, str], at_s: float) -> None:
+        self._calls_by_id[call_id] = Revealed(function, at_s)
+        self.calls.append(self._calls_by_id[call_id])
+
+    def _settle(self, message: Message, at_s: float) -> None:
+        if call := self._calls_by_id.get(str(message.get("toolCallId"))):
+            if call.result is None:
+                call.result, call.ended_s = text_in(message.get("content")), at_s
+            if failure := _failure_in(message):
+                call.error = f"the tool reported an error: {failure}"
+
+
+def text_in(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(as_text(part.get("text", "")) for part in objects_in(content))
+    return "" if content is None else as_text(content)
+
+
+def _failure_in(message: Message) -> str | None:
+    """A result event has no field for failure, so each framework tells of it in its own way."""
+    text = text_in(message.get("content"))
+    if message.get("error"):
+        return as_text(message["error"])
+    value = parse_json(text.encode())
+    if isinstance(value, dict) and (value.get("error") or value.get("isError")):
+        return message_in(value) or text
+    sealed = parse_json(as_text(message.get("encryptedValue")).encode())
+    note = sealed.get("pydantic_ai") if isinstance(sealed, dict) else None
+    failed = isinstance(note, dict) and note.get("outcome", "success") != "success"
+    return text or "(empty)" if failed or text.startswith("Error:") else None

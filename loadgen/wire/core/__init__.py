@@ -1,0 +1,1 @@
+"""What every protocol shares: HTTP, server-sent events, JSON-RPC and the `Reply`."""

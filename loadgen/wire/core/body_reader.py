@@ -1,0 +1,22 @@
+"""Reads a tool's reply: the body as it came, and its value when it is JSON."""
+
+from typing import Any
+
+from loadgen.wire.core.readers import NOT_JSON, WholeReader, shown
+from loadgen.wire.core.reply import Reply
+
+
+class BodyReader(WholeReader):
+    @property
+    def body(self) -> bytes:
+        return bytes(self._body)
+
+    def finish(self) -> Reply:
+        # Also for a failure, whose body the model is shown.
+        self._reply.text = self._text()
+        return super().finish()
+
+    def _read_whole(self, body: bytes, value: Any) -> None:
+        bodiless = not body and self._status in (204, 205)
+        if value is NOT_JSON and self._claims_json() and not bodiless:
+            self._fail(f"the reply is not valid JSON: {shown(body)}")

@@ -1,0 +1,231 @@
+"""What all readers share: telling a stream from a whole body, the size limit, error text."""
+
+import re
+from abc import ABC, abstractmethod
+from http.client import responses
+from typing import Any
+
+import msgspec
+
+from loadgen.wire.core import sse
+from loadgen.wire.core.reply import Progress, Reply
+
+MAX_REPLY_BYTES = 64 * 2**20
+# Far more than a report shows: secrets are masked later, and one cut in two would not be found.
+MAX_ERROR_CHARS = 8000
+
+Json = dict[str, Any]
+
+END_OF_STREAM = b"[DONE]"
+NOT_JSON: Any = object()  # None cannot say so, being JSON's null
+JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_GENERIC_TYPES = ("", "text/plain", "application/octet-stream")
+_STREAM_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_SNIFF_BYTES = 256
+_DONE = Progress.DONE  # looked up for every token, and an enum is slow at that
+_CHARSET = re.compile(r'charset="?([\w-]+)')
+
+
+def parse_json(data: bytes) -> Any:
+    """The value, or NOT_JSON."""
+    try:
+        return msgspec.json.decode(data.removeprefix(sse.BOM))
+    except JSON_ERRORS:
+        return NOT_JSON
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def object_in(value: Any) -> Json:
+    """The value if it is an object, and otherwise an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def objects_in(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def text_in_parts(content: Any) -> str:
+    """The text of a message's content, which is either text or a list of parts."""
+    if isinstance(content, str):
+        return content
+    texts = (part.get("text") or part.get("refusal") for part in objects_in(content))
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def shown(data: bytes) -> str:
+    return data[: 4 * MAX_ERROR_CHARS].decode(errors="replace").strip() or "(empty)"
+
+
+def message_in(error: Any) -> str | None:
+    """The sentence in an error, in any of the shapes that servers give it."""
+    while isinstance(error, dict):
+        error = error.get("error") or error.get("message") or error.get("detail")
+        if isinstance(error, dict) and isinstance(error.get("message"), str):
+            error = error["message"]
+    return error if isinstance(error, str) and error else None
+
+
+def server_message(data: bytes) -> str:
+    value = parse_json(data)
+    # Beside a "message", an "error" is most often only the name of the status.
+    beside = message_in(value.get("message")) if isinstance(value, dict) else None
+    return beside or message_in(value) or shown(data)
+
+
+def token_count(value: Any) -> int | None:
+    """A whole number that is not negative; anything else is unknown."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and 0 <= value < 2**53 else None
+
+
+class WholeReader(ABC):
+    """A `Reader` that collects the body and decodes it at the end."""
+
+    def __init__(self) -> None:
+        self.progress = Progress.OPEN
+        self.can_wait = False
+        self._reply = Reply()
+        self._status = 0
+        self._content_type = ""
+        self._media_type = ""
+        self._body = bytearray()
+        self._size_bytes = 0
+
+    def start(self, status: int, content_type: str) -> None:
+        self._status = status
+        self._content_type = content_type.lower()
+        self._media_type = self._content_type.partition(";")[0].strip()
+
+    def feed(self, data: bytes, at_s: float) -> None:
+        if self.progress is _DONE:
+            return
+        self._size_bytes += len(data)
+        if self.progress is Progress.OPEN:
+            self._reply.ended_s = at_s
+        if self._size_bytes > MAX_REPLY_BYTES:
+            self._body.clear()
+            self._fail(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MiB")
+        else:
+            self._take(data, at_s)
+
+    def finish(self) -> Reply:
+        self._conclude()
+        return self._reply
+
+    @abstractmethod
+    def _read_whole(self, body: bytes, value: Any) -> None:
+        """Fill in the reply from a successful body, whose JSON value may be NOT_JSON."""
+
+    def _take(self, data: bytes, at_s: float) -> None:
+        self._body += data
+
+    def _conclude(self) -> None:
+        if self._reply.error is not None:
+            return
+        body = bytes(self._body)
+        value = parse_json(body)
+        if value is not NOT_JSON:
+            self._reply.data = value
+        if self._status >= 300:
+            message = server_message(body) if body.strip() else responses.get(self._status)
+            self._fail(f"HTTP {self._status}: {message or '(empty)'}")
+        else:
+            self._read_whole(body, value)
+
+    def _fail(self, message: str) -> None:
+        """End the reply. The first error is kept, since later ones follow from it."""
+        if self._reply.error is None:
+            self._reply.error = message[:MAX_ERROR_CHARS]
+        self.progress = Progress.DONE
+
+    def _claims_json(self) -> bool:
+        return self._media_type.endswith(("/json", "+json"))
+
+    def _text(self) -> str:
+        charset = _CHARSET.search(self._content_type)
+        try:
+            return self._body.decode(charset[1] if charset else "utf-8", "replace")
+        except (LookupError, UnicodeError):
+            return self._body.decode(errors="replace")
+
+
+class StreamReader(WholeReader):
+    """A `Reader` of replies that may come whole or as server-sent events."""
+
+    # No JSON event follows the end of the reply, and none between needs its own time.
+    _ends_plainly = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._decoder: sse.Decoder | None = None
+        self._sniffing = False
+        self._had_event = False
+        self._pieces: list[str] = []
+
+    def start(self, status: int, content_type: str) -> None:
+        super().start(status, content_type)
+        if status < 300 and self._media_type == "text/event-stream":
+            self._decoder = sse.Decoder(keep_bare=True)
+        self._sniffing = status < 300 and self._media_type in _GENERIC_TYPES
+
+    @abstractmethod
+    def _read_event(self, name: str, data: bytes, at_s: float) -> None: ...
+
+    @abstractmethod
+    def _end_stream(self, unfinished: bytes | None) -> None:
+        """Complete the reply. `unfinished` is the data of an event that was cut short."""
+
+    def _take(self, data: bytes, at_s: float) -> None:
+        if not self._had_event:
+            # Kept until an event proves it a stream: it may yet have to be read whole, or shown.
+            self._body += data
+            if self._sniffing and self._sniff():
+                data = bytes(self._body)
+        if self._decoder is not None and (events := self._decoder.feed(data)):
+            self._had_event = True
+            self._read_events(events, at_s)
+
+    def _read_events(self, events: list[sse.Event], at_s: float) -> None:
+        for name, payload in events:
+            if name == "error":
+                self._fail(f"error in the stream: {server_message(payload)}")
+            elif name == "ping":
+                continue
+            else:
+                self._read_event(name, payload, at_s)
+            self._reply.ended_s = at_s
+            if self.progress is _DONE:
+                break
+
+    def _sniff(self) -> bool:
+        opening = bytes(self._body[:_SNIFF_BYTES]).removeprefix(sse.BOM).lstrip(b"\r\n")
+        if opening.startswith(_STREAM_OPENINGS):
+            self._decoder = sse.Decoder(keep_bare=True)
+        self._sniffing = self._decoder is None and len(self._body) < _SNIFF_BYTES
+        return self._decoder is not None
+
+    def _conclude(self) -> None:
+        if self._decoder is not None and self._had_event:
+            self._reply.text = "".join(self._pieces)
+            self._end_stream(None if self.progress is Progress.DONE else self._decoder.unfinished())
+        elif self._decoder is not None and self._media_type not in _GENERIC_TYPES:
+            self._fail(f"the stream ended before its first event: {shown(bytes(self._body))}")
+        else:
+            super()._conclude()
+
+    def _count_delta(self, text: str | None, at_s: float) -> None:
+        """Note one non-empty delta, with the part of the answer that it holds, if any."""
+        reply = self._reply
+        if not reply.deltas:
+            reply.first_token_s = at_s
+        reply.deltas += 1
+        reply.last_token_s = at_s
+        if text:
+            if not self._pieces:
+                reply.first_answer_s, self.can_wait = at_s, self._ends_plainly
+            self._pieces.append(text)
