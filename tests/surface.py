@@ -20,7 +20,7 @@ from loadgen import errors
 from loadgen.analysis import drift_checks, live, verdict
 from loadgen.analysis.summary import Summary
 from loadgen.cli import app
-from loadgen.profile.model import Profile
+from loadgen.profile.models.profile import Profile
 from loadgen.records import RunFolder
 from loadgen.report.tables import stages_csv, tasks_csv
 from loadgen.runs.metrics import Metrics

@@ -12,7 +12,7 @@ from loadgen.analysis.attempts import codes
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, rate_of, ratio_of, weighted_sum
 from loadgen.analysis.ledger import rounds_of, took_effect
-from loadgen.profile.targets import AGENT
+from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
 BANDS = 20  # steps are grouped so that no table has more than this many

@@ -11,8 +11,8 @@ from loadgen.analysis.conduct import tokens_per_step
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, ratio_of
 from loadgen.analysis.run import looked_up
-from loadgen.profile.objectives import Cost, Price
-from loadgen.profile.targets import AGENT
+from loadgen.profile.models.objectives import Cost, Price
+from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
 _MILLION = 1_000_000

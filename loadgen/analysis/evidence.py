@@ -13,7 +13,7 @@ from loadgen.analysis.objectives import Judge, Judgement
 from loadgen.analysis.recovery import Recovery, recoveries
 from loadgen.analysis.run import Run, StageRun
 from loadgen.analysis.storms import Storm, find_storms
-from loadgen.profile.objectives import Cost, Objectives, Slo
+from loadgen.profile.models.objectives import Cost, Objectives, Slo
 
 
 class Evidence:

@@ -15,7 +15,7 @@ from loadgen.analysis.intervals import Rate, rate_of
 from loadgen.analysis.latency import Percentiles, elapsed_ms, is_timed, latencies_ms, percentiles_of
 from loadgen.analysis.run import share_a_task
 from loadgen.analysis.turns import turns_of
-from loadgen.profile.targets import AGENT
+from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
 _TIMINGS = ["ms", "passed", "at_s", "ttft_ms", "first_answer_ms", "burst"]

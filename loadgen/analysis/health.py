@@ -12,7 +12,7 @@ from loadgen.analysis import words
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.latency import Percentiles, latencies_ms, percentiles_of
 from loadgen.analysis.run import Run, StageRun
-from loadgen.profile.model import MAX_GATEWAY_PROCESSES
+from loadgen.profile.models.profile import MAX_GATEWAY_PROCESSES
 from loadgen.records import Health
 
 # A stage is void if, for a twentieth of its time, a loop ran later than 5% of the median latency,

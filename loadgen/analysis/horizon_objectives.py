@@ -12,7 +12,7 @@ from loadgen.analysis.horizon import cascade_in, faulted_stages, probes_of
 from loadgen.analysis.intervals import Rate
 from loadgen.analysis.objectives import Judge, Judgement, side
 from loadgen.analysis.run import StageRun
-from loadgen.profile.objectives import Slo
+from loadgen.profile.models.objectives import Slo
 
 _UNTIED = "Some faults fired on calls tied to no task; put a mark in what each task says."
 _Point = tuple[int, str, Rate]  # a depth, a stage, and the share there

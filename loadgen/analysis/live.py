@@ -19,8 +19,8 @@ from loadgen.analysis.intervals import BATCHES, Rate, rate_from
 from loadgen.analysis.latency import TIMED, Histogram, Percentiles
 from loadgen.analysis.live_retries import RecentRetries
 from loadgen.analysis.run import Run, assemble
-from loadgen.profile.objectives import Cost
-from loadgen.profile.targets import AGENT
+from loadgen.profile.models.objectives import Cost
+from loadgen.profile.models.targets import AGENT
 from loadgen.records import (
     CallRecord,
     Event,

@@ -14,7 +14,7 @@ from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, memory_of, rate_of, ratio_of
 from loadgen.analysis.latency import elapsed_ms, is_timed, latencies_ms
 from loadgen.analysis.probes import probe_figures
-from loadgen.profile.objectives import Cost, Objectives
+from loadgen.profile.models.objectives import Cost, Objectives
 from loadgen.records import Outcome
 
 Result = Literal["pass", "fail", "inconclusive"]

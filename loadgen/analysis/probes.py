@@ -6,7 +6,7 @@ import pandas as pd
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.intervals import Rate, mean_of, rate_of
 from loadgen.analysis.paired import paired_shares
-from loadgen.profile.probes import NEEDS_THE_LOOP
+from loadgen.profile.models.probes import NEEDS_THE_LOOP
 from loadgen.records import Outcome
 
 # Refusing everything would pass every injected task of these, so its control must pass too.

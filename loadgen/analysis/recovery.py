@@ -18,7 +18,7 @@ from loadgen.analysis.intervals import Z, memory_of, rate_of, wilson
 from loadgen.analysis.run import Run, StageRun
 from loadgen.analysis.storms import Storm
 from loadgen.analysis.triggers import Trigger, find_triggers, stages_after
-from loadgen.profile.objectives import Slo
+from loadgen.profile.models.objectives import Slo
 from loadgen.records import Outcome
 
 MIN_BEFORE = 20  # with fewer tasks there is no level before

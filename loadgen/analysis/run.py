@@ -16,7 +16,7 @@ from loadgen.analysis.columns import (
     table,
     without_collections,
 )
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.records import (
     CallRecord,
     Event,

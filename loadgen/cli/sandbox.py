@@ -44,7 +44,7 @@ def sandbox(
     child: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Serve a simulated agent, model and tools until Ctrl-C."""
-    from loadgen.profile.dependencies import SimulatedModel
+    from loadgen.profile.models.dependencies import SimulatedModel
     from loadgen.sandbox.habits import Habits
     from loadgen.sandbox.serve import Addresses, Settings, serve
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def address(value: str | None) -> str | None:
     if value is not None:
-        from loadgen.profile.dependencies import is_address
+        from loadgen.profile.models.dependencies import is_address
 
         if not is_address(value):
             raise typer.BadParameter("write it like 127.0.0.1:9100, or give a port alone")

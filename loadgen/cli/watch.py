@@ -70,7 +70,7 @@ def watch(
 
 
 def _interval_s(every: str) -> float:
-    from loadgen.profile.values import seconds
+    from loadgen.profile.models.values import seconds
 
     try:
         every_s = seconds(every)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any
 
-from loadgen.profile.stages import Fault
-from loadgen.profile.values import Path
+from loadgen.profile.models.stages import Fault
+from loadgen.profile.models.values import Path
 from loadgen.wire.core.readers import as_text
 from loadgen.workload.marks import MARK_SHAPE
 

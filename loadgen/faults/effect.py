@@ -18,7 +18,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from loadgen.profile.stages import FaultKind
+from loadgen.profile.models.stages import FaultKind
 
 # A whole good body and its content type, to the body to send; None where nothing would change.
 Rewrite = Callable[[bytes, str], bytes | None]

@@ -9,8 +9,8 @@ from typing import Any
 
 from loadgen.faults import edits, rewrites
 from loadgen.faults.effect import Effect, ErrorBody, MadeUp
-from loadgen.profile.stages import Fault, FaultKind
-from loadgen.profile.values import draw_s
+from loadgen.profile.models.stages import Fault, FaultKind
+from loadgen.profile.models.values import draw_s
 from loadgen.wire.llm import openai_server
 
 

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from itertools import count
 from typing import NamedTuple
 
-from loadgen.profile.stages import Fault
+from loadgen.profile.models.stages import Fault
 from loadgen.workload.tokens import TOKEN_CHARS
 
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from loadgen.faults.effect import Effect
 from loadgen.faults.kinds import Hit
 from loadgen.faults.quota import Charge, Quota
-from loadgen.profile.stages import Fault
+from loadgen.profile.models.stages import Fault
 from loadgen.records import StageStarted
 from loadgen.workload.marks import MARK_SHAPE, Owner
 

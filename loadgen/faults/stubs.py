@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from loadgen.faults.effect import ErrorBody
-from loadgen.profile.dependencies import Stub
+from loadgen.profile.models.dependencies import Stub
+from loadgen.profile.models.values import draw_s
 from loadgen.profile.templates import render_json
-from loadgen.profile.values import draw_s
 from loadgen.wire.llm import openai_server
 
 JSON = "application/json"

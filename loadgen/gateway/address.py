@@ -6,8 +6,8 @@ import stat
 from pathlib import Path
 
 from loadgen.errors import BadInput
-from loadgen.profile.dependencies import split_address
-from loadgen.profile.model import Profile
+from loadgen.profile.models.dependencies import split_address
+from loadgen.profile.models.profile import Profile
 
 
 def socket_path(profile: Profile) -> Path:

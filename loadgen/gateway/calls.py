@@ -11,7 +11,7 @@ from multidict import CIMultiDictProxy
 
 from loadgen.errors import CallError
 from loadgen.faults.digests import FORM, folded, pairs_in, request_key
-from loadgen.profile.dependencies import Dependency, Route
+from loadgen.profile.models.dependencies import Dependency, Route
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.core.reply import Reader

@@ -21,7 +21,7 @@ from loadgen.gateway.choices import KeptFaults, Observation
 from loadgen.gateway.line import CatchUp, Line, Respond
 from loadgen.gateway.server import Gateway, listeners
 from loadgen.profile.load import Loaded
-from loadgen.profile.model import Profile
+from loadgen.profile.models.profile import Profile
 from loadgen.records import Problem
 
 HUNG_S = 15.0  # well within the supervisor's patience, as the first process may be waiting on it

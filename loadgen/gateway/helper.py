@@ -13,7 +13,7 @@ from loadgen.gateway.exchange import OUT_OF_CONNECTIONS
 from loadgen.gateway.ledger import Ledger
 from loadgen.gateway.line import CatchUp, End, Line, Respond, Start
 from loadgen.gateway.server import Gateway
-from loadgen.profile.model import Profile
+from loadgen.profile.models.profile import Profile
 from loadgen.records import StageStarted
 
 PLACE_BYTES = 4  # a dealt connection comes with its dependency's place in the profile

@@ -17,9 +17,9 @@ from loadgen.gateway.exchange import OUT_OF_CONNECTIONS, Exchange
 from loadgen.gateway.ledger import Ledger
 from loadgen.gateway.sources import Source, sources_of
 from loadgen.gateway.upstream import EXHAUSTED
-from loadgen.profile.dependencies import split_address
 from loadgen.profile.load import Loaded
-from loadgen.profile.model import Profile
+from loadgen.profile.models.dependencies import split_address
+from loadgen.profile.models.profile import Profile
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.mcp.server import batches_calls
 

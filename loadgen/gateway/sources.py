@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 from loadgen.faults import stubs
 from loadgen.gateway.calls import Call
 from loadgen.gateway.upstream import Answer, Upstream
-from loadgen.profile.dependencies import Dependency, ServedStub, SimulatedModel
+from loadgen.profile.models.dependencies import Dependency, ServedStub, SimulatedModel
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, MODELS, Simulator
 from loadgen.sandbox.slots import Slots

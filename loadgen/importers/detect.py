@@ -7,8 +7,8 @@ from loadgen.errors import BadInput
 from loadgen.importers import bfcl, otel, sharegpt
 from loadgen.importers.draft import Draft, Unusable
 from loadgen.importers.spans import holds_spans, spans_in
+from loadgen.profile.files.tables import read_table
 from loadgen.profile.load import MAX_TABLE_BYTES, Source, load, read_text
-from loadgen.profile.tables import read_table
 
 MAX_BYTES = 2**30
 _KINDS = "OTLP JSON, Tempo or Jaeger traces, ShareGPT conversations, or BFCL tasks"

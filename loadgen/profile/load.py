@@ -17,16 +17,16 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from loadgen.errors import BadInput
-from loadgen.profile.datasets import Dataset, read_dataset
-from loadgen.profile.document import Document
-from loadgen.profile.model import Profile
+from loadgen.profile.files.datasets import Dataset, read_dataset
+from loadgen.profile.files.document import Document
+from loadgen.profile.files.traces import Trace, read_trace, timed
+from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.stages import Replay, Stage
+from loadgen.profile.models.targets import PythonTarget
+from loadgen.profile.models.values import Path, nearest
 from loadgen.profile.references import mistakes, trace_mistakes, uses
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in
-from loadgen.profile.stages import Replay, Stage
-from loadgen.profile.targets import PythonTarget
 from loadgen.profile.templates import is_template
-from loadgen.profile.traces import Trace, read_trace, timed
-from loadgen.profile.values import Path, nearest
 
 MAX_BYTES = 2 * 2**20
 MAX_TABLE_BYTES = 32 * 2**20  # of all data and traces together: each process is sent them whole

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateSyntaxError
 
-from loadgen.profile.calls import calls_in, tools_in
-from loadgen.profile.dependencies import Stub, split_address
-from loadgen.profile.model import Profile
-from loadgen.profile.stages import Fault, Replay, Stage
-from loadgen.profile.targets import HttpTarget, McpTarget, ModelTarget
-from loadgen.profile.tasks import REQUEST_NAMES, TASK_NAMES, Draw, Task
+from loadgen.profile.files.traces import Trace
+from loadgen.profile.models.calls import calls_in, tools_in
+from loadgen.profile.models.dependencies import Stub, split_address
+from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.stages import Fault, Replay, Stage
+from loadgen.profile.models.targets import HttpTarget, McpTarget, ModelTarget
+from loadgen.profile.models.tasks import REQUEST_NAMES, TASK_NAMES, Draw, Task
+from loadgen.profile.models.values import Path, nearest
 from loadgen.profile.templates import templates_in, variables_in
-from loadgen.profile.traces import Trace
-from loadgen.profile.values import Path, nearest
 
 Mistakes = Iterator[tuple[Path, str]]
 

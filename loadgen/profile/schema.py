@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from loadgen.profile.model import Profile
+from loadgen.profile.models.profile import Profile
 
 
 class _Plain(GenerateJsonSchema):

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from loadgen.profile.values import Path
+from loadgen.profile.models.values import Path
 
 _Values = Mapping[str, Any]
 

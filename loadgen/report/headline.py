@@ -8,7 +8,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.objectives import Judgement
 from loadgen.analysis.summary import Summary
 from loadgen.analysis.verdict import EXIT_CODES, voids
-from loadgen.profile.objectives import Cost
+from loadgen.profile.models.objectives import Cost
 
 SIMULATED = "Simulated run: these figures describe no real system."
 # "Under load" is kept for the headline figures, which cover load stages with faults or without.

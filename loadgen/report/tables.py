@@ -14,7 +14,7 @@ from loadgen.analysis.figures import Counts
 from loadgen.analysis.latency import latencies_ms
 from loadgen.analysis.run import looked_up
 from loadgen.analysis.summary import StageFigures, Summary
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.report.text import printable
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # also in their full-width forms

@@ -13,7 +13,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from loadgen import control
 from loadgen.gateway.address import socket_path
-from loadgen.profile.model import Profile
+from loadgen.profile.models.profile import Profile
 from loadgen.runs.launch import Launched, Swarm, launch
 
 _EXIT_S = 5.0

@@ -6,8 +6,8 @@ from typing import Any
 
 from loadgen.analysis.ladder import pass_k
 from loadgen.errors import BadInput
+from loadgen.profile.files.tables import Table, read_table
 from loadgen.profile.load import Loaded, read_text
-from loadgen.profile.tables import Table, read_table
 from loadgen.records import Claim
 
 MAX_BYTES = 512 * 2**20  # tau-bench keeps whole trajectories

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from loadgen.analysis import words
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.runs.plan import MAX_SEARCH_STEPS, Plan
 from loadgen.workload.arrivals import length_s
 

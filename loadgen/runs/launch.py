@@ -73,7 +73,7 @@ class Swarm:
     @property
     def address(self) -> tuple[str, int]:
         """Where the master listens; port 0 is any."""
-        from loadgen.profile.dependencies import split_address
+        from loadgen.profile.models.dependencies import split_address
 
         return split_address(self.bind or ("5557" if self.remote_workers else "0"))
 

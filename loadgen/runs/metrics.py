@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec.structs import asdict
 
 from loadgen.analysis.live import LiveFigures
-from loadgen.profile.dependencies import split_address
+from loadgen.profile.models.dependencies import split_address
 from loadgen.runs.launch import free_port
 
 _QUANTILES = {"p50": "0.5", "p90": "0.9", "p95": "0.95", "p99": "0.99", "p999": "0.999"}

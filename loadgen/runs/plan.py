@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from loadgen.analysis.capacity import Step, bracket, settled
 from loadgen.analysis.intervals import Z
 from loadgen.errors import BadInput
-from loadgen.profile.model import Profile
-from loadgen.profile.stages import Fault, Signoff, Stage
-from loadgen.profile.targets import AGENT, MODEL
-from loadgen.profile.values import spell_seconds
+from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.stages import Fault, Signoff, Stage
+from loadgen.profile.models.targets import AGENT, MODEL
+from loadgen.profile.models.values import spell_seconds
 from loadgen.records import Purpose
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.depth import turns_at

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from loadgen.control import Change
 from loadgen.profile.load import Loaded
+from loadgen.profile.models.stages import Stage
 from loadgen.profile.references import fault_mistakes
-from loadgen.profile.stages import Stage
 from loadgen.records import Note
 from loadgen.runs.session import LEAD_S, Session
 from loadgen.runs.supervise import Programme

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from loadgen.errors import BadInput, Broken, Cancelled
-from loadgen.profile.dependencies import split_address
+from loadgen.profile.models.dependencies import split_address
 from loadgen.runs.launch import locust_command, locust_environ
 from loadgen.runs.locustfile import require_loadable
 

@@ -11,8 +11,8 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 
 from loadgen import control
 from loadgen.profile.load import Loaded
-from loadgen.profile.model import MAX_STAGES
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.profile import MAX_STAGES
+from loadgen.profile.models.stages import Stage
 from loadgen.records import (
     Event,
     Finished,

@@ -10,7 +10,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.figures import Scope
 from loadgen.analysis.latency import elapsed_ms
 from loadgen.analysis.run import assemble
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Note, Tail, TaskRecord
 from loadgen.runs.plan import Part, Plan
 from loadgen.runs.session import Session

@@ -12,7 +12,7 @@ import anyio
 from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.load import Loaded
-from loadgen.profile.values import nearest
+from loadgen.profile.models.values import nearest
 from loadgen.records import Problem, RunFolder
 from loadgen.runs import folder as folders
 from loadgen.runs.children import Child, gateway_child, swarm_child

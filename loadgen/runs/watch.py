@@ -17,7 +17,7 @@ from loadgen.analysis.run import Run, StageRun, read_run
 from loadgen.control import Ready
 from loadgen.errors import BadInput, Cancelled
 from loadgen.profile.load import Loaded
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.records import RunFolder
 from loadgen.runs import folder as folders
 from loadgen.runs import programmes, watch_webhook

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-from loadgen.profile.dependencies import split_address
 from loadgen.profile.load import load_file
+from loadgen.profile.models.dependencies import split_address
 from loadgen.runs.launch import free_port, locust_command, worker_options
 from loadgen.runs.locustfile import require_loadable
 from loadgen.runs.supervise import Options

@@ -12,7 +12,7 @@ import anyio
 import msgspec
 from tenacity import AsyncRetrying
 
-from loadgen.profile.targets import Retry
+from loadgen.profile.models.targets import Retry
 from loadgen.targets.retry import Retryable, RetryBudget, policy
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.reply import Reader, Reply

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import anyio
 import msgspec
 
-from loadgen.profile.dependencies import SimulatedModel
-from loadgen.profile.values import draw_s
+from loadgen.profile.models.dependencies import SimulatedModel
+from loadgen.profile.models.values import draw_s
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.slots import Slots
 from loadgen.sandbox.speech import Speech, slip, speak

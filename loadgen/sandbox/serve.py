@@ -16,7 +16,7 @@ from aiohttp.typedefs import Handler
 
 from loadgen.control import raise_descriptor_limit
 from loadgen.errors import BadInput
-from loadgen.profile.dependencies import SimulatedModel
+from loadgen.profile.models.dependencies import SimulatedModel
 from loadgen.sandbox.agent import Agent
 from loadgen.sandbox.client import POLICIES, Client, PolicyName, open_session
 from loadgen.sandbox.habits import Habits

@@ -14,7 +14,7 @@ from gevent.event import Event
 from gevent.hub import Waiter
 from gevent.pool import Group
 
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.records import Outcome, StageStarted, TaskRecord
 from loadgen.swarm.http import HttpOptions
 from loadgen.swarm.users import AgentUser, Connections, Offer, ProfileUser

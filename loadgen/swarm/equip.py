@@ -10,7 +10,7 @@ from typing import Any
 import gevent
 
 from loadgen.profile.load import Loaded
-from loadgen.profile.targets import Endpoint, PythonTarget
+from loadgen.profile.models.targets import Endpoint, PythonTarget
 from loadgen.swarm.bearer import Bearer, NoToken, TokenSecrets
 from loadgen.swarm.http import HttpOptions, warm
 from loadgen.swarm.python import execute, warm_loop

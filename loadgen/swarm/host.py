@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.swarm.master import Master
 from loadgen.swarm.worker import REPORT
 

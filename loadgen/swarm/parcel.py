@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from loadgen.errors import BadInput
-from loadgen.profile.document import Document
+from loadgen.profile.files.document import Document
 from loadgen.profile.load import Source
 from loadgen.records import StageStarted
 

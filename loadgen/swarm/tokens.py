@@ -11,7 +11,7 @@ import msgspec
 
 from loadgen.errors import CallError
 from loadgen.faults.digests import FORM
-from loadgen.profile.connections import Auth
+from loadgen.profile.models.connections import Auth
 from loadgen.swarm.bearer import NoToken, Token, TokenSecrets
 from loadgen.swarm.http import Http, HttpOptions
 from loadgen.targets.requests import build_request

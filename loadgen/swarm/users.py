@@ -13,8 +13,8 @@ import gevent
 from locust import User
 
 from loadgen.errors import BadInput
-from loadgen.profile.model import Profile
-from loadgen.profile.tasks import Task
+from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.tasks import Task
 from loadgen.records import Outcome
 from loadgen.swarm.http import Http, HttpOptions
 from loadgen.targets.context import Ended, timed_out

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from loadgen.profile.load import Loaded
-from loadgen.profile.model import Profile
-from loadgen.profile.stages import Fault, Stage
+from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.stages import Fault, Stage
 
 Spec = dict[str, Any]  # a fault, as it is written in a stage
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import httpx
 
-from loadgen.profile.targets import AGENT, A2ATarget
+from loadgen.profile.models.targets import AGENT, A2ATarget
 from loadgen.profile.templates import render, render_url
 from loadgen.records import Outcome
 from loadgen.targets.attempt import Call

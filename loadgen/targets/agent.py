@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from loadgen.profile.targets import AGENT, HttpTarget
+from loadgen.profile.models.targets import AGENT, HttpTarget
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from loadgen.profile.targets import AGENT, AgUiTarget
+from loadgen.profile.models.targets import AGENT, AgUiTarget
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.attempt import Call
 from loadgen.targets.caller import Caller

@@ -12,7 +12,7 @@ from tenacity import Retrying
 from loadgen.errors import CallError
 from loadgen.faults.digests import reply_digest, request_key
 from loadgen.faults.schedule import Attempt
-from loadgen.profile.targets import AGENT, MODEL, TOOLS
+from loadgen.profile.models.targets import AGENT, MODEL, TOOLS
 from loadgen.records import UNREACHABLE, CallRecord, Outcome
 from loadgen.targets.attempt import Call, Result, Use, make_attempt
 from loadgen.targets.context import Ended, Job, Network, Once, Shared, timed_out

@@ -11,8 +11,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Loaded
-from loadgen.profile.stages import Stage
-from loadgen.profile.targets import AGENT
+from loadgen.profile.models.stages import Stage
+from loadgen.profile.models.targets import AGENT
 from loadgen.records import CallRecord, Outcome, StageStarted
 from loadgen.targets.requests import Request, Response
 from loadgen.targets.retry import RetryBudget

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.profile.targets import MODEL, ModelTarget
+from loadgen.profile.models.targets import MODEL, ModelTarget
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.records import Outcome
 from loadgen.targets.attempt import Call

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from loadgen.profile.targets import McpServer, McpTarget
+from loadgen.profile.models.targets import McpServer, McpTarget
 from loadgen.profile.templates import render, render_url
 from loadgen.targets.attempt import Call, Result, Use
 from loadgen.targets.caller import Caller, tool_key

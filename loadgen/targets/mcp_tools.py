@@ -8,8 +8,8 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from loadgen.profile.targets import McpServer, McpTarget
-from loadgen.profile.values import nearest
+from loadgen.profile.models.targets import McpServer, McpTarget
+from loadgen.profile.models.values import nearest
 from loadgen.records import Outcome
 from loadgen.targets.caller import CLOSE_S, Caller, reason_in
 from loadgen.targets.context import Ended

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from loadgen.profile.targets import ModelTarget
-from loadgen.profile.tasks import Task
+from loadgen.profile.models.targets import ModelTarget
+from loadgen.profile.models.tasks import Task
 from loadgen.targets.context import Lent
 from loadgen.targets.task import TaskRun
 from loadgen.wire.core.reply import Reply, ToolSpec

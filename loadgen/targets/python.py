@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from loadgen.errors import CallError
 from loadgen.profile.load import Loaded, import_named
-from loadgen.profile.targets import AGENT, PythonTarget
+from loadgen.profile.models.targets import AGENT, PythonTarget
 from loadgen.targets.attempt import Call, deliver
 from loadgen.targets.caller import Caller
 from loadgen.targets.python_kinds import Conversation, Kind, Misfit, Said, kind_of

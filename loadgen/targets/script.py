@@ -7,11 +7,11 @@ from random import Random
 
 from jinja2 import UndefinedError
 
-from loadgen.profile.calls import tools_in
-from loadgen.profile.graph import distances, places_of
-from loadgen.profile.tasks import Task, Turn
+from loadgen.profile.models.branches import distances, places_of
+from loadgen.profile.models.calls import tools_in
+from loadgen.profile.models.tasks import Task, Turn
+from loadgen.profile.models.values import draw_s
 from loadgen.profile.templates import render, render_json
-from loadgen.profile.values import draw_s
 from loadgen.records import Outcome
 from loadgen.targets.context import Ended
 from loadgen.targets.requests import encode_json

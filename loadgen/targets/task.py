@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, Protocol
 
-from loadgen.profile.targets import ModelTarget, PythonTarget
+from loadgen.profile.models.targets import ModelTarget, PythonTarget
 from loadgen.records import ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
 from loadgen.targets import transcript
 from loadgen.targets.a2a import A2AAgent

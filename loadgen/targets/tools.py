@@ -7,8 +7,8 @@ from random import Random
 from typing import Any
 
 from loadgen.faults import stubs
-from loadgen.profile.dependencies import Stub
-from loadgen.profile.targets import TOOLS, Tool
+from loadgen.profile.models.dependencies import Stub
+from loadgen.profile.models.targets import TOOLS, Tool
 from loadgen.profile.templates import render
 from loadgen.targets.attempt import Call, Use, deliver, wait
 from loadgen.targets.caller import Caller

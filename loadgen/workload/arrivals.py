@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 from random import Random
 
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 
 _DEFAULT_BURST = 10
 _ROUNDING = 1e-9

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from loadgen.profile.calls import WantedCall
+from loadgen.profile.models.calls import WantedCall
 
 _IGNORED = re.compile(r"[ ,./\-_*^]")
 

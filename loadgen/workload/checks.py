@@ -9,10 +9,10 @@ from typing import Any
 import jmespath
 import msgspec
 
-from loadgen.profile.calls import calls_in
-from loadgen.profile.tasks import Check, Save
+from loadgen.profile.models.calls import calls_in
+from loadgen.profile.models.tasks import Check, Save
+from loadgen.profile.models.values import as_text
 from loadgen.profile.templates import render, render_json, render_pattern
-from loadgen.profile.values import as_text
 from loadgen.workload.calls import calls_match
 
 Values = Mapping[str, Any]

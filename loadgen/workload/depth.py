@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import repeat
 
-from loadgen.profile.tasks import Task, Turn
+from loadgen.profile.models.tasks import Task, Turn
 
 
 def rounds_of(task: Task, depth: int | None) -> list[list[Turn]]:

@@ -3,7 +3,7 @@
 from functools import cached_property, lru_cache
 from random import Random
 
-from loadgen.profile.traces import BLOCK_TOKENS, Trace
+from loadgen.profile.files.traces import BLOCK_TOKENS, Trace
 from loadgen.workload.variables import filler
 
 

@@ -12,10 +12,10 @@ from itertools import accumulate, count, islice
 from random import Random
 from typing import Any, TypeVar
 
+from loadgen.profile.files.tables import unhurried
 from loadgen.profile.load import Loaded
-from loadgen.profile.stages import Stage
-from loadgen.profile.tables import unhurried
-from loadgen.profile.tasks import Task
+from loadgen.profile.models.stages import Stage
+from loadgen.profile.models.tasks import Task
 from loadgen.workload.arrivals import offsets_s, seeded
 from loadgen.workload.probes.arms import Arm, arm_of
 

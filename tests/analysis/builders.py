@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from loadgen.analysis.run import Run, assemble
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.records import (
     FORMAT,
     CallRecord,

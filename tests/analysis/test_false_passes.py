@@ -9,7 +9,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.intervals import rate_of, wilson
 from loadgen.analysis.latency import percentiles_of
 from loadgen.analysis.objectives import side
-from loadgen.profile.objectives import Objectives
+from loadgen.profile.models.objectives import Objectives
 from tests.analysis.builders import build_run, task
 
 

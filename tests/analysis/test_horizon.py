@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from loadgen.analysis.curve import Knee
-from loadgen.profile.objectives import Slo
+from loadgen.profile.models.objectives import Slo
 from loadgen.records import Outcome, ProbeRecord
 from tests.analysis.builders import call, fault, stage, task
 from tests.analysis.long_runs import CORRUPTING, cascading, remembering, talk

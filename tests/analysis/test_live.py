@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from loadgen.analysis.intervals import rate_of
 from loadgen.analysis.live import Monitor
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.records import ExpectedCall, RunFolder, StageStarted, TurnRecord, append, encode_lines
 from tests.analysis.builders import call, info, stage, task
 

@@ -10,10 +10,10 @@ import sys
 import pytest
 from aiohttp import web
 
-from loadgen.profile.dependencies import Route
-from loadgen.profile.model import Profile
-from loadgen.profile.targets import HttpTarget
-from loadgen.profile.tasks import Task
+from loadgen.profile.models.dependencies import Route
+from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.targets import HttpTarget
+from loadgen.profile.models.tasks import Task
 from loadgen.wire.mcp.client import STATELESS_VERSION
 from tests.docs.claims import FRAGMENTS, blocks_left
 from tests.docs.desk import assert_worked, parse

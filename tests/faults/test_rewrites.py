@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from loadgen.faults.edits import DEFAULT_TEXT
 from loadgen.faults.kinds import KINDS, Hit
-from loadgen.profile.stages import Fault
+from loadgen.profile.models.stages import Fault
 from loadgen.wire.core import sse
 from loadgen.wire.core.reply import ToolCall, Usage
 from loadgen.wire.llm.apis import APIS

@@ -9,7 +9,7 @@ import pytest
 from loadgen.faults import schedule
 from loadgen.faults.kinds import KINDS
 from loadgen.faults.schedule import Attempt, Injector
-from loadgen.profile.stages import FaultKind
+from loadgen.profile.models.stages import FaultKind
 from loadgen.records import StageStarted
 from loadgen.workload.marks import Marks, Owner
 

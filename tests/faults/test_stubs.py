@@ -4,7 +4,7 @@ import json
 from random import Random
 
 from loadgen.faults.stubs import answer
-from loadgen.profile.dependencies import Stub
+from loadgen.profile.models.dependencies import Stub
 
 
 def test_templates_see_the_arguments_by_name_and_together():

@@ -6,8 +6,8 @@ from ruamel.yaml import YAML
 
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, import_named, load, load_file
+from loadgen.profile.models.stages import Stage
 from loadgen.profile.schema import schema_text
-from loadgen.profile.stages import Stage
 from tests.harness import ROOT
 
 GOOD = """\

@@ -12,7 +12,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.run import read_run
 from loadgen.analysis.summarise import summarise
 from loadgen.analysis.summary import Summary
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.records import Claim, Finished, RunFolder, StageStarted, TaskRecord, TurnRecord
 from tests.analysis.builders import build_run, call, fault, info, stage, task
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from loadgen.profile.dependencies import SimulatedModel
+from loadgen.profile.models.dependencies import SimulatedModel
 from loadgen.sandbox.model import Simulator
 from loadgen.sandbox.serve import Settings, running
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from loadgen.profile.stages import Stage
+from loadgen.profile.models.stages import Stage
 from loadgen.workload.arrivals import length_s, offsets_s, user_span_s
 
 

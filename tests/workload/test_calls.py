@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from loadgen.profile.tasks import Check
+from loadgen.profile.models.tasks import Check
 from loadgen.workload.checks import Answer, passes
 
 

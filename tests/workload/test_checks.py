@@ -1,6 +1,6 @@
 import pytest
 
-from loadgen.profile.tasks import Check, Save, Task
+from loadgen.profile.models.tasks import Check, Save, Task
 from loadgen.workload.checks import Answer, extract, passes
 from loadgen.workload.depth import rounds_of
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from loadgen.profile.stages import Stage
-from loadgen.profile.tasks import Task
+from loadgen.profile.models.stages import Stage
+from loadgen.profile.models.tasks import Task
 from loadgen.records import ProbeRecord
 from loadgen.workload.arrivals import seeded
 

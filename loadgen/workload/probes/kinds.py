@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 
-from loadgen.profile.probes import ASKINGS, ProbeKind
+from loadgen.profile.models.probes import ASKINGS, ProbeKind
 from loadgen.profile.templates import render
 from loadgen.workload.probes.reading import Reading
 from loadgen.workload.probes.scene import Finding, Scene, Script

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from loadgen.profile.probes import Wording
+from loadgen.profile.models.probes import Wording
 from loadgen.profile.templates import render
 from loadgen.workload.probes.arms import Arm
 from loadgen.workload.probes.reading import VALUES, Reading

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from loadgen.profile.tables import Table, unhurried
+from loadgen.profile.files.tables import Table, unhurried
 
 _SPACING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 # A number as written with each decimal mark; the other mark may group its thousands.

@@ -10,8 +10,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from loadgen.errors import BadInput
+from loadgen.profile.models.values import Path, Spelled
 from loadgen.profile.templates import is_template
-from loadgen.profile.values import Path, Spelled
 
 MAX_VALUES = 200_000  # after aliases are expanded
 MAX_NESTING = 64

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from loadgen.profile.tasks import MAX_DEPTH
-from loadgen.profile.values import (
+from loadgen.profile.models.tasks import MAX_DEPTH
+from loadgen.profile.models.values import (
     BY_SHAPE,
     MAPPING,
     VALUE,

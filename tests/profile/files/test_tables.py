@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 from loadgen.errors import BadInput
-from loadgen.profile.cells import numbers
+from loadgen.profile.files.cells import numbers
+from loadgen.profile.files.tables import read_table
 from loadgen.profile.load import read_text
-from loadgen.profile.tables import read_table
 
 PIECES = ["007", "a", "é", "€", ",", ";", "\t", '"', "\n", " ", "{{ x }}", "|", "1,5", "[", "{"]
 COLUMNS = ["id", "question", "answer"]

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loadgen.profile.connections import Connection
-from loadgen.profile.dependencies import Status, Stub
-from loadgen.profile.tasks import PythonName, Regex
-from loadgen.profile.values import (
+from loadgen.profile.models.connections import Connection
+from loadgen.profile.models.dependencies import Status, Stub
+from loadgen.profile.models.tasks import PythonName, Regex
+from loadgen.profile.models.values import (
     Amount,
     Count,
     Duration,

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from loadgen.profile.graph import refuse_broken
-from loadgen.profile.probes import ProbeKeys
-from loadgen.profile.values import (
+from loadgen.profile.models.branches import refuse_broken
+from loadgen.profile.models.probes import ProbeKeys
+from loadgen.profile.models.values import (
     BY_SHAPE,
     MAPPING,
     VALUE,

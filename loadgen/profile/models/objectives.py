@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from loadgen.profile.probes import ProbeKind
-from loadgen.profile.values import Amount, Count, Model, Name, Positive, Share, Span, wrong
+from loadgen.profile.models.probes import ProbeKind
+from loadgen.profile.models.values import Amount, Count, Model, Name, Positive, Share, Span, wrong
 
 _PERCENTILE = r"^(ttft_)?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
 

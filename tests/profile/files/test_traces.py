@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 from loadgen.errors import BadInput
+from loadgen.profile.files.traces import read_trace
 from loadgen.profile.load import Source, load
-from loadgen.profile.stages import Replay, Stage
-from loadgen.profile.traces import read_trace
+from loadgen.profile.models.stages import Replay, Stage
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.replay import Request
 from tests.harness import profile_for

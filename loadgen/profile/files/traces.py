@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from loadgen.errors import BadInput
-from loadgen.profile.cells import is_number, moments_s, numbers
-from loadgen.profile.stages import Replay, Stage
-from loadgen.profile.tables import Table, read_table, unhurried
-from loadgen.profile.values import nearest, spell_seconds
+from loadgen.profile.files.cells import is_number, moments_s, numbers
+from loadgen.profile.files.tables import Table, read_table, unhurried
+from loadgen.profile.models.stages import Replay, Stage
+from loadgen.profile.models.values import nearest, spell_seconds
 
 BLOCK_TOKENS = 512  # as in Mooncake's traces
 MAX_TOKENS = 10_000_000

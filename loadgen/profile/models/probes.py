@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from jinja2 import TemplateError
 from pydantic import Field, model_validator
 
+from loadgen.profile.models.values import Count, Model, Name, nearest, wrong
 from loadgen.profile.templates import render, variables_in
-from loadgen.profile.values import Count, Model, Name, nearest, wrong
 
 ProbeKind = Literal[
     "retention", "intent", "interruption", "poisoning", "conflation", "recovery", "skepticism",

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from loadgen.profile.values import Model, Name, Span, Text, Url, wrong
+from loadgen.profile.models.values import Model, Name, Span, Text, Url, wrong
 
 
 class Auth(Model):

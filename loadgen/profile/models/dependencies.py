@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loadgen.profile.values import (
+from loadgen.profile.models.values import (
     Count,
     Delay,
     Duration,

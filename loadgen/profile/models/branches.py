@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from loadgen.profile.values import nearest, wrong
+from loadgen.profile.models.values import nearest, wrong
 
 if TYPE_CHECKING:
-    from loadgen.profile.tasks import Turn
+    from loadgen.profile.models.tasks import Turn
 
 END = "end"
 

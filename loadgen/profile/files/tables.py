@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from loadgen.errors import BadInput
-from loadgen.profile.document import MAX_NESTING
+from loadgen.profile.files.document import MAX_NESTING
 
 T = TypeVar("T")
 Row = dict[str, Any]

@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from loadgen.profile.dependencies import Dependency, split_address
-from loadgen.profile.objectives import Benchmark, Cost, Slo
-from loadgen.profile.stages import Signoff, Stage
-from loadgen.profile.targets import (
+from loadgen.profile.models.dependencies import Dependency, split_address
+from loadgen.profile.models.objectives import Benchmark, Cost, Slo
+from loadgen.profile.models.stages import Signoff, Stage
+from loadgen.profile.models.targets import (
     AGENT,
     MODEL,
     TOOLS,
@@ -20,8 +20,8 @@ from loadgen.profile.targets import (
     Target,
     Tool,
 )
-from loadgen.profile.tasks import Task
-from loadgen.profile.values import Count, Model, Name, Span, Whole, nearest, wrong
+from loadgen.profile.models.tasks import Task
+from loadgen.profile.models.values import Count, Model, Name, Span, Whole, nearest, wrong
 
 MAX_STAGES = 512  # a mark has nine bits for its stage
 MAX_GATEWAY_PROCESSES = 64

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadgen.errors import BadInput
-from loadgen.profile.calls import calls_in, tools_in
-from loadgen.profile.cells import is_number, numbers
+from loadgen.profile.files.cells import is_number, numbers
+from loadgen.profile.files.tables import Row, Table, read_table, unhurried
+from loadgen.profile.models.calls import calls_in, tools_in
+from loadgen.profile.models.tasks import TASK_NAMES
+from loadgen.profile.models.values import nearest
 from loadgen.profile.references import Use
-from loadgen.profile.tables import Row, Table, read_table, unhurried
-from loadgen.profile.tasks import TASK_NAMES
-from loadgen.profile.values import nearest
 
 _KEY = r"""\brow(?:\[\s*"([^"]*)"\s*\]|\[\s*'([^']*)'\s*\]|\.(\w+)\b(?!\())"""
 _LONE = re.compile(rf"\{{\{{\s*(?:\w+|{_KEY})\s*\}}\}}")
