@@ -13,7 +13,7 @@ from loadgen.sandbox.client import Client, Hopeless
 from loadgen.sandbox.habits import Habits, Turn, assumed, confirmed, within
 from loadgen.sandbox.model import MODEL_ID
 from loadgen.sandbox.recent import Recent
-from loadgen.targets.retry import Retryable
+from loadgen.targets.core.retry import Retryable
 from loadgen.wire.core.readers import JSON_ERRORS
 from loadgen.wire.core.reply import ToolCall
 

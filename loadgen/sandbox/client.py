@@ -13,7 +13,7 @@ import msgspec
 from tenacity import AsyncRetrying
 
 from loadgen.profile.models.targets import Retry
-from loadgen.targets.retry import Retryable, RetryBudget, policy
+from loadgen.targets.core.retry import Retryable, RetryBudget, policy
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.reply import Reader, Reply
 

@@ -12,7 +12,7 @@ from gevent.event import Event
 
 from loadgen.errors import CallError
 from loadgen.profile.secrets import HIDDEN, Secrets
-from loadgen.targets.requests import Origin, Request
+from loadgen.targets.core.requests import Origin, Request
 
 _AHEAD_S = 60.0  # a token is renewed this long before it expires, or halfway if that is later
 _IN_TRANSIT_S = 5.0  # and is not sent in its last seconds, or its last tenth if that is shorter

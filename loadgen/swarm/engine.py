@@ -18,7 +18,7 @@ from loadgen.profile.models.stages import Stage
 from loadgen.records import Outcome, StageStarted, TaskRecord
 from loadgen.swarm.http import HttpOptions
 from loadgen.swarm.users import AgentUser, Connections, Offer, ProfileUser
-from loadgen.targets.context import Ended, Job, Shared
+from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.task import TaskRun, record_of
 from loadgen.workload.arrivals import offsets_s, seeded, user_span_s
 from loadgen.workload.marks import Owner

@@ -15,8 +15,8 @@ from loadgen.swarm.bearer import Bearer, NoToken, TokenSecrets
 from loadgen.swarm.http import HttpOptions, warm
 from loadgen.swarm.python import execute, warm_loop
 from loadgen.swarm.tokens import fetch_token
-from loadgen.targets.python import Imported, import_target
-from loadgen.targets.requests import address_of
+from loadgen.targets.core.requests import address_of
+from loadgen.targets.kinds.python import Imported, import_target
 
 _BREATH_S = 0.2
 

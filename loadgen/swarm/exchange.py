@@ -5,7 +5,7 @@ import time
 import gevent
 
 from loadgen.errors import CallError
-from loadgen.targets.requests import Response, response_of
+from loadgen.targets.core.requests import Response, response_of
 from loadgen.wire.core.inflate import Inflater
 from loadgen.wire.core.reply import Progress, Reader
 

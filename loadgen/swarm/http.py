@@ -17,7 +17,7 @@ from loadgen.swarm.exchange import Exchange, TimeUp
 from loadgen.swarm.failures import from_os_error
 from loadgen.swarm.stock import StockTransport
 from loadgen.swarm.transport import TunedTransport
-from loadgen.targets.requests import Origin, Request, Response
+from loadgen.targets.core.requests import Origin, Request, Response
 from loadgen.wire.core.reply import Reader
 
 # Under the 5 s after which uvicorn and Node hang up, so that a request seldom crosses a close.

@@ -19,8 +19,8 @@ from gevent.event import Event
 
 from loadgen.control import LagMeter
 from loadgen.errors import CallError
-from loadgen.targets.caller import CLOSE_S
-from loadgen.targets.python import Raised
+from loadgen.targets.core.caller import CLOSE_S
+from loadgen.targets.kinds.python import Raised
 
 _STALLED_S = 1.0
 

@@ -12,7 +12,7 @@ from h2.exceptions import H2Error
 from loadgen.errors import CallError
 from loadgen.swarm.exchange import Exchange
 from loadgen.swarm.failures import from_os_error
-from loadgen.targets.requests import Request
+from loadgen.targets.core.requests import Request
 from loadgen.wire.core.http_parser import CUT_SHORT, NOT_HTTP
 
 _READABLE = 1

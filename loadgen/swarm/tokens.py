@@ -14,7 +14,7 @@ from loadgen.faults.digests import FORM
 from loadgen.profile.models.connections import Auth
 from loadgen.swarm.bearer import NoToken, Token, TokenSecrets
 from loadgen.swarm.http import Http, HttpOptions
-from loadgen.targets.requests import build_request
+from loadgen.targets.core.requests import build_request
 from loadgen.wire.core.body_reader import BodyReader
 
 _TIMEOUT_S = 20.0

@@ -21,7 +21,7 @@ from loadgen.swarm.dial import dial
 from loadgen.swarm.exchange import Exchange, TimeUp
 from loadgen.swarm.failures import from_os_error
 from loadgen.swarm.polling import STAMP_BYTES, STAMP_OPTION, SWEEP_S, polls
-from loadgen.targets.requests import Origin, Request
+from loadgen.targets.core.requests import Origin, Request
 from loadgen.wire.core.http_parser import Message
 
 _READ_BYTES = 65536

@@ -17,9 +17,9 @@ from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.tasks import Task
 from loadgen.records import Outcome
 from loadgen.swarm.http import Http, HttpOptions
-from loadgen.targets.context import Ended, timed_out
+from loadgen.targets.core.context import Ended, timed_out
+from loadgen.targets.core.requests import Request, Response
 from loadgen.targets.probe import play_probe
-from loadgen.targets.requests import Request, Response
 from loadgen.targets.script import play
 from loadgen.targets.task import TaskRun
 from loadgen.wire.core.reply import Reader

@@ -30,7 +30,7 @@ from loadgen.swarm.garbage import Collector
 from loadgen.swarm.parcel import Environ, Parcel
 from loadgen.swarm.python import worst_lag
 from loadgen.swarm.users import AgentUser, ProfileUser
-from loadgen.targets.context import Shared
+from loadgen.targets.core.context import Shared
 from loadgen.workload.marks import Marks
 
 ORDER, REPORT = "loadgen_order", "loadgen_report"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from loadgen.profile.models.targets import ModelTarget
 from loadgen.profile.models.tasks import Task
-from loadgen.targets.context import Lent
+from loadgen.targets.core.context import Lent
 from loadgen.targets.task import TaskRun
 from loadgen.wire.core.reply import Reply, ToolSpec
 from loadgen.workload.probes.kinds import KINDS, TOOL, retention

@@ -13,8 +13,8 @@ from loadgen.profile.models.tasks import Task, Turn
 from loadgen.profile.models.values import draw_s
 from loadgen.profile.templates import render, render_json
 from loadgen.records import Outcome
-from loadgen.targets.context import Ended
-from loadgen.targets.requests import encode_json
+from loadgen.targets.core.context import Ended
+from loadgen.targets.core.requests import encode_json
 from loadgen.targets.task import TaskRun
 from loadgen.wire.core.readers import parse_json
 from loadgen.workload.checks import Answer, describe, extract, passes

@@ -10,14 +10,14 @@ from typing import Any, Protocol
 from loadgen.profile.models.targets import ModelTarget, PythonTarget
 from loadgen.records import ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
 from loadgen.targets import transcript
-from loadgen.targets.a2a import A2AAgent
-from loadgen.targets.agent import DeployedAgent
-from loadgen.targets.agui import AgUiAgent
-from loadgen.targets.caller import Caller, reason_in
-from loadgen.targets.context import Ended, Job, Network, Shared, timed_out
-from loadgen.targets.loop import ModelLoop
-from loadgen.targets.requests import encode_json
-from loadgen.targets.tools import Tools
+from loadgen.targets.core.caller import Caller, reason_in
+from loadgen.targets.core.context import Ended, Job, Network, Shared, timed_out
+from loadgen.targets.core.requests import encode_json
+from loadgen.targets.kinds.a2a import A2AAgent
+from loadgen.targets.kinds.agui import AgUiAgent
+from loadgen.targets.kinds.http import DeployedAgent
+from loadgen.targets.kinds.model import ModelLoop
+from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.mcp.reader import McpReply
 from loadgen.workload.checks import Answer, text_of
@@ -53,7 +53,7 @@ class _Structured(Answer):
 
 def _python(target: PythonTarget, caller: Caller, tools: Tools) -> Speaker:
     # Imported late, as no other target needs an event loop.
-    speaker: Speaker = import_module("loadgen.targets.python").PythonAgent(target, caller)
+    speaker: Speaker = import_module("loadgen.targets.kinds.python").PythonAgent(target, caller)
     return speaker
 
 

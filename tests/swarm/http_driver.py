@@ -15,7 +15,7 @@ from gevent.socket import wait_read
 
 from loadgen.errors import BadInput, CallError
 from loadgen.swarm import http
-from loadgen.targets.requests import Request, address_of
+from loadgen.targets.core.requests import Request, address_of
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.llm.openai import ChatReader
 

@@ -100,7 +100,7 @@ def test_a_token_that_cannot_be_renewed_voids_the_run_and_blames_no_agent(tmp_pa
 DRIVER = """
 import loadgen.swarm
 import json, pathlib, sys, time
-from loadgen.targets.requests import build_request
+from loadgen.targets.core.requests import build_request
 from loadgen.errors import BadInput, CallError
 from loadgen.profile.load import Source, load
 from loadgen.swarm.equip import equip

@@ -11,8 +11,8 @@ from loadgen.errors import CallError
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Source, load
 from loadgen.records import StageStarted
-from loadgen.targets.context import Ended, Job, Shared
-from loadgen.targets.requests import response_of
+from loadgen.targets.core.context import Ended, Job, Shared
+from loadgen.targets.core.requests import response_of
 from loadgen.targets.script import play
 from loadgen.targets.task import TaskRun
 from loadgen.workload.marks import Marks, Owner

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Source, load
-from loadgen.targets.context import Ended, Job, Shared
+from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.probe import play_probe
 from loadgen.targets.task import TaskRun
 from loadgen.workload.marks import Marks, Owner

@@ -8,7 +8,7 @@ import pytest
 from loadgen.records import Outcome, TaskRecord
 from loadgen.targets.transcript import MAX_BYTES, admit
 from tests.targets.bench import perform
-from tests.targets.test_graph import echo  # noqa: F401
+from tests.targets.test_branches import echo  # noqa: F401
 
 
 def kept(reasons, limit=20):

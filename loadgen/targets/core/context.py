@@ -14,8 +14,8 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import CallRecord, Outcome, StageStarted
-from loadgen.targets.requests import Request, Response
-from loadgen.targets.retry import RetryBudget
+from loadgen.targets.core.requests import Request, Response
+from loadgen.targets.core.retry import RetryBudget
 from loadgen.wire.core.reply import Reader, Reply, ToolSpec
 from loadgen.workload.marks import Marks, Owner
 from loadgen.workload.probes.arms import Arm

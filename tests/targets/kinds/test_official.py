@@ -3,9 +3,9 @@
 import pytest
 
 from tests.harness import PATIENT, free_port, run
-from tests.targets import official
 from tests.targets.bench import perform
-from tests.targets.official import hosting, methods
+from tests.targets.kinds import official
+from tests.targets.kinds.official import hosting, methods
 
 pytestmark = pytest.mark.slow
 

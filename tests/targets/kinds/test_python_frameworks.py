@@ -5,8 +5,8 @@ from typing import TypedDict
 
 import pytest
 
-from loadgen.targets.python import _text
-from loadgen.targets.python_kinds import Conversation, Misfit, NoAnswer, kind_of
+from loadgen.targets.kinds.python import _text
+from loadgen.targets.kinds.python_frameworks import Conversation, Misfit, NoAnswer, kind_of
 
 pytestmark = pytest.mark.slow
 

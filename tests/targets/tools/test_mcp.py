@@ -8,7 +8,7 @@ from aiohttp import web
 
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
-from loadgen.targets.mcp_tools import names_for
+from loadgen.targets.tools.mcp_toolbox import names_for
 from tests.harness import free_port, serving
 from tests.targets.bench import perform
 
@@ -85,7 +85,7 @@ def test_each_task_has_a_session_and_deletes_it_even_after_its_deadline():
 
 
 def test_a_delete_that_hangs_is_given_up_and_is_not_latency(monkeypatch):
-    monkeypatch.setattr("loadgen.targets.mcp_tools.CLOSE_S", 0.2)
+    monkeypatch.setattr("loadgen.targets.tools.mcp_toolbox.CLOSE_S", 0.2)
     [first, second], _ = direct(Server(stateless=False, DELETE=[600.0]), count=2)
     assert first.outcome == "succeeded"
     assert second.scheduled_s - first.ended_s >= 0.19

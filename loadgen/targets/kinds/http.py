@@ -5,9 +5,9 @@ from typing import Any
 
 from loadgen.profile.models.targets import AGENT, HttpTarget
 from loadgen.profile.templates import render, render_json, render_url
-from loadgen.targets.attempt import Call
-from loadgen.targets.caller import Caller
-from loadgen.targets.requests import build_request
+from loadgen.targets.core.attempt import Call
+from loadgen.targets.core.caller import Caller
+from loadgen.targets.core.requests import build_request
 from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.reply import Reply
 

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
-from loadgen.targets.python import import_target
+from loadgen.targets.kinds.python import import_target
 from tests.harness import PATIENT, run
 
 AGENT = """

@@ -2,7 +2,7 @@
 
 import httpx
 
-from loadgen.targets.requests import Request, Response
+from loadgen.targets.core.requests import Request, Response
 
 
 class CookieJar:

@@ -10,10 +10,10 @@ from loadgen.faults import stubs
 from loadgen.profile.models.dependencies import Stub
 from loadgen.profile.models.targets import TOOLS, Tool
 from loadgen.profile.templates import render
-from loadgen.targets.attempt import Call, Use, deliver, wait
-from loadgen.targets.caller import Caller
-from loadgen.targets.mcp_tools import McpToolbox
-from loadgen.targets.requests import Request, Response, tool_request
+from loadgen.targets.core.attempt import Call, Use, deliver, wait
+from loadgen.targets.core.caller import Caller
+from loadgen.targets.core.requests import Request, Response, tool_request
+from loadgen.targets.tools.mcp_toolbox import McpToolbox
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Reader, Reply, ToolSpec
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from loadgen.profile.models.targets import McpServer, McpTarget
 from loadgen.profile.templates import render, render_url
-from loadgen.targets.attempt import Call, Result, Use
-from loadgen.targets.caller import Caller, tool_key
-from loadgen.targets.context import Once
-from loadgen.targets.requests import Request, build_request
+from loadgen.targets.core.attempt import Call, Result, Use
+from loadgen.targets.core.caller import Caller, tool_key
+from loadgen.targets.core.context import Once
+from loadgen.targets.core.requests import Request, build_request
 from loadgen.wire.core import jsonrpc
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Reply, ToolSpec

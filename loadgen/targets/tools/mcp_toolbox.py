@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from loadgen.profile.models.targets import McpServer, McpTarget
 from loadgen.profile.models.values import nearest
 from loadgen.records import Outcome
-from loadgen.targets.caller import CLOSE_S, Caller, reason_in
-from loadgen.targets.context import Ended
-from loadgen.targets.mcp import McpClient, Unready, Values
+from loadgen.targets.core.caller import CLOSE_S, Caller, reason_in
+from loadgen.targets.core.context import Ended
+from loadgen.targets.tools.mcp_client import McpClient, Unready, Values
 from loadgen.wire.core.reply import Reply, ToolSpec
 
 _NAME_CHARS = 64

@@ -14,11 +14,11 @@ from loadgen.faults.digests import reply_digest, request_key
 from loadgen.faults.schedule import Attempt
 from loadgen.profile.models.targets import AGENT, MODEL, TOOLS
 from loadgen.records import UNREACHABLE, CallRecord, Outcome
-from loadgen.targets.attempt import Call, Result, Use, make_attempt
-from loadgen.targets.context import Ended, Job, Network, Once, Shared, timed_out
-from loadgen.targets.cookies import CookieJar
-from loadgen.targets.requests import Request, Response, encode_json
-from loadgen.targets.retry import Retryable, RetryBudget, policy
+from loadgen.targets.core.attempt import Call, Result, Use, make_attempt
+from loadgen.targets.core.context import Ended, Job, Network, Once, Shared, timed_out
+from loadgen.targets.core.cookies import CookieJar
+from loadgen.targets.core.requests import Request, Response, encode_json
+from loadgen.targets.core.retry import Retryable, RetryBudget, policy
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.jsonrpc import RpcReply

@@ -10,10 +10,10 @@ import httpx
 from loadgen.profile.models.targets import AGENT, A2ATarget
 from loadgen.profile.templates import render, render_url
 from loadgen.records import Outcome
-from loadgen.targets.attempt import Call
-from loadgen.targets.caller import Caller, reason_in
-from loadgen.targets.context import Ended
-from loadgen.targets.requests import build_request
+from loadgen.targets.core.attempt import Call
+from loadgen.targets.core.caller import Caller, reason_in
+from loadgen.targets.core.context import Ended
+from loadgen.targets.core.requests import build_request
 from loadgen.wire.agents.a2a import INPUT_REQUIRED, A2AReader, A2AReply
 from loadgen.wire.agents.a2a_client import CARD_PATH, Card, Mode, read_card
 from loadgen.wire.core import jsonrpc

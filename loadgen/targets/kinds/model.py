@@ -10,11 +10,11 @@ import msgspec
 from loadgen.profile.models.targets import MODEL, ModelTarget
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.records import Outcome
-from loadgen.targets.attempt import Call
-from loadgen.targets.caller import Caller
-from loadgen.targets.context import Ended
-from loadgen.targets.requests import build_request, encode_json
-from loadgen.targets.tools import Tools
+from loadgen.targets.core.attempt import Call
+from loadgen.targets.core.caller import Caller
+from loadgen.targets.core.context import Ended
+from loadgen.targets.core.requests import build_request, encode_json
+from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.core.reply import Reply, ToolCall, ToolResult, ToolSpec
 from loadgen.wire.llm.apis import APIS

@@ -18,10 +18,10 @@ from pydantic import BaseModel
 from loadgen.errors import CallError
 from loadgen.profile.load import Loaded, import_named
 from loadgen.profile.models.targets import AGENT, PythonTarget
-from loadgen.targets.attempt import Call, deliver
-from loadgen.targets.caller import Caller
-from loadgen.targets.python_kinds import Conversation, Kind, Misfit, Said, kind_of
-from loadgen.targets.requests import Request, Response, address_of
+from loadgen.targets.core.attempt import Call, deliver
+from loadgen.targets.core.caller import Caller
+from loadgen.targets.core.requests import Request, Response, address_of
+from loadgen.targets.kinds.python_frameworks import Conversation, Kind, Misfit, Said, kind_of
 from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.reply import Reader, Reply
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from loadgen.errors import CallError
 from loadgen.faults.effect import Effect
-from loadgen.targets.requests import Request, Response
+from loadgen.targets.core.requests import Request, Response
 from loadgen.wire.core.headers import committed
 from loadgen.wire.core.reply import Progress, Reader, Reply
 

@@ -1,0 +1,1 @@
+"""What every kind of target uses to make a call: requests, retries and faults."""
