@@ -7,7 +7,7 @@ import sys
 import httpx
 
 from tests.harness import ROOT, profile_for, start, write_profile
-from tests.web.rig import LONG, web_ui
+from tests.swarm.web.rig import LONG, web_ui
 
 # /metrics is scraped in tests/runs/test_metrics.py, and a run's report fetched in tests/web.
 WEB_ROUTES = [

@@ -11,7 +11,7 @@ with warnings.catch_warnings(record=True):
     import locust  # noqa: F401
 
 from loadgen.swarm import hooks  # noqa: F401
-from loadgen.swarm.users import AgentUser, ProfileUser
+from loadgen.swarm.engine.users import AgentUser, ProfileUser
 from loadgen.workload.checks import Answer
 
 __all__ = ["AgentUser", "Answer", "ProfileUser"]

@@ -15,9 +15,9 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.swarm.host import Host, load_by_hand
-from loadgen.swarm.web_guard import PASSWORD
-from loadgen.swarm.worker import Worker
+from loadgen.swarm.cluster.controller import Host, load_by_hand
+from loadgen.swarm.cluster.worker import Worker
+from loadgen.swarm.web.access import PASSWORD
 
 _FORKS_S = 20.0
 _CONFIGURED = (
@@ -98,7 +98,7 @@ def _join_as_host(environment: Any, password: str) -> None:
         Worker(environment)
     host = Host(environment, load, None if parent is None else int(parent))
     if environment.web_ui:
-        from loadgen.swarm.web import Panel
+        from loadgen.swarm.web.panel import Panel
 
         Panel(environment, host, password)
     if not options.print_stats:

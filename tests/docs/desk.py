@@ -17,7 +17,7 @@ import httpx
 from ruamel.yaml import YAML
 
 from tests.harness import PATIENT, ROOT, finish, free_port, lines_of, start, wait_for
-from tests.web.rig import Ui
+from tests.swarm.web.rig import Ui
 
 ENVIRON = {"AGENT_KEY": "key-of-the-agent", "MODEL_KEY": "key-of-the-model", "RATE": "5"}
 _ADDRESS = r"(?:127\.0\.0\.1|0\.0\.0\.0|10\.0\.0\.5|master):(\d{4})\b"

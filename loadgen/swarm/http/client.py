@@ -12,11 +12,11 @@ import httpx
 
 from loadgen import __version__
 from loadgen.errors import BadInput, CallError
-from loadgen.swarm.bearer import Bearer
-from loadgen.swarm.exchange import Exchange, TimeUp
-from loadgen.swarm.failures import from_os_error
-from loadgen.swarm.stock import StockTransport
-from loadgen.swarm.transport import TunedTransport
+from loadgen.swarm.http.fast_transport import TunedTransport
+from loadgen.swarm.http.httpx_transport import StockTransport
+from loadgen.swarm.http.response_stream import Exchange, TimeUp
+from loadgen.swarm.http.socket_errors import from_os_error
+from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.targets.core.requests import Origin, Request, Response
 from loadgen.wire.core.reply import Reader
 

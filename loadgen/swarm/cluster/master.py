@@ -17,8 +17,8 @@ from locust.runners import STATE_RUNNING, MasterRunner
 
 from loadgen import control
 from loadgen.records import Problem, RunFolder, StageStarted, append
-from loadgen.swarm.parcel import Environ
-from loadgen.swarm.worker import ORDER, SILENCE_S, Order, Report, workflow_hash
+from loadgen.swarm.cluster.worker import ORDER, SILENCE_S, Order, Report, workflow_hash
+from loadgen.swarm.cluster.worker_config import Environ
 
 _CLOCK_SAMPLES = 8
 _OPEN_S = 60.0  # a worker may have slow imports to make for the profile's Python checks

@@ -14,7 +14,7 @@ import psutil
 from gevent.socket import wait_read
 
 from loadgen.errors import BadInput, CallError
-from loadgen.swarm import http
+from loadgen.swarm.http import client as http
 from loadgen.targets.core.requests import Request, address_of
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.llm.openai import ChatReader

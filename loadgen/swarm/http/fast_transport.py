@@ -17,10 +17,10 @@ from gevent.hub import Waiter
 from gevent.socket import wait_read
 
 from loadgen.errors import CallError
-from loadgen.swarm.dial import dial
-from loadgen.swarm.exchange import Exchange, TimeUp
-from loadgen.swarm.failures import from_os_error
-from loadgen.swarm.polling import STAMP_BYTES, STAMP_OPTION, SWEEP_S, polls
+from loadgen.swarm.http.dial import dial
+from loadgen.swarm.http.polling import STAMP_BYTES, STAMP_OPTION, SWEEP_S, polls
+from loadgen.swarm.http.response_stream import Exchange, TimeUp
+from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Origin, Request
 from loadgen.wire.core.http_parser import Message
 

@@ -12,7 +12,7 @@ from tests.harness import (
     serving,
     write_profile,
 )
-from tests.web.rig import LONG, web_ui
+from tests.swarm.web.rig import LONG, web_ui
 
 PASSWORD = "correct horse é"
 ROUTES = [

@@ -14,7 +14,7 @@ import trustme
 
 from loadgen.wire.core.reply import Usage
 from loadgen.wire.llm import openai_server
-from tests.swarm.http_rig import (
+from tests.swarm.http.rig import (
     OK,
     STREAM,
     Client,

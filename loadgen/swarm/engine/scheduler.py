@@ -16,8 +16,8 @@ from gevent.pool import Group
 
 from loadgen.profile.models.stages import Stage
 from loadgen.records import Outcome, StageStarted, TaskRecord
-from loadgen.swarm.http import HttpOptions
-from loadgen.swarm.users import AgentUser, Connections, Offer, ProfileUser
+from loadgen.swarm.engine.users import AgentUser, Connections, Offer, ProfileUser
+from loadgen.swarm.http.client import HttpOptions
 from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.task import TaskRun, record_of
 from loadgen.workload.arrivals import offsets_s, seeded, user_span_s

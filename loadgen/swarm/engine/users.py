@@ -16,7 +16,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.tasks import Task
 from loadgen.records import Outcome
-from loadgen.swarm.http import Http, HttpOptions
+from loadgen.swarm.http.client import Http, HttpOptions
 from loadgen.targets.core.context import Ended, timed_out
 from loadgen.targets.core.requests import Request, Response
 from loadgen.targets.probe import play_probe

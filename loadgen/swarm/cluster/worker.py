@@ -23,13 +23,13 @@ from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
-from loadgen.swarm.bearer import Bearer
-from loadgen.swarm.engine import Engine
-from loadgen.swarm.equip import equip
-from loadgen.swarm.garbage import Collector
-from loadgen.swarm.parcel import Environ, Parcel
-from loadgen.swarm.python import worst_lag
-from loadgen.swarm.users import AgentUser, ProfileUser
+from loadgen.swarm.cluster.worker_config import Environ, Parcel
+from loadgen.swarm.engine.garbage import Collector
+from loadgen.swarm.engine.python_executor import worst_lag
+from loadgen.swarm.engine.scheduler import Engine
+from loadgen.swarm.engine.users import AgentUser, ProfileUser
+from loadgen.swarm.engine.worker_setup import equip
+from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.targets.core.context import Shared
 from loadgen.workload.marks import Marks
 

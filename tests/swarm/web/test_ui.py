@@ -15,7 +15,7 @@ from tests.harness import (
     wait_for,
     write_profile,
 )
-from tests.web.rig import LONG, stages_of, web_ui
+from tests.swarm.web.rig import LONG, stages_of, web_ui
 
 
 def summary_of(folder):

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.harness import ROOT, Echo, finish, profile_for, start, wait_for, write_profile
-from tests.web.rig import LOCUST, LONG, all_gone, family_of, forks, stages_of
+from tests.swarm.web.rig import LOCUST, LONG, all_gone, family_of, forks, stages_of
 
 TWENTY = [{"name": "twenty", "users": 2, "tasks": 20}]
 slow = pytest.mark.slow

@@ -103,8 +103,8 @@ import json, pathlib, sys, time
 from loadgen.targets.core.requests import build_request
 from loadgen.errors import BadInput, CallError
 from loadgen.profile.load import Source, load
-from loadgen.swarm.equip import equip
-from loadgen.swarm.http import Http
+from loadgen.swarm.engine.worker_setup import equip
+from loadgen.swarm.http.client import Http
 from loadgen.wire.core.body_reader import BodyReader
 
 def send(options, url):

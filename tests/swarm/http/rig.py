@@ -39,11 +39,11 @@ class Client:
 
     def __init__(self, environment):
         self.process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("http_driver.py"))],
+            [sys.executable, str(Path(__file__).with_name("driver.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])} | environment,
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])} | environment,
             text=True,
         )
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.browser import browser  # noqa: F401
 from tests.harness import ECHO_TASK, PATIENT, start, write_profile
-from tests.web.rig import stages_of, web_ui
+from tests.swarm.web.rig import stages_of, web_ui
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)>"

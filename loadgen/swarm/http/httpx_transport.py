@@ -10,8 +10,8 @@ import httpx
 from h2.exceptions import H2Error
 
 from loadgen.errors import CallError
-from loadgen.swarm.exchange import Exchange
-from loadgen.swarm.failures import from_os_error
+from loadgen.swarm.http.response_stream import Exchange
+from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Request
 from loadgen.wire.core.http_parser import CUT_SHORT, NOT_HTTP
 

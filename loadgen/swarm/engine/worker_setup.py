@@ -11,10 +11,10 @@ import gevent
 
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.targets import Endpoint, PythonTarget
-from loadgen.swarm.bearer import Bearer, NoToken, TokenSecrets
-from loadgen.swarm.http import HttpOptions, warm
-from loadgen.swarm.python import execute, warm_loop
-from loadgen.swarm.tokens import fetch_token
+from loadgen.swarm.engine.python_executor import execute, warm_loop
+from loadgen.swarm.http.client import HttpOptions, warm
+from loadgen.swarm.http.token_fetch import fetch_token
+from loadgen.swarm.http.token_refresh import Bearer, NoToken, TokenSecrets
 from loadgen.targets.core.requests import address_of
 from loadgen.targets.kinds.python import Imported, import_target
 

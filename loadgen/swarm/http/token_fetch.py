@@ -12,8 +12,8 @@ import msgspec
 from loadgen.errors import CallError
 from loadgen.faults.digests import FORM
 from loadgen.profile.models.connections import Auth
-from loadgen.swarm.bearer import NoToken, Token, TokenSecrets
-from loadgen.swarm.http import Http, HttpOptions
+from loadgen.swarm.http.client import Http, HttpOptions
+from loadgen.swarm.http.token_refresh import NoToken, Token, TokenSecrets
 from loadgen.targets.core.requests import build_request
 from loadgen.wire.core.body_reader import BodyReader
 

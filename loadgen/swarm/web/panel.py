@@ -15,12 +15,12 @@ from loadgen import control
 from loadgen.errors import BadInput, Broken
 from loadgen.profile.load import Loaded, load_file
 from loadgen.records import RunFolder
-from loadgen.swarm import web_offers as offers
-from loadgen.swarm.host import Host, Run, load_by_hand
-from loadgen.swarm.web_guard import guard
+from loadgen.swarm.cluster.controller import Host, Run, load_by_hand
+from loadgen.swarm.web import options as offers
+from loadgen.swarm.web.access import guard
 
 T = TypeVar("T")
-_ASSETS = Path(__file__).with_name("web_assets")
+_ASSETS = Path(__file__).with_name("assets")
 _FIELDS = {"loadgen_profile", "loadgen_rate", "user_count", "spawn_rate", "run_time"}
 _SETTLED = (
     "verdict", "reasons", "simulated", "tasks", "success", "latency_ms", "deadline_ms",

@@ -21,8 +21,8 @@ from pydantic import ValidationError
 from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.models.stages import Stage
-from loadgen.swarm.master import Master
-from loadgen.swarm.worker import REPORT
+from loadgen.swarm.cluster.master import Master
+from loadgen.swarm.cluster.worker import REPORT
 
 _SPAWN_RATES = (0.01, 1e9)
 

@@ -1,0 +1,1 @@
+"""Joins Locust's master and workers to each other and to the supervisor."""

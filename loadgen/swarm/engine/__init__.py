@@ -1,0 +1,1 @@
+"""Runs the stages within one worker: the schedule and the Locust users."""

@@ -1,0 +1,1 @@
+"""The users' HTTP client: two transports, connections and bearer tokens."""

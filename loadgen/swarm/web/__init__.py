@@ -1,0 +1,1 @@
+"""loadgen's panel in Locust's web UI."""
