@@ -5,7 +5,7 @@ from loadgen.cli import shared
 
 def gateway(profile: shared.ProfilePath) -> None:
     """Keep a profile's gateway up between runs, until Ctrl-C. Runs find it by themselves."""
-    from loadgen.gateway.standing import serve
+    from loadgen.gateway.daemon import serve
     from loadgen.profile.load import load_file
 
     loaded = load_file(profile)

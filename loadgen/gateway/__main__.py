@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.gateway import loop
-from loadgen.gateway.crew import Fork, crewed, forked
-from loadgen.gateway.link import Link, attend
+from loadgen.gateway.control_channel import Link, attend
+from loadgen.gateway.pool.pool import Fork, crewed, forked
+from loadgen.gateway.proxy import event_loop as loop
 from loadgen.profile.load import Loaded, load
 
 

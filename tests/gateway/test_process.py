@@ -18,7 +18,7 @@ from tests.gateway.rig import PATIENCE_S, Run, free_port, source, until
 
 STAND = """
 import pathlib, sys
-from loadgen.gateway.standing import serve
+from loadgen.gateway.daemon import serve
 from loadgen.profile.load import load_file
 serve(load_file(pathlib.Path(sys.argv[1])), lambda: print("ready", flush=True))
 """

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.gateway.calls import Call
+from loadgen.gateway.proxy.request import Call
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in, is_credential
 from loadgen.wire.core.readers import parse_json
 

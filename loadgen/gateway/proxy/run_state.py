@@ -9,11 +9,11 @@ import anyio
 from loadgen import records
 from loadgen.control import FLUSH_S, LagMeter
 from loadgen.faults.schedule import Attempt
-from loadgen.gateway.calls import Call
-from loadgen.gateway.choices import Faults
-from loadgen.gateway.excerpts import excerpt
-from loadgen.gateway.line import Start
-from loadgen.gateway.tally import Tally
+from loadgen.gateway.pool.fault_selection import Faults
+from loadgen.gateway.pool.ipc import Start
+from loadgen.gateway.proxy.excerpts import excerpt
+from loadgen.gateway.proxy.request import Call
+from loadgen.gateway.proxy.response_tap import Tally
 from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.core.readers import as_text
 from loadgen.wire.mcp.server import asks_for_input

@@ -6,8 +6,8 @@ import socket
 import struct
 from contextlib import suppress
 
-from loadgen.gateway.connection import Sink
-from loadgen.gateway.tally import Tally
+from loadgen.gateway.proxy.response_tap import Tally
+from loadgen.gateway.proxy.upstream_connection import Sink
 
 
 def sink_to(transport: asyncio.Transport, sent: Tally) -> Sink:

@@ -6,10 +6,10 @@ from contextlib import suppress
 import anyio
 
 from loadgen import control
-from loadgen.gateway.choices import KeptFaults
-from loadgen.gateway.crew import Crew
-from loadgen.gateway.ledger import Ledger
-from loadgen.gateway.line import End, Start
+from loadgen.gateway.pool.fault_selection import KeptFaults
+from loadgen.gateway.pool.ipc import End, Start
+from loadgen.gateway.pool.pool import Crew
+from loadgen.gateway.proxy.run_state import Ledger
 from loadgen.profile.load import Loaded
 from loadgen.records import StageStarted
 

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import anyio
 
 from loadgen.faults.schedule import Attempt
-from loadgen.gateway import helper
-from loadgen.gateway.choices import KeptFaults, Observation
-from loadgen.gateway.line import CatchUp, Line, Respond
-from loadgen.gateway.server import Gateway, listeners
+from loadgen.gateway.pool import pool_worker as helper
+from loadgen.gateway.pool.fault_selection import KeptFaults, Observation
+from loadgen.gateway.pool.ipc import CatchUp, Line, Respond
+from loadgen.gateway.proxy.server import Gateway, listeners
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.profile import Profile
 from loadgen.records import Problem

@@ -14,8 +14,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from loadgen.errors import CallError
-from loadgen.gateway.calls import Call
-from loadgen.gateway.connection import Connection, Sink
+from loadgen.gateway.proxy.request import Call
+from loadgen.gateway.proxy.upstream_connection import Connection, Sink
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
 
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)

@@ -12,13 +12,13 @@ from aiohttp import web
 from loadgen.errors import CallError
 from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt
-from loadgen.gateway import downstream
-from loadgen.gateway.calls import Call
-from loadgen.gateway.choices import Observation
-from loadgen.gateway.ledger import Ledger
-from loadgen.gateway.sources import Source, refusal, whole
-from loadgen.gateway.tally import Tally
-from loadgen.gateway.upstream import Answer
+from loadgen.gateway.pool.fault_selection import Observation
+from loadgen.gateway.proxy import downstream
+from loadgen.gateway.proxy.request import Call
+from loadgen.gateway.proxy.response_tap import Tally
+from loadgen.gateway.proxy.run_state import Ledger
+from loadgen.gateway.proxy.sources import Source, refusal, whole
+from loadgen.gateway.proxy.upstream import Answer
 from loadgen.records import CallRecord
 from loadgen.wire.core.headers import committed, retry_after_s
 from loadgen.wire.core.reply import Progress

@@ -9,8 +9,8 @@ import trustme
 from aiohttp import web
 
 from loadgen.errors import CallError
-from loadgen.gateway.loop import Loop
-from loadgen.gateway.upstream import Upstream
+from loadgen.gateway.proxy.event_loop import Loop
+from loadgen.gateway.proxy.upstream import Upstream
 
 PIECES = [Random(size).randbytes(size) for size in (1, 300_000, 7, 2_000_000, 3)]
 

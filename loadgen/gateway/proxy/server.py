@@ -12,11 +12,11 @@ import anyio
 from aiohttp import web
 
 from loadgen.control import raise_descriptor_limit
-from loadgen.gateway.calls import MAX_REQUEST_BYTES, Call, Routes
-from loadgen.gateway.exchange import OUT_OF_CONNECTIONS, Exchange
-from loadgen.gateway.ledger import Ledger
-from loadgen.gateway.sources import Source, sources_of
-from loadgen.gateway.upstream import EXHAUSTED
+from loadgen.gateway.proxy.exchange import OUT_OF_CONNECTIONS, Exchange
+from loadgen.gateway.proxy.request import MAX_REQUEST_BYTES, Call, Routes
+from loadgen.gateway.proxy.run_state import Ledger
+from loadgen.gateway.proxy.sources import Source, sources_of
+from loadgen.gateway.proxy.upstream import EXHAUSTED
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.dependencies import split_address
 from loadgen.profile.models.profile import Profile

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import cast
 
 from loadgen.errors import CallError
-from loadgen.gateway.loop import Loop
+from loadgen.gateway.proxy.event_loop import Loop
 from loadgen.wire.core.http_parser import Message
 
 # Takes the next bytes of a body, and says whether it can take more without waiting.

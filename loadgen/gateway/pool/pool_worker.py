@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 
 from loadgen import control
-from loadgen.gateway import loop
-from loadgen.gateway.choices import AskedFaults
-from loadgen.gateway.exchange import OUT_OF_CONNECTIONS
-from loadgen.gateway.ledger import Ledger
-from loadgen.gateway.line import CatchUp, End, Line, Respond, Start
-from loadgen.gateway.server import Gateway
+from loadgen.gateway.pool.fault_selection import AskedFaults
+from loadgen.gateway.pool.ipc import CatchUp, End, Line, Respond, Start
+from loadgen.gateway.proxy import event_loop as loop
+from loadgen.gateway.proxy.exchange import OUT_OF_CONNECTIONS
+from loadgen.gateway.proxy.run_state import Ledger
+from loadgen.gateway.proxy.server import Gateway
 from loadgen.profile.models.profile import Profile
 from loadgen.records import StageStarted
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from loadgen.faults.kinds import Hit
 from loadgen.faults.schedule import Attempt, Injector
-from loadgen.gateway.line import Line
+from loadgen.gateway.pool.ipc import Line
 
 Count = Callable[[Attempt], object]
 

@@ -9,10 +9,10 @@ import msgspec
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.gateway import loop
 from loadgen.gateway.address import socket_path
-from loadgen.gateway.crew import Crew, Fork, crewed, forked
-from loadgen.gateway.link import Link, attend
+from loadgen.gateway.control_channel import Link, attend
+from loadgen.gateway.pool.pool import Crew, Fork, crewed, forked
+from loadgen.gateway.proxy import event_loop as loop
 from loadgen.profile.load import Loaded, load
 
 

@@ -9,8 +9,8 @@ import anyio
 from multidict import CIMultiDict
 
 from loadgen.faults import stubs
-from loadgen.gateway.calls import Call
-from loadgen.gateway.upstream import Answer, Upstream
+from loadgen.gateway.proxy.request import Call
+from loadgen.gateway.proxy.upstream import Answer, Upstream
 from loadgen.profile.models.dependencies import Dependency, ServedStub, SimulatedModel
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, MODELS, Simulator

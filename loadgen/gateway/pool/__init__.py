@@ -1,0 +1,1 @@
+"""Spreads the gateway over several processes."""

@@ -1,0 +1,1 @@
+"""The path of one request through the gateway, from listener to upstream."""
