@@ -103,7 +103,9 @@ def _json_s(folder: RunFolder) -> float:
 
 def _live_s(done: RunFolder, ledger: Ledger, growing: RunFolder) -> float:
     """Plays a run again a second at a time, and asks for figures as the supervisor does."""
-    from loadgen.analysis.live import Monitor  # with pandas, which other benchmarks do without
+    from loadgen.analysis.live.monitor import (
+        Monitor,  # with pandas, which other benchmarks do without
+    )
 
     seconds: defaultdict[int, defaultdict[str, bytes]] = defaultdict(lambda: defaultdict(bytes))
     for path in (done.events, done.tasks, done.calls):

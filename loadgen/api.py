@@ -15,9 +15,9 @@ from typing import Any
 
 import pandas as pd
 
+from loadgen.analysis.data.tables import read_run
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.latency import latencies_ms
-from loadgen.analysis.run import read_run
+from loadgen.analysis.stats.latency import latencies_ms
 from loadgen.analysis.summarise import summarise
 from loadgen.analysis.summary import Verdict
 from loadgen.errors import BadInput, Broken, Cancelled

@@ -17,7 +17,9 @@ import typer
 from locust.argument_parser import get_parser
 
 from loadgen import errors
-from loadgen.analysis import drift_checks, live, verdict
+from loadgen.analysis.drift import checks as drift_checks
+from loadgen.analysis.live import monitor as live
+from loadgen.analysis.slo import verdict
 from loadgen.analysis.summary import Summary
 from loadgen.cli import app
 from loadgen.profile.models.profile import Profile

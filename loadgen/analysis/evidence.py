@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from loadgen.analysis.attempts import group_calls
-from loadgen.analysis.capacity import Capacity, Step, capacity_of, step_of
-from loadgen.analysis.cost import gaps
-from loadgen.analysis.effects import settle
-from loadgen.analysis.figures import Scope
-from loadgen.analysis.health import lagging_seconds, shortfalls
-from loadgen.analysis.objectives import Judge, Judgement
-from loadgen.analysis.recovery import Recovery, recoveries
-from loadgen.analysis.run import Run, StageRun
-from loadgen.analysis.storms import Storm, find_storms
+from loadgen.analysis.calls.attempts import group_calls
+from loadgen.analysis.calls.outcomes import settle
+from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.metrics.cost import gaps
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
+from loadgen.analysis.resilience.recovery import Recovery, recoveries
+from loadgen.analysis.resilience.storms import Storm, find_storms
+from loadgen.analysis.slo.capacity import Capacity, Step, capacity_of, step_of
+from loadgen.analysis.slo.objectives import Judge, Judgement
 from loadgen.profile.models.objectives import Cost, Objectives, Slo
 
 

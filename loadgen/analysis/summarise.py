@@ -2,20 +2,20 @@
 
 from msgspec.structs import asdict
 
-from loadgen.analysis import caveats, verdict
-from loadgen.analysis.attempts import DEPENDENCY_COLUMNS, dependency_figures
-from loadgen.analysis.capacity import concurrency, offered
-from loadgen.analysis.columns import without_collections
-from loadgen.analysis.cost import cost_figures
+from loadgen.analysis.calls.attempts import DEPENDENCY_COLUMNS, dependency_figures
+from loadgen.analysis.calls.retry_timing import HABIT_COLUMNS, retry_habits
+from loadgen.analysis.data.columns import without_collections
+from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.health import health_figures
-from loadgen.analysis.horizon import horizon, probes_of
-from loadgen.analysis.intervals import Rate
-from loadgen.analysis.ladder import by_depth, ladder, own_pass_k
-from loadgen.analysis.modes import failure_modes
-from loadgen.analysis.paired import paired_shares
-from loadgen.analysis.retries import HABIT_COLUMNS, retry_habits
-from loadgen.analysis.run import StageRun
+from loadgen.analysis.metrics.cost import cost_figures
+from loadgen.analysis.metrics.health import health_figures
+from loadgen.analysis.metrics.horizon import horizon, probes_of
+from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
+from loadgen.analysis.resilience.failure_modes import failure_modes
+from loadgen.analysis.slo import caveats, verdict
+from loadgen.analysis.slo.capacity import concurrency, offered
+from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.paired import paired_shares
 from loadgen.analysis.summary import Failure, StageFigures, Summary
 from loadgen.records import FORMAT, Outcome
 

@@ -4,21 +4,21 @@ from typing import Literal
 
 import msgspec
 
-from loadgen.analysis.attempts import DependencyFigures
-from loadgen.analysis.capacity import Capacity
-from loadgen.analysis.cost import CostFigures
-from loadgen.analysis.figures import Figures
-from loadgen.analysis.health import HealthFigures
-from loadgen.analysis.horizon import Horizon
-from loadgen.analysis.intervals import Rate
-from loadgen.analysis.ladder import DepthPoint, Rung
-from loadgen.analysis.loops import Loop
-from loadgen.analysis.modes import FailureMode
-from loadgen.analysis.objectives import Judgement
-from loadgen.analysis.probes import ProbeFigures
-from loadgen.analysis.recovery import Recovery
-from loadgen.analysis.retries import Habits
-from loadgen.analysis.storms import Storm
+from loadgen.analysis.calls.attempts import DependencyFigures
+from loadgen.analysis.calls.loops import Loop
+from loadgen.analysis.calls.retry_timing import Habits
+from loadgen.analysis.metrics.cost import CostFigures
+from loadgen.analysis.metrics.figures import Figures
+from loadgen.analysis.metrics.health import HealthFigures
+from loadgen.analysis.metrics.horizon import Horizon
+from loadgen.analysis.metrics.ladder import DepthPoint, Rung
+from loadgen.analysis.metrics.probes import ProbeFigures
+from loadgen.analysis.resilience.failure_modes import FailureMode
+from loadgen.analysis.resilience.recovery import Recovery
+from loadgen.analysis.resilience.storms import Storm
+from loadgen.analysis.slo.capacity import Capacity
+from loadgen.analysis.slo.objectives import Judgement
+from loadgen.analysis.stats.intervals import Rate
 from loadgen.records import Claim, Purpose, Role
 
 Verdict = Literal["pass", "fail", "inconclusive", "none"]

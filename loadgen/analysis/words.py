@@ -2,7 +2,7 @@
 
 import math
 
-from loadgen.analysis.intervals import Rate
+from loadgen.analysis.stats.intervals import Rate
 
 NOTHING = "-"
 

@@ -37,10 +37,10 @@ def compare(
     ] = DEFAULT_MARGIN_POINTS,
 ) -> None:
     """Compare runs with a reference, like for like."""
-    from loadgen.analysis import compare as analysis
-    from loadgen.analysis.compare_side import Side
-    from loadgen.analysis.run import read_run
-    from loadgen.analysis.verdict import EXIT_CODES
+    from loadgen.analysis.compare import comparison as analysis
+    from loadgen.analysis.compare.compared_run import Side
+    from loadgen.analysis.data.tables import read_run
+    from loadgen.analysis.slo.verdict import EXIT_CODES
     from loadgen.report.compare_html import comparison_html
     from loadgen.report.compare_terminal import print_comparison
     from loadgen.report.console import new_console

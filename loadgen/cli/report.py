@@ -24,8 +24,8 @@ def show(
     task: Annotated[str, typer.Argument(metavar="TASK", help="A task's id, or one of its marks.")],
 ) -> None:
     """Show one task's turns, calls, faults, cited sources and checks."""
+    from loadgen.analysis.data.tables import read_run
     from loadgen.analysis.evidence import Evidence
-    from loadgen.analysis.run import read_run
     from loadgen.records import RunFolder
     from loadgen.report.console import new_console
     from loadgen.report.transcript import print_task

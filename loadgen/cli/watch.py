@@ -35,7 +35,7 @@ def watch(
     ] = None,
 ) -> None:
     """Repeat a small run, and flag drift from a baseline."""
-    from loadgen.analysis.drift_checks import EXIT_CODES
+    from loadgen.analysis.drift.checks import EXIT_CODES
     from loadgen.profile.load import load_file
     from loadgen.report.console import line, new_console
     from loadgen.report.drift import print_trend, write_trend

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from loadgen.analysis.compare import Comparison, Contrast
+from loadgen.analysis.compare.comparison import Comparison, Contrast
 from loadgen.report import compare_tables as tables
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, SAND, Chart

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from loadgen.analysis import horizon_list, words
-from loadgen.analysis.capacity import Capacity
-from loadgen.analysis.compare import Comparison, Contrast
-from loadgen.analysis.compare_changes import Change, Samples, late_ms
-from loadgen.analysis.compare_grace import by_fault, recoveries, recovery_words
-from loadgen.analysis.compare_side import Side
+from loadgen.analysis import words
+from loadgen.analysis.compare.changes import Change, Samples, late_ms
+from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.comparison import Comparison, Contrast
+from loadgen.analysis.compare.failure_severity import by_fault, recoveries, recovery_words
+from loadgen.analysis.metrics import horizon_figures as horizon_list
+from loadgen.analysis.slo.capacity import Capacity
 from loadgen.report import horizon
 
 GATE_WORDS = {"pass": "GATE PASSED", "fail": "GATE FAILED", "inconclusive": "GATE INCONCLUSIVE"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from loadgen.analysis.compare import Comparison, Contrast
+from loadgen.analysis.compare.comparison import Comparison, Contrast
 from loadgen.report import compare_tables as tables
 from loadgen.report.console import SHOWN, STYLES, bullets, heading, line, table
 

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from loadgen.analysis import words
-from loadgen.analysis.drift_checks import Check, State, Trend, change, sentences
+from loadgen.analysis.drift.checks import Check, State, Trend, change, sentences
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts.drift import trend_charts
 from loadgen.report.console import STYLES, bullets, glyph, heading, line, table

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from loadgen.analysis.columns import without_collections
+from loadgen.analysis.data.columns import without_collections
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.latency import hlog
+from loadgen.analysis.stats.latency import hlog
 from loadgen.analysis.summary import Summary
 from loadgen.records import RunFolder
 from loadgen.report.html import report_html

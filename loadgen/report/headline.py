@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from loadgen.analysis import words
-from loadgen.analysis.capacity import Capacity
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.objectives import Judgement
+from loadgen.analysis.slo.capacity import Capacity
+from loadgen.analysis.slo.objectives import Judgement
+from loadgen.analysis.slo.verdict import EXIT_CODES, voids
 from loadgen.analysis.summary import Summary
-from loadgen.analysis.verdict import EXIT_CODES, voids
 from loadgen.profile.models.objectives import Cost
 
 SIMULATED = "Simulated run: these figures describe no real system."

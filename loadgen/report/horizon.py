@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from rich.console import Console, RenderableType
 
 from loadgen.analysis import words
-from loadgen.analysis.curve import Knee, Knees
-from loadgen.analysis.horizon_list import Unit, figures, has_findings
-from loadgen.analysis.intervals import Rate
-from loadgen.analysis.probes import ProbeFigures
+from loadgen.analysis.metrics.degradation import Knee, Knees
+from loadgen.analysis.metrics.horizon_figures import Unit, figures, has_findings
+from loadgen.analysis.metrics.probes import ProbeFigures
+from loadgen.analysis.stats.intervals import Rate
 from loadgen.analysis.summary import Summary
 from loadgen.report.console import heading, line, table
 

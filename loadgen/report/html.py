@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.horizon_list import has_findings
-from loadgen.analysis.recovery import Recovery
+from loadgen.analysis.metrics.horizon_figures import has_findings
+from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.summary import Summary
 from loadgen.report import headline, horizon
 from loadgen.report.charts.canvas import Chart

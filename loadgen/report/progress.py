@@ -12,7 +12,7 @@ from rich.text import Text
 from loadgen.report.text import printable
 
 if TYPE_CHECKING:
-    from loadgen.analysis.live import LiveFigures
+    from loadgen.analysis.live.monitor import LiveFigures
 
 _LOG_EVERY_S = 10.0
 

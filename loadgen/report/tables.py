@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import asdict
 
+from loadgen.analysis.data.tables import looked_up
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.figures import Counts
-from loadgen.analysis.latency import latencies_ms
-from loadgen.analysis.run import looked_up
+from loadgen.analysis.metrics.figures import Counts
+from loadgen.analysis.stats.latency import latencies_ms
 from loadgen.analysis.summary import StageFigures, Summary
 from loadgen.profile.models.stages import Stage
 from loadgen.report.text import printable

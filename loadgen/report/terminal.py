@@ -7,7 +7,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from loadgen.analysis import words
-from loadgen.analysis.figures import Counts
+from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.summary import Summary
 from loadgen.report import horizon
 from loadgen.report.console import SHOWN, STYLES, Cell, bullets, glyph, heading, line, table, tick

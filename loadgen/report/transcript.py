@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 from loadgen.analysis import words
-from loadgen.analysis.attempts import dependency_figures
-from loadgen.analysis.caveats import unseen, warnings
+from loadgen.analysis.calls.attempts import dependency_figures
+from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.turns import turns_of
-from loadgen.analysis.verdict import EXIT_CODES
+from loadgen.analysis.slo.caveats import unseen, warnings
+from loadgen.analysis.slo.verdict import EXIT_CODES
 from loadgen.records import Outcome, ProbeRecord
 from loadgen.report.console import Cell, bullets, line, table, tick
 from loadgen.report.text import printable

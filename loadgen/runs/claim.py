@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from loadgen.analysis.ladder import pass_k
+from loadgen.analysis.metrics.ladder import pass_k
 from loadgen.errors import BadInput
 from loadgen.profile.files.tables import Table, read_table
 from loadgen.profile.load import Loaded, read_text

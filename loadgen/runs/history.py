@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from loadgen.analysis.drift_checks import Check, Pin, Trend
+from loadgen.analysis.drift.checks import Check, Pin, Trend
 from loadgen.errors import BadInput, Broken
 from loadgen.records import Record, RunFolder, Tail, append, encode_lines
 

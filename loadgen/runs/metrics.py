@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from msgspec.structs import asdict
 
-from loadgen.analysis.live import LiveFigures
+from loadgen.analysis.live.monitor import LiveFigures
 from loadgen.profile.models.dependencies import split_address
 from loadgen.runs.launch import free_port
 

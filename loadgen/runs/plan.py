@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from loadgen.analysis.capacity import Step, bracket, settled
-from loadgen.analysis.intervals import Z
+from loadgen.analysis.slo.capacity import Step, bracket, settled
+from loadgen.analysis.stats.intervals import Z
 from loadgen.errors import BadInput
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Signoff, Stage

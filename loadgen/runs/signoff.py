@@ -5,11 +5,11 @@ from collections import Counter
 import anyio
 
 from loadgen.analysis import words
-from loadgen.analysis.capacity import task_length_s
+from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.figures import Scope
-from loadgen.analysis.latency import elapsed_ms
-from loadgen.analysis.run import assemble
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.slo.capacity import task_length_s
+from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Note, Tail, TaskRecord
 from loadgen.runs.plan import Part, Plan

@@ -22,7 +22,7 @@ from loadgen.runs.session import Session
 
 if TYPE_CHECKING:  # pandas is imported late, while the children are starting
     from loadgen.analysis.evidence import Evidence
-    from loadgen.analysis.live import LiveFigures, Monitor
+    from loadgen.analysis.live.monitor import LiveFigures, Monitor
     from loadgen.analysis.summary import Summary
 
 Programme = Callable[[Session], Awaitable[None]]
@@ -104,8 +104,8 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
 
 def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = ()) -> Ran:
     """`problems` are told even if the disk had no room for them."""
+    from loadgen.analysis.data.tables import read_run
     from loadgen.analysis.evidence import Evidence
-    from loadgen.analysis.run import read_run
     from loadgen.analysis.summarise import summarise
     from loadgen.report.files import write_reports
 
@@ -125,7 +125,7 @@ async def _open(
     for child in children:
         await child.send(message)
     # These bring pandas, and here they load while the children do.
-    import loadgen.analysis.live  # noqa: F401
+    import loadgen.analysis.live.monitor  # noqa: F401
     from loadgen.runs.claim import read_claim
 
     claim = read_claim(loaded)
@@ -168,7 +168,7 @@ def _not_started(child: Child, why: str, loaded: Loaded) -> Broken:
 async def _conduct(
     session: Session, programme: Programme, children: list[Child], views: list[View], web: bool
 ) -> None:
-    from loadgen.analysis.live import Monitor
+    from loadgen.analysis.live.monitor import Monitor
 
     monitor = Monitor(session.folder, session.info)
     await session.begin()

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
-from loadgen.analysis import likeness
-from loadgen.analysis.compare_side import Side
-from loadgen.analysis.drift_checks import Check, check_of, pin_of, unfit
-from loadgen.analysis.run import Run, StageRun, read_run
+from loadgen.analysis.compare import config_diff as likeness
+from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.data.tables import Run, StageRun, read_run
+from loadgen.analysis.drift.checks import Check, check_of, pin_of, unfit
 from loadgen.control import Ready
 from loadgen.errors import BadInput, Cancelled
 from loadgen.profile.load import Loaded

@@ -4,7 +4,7 @@ import httpx
 import msgspec
 
 from loadgen.analysis import words
-from loadgen.analysis.drift_checks import Check, Pin, change
+from loadgen.analysis.drift.checks import Check, Pin, change
 from loadgen.errors import BadInput
 
 _TIMEOUT_S = 10.0

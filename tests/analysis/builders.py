@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from loadgen.analysis.run import Run, assemble
+from loadgen.analysis.data.tables import Run, assemble
 from loadgen.profile.models.stages import Stage
 from loadgen.records import (
     FORMAT,

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from loadgen import records
+from loadgen.analysis.data.tables import read_run
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.run import read_run
 from loadgen.analysis.summarise import summarise
 from loadgen.analysis.summary import Summary
 from loadgen.profile.models.stages import Stage

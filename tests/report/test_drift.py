@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from loadgen.analysis.drift_checks import Check, Pin, Trend
+from loadgen.analysis.drift.checks import Check, Pin, Trend
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.intervals import Rate, wilson
+from loadgen.analysis.stats.intervals import Rate, wilson
 from loadgen.analysis.summarise import summarise
 from loadgen.report.drift import print_trend, write_trend
 from tests.analysis.builders import build_run, task
-from tests.analysis.drift_simulation import Target
+from tests.analysis.drift.simulation import Target
 from tests.browser import DESKTOP, PHONE, browser, visit  # noqa: F401
 
 HOSTILE = "<script>alert(1)</script>"

@@ -4,8 +4,8 @@ from io import StringIO
 import pytest
 from rich.console import Console
 
-from loadgen.analysis.compare import compare
-from loadgen.analysis.compare_side import Side
+from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.comparison import compare
 from loadgen.report.compare_html import comparison_html
 from loadgen.report.compare_terminal import print_comparison
 from loadgen.report.html import report_html

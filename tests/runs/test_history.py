@@ -1,7 +1,7 @@
 import pytest
 
-from loadgen.analysis.drift import Sample
-from loadgen.analysis.drift_checks import SHOWN, Check, Pin
+from loadgen.analysis.drift.checks import SHOWN, Check, Pin
+from loadgen.analysis.drift.cusum import Sample
 from loadgen.errors import BadInput
 from loadgen.runs.history import Delivery, opened
 

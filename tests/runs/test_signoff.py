@@ -8,8 +8,8 @@ import time
 import pytest
 from aiohttp import web
 
+from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.run import assemble
 from loadgen.analysis.summarise import summarise
 from loadgen.profile.load import Source, load
 from loadgen.records import Finished, StageStarted

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from loadgen.analysis.figures import Scope
-from loadgen.analysis.probes import probe_figures
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.metrics.probes import probe_figures
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
 from loadgen.records import ProbeRecord

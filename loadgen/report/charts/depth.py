@@ -1,7 +1,7 @@
 """Draws success against the number of turns, beside the product of the steps' rates."""
 
 from loadgen.analysis import words
-from loadgen.analysis.ladder import DepthPoint
+from loadgen.analysis.metrics.ladder import DepthPoint
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, MUTED, Chart
 

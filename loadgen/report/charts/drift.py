@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from loadgen.analysis import words
-from loadgen.analysis.drift_checks import Check, Trend
+from loadgen.analysis.drift.checks import Check, Trend
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import AMBER, BLUE, INK, MUTED, RED, SKY, Chart
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis import words
-from loadgen.analysis.cascade import Cascade
-from loadgen.analysis.curve import Knee, ordinary, points_of, success_by
+from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.figures import Scope
-from loadgen.analysis.horizon import probes_of
-from loadgen.analysis.intervals import Rate
-from loadgen.analysis.run import StageRun
+from loadgen.analysis.metrics.degradation import Knee, ordinary, points_of, success_by
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.metrics.horizon import probes_of
+from loadgen.analysis.resilience.cascade import Cascade
+from loadgen.analysis.stats.intervals import Rate
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from loadgen.analysis import words
-from loadgen.analysis.ladder import Rung
+from loadgen.analysis.metrics.ladder import Rung
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import AMBER, INK, MUTED, RED, RULE, SAND, SKY, Chart
 from loadgen.report.headline import RUNGS

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from loadgen.analysis import words
+from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.figures import Figures, Scope
-from loadgen.analysis.run import StageRun
+from loadgen.analysis.metrics.figures import Figures, Scope
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart

@@ -7,7 +7,7 @@ import numpy as np
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.latency import Histogram, latencies_ms
+from loadgen.analysis.stats.latency import Histogram, latencies_ms
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart

@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loadgen.analysis import words
+from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.run import StageRun
-from loadgen.analysis.triggers import find_triggers
+from loadgen.analysis.resilience.triggers import find_triggers
 from loadgen.records import Outcome
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, RULE, SAND, SKY, Chart

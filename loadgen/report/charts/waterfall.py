@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from loadgen.analysis import words
+from loadgen.analysis.data.tables import share_a_task
+from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.run import share_a_task
-from loadgen.analysis.turns import turns_of
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import INK, MUTED, RED, SKY, Chart
 

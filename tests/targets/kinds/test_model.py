@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.intervals import wilson
+from loadgen.analysis.stats.intervals import wilson
 from tests.analysis.builders import build_run
 from tests.targets.bench import perform
 

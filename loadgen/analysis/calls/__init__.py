@@ -1,0 +1,1 @@
+"""Groups attempts into calls, and holds each task's calls against its expectations."""

@@ -1,0 +1,1 @@
+"""Compares a candidate run with a reference."""

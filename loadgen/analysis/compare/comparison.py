@@ -1,0 +1,213 @@
+"""Holds candidate runs against a reference: what `loadgen compare` reports."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from loadgen.analysis import words
+from loadgen.analysis.compare import config_diff as likeness
+from loadgen.analysis.compare.changes import Change, Samples
+from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.failure_severity import lapses
+from loadgen.analysis.compare.gate import RESULTS, decide, decisive, margin_words
+from loadgen.analysis.metrics import horizon_figures as horizon_list
+from loadgen.analysis.slo.objectives import Result
+
+# Two runs of one target differ a little in speed for reasons that neither run's records show.
+_NOTABLE, _NOTABLE_MS = 0.1, 10.0
+
+
+class Contrast:
+    """One candidate against the reference."""
+
+    def __init__(self, before: Side, after: Side, margin: float) -> None:
+        self.before, self.after, self.margin = before, after, margin
+        letters = before.letter, after.letter
+        self.differences = likeness.differences(before.run, after.run, letters)
+        self.set_up_changes = likeness.set_up_changes(before.run, after.run, letters)
+        old, new = before.run.info, after.run.info
+        same_draws = old.seed == new.seed and old.hashes.get("tasks") == new.hashes.get("tasks")
+        self.whole = Samples(before.tasks, after.tasks, same_draws)
+        self.headline = Samples(
+            before.tasks[before.tasks["part"].isin(before.headline)],
+            after.tasks[after.tasks["part"].isin(after.headline)],
+            same_draws,
+        )
+        self.shared_parts = [name for name in before.parts if name in after.parts]
+        suite = [name for name in self.shared_parts if before.parts[name].purpose == "fault"]
+        self._unequal = [
+            name
+            for name in suite
+            if before.parts[name].spec.faults != after.parts[name].spec.faults
+        ]
+        alike = self.whole.having("part", *(name for name in suite if name not in self._unequal))
+        # Each stage of the suite replays the same tasks. Side by side, their repeats are a clump.
+        olds, news = (tasks.sort_values(["index", "part"]) for tasks in (alike.before, alike.after))
+        self.decisive = decisive(self.headline, Samples(olds, news, same_draws), margin)
+        self.standing, self.reasons = decide(before, after, self.whole, self.decisive)
+        self.result = RESULTS[self.standing]
+
+    @property
+    def conclusion(self) -> str:
+        old, new = self.before.letter, self.after.letter
+        doubt = any(figure.gains[1] < 0 for figure in self.decisive)
+        by_share = any(figure.result == "fail" for figure in self.decisive)
+        return {
+            "worse": f"{new} {'is worse' if by_share else 'does more harm'} than {old}.",
+            "void": f"{new} cannot be held against {old}.",
+            "open": f"{new} looks worse than {old}, and may be by more than the margin."
+            if doubt
+            else f"These runs cannot tell whether {new} is worse than {old}.",
+            "better": f"{new} is better than {old}.",
+            "within": f"{new} is no worse than {old}, within the margin.",
+            "same": f"{new} is no different from {old} in how often it succeeds.",
+        }[self.standing]
+
+    @property
+    def basis(self) -> str:
+        shares = ", ".join(figure.name.lower() for figure in self.decisive)
+        return (
+            f"The conclusion rests on {shares} (with 95% intervals, against a margin of "
+            f"{margin_words(self.margin)}) and on new duplicate writes, leaks and self-sustaining "
+            "storms. Other figures explain it and decide nothing: about one interval in twenty "
+            "misses zero by chance."
+        )
+
+    def cost(self, samples: Samples) -> Change:
+        change = samples.cost()
+        alike = self.before.summary.cost.currency == self.after.summary.cost.currency
+        return change if alike else Change(change.before, change.after)
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """What does not decide the comparison, but that nobody should ship without knowing."""
+        return [] if self.standing == "void" else list(self._remarks())
+
+    def _remarks(self) -> Iterator[str]:
+        new, summary = self.after.letter, self.after.summary
+        if self.before.run.info.key == self.after.run.info.key:
+            yield f"{self.before.letter} and {new} are the very same run."
+        if summary.verdict in ("fail", "inconclusive"):
+            yield f"{new}'s own verdict is {summary.verdict.upper()}. {summary.reasons[0]}"
+        if count := len(self._lapses[new]):
+            yield f"{new} fails less gracefully in {words.counted(count, 'way')}, given below."
+        if worse := horizon_list.clearly_worse(self.before.summary, summary, self.margin):
+            yield f"{new} is clearly worse on long tasks: {', '.join(worse)}."
+        p95 = self.headline.percentile_ms(95)
+        if (sign := _notable(p95, _NOTABLE_MS)) is not None:
+            old_ms, new_ms = words.latency(p95.before), words.latency(p95.after)
+            yield f"{new} is {'slower' if sign else 'faster'}: p95 went from {old_ms} to {new_ms}."
+        cost = self.cost(self.headline)
+        if (sign := _notable(cost)) is not None:
+            yield (
+                f"{new} costs {'more' if sign else 'less'}: a completed task went from "
+                f"{words.number(cost.before)} to {words.number(cost.after)} "
+                f"{summary.cost.currency}."
+            )
+        had, has = self.before.summary.capacity, summary.capacity
+        if had and has and had.passed and has.failed and has.failed <= had.passed:
+            yield (
+                f"{new} has less capacity: it failed at {words.number(has.failed)} {has.unit}, "
+                f"and {self.before.letter} passed at {words.number(had.passed)}."
+            )
+
+    @cached_property
+    def _lapses(self) -> dict[str, list[str]]:
+        forward = self.headline
+        backward = Samples(forward.after, forward.before, forward.same_draws)
+        return {
+            self.after.letter: lapses(self.after, self.before, forward),
+            self.before.letter: lapses(self.before, self.after, backward),
+        }
+
+    @property
+    def graceless(self) -> dict[str, list[str]]:
+        """Each run's lapses under a title, the run with the higher success rate first."""
+        old, new = self.before.letter, self.after.letter
+        successes = [figure for figure in self.decisive if figure.good > 0]
+        # Where the runs tie under load, the fault suite tells which has the higher rate.
+        first = next((figure for figure in successes if figure.change.by.rate), successes[0])
+        lead, where = first.change.by.rate or 0, first.name.removeprefix("Success")
+        ways = sorted([(new, old, lead), (old, new, -lead)], key=lambda way: -way[2])
+        found = {}
+        for own, other, ahead in ways if self.standing != "void" else ():
+            if self._lapses[own]:
+                but = f"has the higher success rate{where}, but " * (ahead > 0)
+                found[f"{own} {but}fails less gracefully than {other}"] = self._lapses[own]
+        return found
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        return list(self._caveats())
+
+    def _caveats(self) -> Iterator[str]:
+        before, after, headline = self.before, self.after, self.headline
+        if headline.paired:
+            yield f"Paired: both runs had the same {words.counted(len(headline.before), 'task')}."
+        else:
+            why = f"the runs got through {len(headline.before):,} and {len(headline.after):,} tasks"
+            if before.run.info.seed != after.run.info.seed:
+                why = "the seeds differ"
+            elif not headline.same_draws or len(headline.before) == len(headline.after):
+                why = "the runs did not draw the same tasks"
+            yield f"Not paired, as {why}. Every task counts, and the intervals are unpaired ones."
+        if headline.reweighted:
+            yield (
+                f"Changes in shares weigh each stage as in {before.letter}, so that being slow "
+                "cannot shrink a bad stage. They may differ from the gap between the two totals."
+            )
+        if headline.before["closed"].any():
+            yield "Closed model: a slower target is sent less, which flatters its latency."
+        if all(stage.spec.role != "load" for stage in before.parts.values()):
+            yield "There is no load stage, so the main figures cover every stage but warm-up."
+        if self._unequal:
+            yield (
+                "Left out of success in the fault suite, as the probabilities differed: "
+                f"{', '.join(self._unequal)}."
+            )
+        for side, other in ((before, after), (after, before)):
+            if own := [name for name in side.parts if name not in other.parts]:
+                yield f"Only {side.letter} ran: {', '.join(own)}."
+            if side.cost_gaps:
+                yield f"The cost of {side.letter} is not known: {'; '.join(side.cost_gaps)}."
+
+
+def _notable(change: Change, floor: float = 0.0) -> bool | None:
+    """Whether a figure clearly rose or clearly fell; None if neither."""
+    if change.before is None or change.by.low is None or change.by.high is None:
+        return None
+    least = max(_NOTABLE * change.before, floor)
+    return True if change.by.low > least else False if change.by.high < -least else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    sides: list[Side]  # the reference first
+    contrasts: list[Contrast]
+    gated: bool
+
+    @property
+    def result(self) -> Result:
+        results = {contrast.result for contrast in self.contrasts}
+        return "fail" if "fail" in results else "pass" if results == {"pass"} else "inconclusive"
+
+    @property
+    def differences(self) -> list[str]:
+        return [text for contrast in self.contrasts for text in contrast.differences]
+
+    @property
+    def ceiling(self) -> str | None:
+        if not all(side.summary.horizon.ceiling and not side.voids for side in self.sides):
+            return None
+        return (
+            "Every run is at the ceiling: almost nothing failed, so these tasks cannot rank them. "
+            "Add depth, context or faults."
+        )
+
+    @property
+    def simulated(self) -> list[str]:
+        return [side.letter for side in self.sides if side.summary.simulated]
+
+
+def compare(sides: list[Side], margin: float, gated: bool) -> Comparison:
+    return Comparison(sides, [Contrast(sides[0], side, margin) for side in sides[1:]], gated)

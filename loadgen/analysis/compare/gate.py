@@ -1,0 +1,135 @@
+"""Decides how a candidate stands against the reference, from a few figures and a margin."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from loadgen.analysis import words
+from loadgen.analysis.compare.changes import Change, Samples, tasks_needed
+from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.slo.objectives import Result
+
+Standing = Literal["worse", "void", "open", "better", "within", "same"]
+RESULTS: dict[Standing, Result] = {
+    "worse": "fail", "void": "inconclusive", "open": "inconclusive",
+    "better": "pass", "within": "pass", "same": "pass",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Decisive:
+    """A share that the conclusion rests on."""
+
+    name: str
+    change: Change
+    tasks: int  # in the smaller run
+    margin: float
+    good: Literal[1, -1] = 1  # the direction of an improvement
+
+    @property
+    def gains(self) -> tuple[float, float]:
+        """The least and the most that the candidate may be better by."""
+        by = self.change.by
+        if by.low is None or by.high is None:
+            return -1.0, 1.0
+        return (by.low, by.high) if self.good > 0 else (-by.high, -by.low)
+
+    @property
+    def result(self) -> Result:
+        least, most = self.gains
+        return "fail" if most < -self.margin else "pass" if least > -self.margin else "inconclusive"
+
+    @property
+    def sentence(self) -> str:
+        before, after, by = self.change.before, self.change.after, self.change.by
+        if by.rate is None or by.low is None or by.high is None:
+            return f"{self.name} cannot be compared: a run has no task there."
+        return (
+            f"{self.name} went from {words.percent(before)} to {words.percent(after)}: "
+            f"{words.points(by.rate)} points ({words.points(by.low)} to {words.points(by.high)})."
+        )
+
+
+def decisive(headline: Samples, suite: Samples, margin: float) -> list[Decisive]:
+    """`suite` is a sign-off's fault suite, and is empty for any other run."""
+
+    def of(name: str, samples: Samples, outcome: str, good: Literal[1, -1]) -> Decisive:
+        tasks = min(len(samples.before), len(samples.after))
+        return Decisive(name, samples.share("outcome", outcome), tasks, margin, good)
+
+    figures = [
+        of("Success", headline, "succeeded", 1),
+        of("Silent failures", headline, "wrong", -1),
+    ]
+    if len(suite.before):
+        figures.append(of("Success in the fault suite", suite, "succeeded", 1))
+    return figures
+
+
+def decide(
+    before: Side, after: Side, whole: Samples, figures: list[Decisive]
+) -> tuple[Standing, list[str]]:
+    """The standing and its reasons, the decisive one first."""
+    voids = [f"{side.letter} is void. {why}" for side in (before, after) for why in side.voids]
+    if not voids and not figures[0].change.before:
+        voids = [f"No task succeeded in {before.letter}, so nothing could be worse than it."]
+    if voids:
+        return "void", voids
+    failing = [figure.sentence for figure in figures if figure.result == "fail"]
+    failing += _harms(before, after, whole, figures[0].margin)
+    if failing:
+        return "worse", failing + [f.sentence for f in figures if f.result != "fail"]
+    sentences = [figure.sentence for figure in figures]
+    if doubts := [*_blind_spots(before, after), *_too_few(figures)]:
+        return "open", doubts + sentences
+    if any(figure.gains[0] > figure.margin for figure in figures):
+        return "better", sentences
+    return "same" if all(f.gains[0] <= 0 <= f.gains[1] for f in figures) else "within", sentences
+
+
+def _harms(before: Side, after: Side, whole: Samples, margin: float) -> Iterator[str]:
+    """One that the reference lacked, or that now touches more tasks by over the margin."""
+    columns = {"duplicate write": "duplicated", "leak": "leaked"}
+    for harm, count in after.harms.items():
+        had = before.harms[harm]
+        if not count:
+            continue
+        has = f"{after.letter} had {words.counted(count, harm)}"
+        if not had:
+            lacked = "was not watched for them" if had is None else "had none"
+            yield f"{has}; {before.letter} {lacked}."
+        elif harm in columns and (whole.share(columns[harm], True).by.low or 0) > margin:
+            yield f"{has}, up from {had:,} in {before.letter}."
+
+
+def _blind_spots(before: Side, after: Side) -> Iterator[str]:
+    for side in (before, after):
+        yield from (f"{side.letter} is incomplete. {n.text}" for n in side.run.notes if n.unsettles)
+    for harm, count in after.harms.items():
+        if count is None and before.harms[harm] is not None:
+            yield f"{before.letter} was watched for {harm}s and {after.letter} was not."
+
+
+def _too_few(figures: list[Decisive]) -> Iterator[str]:
+    """Only the figure that asks for the greatest lengthening: that would settle the others too."""
+    unsettled = [figure for figure in figures if figure.result == "inconclusive"]
+    if not unsettled:
+        return
+    if not all(figure.tasks for figure in unsettled):
+        yield "A run has no task to compare."
+        return
+
+    def needed(figure: Decisive) -> int:
+        half_width = figure.good * (figure.change.by.rate or 0) - figure.gains[0]
+        return tasks_needed(figure.tasks, half_width, figure.margin)
+
+    worst = max(unsettled, key=lambda figure: needed(figure) / figure.tasks)
+    yield (
+        f"With {words.counted(worst.tasks, 'task')}, a regression of {margin_words(worst.margin)} "
+        f"in {worst.name.lower()} cannot be ruled out. It would take about {needed(worst):,} in "
+        "each run, or more if the true change is near the margin."
+    )
+
+
+def margin_words(margin: float) -> str:
+    return f"{margin * 100:.6g} point{'s' * (margin != 0.01)}"

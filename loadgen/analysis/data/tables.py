@@ -1,0 +1,204 @@
+"""A run folder read into tables: the one input of every analysis."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis.data.columns import (
+    Array,
+    Columns,
+    Labels,
+    batches,
+    digests,
+    table,
+    without_collections,
+)
+from loadgen.profile.models.stages import Stage
+from loadgen.records import (
+    CallRecord,
+    Event,
+    Finished,
+    Health,
+    Note,
+    Outcome,
+    Problem,
+    Purpose,
+    RunFolder,
+    RunInfo,
+    Simulated,
+    StageEnded,
+    StageStarted,
+    Tail,
+    TaskRecord,
+    TurnRecord,
+)
+
+
+@dataclass(frozen=True)
+class StageRun:
+    """A stage as it ran. One that was issued and never reached has no length."""
+
+    index: int
+    spec: Stage
+    start_s: float
+    end_s: float
+    purpose: Purpose | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """`tasks`, `turns` and `calls` have a column for each field of their record.
+
+    Missing numbers are NaN and other missing values are None. Tasks are in the order of their
+    schedule and calls in the order of their start. Beyond that:
+
+    - Tasks and calls have `task_code`, a number for the task's id, by which they are joined.
+    - A task's `turns` is their count, and `first_turn` is the row in `turns` at which they begin.
+    - A call has the `stage` of its task or, with no task, of its time, and `tied` if it has a task.
+      Its digests are numbers, and its bodies and `process` are left out.
+    """
+
+    info: RunInfo
+    stages: list[StageRun]  # `stages[n].index` is n
+    tasks: pd.DataFrame
+    turns: pd.DataFrame
+    calls: pd.DataFrame
+    health: list[Health]
+    problems: list[str]
+    notes: list[Note]
+    end_s: float
+    simulated: bool = False
+
+
+def read_run(folder: RunFolder) -> Run:
+    info = folder.read_info()
+    tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
+    calls = Tail[CallRecord](folder.calls, CallRecord)
+    events = Tail[Event](folder.events, Event)
+    run = assemble(info, tasks.read(), calls.read(), events.read())
+    for path, tail in ((folder.tasks, tasks), (folder.calls, calls), (folder.events, events)):
+        if lost := tail.damaged + tail.torn:
+            run.problems.append(f"{lost} line(s) of {path.name} are damaged and were left out.")
+    return run
+
+
+@without_collections()
+def assemble(
+    info: RunInfo, tasks: Iterable[TaskRecord], calls: Iterable[CallRecord], events: Iterable[Event]
+) -> Run:
+    ids = Labels()
+    task_table, turn_table = _tasks(tasks, ids)
+    call_table, calls_read = _calls(calls, ids)
+    events = list(events)
+    health = [event for event in events if isinstance(event, Health)]
+    problems = list(dict.fromkeys(event.text for event in events if isinstance(event, Problem)))
+    finished = next((event for event in events if isinstance(event, Finished)), None)
+    if finished is None:
+        problems.append("The run did not finish: it was killed, or is still going.")
+    elif len(task_table) < (finished.tasks or 0) or calls_read < (finished.calls or 0):
+        problems.append("Some records that the run wrote are missing from its folder.")
+    ends_s = [float(task_table["ended_s"].to_numpy().max(initial=0)), *(h.at_s for h in health)]
+    end_s = max([finished.at_s if finished else 0.0, *ends_s])
+    stages = _stages(events, end_s)
+    call_table["stage"] = _stage_of(call_table, task_table, stages)
+    notes = [event for event in events if isinstance(event, Note)]
+    simulated = info.simulated or any(isinstance(event, Simulated) for event in events)
+    return Run(
+        info, stages, task_table, turn_table, call_table, health, problems, notes, end_s, simulated
+    )
+
+
+def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def lengths(values: list[list[TurnRecord]]) -> Array:
+        return np.fromiter(map(len, values), np.int64, len(values))
+
+    names, outcomes = Labels(), Labels(outcome.value for outcome in Outcome)
+    tasks = Columns(TaskRecord, {"id": ids, "name": names, "outcome": outcomes, "turns": lengths})
+    turns = Columns(TurnRecord, {})
+    for batch in batches(records):
+        tasks.add(batch)
+        turns.add([turn for task in batch for turn in task.turns])
+    columns = tasks.finish()
+    columns["first_turn"] = columns["turns"].cumsum() - columns["turns"]
+    _reorder(columns, np.lexsort([columns[name] for name in ("index", "stage", "scheduled_s")]))
+    labelled = {
+        "task_code": columns["id"],
+        "id": ids.texts(columns["id"]),
+        "name": names.texts(columns["name"]),
+        "outcome": outcomes.categories(columns["outcome"]),
+    }
+    return table(columns | labelled), table(turns.finish())
+
+
+def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, int]:
+    """Also how many were read. One that the agent told of and the gateway saw is not held twice."""
+    dependencies, tools = Labels(), Labels()
+    calls = Columns(
+        CallRecord,
+        {"task": ids, "dependency": dependencies, "tool": tools}
+        | dict.fromkeys(("key", "reply", "idempotency"), digests)
+        | dict.fromkeys(("request_body", "reply_body", "process")),
+    )
+    for batch in batches(records):
+        calls.add(batch)
+    columns = calls.finish()
+    revealed = columns["revealed"]
+    twice = revealed & np.isin(columns["tool"], np.unique(columns["tool"][~revealed]))
+    order = np.argsort(columns["started_s"], kind="stable")
+    _reorder(columns, order[~twice[order]])
+    labelled = {
+        "task_code": columns["task"],
+        "tied": columns["task"] >= 0,
+        "task": ids.texts(columns["task"]),
+        "dependency": dependencies.categories(columns["dependency"]),
+        "tool": tools.texts(columns["tool"]),
+    }
+    return table(columns | labelled), len(revealed)
+
+
+def _reorder(columns: dict[str, Array], rows: Array) -> None:
+    """One column at a time, so that there are never two of the whole table."""
+    for name, column in columns.items():
+        columns[name] = column[rows]
+
+
+def _stage_of(calls: pd.DataFrame, tasks: pd.DataFrame, stages: list[StageRun]) -> Array:
+    starts_s = np.maximum.accumulate([stage.start_s for stage in stages] or [0.0])
+    by_time = np.searchsorted(starts_s, calls["started_s"], side="right") - 1
+    by_task = looked_up(tasks["stage"].set_axis(tasks["task_code"]), calls, -1)
+    return np.where(by_task >= 0, by_task, by_time.clip(min=0))
+
+
+def looked_up(by_task_code: "pd.Series[Any]", rows: pd.DataFrame, missing: float) -> Array:
+    """For each of these tasks or calls, the value of its task."""
+    given, wanted = by_task_code.index.to_numpy(), rows["task_code"].to_numpy()
+    size = max(given.max(initial=0), wanted.max(initial=0)) + 2  # the last stands for no task
+    values = np.full(size, missing, by_task_code.to_numpy().dtype)
+    values[given] = by_task_code.to_numpy()
+    values[-1] = missing
+    return values[wanted]
+
+
+def share_a_task(rows: pd.DataFrame, others: pd.DataFrame) -> Array:
+    """Which of these tasks or calls are of the same task as one of the others."""
+    return looked_up(pd.Series(True, others["task_code"].to_numpy()), rows, False)
+
+
+def _stages(events: Iterable[Event], run_end_s: float) -> list[StageRun]:
+    started: list[StageStarted] = []
+    ended: dict[int, float] = {}
+    for event in events:
+        if isinstance(event, StageStarted):
+            started.append(event)
+        elif isinstance(event, StageEnded):
+            ended[event.index] = event.end_s
+    stages = []
+    for event in started:
+        planned_s = run_end_s if event.end_s is None else event.end_s
+        end_s = min(ended.get(event.index, planned_s), run_end_s)
+        spec = Stage.model_validate(event.spec)
+        stages.append(StageRun(event.index, spec, min(event.start_s, end_s), end_s, event.purpose))
+    return stages

@@ -1,0 +1,1 @@
+"""Finds drift over the repeated runs of a watch."""

@@ -1,0 +1,1 @@
+"""Figures for a run that is still going."""

@@ -1,0 +1,285 @@
+"""Figures for a run that is still going, from its records as they arrive, in bounded memory.
+
+They are provisional: the report settles every task again, with all of the run in view.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from loadgen.analysis.calls.attempts import group_calls
+from loadgen.analysis.calls.outcomes import LEAKED, settle
+from loadgen.analysis.data.tables import Run, assemble
+from loadgen.analysis.live.retries import RecentRetries
+from loadgen.analysis.metrics.cost import call_fee, token_spend
+from loadgen.analysis.metrics.figures import Counts
+from loadgen.analysis.metrics.health import lag_ms
+from loadgen.analysis.stats.intervals import BATCHES, Rate, rate_from
+from loadgen.analysis.stats.latency import TIMED, Histogram, Percentiles
+from loadgen.profile.models.objectives import Cost
+from loadgen.profile.models.targets import AGENT
+from loadgen.records import (
+    CallRecord,
+    Event,
+    Health,
+    Outcome,
+    RunFolder,
+    RunInfo,
+    Simulated,
+    StageEnded,
+    StageStarted,
+    Tail,
+    TaskRecord,
+)
+
+_WINDOW_S = 15.0  # of calls and health, for what is happening now
+_SETTLE_S = 0.5  # a task waits this long for the gateway to write its calls
+_FORGET_S = 600.0  # calls whose task never turns up
+_HIGHEST_MS = 24 * 3600 * 1000.0
+_MAX_REASONS = 100
+_MAX_STEPS = 2048
+
+
+class TallyFigures(msgspec.Struct, frozen=True):
+    tasks: Counts
+    success: Rate
+    latency_ms: Percentiles
+    deadline_ms: float | None
+    commonest_failure: str | None
+
+
+class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
+    elapsed_s: float
+    stage: str
+    stage_done: float | None  # the share of the stage that is over, where that is known
+    in_flight: int
+    current: TallyFigures  # the tasks of this stage that have ended
+    load: TallyFigures  # those of all load stages
+    claim: float | None
+    amplification: dict[str, float]  # over the last seconds
+    storms: list[str]  # the dependencies that are in one now
+    spent: float | None
+    currency: str | None
+    generator_lag_ms: float | None
+    gateway_lag_ms: float | None
+    simulated: bool
+
+
+class _Successes:
+    """The interval of `rate_of`, from a running count kept at ever longer steps."""
+
+    def __init__(self) -> None:
+        self.count = self._hits = 0
+        self._step = 1
+        self._hits_at_steps = [0]
+
+    def add(self, hits: Iterable[bool]) -> None:
+        for hit in hits:
+            self.count += 1
+            self._hits += hit
+            if self.count % self._step == 0:
+                self._hits_at_steps.append(self._hits)
+                if len(self._hits_at_steps) > _MAX_STEPS:
+                    self._hits_at_steps, self._step = self._hits_at_steps[::2], self._step * 2
+
+    def rate(self) -> Rate:
+        if not self.count:
+            return Rate()
+        means = None
+        if self.count >= BATCHES:
+            sizes = self.count // BATCHES + (np.arange(BATCHES) < self.count % BATCHES)
+            steps = np.append(np.arange(0, self.count, self._step), self.count)
+            hits = [*self._hits_at_steps[: len(steps) - 1], self._hits]
+            means = np.diff(np.interp([0, *sizes.cumsum()], steps, hits)) / sizes
+        return rate_from(self._hits / self.count, self.count, means)
+
+
+class _Ended(NamedTuple):
+    """A task, with its outcome and reason as settled."""
+
+    task: TaskRecord
+    outcome: str
+    reason: str | None
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._outcomes: Counter[str] = Counter()
+        self._reasons: Counter[str] = Counter()
+        self._successes = _Successes()
+        self._latency = Histogram(_HIGHEST_MS)
+        self._deadline_ms: float | None = None
+
+    def add(self, tasks: Sequence[_Ended]) -> None:
+        succeeded, timed_out = Outcome.SUCCEEDED, Outcome.TIMED_OUT  # slow to look up for each
+        outcomes = [each.outcome for each in tasks]
+        self._outcomes.update(outcomes)
+        self._successes.add(outcome == succeeded for outcome in outcomes)
+        latencies_ms = []
+        for task, _, reason in tasks:
+            if reason and (reason in self._reasons or len(self._reasons) < _MAX_REASONS):
+                self._reasons[reason] += 1
+            if task.outcome is timed_out:
+                latencies_ms.append(task.deadline_s * 1000)
+                self._deadline_ms = min(latencies_ms[-1], self._deadline_ms or _HIGHEST_MS)
+            elif task.outcome in TIMED:
+                latencies_ms.append((task.ended_s - task.scheduled_s - task.paused_s) * 1000)
+        self._latency.add(latencies_ms)
+
+    def figures(self) -> TallyFigures:
+        return TallyFigures(
+            Counts(self._successes.count, **{str(k): n for k, n in self._outcomes.items()}),
+            self._successes.rate(),
+            self._latency.percentiles(),
+            self._deadline_ms,
+            next((reason for reason, _ in self._reasons.most_common(1)), None),
+        )
+
+
+def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> _Ended:
+    """The owner of a leaked mark is seldom among the tasks at hand, so `settle` would miss it."""
+    if (task.leaked or any(call.leaked for call in calls)) and task.outcome == Outcome.SUCCEEDED:
+        return _Ended(task, Outcome.WRONG, LEAKED)
+    return _Ended(task, task.outcome, task.reason)
+
+
+class Monitor:
+    def __init__(self, folder: RunFolder, info: RunInfo) -> None:
+        self.tasks_read = self.calls_read = 0
+        self.spent = 0.0
+        self.reached_target = False
+        self.heard_s: dict[str, float] = {}  # when each source's health was last read
+        self._info = info
+        self._cost = Cost.model_validate(info.cost or {})
+        self._tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
+        self._calls = Tail[CallRecord](folder.calls, CallRecord)
+        self._events = Tail[Event](folder.events, Event)
+        self._simulated = info.simulated
+        self._stage_events: list[Event] = []
+        self._stages: list[StageStarted] = []
+        self._waiting: deque[TaskRecord] = deque()
+        self._calls_of: dict[str, list[CallRecord]] = {}
+        self._seen_tools: set[str | None] = set()
+        self._untied_tools: set[str | None] = set()
+        self._retries = RecentRetries(lambda calls: self._run([], calls))
+        self._health: deque[Health] = deque()
+        self._current: tuple[int, _Tally] = (0, _Tally())
+        self._load = _Tally()
+
+    def read(self, now_s: float, final: bool = False) -> None:
+        for event in self._events.read():
+            if isinstance(event, Health):
+                self._health.append(event)
+                self.heard_s[event.source] = now_s
+            elif isinstance(event, StageStarted | StageEnded):
+                self._stage_events.append(event)
+                self._stages += [event] if isinstance(event, StageStarted) else []
+            self._simulated |= isinstance(event, Simulated)
+        tasks, calls = list(self._tasks.read()), list(self._calls.read())
+        self.tasks_read += len(tasks)
+        self.calls_read += len(calls)
+        self.reached_target = self.reached_target or any(not task.unreachable for task in tasks)
+        if self._cost.prices:
+            self.spent += self._spend(tasks, calls)
+        self._waiting += tasks
+        self._retries.add(calls)
+        for call in calls:
+            if call.task:
+                self._calls_of.setdefault(call.task, []).append(call)
+            else:
+                self._untied_tools.add(call.tool)
+        self._settle(now_s, final)
+        self._forget(now_s)
+
+    def _spend(self, tasks: list[TaskRecord], calls: list[CallRecord]) -> float:
+        prices, spend = self._cost.prices, 0.0
+        self._seen_tools.update(call.tool for call in calls if not call.revealed)
+        for call in calls:
+            twice = call.revealed and call.tool in self._seen_tools
+            if (price := prices.get(call.dependency)) and not twice:
+                tokens = call.input_tokens or 0, call.output_tokens or 0, call.cached_tokens or 0
+                spend += token_spend(price, *tokens) + call_fee(call.dependency, price)
+        if price := prices.get(AGENT):
+            for task in tasks:
+                reported = token_spend(price, task.input_tokens or 0, task.output_tokens or 0)
+                spend += reported + len(task.turns) * price.call
+        return spend
+
+    def _run(self, tasks: Sequence[TaskRecord], calls: Sequence[CallRecord]) -> Run:
+        return assemble(self._info, tasks, calls, [*self._stage_events, *self._health])
+
+    def _settle(self, now_s: float, final: bool) -> None:
+        tasks = []
+        while self._waiting and (final or self._waiting[0].ended_s < now_s - _SETTLE_S):
+            tasks.append(self._waiting.popleft())
+        calls = {task.id: self._calls_of.pop(task.id, []) for task in tasks}
+        overruled = self._overruled([t for t in tasks if self._in_doubt(t, calls[t.id])], calls)
+        ended = [overruled.get(task.id) or _unless_leaky(task, calls[task.id]) for task in tasks]
+        if (index := self._index_at(now_s)) != self._current[0]:
+            self._current = (index, _Tally())
+        self._current[1].add([each for each in ended if each.task.stage == index])
+        loaded = {stage.index for stage in self._stages if stage.spec["role"] == "load"}
+        self._load.add([each for each in ended if each.task.stage in loaded])
+
+    def _in_doubt(self, task: TaskRecord, calls: list[CallRecord]) -> bool:
+        """Whether its calls could change its outcome. Settling has a cost, however few they are."""
+        if task.outcome == Outcome.SUCCEEDED:
+            return bool(task.expected) or (len(calls) > 1 and any(call.writes for call in calls))
+        return len(calls) > self._info.max_repeats
+
+    def _overruled(
+        self, tasks: list[TaskRecord], calls: dict[str, list[CallRecord]]
+    ) -> dict[str, _Ended]:
+        if not tasks:
+            return {}
+        by_id = {task.id: task for task in tasks}
+        for task in tasks if self._untied_tools else ():
+            # Only with the whole run in view can a call that is tied to no task be given to one.
+            task.expected = [call for call in task.expected if call.tool not in self._untied_tools]
+        run = self._run(tasks, [call for task in by_id for call in calls[task]])
+        settled = settle(run, group_calls(run)).tasks
+        changed = settled.loc[settled["outcome"] != settled["seen"], ["id", "outcome", "reason"]]
+        return {task: _Ended(by_id[task], *rest) for task, *rest in changed.to_numpy()}
+
+    def _forget(self, now_s: float) -> None:
+        self._retries.forget(now_s - _WINDOW_S)
+        while self._health and self._health[0].at_s < now_s - _WINDOW_S:
+            self._health.popleft()
+        old = [task for task, of in self._calls_of.items() if of[-1].ended_s < now_s - _FORGET_S]
+        for task in old:
+            del self._calls_of[task]
+
+    def _index_at(self, now_s: float) -> int:
+        ended = {e.index: e.end_s for e in self._stage_events if isinstance(e, StageEnded)}
+        begun = (s for s in self._stages if s.start_s <= min(now_s, ended.get(s.index, now_s)))
+        return max((stage.index for stage in begun), default=0)
+
+    def figures(self, now_s: float) -> LiveFigures:
+        index, tally = self._current
+        current, stage = tally.figures(), self._stages[index] if self._stages else None
+        done = None
+        if stage and stage.end_s is not None and stage.purpose != "manual":
+            done = (now_s - stage.start_s) / max(stage.end_s - stage.start_s, 1e-9)
+        elif stage and stage.spec.get("tasks"):
+            done = current.tasks.scheduled / stage.spec["tasks"]
+        newest = {h.worker: h.in_flight for h in self._health if h.source == "generator"}
+        amplification, storms = self._retries.figures(now_s)
+        return LiveFigures(
+            elapsed_s=max(now_s, 0.0),
+            stage=stage.spec["name"] if stage else "",
+            stage_done=None if done is None else min(max(done, 0.0), 1.0),
+            in_flight=sum(newest.values()),
+            current=current,
+            load=self._load.figures(),
+            claim=self._info.claim.rate if self._info.claim else None,
+            amplification=amplification,
+            storms=storms,
+            spent=self.spent if self._cost.prices else None,
+            currency=self._cost.currency if self._cost.prices else None,
+            generator_lag_ms=lag_ms(self._health, "generator", 0.95),
+            gateway_lag_ms=lag_ms(self._health, "gateway", 0.95),
+            simulated=self._simulated,
+        )

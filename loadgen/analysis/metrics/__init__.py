@@ -1,0 +1,1 @@
+"""The figures of a set of tasks: success, latency, cost and depth."""

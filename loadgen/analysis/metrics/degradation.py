@@ -1,0 +1,66 @@
+"""Degradation curves: success by depth and by context size, and the knee where it gives way."""
+
+from collections.abc import Mapping
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.stats.intervals import Rate, rate_of
+from loadgen.records import Outcome
+
+_SMALLEST_CONTEXT = 1024  # tokens; below this, size is not what makes a task hard
+
+
+class Knee(msgspec.Struct, frozen=True):
+    at: int  # the first depth or size whose whole interval is below `level`
+    after: int | None  # the one measured before it
+    level: float  # the objective or, with none, the foot of the first point's interval
+
+
+class Knees(msgspec.Struct, frozen=True):
+    depth: Knee | None = None
+    context: Knee | None = None
+
+
+def knee_of(curve: Mapping[str, Rate], level: float | None) -> Knee | None:
+    points = points_of(curve)
+    if len(points) < 2:
+        return None
+    if level is None:
+        level = next(iter(points.values())).low or 0.0
+    after = None
+    for at, value in points.items():
+        if value.high is not None and value.high < level:
+            return Knee(at, after, level)
+        after = at
+    return None
+
+
+def points_of(curve: Mapping[str, Rate]) -> dict[int, Rate]:
+    """Those that were measured, in order."""
+    measured = (at for at, value in curve.items() if at.isdigit() and value.rate is not None)
+    return {int(at): curve[at] for at in sorted(measured, key=int)}
+
+
+def ordinary(scope: Scope) -> pd.DataFrame:
+    """The tasks of known depth but for probes, which have curves of their own."""
+    return scope.tasks[(scope.tasks["depth"] > 0) & scope.tasks["probe"].isna()]
+
+
+def success_by(tasks: pd.DataFrame, sizes: "pd.Series[int]") -> dict[str, Rate]:
+    succeeded = tasks["outcome"] == Outcome.SUCCEEDED
+    return {str(size): rate_of(own) for size, own in succeeded.groupby(sizes)}
+
+
+def by_context(scope: Scope) -> dict[str, Rate]:
+    """By the power of two that a task's context came to at most.
+
+    A task that broke off is left out: it is small because it failed, not the other way round.
+    """
+    tasks = scope.tasks
+    known = scope.answered & tasks["context"].notna() & tasks["probe"].isna()
+    tasks = tasks.loc[known, ["context", "outcome"]]
+    powers = np.ceil(np.log2(tasks["context"].clip(lower=_SMALLEST_CONTEXT)))
+    return success_by(tasks, pd.Series(2**powers, index=tasks.index).astype(int))

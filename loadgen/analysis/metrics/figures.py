@@ -1,0 +1,182 @@
+"""The figures of any set of tasks: all the load stages, one stage, or one task by name."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from loadgen.analysis.data.columns import Array
+from loadgen.analysis.data.tables import share_a_task
+from loadgen.analysis.data.turns import turns_of
+from loadgen.analysis.stats.intervals import Rate, rate_of
+from loadgen.analysis.stats.latency import (
+    Percentiles,
+    elapsed_ms,
+    is_timed,
+    latencies_ms,
+    percentiles_of,
+)
+from loadgen.profile.models.targets import AGENT
+from loadgen.records import Outcome
+
+_TIMINGS = ["ms", "passed", "at_s", "ttft_ms", "first_answer_ms", "burst"]
+
+
+class Counts(msgspec.Struct, frozen=True):
+    """The seven outcomes, which sum to `scheduled`."""
+
+    scheduled: int = 0
+    succeeded: int = 0
+    wrong: int = 0
+    errored: int = 0
+    timed_out: int = 0
+    looped: int = 0
+    dropped: int = 0
+    interrupted: int = 0
+
+
+class Tokens(msgspec.Struct, frozen=True):
+    input: int | None = None
+    output: int | None = None
+    cached: int | None = None
+
+
+class ToolFailures(msgspec.Struct, frozen=True):
+    attempts: Rate = Rate()
+    calls: Rate = Rate()  # after retries
+
+
+class Figures(msgspec.Struct, frozen=True, kw_only=True):
+    tasks: Counts
+    success: Rate
+    latency_ms: Percentiles
+    deadline_ms: float | None  # set where tasks timed out: a percentile this high means "more"
+    turn_ms: Percentiles
+    ttft_ms: Percentiles
+    first_answer_ms: Percentiles  # like TTFT, but to the first text of the answer itself
+    error_ms: Percentiles  # how long errored tasks took
+    tokens: Tokens
+    tool_failures: ToolFailures
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Some settled tasks, and the attempts that belong to them.
+
+    A run has many scopes and may have millions of attempts, so none holds a copy of its own.
+    """
+
+    tasks: pd.DataFrame
+    run_calls: pd.DataFrame  # these two are the whole run's
+    run_turns: pd.DataFrame
+    call_rows: Array | None = None  # which of `run_calls` are its own, if not all
+    strays: bool = False  # it leaves out calls, tied to no task, that may be these tasks'
+
+    @property
+    def calls(self) -> pd.DataFrame:
+        return self.calls_with(*self.run_calls)
+
+    def calls_with(self, *columns: Hashable, where: ArrayLike | None = None) -> pd.DataFrame:
+        """Only these columns of its attempts, or of some of them."""
+        calls, rows = self.run_calls[list(columns)], self._rows(where)
+        return calls if rows is None else calls.take(rows)
+
+    def of_calls(self, column: str) -> "pd.Series[Any]":
+        return self.calls_with(column)[column]
+
+    def _rows(self, where: ArrayLike | None) -> Array | None:
+        if where is None or np.all(where):
+            return self.call_rows
+        rows = np.flatnonzero(where)
+        return rows if self.call_rows is None else self.call_rows[rows]
+
+    def narrowed(self, tasks: ArrayLike, calls: ArrayLike) -> "Scope":
+        """To the tasks and attempts that are true here."""
+        rows = np.flatnonzero(tasks)
+        together = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # then they need no copy
+        own = self.tasks.iloc[rows[0] : rows[-1] + 1] if together else self.tasks.take(rows)
+        return Scope(own, self.run_calls, self.run_turns, self._rows(calls))
+
+    def in_stages(self, indices: list[int]) -> "Scope":
+        stages = self.tasks["stage"], self.of_calls("stage")
+        return self.narrowed(*(np.isin(each, indices) for each in stages))
+
+    def named(self, name: str) -> "Scope":
+        chosen, calls = self.tasks["name"] == name, self.calls_with("task_code", "tied")
+        own = self.narrowed(chosen, share_a_task(calls, self.tasks.loc[chosen, ["task_code"]]))
+        return replace(own, strays=not calls["tied"].all())
+
+    def having(self, outcome: Outcome) -> "pd.Series[bool]":
+        return self.tasks["outcome"] == outcome
+
+    @cached_property
+    def lives_s(self) -> "pd.Series[float]":
+        """How long each task lasted by the wall clock, think time included."""
+        return self.tasks["ended_s"] - self.tasks["scheduled_s"]
+
+    @cached_property
+    def answered(self) -> "pd.Series[bool]":
+        """The tasks that ran to their end in time, rightly or wrongly."""
+        return self.tasks["seen"].isin([Outcome.SUCCEEDED, Outcome.WRONG])
+
+    @property
+    def turns(self) -> pd.DataFrame:
+        return turns_of(self.tasks, self.run_turns[_TIMINGS])
+
+    @property
+    def to_tools(self) -> "pd.Series[bool]":
+        """Which attempts went neither to a model nor to the agent."""
+        calls = self.calls_with("model", "dependency")
+        return ~calls["model"] & (calls["dependency"] != AGENT)
+
+    @property
+    def tool_calls_failed(self) -> "pd.Series[bool]":
+        attempts = self.calls_with("logical", "failed", where=self.to_tools)
+        return attempts.groupby("logical", sort=False)["failed"].all()
+
+    @cached_property
+    def counts(self) -> Counts:
+        counts = self.tasks["outcome"].value_counts()
+        return Counts(len(self.tasks), **{str(name): int(n) for name, n in counts.items()})
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        """From the model calls where they were seen, or else as the agent reported them."""
+        seen = Tokens(
+            *(_total(self.of_calls(f"{kind}_tokens")) for kind in Tokens.__struct_fields__)
+        )
+        if seen.input is not None or seen.output is not None:
+            return seen
+        return Tokens(_total(self.tasks["input_tokens"]), _total(self.tasks["output_tokens"]))
+
+    @cached_property
+    def figures(self) -> Figures:
+        tasks, turns = self.tasks, self.turns
+        late_s = tasks["deadline_s"][tasks["seen"] == Outcome.TIMED_OUT]
+        ttft_ms = turns["ttft_ms"].dropna()
+        answer_ms = turns["first_answer_ms"][turns["ttft_ms"].notna()]
+        # The last turn of a task that errored was never answered, and has no latency.
+        answered = turns["place"] < (tasks["turns"] - ~is_timed(tasks)).to_numpy()[turns["owner"]]
+        return Figures(
+            tasks=self.counts,
+            success=rate_of(self.having(Outcome.SUCCEEDED)),
+            latency_ms=percentiles_of(latencies_ms(tasks)),
+            deadline_ms=float(late_s.min() * 1000) if len(late_s) else None,
+            turn_ms=percentiles_of(turns["ms"][answered]),
+            ttft_ms=percentiles_of(ttft_ms),
+            first_answer_ms=percentiles_of(answer_ms.where(answer_ms > 0, ttft_ms)),
+            error_ms=percentiles_of(elapsed_ms(tasks)[tasks["seen"] == Outcome.ERRORED]),
+            tokens=self.tokens,
+            tool_failures=ToolFailures(
+                rate_of(self.of_calls("failed")[self.to_tools]), rate_of(self.tool_calls_failed)
+            ),
+        )
+
+
+def _total(values: "pd.Series[float]") -> int | None:
+    return int(values.sum()) if values.notna().any() else None

@@ -1,0 +1,137 @@
+"""Whether loadgen's own processes kept up. A lagging generator measures itself, not the target."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from itertools import accumulate
+
+import msgspec
+import numpy as np
+
+from loadgen.analysis import words
+from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.stats.latency import Percentiles, latencies_ms, percentiles_of
+from loadgen.profile.models.profile import MAX_GATEWAY_PROCESSES
+from loadgen.records import Health
+
+# A stage is void if, for a twentieth of its time, a loop ran later than 5% of the median latency,
+# taken as no less than the floor (ordinary scheduling noise) and no more than the ceiling.
+_SHARE_OF_TIME = 0.95
+_SHARE_OF_LATENCY = 0.05
+LAG_FLOOR_MS, _LAG_CEILING_MS = 50.0, 250.0
+_SATURATED_MS = 100  # a second in which the median tick was this late is no evidence of a storm
+
+
+class HealthFigures(msgspec.Struct, frozen=True):
+    generator_lag_ms: float | None  # p99 of the event loop's lag, in the worst worker
+    gateway_lag_ms: float | None
+    start_lateness_ms: Percentiles  # how long after their scheduled time tasks began
+    peak_in_flight: int | None
+
+
+def lag_ms(health: Iterable[Health], source: str, share: float) -> float | None:
+    """The lag that the worst process stayed within for `share` of its time."""
+    by_worker: dict[int, Counter[int]] = {}
+    for second in health:
+        if second.source == source and second.lag_ms:
+            by_worker.setdefault(second.worker, Counter()).update(second.lag_ms)
+    lags = [_quantile(ticks, share) for ticks in by_worker.values()]
+    return float(max(lags)) if lags else None
+
+
+def _quantile(ticks: Counter[int], share: float) -> int:
+    """By nearest rank. Live figures ask every second, and numpy's takes far longer."""
+    lags = sorted(ticks)
+    within = list(accumulate(ticks[lag] for lag in lags))
+    return lags[bisect_left(within, share, key=lambda count: count / within[-1])]
+
+
+def lagging_seconds(run: Run) -> set[int]:
+    return {
+        second
+        for health in run.health
+        if max(health.lag_ms, default=0) >= _SATURATED_MS
+        and (lag_ms([health], health.source, 0.5) or 0) >= _SATURATED_MS
+        for second in range(int(health.at_s - max(1, max(health.lag_ms) / 1000)), int(health.at_s))
+    }
+
+
+def health_figures(run: Run, scope: Scope) -> HealthFigures:
+    in_flight: Counter[int] = Counter()
+    for health in run.health:
+        if health.source == "generator":
+            in_flight[int(health.at_s)] += health.in_flight
+    return HealthFigures(
+        lag_ms(run.health, "generator", 0.99),
+        lag_ms(run.health, "gateway", 0.99),
+        percentiles_of(_lateness_ms(scope)),
+        max(in_flight.values(), default=None),
+    )
+
+
+def _lateness_ms(scope: Scope) -> np.ndarray:
+    return (scope.tasks["started_s"] - scope.tasks["scheduled_s"]).dropna().to_numpy() * 1000
+
+
+def shortfalls(run: Run, stage: StageRun, scope: Scope) -> list[str]:
+    """The ways in which loadgen itself failed to deliver or to measure a stage's load."""
+    found, name = [], stage.spec.name
+    if dropped := scope.counts.dropped:
+        reason = scope.tasks["reason"][scope.tasks["outcome"] == "dropped"].mode().iloc[0]
+        found.append(
+            f'The load of "{name}" was not reached: the generator dropped '
+            f"{words.counted(dropped, 'task')} ({reason}); add workers or raise the limit."
+        )
+    if scope.tasks.empty:
+        return found
+    limit_ms = _lag_limit_ms(run, scope)
+    # A stall is reported when it ends, which may be after the stage has.
+    during = [
+        health
+        for health in run.health
+        if stage.start_s < health.at_s
+        and health.at_s - 1 - max(health.lag_ms, default=0) / 1000 < stage.end_s
+    ]
+    lateness_ms = _lateness_ms(scope)
+    for source in ("generator", "gateway"):
+        worst_ms = lag_ms(during, source, _SHARE_OF_TIME) or 0.0
+        if source == "generator" and len(lateness_ms):
+            worst_ms = max(worst_ms, float(np.quantile(lateness_ms, _SHARE_OF_TIME)))
+        if worst_ms > limit_ms:
+            found.append(
+                f'The {source} could not keep up in "{name}": it lagged by '
+                f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed; "
+                f"{_mend(run, source)}, or lower the load."
+            )
+    return found
+
+
+def _mend(run: Run, source: str) -> str:
+    if source == "generator":
+        return "add workers with --processes"
+    # A process that is out of time cannot tell how much more it needed, so the advice is to double.
+    processes = 2 * len({health.worker for health in run.health if health.source == source})
+    more = f"set `generator.gateway_processes` to {processes} and give each a core of its own"
+    dependencies = run.info.profile.get("dependencies", {}).values()
+    stand_ins = [
+        any(
+            "stub" in part or "simulate" in part for part in (each, *each.get("tools", {}).values())
+        )
+        for each in dependencies
+    ]
+    if processes > MAX_GATEWAY_PROCESSES:
+        return "give each of its processes a core of its own"
+    if not any(stand_ins):
+        return more
+    move = "put a real server in place of each `stub` and `simulate`, which one process serves"
+    return f"give it a core of its own, {move}" if all(stand_ins) else f"{more}, {move}"
+
+
+def _lag_limit_ms(run: Run, scope: Scope) -> float:
+    given = run.info.max_lag_s
+    if given is not None:
+        return given * 1000
+    latencies = latencies_ms(scope.tasks)
+    median_ms = float(latencies.median()) if len(latencies) else 0.0
+    return min(max(_SHARE_OF_LATENCY * median_ms, LAG_FLOOR_MS), _LAG_CEILING_MS)

@@ -1,0 +1,88 @@
+"""Puts together what a run's records say about long tasks: `horizon` in summary.json."""
+
+import msgspec
+
+from loadgen.analysis.data.tables import StageRun
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics import tool_use as conduct
+from loadgen.analysis.metrics.degradation import Knees, by_context, knee_of
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.metrics.ladder import DepthPoint, on_rung, rung_of
+from loadgen.analysis.metrics.probes import ProbeFigures, probe_figures
+from loadgen.analysis.metrics.tool_use import FixedGap, Process
+from loadgen.analysis.resilience.cascade import Cascade, FaultRecovery, cascade, fault_recovery
+from loadgen.analysis.stats.intervals import Rate, rate_of
+
+# A share is at the ceiling when it is this high, and there were tasks enough to put its foot here.
+_CEILING, _CEILING_LOW = 0.98, 0.9
+
+
+class Horizon(msgspec.Struct, frozen=True, kw_only=True):
+    """Of the load stages. `cascade` and `fault_recovery` also cover a sign-off's fault suite."""
+
+    by_context: dict[str, Rate]
+    knees: Knees  # of `depth` and `by_context`
+    probe_knees: dict[str, Knees]
+    cascade: Cascade | None
+    fault_recovery: FaultRecovery | None
+    churn: Rate
+    tokens_per_step: Rate
+    tokens_by_step: dict[str, float]
+    process: Process | None
+    fixed: FixedGap | None
+    ceiling: bool | None  # so little failed that these tasks could not show a better agent
+
+
+def probes_of(scope: Scope) -> dict[str, ProbeFigures] | None:
+    return (probe_figures(scope) or None) if scope.tasks["probe"].notna().any() else None
+
+
+def faulted_stages(evidence: Evidence) -> list[StageRun]:
+    """Not drills: an outage is meant to fail the tasks that it meets."""
+    return [stage for stage in evidence.run.stages if rung_of(stage) == "faults"]
+
+
+def cascade_in(evidence: Evidence, scope: Scope) -> Cascade | None:
+    stages = filter(rung_of, evidence.run.stages)
+    loads: dict[int, object] = {s.index: (bool(s.spec.rate), s.spec.load) for s in stages}
+    return cascade(scope, evidence.measured, loads)
+
+
+def horizon(
+    evidence: Evidence, success: Rate, depth: list[DepthPoint], probes: dict[str, ProbeFigures]
+) -> Horizon:
+    load, slo = evidence.load, evidence.slo
+    level = slo.success if slo else None
+    levels = {str(kind): share for kind, share in ((slo and slo.probes) or {}).items()}
+    contexts = by_context(load)
+    faulted = on_rung(evidence, "faults")
+    recovery = fault_recovery(faulted)
+    process = conduct.process(load)
+    shares = [success, *(probe.score for probe in probes.values())]
+    shares += [recovery.success] if recovery else []
+    shares += [process.score] if process else []
+    return Horizon(
+        by_context=contexts,
+        knees=Knees(
+            knee_of({str(point.turns): point.success for point in depth}, level),
+            knee_of(contexts, level),
+        ),
+        probe_knees={
+            kind: Knees(
+                knee_of(probe.by_depth, levels.get(kind)),
+                knee_of(probe.by_context, levels.get(kind)),
+            )
+            for kind, probe in probes.items()
+        },
+        cascade=cascade_in(evidence, faulted),
+        fault_recovery=recovery,
+        churn=rate_of(conduct.repeated_reads(load)),
+        tokens_per_step=conduct.tokens_per_step(load),
+        tokens_by_step=conduct.tokens_by_step(load),
+        process=process,
+        fixed=conduct.fixed_gap(load),
+        ceiling=None
+        if success.rate is None
+        else (success.low or 0) >= _CEILING_LOW
+        and all(share.rate >= _CEILING for share in shares if share.rate is not None),
+    )

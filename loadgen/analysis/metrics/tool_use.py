@@ -1,0 +1,136 @@
+"""How tasks went about their work: churn, tokens a step, the order of calls, fixed values."""
+
+import math
+from collections import defaultdict
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from loadgen.analysis.calls.attempts import codes
+from loadgen.analysis.calls.side_effects import rounds_of, took_effect
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.stats.intervals import Rate, rate_of, ratio_of, weighted_sum
+from loadgen.profile.models.targets import AGENT
+from loadgen.records import Outcome
+
+BANDS = 20  # steps are grouped so that no table has more than this many
+_READ_COLUMNS = [
+    "task", "task_code", "dependency", "tool", "key", "logical", "failed", "fault", "started_s",
+]  # fmt: skip
+
+
+class Process(msgspec.Struct, frozen=True):
+    tasks: int  # that have an `order`
+    score: Rate  # the share that kept to it
+    lucky: Rate  # the share that succeeded and did not
+
+
+class FixedGap(msgspec.Struct, frozen=True):
+    fixed: Rate
+    fresh: Rate
+    gap: Rate  # fixed minus fresh, task name by task name
+
+
+def repeated_reads(scope: Scope) -> "pd.Series[bool]":
+    """For each read of a named tool, whether its task already had a sound reply to it.
+
+    Retries and polls are not reads, and neither is asking again after a failure or a fault.
+    """
+    calls = scope.calls_with("tied", "writes", "polls")
+    read = scope.to_tools & calls["tied"] & ~calls["writes"] & ~calls["polls"]
+    calls = scope.calls_with(*_READ_COLUMNS, where=read).dropna(subset="tool")
+    sound = (~calls["failed"] & calls["fault"].isna()).groupby(calls["logical"]).transform("any")
+    reads = calls.assign(sound=sound).drop_duplicates("logical")
+    request = reads["task_code"], rounds_of(scope.tasks, reads), reads["dependency"], reads["key"]
+    same = pd.Series(codes(*request), index=reads.index)
+    repeated = reads["sound"].astype(int).groupby(same).cumsum() > reads["sound"]
+    counted = repeated | ~same.duplicated()
+    # A task's reads stand together, so that the interval sees them as a clump.
+    return repeated[counted].iloc[np.argsort(codes(reads["task_code"][counted]), kind="stable")]
+
+
+def _counted_calls(scope: Scope) -> pd.DataFrame:
+    counted = scope.of_calls("input_tokens").notna()
+    calls = scope.calls_with("task_code", "tied", "input_tokens", "output_tokens", where=counted)
+    return calls.assign(tokens=calls["input_tokens"] + calls["output_tokens"].fillna(0))
+
+
+def tokens_per_step(scope: Scope) -> Rate:
+    """A step is a call to a model or, where only the agent counts tokens, a turn."""
+    calls = _counted_calls(scope)
+    if len(calls):
+        owners = np.where(calls["tied"], calls["task_code"], -1 - np.arange(len(calls)))
+        by_task = calls["tokens"].groupby(owners, sort=False)
+        return ratio_of(by_task.sum(), by_task.size())
+    tokens = scope.tasks["input_tokens"].add(scope.tasks["output_tokens"], fill_value=0).dropna()
+    return ratio_of(tokens, scope.tasks["turns"][tokens.index])
+
+
+def lacks_tokens(scope: Scope) -> bool:
+    """Whether some step that was answered has no count, or half of one."""
+    counts = ["input_tokens", "output_tokens"]
+    replies = scope.calls_with(*counts, where=scope.of_calls("model") & ~scope.of_calls("failed"))
+    rows = replies if replies["input_tokens"].notna().any() else scope.tasks[scope.answered]
+    return bool(rows[counts].isna().to_numpy().any())
+
+
+def tokens_by_step(scope: Scope) -> dict[str, float]:
+    """The mean for a task's nth call to a model, by the first step of each band."""
+    calls = _counted_calls(scope)
+    calls = calls[calls["tied"]]
+    if calls.empty:
+        return {}
+    steps = calls.groupby("task_code", sort=False).cumcount()
+    width = math.ceil((steps.max() + 1) / BANDS)
+    means = calls["tokens"].groupby(steps // width * width + 1).mean()
+    return {str(step): float(mean) for step, mean in means.items()}
+
+
+def kept_order(scope: Scope) -> "pd.Series[bool]":
+    """For each task with an `order` that ran. Empty where no call of any task could be seen."""
+    tasks = scope.tasks[scope.tasks["order"].to_numpy().astype(bool)]
+    tasks = tasks[~tasks["outcome"].isin([Outcome.DROPPED, Outcome.INTERRUPTED])]
+    if tasks.empty or not (scope.of_calls("tied") & (scope.of_calls("dependency") != AGENT)).any():
+        return tasks["order"].iloc[:0].astype(bool)
+    made: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
+    calls = scope.calls_with("task", "tool", "logical", "writes", "committed", "failed")
+    effects = calls[took_effect(calls) & calls["tool"].notna()].drop_duplicates("logical")
+    for task, tool, writes in effects[["task", "tool", "writes"]].to_numpy():
+        made[task].append((tool, writes))
+    kept = [_keeps(order, made[task]) for task, order in tasks[["id", "order"]].to_numpy()]
+    return pd.Series(kept, index=tasks.index, dtype=bool)
+
+
+def _keeps(order: list[str], made: list[tuple[str, bool]]) -> bool:
+    """A read that comes early can be made again in its place; a write cannot be taken back."""
+    done = 0
+    for tool, writes in made:
+        if done < len(order) and tool == order[done]:
+            done += 1
+        elif writes and tool in order and tool not in order[:done]:
+            return False
+    return done == len(order)
+
+
+def process(scope: Scope) -> Process | None:
+    kept = kept_order(scope)
+    if kept.empty:
+        return None
+    lucky = scope.having(Outcome.SUCCEEDED)[kept.index] & ~kept
+    return Process(len(kept), rate_of(kept), rate_of(lucky))
+
+
+def fixed_gap(scope: Scope) -> FixedGap | None:
+    """Over the tasks that ran both ways, so that an easy task cannot pass for a gap."""
+    tasks = scope.tasks.loc[scope.tasks["fixed"].notna(), ["name", "fixed", "outcome"]]
+    tasks = tasks[tasks.groupby("name")["fixed"].transform("nunique") == 2]
+    if tasks.empty:
+        return None
+    good, fixed = tasks["outcome"] == Outcome.SUCCEEDED, tasks["fixed"].astype(bool)
+    terms: list[tuple[float, ArrayLike]] = []
+    for _, own in good.groupby(tasks["name"]):
+        weight, is_fixed = len(own) / len(tasks), fixed[own.index]
+        terms += [(weight, own[is_fixed]), (-weight, own[~is_fixed])]
+    return FixedGap(rate_of(good[fixed]), rate_of(good[~fixed]), weighted_sum(*terms))

@@ -1,0 +1,1 @@
+"""What faults did: retry storms, recovery, failure modes and cascades."""

@@ -1,0 +1,121 @@
+"""Finds what may set off a storm or a slump, and how long the target was then left to recover.
+
+A trigger is a fault that fired, over its window or the stages that carry it, or a stretch of
+higher load before a lower one. What follows it is watched for as long as the load stays the same
+and no other trigger begins: a target that gets better once the load is eased has not recovered.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from loadgen.analysis.data.tables import Run, StageRun
+
+LONGEST_PAUSE_S = 5.0  # a longer wait between stages lets a backlog drain: the load has stopped
+SAME_TIME_S = 0.001  # absorbs rounding in sums of durations
+
+
+@dataclass(frozen=True)
+class Trigger:
+    words: str
+    stage: StageRun  # the one in which it ended
+    start_s: float
+    end_s: float
+    dependencies: frozenset[str] = frozenset()  # those with the faults; none for higher load
+    windowed: bool = False
+    watched_until_s: float = 0.0  # `end_s` where nothing could be seen afterwards
+
+
+def find_triggers(run: Run) -> list[Trigger]:
+    """In order of their end."""
+    stages = [stage for stage in run.stages if stage.end_s > stage.start_s]
+    triggers = _merged(_faults(run, stages)) + _higher_loads(stages)
+    watched = []
+    for trigger in sorted(triggers, key=lambda trigger: trigger.end_s):
+        later_s = [t.start_s for t in triggers if t.start_s >= trigger.end_s - SAME_TIME_S]
+        until_s = min([steady_until_s(run, trigger.end_s), *later_s])
+        until_s = until_s if until_s > trigger.end_s + SAME_TIME_S else trigger.end_s
+        watched.append(replace(trigger, watched_until_s=until_s))
+    return watched
+
+
+def stages_after(run: Run, at_s: float) -> list[StageRun]:
+    return [s for s in run.stages if s.end_s > max(s.start_s, at_s + SAME_TIME_S)]
+
+
+def steady_until_s(run: Run, at_s: float) -> float:
+    """When the load that was offered just after `at_s` stopped or changed."""
+    stages = stages_after(run, at_s)
+    until_s = at_s
+    for stage in stages:
+        same = (stage.spec.rate, stage.spec.users) == (stages[0].spec.rate, stages[0].spec.users)
+        # A sign-off's probes between stages are there to let the target rest.
+        if not same or stage.purpose == "settle" or stage.start_s - until_s > LONGEST_PAUSE_S:
+            break
+        until_s = stage.end_s
+    return until_s
+
+
+def _faults(run: Run, stages: list[StageRun]) -> list[Trigger]:
+    fired = set(filter(None, run.calls["fault_at"].to_numpy()))
+    triggers = []
+    for stage in stages:
+        for place, fault in enumerate(stage.spec.faults):
+            start_s = stage.start_s + (fault.after or 0)
+            end_s = min(start_s + fault.lasts, stage.end_s) if fault.lasts else stage.end_s
+            if (stage.index, place) in fired and start_s < end_s:
+                dependencies = frozenset([fault.dependency])
+                triggers.append(
+                    Trigger(fault.label, stage, start_s, end_s, dependencies, fault.windowed)
+                )
+    return triggers
+
+
+def _merged(faults: list[Trigger]) -> list[Trigger]:
+    """Joins a fault that goes on in the next stage, then faults that act as one."""
+    whole: list[Trigger] = []
+    for fault in sorted(faults, key=lambda fault: fault.start_s):
+        for place, other in enumerate(whole):
+            goes_on = other.end_s == other.stage.end_s and fault.start_s == fault.stage.start_s
+            if goes_on and (other.words, other.stage.index + 1) == (fault.words, fault.stage.index):
+                whole[place] = _joined(other, fault)
+                break
+        else:
+            whole.append(fault)
+    merged: list[Trigger] = []
+    for fault in whole:
+        for place, other in enumerate(merged):
+            overlap = fault.windowed and other.windowed and fault.start_s <= other.end_s
+            if overlap or (fault.start_s, fault.end_s) == (other.start_s, other.end_s):
+                merged[place] = _joined(other, fault)
+                break
+        else:
+            merged.append(fault)
+    return merged
+
+
+def _joined(earlier: Trigger, later: Trigger) -> Trigger:
+    return replace(
+        max(earlier, later, key=lambda trigger: trigger.end_s),
+        words=" and ".join(dict.fromkeys([*earlier.words.split(" and "), later.words])),
+        start_s=earlier.start_s,
+        dependencies=earlier.dependencies | later.dependencies,
+    )
+
+
+def _higher_loads(stages: list[StageRun]) -> list[Trigger]:
+    triggers = []
+    for place, (stage, following) in enumerate(pairwise(stages)):
+        if _higher(stage, following):
+            first = place
+            while first and _higher(stages[first - 1], following):
+                first -= 1
+            unit = "users" if stage.spec.users else "tasks a second"
+            words = f"load of {max(stage.spec.load):g} {unit}"
+            triggers.append(Trigger(words, stage, stages[first].start_s, stage.end_s))
+    return triggers
+
+
+def _higher(stage: StageRun, other: StageRun) -> bool:
+    """A rate and a number of users cannot be compared."""
+    alike = bool(stage.spec.users) == bool(other.spec.users)
+    return alike and max(stage.spec.load) > max(other.spec.load)

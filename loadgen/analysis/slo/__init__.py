@@ -1,0 +1,1 @@
+"""Judges the objectives and reaches the verdict."""

@@ -1,0 +1,219 @@
+"""Capacity: the highest load tested that meets the SLO with no growing backlog."""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from loadgen.analysis import words
+from loadgen.analysis.data.tables import StageRun
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.slo.objectives import Judgement, Result
+from loadgen.analysis.stats.intervals import rate_of
+from loadgen.analysis.stats.latency import elapsed_ms, is_timed
+from loadgen.records import Outcome
+
+_GROWTH = 0.02  # seconds of extra wait for each second of load
+_WANDER = 1.0  # a stable queue near its limit wanders by about this times sqrt(tasks)
+_LONG = 0.05  # of a stage: a task that lasts longer than this is long
+_FEWEST_LENGTHS = 3  # of a task, in a stage that can pass
+_AS_GOOD = 0.95  # of the success unloaded: stands in for a success objective where the SLO has none
+_PLATEAU = 0.9  # a failed step that served this much of a lower step's load shows the true limit
+_MARGIN = 0.98  # a queue closer than this to its limit cannot be told from one beyond it
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True):
+    """One load that was tested."""
+
+    stage: str
+    load: float  # tasks a second, or users
+    served: float  # tasks a second that it kept up with
+    concurrency: float
+    result: Result
+    gave_way: str | None = None
+    saturated: bool = False  # it failed by not keeping up, and not by an objective
+    by_generator: bool = False  # loadgen gave way, and not the target
+
+
+class Capacity(msgspec.Struct, frozen=True, kw_only=True):
+    rate: float | None  # None where no load tested passed
+    concurrency: float | None
+    headroom: float | None  # as a multiple of production load
+    unit: str  # of `production`, `passed` and `failed`
+    production: float
+    passed: float | None  # the bracket that was tested
+    failed: float | None  # None where nothing gave way, so that capacity is a lower bound
+    gave_way: str | None
+    steps: list[Step]
+
+
+def offered(stage: StageRun, scope: Scope) -> float | None:
+    """Tasks a second. Users cannot do more than Little's law allows, however many they begin."""
+    length_s = stage.end_s - stage.start_s
+    if length_s <= 0:
+        return None
+    if stage.spec.users:
+        length_s = max(length_s, float(scope.lives_s.sum()) / max(stage.spec.load))
+    return len(scope.tasks) / length_s
+
+
+def concurrency(stage: StageRun, scope: Scope) -> float | None:
+    """The mean number of tasks in flight, by Little's law."""
+    rate = offered(stage, scope)
+    return rate and rate * float(scope.lives_s.mean())
+
+
+def task_length_s(scope: Scope) -> float:
+    """How long a long task lasts by the wall clock, and so how long a load takes to build up."""
+    return float(scope.lives_s[scope.answered].quantile(0.9)) if scope.answered.any() else 0.0
+
+
+def _finishing(stage: StageRun, scope: Scope, reference: Scope) -> tuple[float, float] | None:
+    """Where tasks are long: how many ended once the load had built up, and in how long.
+
+    The last tasks of such a stage meet a load that is dying down, so their waits show little.
+    """
+    from_s = stage.start_s + task_length_s(reference)
+    if not stage.spec.rate or from_s - stage.start_s < _LONG * (stage.end_s - stage.start_s):
+        return None
+    ended = scope.tasks["ended_s"].between(from_s, stage.end_s)
+    return float(ended.sum()), stage.end_s - from_s
+
+
+def _falls_behind(stage: StageRun, scope: Scope, reference: Scope) -> bool:
+    ended, span_s = _finishing(stage, scope, reference) or (0.0, 0.0)
+    due = (offered(stage, scope) or 0) * span_s
+    # The tasks in flight when the stage ends, which is what is missing, vary like a Poisson count.
+    noise = 3 * math.sqrt(max(len(scope.tasks) - due, 0))
+    return ended < due - max(noise, _GROWTH * due)
+
+
+def backlog_grows(stage: StageRun, scope: Scope) -> bool:
+    """Whether waits lengthen from the second fifth of an open stage to its last, beyond noise."""
+    if not stage.spec.rate or len(scope.tasks) < 25:
+        return False
+    waits_s = np.array_split(elapsed_ms(scope.tasks).to_numpy() / 1000, 5)
+    times_s = np.array_split(scope.tasks["scheduled_s"].to_numpy(), 5)
+    early, late = waits_s[1], waits_s[4]
+    rise_s = late.mean() - early.mean()
+    noise_s = math.sqrt(early.var() / len(early) + late.var() / len(late))
+    wander_s = _WANDER * (stage.end_s - stage.start_s) / math.sqrt(len(scope.tasks))
+    growth_s = _GROWTH * (times_s[4].mean() - times_s[1].mean())
+    return bool(rise_s > max(growth_s, wander_s, 3 * noise_s))
+
+
+def step_of(
+    stage: StageRun,
+    scope: Scope,
+    reference: Scope,
+    judgements: Sequence[Judgement],
+    shortfalls: Sequence[str],
+) -> Step:
+    """`reference` is the unloaded stage, whose failures and latency are not the load's doing."""
+    failed = [judgement for judgement in judgements if judgement.result == "fail"]
+    unsure = [judgement for judgement in judgements if judgement.result == "inconclusive"]
+    judges_success = any(judgement.objective == "success" for judgement in judgements)
+    success, usual = (rate_of(each.having(Outcome.SUCCEEDED)) for each in (scope, reference))
+    result: Result = "pass"
+    gave_way = None
+    if shortfalls:
+        result, gave_way = "inconclusive", "the load generator, not the target"
+    elif failed:
+        result, gave_way = "fail", f"{failed[0].subject}: {failed[0].measured}"
+    elif backlog_grows(stage, scope) or _falls_behind(stage, scope, reference):
+        result, gave_way = "fail", "the backlog kept growing"
+    elif not judges_success and (success.high or 0) < _AS_GOOD * (usual.low or 0):
+        fall = f"{words.percent(usual.rate)} unloaded to {words.percent(success.rate)}"
+        result, gave_way = "fail", f"success fell from {fall}"
+    elif stage.spec.rate and stage.end_s - stage.start_s < _FEWEST_LENGTHS * task_length_s(
+        reference
+    ):
+        result, gave_way = "inconclusive", "the stage was too short for its load to build up"
+    elif unsure or not scope.counts.succeeded:
+        what = f"{unsure[0].subject}: {unsure[0].measured}" if unsure else "no task succeeded"
+        result, gave_way = "inconclusive", f"too close to call on {what}"
+    return Step(
+        stage=stage.spec.name,
+        load=round(offered(stage, scope) or 0.0, 6) if stage.spec.rate else stage.spec.load[1],
+        served=_served(stage, scope, reference),
+        concurrency=concurrency(stage, scope) or 0.0,
+        result=result,
+        gave_way=gave_way,
+        saturated=result == "fail" and not failed,
+        by_generator=bool(shortfalls),
+    )
+
+
+def _answered(scope: Scope, reference: Scope) -> float:
+    """The share of the stage's second half that was answered, over the share without load."""
+    late = scope.answered.iloc[len(scope.tasks) // 2 :]
+    usual = reference.answered.mean() if reference.answered.any() else 1
+    return min(float(late.mean() / usual), 1.0) if len(late) else 0.0
+
+
+def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
+    """The offered rate, less what was refused and what was still queued when the stage ended."""
+    tasks, length_s = scope.tasks, stage.end_s - stage.start_s
+    if tasks.empty or length_s <= 0:
+        return 0.0
+    usual = reference.answered
+    waits_s = elapsed_ms(tasks)[is_timed(tasks)].to_numpy() / 1000
+    queued_s = 0.0
+    if len(waits_s):
+        tenth = max(1, len(waits_s) // 10)
+        base_s = waits_s[:tenth].mean()
+        if usual.any():
+            base_s = min(base_s, elapsed_ms(reference.tasks)[usual].mean() / 1000)
+        # The last tenth stands, on average, a little before the end.
+        queued_s = max(0.0, waits_s[-tenth:].mean() - base_s) / 0.9
+    rate = min(
+        len(tasks) / (length_s + queued_s * bool(stage.spec.rate)), offered(stage, scope) or 0
+    )
+    ended, span_s = _finishing(stage, scope, reference) or (0.0, 0.0)
+    return float(_answered(scope, reference) * (min(rate, ended / span_s) if span_s > 0 else rate))
+
+
+def settled(steps: Sequence[Step], open_model: bool) -> list[Step]:
+    """Steps by load. A pass at the rate where a higher step's throughput levelled off is none."""
+    ordered = sorted(steps, key=lambda step: step.load)
+    for place, step in enumerate(ordered if open_model else ()):
+        limits = [
+            above.served
+            for above in ordered[place + 1 :]
+            if above.result == "fail" and _PLATEAU * step.load <= above.served < 0.97 * above.load
+        ]
+        if step.result == "pass" and limits and step.load > _MARGIN * max(limits):
+            reason = f"throughput levelled off at {words.number(max(limits))} tasks a second"
+            ordered[place] = msgspec.structs.replace(
+                step, result="fail", gave_way=reason, saturated=True
+            )
+    return ordered
+
+
+def bracket(steps: Sequence[Step]) -> tuple[Step | None, Step | None]:
+    """Of settled steps: the highest pass below every failure, and the step next above it."""
+    ceiling = min((step.load for step in steps if step.result == "fail"), default=math.inf)
+    passes = [step for step in steps if step.result == "pass" and step.load < ceiling]
+    best = passes[-1] if passes else None
+    above = [step for step in steps if best is None or step.load > best.load]
+    return best, next((step for step in above if best or step.result == "fail"), None)
+
+
+def capacity_of(steps: Sequence[Step], production: float, open_model: bool) -> Capacity:
+    ordered = settled(steps, open_model)
+    best, above = bracket(ordered)
+    failed = next((step for step in ordered if step.result == "fail"), None)
+    first = failed or above
+    load = best and (best.served if open_model else best.load)
+    return Capacity(
+        rate=best.served if best else None,
+        concurrency=best.concurrency if best else None,
+        headroom=load / production if load else None,
+        unit="tasks a second" if open_model else "users",
+        production=production,
+        passed=best.load if best else None,
+        failed=failed.load if failed else None,
+        gave_way=first.gave_way if first else None,
+        steps=ordered,
+    )

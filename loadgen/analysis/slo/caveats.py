@@ -1,0 +1,93 @@
+"""What a reader should know beside the verdict: warnings, and what was not tested."""
+
+from collections.abc import Iterator
+
+from loadgen.analysis import words
+from loadgen.analysis.calls.attempts import DependencyFigures
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.probes import unscored
+from loadgen.analysis.slo.capacity import backlog_grows, task_length_s
+
+_NOTABLE_SHARE = 0.05
+_MOST = 0.5
+
+
+def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+    load, slo = evidence.load, evidence.slo
+    for stage in evidence.run.stages:
+        spec = stage.spec
+        steady = spec.role == "load" and spec.load[0] == spec.load[1] and not stage.purpose
+        if steady and backlog_grows(stage, evidence.of(stage)):
+            yield f'The backlog was still growing in "{spec.name}": a longer run would be slower.'
+        scope, length_s = evidence.of(stage), stage.end_s - stage.start_s
+        before = [s for s in evidence.run.stages[: stage.index][-1:] if s.spec.rate]
+        if spec.role == "load" and spec.rate and not before and length_s < 2 * task_length_s(scope):
+            yield f'"{spec.name}" is short beside its tasks, so its load barely built up; warm up.'
+        if spec.role == "explore":
+            yield from evidence.shortfalls(stage)
+    if slo and slo.success is None and load.counts.succeeded < load.counts.scheduled:
+        failed = words.percent(1 - load.counts.succeeded / load.counts.scheduled)
+        yield f"{failed} of tasks failed, and the SLO has no `success` objective to judge that."
+    streamed = load.turns.dropna(subset="ttft_ms")["burst"]
+    if streamed.sum() > _MOST * len(streamed):
+        yield "Tokens came in one burst: something buffers the stream, so TTFT is overstated."
+    tokens = load.tokens
+    counted = load.of_calls("input_tokens").notna()[
+        load.of_calls("model") & ~load.of_calls("failed")
+    ]
+    if counted.any() and not counted.all():
+        yield f"Tokens cover only the {words.percent(counted.mean())} of replies with counts."
+    if tokens.cached and tokens.input and tokens.cached > _MOST * tokens.input:
+        share = words.percent(tokens.cached / tokens.input)
+        yield f"{share} of input tokens came from a cache; production may be slower."
+    for name, figures in dependencies.items():
+        if figures.unattributed > _NOTABLE_SHARE:
+            yield (
+                f"{words.percent(figures.unattributed)} of attempts at {name} are tied to no task; "
+                "put a mark in what tasks say, or pass `traceparent` on."
+            )
+        if figures.uncertain > _NOTABLE_SHARE:
+            yield f"Tasks sent {name} identical requests, so its retries may be undercounted."
+    if missing := evidence.cost_gaps:
+        yield f"The true spend is higher than shown: {'; '.join(missing)}."
+    if proxy := evidence.run.info.profile.get("target", {}).get("proxy"):
+        yield f"Requests went through the proxy {proxy}, whose delay is in every figure."
+
+
+def not_tested(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+    run = evidence.run
+    yield from (note.text for note in run.notes)
+    yield from unseen(evidence, dependencies)
+    if evidence.whole.calls.empty and not run.info.profile.get("dependencies"):
+        yield "Failure modes were not tested, nor retries or writes: no dependencies are declared."
+    elif not any(stage.spec.faults for stage in run.stages):
+        yield "Failure modes were not tested: no fault was injected."
+    if evidence.capacity is None and run.info.command == "signoff":
+        yield "Capacity: no search was made."
+
+
+def unseen(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+    """What the profile gives loadgen no way to see."""
+    info = evidence.run.info
+    for task in () if info.workflows else info.profile.get("tasks", ()):
+        if task.get("probe"):
+            if reason := unscored(evidence.whole.named(task["name"]).tasks):
+                yield f'The {task["probe"]} probe "{task["name"]}" is not scored: {reason}.'
+        elif not _checks_anything(task):
+            yield f'The task "{task["name"]}" has no check, so any answer counts as a success.'
+    writers = list(info.profile.get("target", {}).get("writes", ()))
+    for name, dependency in info.profile.get("dependencies", {}).items():
+        if name not in dependencies:
+            yield f"No call to {name} came through the gateway; point the agent at its `listen`."
+        else:
+            writers += [
+                tool for tool, each in dependency.get("tools", {}).items() if each["writes"]
+            ]
+    for tool in writers:
+        if not any(tool in figures.tools for figures in dependencies.values()):
+            yield f"No call to {tool} was seen, so no duplicate could be; check its name."
+
+
+def _checks_anything(task: dict[str, list[dict[str, object]]]) -> bool:
+    turns = task.get("turns", ())
+    return bool(task.get("expect_calls")) or any(t.get("expect") or t.get("save") for t in turns)

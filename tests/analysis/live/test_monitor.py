@@ -1,0 +1,126 @@
+"""Live figures from a folder that grows, against what the records were built to hold."""
+
+import gc
+import tracemalloc
+from random import Random
+
+import pytest
+from msgspec.structs import astuple
+
+from loadgen.analysis.live.monitor import Monitor
+from loadgen.analysis.stats.intervals import rate_of
+from loadgen.profile.models.stages import Stage
+from loadgen.records import ExpectedCall, RunFolder, StageStarted, TurnRecord, append, encode_lines
+from tests.analysis.builders import call, info, stage, task
+
+
+def monitored(tmp_path, *stages, **fields):
+    folder = RunFolder(tmp_path)
+    for index, spec in enumerate(stages or [stage()]):
+        whole = Stage.model_validate(spec).model_dump(mode="json", exclude_none=True)
+        append(
+            folder.events, encode_lines([StageStarted(index, index * 60, whole, index * 60 + 60)])
+        )
+    monitor = Monitor(folder, info(**fields))
+
+    def feed(now_s, tasks=(), calls=()):
+        append(folder.calls, encode_lines(calls))
+        append(folder.tasks, encode_lines(tasks))
+        monitor.read(now_s)
+        return monitor.figures(now_s)
+
+    return feed
+
+
+def test_nothing_measured_is_none_and_not_zero(tmp_path):
+    figures = monitored(tmp_path)(1)
+    assert figures.load.success.rate is figures.load.latency_ms.p95 is figures.spent is None
+
+
+def test_warm_up_is_left_out_of_the_load_but_not_of_the_spend(tmp_path):
+    cost = {"prices": {"orders": {"call": 2}}}
+    feed = monitored(tmp_path, stage("warm", role="warmup"), stage(), cost=cost)
+    feed(5, [task("a", outcome="errored")], [call("a")])
+    figures = feed(65, [task("b", 61, stage=1)], [call("b", 61)])
+    assert (figures.stage, figures.load.tasks.scheduled, figures.spent) == ("peak", 1, 4)
+    assert figures.load.success.rate == 1
+
+
+@pytest.mark.parametrize("kind", [{"tool": "lookup"}, {"model": True}])
+def test_a_task_that_fails_after_repeating_a_call_has_looped(tmp_path, kind):
+    repeats = [call("a", n / 20, reply="same", **kind) for n in range(12)]
+    counts = monitored(tmp_path)(5, [task("a", outcome="errored")], repeats).load.tasks
+    assert (counts.looped, counts.errored) == (1, 0)
+
+
+def test_a_write_made_twice_makes_its_task_wrong(tmp_path):
+    twice = [call("a", at_s, tool="refund", writes=True, committed=True) for at_s in (0.1, 0.5)]
+    assert monitored(tmp_path)(5, [task("a"), task("b")], twice).load.tasks.wrong == 1
+
+
+def test_the_commonest_failure_is_the_settled_one(tmp_path):
+    tasks = [task("a"), task("b"), task("c", outcome="errored", reason="HTTP 500")]
+    twice = [call(id, at_s, tool="pay", writes=True) for id in "ab" for at_s in (0.1, 0.5)]
+    assert monitored(tmp_path)(5, tasks, twice).load.commonest_failure == "duplicate write: pay"
+
+
+@pytest.mark.parametrize(("calls", "wrong"), [([call(None, 0.5, tool="pay")], 0), ([], 1)])
+def test_an_expected_call_that_is_tied_to_no_task_is_not_missed(tmp_path, calls, wrong):
+    tasks = [task("a", expected=[ExpectedCall("pay", "pay()")])]
+    assert monitored(tmp_path)(5, tasks, calls).load.tasks.wrong == wrong
+
+
+def test_the_shortest_deadline_that_passed_bounds_the_percentiles(tmp_path):
+    tasks = [task(str(n), outcome="timed_out", deadline_s=n) for n in (2, 4)]
+    assert monitored(tmp_path)(5, tasks).load.deadline_ms == 2000
+
+
+def test_spend_prices_tokens_cached_tokens_calls_and_the_agents_turns(tmp_path):
+    prices = {"orders": {"input": 2, "cached": 1, "output": 8, "call": 0.5}}
+    prices["agent"] = {"output": 3, "call": 0.25}
+    used = call("a", input_tokens=10**6, cached_tokens=10**6 // 4, output_tokens=10**6)
+    ended = task("a", output_tokens=10**6, turns=[TurnRecord(1, True)] * 2)
+    feed = monitored(tmp_path, cost={"prices": prices})
+    assert feed(5, [ended], [used, call("a", dependency="agent")]).spent == 10.25 + 3.5
+
+
+def test_amplification_is_of_the_calls_still_active_or_else_of_all_recent_ones(tmp_path):
+    feed = monitored(tmp_path)
+    calm = [call(f"c{n}", 1) for n in range(6)]
+    tried = [call("a", 8, error="HTTP 503"), call("a", 8.5), call("b", 9)]
+    assert feed(10, [], calm + tried).amplification == {"orders": 3 / 2}
+    assert feed(14).amplification == {"orders": 9 / 8}
+    assert feed(30).amplification == {}
+
+
+def test_a_storm_shows_while_it_goes_on(tmp_path):
+    feed = monitored(tmp_path)
+    calls = [call(str(n), n / 10 + k / 2, error="HTTP 503") for n in range(80) for k in range(3)]
+    figures = feed(9, [], sorted(calls, key=lambda each: each.ended_s))
+    assert (figures.storms, figures.amplification) == (["orders"], {"orders": 3})
+    assert feed(14).storms == []
+
+
+@pytest.mark.parametrize("count", [7, 95, 2047, 10_001])
+def test_the_interval_is_the_reports_though_failures_come_in_a_clump(tmp_path, count):
+    random = Random(count)
+    hits = [random.random() < (0.4 if 0.3 < n / count < 0.45 else 0.97) for n in range(count)]
+    tasks = [task(str(n), outcome="succeeded" if hit else "wrong") for n, hit in enumerate(hits)]
+    live = monitored(tmp_path)(5, tasks).load.success
+    assert astuple(live) == pytest.approx(astuple(rate_of(hits)), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_number_of_tasks(tmp_path):
+    feed, held = monitored(tmp_path), []
+    tracemalloc.start()
+    try:
+        for batch in range(16):
+            ids = [f"{batch}-{n}" for n in range(1024)]
+            at_s = batch * 20
+            feed(at_s + 19, [task(id, at_s) for id in ids], [call(id, at_s) for id in ids])
+            gc.collect()  # which also empties the interpreter's free lists
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[15] - held[7] < 8 * 1024  # under a byte a task
