@@ -41,8 +41,8 @@ def compare(
     from loadgen.analysis.compare.compared_run import Side
     from loadgen.analysis.data.tables import read_run
     from loadgen.analysis.slo.verdict import EXIT_CODES
-    from loadgen.report.compare_html import comparison_html
-    from loadgen.report.compare_terminal import print_comparison
+    from loadgen.report.compare.html import comparison_html
+    from loadgen.report.compare.terminal import print_comparison
     from loadgen.report.console import new_console
     from loadgen.report.text import printable
 

@@ -6,8 +6,8 @@ from rich.console import Console
 
 from loadgen.analysis.compare.compared_run import Side
 from loadgen.analysis.compare.comparison import compare
-from loadgen.report.compare_html import comparison_html
-from loadgen.report.compare_terminal import print_comparison
+from loadgen.report.compare.html import comparison_html
+from loadgen.report.compare.terminal import print_comparison
 from loadgen.report.html import report_html
 from loadgen.report.terminal import print_summary
 from tests.analysis.builders import build_run

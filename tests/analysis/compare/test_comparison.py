@@ -6,7 +6,7 @@ from loadgen.analysis.compare.compared_run import Side
 from loadgen.analysis.compare.comparison import compare
 from loadgen.analysis.data.tables import read_run
 from loadgen.records import Note, Problem
-from loadgen.report import compare_tables
+from loadgen.report.compare import tables as compare_tables
 from tests.analysis.builders import build_run, call, fault, stage, task
 from tests.report.folders import steady, write_story
 

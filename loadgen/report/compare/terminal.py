@@ -6,7 +6,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from loadgen.analysis.compare.comparison import Comparison, Contrast
-from loadgen.report import compare_tables as tables
+from loadgen.report.compare import tables as tables
 from loadgen.report.console import SHOWN, STYLES, bullets, heading, line, table
 
 _Parts = Iterator[RenderableType]
