@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from loadgen.cli import app
 from loadgen.records import CallRecord, Event, RunFolder, TaskRecord
-from loadgen.runs.history import Entry, opened
 from loadgen.runs.supervise import report_on
+from loadgen.runs.watch.history import Entry, opened
 from tests.harness import ROOT, Echo, lines_of, loadgen
 
 FIXTURES = ROOT / "tests/fixtures"

@@ -23,7 +23,7 @@ def check(
     from loadgen.report.text import printable
     from loadgen.runs import programmes
     from loadgen.runs.claim import read_claim
-    from loadgen.runs.launch import Swarm
+    from loadgen.runs.processes.launch import Swarm
     from loadgen.runs.supervise import Options
 
     loaded, console = load_file(profile), new_console()

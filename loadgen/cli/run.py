@@ -23,7 +23,7 @@ def run(
     ] = "127.0.0.1:8089",
 ) -> None:
     """Run a profile's stages, and report."""
-    from loadgen.runs.launch import ahead
+    from loadgen.runs.processes.launch import ahead
 
     asked = shared.swarm_of(locustfile, processes, workers, bind)
     with nullcontext(asked) if web else ahead(asked) as swarm:
@@ -33,7 +33,7 @@ def run(
 
         loaded, options = load_file(profile), Options("run", out, swarm, metrics)
         if web:
-            from loadgen.runs.web import become_web_ui
+            from loadgen.runs.processes.web import become_web_ui
 
             become_web_ui(profile, options, web_bind)
         programmes.require_stages(loaded)
@@ -53,7 +53,7 @@ def attend(
 
     from loadgen.profile.load import load_file
     from loadgen.runs import programmes
-    from loadgen.runs.launch import Swarm
+    from loadgen.runs.processes.launch import Swarm
     from loadgen.runs.supervise import Options, Programme
 
     loaded = load_file(profile)

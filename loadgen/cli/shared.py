@@ -9,7 +9,7 @@ from loadgen.errors import BadInput, Broken
 
 if TYPE_CHECKING:
     from loadgen.profile.load import Loaded
-    from loadgen.runs.launch import Swarm
+    from loadgen.runs.processes.launch import Swarm
     from loadgen.runs.supervise import Options, Programme, Ran
 
 
@@ -50,7 +50,7 @@ Metrics = Annotated[
 
 
 def swarm_of(locustfile: Path | None, processes: int, workers: int, bind: str | None) -> "Swarm":
-    from loadgen.runs.launch import Swarm
+    from loadgen.runs.processes.launch import Swarm
 
     if not processes and not workers:
         raise BadInput("--processes 0 leaves nothing to send the load; add --workers N")

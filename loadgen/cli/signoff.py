@@ -8,7 +8,7 @@ from loadgen.cli import shared
 
 if TYPE_CHECKING:
     from loadgen.profile.load import Loaded
-    from loadgen.runs.plan import Plan
+    from loadgen.runs.signoff.plan import Plan
 
 
 def signoff(
@@ -25,8 +25,8 @@ def signoff(
 ) -> None:
     """Plan and run the pre-release programme, from unloaded tasks to a capacity search."""
     from loadgen.profile.load import load_file
-    from loadgen.runs.plan import Plan
-    from loadgen.runs.signoff import SignOff
+    from loadgen.runs.signoff.plan import Plan
+    from loadgen.runs.signoff.programme import SignOff
     from loadgen.runs.supervise import Options
 
     loaded = load_file(profile)
@@ -47,7 +47,7 @@ def signoff(
 def _print_plan(loaded: "Loaded", plan: "Plan") -> None:
     from loadgen.analysis import words
     from loadgen.report.console import bullets, heading, new_console, table
-    from loadgen.runs.forecast import forecast
+    from loadgen.runs.signoff.forecast import forecast
 
     rows, totals = forecast(plan)
     cells = (

@@ -40,8 +40,10 @@ def watch(
     from loadgen.report.console import line, new_console
     from loadgen.report.drift import print_trend, write_trend
     from loadgen.report.text import printable
-    from loadgen.runs import history, programmes, watch_webhook
-    from loadgen.runs.watch import Watch, default_folder
+    from loadgen.runs import programmes
+    from loadgen.runs.watch import history
+    from loadgen.runs.watch import webhook as watch_webhook
+    from loadgen.runs.watch.watcher import Watch, default_folder
 
     if times and every is None:
         raise BadInput("--times goes with --every; add one like --every 15m")

@@ -21,6 +21,6 @@ def worker(
     ] = 300,
 ) -> None:
     """Send load for a run on another machine. Secrets come from this environment."""
-    from loadgen.runs.remote import work_for
+    from loadgen.runs.processes.remote import work_for
 
     raise typer.Exit(work_for(master, processes, locustfile, wait))

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from loadgen.analysis.live.monitor import LiveFigures
 from loadgen.profile.models.dependencies import split_address
-from loadgen.runs.launch import free_port
+from loadgen.runs.processes.launch import free_port
 
 _QUANTILES = {"p50": "0.5", "p90": "0.9", "p95": "0.95", "p99": "0.99", "p999": "0.999"}
 _KINDS = {"tasks_total": "counter", "spend_total": "counter", "latency_seconds": "summary"}

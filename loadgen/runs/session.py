@@ -26,8 +26,8 @@ from loadgen.records import (
     append,
     encode_lines,
 )
-from loadgen.runs.children import Child
 from loadgen.runs.folder import release_reserve
+from loadgen.runs.processes.children import Child
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.rows import Deck
 

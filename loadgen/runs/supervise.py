@@ -15,9 +15,9 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.models.values import nearest
 from loadgen.records import Problem, RunFolder
 from loadgen.runs import folder as folders
-from loadgen.runs.children import Child, gateway_child, swarm_child
-from loadgen.runs.launch import Swarm
-from loadgen.runs.locustfile import locustfile_error
+from loadgen.runs.processes.children import Child, gateway_child, swarm_child
+from loadgen.runs.processes.launch import Swarm
+from loadgen.runs.processes.locustfile import locustfile_error
 from loadgen.runs.session import Session
 
 if TYPE_CHECKING:  # pandas is imported late, while the children are starting

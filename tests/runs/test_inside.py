@@ -20,7 +20,7 @@ from tests.harness import (
     wait_for,
     write_profile,
 )
-from tests.runs.processes import ENDLESS, SLO, Terminal, assert_void, child_of
+from tests.runs.spawning import ENDLESS, SLO, Terminal, assert_void, child_of
 
 
 def behind_gateway(agent_url, port, dependency, stages, **more):

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from tests.harness import finish, free_port, profile_for, wait_for, write_profile
-from tests.runs.processes import ENDLESS, Terminal
+from tests.runs.spawning import ENDLESS, Terminal
 
 _SAMPLE = re.compile(r'(loadgen_\w+(?:\{\w+="[^"]*"\})?) (\S+)')
 

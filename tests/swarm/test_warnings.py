@@ -17,7 +17,9 @@ class Finder:
 
 sys.meta_path.insert(0, Finder())
 """
-LAUNCHER = "import runpy; runpy.run_module('loadgen.runs.locust_main', run_name='__main__')"
+LAUNCHER = (
+    "import runpy; runpy.run_module('loadgen.runs.processes.locust_main', run_name='__main__')"
+)
 
 
 def output_of(code):

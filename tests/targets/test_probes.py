@@ -9,8 +9,8 @@ from loadgen.analysis.metrics.probes import probe_figures
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
 from loadgen.records import ProbeRecord
-from loadgen.runs.forecast import forecast
-from loadgen.runs.plan import Plan
+from loadgen.runs.signoff.forecast import forecast
+from loadgen.runs.signoff.plan import Plan
 from loadgen.workload.probes.arms import Arm
 from loadgen.workload.probes.kinds import gaps
 from loadgen.workload.probes.reading import Reading

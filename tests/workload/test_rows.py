@@ -6,7 +6,7 @@ import pytest
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
 from loadgen.profile.templates import render
-from loadgen.runs.plan import Plan
+from loadgen.runs.signoff.plan import Plan
 from loadgen.workload.arrivals import offsets_s, seeded
 from loadgen.workload.checks import Answer, passes
 from loadgen.workload.rows import Deck, OutOfRows

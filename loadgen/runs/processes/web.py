@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from loadgen.profile.load import load_file
 from loadgen.profile.models.dependencies import split_address
-from loadgen.runs.launch import free_port, locust_command, worker_options
-from loadgen.runs.locustfile import require_loadable
+from loadgen.runs.processes.launch import free_port, locust_command, worker_options
+from loadgen.runs.processes.locustfile import require_loadable
 from loadgen.runs.supervise import Options
 
 

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import ClientSession, web
 
 from tests.harness import finish, free_port, lines_of, profile_for, wait_for, write_profile
-from tests.runs.processes import ENDLESS, SLO, Terminal, Timed, assert_void, child_of, read_until
+from tests.runs.spawning import ENDLESS, SLO, Terminal, Timed, assert_void, child_of, read_until
 
 
 class Rig:

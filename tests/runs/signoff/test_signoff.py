@@ -13,7 +13,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summarise import summarise
 from loadgen.profile.load import Source, load
 from loadgen.records import Finished, StageStarted
-from loadgen.runs.plan import Plan
+from loadgen.runs.signoff.plan import Plan
 from loadgen.workload.arrivals import length_s, offsets_s
 from tests.analysis.builders import info, task
 from tests.harness import ROOT, Echo, loadgen, profile_for, run, write_profile

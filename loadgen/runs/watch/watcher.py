@@ -20,10 +20,11 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.records import RunFolder
 from loadgen.runs import folder as folders
-from loadgen.runs import programmes, watch_webhook
-from loadgen.runs.history import Delivery, History
+from loadgen.runs import programmes
 from loadgen.runs.session import Session
 from loadgen.runs.supervise import Options, Programme, Ran
+from loadgen.runs.watch import webhook as watch_webhook
+from loadgen.runs.watch.history import Delivery, History
 
 Conduct = Callable[[Loaded, Programme, Options], Ran]
 _NAMED = 10  # differences in a refusal

@@ -3,7 +3,7 @@ import pytest
 from loadgen.analysis.drift.checks import SHOWN, Check, Pin
 from loadgen.analysis.drift.cusum import Sample
 from loadgen.errors import BadInput
-from loadgen.runs.history import Delivery, opened
+from loadgen.runs.watch.history import Delivery, opened
 
 PIN = Pin("first", "key", Sample(200, 190, 0.0))
 # As the first release wrote it, but for a field that a later one might add. Never change this.

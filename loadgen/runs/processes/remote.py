@@ -9,8 +9,8 @@ from pathlib import Path
 
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.models.dependencies import split_address
-from loadgen.runs.launch import locust_command, locust_environ
-from loadgen.runs.locustfile import require_loadable
+from loadgen.runs.processes.launch import locust_command, locust_environ
+from loadgen.runs.processes.locustfile import require_loadable
 
 _GREETING = b"\xff"  # how ZeroMQ, and so a Locust master, opens every connection
 _ANSWER_S = 5.0

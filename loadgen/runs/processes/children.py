@@ -14,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from loadgen import control
 from loadgen.gateway.address import socket_path
 from loadgen.profile.models.profile import Profile
-from loadgen.runs.launch import Launched, Swarm, launch
+from loadgen.runs.processes.launch import Launched, Swarm, launch
 
 _EXIT_S = 5.0
 _POLL_S = 0.01

@@ -14,7 +14,7 @@ import trustme
 from aiohttp import web
 
 from tests.harness import ECHO_TASK, finish, free_port, profile_for, write_profile
-from tests.runs.processes import SLO, Terminal, Timed
+from tests.runs.spawning import SLO, Terminal, Timed
 
 pytestmark = pytest.mark.slow
 

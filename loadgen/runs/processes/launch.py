@@ -82,7 +82,14 @@ def locust_command(locustfile: Path | None) -> list[str]:
     if locustfile and not locustfile.is_file():
         raise BadInput(f"{locustfile}: no such locustfile; check the path")
     path = locustfile or shipped("locustfiles") / "profile_tasks.py"
-    return [sys.executable, "-P", "-m", "loadgen.runs.locust_main", "-f", str(path.resolve())]
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "loadgen.runs.processes.locust_main",
+        "-f",
+        str(path.resolve()),
+    ]
 
 
 def locust_environ() -> dict[str, str]:

@@ -12,8 +12,8 @@ from loadgen.analysis.slo.capacity import task_length_s
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Note, Tail, TaskRecord
-from loadgen.runs.plan import Part, Plan
 from loadgen.runs.session import Session
+from loadgen.runs.signoff.plan import Part, Plan
 
 _PROBE = {"role": "warmup", "users": 2, "draws": "unloaded"}
 _PROBE_TASKS = 6

@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from tests.harness import ROOT, finish, free_port, profile_for, run, wait_for, write_profile
-from tests.runs.processes import ENDLESS, SLO, Terminal, Timed, assert_void, child_of, read_until
+from tests.runs.spawning import ENDLESS, SLO, Terminal, Timed, assert_void, child_of, read_until
 
 SHORT = [{"name": "short", "rate": 20, "tasks": 20}]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loadgen.errors import BadInput
-from loadgen.runs.launch import NEEDS_LOADGEN, locust_command, locust_environ
+from loadgen.runs.processes.launch import NEEDS_LOADGEN, locust_command, locust_environ
 
 _LISTED = "Available Users:"
 _NO_CLASS = "has no user class of loadgen's; subclass AgentUser, from loadgen.swarm"

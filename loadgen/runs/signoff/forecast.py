@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loadgen.analysis import words
 from loadgen.profile.models.stages import Stage
-from loadgen.runs.plan import MAX_SEARCH_STEPS, Plan
+from loadgen.runs.signoff.plan import MAX_SEARCH_STEPS, Plan
 from loadgen.workload.arrivals import length_s
 
 # Stand-ins for what only a run can measure. They are printed with the forecast.

@@ -1,0 +1,1 @@
+"""Starts Locust, the gateway and remote workers."""

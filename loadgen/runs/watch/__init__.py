@@ -1,0 +1,1 @@
+"""Repeats a run, keeps its history and reports drift."""
