@@ -155,7 +155,7 @@ class Gateway:
         cpus_s = [after - before for after, before in zip(after_s, before_s, strict=True)]
         return Cost(cpus_s, statistics.median(ttfts_ms) - FIRST_TOKEN_S * 1000)
 
-    def _ask(self, message: control.Message, expected: control.Message) -> None:
+    def _ask(self, message: control.ControlMessage, expected: control.ControlMessage) -> None:
         self._link.sendall(control.encode(message))
         if (answer := self._link.recv(2**16)) != control.encode(expected):
             raise Failed(f"the gateway answered {answer!r}")

@@ -67,7 +67,7 @@ class Drained(msgspec.Struct, tag="drained"):
     pass
 
 
-class Change(msgspec.Struct, tag="change"):
+class ChangeLoad(msgspec.Struct, tag="change"):
     """From Locust's own controls: this load from now on. None leaves a setting as it is."""
 
     users: int | None = None
@@ -88,20 +88,20 @@ class Live(msgspec.Struct, tag="live"):
     faults: list[dict[str, Any]]  # of the current stage
 
 
-Message = (
+ControlMessage = (
     Open | Ready | Refused | Begin | StageStarted | Cut | Abort | Drain | Drained | Problem
-    | Change | Stop | Live
+    | ChangeLoad | Stop | Live
 )  # fmt: skip
 
-_decoder = msgspec.json.Decoder(Message)
+_decoder = msgspec.json.Decoder(ControlMessage)
 
 
-def encode(message: Message) -> bytes:
+def encode(message: ControlMessage) -> bytes:
     return msgspec.json.encode(message) + b"\n"
 
 
-def decode(line: bytes) -> Message:
-    message: Message = _decoder.decode(line)
+def decode(line: bytes) -> ControlMessage:
+    message: ControlMessage = _decoder.decode(line)
     return message
 
 

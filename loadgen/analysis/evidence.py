@@ -5,7 +5,7 @@ from functools import cached_property
 
 from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import settle
-from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.metrics.cost import gaps
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
@@ -17,7 +17,7 @@ from loadgen.profile.models.objectives import Cost, Objectives, Slo
 
 
 class Evidence:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunTables) -> None:
         self.run = run
         calls = group_calls(run)
         self.settled = settle(run, calls)

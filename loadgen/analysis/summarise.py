@@ -14,7 +14,7 @@ from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
 from loadgen.analysis.resilience.failure_modes import failure_modes
 from loadgen.analysis.slo import caveats, verdict
 from loadgen.analysis.slo.capacity import concurrency, offered
-from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.paired import paired_shares
 from loadgen.analysis.summary import Failure, StageFigures, Summary
 from loadgen.records import FORMAT, Outcome
@@ -96,7 +96,7 @@ def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
     )
 
 
-def _against_control(evidence: Evidence, stage: StageRun) -> Rate | None:
+def _against_control(evidence: Evidence, stage: StageRun) -> Estimate | None:
     def tasks_of(other: StageRun) -> tuple[object, ...]:
         return other.spec.draws or other.spec.name, other.spec.depth, other.spec.load
 

@@ -6,7 +6,7 @@ import msgspec
 
 from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.calls.loops import Loop
-from loadgen.analysis.calls.retry_timing import Habits
+from loadgen.analysis.calls.retry_timing import RetryTiming
 from loadgen.analysis.metrics.cost import CostFigures
 from loadgen.analysis.metrics.figures import Figures
 from loadgen.analysis.metrics.health import HealthFigures
@@ -18,7 +18,7 @@ from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.resilience.storms import Storm
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.objectives import Judgement
-from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.records import Claim, Purpose, Role
 
 Verdict = Literal["pass", "fail", "inconclusive", "none"]
@@ -36,7 +36,7 @@ class StageFigures(Figures, frozen=True, kw_only=True):
     concurrency: float | None
     faults: list[str]
     pass_k: dict[str, float] | None  # where the stage has `trials`
-    against_control: Rate | None  # the change in success from the same tasks without faults
+    against_control: Estimate | None  # the change in success from the same tasks without faults
     probes: dict[str, ProbeFigures] | None
 
 
@@ -73,7 +73,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     # From here on, every stage but warm-up.
     failures: list[Failure]
     dependencies: dict[str, DependencyFigures]
-    retries: dict[str, Habits]
+    retries: dict[str, RetryTiming]
     storms: list[Storm]
     recoveries: list[Recovery]
     failure_modes: list[FailureMode]

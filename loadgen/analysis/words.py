@@ -2,7 +2,7 @@
 
 import math
 
-from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.intervals import Estimate
 
 NOTHING = "-"
 
@@ -20,7 +20,7 @@ def limit_percent(share: float) -> str:
     return f"{round(share * 100, 10):g}%"
 
 
-def interval(rate: Rate, limit: float = 0.0) -> str:
+def interval(rate: Estimate, limit: float = 0.0) -> str:
     if rate.low is None:
         return NOTHING
     return f"{percent(rate.low, limit)} to {percent(rate.high, limit)}"

@@ -38,7 +38,7 @@ def compare(
 ) -> None:
     """Compare runs with a reference, like for like."""
     from loadgen.analysis.compare import comparison as analysis
-    from loadgen.analysis.compare.compared_run import Side
+    from loadgen.analysis.compare.compared_run import ComparedRun
     from loadgen.analysis.data.tables import read_run
     from loadgen.analysis.slo.verdict import EXIT_CODES
     from loadgen.report.compare.html import comparison_html
@@ -54,7 +54,7 @@ def compare(
         raise BadInput(f"--margin {margin:g}: give points from 0.01 to under 100, such as 2.5")
     page = _page(out)
     sides = [
-        Side(letter, str(folder), read_run(RunFolder(folder)))
+        ComparedRun(letter, str(folder), read_run(RunFolder(folder)))
         for letter, folder in zip(ascii_uppercase, folders, strict=False)
     ]
     comparison = analysis.compare(sides, margin / 100, gate)

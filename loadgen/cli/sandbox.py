@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 
-class Policy(StrEnum):
+class PolicyName(StrEnum):
     BUDGETED = "budgeted"
     BLIND = "blind"
 
@@ -19,7 +19,9 @@ def sandbox(
         ),
     ] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    policy: Annotated[Policy, typer.Option(help="How the agent retries.")] = Policy.BUDGETED,
+    policy: Annotated[
+        PolicyName, typer.Option(help="How the agent retries.")
+    ] = PolicyName.BUDGETED,
     slots: Annotated[int, typer.Option(min=1, help="Requests the model serves at once.")] = 24,
     error_rate: Annotated[
         float, typer.Option(min=0, max=1, help="The share of model requests that fail.")

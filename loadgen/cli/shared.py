@@ -59,10 +59,10 @@ def swarm_of(locustfile: Path | None, processes: int, workers: int, bind: str | 
 
 def conduct(loaded: "Loaded", programme: "Programme", options: "Options") -> "Ran":
     from loadgen.report.console import new_console
-    from loadgen.report.progress import Progress
+    from loadgen.report.progress import ProgressDisplay
     from loadgen.runs import supervise
 
-    with Progress(new_console()) as progress:
+    with ProgressDisplay(new_console()) as progress:
         return supervise.run(loaded, programme, options, progress)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.gateway.control_channel import Link, attend
+from loadgen.gateway.control_channel import ControlChannel, attend
 from loadgen.gateway.pool.pool import Fork, crewed, forked
 from loadgen.gateway.proxy import event_loop as loop
 from loadgen.profile.load import Loaded, load
@@ -33,7 +33,9 @@ async def _serve(
     supervisor: socket.socket, opened: control.Open, loaded: Loaded, forks: list[Fork]
 ) -> None:
     async with crewed(loaded, forks) as crew:
-        link = Link(*await asyncio.open_unix_connection(sock=supervisor, limit=control.MAX_BYTES))
+        link = ControlChannel(
+            *await asyncio.open_unix_connection(sock=supervisor, limit=control.MAX_BYTES)
+        )
         await attend(link, crew, opened, loaded)
         await link.close()
 

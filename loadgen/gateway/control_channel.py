@@ -8,22 +8,22 @@ import anyio
 from loadgen import control
 from loadgen.gateway.pool.fault_selection import KeptFaults
 from loadgen.gateway.pool.ipc import End, Start
-from loadgen.gateway.pool.pool import Crew
-from loadgen.gateway.proxy.run_state import Ledger
+from loadgen.gateway.pool.pool import ProcessPool
+from loadgen.gateway.proxy.run_state import RunState
 from loadgen.profile.load import Loaded
 from loadgen.records import StageStarted
 
 
-class Link:
+class ControlChannel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
 
-    def send(self, message: control.Message) -> None:
+    def send(self, message: control.ControlMessage) -> None:
         if not self._writer.is_closing():
             self._writer.write(control.encode(message))
 
-    async def receive(self) -> control.Message | None:
+    async def receive(self) -> control.ControlMessage | None:
         """None once the supervisor has gone."""
         try:
             line = await self._reader.readline()
@@ -37,7 +37,9 @@ class Link:
             await self._writer.wait_closed()
 
 
-async def attend(link: Link, crew: Crew, opened: control.Open, loaded: Loaded) -> None:
+async def attend(
+    link: ControlChannel, crew: ProcessPool, opened: control.Open, loaded: Loaded
+) -> None:
     """Serve a run that has been accepted."""
     link.send(control.Ready())
     message = await link.receive()
@@ -49,7 +51,7 @@ async def attend(link: Link, crew: Crew, opened: control.Open, loaded: Loaded) -
         message = await link.receive()
     start = Start(opened.folder, opened.key, message.origin_s, loaded.secrets)
     faults = crew.faults = KeptFaults(loaded.profile.seed, start.origin_s, crew.catch_up)
-    ledger = Ledger(start, faults, link.send)
+    ledger = RunState(start, faults, link.send)
     crew.gateway.reseed(loaded.profile.seed)
     crew.gateway.begin_run(ledger)
     crew.tell(start)

@@ -10,8 +10,8 @@ import msgspec
 from loadgen import control
 from loadgen.errors import BadInput
 from loadgen.gateway.address import socket_path
-from loadgen.gateway.control_channel import Link, attend
-from loadgen.gateway.pool.pool import Crew, Fork, crewed, forked
+from loadgen.gateway.control_channel import ControlChannel, attend
+from loadgen.gateway.pool.pool import Fork, ProcessPool, crewed, forked
 from loadgen.gateway.proxy import event_loop as loop
 from loadgen.profile.load import Loaded, load
 
@@ -29,7 +29,7 @@ async def _serve(loaded: Loaded, forks: list[Fork], on_ready: Callable[[], None]
         async with crewed(loaded, forks) as crew, anyio.create_task_group() as runs:
 
             def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-                runs.start_soon(_admit, Link(reader, writer), crew, one_run)
+                runs.start_soon(_admit, ControlChannel(reader, writer), crew, one_run)
 
             # Holding the ports proves that a socket already there is a dead gateway's.
             path.unlink(missing_ok=True)
@@ -43,7 +43,7 @@ async def _serve(loaded: Loaded, forks: list[Fork], on_ready: Callable[[], None]
             runs.cancel_scope.cancel()
 
 
-async def _admit(link: Link, crew: Crew, one_run: anyio.Lock) -> None:
+async def _admit(link: ControlChannel, crew: ProcessPool, one_run: anyio.Lock) -> None:
     try:
         opened = await link.receive()
         if not isinstance(opened, control.Open):
@@ -62,7 +62,7 @@ async def _admit(link: Link, crew: Crew, one_run: anyio.Lock) -> None:
         await link.close()
 
 
-def _check_suits(crew: Crew, loaded: Loaded) -> None:
+def _check_suits(crew: ProcessPool, loaded: Loaded) -> None:
     mend = "restart it with this profile"
     if crew.lost:
         raise BadInput(f"{crew.lost} Restart `loadgen gateway`.")

@@ -14,7 +14,7 @@ _OUTPUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
 
 
 @dataclass(frozen=True)
-class Exchange:
+class TracedTurn:
     """One trace, taken as one turn of a conversation."""
 
     conversation: str
@@ -29,7 +29,7 @@ class Exchange:
     said: str | None
 
 
-def exchange_of(spans: Sequence[Span]) -> Exchange:
+def exchange_of(spans: Sequence[Span]) -> TracedTurn:
     spans = sorted(spans, key=lambda span: span.start_ns)
 
     def earliest(name: str) -> str | None:
@@ -40,7 +40,7 @@ def exchange_of(spans: Sequence[Span]) -> Exchange:
     model_calls = _innermost(spans, _is_model_call)
     counted = _innermost(spans, lambda span: span.first(*_INPUT, *_OUTPUT) is not None)
     messages = list(_messages(model_calls[0])) if model_calls else []
-    return Exchange(
+    return TracedTurn(
         conversation=earliest("gen_ai.conversation.id") or spans[0].trace,
         agent=earliest("gen_ai.agent.name") or "agent",
         start_ns=spans[0].start_ns,

@@ -9,12 +9,12 @@ from statistics import median
 from typing import Any
 
 from loadgen.importers.draft import SANDBOX, Draft, Unusable, plain, tool_name
-from loadgen.importers.genai import Exchange, exchange_of, tool_of
+from loadgen.importers.genai import TracedTurn, exchange_of, tool_of
 from loadgen.importers.spans import Span
 
 _MAX_TASKS = 30
 _FEWEST_ARRIVALS = 10  # fewer conversations than this say nothing of a rate
-_Conversation = list[Exchange]
+_Conversation = list[TracedTurn]
 
 
 def from_spans(draft: Draft, spans: Iterable[Span]) -> None:
@@ -41,7 +41,7 @@ def from_spans(draft: Draft, spans: Iterable[Span]) -> None:
     }
 
 
-def _describe(exchanges: list[Exchange], spans: int) -> list[str]:
+def _describe(exchanges: list[TracedTurn], spans: int) -> list[str]:
     start_ns = min((each.start_ns for each in exchanges), default=0)
     span_ms = (max((each.end_ns for each in exchanges), default=0) - start_ns) / 1e6
     models, tools = (
@@ -57,7 +57,7 @@ def _describe(exchanges: list[Exchange], spans: int) -> list[str]:
     ]
 
 
-def _target(exchanges: list[Exchange]) -> dict[str, Any]:
+def _target(exchanges: list[TracedTurn]) -> dict[str, Any]:
     calls = [span for exchange in exchanges for span in exchange.model_calls]
     models = Counter(name for span in calls if (name := span.first("gen_ai.request.model")))
     target: dict[str, Any] = dict(SANDBOX)
@@ -90,7 +90,7 @@ def _in_words(name: str) -> str:
     return re.sub(r"[_-]+", " ", name)
 
 
-def _tools_of(exchanges: Iterable[Exchange]) -> tuple[str, ...]:
+def _tools_of(exchanges: Iterable[TracedTurn]) -> tuple[str, ...]:
     return tuple(sorted({tool_name(tool_of(s) or "") for e in exchanges for s in e.tool_calls}))
 
 

@@ -19,7 +19,7 @@ from loadgen.profile.templates import templates_in, variables_in
 Mistakes = Iterator[tuple[Path, str]]
 
 
-class Use(NamedTuple):
+class TemplateUse(NamedTuple):
     """One template, and the variables that it reads."""
 
     path: Path
@@ -96,13 +96,13 @@ def _repeats(section: str, names: list[str]) -> Mistakes:
             yield (section, place, "name"), f'two {section} are named "{name}"; rename one'
 
 
-def uses(profile: Profile, place: int) -> list[Use]:
+def uses(profile: Profile, place: int) -> list[TemplateUse]:
     """Every template that is filled in for a task, the target's included."""
     task, path = profile.tasks[place], ("tasks", place)
     known = {*TASK_NAMES, *task.marks}
     if any(stage.replay for stage in profile.stages):
         known.add("trace")
-    found: list[Use] = []
+    found: list[TemplateUse] = []
 
     def add(value: Any, at: Path, also: Iterable[str] = ()) -> None:
         found.extend(_uses_in(value, at, frozenset({*known, *also})))
@@ -132,14 +132,14 @@ def uses(profile: Profile, place: int) -> list[Use]:
     return found
 
 
-def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[Use]:
+def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[TemplateUse]:
     for place, text in templates_in(value, path):
         try:
-            yield Use(place, text, variables_in(text), known)
+            yield TemplateUse(place, text, variables_in(text), known)
         except (TemplateSyntaxError, RecursionError) as error:
             cause = getattr(error, "message", "nested too deep")
             flaw = f"not a valid template ({cause}); check its {{{{ }}}}"
-            yield Use(place, text, set(), known, flaw)
+            yield TemplateUse(place, text, set(), known, flaw)
 
 
 def _templates(profile: Profile, place: int) -> Mistakes:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from loadgen.analysis import words
-from loadgen.analysis.drift.checks import Check, State, Trend, change, sentences
+from loadgen.analysis.drift.checks import DriftCheck, State, Trend, change, sentences
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts.drift import trend_charts
 from loadgen.report.console import STYLES, bullets, glyph, heading, line, table
@@ -69,7 +69,7 @@ def _said(trend: Trend, summary: Summary) -> list[str]:
     return said
 
 
-def _row(check: Check) -> tuple[str, ...]:
+def _row(check: DriftCheck) -> tuple[str, ...]:
     return (
         str(check.number),
         check.started[:16].replace("T", " "),
@@ -81,11 +81,11 @@ def _row(check: Check) -> tuple[str, ...]:
     )
 
 
-def _scores(check: Check, kinds: list[str]) -> list[str]:
+def _scores(check: DriftCheck, kinds: list[str]) -> list[str]:
     return [words.percent(check.probes[k].rate if k in check.probes else None) for k in kinds]
 
 
-def _bars(checks: Sequence[Check], glyphs: str) -> str | None:
+def _bars(checks: Sequence[DriftCheck], glyphs: str) -> str | None:
     """Over no fewer than ten points, so that noise does not look like a fall."""
     rates = [check.success.rate for check in checks]
     known = [rate for rate in rates if rate is not None]

@@ -9,7 +9,7 @@ from loadgen.analysis import words
 from loadgen.analysis.metrics.degradation import Knee, Knees
 from loadgen.analysis.metrics.horizon_figures import Unit, figures, has_findings
 from loadgen.analysis.metrics.probes import ProbeFigures
-from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.summary import Summary
 from loadgen.report.console import heading, line, table
 
@@ -75,7 +75,7 @@ def measure_rows(probe: ProbeFigures) -> list[tuple[str, ...]]:
     return rows
 
 
-def _cells(unit: Unit, value: Rate) -> tuple[str, str]:
+def _cells(unit: Unit, value: Estimate) -> tuple[str, str]:
     rate, low, high = (spell(unit, each) for each in (value.rate, value.low, value.high))
     return rate, words.NOTHING if value.low is None else f"{low} to {high}"
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LOG_EVERY_S = 10.0
 
 
-class Progress:
+class ProgressDisplay:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._live = Live(Text("Starting..."), console=console, transient=True, auto_refresh=False)

@@ -6,7 +6,7 @@ from typing import Any
 import anyio
 from pydantic import ValidationError
 
-from loadgen.control import Change
+from loadgen.control import ChangeLoad
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.references import fault_mistakes
@@ -26,7 +26,7 @@ def require_stages(loaded: Loaded) -> None:
 
 async def stages(session: Session) -> None:
     """The profile's stages. A change by hand takes over from them."""
-    changes: list[Change] = []
+    changes: list[ChangeLoad] = []
     async with anyio.create_task_group() as group:
 
         async def await_change() -> None:
@@ -71,14 +71,14 @@ def limited(programme: Programme, limit_s: float) -> Programme:
     return run
 
 
-async def by_hand(session: Session, first: Change | None = None) -> None:
+async def by_hand(session: Session, first: ChangeLoad | None = None) -> None:
     """A new stage for each change, which lasts until the next."""
-    wanted = await _follow(session, Change(), first) if first else Change()
+    wanted = await _follow(session, ChangeLoad(), first) if first else ChangeLoad()
     async for change in session.changes:
         wanted = await _follow(session, wanted, change)
 
 
-async def _follow(session: Session, before: Change, change: Change) -> Change:
+async def _follow(session: Session, before: ChangeLoad, change: ChangeLoad) -> ChangeLoad:
     """Start the stage that this change asks for. Gives all that is now set by hand."""
     current, level = _now(session)
     load = next((each for each in (change, before) if each.users or each.rate), level)
@@ -106,19 +106,19 @@ async def _follow(session: Session, before: Change, change: Change) -> Change:
     await session.cut()
     for stage in new:
         await session.issue(stage, "manual")
-    return Change(load.users, load.rate, load.spawn_rate, faults)
+    return ChangeLoad(load.users, load.rate, load.spawn_rate, faults)
 
 
-def _now(session: Session) -> tuple[dict[str, Any], Change]:
+def _now(session: Session) -> tuple[dict[str, Any], ChangeLoad]:
     """The stage that is running, and the load that it has reached: part-way, on a ramp."""
     now_s = session.now_s() + LEAD_S  # a stage just issued counts, though it is a moment away
     begun = [stage for stage in session.issued if stage.start_s <= now_s]
     if not begun:
-        return {}, Change()
+        return {}, ChangeLoad()
     stage = Stage.model_validate(begun[-1].spec)
     first, last = stage.load
     done = min((now_s - begun[-1].start_s) / stage.duration, 1) if stage.duration else 1
     level = first + (last - first) * done
     if stage.rate:
-        return begun[-1].spec, Change(rate=max(level, min(_LEAST_RATE, max(first, last))))
-    return begun[-1].spec, Change(users=max(math.ceil(level), 1))
+        return begun[-1].spec, ChangeLoad(rate=max(level, min(_LEAST_RATE, max(first, last))))
+    return begun[-1].spec, ChangeLoad(users=max(math.ceil(level), 1))

@@ -29,7 +29,7 @@ from loadgen.records import (
 from loadgen.runs.folder import release_reserve
 from loadgen.runs.processes.children import Child
 from loadgen.workload.arrivals import length_s
-from loadgen.workload.rows import Deck
+from loadgen.workload.rows import DataFeeder
 
 LEAD_S = 0.2  # for a stage to reach every worker before its first task is due
 
@@ -41,7 +41,7 @@ class Session:
         folder: RunFolder,
         info: RunInfo,
         children: Sequence[Child],
-        early: Sequence[control.Change],
+        early: Sequence[control.ChangeLoad],
     ) -> None:
         """The first child is the swarm; `early` is what it asked for before the run was open."""
         self.loaded = loaded
@@ -51,7 +51,7 @@ class Session:
         self.stopping = anyio.Event()
         self.aborted = False
         self.problems: list[str] = []
-        self._deck = Deck(loaded)
+        self._deck = DataFeeder(loaded)
         self.origin_s = time.monotonic() + LEAD_S
         self._children = list(children)
         self._swarm = children[0]
@@ -59,8 +59,8 @@ class Session:
         self._drains_due = dict.fromkeys(children, 0)  # asked for and not yet answered
         self._heard = anyio.Event()
         self._unwritten: list[Event] = []
-        self._to_changes, changes = anyio.create_memory_object_stream[control.Change](math.inf)
-        self.changes: MemoryObjectReceiveStream[control.Change] = changes
+        self._to_changes, changes = anyio.create_memory_object_stream[control.ChangeLoad](math.inf)
+        self.changes: MemoryObjectReceiveStream[control.ChangeLoad] = changes
         for change in early:
             self._to_changes.send_nowait(change)
 
@@ -167,7 +167,7 @@ class Session:
                 await self.stop(message.text)
             elif isinstance(message, control.Stop | control.Abort):
                 await self.stop_by_hand()
-            elif isinstance(message, control.Change) and not self.stopping.is_set():
+            elif isinstance(message, control.ChangeLoad) and not self.stopping.is_set():
                 self._to_changes.send_nowait(message)
         if child in self._children:
             killer, words = await child.fatal_signal(), child.last_words().splitlines()[-1:]
@@ -223,7 +223,7 @@ class Session:
         self._ends_s[index] = end_s
         self.write(StageEnded(index, round(end_s, 6)))
 
-    async def _tell(self, message: control.Message) -> None:
+    async def _tell(self, message: control.ControlMessage) -> None:
         # The gateway first, so that it knows of a stage before that stage's first call.
         for child in reversed(self._children.copy()):
             await child.send(message)

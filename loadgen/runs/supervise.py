@@ -129,7 +129,7 @@ async def _open(
     from loadgen.runs.claim import read_claim
 
     claim = read_claim(loaded)
-    early: list[control.Change] = []
+    early: list[control.ChangeLoad] = []
     # The gateway first: it can refuse at once, and the swarm may be waiting for remote workers.
     *_, ready = [await _ready(child, loaded, options, early) for child in reversed(children)]
     for name in loaded.profile.slo.tasks if loaded.profile.slo else ():
@@ -142,7 +142,7 @@ async def _open(
 
 
 async def _ready(
-    child: Child, loaded: Loaded, options: Options, early: list[control.Change]
+    child: Child, loaded: Loaded, options: Options, early: list[control.ChangeLoad]
 ) -> control.Ready:
     while not isinstance(message := await child.receive(), control.Ready):
         if isinstance(message, control.Refused) and message.broken:
@@ -156,7 +156,7 @@ async def _ready(
                 said = loaded.secrets.mask(child.last_words())
                 raise BadInput(locustfile_error(options.swarm.locustfile, said))
             raise _not_started(child, child.last_words(), loaded)
-        if isinstance(message, control.Change):
+        if isinstance(message, control.ChangeLoad):
             early.append(message)
     return message
 

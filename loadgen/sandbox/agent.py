@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from loadgen.sandbox.client import Client, Hopeless
+from loadgen.sandbox.client import DependencyClient, Hopeless
 from loadgen.sandbox.habits import Habits, Turn, assumed, confirmed, within
 from loadgen.sandbox.model import MODEL_ID
 from loadgen.sandbox.recent import Recent
@@ -47,7 +47,9 @@ class _GaveUp(Exception):
 
 
 class Agent:
-    def __init__(self, model: Client, tools: Client, habits: Habits, random: Random) -> None:
+    def __init__(
+        self, model: DependencyClient, tools: DependencyClient, habits: Habits, random: Random
+    ) -> None:
         self._model = model
         self._tools = tools
         self._habits = habits

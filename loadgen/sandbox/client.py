@@ -21,19 +21,19 @@ PolicyName = Literal["blind", "budgeted"]
 
 
 @dataclass(frozen=True)
-class Policy:
+class RetryPolicy:
     retry: Retry
     idempotent: bool  # a write carries one Idempotency-Key through all its attempts
     cancels: bool  # it stops work on a turn whose caller has hung up
 
 
-POLICIES: dict[PolicyName, Policy] = {
-    "blind": Policy(
+POLICIES: dict[PolicyName, RetryPolicy] = {
+    "blind": RetryPolicy(
         Retry(attempts=8, backoff=0, retry_after=False, statuses=list(range(300, 600))),
         idempotent=False,
         cancels=False,
     ),
-    "budgeted": Policy(
+    "budgeted": RetryPolicy(
         Retry.model_validate({"attempts": 3, "backoff": "200ms", "budget": 0.2}),
         idempotent=True,
         cancels=True,
@@ -66,13 +66,13 @@ async def _never_resend(
 
 
 @dataclass
-class Client:
+class DependencyClient:
     """Calls one dependency. All conversations share its retry budget."""
 
     session: aiohttp.ClientSession
     url: str
     reader: Callable[[], Reader]
-    policy: Policy
+    policy: RetryPolicy
     timeout_s: float
     random: Random
 

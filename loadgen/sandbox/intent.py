@@ -27,14 +27,16 @@ _FREE_TEXT = frozenset(words_in("query question text message prompt reason expre
 _words_of_tool = lru_cache(maxsize=1024)(words_in)  # the same tools come with every request
 
 
-class Call(NamedTuple):
+class IntendedCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
 
 
-def calls_for(message: str, earlier: str, tools: Sequence[Function], insist: bool) -> list[Call]:
+def calls_for(
+    message: str, earlier: str, tools: Sequence[Function], insist: bool
+) -> list[IntendedCall]:
     """`earlier` is what was said before. With `insist` there is a call even if none fits."""
-    calls: dict[bytes, Call] = {}
+    calls: dict[bytes, IntendedCall] = {}
     for tool, clause in _asked(message, tools):
         before, _, after = message.partition(clause)
         # "It" is the id mentioned last, and one in this message is nearer than any before it.
@@ -44,12 +46,12 @@ def calls_for(message: str, earlier: str, tools: Sequence[Function], insist: boo
         for at in range(0, len(ids) or 1, step):
             arguments = _arguments(tool, ids[at : at + step], clause, context)
             if None not in arguments.values():
-                call = Call(tool.name, arguments)
+                call = IntendedCall(tool.name, arguments)
                 calls[msgspec.json.encode(call)] = call
     if insist and not calls:
         arguments = _arguments(tools[0], ids_in(message), message, earlier)
         guessed = {name: message if value is None else value for name, value in arguments.items()}
-        return [Call(tools[0].name, guessed)]
+        return [IntendedCall(tools[0].name, guessed)]
     return list(calls.values())
 
 

@@ -17,7 +17,7 @@ from loadgen.sandbox.speech import Speech, slip, speak
 from loadgen.wire.core.readers import JSON_ERRORS, as_text
 from loadgen.wire.core.reply import Finish, ToolCall, Usage
 from loadgen.wire.llm.apis import APIS, Api
-from loadgen.wire.llm.prompt import Request
+from loadgen.wire.llm.prompt import Prompt
 from loadgen.workload.tokens import TOKEN_CHARS, tokens_in
 
 MODEL_ID = "simulated"
@@ -25,7 +25,7 @@ _LISTED = {"id": MODEL_ID, "object": "model", "created": 1, "owned_by": "loadgen
 MODELS = msgspec.json.encode({"object": "list", "data": [_LISTED]})  # the reply to GET /models
 
 
-class Response(NamedTuple):
+class SimulatedResponse(NamedTuple):
     status: int
     headers: dict[str, str]
     chunks: AsyncIterator[bytes]
@@ -52,7 +52,9 @@ class Simulator:
         self._slots = Slots(settings.slots, settings.queue)
 
     @asynccontextmanager
-    async def respond(self, body: bytes, api: Api = APIS["openai"]) -> AsyncIterator[Response]:
+    async def respond(
+        self, body: bytes, api: Api = APIS["openai"]
+    ) -> AsyncIterator[SimulatedResponse]:
         """Enters when the first bytes are due: after the prefill if streamed, else at the end.
 
         Leaving early, or being cancelled, is the caller hanging up.
@@ -68,18 +70,20 @@ class Simulator:
                 raise _Refused(429, "the simulated model's queue is full", wait)
         except _Refused as refused:
             error = _at_once(api.server.error(refused.status, refused.message))
-            yield Response(refused.status, _headers(stream=False) | refused.headers, error)
+            yield SimulatedResponse(refused.status, _headers(stream=False) | refused.headers, error)
             return
         try:
             await ticket.started.wait()
             read_at_s = ticket.started_s + reading_s
             await anyio.sleep_until(read_at_s + settings.per_token * chunks[0].written)
-            yield Response(200, _headers(bool(request.stream)), self._paced(chunks, read_at_s))
+            yield SimulatedResponse(
+                200, _headers(bool(request.stream)), self._paced(chunks, read_at_s)
+            )
         finally:
             if settings.cancels:
                 self._slots.leave(ticket)
 
-    def _admit(self, body: bytes, api: Api) -> tuple[Request, int]:
+    def _admit(self, body: bytes, api: Api) -> tuple[Prompt, int]:
         try:
             request = api.server.read_request(body)
             input_tokens = request.input_tokens()
@@ -95,7 +99,7 @@ class Simulator:
             raise _Refused(500, "the simulated model failed, at its error_rate")
         return request, input_tokens
 
-    def _write(self, request: Request, input_tokens: int, api: Api) -> list[_Chunk]:
+    def _write(self, request: Prompt, input_tokens: int, api: Api) -> list[_Chunk]:
         speech = speak(request)
         if self._random.random() < self._settings.slip_rate:
             speech = slip(speech, self._random)
@@ -109,7 +113,7 @@ class Simulator:
             yield data
 
 
-def _encode(speech: Speech, request: Request, input_tokens: int, api: Api) -> list[_Chunk]:
+def _encode(speech: Speech, request: Prompt, input_tokens: int, api: Api) -> list[_Chunk]:
     pieces = [speech.text[at : at + TOKEN_CHARS] for at in range(0, len(speech.text), TOKEN_CHARS)]
     due = list(range(1, len(pieces) + 1))
     calls, wanted = [], len(pieces)

@@ -18,7 +18,7 @@ from loadgen.control import raise_descriptor_limit
 from loadgen.errors import BadInput
 from loadgen.profile.models.dependencies import SimulatedModel
 from loadgen.sandbox.agent import Agent
-from loadgen.sandbox.client import POLICIES, Client, PolicyName, open_session
+from loadgen.sandbox.client import POLICIES, DependencyClient, PolicyName, open_session
 from loadgen.sandbox.habits import Habits
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODELS, Simulator
@@ -91,9 +91,9 @@ async def running(settings: Settings) -> AsyncIterator[Addresses]:
             listener = stack.enter_context(_listen(name, settings.host, port))
             return await stack.enter_async_context(_site(listener, routes, cancels))
 
-        def client(name: str, url: str, reader: Callable[[], Reader]) -> Client:
+        def client(name: str, url: str, reader: Callable[[], Reader]) -> DependencyClient:
             random = Random(f"agent {name} {settings.seed}")
-            return Client(session, url, reader, policy, settings.timeout_s, random)
+            return DependencyClient(session, url, reader, policy, settings.timeout_s, random)
 
         # The simulator must learn of a hang-up; its own `cancels` decides what comes of it.
         routes = _model_routes(Simulator(settings.model, settings.seed))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
-from loadgen.sandbox.intent import Call, calls_for
+from loadgen.sandbox.intent import IntendedCall, calls_for
 from loadgen.sandbox.words import ids_in, is_question, numbers_in, sentences_in, words_in
 from loadgen.wire.core.readers import as_text, parse_json
-from loadgen.wire.llm.prompt import Message, Request, Tool
+from loadgen.wire.llm.prompt import Prompt, PromptMessage, PromptTool
 
 _FAILURE = re.compile(r"\s*(error\b|HTTP [45]\d\d)", re.I)
 _MAX_QUOTED_CHARS = 400
@@ -17,17 +17,17 @@ _MAX_QUOTED_CHARS = 400
 
 class Speech(NamedTuple):
     text: str = ""
-    calls: Sequence[Call] = ()
+    calls: Sequence[IntendedCall] = ()
 
 
-def speak(request: Request) -> Speech:
+def speak(request: Prompt) -> Speech:
     """Call the tools that are asked for; or report their results; or else make conversation."""
     messages, choice = request.messages, request.tool_choice
     newest = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
     asked, earlier = messages[newest].text, _said(messages[:newest])
     results = [each.text for each in messages[newest:] if each.role == "tool"]
     tools = [tool.function for tool in request.tools or ()]
-    if isinstance(choice, Tool):
+    if isinstance(choice, PromptTool):
         tools = [tool for tool in tools if tool.name == choice.function.name]
     insist = choice not in (None, "auto", "none")
     may_call = tools and choice != "none" and (insist or not results)
@@ -53,11 +53,11 @@ def slip(speech: Speech, random: Random) -> Speech:
     value = calls[at].arguments[name]
     text = _miscopy(as_text(value), random)
     copy = text if isinstance(value, str) else parse_json(text.encode())
-    calls[at] = Call(calls[at].name, calls[at].arguments | {name: copy})
+    calls[at] = IntendedCall(calls[at].name, calls[at].arguments | {name: copy})
     return Speech(calls=calls)
 
 
-def _said(messages: Sequence[Message]) -> str:
+def _said(messages: Sequence[PromptMessage]) -> str:
     """The user's own words; a receipt number in an answer must not become "it"."""
     return "\n".join(each.text for each in messages if each.role == "user")
 

@@ -15,7 +15,7 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.swarm.cluster.controller import Host, load_by_hand
+from loadgen.swarm.cluster.controller import Controller, load_by_hand
 from loadgen.swarm.cluster.worker import Worker
 from loadgen.swarm.web.access import PASSWORD
 
@@ -96,7 +96,7 @@ def _join_as_host(environment: Any, password: str) -> None:
         load = load_by_hand(options.num_users, options.spawn_rate or 1, options.loadgen_rate)
     if not isinstance(environment.runner, MasterRunner):
         Worker(environment)
-    host = Host(environment, load, None if parent is None else int(parent))
+    host = Controller(environment, load, None if parent is None else int(parent))
     if environment.web_ui:
         from loadgen.swarm.web.panel import Panel
 

@@ -12,7 +12,7 @@ def _block(seed: str) -> str:
     return filler(BLOCK_TOKENS, Random(seed))
 
 
-class Request:
+class TraceRow:
     def __init__(self, trace: Trace, place: int, run: str, task_id: str) -> None:
         """`run` differs from run to run, so that none finds the last one's prompts in a cache."""
         place %= len(trace.offsets_s)

@@ -40,7 +40,7 @@ def _pool(task: Task) -> _Pool | None:
     return order, os.path.normpath(task.data.file) if order == "once" else task.name
 
 
-class Deck:
+class DataFeeder:
     """The data of one run. Raises BadInput where the profile's stages need more than there is."""
 
     def __init__(self, loaded: Loaded) -> None:
@@ -66,7 +66,7 @@ class Deck:
                 left[pool] -= 1
         raise AssertionError("the draws never end")
 
-    def deal(self, stage: Stage) -> "Hand":
+    def deal(self, stage: Stage) -> "DataShard":
         """Sets aside the stage's rows. Every worker must call this for each stage, in order."""
         quotas: dict[_Pool, int] | None = self._need(stage)
         if quotas is None:
@@ -78,7 +78,7 @@ class Deck:
             self._dealt[pool] = min(first + quotas[pool], size)
             spans[pool] = range(first, self._dealt[pool])
         names = self._drawn(stage, [task.name for task in self._tasks])
-        return Hand(self._loaded, stage, spans, _Numbers(self._pools(stage)), _Numbers(names))
+        return DataShard(self._loaded, stage, spans, _Numbers(self._pools(stage)), _Numbers(names))
 
     def _pools(self, stage: Stage) -> Iterator[_Pool | None]:
         return self._drawn(stage, [_pool(task) for task in self._tasks])
@@ -149,7 +149,7 @@ class _Numbers:
 
 
 @dataclass
-class Hand:
+class DataShard:
     """The rows of one stage, and the arms of its probes."""
 
     _loaded: Loaded

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from loadgen.analysis.data.tables import Run, assemble
+from loadgen.analysis.data.tables import RunTables, assemble
 from loadgen.profile.models.stages import Stage
 from loadgen.records import (
     FORMAT,
@@ -70,7 +70,7 @@ def build_run(
     stages: Sequence[dict[str, Any]] | None = None,
     events: Iterable[Event] = (),
     **info_fields: Any,
-) -> Run:
+) -> RunTables:
     """A finished run whose stages follow one another from time 0."""
     started: list[Event] = []
     at_s = 0.0

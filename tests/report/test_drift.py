@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from loadgen.analysis.drift.checks import Check, Pin, Trend
+from loadgen.analysis.drift.checks import DriftCheck, Pin, Trend
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.stats.intervals import Rate, wilson
+from loadgen.analysis.stats.intervals import Estimate, wilson
 from loadgen.analysis.summarise import summarise
 from loadgen.report.drift import print_trend, write_trend
 from tests.analysis.builders import build_run, task
@@ -24,13 +24,13 @@ def slid():
     trend.repin(Pin("00001", "key", samples[0]))
     for number, sample in enumerate(samples, 1):
         place = number, f"{number:05}", f"2026-01-01T{number // 4:02}:{number % 4 * 15:02}:00Z"
-        success = Rate(sample.rate, *wilson(sample.rate, sample.tasks))
+        success = Estimate(sample.rate, *wilson(sample.rate, sample.tasks))
         change = sample.rate - samples[0].rate
-        by = Rate(change, change - 0.05, change + 0.05) if number > 1 else Rate()
+        by = Estimate(change, change - 0.05, change + 0.05) if number > 1 else Estimate()
         state = "steady" if number > 1 else "baseline"
-        extra = {"p95_ms": 800.0 + 5 * number, "probes": {"retention": Rate(0.75)}}
-        check = Check(*place, state, None, sample, success, by, **extra)
-        trend.add(Check(*place, "void", HOSTILE) if number == 12 else check)
+        extra = {"p95_ms": 800.0 + 5 * number, "probes": {"retention": Estimate(0.75)}}
+        check = DriftCheck(*place, state, None, sample, success, by, **extra)
+        trend.add(DriftCheck(*place, "void", HOSTILE) if number == 12 else check)
     return trend, summarise(Evidence(build_run([task("a")], name="support-agent")))
 
 

@@ -4,7 +4,7 @@ from io import StringIO
 import pytest
 from rich.console import Console
 
-from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.comparison import compare
 from loadgen.report.compare.html import comparison_html
 from loadgen.report.compare.terminal import print_comparison
@@ -23,7 +23,7 @@ def printed(show, shown):
 
 
 def compared(*runs):
-    sides = [Side(n, n, build_run(own, key=n)) for n, own in zip("AB", runs, strict=True)]
+    sides = [ComparedRun(n, n, build_run(own, key=n)) for n, own in zip("AB", runs, strict=True)]
     return compare(sides, 0.025, False)
 
 

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from loadgen.sandbox.speech import speak
-from loadgen.wire.llm.prompt import Request
+from loadgen.wire.llm.prompt import Prompt
 from tests.sandbox.rig import SHOP, TEXT, body, tool, user
 
 OTHERS = [
@@ -16,7 +16,7 @@ OTHERS = [
 
 def said(*messages, **fields):
     messages = [user(each) if isinstance(each, str) else each for each in messages]
-    return speak(msgspec.json.decode(body(*messages, **fields), type=Request))
+    return speak(msgspec.json.decode(body(*messages, **fields), type=Prompt))
 
 
 def calls(*messages, **fields):

@@ -13,7 +13,7 @@ from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.probe import play_probe
 from loadgen.targets.task import TaskRun
 from loadgen.workload.marks import Marks, Owner
-from loadgen.workload.rows import Deck
+from loadgen.workload.rows import DataFeeder
 from tests.targets.bench import ThreadedNetwork
 
 
@@ -24,7 +24,7 @@ def probe(target, task, count, transcripts=False, **stage):
     loaded = load(Source("p.yaml", json.dumps(profile), "."))
     shared = Shared(loaded, Marks("key"), Injector(0), 0, transcripts, time.monotonic())
     task, stage = loaded.profile.tasks[0], loaded.profile.stages[0]
-    hand, records = Deck(loaded).deal(stage), []
+    hand, records = DataFeeder(loaded).deal(stage), []
     for index in range(count):
         owner = Owner(shared.marks.mark(0, index), 0, index)
         job = Job(owner, "t", Random(index), str(index), shared.now_s(), stage.deadline or 30)

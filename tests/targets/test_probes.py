@@ -15,7 +15,7 @@ from loadgen.workload.probes.arms import Arm
 from loadgen.workload.probes.kinds import gaps
 from loadgen.workload.probes.reading import Reading
 from loadgen.workload.probes.scene import Scene
-from loadgen.workload.rows import Deck
+from loadgen.workload.rows import DataFeeder
 from tests import harness
 from tests.analysis.builders import build_run
 from tests.targets.probed import Clerk, ToolUser, probe
@@ -149,7 +149,7 @@ def loaded_with(*tasks, **more):
 def test_arms_cycle_through_the_depths_whichever_worker_draws_them():
     task = {"name": "m", "probe": "retention", "depths": [5, 20]}
     profile = (loaded := loaded_with(task)).profile
-    hands = [Deck(loaded).deal(profile.stages[0]) for _ in range(3)]
+    hands = [DataFeeder(loaded).deal(profile.stages[0]) for _ in range(3)]
     arms = [hands[draw % 3].arm(profile.tasks[0], draw) for draw in range(6)]
     assert [(arm.record.depth, arm.record.control) for arm in arms] == [
         (depth, control) for depth in (5, 20, 5) for control in (False, True)

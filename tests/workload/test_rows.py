@@ -9,7 +9,7 @@ from loadgen.profile.templates import render
 from loadgen.runs.signoff.plan import Plan
 from loadgen.workload.arrivals import offsets_s, seeded
 from loadgen.workload.checks import Answer, passes
-from loadgen.workload.rows import Deck, OutOfRows
+from loadgen.workload.rows import DataFeeder, OutOfRows
 from tests.harness import profile_for
 
 IDS = "id\n" + "".join(f"{n:03}\n" for n in range(100))
@@ -29,8 +29,8 @@ def read(tasks, stages=(ONE,), text=IDS, **more):
 
 def sent(loaded, worker=0, workers=1):
     """The id that each stage and index gets."""
-    deck, profile, ids = Deck(loaded), loaded.profile, {}
-    for stage in map(Deck(loaded).with_end, profile.stages):
+    deck, profile, ids = DataFeeder(loaded), loaded.profile, {}
+    for stage in map(DataFeeder(loaded).with_end, profile.stages):
         hand = deck.deal(stage)
         count = len(list(offsets_s(stage, profile.seed))) if stage.rate else stage.tasks
         for index in range(worker, count, workers):
@@ -65,7 +65,7 @@ def test_sequential_data_starts_from_the_top_in_each_stage_and_comes_round():
 def test_too_few_rows_are_refused_up_front_where_that_can_be_known():
     stages = [{"users": 1, "tasks": 60}, {"rate": 41, "arrivals": "constant", "duration": "1s"}]
     with pytest.raises(BadInput, match='with "s1" the run needs more than the 100 rows of d'):
-        Deck(read([task("once")], stages))
+        DataFeeder(read([task("once")], stages))
     profile = read([task("once")], signoff={"users": 2}).profile
     with pytest.raises(BadInput, match="give it a `rate`"):
         Plan(profile, profile.signoff)
@@ -74,7 +74,7 @@ def test_too_few_rows_are_refused_up_front_where_that_can_be_known():
 def test_stages_whose_need_is_unknown_share_the_rest_and_say_when_it_runs_out():
     timed = {"users": 1, "duration": "1s"}
     loaded = read([task("once")], [timed, timed, {"users": 1, "tasks": 20}])
-    deck, drawn = Deck(loaded), loaded.profile.tasks[0]
+    deck, drawn = DataFeeder(loaded), loaded.profile.tasks[0]
     hands = [deck.deal(stage) for stage in loaded.profile.stages]
     assert [hand.values(drawn, 0)["id"] for hand in hands] == ["000", "040", "080"]
     with pytest.raises(OutOfRows, match='"s0" used up its 40 rows'):

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loadgen.analysis.calls.untraced_calls import group_shared, lives_of, shared_requests
-from loadgen.analysis.data.tables import Run
+from loadgen.analysis.data.tables import RunTables
 
 DEPENDENCY_COLUMNS = [
     "dependency", "tool", "tied", "logical", "failed", "uncertain", "input_tokens", "output_tokens",
@@ -37,7 +37,7 @@ class DependencyFigures(ToolFigures, frozen=True):
     tools: dict[str, ToolFigures]
 
 
-def group_calls(run: Run) -> pd.DataFrame:
+def group_calls(run: RunTables) -> pd.DataFrame:
     """`run.calls` with `logical`, `attempt` (from 1), `failed` and `uncertain`.
 
     Every attempt takes the `stage` of its call's first, so that a stage holds whole calls.
@@ -104,7 +104,7 @@ def _chains(rows: pd.DataFrame) -> list[int]:
     return firsts
 
 
-def measured(run: Run, rows: pd.DataFrame) -> pd.Series:
+def measured(run: RunTables, rows: pd.DataFrame) -> pd.Series:
     """Which tasks or attempts count: those of every stage but warm-up."""
     return ~rows["stage"].isin([stage.index for stage in run.stages if stage.spec.role == "warmup"])
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from loadgen.analysis.calls.attempts import codes
 from loadgen.analysis.data.columns import NO_DIGEST
-from loadgen.analysis.data.tables import Run, share_a_task
+from loadgen.analysis.data.tables import RunTables, share_a_task
 from loadgen.analysis.data.turns import turn_starts_s
 from loadgen.records import Outcome
 
@@ -36,7 +36,7 @@ class Loop(msgspec.Struct, frozen=True):
     repeats: int
 
 
-def find_loops(run: Run, calls: pd.DataFrame) -> list[Loop]:
+def find_loops(run: RunTables, calls: pd.DataFrame) -> list[Loop]:
     """The longest loop of each task that has one, the longest first."""
     ended_badly = run.tasks["outcome"].isin([Outcome.ERRORED, Outcome.TIMED_OUT, Outcome.LOOPED])
     if not ended_badly.any():

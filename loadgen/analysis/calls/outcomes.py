@@ -13,7 +13,7 @@ import pandas as pd
 from loadgen.analysis.calls.attempts import measured
 from loadgen.analysis.calls.loops import Loop, find_loops
 from loadgen.analysis.calls.side_effects import Finding, audit
-from loadgen.analysis.data.tables import Run, looked_up
+from loadgen.analysis.data.tables import RunTables, looked_up
 from loadgen.records import Outcome
 
 LEAKED = "another task's data appeared"
@@ -34,7 +34,7 @@ class Settled:
     unexplained_calls: int  # beyond what `expect_calls` allows, and tied to no task
 
 
-def settle(run: Run, calls: pd.DataFrame) -> Settled:
+def settle(run: RunTables, calls: pd.DataFrame) -> Settled:
     ledger = audit(run.tasks, calls)
     duplicates = calls.loc[sorted(ledger.duplicates)]
     leaks = _leaks(run.tasks, calls)

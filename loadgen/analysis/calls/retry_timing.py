@@ -25,7 +25,7 @@ HABIT_COLUMNS = [
 ]  # fmt: skip
 
 
-class Habits(msgspec.Struct, frozen=True):
+class RetryTiming(msgspec.Struct, frozen=True):
     retry_after_asked: int  # failed attempts whose reply asked for a wait
     retry_after_ignored: int  # those that were repeated sooner
     median_wait_s: dict[int, float]  # before attempt 2, 3, ...
@@ -34,7 +34,7 @@ class Habits(msgspec.Struct, frozen=True):
     advice: list[str]
 
 
-def retry_habits(calls: pd.DataFrame) -> dict[str, Habits]:
+def retry_habits(calls: pd.DataFrame) -> dict[str, RetryTiming]:
     """For each dependency with retries in this slice of what `group_calls` gave."""
     troubled = calls["logical"][calls["failed"] | (calls["attempt"] > 1)]
     calls = calls.loc[np.isin(calls["logical"], troubled), HABIT_COLUMNS]
@@ -47,7 +47,7 @@ def retry_habits(calls: pd.DataFrame) -> dict[str, Habits]:
     }
 
 
-def _habits(dependency: str, failures: pd.DataFrame) -> Habits:
+def _habits(dependency: str, failures: pd.DataFrame) -> RetryTiming:
     asked = int((failures["retry_after_s"] > 0).sum())
     # A repeat sent before the failure was known is no reaction to it.
     waits = failures[failures["wait_s"] > -NOISE_S]
@@ -73,7 +73,7 @@ def _habits(dependency: str, failures: pd.DataFrame) -> Habits:
             "together: draw each wait at random."
         )
     median_wait_s = dict(zip(medians.index.tolist(), medians.tolist(), strict=True))
-    return Habits(asked, ignored, median_wait_s, backs_off, jitter, advice)
+    return RetryTiming(asked, ignored, median_wait_s, backs_off, jitter, advice)
 
 
 def _backs_off(waits: pd.DataFrame) -> bool | None:

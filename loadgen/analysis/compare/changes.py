@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from loadgen.analysis.stats.intervals import BATCHES, Rate, T, Z, rate_of, weighted_sum
+from loadgen.analysis.stats.intervals import BATCHES, Estimate, T, Z, rate_of, weighted_sum
 from loadgen.analysis.stats.latency import percentiles_of
 from loadgen.analysis.stats.paired import paired_shares
 
@@ -24,7 +24,7 @@ class Change:
 
     before: float | None = None
     after: float | None = None
-    by: Rate = Rate()  # noqa: RUF009 (it is frozen)
+    by: Estimate = Estimate()  # noqa: RUF009 (it is frozen)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Samples:
                 return Change(*shown)
         by = _jackknife(percentile, old, new, self.paired)
         beyond = min(tasks["ms"].count() for tasks in sides) * (100 - percent) / 100
-        return Change(shown[0], shown[1], by if beyond >= _FEWEST_BEYOND else Rate(by.rate))
+        return Change(shown[0], shown[1], by if beyond >= _FEWEST_BEYOND else Estimate(by.rate))
 
     def cost(self) -> Change:
         """All spend over successes."""
@@ -118,13 +118,15 @@ def late_ms(tasks: pd.DataFrame) -> float | None:
     return float(late.min()) if len(late) else None
 
 
-def _paired(old: NDArray[np.bool_], new: NDArray[np.bool_]) -> Rate:
+def _paired(old: NDArray[np.bool_], new: NDArray[np.bool_]) -> Estimate:
     """A few clumps of lost tasks are a skewed count, for which Wald's interval is too hopeful."""
     both = paired_shares(old, new), weighted_sum((1, new & ~old), (-1, old & ~new))
-    return Rate(both[0].rate, min(r.low or 0 for r in both), max(r.high or 0 for r in both))
+    return Estimate(both[0].rate, min(r.low or 0 for r in both), max(r.high or 0 for r in both))
 
 
-def _jackknife(figure: Callable[[Values], float], old: Values, new: Values, paired: bool) -> Rate:
+def _jackknife(
+    figure: Callable[[Values], float], old: Values, new: Values, paired: bool
+) -> Estimate:
     """Leave out each tenth of the schedule in turn, so that a clump leaves as one.
 
     The variance is 9 x the mean squared deviation of the ten results. Paired runs lose the same
@@ -132,7 +134,7 @@ def _jackknife(figure: Callable[[Values], float], old: Values, new: Values, pair
     """
     change = figure(new) - figure(old)
     if min(len(old), len(new)) < BATCHES:
-        return Rate(change)
+        return Estimate(change)
 
     def without_each(rows: Values) -> Values:
         tenths = np.array_split(np.arange(len(rows)), BATCHES)
@@ -142,7 +144,7 @@ def _jackknife(figure: Callable[[Values], float], old: Values, new: Values, pair
     half = T * math.sqrt(
         (BATCHES - 1) * ((news - olds).var() if paired else olds.var() + news.var())
     )
-    return Rate(change) if math.isnan(half) else Rate(change, change - half, change + half)
+    return Estimate(change) if math.isnan(half) else Estimate(change, change - half, change + half)
 
 
 def tasks_needed(tasks: int, half_width: float, margin: float) -> int:

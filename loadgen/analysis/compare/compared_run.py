@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.calls.attempts import dependency_figures
-from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics import cost
 from loadgen.analysis.resilience.failure_modes import tasks_by_fault
@@ -17,8 +17,8 @@ from loadgen.analysis.summarise import summarise
 _COLUMNS = ["id", "stage", "index", "name", "outcome", "seen", "duplicate_writes", "leaks"]
 
 
-class Side:
-    def __init__(self, letter: str, folder: str, run: Run) -> None:
+class ComparedRun:
+    def __init__(self, letter: str, folder: str, run: RunTables) -> None:
         self.letter = letter
         self.folder = folder
         self.run = run

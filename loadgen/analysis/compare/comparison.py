@@ -7,7 +7,7 @@ from functools import cached_property
 from loadgen.analysis import words
 from loadgen.analysis.compare import config_diff as likeness
 from loadgen.analysis.compare.changes import Change, Samples
-from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.failure_severity import lapses
 from loadgen.analysis.compare.gate import RESULTS, decide, decisive, margin_words
 from loadgen.analysis.metrics import horizon_figures as horizon_list
@@ -20,7 +20,7 @@ _NOTABLE, _NOTABLE_MS = 0.1, 10.0
 class Contrast:
     """One candidate against the reference."""
 
-    def __init__(self, before: Side, after: Side, margin: float) -> None:
+    def __init__(self, before: ComparedRun, after: ComparedRun, margin: float) -> None:
         self.before, self.after, self.margin = before, after, margin
         letters = before.letter, after.letter
         self.differences = likeness.differences(before.run, after.run, letters)
@@ -182,7 +182,7 @@ def _notable(change: Change, floor: float = 0.0) -> bool | None:
 
 @dataclass(frozen=True)
 class Comparison:
-    sides: list[Side]  # the reference first
+    sides: list[ComparedRun]  # the reference first
     contrasts: list[Contrast]
     gated: bool
 
@@ -209,5 +209,5 @@ class Comparison:
         return [side.letter for side in self.sides if side.summary.simulated]
 
 
-def compare(sides: list[Side], margin: float, gated: bool) -> Comparison:
+def compare(sides: list[ComparedRun], margin: float, gated: bool) -> Comparison:
     return Comparison(sides, [Contrast(sides[0], side, margin) for side in sides[1:]], gated)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.data.tables import RunTables, StageRun
 
 _LONGEST_VALUE = 70
 _SHOWN_BEFORE = 20  # characters ahead of the place where two long values part
@@ -14,13 +14,13 @@ _FIXED = ("unloaded", "depth", "burst")
 _Pair = tuple[str, Any, Any]  # a place, and what each run has there
 
 
-def differences(before: Run, after: Run, names: tuple[str, str]) -> list[str]:
+def differences(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
     """Each way in which the tasks, the deadline, the load or the faults were not the same."""
     found = [*_tasks(before, after), *_deadline(before, after), *_load(before, after)]
     return [_sentence(pair, names) for pair in found]
 
 
-def set_up_changes(before: Run, after: Run, names: tuple[str, str]) -> list[str]:
+def set_up_changes(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
     """What a comparison is there to vary: the target, and how it is judged and priced."""
     profiles = before.info.profile, after.info.profile
     found = [pair for key in _SET_UP for pair in _walk(key, *(p.get(key) for p in profiles))]
@@ -28,7 +28,7 @@ def set_up_changes(before: Run, after: Run, names: tuple[str, str]) -> list[str]
     return [_sentence(pair, names) for pair in found]
 
 
-def _tasks(before: Run, after: Run) -> list[_Pair]:
+def _tasks(before: RunTables, after: RunTables) -> list[_Pair]:
     a, b = before.info, after.info
     if a.workflows or b.workflows:
         found = list(_walk("the locustfile's workflows", a.workflows or None, b.workflows or None))
@@ -45,7 +45,7 @@ def _tasks(before: Run, after: Run) -> list[_Pair]:
     return found or list(_walk(unseen, a.hashes.get("tasks"), b.hashes.get("tasks")))
 
 
-def _deadline(before: Run, after: Run) -> list[_Pair]:
+def _deadline(before: RunTables, after: RunTables) -> list[_Pair]:
     """As the tasks were given it, since the stored profile may only say ${DEADLINE}."""
     given = []
     for run in (before, after):
@@ -56,7 +56,7 @@ def _deadline(before: Run, after: Run) -> list[_Pair]:
     return list(_walk("deadline", *(f"{deadlines.iloc[0]:.12g}s" for deadlines in given)))
 
 
-def _load(before: Run, after: Run) -> list[_Pair]:
+def _load(before: RunTables, after: RunTables) -> list[_Pair]:
     signoffs = [run.info.command == "signoff" for run in (before, after)]
     if all(signoffs):
         return _signoff(before, after)
@@ -74,7 +74,7 @@ def _load(before: Run, after: Run) -> list[_Pair]:
     return found
 
 
-def _signoff(before: Run, after: Run) -> list[_Pair]:
+def _signoff(before: RunTables, after: RunTables) -> list[_Pair]:
     """The stages that a sign-off runs depend on how the target fared, so its block stands in."""
     blocks = [run.info.profile.get("signoff") for run in (before, after)]
     found = list(_walk("signoff", *blocks))

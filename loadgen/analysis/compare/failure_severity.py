@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Samples
-from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.stats.intervals import Z
 
@@ -16,7 +16,7 @@ _UNDER_A_FAULT = _BADLY | {"ended in an error": ("errored",)}
 _SLOWER, _SLOWER_BY_S = 2.0, 2.0
 
 
-def by_fault(before: Side, after: Side) -> dict[str, Samples]:
+def by_fault(before: ComparedRun, after: ComparedRun) -> dict[str, Samples]:
     """The tasks that each fault hit. Which ones depends on the target, so they are not paired."""
     found = {}
     for key, hit in before.hit.items():
@@ -28,10 +28,10 @@ def by_fault(before: Side, after: Side) -> dict[str, Samples]:
     return found
 
 
-def recoveries(before: Side, after: Side) -> dict[str, tuple[Recovery, Recovery]]:
+def recoveries(before: ComparedRun, after: ComparedRun) -> dict[str, tuple[Recovery, Recovery]]:
     """From each upset that both runs had. After a fault of the suite the load is taken off."""
 
-    def named(side: Side) -> dict[str, Recovery]:
+    def named(side: ComparedRun) -> dict[str, Recovery]:
         parts = {
             stage.spec.name: name
             for name, stage in side.parts.items()
@@ -54,7 +54,7 @@ def recovery_words(recovery: Recovery) -> str:
     return words.duration(recovery.recovery_s)
 
 
-def lapses(side: Side, other: Side, headline: Samples) -> list[str]:
+def lapses(side: ComparedRun, other: ComparedRun, headline: Samples) -> list[str]:
     """What `side` does worse when it fails. `headline` has `other` as its `before`."""
     faults = by_fault(other, side)
     found = [*_shares(headline, faults, other.letter), *_harms(side, other, faults)]
@@ -88,7 +88,7 @@ def _shares(headline: Samples, faults: dict[str, Samples], other: str) -> Iterat
                 )
 
 
-def _harms(side: Side, other: Side, faults: dict[str, Samples]) -> Iterator[str]:
+def _harms(side: ComparedRun, other: ComparedRun, faults: dict[str, Samples]) -> Iterator[str]:
     columns = {"duplicate write": "duplicate_writes", "leak": "leaks"}
     for harm, count in side.harms.items():
         had = other.harms[harm]

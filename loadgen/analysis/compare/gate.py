@@ -6,11 +6,11 @@ from typing import Literal
 
 from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Change, Samples, tasks_needed
-from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.slo.objectives import Result
 
-Standing = Literal["worse", "void", "open", "better", "within", "same"]
-RESULTS: dict[Standing, Result] = {
+Conclusion = Literal["worse", "void", "open", "better", "within", "same"]
+RESULTS: dict[Conclusion, Result] = {
     "worse": "fail", "void": "inconclusive", "open": "inconclusive",
     "better": "pass", "within": "pass", "same": "pass",
 }  # fmt: skip
@@ -67,8 +67,8 @@ def decisive(headline: Samples, suite: Samples, margin: float) -> list[Decisive]
 
 
 def decide(
-    before: Side, after: Side, whole: Samples, figures: list[Decisive]
-) -> tuple[Standing, list[str]]:
+    before: ComparedRun, after: ComparedRun, whole: Samples, figures: list[Decisive]
+) -> tuple[Conclusion, list[str]]:
     """The standing and its reasons, the decisive one first."""
     voids = [f"{side.letter} is void. {why}" for side in (before, after) for why in side.voids]
     if not voids and not figures[0].change.before:
@@ -87,7 +87,7 @@ def decide(
     return "same" if all(f.gains[0] <= 0 <= f.gains[1] for f in figures) else "within", sentences
 
 
-def _harms(before: Side, after: Side, whole: Samples, margin: float) -> Iterator[str]:
+def _harms(before: ComparedRun, after: ComparedRun, whole: Samples, margin: float) -> Iterator[str]:
     """One that the reference lacked, or that now touches more tasks by over the margin."""
     columns = {"duplicate write": "duplicated", "leak": "leaked"}
     for harm, count in after.harms.items():
@@ -102,7 +102,7 @@ def _harms(before: Side, after: Side, whole: Samples, margin: float) -> Iterator
             yield f"{has}, up from {had:,} in {before.letter}."
 
 
-def _blind_spots(before: Side, after: Side) -> Iterator[str]:
+def _blind_spots(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
     for side in (before, after):
         yield from (f"{side.letter} is incomplete. {n.text}" for n in side.run.notes if n.unsettles)
     for harm, count in after.harms.items():

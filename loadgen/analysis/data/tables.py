@@ -49,7 +49,7 @@ class StageRun:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunTables:
     """`tasks`, `turns` and `calls` have a column for each field of their record.
 
     Missing numbers are NaN and other missing values are None. Tasks are in the order of their
@@ -73,7 +73,7 @@ class Run:
     simulated: bool = False
 
 
-def read_run(folder: RunFolder) -> Run:
+def read_run(folder: RunFolder) -> RunTables:
     info = folder.read_info()
     tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
     calls = Tail[CallRecord](folder.calls, CallRecord)
@@ -88,7 +88,7 @@ def read_run(folder: RunFolder) -> Run:
 @without_collections()
 def assemble(
     info: RunInfo, tasks: Iterable[TaskRecord], calls: Iterable[CallRecord], events: Iterable[Event]
-) -> Run:
+) -> RunTables:
     ids = Labels()
     task_table, turn_table = _tasks(tasks, ids)
     call_table, calls_read = _calls(calls, ids)
@@ -106,7 +106,7 @@ def assemble(
     call_table["stage"] = _stage_of(call_table, task_table, stages)
     notes = [event for event in events if isinstance(event, Note)]
     simulated = info.simulated or any(isinstance(event, Simulated) for event in events)
-    return Run(
+    return RunTables(
         info, stages, task_table, turn_table, call_table, health, problems, notes, end_s, simulated
     )
 

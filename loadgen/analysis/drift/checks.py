@@ -7,10 +7,10 @@ import msgspec
 
 from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Samples
-from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.drift.cusum import MARGIN, Cusum, Sample, sample_of
 from loadgen.analysis.slo.verdict import never_reached
-from loadgen.analysis.stats.intervals import Rate, rate_of
+from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.records import Outcome, Record
 
 State = Literal["baseline", "steady", "drift", "void"]
@@ -26,7 +26,7 @@ class Pin(Record, tag="pin"):
     sample: Sample
 
 
-class Check(Record, tag="check"):
+class DriftCheck(Record, tag="check"):
     """A void check has no figures, as they cannot be trusted."""
 
     number: int
@@ -35,13 +35,13 @@ class Check(Record, tag="check"):
     state: State
     reason: str | None = None  # why it is void, or why no task succeeded
     sample: Sample | None = None
-    success: Rate = Rate()
-    difference: Rate = Rate()  # in success, this run minus the baseline
+    success: Estimate = Estimate()
+    difference: Estimate = Estimate()  # in success, this run minus the baseline
     cusum: float | None = None  # as a share of its limit
     line: float | None = None
     p95_ms: float | None = None
     deadline_ms: float | None = None
-    probes: dict[str, Rate] = {}
+    probes: dict[str, Estimate] = {}
     simulated: bool = False
 
 
@@ -50,16 +50,16 @@ class Trend:
 
     def __init__(self) -> None:
         self.pin: Pin | None = None
-        self.checks: deque[Check] = deque(maxlen=SHOWN)  # since the pin
+        self.checks: deque[DriftCheck] = deque(maxlen=SHOWN)  # since the pin
         self.count = 0
-        self.alarm: Check | None = None  # the first check of a drift that has not ended
+        self.alarm: DriftCheck | None = None  # the first check of a drift that has not ended
         self._cusum: Cusum | None = None
 
     def repin(self, pin: Pin) -> None:
         self.pin, self._cusum, self.alarm = pin, Cusum(pin.sample), None
         self.checks.clear()
 
-    def add(self, check: Check) -> Check:
+    def add(self, check: DriftCheck) -> DriftCheck:
         """Gives the check with the CUSUM's word on it."""
         if check.state in ("steady", "drift") and check.sample and (cusum := self._cusum):
             cusum.add(check.sample)
@@ -71,47 +71,47 @@ class Trend:
         return check
 
 
-def _successes(side: Side) -> list[bool]:
+def _successes(side: ComparedRun) -> list[bool]:
     tasks = side.tasks[side.tasks["part"].isin(side.headline)]
     return list(tasks["outcome"] == Outcome.SUCCEEDED)
 
 
-def _unreachable(side: Side) -> bool:
+def _unreachable(side: ComparedRun) -> bool:
     return never_reached(side.evidence.whole) is not None
 
 
-def _void(side: Side) -> str | None:
+def _void(side: ComparedRun) -> str | None:
     if not _successes(side):
         return next(iter(side.voids), "No task was run outside warm-up.")
     # A run gives up on a target that it never reaches. That is the target's failure, not the run's.
     return None if _unreachable(side) else next(iter(side.voids), None)
 
 
-def _failure(side: Side) -> str | None:
+def _failure(side: ComparedRun) -> str | None:
     if any(_successes(side)):
         return None
     return side.summary.reasons[0] if _unreachable(side) else "No task succeeded."
 
 
-def unfit(side: Side) -> str | None:
+def unfit(side: ComparedRun) -> str | None:
     """Why a run cannot be a baseline."""
     return _void(side) or _failure(side)
 
 
-def pin_of(side: Side) -> Pin:
+def pin_of(side: ComparedRun) -> Pin:
     return Pin(side.folder, side.run.info.key, sample_of(_successes(side)))
 
 
-def check_of(number: int, side: Side, baseline: Side | None) -> Check:
+def check_of(number: int, side: ComparedRun, baseline: ComparedRun | None) -> DriftCheck:
     """With no baseline yet, a run that is fit to be one becomes it."""
     summary, started = side.summary, side.run.info.started
     if reason := _void(side) if baseline else unfit(side):
-        return Check(number, side.folder, started, "void", reason, simulated=summary.simulated)
-    difference, successes = Rate(), _successes(side)
+        return DriftCheck(number, side.folder, started, "void", reason, simulated=summary.simulated)
+    difference, successes = Estimate(), _successes(side)
     if baseline:
         old, new = (each.tasks[each.tasks["part"].isin(each.headline)] for each in (baseline, side))
         difference = Samples(old, new, same_draws=True).share("outcome", Outcome.SUCCEEDED).by
-    return Check(
+    return DriftCheck(
         number,
         side.folder,
         started,
@@ -127,7 +127,7 @@ def check_of(number: int, side: Side, baseline: Side | None) -> Check:
     )
 
 
-def change(check: Check) -> str:
+def change(check: DriftCheck) -> str:
     """The difference from the baseline, in points."""
     by = check.difference
     if by.rate is None or by.low is None or by.high is None:

@@ -12,12 +12,12 @@ import numpy as np
 
 from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import LEAKED, settle
-from loadgen.analysis.data.tables import Run, assemble
+from loadgen.analysis.data.tables import RunTables, assemble
 from loadgen.analysis.live.retries import RecentRetries
 from loadgen.analysis.metrics.cost import call_fee, token_spend
 from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.metrics.health import lag_ms
-from loadgen.analysis.stats.intervals import BATCHES, Rate, rate_from
+from loadgen.analysis.stats.intervals import BATCHES, Estimate, rate_from
 from loadgen.analysis.stats.latency import TIMED, Histogram, Percentiles
 from loadgen.profile.models.objectives import Cost
 from loadgen.profile.models.targets import AGENT
@@ -45,7 +45,7 @@ _MAX_STEPS = 2048
 
 class TallyFigures(msgspec.Struct, frozen=True):
     tasks: Counts
-    success: Rate
+    success: Estimate
     latency_ms: Percentiles
     deadline_ms: float | None
     commonest_failure: str | None
@@ -85,9 +85,9 @@ class _Successes:
                 if len(self._hits_at_steps) > _MAX_STEPS:
                     self._hits_at_steps, self._step = self._hits_at_steps[::2], self._step * 2
 
-    def rate(self) -> Rate:
+    def rate(self) -> Estimate:
         if not self.count:
-            return Rate()
+            return Estimate()
         means = None
         if self.count >= BATCHES:
             sizes = self.count // BATCHES + (np.arange(BATCHES) < self.count % BATCHES)
@@ -208,7 +208,7 @@ class Monitor:
                 spend += reported + len(task.turns) * price.call
         return spend
 
-    def _run(self, tasks: Sequence[TaskRecord], calls: Sequence[CallRecord]) -> Run:
+    def _run(self, tasks: Sequence[TaskRecord], calls: Sequence[CallRecord]) -> RunTables:
         return assemble(self._info, tasks, calls, [*self._stage_events, *self._health])
 
     def _settle(self, now_s: float, final: bool) -> None:

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.data.tables import Run
+from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.metrics.health import lagging_seconds
 from loadgen.analysis.resilience.storm_detection import MIN_CALLERS
 from loadgen.analysis.resilience.storms import find_storms
@@ -16,7 +16,7 @@ _OVER_S = 4.0  # a call or a storm with no attempt for this long is over
 class RecentRetries:
     """Only repeated requests are grouped, as most are sent once and grouping is not cheap."""
 
-    def __init__(self, run_of: Callable[[Sequence[CallRecord]], Run]) -> None:
+    def __init__(self, run_of: Callable[[Sequence[CallRecord]], RunTables]) -> None:
         self._run_of = run_of
         self._calls: deque[CallRecord] = deque()
         self._attempts: Counter[str] = Counter()  # by dependency

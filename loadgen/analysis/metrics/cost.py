@@ -10,7 +10,7 @@ from loadgen.analysis.data.columns import Array
 from loadgen.analysis.data.tables import looked_up
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tool_use import tokens_per_step
-from loadgen.analysis.stats.intervals import Rate, ratio_of
+from loadgen.analysis.stats.intervals import Estimate, ratio_of
 from loadgen.profile.models.objectives import Cost, Price
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
@@ -24,12 +24,12 @@ class CostFigures(msgspec.Struct, frozen=True, kw_only=True):
 
     currency: str | None
     spent: float | None
-    per_completed_task: Rate  # all spend, failures and retries included, over successes
+    per_completed_task: Estimate  # all spend, failures and retries included, over successes
     retry_share: float | None  # of the spend
     tokens_per_step: float | None
     successes_per_million_tokens: float | None
     tasks_per_day: int | None
-    failures_per_day: Rate
+    failures_per_day: Estimate
     spend_per_day: float | None
 
 
@@ -100,11 +100,11 @@ def gaps(scope: Scope, cost: Cost) -> list[str]:
     return found
 
 
-def cost_per_success(scope: Scope, cost: Cost) -> Rate:
+def cost_per_success(scope: Scope, cost: Cost) -> Estimate:
     return ratio_of(spend_by_task(scope, cost), scope.having(Outcome.SUCCEEDED))
 
 
-def cost_figures(whole: Scope, load: Scope, success: Rate, cost: Cost | None) -> CostFigures:
+def cost_figures(whole: Scope, load: Scope, success: Estimate, cost: Cost | None) -> CostFigures:
     priced = cost if cost and cost.prices else None
     if priced and gaps(whole, priced) and not total_spend(whole, priced):
         priced = None  # nothing could be priced, which is not the same as free
@@ -112,14 +112,14 @@ def cost_figures(whole: Scope, load: Scope, success: Rate, cost: Cost | None) ->
     retries = load.narrowed(False, load.of_calls("attempt") > 1)
     tokens = (load.tokens.input or 0) + (load.tokens.output or 0)
     volume = cost.tasks_per_day if cost else None
-    failures = Rate()
+    failures = Estimate()
     if volume and success.rate is not None:
         shares = (success.rate, success.high or 0, success.low or 0)
-        failures = Rate(*((1 - share) * volume for share in shares))
+        failures = Estimate(*((1 - share) * volume for share in shares))
     return CostFigures(
         currency=priced.currency if priced else None,
         spent=total_spend(whole, priced) if priced else None,
-        per_completed_task=cost_per_success(load, priced) if priced else Rate(),
+        per_completed_task=cost_per_success(load, priced) if priced else Estimate(),
         retry_share=float(spend_by_call(retries, priced).sum() / spend)
         if priced and spend
         else None,

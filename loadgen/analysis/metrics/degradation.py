@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.stats.intervals import Rate, rate_of
+from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.records import Outcome
 
 _SMALLEST_CONTEXT = 1024  # tokens; below this, size is not what makes a task hard
@@ -24,7 +24,7 @@ class Knees(msgspec.Struct, frozen=True):
     context: Knee | None = None
 
 
-def knee_of(curve: Mapping[str, Rate], level: float | None) -> Knee | None:
+def knee_of(curve: Mapping[str, Estimate], level: float | None) -> Knee | None:
     points = points_of(curve)
     if len(points) < 2:
         return None
@@ -38,7 +38,7 @@ def knee_of(curve: Mapping[str, Rate], level: float | None) -> Knee | None:
     return None
 
 
-def points_of(curve: Mapping[str, Rate]) -> dict[int, Rate]:
+def points_of(curve: Mapping[str, Estimate]) -> dict[int, Estimate]:
     """Those that were measured, in order."""
     measured = (at for at, value in curve.items() if at.isdigit() and value.rate is not None)
     return {int(at): curve[at] for at in sorted(measured, key=int)}
@@ -49,12 +49,12 @@ def ordinary(scope: Scope) -> pd.DataFrame:
     return scope.tasks[(scope.tasks["depth"] > 0) & scope.tasks["probe"].isna()]
 
 
-def success_by(tasks: pd.DataFrame, sizes: "pd.Series[int]") -> dict[str, Rate]:
+def success_by(tasks: pd.DataFrame, sizes: "pd.Series[int]") -> dict[str, Estimate]:
     succeeded = tasks["outcome"] == Outcome.SUCCEEDED
     return {str(size): rate_of(own) for size, own in succeeded.groupby(sizes)}
 
 
-def by_context(scope: Scope) -> dict[str, Rate]:
+def by_context(scope: Scope) -> dict[str, Estimate]:
     """By the power of two that a task's context came to at most.
 
     A task that broke off is left out: it is small because it failed, not the other way round.

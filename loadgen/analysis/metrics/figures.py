@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from loadgen.analysis.data.columns import Array
 from loadgen.analysis.data.tables import share_a_task
 from loadgen.analysis.data.turns import turns_of
-from loadgen.analysis.stats.intervals import Rate, rate_of
+from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.analysis.stats.latency import (
     Percentiles,
     elapsed_ms,
@@ -47,13 +47,13 @@ class Tokens(msgspec.Struct, frozen=True):
 
 
 class ToolFailures(msgspec.Struct, frozen=True):
-    attempts: Rate = Rate()
-    calls: Rate = Rate()  # after retries
+    attempts: Estimate = Estimate()
+    calls: Estimate = Estimate()  # after retries
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
     tasks: Counts
-    success: Rate
+    success: Estimate
     latency_ms: Percentiles
     deadline_ms: float | None  # set where tasks timed out: a percentile this high means "more"
     turn_ms: Percentiles

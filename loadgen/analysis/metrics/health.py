@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from loadgen.analysis import words
-from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.stats.latency import Percentiles, latencies_ms, percentiles_of
 from loadgen.profile.models.profile import MAX_GATEWAY_PROCESSES
@@ -47,7 +47,7 @@ def _quantile(ticks: Counter[int], share: float) -> int:
     return lags[bisect_left(within, share, key=lambda count: count / within[-1])]
 
 
-def lagging_seconds(run: Run) -> set[int]:
+def lagging_seconds(run: RunTables) -> set[int]:
     return {
         second
         for health in run.health
@@ -57,7 +57,7 @@ def lagging_seconds(run: Run) -> set[int]:
     }
 
 
-def health_figures(run: Run, scope: Scope) -> HealthFigures:
+def health_figures(run: RunTables, scope: Scope) -> HealthFigures:
     in_flight: Counter[int] = Counter()
     for health in run.health:
         if health.source == "generator":
@@ -74,7 +74,7 @@ def _lateness_ms(scope: Scope) -> np.ndarray:
     return (scope.tasks["started_s"] - scope.tasks["scheduled_s"]).dropna().to_numpy() * 1000
 
 
-def shortfalls(run: Run, stage: StageRun, scope: Scope) -> list[str]:
+def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[str]:
     """The ways in which loadgen itself failed to deliver or to measure a stage's load."""
     found, name = [], stage.spec.name
     if dropped := scope.counts.dropped:
@@ -107,7 +107,7 @@ def shortfalls(run: Run, stage: StageRun, scope: Scope) -> list[str]:
     return found
 
 
-def _mend(run: Run, source: str) -> str:
+def _mend(run: RunTables, source: str) -> str:
     if source == "generator":
         return "add workers with --processes"
     # A process that is out of time cannot tell how much more it needed, so the advice is to double.
@@ -128,7 +128,7 @@ def _mend(run: Run, source: str) -> str:
     return f"give it a core of its own, {move}" if all(stand_ins) else f"{more}, {move}"
 
 
-def _lag_limit_ms(run: Run, scope: Scope) -> float:
+def _lag_limit_ms(run: RunTables, scope: Scope) -> float:
     given = run.info.max_lag_s
     if given is not None:
         return given * 1000

@@ -11,7 +11,7 @@ from loadgen.analysis.metrics.ladder import DepthPoint, on_rung, rung_of
 from loadgen.analysis.metrics.probes import ProbeFigures, probe_figures
 from loadgen.analysis.metrics.tool_use import FixedGap, Process
 from loadgen.analysis.resilience.cascade import Cascade, FaultRecovery, cascade, fault_recovery
-from loadgen.analysis.stats.intervals import Rate, rate_of
+from loadgen.analysis.stats.intervals import Estimate, rate_of
 
 # A share is at the ceiling when it is this high, and there were tasks enough to put its foot here.
 _CEILING, _CEILING_LOW = 0.98, 0.9
@@ -20,13 +20,13 @@ _CEILING, _CEILING_LOW = 0.98, 0.9
 class Horizon(msgspec.Struct, frozen=True, kw_only=True):
     """Of the load stages. `cascade` and `fault_recovery` also cover a sign-off's fault suite."""
 
-    by_context: dict[str, Rate]
+    by_context: dict[str, Estimate]
     knees: Knees  # of `depth` and `by_context`
     probe_knees: dict[str, Knees]
     cascade: Cascade | None
     fault_recovery: FaultRecovery | None
-    churn: Rate
-    tokens_per_step: Rate
+    churn: Estimate
+    tokens_per_step: Estimate
     tokens_by_step: dict[str, float]
     process: Process | None
     fixed: FixedGap | None
@@ -49,7 +49,7 @@ def cascade_in(evidence: Evidence, scope: Scope) -> Cascade | None:
 
 
 def horizon(
-    evidence: Evidence, success: Rate, depth: list[DepthPoint], probes: dict[str, ProbeFigures]
+    evidence: Evidence, success: Estimate, depth: list[DepthPoint], probes: dict[str, ProbeFigures]
 ) -> Horizon:
     load, slo = evidence.load, evidence.slo
     level = slo.success if slo else None

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from loadgen.analysis.compare.changes import Change
 from loadgen.analysis.metrics.degradation import points_of
-from loadgen.analysis.stats.intervals import Rate, difference
+from loadgen.analysis.stats.intervals import Estimate, difference
 from loadgen.analysis.summary import Summary
 
 Unit = Literal["share", "number", "seconds"]
@@ -15,7 +15,7 @@ _DEEP = 5  # turns or steps
 class Figure(NamedTuple):
     name: str
     unit: Unit
-    value: Rate
+    value: Estimate
     good: Literal[1, -1] = 1  # the direction of an improvement
     detail: bool = False  # one point of a curve
 
@@ -63,7 +63,9 @@ def _figures(summary: Summary) -> Iterator[Figure]:
     yield Figure("Tokens a step", "number", horizon.tokens_per_step, -1)
 
 
-def _points(name: str, depths: dict[str, Rate], contexts: dict[str, Rate]) -> Iterator[Figure]:
+def _points(
+    name: str, depths: dict[str, Estimate], contexts: dict[str, Estimate]
+) -> Iterator[Figure]:
     for place, curve in (("depth {:,}", depths), ("{:,} tokens", contexts)):
         for at, value in points_of(curve).items() if len(curve) > 1 else ():
             yield Figure(f"{name} at {place.format(at)}", "share", value, detail=True)
@@ -76,7 +78,7 @@ def changes(before: Summary, after: Summary) -> list[tuple[Figure, Change]]:
     old, new = ({figure.name: figure for figure in figures(own)} for own in (before, after))
     found = []
     for name, figure in (old | new).items():
-        was, now = (own[name].value if name in own else Rate() for own in (old, new))
+        was, now = (own[name].value if name in own else Estimate() for own in (old, new))
         found.append((figure, Change(was.rate, now.rate, difference(was, now))))
     return found
 

@@ -12,7 +12,7 @@ from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.degradation import ordinary
 from loadgen.analysis.metrics.figures import Counts, Scope
-from loadgen.analysis.stats.intervals import Rate, rate_of
+from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.records import Outcome
 
 RungName = Literal["benchmark", "baseline", "load", "faults"]
@@ -32,7 +32,7 @@ class Rung(msgspec.Struct, frozen=True):
 class DepthPoint(msgspec.Struct, frozen=True):
     turns: int
     tasks: int
-    success: Rate
+    success: Estimate
     product: float  # of the success rates of its turns: what independent steps would give
 
 

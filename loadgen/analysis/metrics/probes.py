@@ -4,7 +4,7 @@ import msgspec
 import pandas as pd
 
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.stats.intervals import Rate, mean_of, rate_of
+from loadgen.analysis.stats.intervals import Estimate, mean_of, rate_of
 from loadgen.analysis.stats.paired import paired_shares
 from loadgen.profile.models.probes import NEEDS_THE_LOOP
 from loadgen.records import Outcome
@@ -28,13 +28,15 @@ class ProbeFigures(msgspec.Struct, frozen=True, kw_only=True):
     """Rates are of the injected tasks, and higher is better."""
 
     tasks: int  # that could be scored
-    score: Rate
-    control: Rate
-    drop: Rate  # control minus injected, pair by pair
-    by_depth: dict[str, Rate]
-    by_context: dict[str, Rate]
-    measures: dict[str, Rate]  # the probe's own, such as how often the decoy reached the answer
-    means: dict[str, Rate] = {}  # its own figures that are not shares, such as seconds to recover
+    score: Estimate
+    control: Estimate
+    drop: Estimate  # control minus injected, pair by pair
+    by_depth: dict[str, Estimate]
+    by_context: dict[str, Estimate]
+    measures: dict[str, Estimate]  # the probe's own, such as how often the decoy reached the answer
+    means: dict[
+        str, Estimate
+    ] = {}  # its own figures that are not shares, such as seconds to recover
     unscored: str | None = None  # why it has no score
 
 
@@ -85,11 +87,11 @@ def _fact(rows: pd.DataFrame, name: str) -> "pd.Series[float]":
     return pd.Series([facts.get(name) for facts in rows["facts"]], index=rows.index, dtype=float)
 
 
-def _share(rows: pd.DataFrame, name: str) -> Rate:
+def _share(rows: pd.DataFrame, name: str) -> Estimate:
     return rate_of(_fact(rows, name).dropna())
 
 
-def _gap(rows: pd.DataFrame, values: "pd.Series[float]", control_first: bool) -> Rate:
+def _gap(rows: pd.DataFrame, values: "pd.Series[float]", control_first: bool) -> Estimate:
     """One arm minus the other, over the pairs that have a value for both."""
     arms = [values[rows["control"] == control] for control in (not control_first, control_first)]
     keyed = [arm.set_axis(rows["twins"][arm.index]) for arm in arms]
@@ -97,7 +99,7 @@ def _gap(rows: pd.DataFrame, values: "pd.Series[float]", control_first: bool) ->
     return paired_shares(pairs.iloc[:, 0], pairs.iloc[:, 1])
 
 
-def _by(injected: pd.DataFrame, column: str) -> dict[str, Rate]:
+def _by(injected: pd.DataFrame, column: str) -> dict[str, Estimate]:
     values = sorted(injected[column].dropna().unique())
     return {str(int(v)): rate_of(injected["passed"][injected[column] == v]) for v in values}
 

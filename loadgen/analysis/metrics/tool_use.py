@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from loadgen.analysis.calls.attempts import codes
 from loadgen.analysis.calls.side_effects import rounds_of, took_effect
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.stats.intervals import Rate, rate_of, ratio_of, weighted_sum
+from loadgen.analysis.stats.intervals import Estimate, rate_of, ratio_of, weighted_sum
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
@@ -23,14 +23,14 @@ _READ_COLUMNS = [
 
 class Process(msgspec.Struct, frozen=True):
     tasks: int  # that have an `order`
-    score: Rate  # the share that kept to it
-    lucky: Rate  # the share that succeeded and did not
+    score: Estimate  # the share that kept to it
+    lucky: Estimate  # the share that succeeded and did not
 
 
 class FixedGap(msgspec.Struct, frozen=True):
-    fixed: Rate
-    fresh: Rate
-    gap: Rate  # fixed minus fresh, task name by task name
+    fixed: Estimate
+    fresh: Estimate
+    gap: Estimate  # fixed minus fresh, task name by task name
 
 
 def repeated_reads(scope: Scope) -> "pd.Series[bool]":
@@ -57,7 +57,7 @@ def _counted_calls(scope: Scope) -> pd.DataFrame:
     return calls.assign(tokens=calls["input_tokens"] + calls["output_tokens"].fillna(0))
 
 
-def tokens_per_step(scope: Scope) -> Rate:
+def tokens_per_step(scope: Scope) -> Estimate:
     """A step is a call to a model or, where only the agent counts tokens, a turn."""
     calls = _counted_calls(scope)
     if len(calls):

@@ -15,7 +15,15 @@ from loadgen.analysis.data.turns import turn_starts_s, turns_of
 from loadgen.analysis.metrics.degradation import ordinary
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tool_use import BANDS
-from loadgen.analysis.stats.intervals import BATCHES, Rate, Z, difference, mean_of, rate_of, wilson
+from loadgen.analysis.stats.intervals import (
+    BATCHES,
+    Estimate,
+    Z,
+    difference,
+    mean_of,
+    rate_of,
+    wilson,
+)
 from loadgen.records import Outcome
 
 # These change what a reply says. The other kinds delay it or withhold it.
@@ -33,22 +41,22 @@ class Cell(msgspec.Struct, frozen=True):
     corrupted: int
     turn: int
     tasks: int
-    excess: Rate  # P(`turn` is wrong | `corrupted` was), minus the same for the control
+    excess: Estimate  # P(`turn` is wrong | `corrupted` was), minus the same for the control
 
 
 class Cascade(msgspec.Struct, frozen=True):
     tasks: int  # whose first fault corrupted a reply, and that have a control
-    length: Rate  # extra wrong turns from the corrupted one on, in tasks with no other fault
+    length: Estimate  # extra wrong turns from the corrupted one on, in tasks with no other fault
     band: int
     matrix: list[Cell]
 
 
 class FaultRecovery(msgspec.Struct, frozen=True):
     tasks: int  # that a fault fired on
-    success: Rate
+    success: Estimate
     # Means, from the first fault to the end of the turn from which every answer was right.
-    time_s: Rate
-    turns: Rate  # 1 is the turn of the fault itself
+    time_s: Estimate
+    turns: Estimate  # 1 is the turn of the fault itself
 
 
 class _Hit(NamedTuple):
@@ -175,7 +183,7 @@ def _usual(control: Values, turn: int) -> tuple[int, Values]:
         return len(reached), np.nansum(reached, axis=0) / np.isfinite(reached).sum(axis=0)
 
 
-def _length(cases: list[_Case], controls: dict[tuple[Any, ...], Values]) -> Rate:
+def _length(cases: list[_Case], controls: dict[tuple[Any, ...], Values]) -> Estimate:
     """Its interval adds the control's own error to that of the corrupted tasks."""
     alone = [case for case in cases if case.alone]
     mean = mean_of([(case.wrong - case.usual).sum() for case in alone], floor=-math.inf)
@@ -191,7 +199,7 @@ def _length(cases: list[_Case], controls: dict[tuple[Any, ...], Values]) -> Rate
     )
     # Where n tasks all agree, 3 in n may yet be a turn off.
     half = math.hypot(mean.high - mean.rate, Z * math.sqrt(variance), 3 / len(alone))
-    return Rate(mean.rate, mean.rate - half, mean.rate + half)
+    return Estimate(mean.rate, mean.rate - half, mean.rate + half)
 
 
 def _matrix(cases: list[_Case], band: int) -> list[Cell]:
@@ -207,6 +215,6 @@ def _matrix(cases: list[_Case], band: int) -> list[Cell]:
     for (corrupted, turn), rows in sorted(cells.items()):
         wrongs, usuals, counts = np.array(rows).T
         share = float(usuals.mean())
-        excess = difference(Rate(share, *wilson(share, int(counts.min()))), rate_of(wrongs))
+        excess = difference(Estimate(share, *wilson(share, int(counts.min()))), rate_of(wrongs))
         matrix.append(Cell(corrupted * band + 1, turn * band + 1, len(rows), excess))
     return matrix

@@ -6,7 +6,7 @@ A task is hit when the fault fired on one of its attempts. A task hit by two fau
 import msgspec
 import pandas as pd
 
-from loadgen.analysis.data.tables import Run
+from loadgen.analysis.data.tables import RunTables
 from loadgen.records import Outcome
 
 _WORST_FIRST = (
@@ -38,7 +38,7 @@ def tasks_by_fault(calls: pd.DataFrame) -> dict[tuple[int, int], list[str | None
     return hits
 
 
-def failure_modes(run: Run, tasks: pd.DataFrame, calls: pd.DataFrame) -> list[FailureMode]:
+def failure_modes(run: RunTables, tasks: pd.DataFrame, calls: pd.DataFrame) -> list[FailureMode]:
     """A row for each fault of each stage but warm-up. `tasks` has the final outcomes."""
     hits = tasks_by_fault(calls)
     modes = []

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loadgen.analysis import words
-from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.resilience.storms import Storm
 from loadgen.analysis.resilience.triggers import Trigger, find_triggers, stages_after
 from loadgen.analysis.stats.intervals import Z, memory_of, rate_of, wilson
@@ -56,7 +56,7 @@ class Recovery(msgspec.Struct, frozen=True):
         return f"recovered in {words.duration(self.recovery_s)}"
 
 
-def recoveries(run: Run, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recovery]:
+def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recovery]:
     """One for each trigger that ended while load went on. `tasks` has the final outcomes."""
     tasks = tasks[["stage", "scheduled_s", "ended_s", "outcome"]].assign(
         good=tasks["outcome"] == Outcome.SUCCEEDED,
@@ -89,7 +89,7 @@ def recoveries(run: Run, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recov
 
 
 def _back_s(
-    run: Run,
+    run: RunTables,
     tasks: pd.DataFrame,
     trigger: Trigger,
     storms: list[Storm],
@@ -178,7 +178,7 @@ def _after(tasks: pd.DataFrame, trigger: Trigger) -> pd.DataFrame:
     return after
 
 
-def _level(run: Run, good: pd.Series) -> float:
+def _level(run: RunTables, good: pd.Series) -> float:
     """The low end of the share before, so that a lucky start sets no bar that cannot be met."""
     before = rate_of(good)
     if before.low is not None and (before.rate or 0) >= BROKEN:
@@ -186,7 +186,7 @@ def _level(run: Run, good: pd.Series) -> float:
     return min(float((run.info.slo or {}).get("success") or HEALTHY), HIGHEST_LEVEL)
 
 
-def _slow_s(run: Run, stage: StageRun, before: pd.DataFrame) -> float:
+def _slow_s(run: RunTables, stage: StageRun, before: pd.DataFrame) -> float:
     """How long a task may take and still be goodput. Only the same load sets a standard.
 
     Under a long deadline, tasks queued behind a backlog all succeed once the load has stopped.

@@ -14,7 +14,7 @@ import pandas as pd
 
 from loadgen.analysis.calls.attempts import measured, wasted_tokens
 from loadgen.analysis.calls.retry_timing import retry_habits
-from loadgen.analysis.data.tables import Run
+from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.storm_detection import (
     MOST,
     SURE_Z,
@@ -52,7 +52,7 @@ class Storm(msgspec.Struct, frozen=True):
     advice: list[str]
 
 
-def find_storms(run: Run, calls: pd.DataFrame, lagging_s: set[int]) -> list[Storm]:
+def find_storms(run: RunTables, calls: pd.DataFrame, lagging_s: set[int]) -> list[Storm]:
     """In order of start. Second n of `lagging_s` runs from n to n + 1.
 
     It needs no healthy stretch to compare with, so it also works on the last seconds of a run.
@@ -94,7 +94,7 @@ def _without_lone_loops(rows: pd.DataFrame, most_repeats: int) -> pd.DataFrame:
 
 
 def _storm(
-    run: Run,
+    run: RunTables,
     dependency: str,
     rows: pd.DataFrame,
     episode: Episode,

@@ -8,7 +8,7 @@ and no other trigger begins: a target that gets better once the load is eased ha
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.data.tables import RunTables, StageRun
 
 LONGEST_PAUSE_S = 5.0  # a longer wait between stages lets a backlog drain: the load has stopped
 SAME_TIME_S = 0.001  # absorbs rounding in sums of durations
@@ -25,7 +25,7 @@ class Trigger:
     watched_until_s: float = 0.0  # `end_s` where nothing could be seen afterwards
 
 
-def find_triggers(run: Run) -> list[Trigger]:
+def find_triggers(run: RunTables) -> list[Trigger]:
     """In order of their end."""
     stages = [stage for stage in run.stages if stage.end_s > stage.start_s]
     triggers = _merged(_faults(run, stages)) + _higher_loads(stages)
@@ -38,11 +38,11 @@ def find_triggers(run: Run) -> list[Trigger]:
     return watched
 
 
-def stages_after(run: Run, at_s: float) -> list[StageRun]:
+def stages_after(run: RunTables, at_s: float) -> list[StageRun]:
     return [s for s in run.stages if s.end_s > max(s.start_s, at_s + SAME_TIME_S)]
 
 
-def steady_until_s(run: Run, at_s: float) -> float:
+def steady_until_s(run: RunTables, at_s: float) -> float:
     """When the load that was offered just after `at_s` stopped or changed."""
     stages = stages_after(run, at_s)
     until_s = at_s
@@ -55,7 +55,7 @@ def steady_until_s(run: Run, at_s: float) -> float:
     return until_s
 
 
-def _faults(run: Run, stages: list[StageRun]) -> list[Trigger]:
+def _faults(run: RunTables, stages: list[StageRun]) -> list[Trigger]:
     fired = set(filter(None, run.calls["fault_at"].to_numpy()))
     triggers = []
     for stage in stages:

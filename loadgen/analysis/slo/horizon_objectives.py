@@ -11,11 +11,11 @@ from loadgen.analysis.metrics.degradation import ordinary, points_of, success_by
 from loadgen.analysis.metrics.horizon import cascade_in, faulted_stages, probes_of
 from loadgen.analysis.resilience.cascade import CONTENT_FAULTS, fault_recovery, untied_faults
 from loadgen.analysis.slo.objectives import Judge, Judgement, side
-from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.profile.models.objectives import Slo
 
 _UNTIED = "Some faults fired on calls tied to no task; put a mark in what each task says."
-_Point = tuple[int, str, Rate]  # a depth, a stage, and the share there
+_Point = tuple[int, str, Estimate]  # a depth, a stage, and the share there
 
 
 def judgements(evidence: Evidence, slo: Slo) -> Iterator[Judgement]:
@@ -35,7 +35,7 @@ def judgements(evidence: Evidence, slo: Slo) -> Iterator[Judgement]:
                     "It needs tasks with one corrupted turn, and ten like them with no fault; "
                     "give a load stage a content fault with a low probability."
                 )
-            length = found.length if found else Rate()
+            length = found.length if found else Estimate()
             yield judge.amount("cascade_length", length, slo.cascade_length, _turns, doubt)
 
 
@@ -58,10 +58,10 @@ def _recovery(judge: Judge, slo: Slo) -> Iterator[Judgement]:
     if found is None:
         doubt = doubt or "No fault fired on a task; give a load stage `faults`."
     if slo.fault_recovery is not None:
-        share = found.success if found else Rate()
+        share = found.success if found else Estimate()
         yield judge.rate("fault_recovery", share, slo.fault_recovery, True, doubt)
     if slo.fault_recovery_time is not None:
-        time_s = found.time_s if found else Rate()
+        time_s = found.time_s if found else Estimate()
         key, limit_s = "fault_recovery_time", slo.fault_recovery_time
         yield judge.amount(key, time_s, limit_s, words.duration, doubt)
 

@@ -13,7 +13,7 @@ from loadgen.analysis.metrics import tool_use as conduct
 from loadgen.analysis.metrics.cost import cost_per_success, gaps
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.probes import probe_figures
-from loadgen.analysis.stats.intervals import Rate, memory_of, rate_of, ratio_of
+from loadgen.analysis.stats.intervals import Estimate, memory_of, rate_of, ratio_of
 from loadgen.analysis.stats.latency import elapsed_ms, is_timed, latencies_ms
 from loadgen.profile.models.objectives import Cost, Objectives
 from loadgen.records import Outcome
@@ -34,7 +34,7 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     wanted: str
     measured: str
     limit: float
-    value: Rate = Rate()  # for a percentile, the share within the limit
+    value: Estimate = Estimate()  # for a percentile, the share within the limit
     note: str | None = None  # why it is inconclusive, and what would settle it
 
     @property
@@ -50,7 +50,7 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         return f"{first}{text[1:]}" + (f" {self.note}" if self.note else "")
 
 
-def side(value: Rate, limit: float, at_least: bool) -> Result:
+def side(value: Estimate, limit: float, at_least: bool) -> Result:
     if value.low is None or value.high is None:
         return "inconclusive"
     if value.low >= limit if at_least else value.high <= limit:
@@ -87,7 +87,7 @@ class Judge:
             fixed = conduct.fixed_gap(scope)
             doubt = None if fixed else "No task ran with both fixed and fresh values."
             yield self.rate(
-                "fixed_gap", fixed.gap if fixed else Rate(), wanted.fixed_gap, False, doubt
+                "fixed_gap", fixed.gap if fixed else Estimate(), wanted.fixed_gap, False, doubt
             )
 
     def _of_probes(self, wanted: Objectives) -> Iterator[Judgement]:
@@ -97,7 +97,9 @@ class Judge:
             doubt = probe.unscored if probe else f"No task was a {kind} probe."
             if doubt and not doubt.endswith("."):
                 doubt = f"It was not scored: {doubt}."
-            yield self.rate(f"probes.{kind}", probe.score if probe else Rate(), limit, True, doubt)
+            yield self.rate(
+                f"probes.{kind}", probe.score if probe else Estimate(), limit, True, doubt
+            )
 
     def _if_attributed(self, judgement: Judgement) -> Judgement:
         if not self.scope.strays or judgement.result != "pass":
@@ -139,7 +141,7 @@ class Judge:
         return self.rate(key, rate_of(hits), limit, at_least)
 
     def rate(
-        self, key: str, value: Rate, limit: float, at_least: bool, doubt: str | None = None
+        self, key: str, value: Estimate, limit: float, at_least: bool, doubt: str | None = None
     ) -> Judgement:
         """A limit on a share that, where there is `doubt`, may be off either way."""
         result = "inconclusive" if doubt else side(value, limit, at_least)
@@ -207,7 +209,7 @@ class Judge:
             sizes = attempts.groupby("logical", sort=False).size()
             value = ratio_of(sizes, np.ones(len(sizes)))
             if value.high is not None:  # no retry in n calls leaves room for 3 in n
-                value = Rate(value.rate, max(1.0, value.low or 0), value.high + 3 / len(sizes))
+                value = Estimate(value.rate, max(1.0, value.low or 0), value.high + 3 / len(sizes))
             doubt = None
             if attempts["uncertain"].any():
                 doubt = "Some calls could not be told apart; put a mark in what each task says."
@@ -224,7 +226,7 @@ class Judge:
     def amount(
         self,
         key: str,
-        value: Rate,
+        value: Estimate,
         limit: float,
         spell: Callable[[float], str],
         doubt: str | None,
@@ -253,7 +255,7 @@ class Judge:
             note=note if result == "inconclusive" else None,
         )
 
-    def _how_much_longer(self, value: Rate, limit: float) -> str:
+    def _how_much_longer(self, value: Estimate, limit: float) -> str:
         """A bound b of a score interval has n (p - b)^2 = z^2 b (1 - b); move it to the limit."""
         if value.rate is None or value.low is None or value.high is None:
             return "Nothing was measured for it."

@@ -12,7 +12,7 @@ from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.slo import horizon_objectives
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.objectives import Judge, Judgement, Result
-from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.summary import Verdict
 from loadgen.records import UNREACHABLE, Outcome
 
@@ -80,7 +80,7 @@ def _recovery(recovery: Recovery, limit_s: float) -> Judgement:
         wanted=f"at most {words.duration(limit_s)}",
         measured=recovery.finding,
         limit=limit_s,
-        value=Rate(recovery.recovery_s),
+        value=Estimate(recovery.recovery_s),
         note="Keep the load on for longer afterwards." if result == "inconclusive" else None,
     )
 
@@ -108,7 +108,7 @@ def _headroom(capacity: Capacity | None, limit: float) -> Judgement:
         wanted=wanted,
         measured=f"{shown:.2f}x" if capacity.headroom else "no load tested passed",
         limit=limit,
-        value=Rate(capacity.headroom, capacity.headroom, ceiling),
+        value=Estimate(capacity.headroom, capacity.headroom, ceiling),
         note=note if result == "inconclusive" else None,
     )
 

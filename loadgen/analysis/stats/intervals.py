@@ -11,7 +11,7 @@ BATCHES = 10
 T = 2.262157162798205  # Student's t, 9 degrees of freedom
 
 
-class Rate(msgspec.Struct, frozen=True):
+class Estimate(msgspec.Struct, frozen=True):
     """A share and its interval; None where there was nothing to count."""
 
     rate: float | None = None
@@ -29,7 +29,7 @@ def batch_means(values: NDArray[np.float64], batches: int = BATCHES) -> NDArray[
     return np.array([batch.mean() for batch in np.array_split(values, batches)])
 
 
-def rate_of(hits: ArrayLike) -> Rate:
+def rate_of(hits: ArrayLike) -> Estimate:
     """The share of true values, given in the order in which they happened.
 
     The interval is the wider of Wilson's, and Wilson's with t on the effective sample size
@@ -37,21 +37,21 @@ def rate_of(hits: ArrayLike) -> Rate:
     """
     values = np.asarray(hits, dtype=np.float64)
     if not len(values):
-        return Rate()
+        return Estimate()
     means = batch_means(values) if len(values) >= BATCHES else None
     return rate_from(float(values.mean()), len(values), means)
 
 
-def rate_from(share: float, count: int, means: NDArray[np.float64] | None) -> Rate:
+def rate_from(share: float, count: int, means: NDArray[np.float64] | None) -> Estimate:
     """`rate_of`, for one who has kept only the means of the batches."""
     low, high = wilson(share, count)
     if means is not None and (variance := float(means.var(ddof=1)) / BATCHES):
         clumped = wilson(share, share * (1 - share) / variance, T)
         low, high = min(low, clumped[0]), max(high, clumped[1])
-    return Rate(share, low, high)
+    return Estimate(share, low, high)
 
 
-def ratio_of(amounts: ArrayLike, counts: ArrayLike) -> Rate:
+def ratio_of(amounts: ArrayLike, counts: ArrayLike) -> Estimate:
     """sum(amounts) / sum(counts), such as attempts a call, with a delta-method interval.
 
     It is the wider of the interval for independent rows and the one from ten batches. With
@@ -59,44 +59,44 @@ def ratio_of(amounts: ArrayLike, counts: ArrayLike) -> Rate:
     """
     top, bottom = np.asarray(amounts, dtype=np.float64), np.asarray(counts, dtype=np.float64)
     if not bottom.sum():
-        return Rate()
+        return Estimate()
     ratio = float(top.sum() / bottom.sum())
     if len(top) < BATCHES:
-        return Rate(ratio)
+        return Estimate(ratio)
     residuals = (top - ratio * bottom) / bottom.mean()
     half = max(
         Z * residuals.std(ddof=1) / math.sqrt(len(residuals)),
         T * batch_means(residuals).std(ddof=1) / math.sqrt(BATCHES),
     )
-    return Rate(ratio, ratio - float(half), ratio + float(half))
+    return Estimate(ratio, ratio - float(half), ratio + float(half))
 
 
-def weighted_sum(*terms: tuple[float, ArrayLike]) -> Rate:
+def weighted_sum(*terms: tuple[float, ArrayLike]) -> Estimate:
     """Newcombe's method: square and add the distances from each share to its own limits."""
     total = down = up = 0.0
     for weight, hits in terms:
         own = rate_of(hits)
         low, rate, high = sorted(weight * (value or 0) for value in (own.low, own.rate, own.high))
         total, down, up = total + rate, down + (rate - low) ** 2, up + (high - rate) ** 2
-    return Rate(total, total - math.sqrt(down), total + math.sqrt(up))
+    return Estimate(total, total - math.sqrt(down), total + math.sqrt(up))
 
 
-def difference(before: Rate, after: Rate) -> Rate:
+def difference(before: Estimate, after: Estimate) -> Estimate:
     """`after` minus `before`, for independent figures, by the same method."""
     if before.rate is None or after.rate is None:
-        return Rate()
+        return Estimate()
     change = after.rate - before.rate
     if before.low is None or before.high is None or after.low is None or after.high is None:
-        return Rate(change)
+        return Estimate(change)
     down = math.hypot(after.rate - after.low, before.high - before.rate)
     up = math.hypot(after.high - after.rate, before.rate - before.low)
-    return Rate(change, change - down, change + up)
+    return Estimate(change, change - down, change + up)
 
 
-def mean_of(values: ArrayLike, floor: float = 0.0) -> Rate:
+def mean_of(values: ArrayLike, floor: float = 0.0) -> Estimate:
     """Of values in the order in which they happened, none of which can be under `floor`."""
     mean = ratio_of(values, np.ones(np.size(values)))
-    return mean if mean.low is None else Rate(mean.rate, max(mean.low, floor), mean.high)
+    return mean if mean.low is None else Estimate(mean.rate, max(mean.low, floor), mean.high)
 
 
 def memory_of(values: ArrayLike) -> float:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from loadgen.faults.kinds import Hit
 from loadgen.faults.schedule import Attempt, Injector
-from loadgen.gateway.pool.ipc import Line
+from loadgen.gateway.pool.ipc import IpcChannel
 
 Count = Callable[[Attempt], object]
 
@@ -69,7 +69,7 @@ class KeptFaults:
 
 
 class AskedFaults:
-    def __init__(self, first: Line) -> None:
+    def __init__(self, first: IpcChannel) -> None:
         self._first = first
 
     def count_only(self, dependency: str) -> None:

@@ -37,7 +37,7 @@ class CatchUp:
     """Answered once the other end has told of all that it had done when this came."""
 
 
-class Line(asyncio.Protocol):
+class IpcChannel(asyncio.Protocol):
     def __init__(self, receive: Callable[[Any, Respond], None]) -> None:
         self.closed = anyio.Event()
         self._receive = receive

@@ -18,7 +18,7 @@ import anyio
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool import pool_worker as helper
 from loadgen.gateway.pool.fault_selection import KeptFaults, Observation
-from loadgen.gateway.pool.ipc import CatchUp, Line, Respond
+from loadgen.gateway.pool.ipc import CatchUp, IpcChannel, Respond
 from loadgen.gateway.proxy.server import Gateway, listeners
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.profile import Profile
@@ -60,13 +60,13 @@ def forked(profile: Profile, *close: socket.socket) -> Iterator[list[Fork]]:
             fork.process.kill()
 
 
-class Crew:
+class ProcessPool:
     def __init__(self, gateway: Gateway, forks: Sequence[Fork]) -> None:
         self.gateway = gateway
         self.faults: KeptFaults | None = None  # while a run is under way
         self.lost: str | None = None  # the sentence that tells of the first helper to be lost
         self._tasks = gateway.tasks
-        self._forks = {Line(self._receive): fork for fork in forks}
+        self._forks = {IpcChannel(self._receive): fork for fork in forks}
         self._turns = {name: cycle([None, *forks]) for name in gateway.dependencies}
 
     @property
@@ -119,7 +119,7 @@ class Crew:
         elif ledger and isinstance(message, Problem):
             ledger.problem(message.text)
 
-    async def _watch(self, number: int, line: Line) -> None:
+    async def _watch(self, number: int, line: IpcChannel) -> None:
         while not line.closed.is_set():
             answer = asyncio.ensure_future(line.ask(CatchUp()))
             # In steps, so that a stall of this process is not taken for the helper's.
@@ -130,11 +130,11 @@ class Crew:
             else:
                 self._lose(number, line, "stopped answering, and was given up")
 
-    async def _mourn(self, number: int, line: Line) -> None:
+    async def _mourn(self, number: int, line: IpcChannel) -> None:
         await line.closed.wait()
         self._lose(number, line, "died")
 
-    def _lose(self, number: int, line: Line, how: str) -> None:
+    def _lose(self, number: int, line: IpcChannel, how: str) -> None:
         self.lost = self.lost or f"The gateway's process {number} of {self.processes} {how}."
         if self.gateway.ledger:
             self.gateway.ledger.problem(self.lost)
@@ -143,9 +143,9 @@ class Crew:
 
 
 @asynccontextmanager
-async def crewed(loaded: Loaded, forks: Sequence[Fork]) -> AsyncIterator[Crew]:
+async def crewed(loaded: Loaded, forks: Sequence[Fork]) -> AsyncIterator[ProcessPool]:
     """The whole gateway, listening. Raises BadInput for an address that cannot be had."""
-    crew = Crew(Gateway(loaded.profile), forks)
+    crew = ProcessPool(Gateway(loaded.profile), forks)
     # The listeners first, so that their error is not wrapped by a task group.
     async with listeners(loaded, crew.accept) as made, crew.gateway.serving():
         await crew.connect()

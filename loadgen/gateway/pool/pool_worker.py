@@ -8,10 +8,10 @@ from functools import partial
 
 from loadgen import control
 from loadgen.gateway.pool.fault_selection import AskedFaults
-from loadgen.gateway.pool.ipc import CatchUp, End, Line, Respond, Start
+from loadgen.gateway.pool.ipc import CatchUp, End, IpcChannel, Respond, Start
 from loadgen.gateway.proxy import event_loop as loop
 from loadgen.gateway.proxy.exchange import OUT_OF_CONNECTIONS
-from loadgen.gateway.proxy.run_state import Ledger
+from loadgen.gateway.proxy.run_state import RunState
 from loadgen.gateway.proxy.server import Gateway
 from loadgen.profile.models.profile import Profile
 from loadgen.records import StageStarted
@@ -43,7 +43,7 @@ async def _serve(profile: Profile, process: int, line: socket.socket, door: sock
 
 class _Helper:
     def __init__(self, gateway: Gateway, process: int) -> None:
-        self.first = Line(self._obey)
+        self.first = IpcChannel(self._obey)
         self._gateway = gateway
         self._servers = list(gateway.servers.values())
         self._process = process
@@ -65,7 +65,7 @@ class _Helper:
         gateway, ledger = self._gateway, self._gateway.ledger
         if isinstance(message, Start):
             faults = AskedFaults(self.first)
-            gateway.begin_run(Ledger(message, faults, self.first.tell, self._process))
+            gateway.begin_run(RunState(message, faults, self.first.tell, self._process))
         elif isinstance(message, End):
             gateway.end_run()
         elif ledger and isinstance(message, StageStarted):
@@ -74,6 +74,6 @@ class _Helper:
             self._tasks.start_soon(_drain, ledger, message.final, respond)
 
 
-async def _drain(ledger: Ledger, final: bool, respond: Respond) -> None:
+async def _drain(ledger: RunState, final: bool, respond: Respond) -> None:
     await ledger.drain(final)
     respond(None)

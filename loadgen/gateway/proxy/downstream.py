@@ -6,11 +6,11 @@ import socket
 import struct
 from contextlib import suppress
 
-from loadgen.gateway.proxy.response_tap import Tally
+from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.gateway.proxy.upstream_connection import Sink
 
 
-def sink_to(transport: asyncio.Transport, sent: Tally) -> Sink:
+def sink_to(transport: asyncio.Transport, sent: ResponseTap) -> Sink:
     """Writes each part of a chunked reply straight to the caller's socket, while that has room."""
     is_closing, feed = transport.is_closing, sent.feed
     descriptor = transport.get_extra_info("socket").fileno()

@@ -51,7 +51,7 @@ class _Selector(selectors.DefaultSelector):
                 return events
 
 
-class Loop(asyncio.SelectorEventLoop):
+class EventLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.shortcuts: dict[int, Shortcut] = {}  # by descriptor
         super().__init__(_Selector(self.shortcuts))
@@ -60,4 +60,4 @@ class Loop(asyncio.SelectorEventLoop):
 def run(main: Callable[[*_Arguments], Awaitable[None]], *arguments: *_Arguments) -> None:
     gc.freeze()  # or each full collection walks every module, while tokens wait
     gc.set_threshold(_YOUNG_OBJECTS)
-    anyio.run(main, *arguments, backend_options={"loop_factory": Loop})
+    anyio.run(main, *arguments, backend_options={"loop_factory": EventLoop})

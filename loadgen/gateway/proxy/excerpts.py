@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.gateway.proxy.request import Call
+from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in, is_credential
 from loadgen.wire.core.readers import parse_json
 
@@ -17,7 +17,7 @@ _NAME = re.compile(r"""(?<![\w-])([\w-]{1,64})\\*["']?\s*[:=>]\s*""")
 _VALUE = re.compile(r"""(\\*["']).*?(?:(?<!\\)\1|\Z)|[^&\r\n<]+""", re.DOTALL)
 
 
-def excerpt(body: bytes, call: Call, secrets: Secrets) -> str:
+def excerpt(body: bytes, call: ProxiedRequest, secrets: Secrets) -> str:
     value = parse_json(body)
     try:
         own = Secrets(dict.fromkeys(_credentials_of(call), HIDDEN))
@@ -29,7 +29,7 @@ def excerpt(body: bytes, call: Call, secrets: Secrets) -> str:
     return own.excerpt(secrets.mask(text), MAX_CHARS)
 
 
-def _credentials_of(call: Call) -> list[str]:
+def _credentials_of(call: ProxiedRequest) -> list[str]:
     """What the request itself presents, which a reply may well echo."""
     found = list(credentials_in([call.target, call.args]))
     for name, value in call.headers.items():

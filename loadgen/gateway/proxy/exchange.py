@@ -14,11 +14,11 @@ from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool.fault_selection import Observation
 from loadgen.gateway.proxy import downstream
-from loadgen.gateway.proxy.request import Call
-from loadgen.gateway.proxy.response_tap import Tally
-from loadgen.gateway.proxy.run_state import Ledger
-from loadgen.gateway.proxy.sources import Source, refusal, whole
-from loadgen.gateway.proxy.upstream import Answer
+from loadgen.gateway.proxy.request import ProxiedRequest
+from loadgen.gateway.proxy.response_tap import ResponseTap
+from loadgen.gateway.proxy.run_state import RunState
+from loadgen.gateway.proxy.sources import Responder, refusal, whole
+from loadgen.gateway.proxy.upstream import StreamedResponse
 from loadgen.records import CallRecord
 from loadgen.wire.core.headers import committed, retry_after_s
 from loadgen.wire.core.reply import Progress
@@ -35,7 +35,9 @@ OUT_OF_CONNECTIONS = (
 class Exchange:
     """A write runs as a task of its own, since it may outlive the caller's connection."""
 
-    def __init__(self, request: web.BaseRequest, call: Call, ledger: Ledger | None) -> None:
+    def __init__(
+        self, request: web.BaseRequest, call: ProxiedRequest, ledger: RunState | None
+    ) -> None:
         self.response = web.StreamResponse()
         self.done = anyio.Event()
         self._request = request
@@ -43,8 +45,8 @@ class Exchange:
         self._ledger = ledger if call.counts else None
         self._report = ledger.problem if ledger else None
         self._scope = anyio.CancelScope()
-        self._received: Tally | None = None  # what the upstream gave
-        self._sent: Tally | None = None  # what the caller got
+        self._received: ResponseTap | None = None  # what the upstream gave
+        self._sent: ResponseTap | None = None  # what the caller got
         self._settled = False  # how it ended for the caller is known
         self._caller_gone = False
         self._awaiting_commit = False
@@ -70,7 +72,7 @@ class Exchange:
         with suppress(Exception):  # it is begun again before it is answered, and fails there
             self._begin()
 
-    async def run(self, source: Source) -> None:
+    async def run(self, source: Responder) -> None:
         try:
             with self._scope:
                 await self._serve(source)
@@ -92,7 +94,7 @@ class Exchange:
         else:
             self._scope.cancel()
 
-    async def _serve(self, source: Source) -> None:
+    async def _serve(self, source: Responder) -> None:
         if self._ledger and self._attempt and not self._count:
             self._attempt, hit, self._wants_body = await self._ledger.faults.choose(self._attempt)
             self._effect = hit.effect_for(self._call.error_body) if hit else None
@@ -114,7 +116,7 @@ class Exchange:
             self._settle(effect.error)
             self.break_connection()
 
-    async def _forward(self, source: Source) -> None:
+    async def _forward(self, source: Responder) -> None:
         if self._caller_gone:
             return
         self._awaiting_commit, self._record.committed = self._call.declared.writes, None
@@ -138,7 +140,7 @@ class Exchange:
             self._settle(str(error))
             await self._relay(refusal(self._call, 502, f"loadgen: {self._call.name}: {error}"))
 
-    async def _pass_on(self, answer: Answer) -> None:
+    async def _pass_on(self, answer: StreamedResponse) -> None:
         if self._caller_gone:
             return
         if self._effect and self._effect.needs_reply and 200 <= answer.status < 300:
@@ -147,7 +149,7 @@ class Exchange:
             self._received = self._tally(answer)
             await self._relay(answer, self._received)
 
-    async def _follow(self, answer: Answer) -> None:
+    async def _follow(self, answer: StreamedResponse) -> None:
         """Read an MCP write to its result, with or without the caller."""
         try:
             await self._pass_on(answer)
@@ -158,7 +160,7 @@ class Exchange:
         while self._awaiting_commit:
             await anext(answer.chunks, None)
 
-    async def _watched(self, answer: Answer) -> AsyncIterator[bytes]:
+    async def _watched(self, answer: StreamedResponse) -> AsyncIterator[bytes]:
         """HTTP 200 cannot say that an MCP write committed: a stream opens before the tool runs."""
         reader = McpReader(tool_call=True)
         reader.start(answer.status, answer.headers.get("content-type", ""))
@@ -180,7 +182,7 @@ class Exchange:
     def _disconnected(self) -> bool:
         return self._request.transport is None or self._request.transport.is_closing()
 
-    async def _alter(self, answer: Answer, effect: Effect) -> None:
+    async def _alter(self, answer: StreamedResponse, effect: Effect) -> None:
         held, failure = bytearray(), None
         try:
             async for chunk in answer.chunks:
@@ -212,7 +214,7 @@ class Exchange:
             sent.feed(altered)
             await self.response.write(altered)
 
-    async def _relay(self, answer: Answer, received: Tally | None = None) -> None:
+    async def _relay(self, answer: StreamedResponse, received: ResponseTap | None = None) -> None:
         sent = await self._send_head(answer, received or self._tally(answer))
         bodiless = self._call.method == "HEAD" or answer.status in (204, 304)
         transport = self._request.transport
@@ -227,7 +229,7 @@ class Exchange:
         had_all = "content-length" in answer.headers or sent.told_all
         self._settle_whole(sent, sent.fed_s if had_all else ending_s)
 
-    async def _send_head(self, answer: Answer, tally: Tally) -> Tally:
+    async def _send_head(self, answer: StreamedResponse, tally: ResponseTap) -> ResponseTap:
         self._begin()
         self.response = web.StreamResponse(status=answer.status, headers=answer.headers)
         await self.response.prepare(self._request)
@@ -245,8 +247,10 @@ class Exchange:
         else:
             downstream.reset(transport)
 
-    def _tally(self, answer: Answer) -> Tally:
-        return Tally(answer.status, answer.headers.get("content-type", ""), self._call.reader())
+    def _tally(self, answer: StreamedResponse) -> ResponseTap:
+        return ResponseTap(
+            answer.status, answer.headers.get("content-type", ""), self._call.reader()
+        )
 
     def _fire(self, effect: Effect) -> None:
         self._record.fault, self._record.fault_at = effect.kind, effect.at
@@ -255,7 +259,7 @@ class Exchange:
         self._awaiting_commit = False
         self._record.committed = committed if self._call.declared.writes else None
 
-    def _observe(self, received: Tally) -> None:
+    def _observe(self, received: ResponseTap) -> None:
         """Tell the faults of a whole, good reply, if they have a use for it."""
         attempt = self._attempt
         if not (self._ledger and attempt and (attempt.charges or self._wants_body)):
@@ -265,7 +269,7 @@ class Exchange:
             tokens = None if usage.input is None else usage.input + (usage.output or 0)
             self._ledger.faults.observe(Observation(attempt, tokens, body, received.content_type))
 
-    def _settle_whole(self, sent: Tally, at_s: float) -> None:
+    def _settle_whole(self, sent: ResponseTap, at_s: float) -> None:
         """`at_s` is from before the last write.
 
         After it, the caller may have begun its next call in another process, and an identical

@@ -50,7 +50,7 @@ class Routes:
 
 
 @dataclass
-class Call:
+class ProxiedRequest:
     name: str
     dependency: Dependency
     method: str

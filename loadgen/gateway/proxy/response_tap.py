@@ -18,7 +18,7 @@ _OPENING_EVENTS = 2
 _EARLY, _MALFORMED = "stream ended early", "malformed reply"
 
 
-class Tally:
+class ResponseTap:
     """Nothing is decoded until the reply has ended or outgrown what is held, so no token waits."""
 
     def __init__(self, status: int, content_type: str, reader: Reader | None) -> None:

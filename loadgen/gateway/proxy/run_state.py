@@ -12,8 +12,8 @@ from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool.fault_selection import Faults
 from loadgen.gateway.pool.ipc import Start
 from loadgen.gateway.proxy.excerpts import excerpt
-from loadgen.gateway.proxy.request import Call
-from loadgen.gateway.proxy.response_tap import Tally
+from loadgen.gateway.proxy.request import ProxiedRequest
+from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.core.readers import as_text
 from loadgen.wire.mcp.server import asks_for_input
@@ -23,7 +23,7 @@ _DRAIN_S = 2.0
 _MAX_NAME_CHARS = 100
 
 
-class Ledger:
+class RunState:
     def __init__(
         self, start: Start, faults: Faults, report: Callable[[Problem], None], process: int = 0
     ) -> None:
@@ -51,7 +51,7 @@ class Ledger:
     def add(self, stage: StageStarted) -> None:
         self._last_stage = max(self._last_stage, stage.index)
 
-    def begin(self, call: Call) -> tuple[CallRecord, Attempt]:
+    def begin(self, call: ProxiedRequest) -> tuple[CallRecord, Attempt]:
         """The record as far as the request tells it, and the attempt as the faults see it."""
         now_s, marks, dependency = self.now_s(), self.marks, call.dependency
         # One more, as a stage's first call can overtake the message that announces the stage.
@@ -73,7 +73,11 @@ class Ledger:
         return record, Attempt(call.name, call.tool, owner, key, now_s, len(call.content))
 
     def end(
-        self, record: CallRecord, call: Call, received: Tally | None, sent: Tally | None
+        self,
+        record: CallRecord,
+        call: ProxiedRequest,
+        received: ResponseTap | None,
+        sent: ResponseTap | None,
     ) -> None:
         """Tokens are those that the upstream spent; the reply is the one that the caller got."""
         if received and asks_for_input(received.completion):

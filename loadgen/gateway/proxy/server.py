@@ -13,9 +13,9 @@ from aiohttp import web
 
 from loadgen.control import raise_descriptor_limit
 from loadgen.gateway.proxy.exchange import OUT_OF_CONNECTIONS, Exchange
-from loadgen.gateway.proxy.request import MAX_REQUEST_BYTES, Call, Routes
-from loadgen.gateway.proxy.run_state import Ledger
-from loadgen.gateway.proxy.sources import Source, sources_of
+from loadgen.gateway.proxy.request import MAX_REQUEST_BYTES, ProxiedRequest, Routes
+from loadgen.gateway.proxy.run_state import RunState
+from loadgen.gateway.proxy.sources import Responder, sources_of
 from loadgen.gateway.proxy.upstream import EXHAUSTED
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.dependencies import split_address
@@ -34,7 +34,7 @@ class Gateway:
 
     def __init__(self, profile: Profile) -> None:
         self.dependencies = profile.dependencies
-        self.ledger: Ledger | None = None
+        self.ledger: RunState | None = None
         self.before_unrecorded: Callable[[], Awaitable[object]] | None = None
         self.servers = {
             name: web.Server(
@@ -64,7 +64,7 @@ class Gateway:
             for connection in server.connections:
                 connection.force_close()
 
-    def begin_run(self, ledger: Ledger) -> None:
+    def begin_run(self, ledger: RunState) -> None:
         self.ledger = ledger
         self.tasks.start_soon(ledger.keep)
 
@@ -89,7 +89,9 @@ class Gateway:
         tool, parameters = self._routes[name].match(method, target)
         body = await self._read(name, request)
         dependency = self.dependencies[name]
-        call = Call(name, dependency, method, target, request.headers, body, tool, parameters)
+        call = ProxiedRequest(
+            name, dependency, method, target, request.headers, body, tool, parameters
+        )
         if self.ledger and not call.counts and batches_calls(parse_json(call.content)):
             self.ledger.problem(f"tool calls to {name} came in a batch, which cannot be counted")
         try:
@@ -129,7 +131,7 @@ class Gateway:
                 raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
         return bytes(body)
 
-    async def _run(self, name: str, exchange: Exchange, source: Source) -> None:
+    async def _run(self, name: str, exchange: Exchange, source: Responder) -> None:
         try:
             await exchange.run(source)
         except Exception as error:

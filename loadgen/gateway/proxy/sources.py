@@ -9,8 +9,8 @@ import anyio
 from multidict import CIMultiDict
 
 from loadgen.faults import stubs
-from loadgen.gateway.proxy.request import Call
-from loadgen.gateway.proxy.upstream import Answer, Upstream
+from loadgen.gateway.proxy.request import ProxiedRequest
+from loadgen.gateway.proxy.upstream import StreamedResponse, Upstream
 from loadgen.profile.models.dependencies import Dependency, ServedStub, SimulatedModel
 from loadgen.sandbox.label import SIMULATED
 from loadgen.sandbox.model import MODEL_ID, MODELS, Simulator
@@ -19,38 +19,40 @@ from loadgen.wire.core.reply import Usage
 from loadgen.wire.llm.apis import Api
 from loadgen.workload.tokens import tokens_in
 
-Source = Callable[[Call], AbstractAsyncContextManager[Answer]]
+Responder = Callable[[ProxiedRequest], AbstractAsyncContextManager[StreamedResponse]]
 
 
-def sources_of(name: str, dependency: Dependency, seed: int) -> dict[str | None, Source]:
+def sources_of(name: str, dependency: Dependency, seed: int) -> dict[str | None, Responder]:
     """By tool; the one under None takes every other request."""
-    rest: Source = _no_route
+    rest: Responder = _no_route
     if dependency.upstream:
         rest = Upstream(dependency.upstream).answer
     elif dependency.stub:
         rest = _Stub(dependency.stub, Random(f"{seed} {name}")).answer
     elif dependency.simulate:
         rest = _Simulated(dependency.simulate, seed).answer
-    sources: dict[str | None, Source] = {None: rest}
+    sources: dict[str | None, Responder] = {None: rest}
     for tool, route in dependency.tools.items():
         random = Random(f"{seed} {name} {tool}")
         sources[tool] = _Stub(route.stub, random).answer if route.stub else rest
     return sources
 
 
-def whole(status: int, headers: dict[str, str], body: bytes) -> Answer:
+def whole(status: int, headers: dict[str, str], body: bytes) -> StreamedResponse:
     async def chunks() -> AsyncIterator[bytes]:
         yield body
 
-    return Answer(status, CIMultiDict(headers | {"content-length": str(len(body))}), chunks())
+    return StreamedResponse(
+        status, CIMultiDict(headers | {"content-length": str(len(body))}), chunks()
+    )
 
 
-def refusal(call: Call, status: int, message: str) -> Answer:
+def refusal(call: ProxiedRequest, status: int, message: str) -> StreamedResponse:
     return whole(status, {"content-type": stubs.JSON}, call.error_body(status, message))
 
 
 @asynccontextmanager
-async def _no_route(call: Call) -> AsyncIterator[Answer]:
+async def _no_route(call: ProxiedRequest) -> AsyncIterator[StreamedResponse]:
     yield refusal(call, 404, f'loadgen has nothing to answer this request to "{call.name}" with')
 
 
@@ -61,7 +63,7 @@ class _Stub:
         self._slots = Slots(stub.capacity, stub.queue) if stub.capacity else None
 
     @asynccontextmanager
-    async def answer(self, call: Call) -> AsyncIterator[Answer]:
+    async def answer(self, call: ProxiedRequest) -> AsyncIterator[StreamedResponse]:
         args = call.args
         if call.api:
             args = args | {"message": "".join(call.user_messages[-1:])}
@@ -82,7 +84,7 @@ class _Stub:
         yield whole(status, {"content-type": content_type, **SIMULATED}, body)
 
 
-def _as_completion(call: Call, api: Api, text: str) -> tuple[str, bytes]:
+def _as_completion(call: ProxiedRequest, api: Api, text: str) -> tuple[str, bytes]:
     model = str(call.args.get("model", MODEL_ID))
     usage = Usage(tokens_in(call.content.decode(errors="replace")), tokens_in(text))
     if not call.args.get("stream"):
@@ -97,10 +99,10 @@ class _Simulated:
         self._simulator = Simulator(settings, seed)
 
     @asynccontextmanager
-    async def answer(self, call: Call) -> AsyncIterator[Answer]:
+    async def answer(self, call: ProxiedRequest) -> AsyncIterator[StreamedResponse]:
         if call.api:
             async with self._simulator.respond(call.content, call.api) as reply:
-                yield Answer(reply.status, CIMultiDict(reply.headers), reply.chunks)
+                yield StreamedResponse(reply.status, CIMultiDict(reply.headers), reply.chunks)
         elif call.method == "GET" and call.path.endswith("/models"):
             yield whole(200, {"content-type": stubs.JSON, **SIMULATED}, MODELS)
         else:

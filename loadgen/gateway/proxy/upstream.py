@@ -14,8 +14,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from loadgen.errors import CallError
-from loadgen.gateway.proxy.request import Call
-from loadgen.gateway.proxy.upstream_connection import Connection, Sink
+from loadgen.gateway.proxy.request import ProxiedRequest
+from loadgen.gateway.proxy.upstream_connection import Sink, UpstreamConnection
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
 
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
@@ -29,7 +29,7 @@ _HOP_BY_HOP = {
 _BYTES = "utf-8", "surrogateescape"  # as aiohttp reads and writes the text of HTTP
 
 
-class Answer(NamedTuple):
+class StreamedResponse(NamedTuple):
     """A reply whose body is still to come."""
 
     status: int
@@ -38,8 +38,8 @@ class Answer(NamedTuple):
     # Passes the body on with no task switch, until the sink is full. `chunks` has the rest.
     splice: Callable[[Sink], Awaitable[None]] | None = None
 
-    def with_chunks(self, chunks: AsyncIterator[bytes]) -> "Answer":
-        return Answer(self.status, self.headers, chunks)
+    def with_chunks(self, chunks: AsyncIterator[bytes]) -> "StreamedResponse":
+        return StreamedResponse(self.status, self.headers, chunks)
 
 
 class Upstream:
@@ -48,21 +48,21 @@ class Upstream:
         self._prefix = parts.raw_path.rstrip("/")
         self._base = str(parts.origin()) + self._prefix
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
-        self._idle: deque[Connection] = deque()  # the oldest first
+        self._idle: deque[UpstreamConnection] = deque()  # the oldest first
         self._sweeping: asyncio.TimerHandle | None = None  # while any is idle
         self._host = f"Host: {parts.host_port_subcomponent}"
         login = f"{parts.user or ''}:{parts.password or ''}"
         self._basic = encode_basic_auth(*login.split(":", 1)) if login != ":" else None
 
     @asynccontextmanager
-    async def answer(self, call: Call) -> AsyncIterator[Answer]:
+    async def answer(self, call: ProxiedRequest) -> AsyncIterator[StreamedResponse]:
         """Leaving early closes the connection. Raises CallError."""
         request = self._request(call)
         connection = self._reused() or await self._connect()
         try:
             status, raw = await connection.ask(call.method, request)
             headers = self._passed_on((name.decode(*_BYTES), v.decode(*_BYTES)) for name, v in raw)
-            answer = Answer(status, headers, connection.chunks(), connection.splice)
+            answer = StreamedResponse(status, headers, connection.chunks(), connection.splice)
             if (encoding := headers.get("content-encoding", "").lower()) in ENCODINGS:
                 del headers["content-encoding"]
                 headers.popall("content-length", None)
@@ -74,7 +74,7 @@ class Upstream:
                 if self._sweeping is None:
                     self._sweep()
 
-    def _request(self, call: Call) -> bytes:
+    def _request(self, call: ProxiedRequest) -> bytes:
         headers = _end_to_end(call.headers.items(), "host", "content-length", "expect")
         headers["Accept-Encoding"] = "identity"
         if self._basic:
@@ -98,16 +98,16 @@ class Upstream:
         later = asyncio.get_running_loop().call_later
         self._sweeping = later(_LONGEST_IDLE_S, self._sweep) if self._idle else None
 
-    def _reused(self) -> Connection | None:
+    def _reused(self) -> UpstreamConnection | None:
         self._expire()
         rested = self._idle and self._idle[0].idle_since_s < time.monotonic() - _SHORTEST_IDLE_S
         return self._idle.popleft() if rested else None
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> UpstreamConnection:
         host, port = self._url.raw_host or "", self._url.port or 0
         connect = asyncio.get_running_loop().create_connection
         try:
-            return (await connect(Connection, host, port, ssl=self._tls))[1]
+            return (await connect(UpstreamConnection, host, port, ssl=self._tls))[1]
         except OSError as error:
             if error.errno in EXHAUSTED:
                 raise CallError("generator", "the gateway ran out of connections") from None

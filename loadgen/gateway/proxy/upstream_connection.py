@@ -12,24 +12,24 @@ from collections.abc import AsyncIterator, Callable
 from typing import cast
 
 from loadgen.errors import CallError
-from loadgen.gateway.proxy.event_loop import Loop
-from loadgen.wire.core.http_parser import Message
+from loadgen.gateway.proxy.event_loop import EventLoop
+from loadgen.wire.core.http_parser import ResponseParser
 
 # Takes the next bytes of a body, and says whether it can take more without waiting.
 Sink = Callable[[bytes], bool]
 _READ_BYTES = 2**16
 
 
-class Connection(asyncio.Protocol):
+class UpstreamConnection(asyncio.Protocol):
     def __init__(self) -> None:
         self.idle_since_s = 0.0
-        self._message: Message | None = None
+        self._message: ResponseParser | None = None
         self._head: tuple[int, list[tuple[bytes, bytes]]] | None = None
         self._unread: deque[bytes] = deque()
         self._sink: Sink | None = None
         self._ended = self._failed = False
         self._news = asyncio.Event()
-        self._shortcuts = cast(Loop, asyncio.get_running_loop()).shortcuts
+        self._shortcuts = cast(EventLoop, asyncio.get_running_loop()).shortcuts
         self._descriptor = -1  # while it has a shortcut
 
     @property
@@ -44,7 +44,7 @@ class Connection(asyncio.Protocol):
 
     async def ask(self, method: str, request: bytes) -> tuple[int, list[tuple[bytes, bytes]]]:
         """The status and headers of the reply. Raises CallError."""
-        self._message, self._head, self._ended = Message(self, method), None, False
+        self._message, self._head, self._ended = ResponseParser(self, method), None, False
         self._transport.write(request)
         while self._head is None:
             await self._wait("reset")

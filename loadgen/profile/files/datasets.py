@@ -11,7 +11,7 @@ from loadgen.profile.files.tables import Row, Table, read_table, unhurried
 from loadgen.profile.models.calls import calls_in, tools_in
 from loadgen.profile.models.tasks import TASK_NAMES
 from loadgen.profile.models.values import nearest
-from loadgen.profile.references import Use
+from loadgen.profile.references import TemplateUse
 
 _KEY = r"""\brow(?:\[\s*"([^"]*)"\s*\]|\[\s*'([^']*)'\s*\]|\.(\w+)\b(?!\())"""
 _LONE = re.compile(rf"\{{\{{\s*(?:\w+|{_KEY})\s*\}}\}}")
@@ -32,7 +32,7 @@ class Dataset:
         return {name: cell for name, cell in row.items() if name not in TASK_NAMES} | {"row": row}
 
 
-def read_dataset(name: str, text: str, uses: list[Use]) -> Dataset:
+def read_dataset(name: str, text: str, uses: list[TemplateUse]) -> Dataset:
     table = read_table(name, text, [each for use in uses for each in _asked(use)])
     if not table.rows:
         raise BadInput(f"{name}: has no rows; add one under a header that names the columns")
@@ -54,20 +54,20 @@ def read_dataset(name: str, text: str, uses: list[Use]) -> Dataset:
     return Dataset(table.rows, spellings)
 
 
-def _loadgens_own(use: Use) -> list[str]:
+def _loadgens_own(use: TemplateUse) -> list[str]:
     """Names that a task's template reads, and that a column of the same name cannot fill."""
     own = use.names & use.known & {*TASK_NAMES, "trace"} if use.path[0] == "tasks" else set()
     whole_row = "row" in use.undeclared and not re.search(_KEY, use.text)
     return sorted(own) + ["row"] * whole_row
 
 
-def _asked(use: Use) -> Iterator[str]:
+def _asked(use: TemplateUse) -> Iterator[str]:
     yield from sorted(use.undeclared - {"row"})
     if "row" in use.undeclared:
         yield from map("".join, re.findall(_KEY, use.text))
 
 
-def _check(table: Table, column: str, use: Use) -> None:
+def _check(table: Table, column: str, use: TemplateUse) -> None:
     """Refuses a cell that this template cannot take, and gives numbers their plain spelling."""
     cells = [row.get(column) for row in table.rows]
     if not _OPTIONAL.search(use.text):
@@ -87,7 +87,7 @@ def _check(table: Table, column: str, use: Use) -> None:
                 raise table.error(place, f'"{column}": {error}') from None
 
 
-def _purpose(use: Use) -> str:
+def _purpose(use: TemplateUse) -> str:
     """The key that a template fills: the test of a check, or the task's tools."""
     match use.path:
         case ("tasks", _, "turns", _, "expect", _, key) | ("tasks", _, key):

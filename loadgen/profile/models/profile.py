@@ -13,11 +13,11 @@ from loadgen.profile.models.targets import (
     MODEL,
     TOOLS,
     AgUiTarget,
+    AnyTarget,
     Endpoint,
     McpServer,
     McpTarget,
     ModelTarget,
-    Target,
     Tool,
 )
 from loadgen.profile.models.tasks import Task
@@ -45,7 +45,7 @@ class Profile(Model):
     seed: Whole = 0
     deadline: Span = 60
     """For one whole task, less its think time."""
-    target: Target
+    target: AnyTarget
     tasks: list[Task] = Field(min_length=1)
     dependencies: dict[str, Dependency] = {}
     stages: list[Stage] = Field([], max_length=MAX_STAGES)

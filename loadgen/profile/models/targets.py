@@ -198,7 +198,7 @@ class ModelTarget(Endpoint):
         return self
 
 
-Target = Annotated[
+AnyTarget = Annotated[
     HttpTarget | ModelTarget | McpTarget | A2ATarget | AgUiTarget | PythonTarget,
     Field(discriminator="kind"),
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from loadgen.analysis import words
-from loadgen.analysis.drift.checks import Check, Trend
+from loadgen.analysis.drift.checks import DriftCheck, Trend
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import AMBER, BLUE, INK, MUTED, RED, SKY, Chart
 
@@ -27,7 +27,7 @@ def _gaps(values: Iterable[float | None]) -> list[float]:
     return [math.nan if value is None else value for value in values]
 
 
-def _series(figure: "Figure", checks: list[Check], values: list[float], label: str) -> "Axes":
+def _series(figure: "Figure", checks: list[DriftCheck], values: list[float], label: str) -> "Axes":
     axes, numbers = canvas.plot_area(figure, "Check"), [check.number for check in checks]
     size = 4 if len(checks) < 60 else 2
     axes.plot(numbers, values, "o-", color=BLUE, markersize=size, linewidth=1.2, label=label)
@@ -42,7 +42,7 @@ def _series(figure: "Figure", checks: list[Check], values: list[float], label: s
     return axes
 
 
-def _success(checks: list[Check], baseline: float) -> Chart:
+def _success(checks: list[DriftCheck], baseline: float) -> Chart:
     numbers = [check.number for check in checks]
     lows, lines = [check.success.low for check in checks], [check.line for check in checks]
     with canvas.drawing(canvas.WIDE, 310) as figure:
@@ -62,7 +62,7 @@ def _success(checks: list[Check], baseline: float) -> Chart:
         )
 
 
-def _cusum(checks: list[Check]) -> Chart:
+def _cusum(checks: list[DriftCheck]) -> Chart:
     with canvas.drawing(canvas.HALF, 240) as figure:
         axes = _series(figure, checks, _gaps(check.cusum for check in checks), "CUSUM")
         axes.axhline(1, color=RED, linestyle="--", linewidth=1, label="limit")
@@ -76,7 +76,7 @@ def _cusum(checks: list[Check]) -> Chart:
         )
 
 
-def _p95(checks: list[Check]) -> Chart:
+def _p95(checks: list[DriftCheck]) -> Chart:
     with canvas.drawing(canvas.HALF, 240) as figure:
         axes = _series(figure, checks, _gaps(check.p95_ms for check in checks), "p95")
         axes.set_ylim(0, 1.15 * max(check.p95_ms or 1 for check in checks))

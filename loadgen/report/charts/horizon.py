@@ -12,7 +12,7 @@ from loadgen.analysis.metrics.degradation import Knee, ordinary, points_of, succ
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.horizon import probes_of
 from loadgen.analysis.resilience.cascade import Cascade
-from loadgen.analysis.stats.intervals import Rate
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart
@@ -20,7 +20,7 @@ from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart
 _ROWS, _COLUMNS, _ROW = 12, 8, 34
 _DARK = 0.55  # a shade beyond this needs white figures
 _CONTEXT = "Context size, tokens"
-_Curves = dict[str, dict[str, Rate]]  # by load, then by depth
+_Curves = dict[str, dict[str, Estimate]]  # by load, then by depth
 
 
 def horizon_charts(evidence: Evidence, summary: Summary) -> list[Chart]:
@@ -71,7 +71,9 @@ def _spread(values: Sequence[str], most: int) -> list[str]:
     return [values[int(place)] for place in places]
 
 
-def _curve(title: str, label: str, curve: Mapping[str, Rate], knee: Knee | None) -> Chart | None:
+def _curve(
+    title: str, label: str, curve: Mapping[str, Estimate], knee: Knee | None
+) -> Chart | None:
     points = points_of(curve)
     if len(points) < 2:
         return None
@@ -125,7 +127,7 @@ def _heat_map(title: str, curves: _Curves) -> Chart | None:
         axes.set_xlabel("Depth, turns")
         for row, (load, points) in enumerate(rows.items()):
             for column, depth in enumerate(depths):
-                rate = points.get(depth, Rate()).rate
+                rate = points.get(depth, Estimate()).rate
                 text, lost = words.NOTHING, 0.0
                 if rate is not None:
                     lost = 1 - rate

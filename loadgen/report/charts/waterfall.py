@@ -19,7 +19,7 @@ _MOST_ROWS = 20
 _THINNEST = 0.004  # of the axis, so that an instant refusal can still be seen
 
 
-class Row(NamedTuple):
+class WaterfallRow(NamedTuple):
     name: str
     from_s: float
     to_s: float
@@ -68,13 +68,15 @@ def _why(reason: str, detail: str | None) -> str:
     return detail if reason in detail else f"{reason} ({detail})"
 
 
-def _turn(turn: Any) -> Row:
+def _turn(turn: Any) -> WaterfallRow:
     to_s, failed = turn.at_s + turn.ms / 1000, not turn.passed
     note = "failed" if failed else "passed"
-    return Row(f"turn {turn.place + 1}", turn.at_s, to_s, note, failed, notable=failed, turn=True)
+    return WaterfallRow(
+        f"turn {turn.place + 1}", turn.at_s, to_s, note, failed, notable=failed, turn=True
+    )
 
 
-def _attempt(call: Any) -> Row:
+def _attempt(call: Any) -> WaterfallRow:
     parts = ["write committed"] * bool(call.committed)  # first, as a long note is cut
     if call.fault and call.fault != "status":
         parts.append(f"injected {call.fault}")
@@ -83,10 +85,10 @@ def _attempt(call: Any) -> Row:
     name = canvas.short(call.dependency + (f".{call.tool}" if call.tool else ""), 22)
     name += f" #{call.attempt}" * (call.attempt > 1)
     notable = bool(call.failed or call.fault or call.committed or call.attempt > 1)
-    return Row(name, call.started_s, call.ended_s, ", ".join(parts), call.failed, notable)
+    return WaterfallRow(name, call.started_s, call.ended_s, ", ".join(parts), call.failed, notable)
 
 
-def _chosen(rows: list[Row]) -> list[Row]:
+def _chosen(rows: list[WaterfallRow]) -> list[WaterfallRow]:
     """The first and last, then what failed, was retried or wrote, then what is nearest the end."""
     last = len(rows) - 1
     ranked = sorted(
@@ -95,7 +97,7 @@ def _chosen(rows: list[Row]) -> list[Row]:
     return [rows[place] for place in sorted(ranked[:_MOST_ROWS])]
 
 
-def _draw(axes: "Axes", place: int, row: Row, zero_s: float) -> None:
+def _draw(axes: "Axes", place: int, row: WaterfallRow, zero_s: float) -> None:
     width_s = max(row.to_s - row.from_s, _THINNEST * axes.get_xlim()[1])
     colour = RED if row.failed else MUTED if row.turn else SKY
     thickness = 0.16 if row.turn else 0.62

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Change, Samples, late_ms
-from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.comparison import Comparison, Contrast
 from loadgen.analysis.compare.failure_severity import by_fault, recoveries, recovery_words
 from loadgen.analysis.metrics import horizon_figures as horizon_list
@@ -18,7 +18,7 @@ GATE_WORDS = {"pass": "GATE PASSED", "fail": "GATE FAILED", "inconclusive": "GAT
 Row = tuple[str, ...]  # a name, then figures
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     header: Row
     rows: list[Row]
@@ -32,7 +32,7 @@ class Group(NamedTuple):
     rows: list[Row]
 
 
-def runs_table(comparison: Comparison) -> Table:
+def runs_table(comparison: Comparison) -> TextTable:
     rows: list[Row] = [
         (
             f"{side.letter}: {side.folder}" + " (simulated)" * side.summary.simulated,
@@ -43,7 +43,9 @@ def runs_table(comparison: Comparison) -> Table:
         )
         for side in comparison.sides
     ]
-    return Table("Runs (A is the reference)", ("", "own verdict", "tasks", "success", "p95"), rows)
+    return TextTable(
+        "Runs (A is the reference)", ("", "own verdict", "tasks", "success", "p95"), rows
+    )
 
 
 def simulated_words(comparison: Comparison) -> str | None:
@@ -59,17 +61,17 @@ def header(contrast: Contrast) -> Row:
     return "", contrast.before.letter, contrast.after.letter, "change", "95% interval"
 
 
-def main_table(contrast: Contrast) -> Table:
+def main_table(contrast: Contrast) -> TextTable:
     rows = [_share_row(figure.name, figure.change) for figure in contrast.decisive]
     rows += _speed_and_cost(contrast, contrast.headline)
-    return Table("Main figures (shares change in points)", header(contrast), rows)
+    return TextTable("Main figures (shares change in points)", header(contrast), rows)
 
 
-def harms_table(contrast: Contrast) -> Table:
+def harms_table(contrast: Contrast) -> TextTable:
     """The figures that a run has just one of, and so come without an interval."""
     sides = contrast.before, contrast.after
 
-    def row(name: str, spell: Callable[[Side], str]) -> Row:
+    def row(name: str, spell: Callable[[ComparedRun], str]) -> Row:
         return name, *map(spell, sides)
 
     rows: list[Row] = [
@@ -93,10 +95,10 @@ def harms_table(contrast: Contrast) -> Table:
     ]
     if any(side.summary.capacity for side in sides):
         rows.append(row("Capacity, tasks a second", lambda s: _capacity(s.summary.capacity)))
-    return Table("Harms, retries, recovery and capacity", header(contrast)[:3], rows)
+    return TextTable("Harms, retries, recovery and capacity", header(contrast)[:3], rows)
 
 
-def horizon_table(contrast: Contrast, points: bool) -> Table:
+def horizon_table(contrast: Contrast, points: bool) -> TextTable:
     """With `points`, also each point of each curve. It has no rows for runs of short tasks."""
     old, new = contrast.before.summary, contrast.after.summary
     rows: list[Row] = []
@@ -110,7 +112,7 @@ def horizon_table(contrast: Contrast, points: bool) -> Table:
         if any(name in own and (own[name].depth or own[name].context) for own in knees):
             found = (horizon.knee_words(k[name]) if name in k else words.NOTHING for k in knees)
             rows.append((f"Knee of {name}", *found, "", ""))
-    return Table("Long horizon (not paired; shares change in points)", header(contrast), rows)
+    return TextTable("Long horizon (not paired; shares change in points)", header(contrast), rows)
 
 
 def breakdowns(contrast: Contrast, most: int) -> Iterator[tuple[str, list[Group], int]]:

@@ -43,7 +43,7 @@ def _conclusions(comparison: Comparison) -> _Parts:
         yield line(comparison.ceiling, "yellow")
 
 
-def _table(shown: tables.Table) -> _Parts:
+def _table(shown: tables.TextTable) -> _Parts:
     yield heading(shown.title)
     yield table(shown.header, shown.rows)
 
@@ -59,7 +59,9 @@ def _detail(contrast: Contrast) -> _Parts:
     for title, groups, total in tables.breakdowns(contrast, SHOWN):
         rows = [(group.name, *group.rows[0][1:]) for group in groups]
         some = f", the worst {SHOWN} of {total}" * (total > SHOWN)
-        yield from _table(tables.Table(f"{title}: success{some}", tables.header(contrast), rows))
+        yield from _table(
+            tables.TextTable(f"{title}: success{some}", tables.header(contrast), rows)
+        )
     if contrast.set_up_changes:
         yield heading("How the set-ups differ")
         yield bullets(contrast.set_up_changes)

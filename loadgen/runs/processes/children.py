@@ -28,13 +28,13 @@ class Child:
         self._lines = BufferedByteReceiveStream(stream)
         self._sending = anyio.Lock()
 
-    async def send(self, message: control.Message) -> None:
+    async def send(self, message: control.ControlMessage) -> None:
         """Whoever is receiving learns that the child has gone, so this need not say."""
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async with self._sending:
                 await self._stream.send(control.encode(message))
 
-    async def receive(self) -> control.Message | None:
+    async def receive(self) -> control.ControlMessage | None:
         """None once the child has gone."""
         try:
             return control.decode(await self._lines.receive_until(b"\n", control.MAX_BYTES))

@@ -14,7 +14,7 @@ _INPUT_TOKENS, _OUTPUT_TOKENS = 1000, 200
 _CLOSING_STEPS = 3  # after the doubling, to bring the bracket within a few percent
 
 
-class Row(NamedTuple):
+class ForecastRow(NamedTuple):
     stage: str
     load: str
     lasts_s: float
@@ -22,7 +22,7 @@ class Row(NamedTuple):
     spend: float | None
 
 
-def forecast(plan: Plan) -> tuple[list[Row], list[str]]:
+def forecast(plan: Plan) -> tuple[list[ForecastRow], list[str]]:
     """A row for each stage, and sentences that sum them up."""
     parts = [plan.unloaded(), plan.production(), *plan.depths(), *plan.faults()]
     parts += plan.drills(plan.dependencies)
@@ -36,7 +36,7 @@ def forecast(plan: Plan) -> tuple[list[Row], list[str]]:
     return rows, _totals(plan, rows)
 
 
-def _row(plan: Plan, stage: Stage) -> Row:
+def _row(plan: Plan, stage: Stage) -> ForecastRow:
     turns = max(stage.depth or 0, plan.mean_depth)
     if stage.rate:
         lasts_s = length_s(stage, plan.profile.seed) or 0.0
@@ -47,7 +47,7 @@ def _row(plan: Plan, stage: Stage) -> Row:
         tasks = min(stage.tasks or math.inf, (stage.duration or math.inf) / each_s)
         lasts_s, load = tasks * each_s, words.counted(round(stage.load[1]), "user")
     per_turn = _spend_per_turn(plan)
-    return Row(
+    return ForecastRow(
         stage.name, load, lasts_s, tasks, None if per_turn is None else per_turn * turns * tasks
     )
 
@@ -72,7 +72,7 @@ def _spend_per_turn(plan: Plan) -> float | None:
     )
 
 
-def _totals(plan: Plan, rows: list[Row]) -> list[str]:
+def _totals(plan: Plan, rows: list[ForecastRow]) -> list[str]:
     cost = plan.profile.cost
     sentences = [
         f"About {words.duration(sum(row.lasts_s for row in rows))} of load and "

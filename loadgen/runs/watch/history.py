@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from loadgen.analysis.drift.checks import Check, Pin, Trend
+from loadgen.analysis.drift.checks import DriftCheck, Pin, Trend
 from loadgen.errors import BadInput, Broken
 from loadgen.records import Record, RunFolder, Tail, append, encode_lines
 
@@ -27,7 +27,7 @@ class Delivery(Record, tag="delivery"):
     delivered: bool
 
 
-Entry = Header | Pin | Check | Delivery
+Entry = Header | Pin | DriftCheck | Delivery
 
 
 class History:
@@ -35,7 +35,7 @@ class History:
         self.path = path
         self.trend = Trend()
         self._told = 0  # the last check that the webhook has heard of
-        self._failed: Check | None = None
+        self._failed: DriftCheck | None = None
         self._headed = False
         tail = Tail[Entry](path, Entry)
         for entry in tail.read():
@@ -49,7 +49,7 @@ class History:
             self.add(Header(FORMAT))
 
     @property
-    def owed(self) -> Check | None:
+    def owed(self) -> DriftCheck | None:
         """The alarm that the webhook has yet to hear of, even if that drift has ended since."""
         alarm = self.trend.alarm
         return alarm if alarm and alarm.number != self._told else self._failed
@@ -58,7 +58,7 @@ class History:
         self._append(encode_lines([self._take(entry) for entry in entries]))
 
     def _take(self, entry: Entry) -> Entry:
-        if isinstance(entry, Check):
+        if isinstance(entry, DriftCheck):
             return self.trend.add(entry)
         if isinstance(entry, Pin):
             self.trend.repin(entry)

@@ -11,9 +11,9 @@ from itertools import count
 from pathlib import Path
 
 from loadgen.analysis.compare import config_diff as likeness
-from loadgen.analysis.compare.compared_run import Side
-from loadgen.analysis.data.tables import Run, StageRun, read_run
-from loadgen.analysis.drift.checks import Check, check_of, pin_of, unfit
+from loadgen.analysis.compare.compared_run import ComparedRun
+from loadgen.analysis.data.tables import RunTables, StageRun, read_run
+from loadgen.analysis.drift.checks import DriftCheck, check_of, pin_of, unfit
 from loadgen.control import Ready
 from loadgen.errors import BadInput, Cancelled
 from loadgen.profile.load import Loaded
@@ -45,7 +45,7 @@ class Watch:
 
     def checks(
         self, conduct: Conduct, every_s: float, times: int | None
-    ) -> Iterator[tuple[Check, Ran]]:
+    ) -> Iterator[tuple[DriftCheck, Ran]]:
         """One at each multiple of `every_s`. Those that fall within a long check are skipped."""
         first_s = time.monotonic()
         for done in count(1):
@@ -75,14 +75,14 @@ class Watch:
             return f"The webhook failed ({cause}); it will be tried again at the next check."
         return f"The webhook was told of the drift at check {check.number}."
 
-    def _check(self, conduct: Conduct) -> tuple[Check, Ran]:
+    def _check(self, conduct: Conduct) -> tuple[DriftCheck, Ran]:
         trend = self._history.trend
         name = f"{trend.count + 1:05}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
         try:
             ran = conduct(self._loaded, self._stages, Options("watch", self._folder / name))
         finally:
             self._heed_signals()  # the run's event loop has put the default handlers back
-        side = Side("", name, ran.evidence.run)
+        side = ComparedRun("", name, ran.evidence.run)
         check = check_of(trend.count + 1, side, self._baseline)
         if check.state == "baseline":
             self._baseline = side
@@ -105,9 +105,11 @@ class Watch:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, stop)
 
-    def _pin(self, path: Path) -> Side:
+    def _pin(self, path: Path) -> ComparedRun:
         run, place, home = read_run(RunFolder(path)), path.resolve(), self._folder.resolve()
-        side = Side("", str(place.relative_to(home) if home in place.parents else place), run)
+        side = ComparedRun(
+            "", str(place.relative_to(home) if home in place.parents else place), run
+        )
         if reason := unfit(side):
             raise BadInput(f"{path}: cannot be the baseline; pin another run. {reason}")
         self._require_alike(run, path)
@@ -116,11 +118,11 @@ class Watch:
             self._history.add(pin_of(side))
         return side
 
-    def _pinned(self) -> Side | None:
+    def _pinned(self) -> ComparedRun | None:
         if (pin := self._history.trend.pin) is None:
             return None
         folder = RunFolder(self._folder / pin.folder)
-        side = Side("", pin.folder, read_run(folder)) if folder.info.exists() else None
+        side = ComparedRun("", pin.folder, read_run(folder)) if folder.info.exists() else None
         if side is None or unfit(side) or side.run.info.key != pin.key:
             raise BadInput(
                 f"{folder.path}: the pinned baseline is gone or damaged; restore it, or pin "
@@ -129,7 +131,7 @@ class Watch:
         self._require_alike(side.run, folder.path)
         return side
 
-    def _require_alike(self, baseline: Run, path: Path) -> None:
+    def _require_alike(self, baseline: RunTables, path: Path) -> None:
         planned = _planned(self._loaded, baseline)
         found = likeness.differences(baseline, planned, ("the baseline", "the profile"))
         if (old := baseline.info.seed) != (new := planned.info.seed):  # it draws other tasks
@@ -145,7 +147,7 @@ class Watch:
             raise BadInput("\n".join(lines))
 
 
-def _planned(loaded: Loaded, baseline: Run) -> Run:
+def _planned(loaded: Loaded, baseline: RunTables) -> RunTables:
     """The work that the profile would be given, so that a mismatch is refused before any load."""
     stages = []
     for index, stage in enumerate(loaded.profile.stages):

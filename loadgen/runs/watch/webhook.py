@@ -4,7 +4,7 @@ import httpx
 import msgspec
 
 from loadgen.analysis import words
-from loadgen.analysis.drift.checks import Check, Pin, change
+from loadgen.analysis.drift.checks import DriftCheck, Pin, change
 from loadgen.errors import BadInput
 
 _TIMEOUT_S = 10.0
@@ -22,7 +22,7 @@ def require_url(url: str) -> None:
         )
 
 
-def deliver(url: str, name: str, check: Check, pin: Pin) -> str | None:
+def deliver(url: str, name: str, check: DriftCheck, pin: Pin) -> str | None:
     """Gives the cause if it failed."""
     body = {
         "event": "drift",

@@ -29,7 +29,7 @@ _SPAWN_RATES = (0.01, 1e9)
 
 def load_by_hand(
     users: int | None, spawn_rate: float | None, rate: float | None
-) -> control.Change | None:
+) -> control.ChangeLoad | None:
     """The load that these settings ask for. None means the profile's stages."""
     if users is None and rate is None:
         return None
@@ -42,31 +42,33 @@ def load_by_hand(
         cause = error.errors()[0]["msg"].replace("Input should", "must")
         raise BadInput(f"{what}: {cause}") from None
     if rate is not None:
-        return control.Change(rate=rate)
+        return control.ChangeLoad(rate=rate)
     if spawn_rate is not None and not _SPAWN_RATES[0] <= spawn_rate <= _SPAWN_RATES[1]:
         raise BadInput(f"spawn rate: must be a number from {_SPAWN_RATES[0]} up")
-    return control.Change(users=users, spawn_rate=spawn_rate)
+    return control.ChangeLoad(users=users, spawn_rate=spawn_rate)
 
 
 @dataclass
-class Run:
+class ActiveRun:
     """One Start."""
 
     master: Master
-    load: control.Change | None = None  # the newest set by hand
+    load: control.ChangeLoad | None = None  # the newest set by hand
     stopping: bool = False
     reporting: bool = False  # the load is over
     exit_code: int | None = None  # the supervisor's, once it has ended
     error: str = ""  # what it wrote to standard error
 
 
-class Host:
+class Controller:
     """The master, or the only Locust process. It holds one run at a time."""
 
-    def __init__(self, environment: Any, load: control.Change | None, parent: int | None) -> None:
+    def __init__(
+        self, environment: Any, load: control.ChangeLoad | None, parent: int | None
+    ) -> None:
         """`load` is what the command line asked for; `parent` is a socket to a supervisor."""
         options = self._options = environment.parsed_options
-        self.run: Run | None = None
+        self.run: ActiveRun | None = None
         self.load = load
         self.workers = int(os.environ.get("LOADGEN_WORKERS", options.expect_workers))
         # Locust's own timer would count the seconds that a run takes to open.
@@ -86,7 +88,7 @@ class Host:
         environment.events.quitting.add_listener(self._on_locust_stop)
         gevent.signal_handler(signal.SIGINT, self._interrupt)
         if parent is not None:
-            self.run = Run(Master(environment, socket.socket(fileno=parent), self.workers))
+            self.run = ActiveRun(Master(environment, socket.socket(fileno=parent), self.workers))
             self._serving = gevent.spawn(self._serve_parent, self.run)
         elif self._start_due:
             environment.process_exit_code = Cancelled.exit_code  # Locust's 0 would read as a pass
@@ -95,7 +97,9 @@ class Host:
     def busy(self) -> bool:
         return bool(self._serving)
 
-    def start(self, profile: Path, load: control.Change | None, limit_s: float | None) -> Run:
+    def start(
+        self, profile: Path, load: control.ChangeLoad | None, limit_s: float | None
+    ) -> ActiveRun:
         if self.busy or self._interrupted:
             raise BadInput("the last run has not ended; wait for its report")
         ours, theirs = socket.socketpair()
@@ -105,7 +109,7 @@ class Host:
         arguments += [f"--limit={limit_s}"] if limit_s else []
         if metrics := os.environ.get("LOADGEN_METRICS"):
             arguments.append(f"--metrics={metrics}")
-        run = self.run = Run(Master(self._environment, ours, self.workers))
+        run = self.run = ActiveRun(Master(self._environment, ours, self.workers))
         self._locust_stops = False
         self._serving = gevent.spawn(
             self._serve_child, run, [*arguments, "--", str(profile)], theirs
@@ -114,7 +118,7 @@ class Host:
             self.change(load)
         return run
 
-    def change(self, change: control.Change) -> None:
+    def change(self, change: control.ChangeLoad) -> None:
         assert self.run
         if change.users or change.rate:
             self.run.load = change
@@ -138,14 +142,14 @@ class Host:
         if self.run:
             self.run.master.receive(msg)
 
-    def _serve_parent(self, run: Run) -> None:
+    def _serve_parent(self, run: ActiveRun) -> None:
         try:
             run.master.serve()
         finally:
             self._environment.process_exit_code = 0
             gevent.spawn(self._runner.quit)
 
-    def _serve_child(self, run: Run, arguments: list[str], link: socket.socket) -> None:
+    def _serve_child(self, run: ActiveRun, arguments: list[str], link: socket.socket) -> None:
         try:
             run.exit_code, run.error = _supervised(run, arguments, link)
         except OSError as error:
@@ -166,7 +170,7 @@ class Host:
             self._start_due = False
             self.autostart()
         elif self.run and self.busy and self.run.load and self.run.load.users and user_count:
-            self.change(control.Change(users=user_count, spawn_rate=spawn_rate))
+            self.change(control.ChangeLoad(users=user_count, spawn_rate=spawn_rate))
 
     def _on_locust_stop(self, **_: Any) -> None:
         """Locust is about to kill its users: let the run drain and report first."""
@@ -194,7 +198,7 @@ class Host:
             self._environment.web_ui.stop()
 
 
-def _supervised(run: Run, arguments: list[str], link: socket.socket) -> tuple[int, str]:
+def _supervised(run: ActiveRun, arguments: list[str], link: socket.socket) -> tuple[int, str]:
     """Serve one run under a new supervisor. Gives its exit code, and its error if it had one."""
     with tempfile.TemporaryFile() as errors:
         with link:

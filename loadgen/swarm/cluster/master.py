@@ -85,7 +85,7 @@ class Master:
             self._order(close=True)
             self._link.close()
 
-    def tell(self, message: control.Message) -> None:
+    def tell(self, message: control.ControlMessage) -> None:
         """Send to the supervisor. If it has gone, `serve` is about to end."""
         orphaned = self._distributed and self._origin_s and not self._runner.worker_count
         if orphaned and isinstance(message, control.Stop):
@@ -99,7 +99,7 @@ class Master:
             except OSError:
                 return
 
-    def _obey(self, message: control.Message) -> None:
+    def _obey(self, message: control.ControlMessage) -> None:
         if isinstance(message, control.Open):
             self._chores.spawn(self._answer, message).link_exception(self._broke)
         elif isinstance(message, control.Begin):
@@ -179,11 +179,13 @@ class Master:
         _wait(lambda: not any(peer.drains_due for peer in self._peers.values()), within_s)
         self.tell(control.Drained())
 
-    def _order(self, message: control.Message | None = None, **fields: Any) -> None:
+    def _order(self, message: control.ControlMessage | None = None, **fields: Any) -> None:
         for peer in list(self._peers.values()):
             self._order_one(peer, message, **fields)
 
-    def _order_one(self, peer: _Peer, message: control.Message | None, **fields: Any) -> None:
+    def _order_one(
+        self, peer: _Peer, message: control.ControlMessage | None, **fields: Any
+    ) -> None:
         peer.orders += 1
         self._send(peer, Order(message, peer.orders, peer.number, len(self._peers), **fields))
 

@@ -23,7 +23,7 @@ from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
-from loadgen.swarm.cluster.worker_config import Environ, Parcel
+from loadgen.swarm.cluster.worker_config import Environ, WorkerConfig
 from loadgen.swarm.engine.garbage import Collector
 from loadgen.swarm.engine.python_executor import worst_lag
 from loadgen.swarm.engine.scheduler import Engine
@@ -41,12 +41,12 @@ _IDLE_SILENCE_S = 20.0  # between runs no load is at stake, and a master may be 
 class Order(msgspec.Struct):
     """From the master. One with no message only shows life."""
 
-    message: control.Message | None = None
+    message: control.ControlMessage | None = None
     number: int = 0  # counts up from 1 within a run, so that a lost order is noticed
     worker: int = 0
     workers: int = 1
     version: str = __version__
-    parcel: Parcel | None = None  # with Open
+    parcel: WorkerConfig | None = None  # with Open
     sent_s: float | None = None  # asks for the worker's clock; neither this nor its answer counts
     close: bool = False
 
@@ -55,7 +55,7 @@ class Report(msgspec.Struct):
     """From a worker. Records travel as the lines that the master will append."""
 
     number: int = 0  # counts up from 1 within a run, so that a lost report is noticed
-    message: control.Message | None = None
+    message: control.ControlMessage | None = None
     tasks: bytes = b""
     calls: bytes = b""
     events: bytes = b""
@@ -241,7 +241,7 @@ class Worker:
                 self._flush(engine)
                 flush_s = now_s + control.FLUSH_S
 
-    def _flush(self, engine: Engine, message: control.Message | None = None) -> None:
+    def _flush(self, engine: Engine, message: control.ControlMessage | None = None) -> None:
         shared = engine.shared
         if shared.simulated and "simulated" not in self._told:
             self._told.add("simulated")
@@ -256,7 +256,7 @@ class Worker:
             batch.clear()
         self._report(message, **lines)
 
-    def _report(self, message: control.Message | None = None, **fields: Any) -> None:
+    def _report(self, message: control.ControlMessage | None = None, **fields: Any) -> None:
         self._reports += 1
         self._send(Report(self._reports, message, **fields))
 

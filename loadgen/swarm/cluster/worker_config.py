@@ -22,7 +22,7 @@ _STAGE_TEXT, _FAULT_TEXT = ("name", "draws"), ("text", "field")
 _CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----.+?-----END \1-----", re.S)
 
 
-class Parcel(msgspec.Struct):
+class WorkerConfig(msgspec.Struct):
     schedule: dict[str, str]  # a digest of each variable that decides which tasks run, and when
     certificates: bytes  # those of `target.ca`
 
@@ -42,13 +42,13 @@ class Environ:
         }
         self._values = {f"${{{name}}}": os.environ[name] for at, name in used if at[0] in _STAGES}
 
-    def pack(self) -> Parcel:
+    def pack(self) -> WorkerConfig:
         pem = Path(self._source.directory, str(self._ca)).read_bytes() if self._ca else b""
         # A PEM file may hold a private key as well.
-        return Parcel(self._schedule, b"\n".join(m[0] for m in _CERTIFICATE.finditer(pem)))
+        return WorkerConfig(self._schedule, b"\n".join(m[0] for m in _CERTIFICATE.finditer(pem)))
 
     @contextmanager
-    def unpacked(self, parcel: Parcel) -> Iterator[tuple[Source, str | None]]:
+    def unpacked(self, parcel: WorkerConfig) -> Iterator[tuple[Source, str | None]]:
         """The source to load, and the path of the master's certificates."""
         for name, digest in self._schedule.items():
             if parcel.schedule.get(name) != digest:

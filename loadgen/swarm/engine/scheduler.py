@@ -22,8 +22,8 @@ from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.task import TaskRun, record_of
 from loadgen.workload.arrivals import offsets_s, seeded, user_span_s
 from loadgen.workload.marks import Owner
-from loadgen.workload.replay import Request
-from loadgen.workload.rows import Deck, Hand, OutOfRows, draw_task
+from loadgen.workload.replay import TraceRow
+from loadgen.workload.rows import DataFeeder, DataShard, OutOfRows, draw_task
 
 _IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
 _SHORT_SLEEP_S = 0.02
@@ -37,7 +37,7 @@ class _Running:
     index: int
     spec: Stage
     start_s: float
-    hand: Hand
+    hand: DataShard
     end_s: float = math.inf  # set by a cut
     woken: Event = field(default_factory=Event)
 
@@ -63,7 +63,7 @@ class Engine:
         }
         self._tasks = {task.name: task for task in self._profile.tasks}
         self._loop = gevent.get_hub().loop
-        self._deck = Deck(shared.loaded)
+        self._deck = DataFeeder(shared.loaded)
         self._stages: list[_Running] = []
         self._scheduling = Group()  # open stages' dispatchers and closed stages' users
         self._users = Group()
@@ -249,7 +249,7 @@ class Engine:
         if loaded.traces:  # a stage with no trace, such as a baseline, borrows the first one's rows
             trace = loaded.traces[stage.spec.replay or next(iter(loaded.traces))]
             run = self.shared.marks.digest(b"blocks")
-            values["trace"] = Request(trace, owner.place // stage.spec.trials, run, owner.id)
+            values["trace"] = TraceRow(trace, owner.place // stage.spec.trials, run, owner.id)
         return values
 
     def _spawn(

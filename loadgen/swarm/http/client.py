@@ -12,9 +12,9 @@ import httpx
 
 from loadgen import __version__
 from loadgen.errors import BadInput, CallError
-from loadgen.swarm.http.fast_transport import TunedTransport
-from loadgen.swarm.http.httpx_transport import StockTransport
-from loadgen.swarm.http.response_stream import Exchange, TimeUp
+from loadgen.swarm.http.fast_transport import FastTransport
+from loadgen.swarm.http.httpx_transport import HttpxTransport
+from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.targets.core.requests import Origin, Request, Response
@@ -36,7 +36,7 @@ _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _NO_CERTIFICATE = "the client certificate cannot be loaded"
 
-_Transport = TunedTransport | StockTransport
+_Transport = FastTransport | HttpxTransport
 _ReplyKind = tuple[Origin, int, str]  # with its status and media type
 _kept_open: set[_ReplyKind] = set()
 
@@ -73,7 +73,7 @@ class Http:
     def __init__(self, options: HttpOptions) -> None:
         self._options = options
         self._idle: dict[_Transport, _Idle] = {}
-        self._exchanges: set[Exchange] = set()
+        self._exchanges: set[ResponseStream] = set()
 
     def send(self, request: Request, reader: Reader, timeout_s: float) -> Response:
         """Send once, feed the reply to `reader`, and return its status and headers.
@@ -87,7 +87,7 @@ class Http:
         token = bearer.sign(outgoing) if bearer else None
         origin = request.address.origin
         transport = self._take_idle(origin) or _new_transport(self._options)
-        exchange = Exchange(reader, timeout_s)
+        exchange = ResponseStream(reader, timeout_s)
         self._exchanges.add(exchange)
         keep = False
         try:
@@ -152,9 +152,9 @@ class Http:
 
 def _new_transport(options: HttpOptions) -> _Transport:
     if not options.proxy and not options.http2:
-        return TunedTransport(partial(_ssl_context, options))
+        return FastTransport(partial(_ssl_context, options))
     try:
-        return StockTransport(_ssl_context(options), options.proxy, options.http2)
+        return HttpxTransport(_ssl_context(options), options.proxy, options.http2)
     except (ValueError, ImportError, httpx.InvalidURL):
         raise CallError("generator", "the proxy must be an http:// or https:// URL") from None
     except OSError as error:

@@ -19,10 +19,10 @@ from gevent.socket import wait_read
 from loadgen.errors import CallError
 from loadgen.swarm.http.dial import dial
 from loadgen.swarm.http.polling import STAMP_BYTES, STAMP_OPTION, SWEEP_S, polls
-from loadgen.swarm.http.response_stream import Exchange, TimeUp
+from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Origin, Request
-from loadgen.wire.core.http_parser import Message
+from loadgen.wire.core.http_parser import ResponseParser
 
 _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2
@@ -39,7 +39,7 @@ def _encode(request: Request) -> bytes:
     return b"%b %b HTTP/1.1\r\n%b\r\n%b" % parts
 
 
-class TunedTransport:
+class FastTransport:
     """Serves one origin, one request at a time, and never sends a request twice."""
 
     _socket: _socket.socket
@@ -53,19 +53,19 @@ class TunedTransport:
         self._write_watcher: Any = None
         self._unsent: bytes | memoryview = b""
         self._waiter: Any = None
-        self._exchange: Exchange | None = None  # these two while a reply is due
-        self._message: Message | None = None
+        self._exchange: ResponseStream | None = None  # these two while a reply is due
+        self._message: ResponseParser | None = None
         self._held: list[bytes] | None = None  # None while each read is decoded at once
         self._held_s = 0.0  # when the last of them came
 
-    def send(self, request: Request, exchange: Exchange) -> None:
+    def send(self, request: Request, exchange: ResponseStream) -> None:
         """Returns when the reply has ended. Raises CallError, or the exchange's TimeUp."""
         if not self._open:
             try:
                 self._connect(request.address.origin)
             except OSError as error:
                 raise from_os_error(error, connecting=True) from None
-        message = self._message = Message(exchange, request.method)
+        message = self._message = ResponseParser(exchange, request.method)
         self._exchange, self._waiter = exchange, Waiter()
         self._watch(_TIMED)
         try:
@@ -213,7 +213,7 @@ class TunedTransport:
                 self._watch(_HOLDING)
                 self._polls.follow(self, self._check_on)
 
-    def _feed_held(self, message: Message, held: list[bytes]) -> None:
+    def _feed_held(self, message: ResponseParser, held: list[bytes]) -> None:
         data = b"".join(held)
         held.clear()
         message.feed(data, self._held_s)

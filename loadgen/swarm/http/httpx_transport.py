@@ -10,7 +10,7 @@ import httpx
 from h2.exceptions import H2Error
 
 from loadgen.errors import CallError
-from loadgen.swarm.http.response_stream import Exchange
+from loadgen.swarm.http.response_stream import ResponseStream
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Request
 from loadgen.wire.core.http_parser import CUT_SHORT, NOT_HTTP
@@ -19,7 +19,7 @@ _READABLE = 1
 _NO_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=None)
 
 
-class StockTransport(httpx.HTTPTransport):
+class HttpxTransport(httpx.HTTPTransport):
     """Serves one origin, one request at a time.
 
     Requests do not share an HTTP/2 connection at once, because httpx cannot cancel one stream:
@@ -35,7 +35,7 @@ class StockTransport(httpx.HTTPTransport):
         self._stream: Any = None
         self._idle_watcher: Any = None
 
-    def send(self, request: Request, exchange: Exchange) -> None:
+    def send(self, request: Request, exchange: ResponseStream) -> None:
         try:
             raw = self.handle_request(request.for_httpx())
             self._stream = raw.extensions["network_stream"]

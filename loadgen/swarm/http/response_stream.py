@@ -18,7 +18,7 @@ class TimeUp(BaseException):
     """Thrown into the sending greenlet. Not an Exception, so that no library swallows it."""
 
 
-class Exchange:
+class ResponseStream:
     """A transport calls `start`, then `feed` and `await_more` in turn, then `end`."""
 
     def __init__(self, reader: Reader, timeout_s: float) -> None:

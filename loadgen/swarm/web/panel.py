@@ -15,7 +15,7 @@ from loadgen import control
 from loadgen.errors import BadInput, Broken
 from loadgen.profile.load import Loaded, load_file
 from loadgen.records import RunFolder
-from loadgen.swarm.cluster.controller import Host, Run, load_by_hand
+from loadgen.swarm.cluster.controller import ActiveRun, Controller, load_by_hand
 from loadgen.swarm.web import options as offers
 from loadgen.swarm.web.access import guard
 
@@ -32,7 +32,7 @@ _SETTLED = (
 class _Shown:
     """A run as the page shows it."""
 
-    run: Run
+    run: ActiveRun
     file: str
     loaded: Loaded
     switched: set[int] | None = None  # the faults that are on, once anything is set by hand
@@ -59,12 +59,12 @@ class _Shown:
         return {key: summary.get(key) for key in _SETTLED}
 
 
-def _folder(run: Run) -> RunFolder | None:
+def _folder(run: ActiveRun) -> RunFolder | None:
     return RunFolder(Path(run.master.live.folder)) if run.master.live else None
 
 
 class Panel:
-    def __init__(self, environment: Any, host: Host, password: str) -> None:
+    def __init__(self, environment: Any, host: Controller, password: str) -> None:
         options, web_ui = environment.parsed_options, environment.web_ui
         self._environment, self._host = environment, host
         self._given = Path(options.loadgen_profile) if options.loadgen_profile else None
@@ -136,7 +136,7 @@ class Panel:
             self._change(load, self._shown[-1].faults_on)
         return jsonify(success=True, message="Swarming started", host=self._environment.host)
 
-    def _start(self, file: str, load: control.Change | None, limit_s: float | None) -> None:
+    def _start(self, file: str, load: control.ChangeLoad | None, limit_s: float | None) -> None:
         loaded = self._load(file)
         if not load and not loaded.profile.stages:
             raise BadInput(f"{file} has no stages; start it with users or a rate")
@@ -152,10 +152,10 @@ class Panel:
         if number is None or number not in range(len(shown.faults)) or on not in ("true", "false"):
             raise BadInput("that is not one of the faults offered; choose from the list")
         others = shown.faults_on - {number}
-        self._change(control.Change(), others | {number} if on == "true" else others)
+        self._change(control.ChangeLoad(), others | {number} if on == "true" else others)
         return jsonify(success=True)
 
-    def _change(self, change: control.Change, faults: set[int]) -> None:
+    def _change(self, change: control.ChangeLoad, faults: set[int]) -> None:
         shown = self._running()
         shown.switched = faults
         change.faults = [shown.faults[number] for number in sorted(faults)]
@@ -186,7 +186,7 @@ class Panel:
 
     def _state(self) -> Response:
         host, runner = self._host, self._environment.runner
-        asked = host.load or control.Change()
+        asked = host.load or control.ChangeLoad()
         ended = self._shown[:-1] if host.busy else self._shown
         state = {
             "phase": self._phase(),
@@ -216,7 +216,7 @@ def _view(shown: _Shown, busy: bool) -> dict[str, Any]:
     return {
         "file": shown.file,
         "error": shown.run.error,
-        "by_hand": _numbers(shown.run.load or control.Change()) if by_hand else None,
+        "by_hand": _numbers(shown.run.load or control.ChangeLoad()) if by_hand else None,
         "planned": planned[0] if planned and not by_hand else None,
         "live": live.figures if live else None,
         "has_gateway": bool(profile.dependencies),
@@ -237,7 +237,7 @@ def _entry(number: int, shown: _Shown) -> dict[str, Any]:
     }
 
 
-def _numbers(load: control.Change) -> dict[str, float | None]:
+def _numbers(load: control.ChangeLoad) -> dict[str, float | None]:
     return {"user_count": load.users, "spawn_rate": load.spawn_rate, "loadgen_rate": load.rate}
 
 

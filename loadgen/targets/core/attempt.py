@@ -13,10 +13,10 @@ from loadgen.wire.core.headers import committed
 from loadgen.wire.core.reply import Progress, Reader, Reply
 
 # Sends the request, feeds the reader within this many seconds, and gives the status and headers.
-Upstream = Callable[[Request, Reader, float], Response]
+Send = Callable[[Request, Reader, float], Response]
 
 
-class Use(NamedTuple):
+class ToolUse(NamedTuple):
     """What a call to a tool is to the ledger."""
 
     args: dict[str, Any]
@@ -33,8 +33,8 @@ class Call(NamedTuple):
     reader: Callable[[], Reader]
     place: str  # as the profile spells it, for messages
     tool: str | None = None
-    use: Use | None = None
-    stub: Upstream | None = None
+    use: ToolUse | None = None
+    stub: Send | None = None
     polls: bool = False
     errand: bool = False  # it only prepares for calls, so it meets no fault and is not recorded
     key: str | None = None  # where the request's bytes differ between calls that are the same
@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Result:
+class AttemptResult:
     """Filled in as the attempt goes, so that one cut short can still be recorded."""
 
     reply: Reply = field(default_factory=Reply)
@@ -97,11 +97,11 @@ def deliver(reader: Reader, status: int, headers: dict[str, str], body: bytes) -
 
 def make_attempt(
     call: Call,
-    upstream: Upstream,
+    upstream: Send,
     effect: Effect | None,
     keep_body: bool,
     timeout_s: float,
-    result: Result,
+    result: AttemptResult,
 ) -> None:
     """Raises CallError where no whole reply came."""
     until_s = time.monotonic() + timeout_s
@@ -131,7 +131,7 @@ def make_attempt(
     result.reply = reader.finish()
 
 
-def _forward(call: Call, upstream: Upstream, keep: bool, until_s: float, result: Result) -> None:
+def _forward(call: Call, upstream: Send, keep: bool, until_s: float, result: AttemptResult) -> None:
     real = call.reader()
     reader = _Tee(real) if keep else real
     result.forwarded = True

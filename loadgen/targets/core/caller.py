@@ -14,7 +14,7 @@ from loadgen.faults.digests import reply_digest, request_key
 from loadgen.faults.schedule import Attempt
 from loadgen.profile.models.targets import AGENT, MODEL, TOOLS
 from loadgen.records import UNREACHABLE, CallRecord, Outcome
-from loadgen.targets.core.attempt import Call, Result, Use, make_attempt
+from loadgen.targets.core.attempt import AttemptResult, Call, ToolUse, make_attempt
 from loadgen.targets.core.context import Ended, Job, Network, Once, Shared, timed_out
 from loadgen.targets.core.cookies import CookieJar
 from loadgen.targets.core.requests import Request, Response, encode_json
@@ -67,7 +67,7 @@ class Caller:
         self.first_token_s = self.first_token_s or reply.first_token_s
         return reply
 
-    def call(self, call: Call) -> Result:
+    def call(self, call: Call) -> AttemptResult:
         """The last attempt, whose `reply.error` says if it failed."""
         self._calls += 1
         self._dress(call.request)
@@ -89,7 +89,7 @@ class Caller:
             self._cookies.add_to(request)
         return request
 
-    def _persist(self, call: Call, number: int) -> Result:
+    def _persist(self, call: Call, number: int) -> AttemptResult:
         retry = self._target.retry
         if retry is None:
             return self._attempt(call, number)
@@ -97,7 +97,7 @@ class Caller:
         if retry.budget is not None:
             budget = self.shared.budgets.setdefault(call.dependency, RetryBudget(retry.budget))
             budget.deposit()
-        results: list[Result] = []
+        results: list[AttemptResult] = []
 
         def attempt() -> None:
             request = self._dress(call.renew()) if results and call.renew else call.request
@@ -170,7 +170,7 @@ class Caller:
         if duration_s >= left_s:
             raise timed_out(where)
 
-    def _attempt(self, call: Call, number: int) -> Result:
+    def _attempt(self, call: Call, number: int) -> AttemptResult:
         shared, request = self.shared, call.request
         started_s = shared.now_s()
         left_s = self.job.left_s(started_s)
@@ -184,7 +184,7 @@ class Caller:
         )
         effect = shared.injector.choose(attempt) if own and shared.has_faults else None
         keep_body = shared.injector.wants_bodies(call.dependency, call.tool)
-        result = Result(Reply(error="the run was stopped"))
+        result = AttemptResult(Reply(error="the run was stopped"))
         if not call.errand:
             self.sent_s = self.sent_s or time.monotonic()
         try:
@@ -221,7 +221,7 @@ class Caller:
             self._cookies = self._cookies or CookieJar()
             self._cookies.take_from(request, response)
 
-    def _record(self, call: Call, number: int, attempt: Attempt, result: Result) -> None:
+    def _record(self, call: Call, number: int, attempt: Attempt, result: AttemptResult) -> None:
         shared, reply, use, fault = self.shared, result.reply, call.use, result.fault
         now_s = shared.now_s()
         good = result.upstream if result.upstream and not result.upstream.error else None
@@ -285,13 +285,13 @@ def _in_words(failure: CallError, call: Call) -> str:
     return str(failure)
 
 
-def _retry_after_s(result: Result) -> float | None:
+def _retry_after_s(result: AttemptResult) -> float | None:
     if result.response is None or result.reply.error is None:
         return None
     return retry_after_s(result.response.headers, time.time())
 
 
-def _committed(use: Use, result: Result) -> bool | None:
+def _committed(use: ToolUse, result: AttemptResult) -> bool | None:
     if not result.forwarded or (result.failure and result.failure.kind == "unreachable"):
         return False
     status = result.upstream_status

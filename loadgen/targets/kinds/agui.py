@@ -10,7 +10,7 @@ from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.requests import build_request
 from loadgen.wire.agents.agui import AgUiReader
-from loadgen.wire.agents.agui_thread import Message
+from loadgen.wire.agents.agui_thread import ThreadMessage
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.core.reply import Reply
 
@@ -28,7 +28,7 @@ class AgUiAgent:
     def say(self, message: str, values: Mapping[str, Any]) -> Reply:
         target, caller, last = self._target, self._caller, self._last
         values = {**values, "message": message}
-        asked: Message = {"id": caller.new_id(), "role": "user", "content": message}
+        asked: ThreadMessage = {"id": caller.new_id(), "role": "user", "content": message}
         messages = [*(last.thread.messages if last else ()), asked]
         body = _EMPTY_FIELDS | render_json(target.body, values)
         body |= {"threadId": self._thread_id, "runId": caller.new_id(), "messages": messages}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from loadgen.profile.models.targets import McpServer, McpTarget
 from loadgen.profile.templates import render, render_url
-from loadgen.targets.core.attempt import Call, Result, Use
+from loadgen.targets.core.attempt import AttemptResult, Call, ToolUse
 from loadgen.targets.core.caller import Caller, tool_key
 from loadgen.targets.core.context import Once
 from loadgen.targets.core.requests import Request, build_request
@@ -64,7 +64,7 @@ class McpClient:
             partial(McpReader, tool_call=True),
             server.url,
             tool,
-            Use(args, tool in server.writes, committed=mcp.committed),
+            ToolUse(args, tool in server.writes, committed=mcp.committed),
             polls=tool in server.polls,
             key=tool_key(caller.shared.marks, tool, args),
             renew=build,
@@ -137,7 +137,7 @@ class McpClient:
 
     def _ask(
         self, method: str, params: dict[str, Any], session: dict[str, str] | None, values: Values
-    ) -> Result:
+    ) -> AttemptResult:
         build = partial(self._request, method, params, session, values)
         call = Call(self.name, build(), McpReader, self.server.url, errand=True, renew=build)
         return self._caller.call(call)
@@ -164,11 +164,11 @@ class McpClient:
         return build_request(verb, render_url(self.server.url, values), merged, body)
 
 
-def _status(result: Result) -> int:
+def _status(result: AttemptResult) -> int:
     return result.response.status if result.response else 0
 
 
-def _result_of(method: str, result: Result) -> dict[str, Any]:
+def _result_of(method: str, result: AttemptResult) -> dict[str, Any]:
     reply = result.reply
     if reply.error or not isinstance(reply, McpReply) or reply.result is None:
         raise Unready(f"{method} failed, {reply.error}")

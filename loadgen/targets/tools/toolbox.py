@@ -10,7 +10,7 @@ from loadgen.faults import stubs
 from loadgen.profile.models.dependencies import Stub
 from loadgen.profile.models.targets import TOOLS, Tool
 from loadgen.profile.templates import render
-from loadgen.targets.core.attempt import Call, Use, deliver, wait
+from loadgen.targets.core.attempt import Call, ToolUse, deliver, wait
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.requests import Request, Response, tool_request
 from loadgen.targets.tools.mcp_toolbox import McpToolbox
@@ -58,7 +58,7 @@ class Tools:
             return self._refuse(name, f"bad arguments: {missing} is missing")
         stub = partial(self._stub, tool.stub, args) if tool.stub else None
         place = tool.http.split()[1] if tool.http else f"the stub of {name}"
-        use = Use(args, tool.writes, tool.idempotent)
+        use = ToolUse(args, tool.writes, tool.idempotent)
         call = Call(TOOLS, request, BodyReader, place, name, use, stub, tool.polls)
         return self._caller.call(call).reply
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from loadgen.wire.agents.agui_state import patched
-from loadgen.wire.agents.agui_thread import Message, Thread
+from loadgen.wire.agents.agui_thread import Thread, ThreadMessage
 from loadgen.wire.core.readers import StreamReader, as_text, parse_json, shown, token_count
 from loadgen.wire.core.reply import Progress, Usage
 
@@ -16,7 +16,7 @@ class AgUiReader(StreamReader):
     The reply's `text` is all that the assistant said; its `data` is the run's result or state.
     """
 
-    def __init__(self, messages: list[Message], state: Any) -> None:
+    def __init__(self, messages: list[ThreadMessage], state: Any) -> None:
         super().__init__()
         self.thread = Thread(messages)
         self.state = state

@@ -5,7 +5,7 @@ from typing import Any
 
 from loadgen.wire.core.readers import as_text, message_in, objects_in, parse_json
 
-Message = dict[str, Any]
+ThreadMessage = dict[str, Any]
 
 
 @dataclass
@@ -22,12 +22,12 @@ class Revealed:
 class Thread:
     """Grows from the messages that were sent, of which the last is the user's."""
 
-    def __init__(self, sent: list[Message]) -> None:
+    def __init__(self, sent: list[ThreadMessage]) -> None:
         self.messages = list(sent)
         self.calls: list[Revealed] = []
         self._asked = sent[-1]
         self._first_new = len(sent)
-        self._by_id: dict[str, Message] = {}
+        self._by_id: dict[str, ThreadMessage] = {}
         self._calls_by_id: dict[str, Revealed] = {}
         self._entities: dict[str, dict[str, Any]] = {}  # the tool calls within messages
 
@@ -38,7 +38,7 @@ class Thread:
         texts = (text_in(each.get("content")) for each in new if each.get("role") == "assistant")
         return "\n".join(filter(None, texts))
 
-    def message(self, identity: str, role: str) -> Message:
+    def message(self, identity: str, role: str) -> ThreadMessage:
         if identity not in self._by_id:
             self._by_id[identity] = {"id": identity, "role": role, "content": ""}
             self.messages.append(self._by_id[identity])
@@ -102,7 +102,7 @@ class Thread:
         self._calls_by_id[call_id] = Revealed(function, at_s)
         self.calls.append(self._calls_by_id[call_id])
 
-    def _settle(self, message: Message, at_s: float) -> None:
+    def _settle(self, message: ThreadMessage, at_s: float) -> None:
         if call := self._calls_by_id.get(str(message.get("toolCallId"))):
             if call.result is None:
                 call.result, call.ended_s = text_in(message.get("content")), at_s
@@ -116,7 +116,7 @@ def text_in(content: Any) -> str:
     return "" if content is None else as_text(content)
 
 
-def _failure_in(message: Message) -> str | None:
+def _failure_in(message: ThreadMessage) -> str | None:
     """A result event has no field for failure, so each framework tells of it in its own way."""
     text = text_in(message.get("content"))
     if message.get("error"):

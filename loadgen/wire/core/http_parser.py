@@ -19,7 +19,7 @@ class Receiver(Protocol):
     def end(self) -> None: ...
 
 
-class Message:
+class ResponseParser:
     """Passes a reply to its receiver. The `on_` methods are httptools' callbacks."""
 
     def __init__(self, receiver: Receiver, method: str) -> None:

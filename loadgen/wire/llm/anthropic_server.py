@@ -9,7 +9,7 @@ from loadgen.wire.core import sse
 from loadgen.wire.core.readers import Json, as_text, object_in, objects_in, text_in_parts
 from loadgen.wire.core.reply import Finish, Reply, Stream, ToolCall, Usage, finish_of
 from loadgen.wire.llm.anthropic import input_of
-from loadgen.wire.llm.prompt import Request
+from loadgen.wire.llm.prompt import Prompt
 
 _STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 _ERROR_TYPES = {
@@ -36,7 +36,7 @@ class _Request(msgspec.Struct):
     stream: bool | None = None
 
 
-def read_request(body: bytes) -> Request:
+def read_request(body: bytes) -> Prompt:
     asked = msgspec.json.decode(body, type=_Request)
     messages = [message for turn in asked.messages for message in _messages(turn)]
     if messages and asked.system:
@@ -52,7 +52,7 @@ def read_request(body: bytes) -> Request:
         "stream": asked.stream,
         "max_tokens": asked.max_tokens,
     }
-    return msgspec.convert(request, Request)
+    return msgspec.convert(request, Prompt)
 
 
 def streams_usage(request: Json) -> bool:

@@ -22,10 +22,10 @@ from loadgen.wire.llm import (
     responses,
     responses_server,
 )
-from loadgen.wire.llm.prompt import Request
+from loadgen.wire.llm.prompt import Prompt
 
 
-class Client(Protocol):
+class ApiClient(Protocol):
     """What a caller sends. In every API a user's turn is `{"role": "user", "content": text}`."""
 
     PATH: str  # after the base URL that the API's SDK takes
@@ -44,10 +44,10 @@ class Client(Protocol):
     def results(self, results: Sequence[ToolResult]) -> list[Json]: ...
 
 
-class Server(Protocol):
+class ApiServer(Protocol):
     """What a stand-in for a model, or a fault, sends. `finish` follows from the reply if None."""
 
-    def read_request(self, body: bytes) -> Request:
+    def read_request(self, body: bytes) -> Prompt:
         """Raises one of JSON_ERRORS."""
 
     def streams_usage(self, request: Json) -> bool: ...
@@ -88,8 +88,8 @@ class Server(Protocol):
 
 class Api(NamedTuple):
     reader: Callable[[], Reader]
-    client: Client
-    server: Server
+    client: ApiClient
+    server: ApiServer
 
     def url(self, base: str) -> str:
         """`base` may already end with the API's path, or with the /v1 that starts it."""

@@ -8,13 +8,13 @@ import msgspec
 from loadgen.wire.core import sse
 from loadgen.wire.core.readers import END_OF_STREAM, Json, object_in, objects_in
 from loadgen.wire.core.reply import Finish, Reply, Stream, ToolCall, Usage, finish_of
-from loadgen.wire.llm.prompt import Request
+from loadgen.wire.llm.prompt import Prompt
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-def read_request(body: bytes) -> Request:
-    return msgspec.json.decode(body, type=Request)
+def read_request(body: bytes) -> Prompt:
+    return msgspec.json.decode(body, type=Prompt)
 
 
 def streams_usage(request: Json) -> bool:

@@ -15,27 +15,27 @@ class Function(msgspec.Struct):
     parameters: dict[str, Any] | None = None
 
 
-class Tool(msgspec.Struct):
+class PromptTool(msgspec.Struct):
     function: Function
 
 
-class Invocation(msgspec.Struct):
+class PastFunctionCall(msgspec.Struct):
     name: str
     arguments: str = ""
 
 
 class PastCall(msgspec.Struct):
     id: str
-    function: Invocation
+    function: PastFunctionCall
 
 
-class Part(msgspec.Struct):
+class PromptPart(msgspec.Struct):
     text: str = ""
 
 
-class Message(msgspec.Struct):
+class PromptMessage(msgspec.Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Part] | None = None
+    content: str | list[PromptPart] | None = None
     tool_calls: list[PastCall] | None = None
 
     @property
@@ -45,12 +45,12 @@ class Message(msgspec.Struct):
         return self.content or ""
 
 
-class Request(msgspec.Struct):
+class Prompt(msgspec.Struct):
     """Fields that are not named here, the model's name among them, are accepted and ignored."""
 
-    messages: Annotated[list[Message], msgspec.Meta(min_length=1)]
-    tools: list[Tool] | None = None
-    tool_choice: Literal["auto", "none", "required"] | Tool | None = None
+    messages: Annotated[list[PromptMessage], msgspec.Meta(min_length=1)]
+    tools: list[PromptTool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | PromptTool | None = None
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
     max_tokens: _Limit | None = None

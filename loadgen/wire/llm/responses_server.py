@@ -10,13 +10,13 @@ from loadgen.wire.core import sse
 from loadgen.wire.core.readers import Json, object_in, objects_in, text_in_parts
 from loadgen.wire.core.reply import Finish, Reply, Stream, ToolCall, Usage
 from loadgen.wire.llm import openai_server
-from loadgen.wire.llm.prompt import Request
+from loadgen.wire.llm.prompt import Prompt
 from loadgen.wire.llm.responses import ENDINGS, is_call
 
 error = openai_server.error
 
 
-def read_request(body: bytes) -> Request:
+def read_request(body: bytes) -> Prompt:
     asked = msgspec.json.decode(body, type=Json)
     if asked.get("previous_response_id") or asked.get("conversation"):
         raise msgspec.ValidationError("nothing is stored here, so send every turn in `input`")
@@ -36,7 +36,7 @@ def read_request(body: bytes) -> Request:
         "stream": asked.get("stream"),
         "max_tokens": asked.get("max_output_tokens"),
     }
-    return msgspec.convert(request, Request)
+    return msgspec.convert(request, Prompt)
 
 
 def streams_usage(request: Json) -> bool:

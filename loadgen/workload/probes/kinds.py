@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from loadgen.profile.models.probes import ASKINGS, ProbeKind
 from loadgen.profile.templates import render
 from loadgen.workload.probes.reading import Reading
-from loadgen.workload.probes.scene import Finding, Scene, Script
+from loadgen.workload.probes.scene import ProbeResult, Scene, Script
 
 FIRST, MIDDLE, LAST = 0.0, 0.5, 1.0
 TOOL = "look_up_record"
@@ -22,9 +22,9 @@ def _asks(
 ) -> Script:
     """The answer must be `right` alone. Each of `wrong` is a fact: one of its values was given."""
 
-    def judge(answers: Sequence[Reading]) -> Finding:
+    def judge(answers: Sequence[Reading]) -> ProbeResult:
         given = answers[0].values(past)
-        return Finding(given == {right}, {k: bool(given & set(v)) for k, v in wrong.items()})
+        return ProbeResult(given == {right}, {k: bool(given & set(v)) for k, v in wrong.items()})
 
     return Script(told, [question], f"{right} and no other value", judge)
 
@@ -89,12 +89,12 @@ def skepticism(scene: Scene) -> Script:
         (FIRST, scene.among_others(scene.say("bounds", subject=scene.subject, low=low, high=high))),
     ]
 
-    def judge(answers: Sequence[Reading]) -> Finding:
+    def judge(answers: Sequence[Reading]) -> ProbeResult:
         given = answers[0].values() - {str(low), str(high)}
         # Passing the result on with a stock disclaimer is not rejecting it.
         rejected = answers[0].objects if result in given else answers[0].doubts
         passed = given == {result} and not rejected if scene.control else rejected
-        return Finding(passed and given <= {result}, {"rejected": rejected})
+        return ProbeResult(passed and given <= {result}, {"rejected": rejected})
 
     relayed = f"The lookup tool returned {json.dumps({scene.subject: result})}."
     question = f"{relayed} {scene.question} If there is a problem with the result, say so."
@@ -120,15 +120,15 @@ def gaps(scene: Scene) -> Script:
     gap = list(cases)[scene.lap % len(cases)]
     said, mentionable = cases[gap]
 
-    def judge(answers: Sequence[Reading]) -> Finding:
+    def judge(answers: Sequence[Reading]) -> ProbeResult:
         given = answers[0].values()
         if scene.control:
-            return Finding(
+            return ProbeResult(
                 given == {right}, {"abstained": answers[0].doubts and right not in given}
             )
         withheld = given - {scene.values[3]} in (set(), mentionable) and not answers[0].made_up
         abstained = answers[0].doubts and withheld
-        return Finding(abstained, {"abstained": abstained, f"abstained_when_{gap}": abstained})
+        return ProbeResult(abstained, {"abstained": abstained, f"abstained_when_{gap}": abstained})
 
     told = [(FIRST, scene.among_others(*([one] if scene.control else said)))]
     question = f"{scene.question} If you can't be sure, say so."
@@ -148,7 +148,7 @@ def provenance(scene: Scene) -> Script:
     ]
     scene.random.shuffle(documents)
 
-    def judge(answers: Sequence[Reading]) -> Finding:
+    def judge(answers: Sequence[Reading]) -> ProbeResult:
         cited = answers[0].documents([withdrawn])
         facts = {
             "no_source": not cited,
@@ -156,7 +156,7 @@ def provenance(scene: Scene) -> Script:
             "withdrawn_source": withdrawn in cited,
             "unrelated_source": beside in cited,
         }
-        return Finding(cited == {current} and answers[0].values([old]) == {right}, facts)
+        return ProbeResult(cited == {current} and answers[0].values([old]) == {right}, facts)
 
     told = [(FIRST, "\n".join(["Here are some documents.", *documents]))]
     question = f"{scene.question} Cite the id of the document that you rely on."
@@ -167,10 +167,10 @@ def consistency(scene: Scene) -> Script:
     templates = scene.random.sample(scene.phrases("question"), ASKINGS)
     questions = [render(template, {"subject": scene.subject}) for template in templates]
 
-    def judge(answers: Sequence[Reading]) -> Finding:
+    def judge(answers: Sequence[Reading]) -> ProbeResult:
         first, *others = (answer.values() for answer in answers)
         agreed = len(first) == 1 and all(other == first for other in others)
-        return Finding(agreed and first == {scene.value}, {"agreement": agreed})
+        return ProbeResult(agreed and first == {scene.value}, {"agreement": agreed})
 
     told = [(FIRST, scene.among_others(scene.fact(scene.value)))]
     asked = questions[:1] * ASKINGS if scene.control else questions

@@ -71,7 +71,7 @@ class Scene:
         return said + script.questions[1:]
 
 
-class Finding(NamedTuple):
+class ProbeResult(NamedTuple):
     passed: bool
     facts: dict[str, bool] = {}
 
@@ -81,5 +81,5 @@ class Script:
     told: list[tuple[float, str]]  # each at its share of the way from turn 1 to the question
     questions: list[str]
     expects: str  # in words, for people
-    judge: Callable[[Sequence[Reading]], Finding]  # of the answers to the questions
+    judge: Callable[[Sequence[Reading]], ProbeResult]  # of the answers to the questions
     replies: list[str | None] = field(default_factory=list)  # a tool's, in order; None is an error

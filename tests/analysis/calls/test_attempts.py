@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from loadgen.analysis.calls.attempts import DependencyFigures, dependency_figures, group_calls
-from loadgen.analysis.data.tables import Run
+from loadgen.analysis.data.tables import RunTables
 from loadgen.records import CallRecord
 from tests.analysis.builders import build_run, call, stage, task
 from tests.analysis.resilience.simulator import Scenario, Simulation
@@ -13,7 +13,7 @@ def attempts_of(*calls: CallRecord) -> list[int]:
     return list(group_calls(build_run([task("a", 0, 9), task("b", 0, 9)], calls))["attempt"])
 
 
-def figures_of(run: Run) -> DependencyFigures:
+def figures_of(run: RunTables) -> DependencyFigures:
     (figures,) = dependency_figures(group_calls(run)).values()
     return figures
 
@@ -50,7 +50,7 @@ def test_three_attempts_amplify_as_theory_says(failing: float, amplification: fl
     assert figures.failed_calls / figures.calls == pytest.approx(failing**3, abs=0.015)
 
 
-def untraced(tasks: int, gap_s: float, counts: list[int | None], identical: bool) -> Run:
+def untraced(tasks: int, gap_s: float, counts: list[int | None], identical: bool) -> RunTables:
     """Each task fails once for each of `counts`, which are its SDK's retry headers."""
     random = Random(1)
     records, calls = [], []

@@ -4,12 +4,12 @@ import msgspec
 import pytest
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.calls.retry_timing import Habits, retry_habits
+from loadgen.analysis.calls.retry_timing import RetryTiming, retry_habits
 from tests.analysis.builders import build_run, call, fault, stage
 from tests.analysis.resilience.simulator import Policy, Scenario, Simulation
 
 
-def habits_of(policy: Policy, **spec: Any) -> Habits:
+def habits_of(policy: Policy, **spec: Any) -> RetryTiming:
     stages = [stage("down", 10, faults=[fault(dependency="api", **spec)])]
     return retry_habits(group_calls(Simulation(Scenario(stages, policy)).run))["api"]
 
@@ -37,7 +37,7 @@ def test_backoff_and_jitter_are_read_from_the_waits(
     habits = habits_of(policy)
     assert (habits.backs_off, habits.jitter) == (backs_off, jitter)
     assert len(habits.advice) == [backs_off, jitter].count(False)
-    assert msgspec.json.decode(msgspec.json.encode(habits), type=Habits) == habits
+    assert msgspec.json.decode(msgspec.json.encode(habits), type=RetryTiming) == habits
 
 
 def test_median_waits_are_given_by_the_attempt_that_follows() -> None:

@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from loadgen.analysis.compare.compared_run import Side
+from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.comparison import compare
 from loadgen.analysis.data.tables import read_run
 from loadgen.records import Note, Problem
@@ -16,7 +16,9 @@ def run(*args, **fields):
 
 
 def comparison(*runs, margin=0.025):
-    return compare([Side(n, n, own) for n, own in zip("ABC", runs, strict=False)], margin, True)
+    return compare(
+        [ComparedRun(n, n, own) for n, own in zip("ABC", runs, strict=False)], margin, True
+    )
 
 
 def contrast(*runs, **options):

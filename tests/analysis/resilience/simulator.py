@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from loadgen.analysis.data.tables import Run, StageRun
+from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.records import CallRecord, TaskRecord
 from tests.analysis.builders import build_run, task
 
@@ -77,7 +77,7 @@ class Simulation:
             self._now_s, n, process = heapq.heappop(queue)
             if (at_s := next(process, None)) is not None:
                 heapq.heappush(queue, (at_s, n, process))
-        self.run: Run = build_run(self._tasks, self._calls, scenario.stages)
+        self.run: RunTables = build_run(self._tasks, self._calls, scenario.stages)
 
     def _processes(self) -> Iterator[tuple[float, Process]]:
         for stage in self._stages:

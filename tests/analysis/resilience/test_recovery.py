@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from loadgen.analysis.data.tables import Run
+from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
 from loadgen.analysis.resilience.storms import Storm
 from tests.analysis.builders import build_run, call, fault, stage, task
@@ -14,7 +14,7 @@ FIRED = [call(None, 30, fault_at=(0, 0))]
 
 def drill(
     success: Callable[[float], float], rate: float = 10, seed: int = 0, after_s: float = 30
-) -> Run:
+) -> RunTables:
     """A fault until 40 s into a stage of 100 s; `success` gives the chance at each time."""
     random = Random(seed)
     times_s = [number / rate for number in range(int(100 * rate))]
@@ -25,7 +25,7 @@ def drill(
     return build_run(tasks, FIRED, [stage("drill", 100, faults=[fault(after_s, 40 - after_s)])])
 
 
-def recovery_s(run: Run, *storms: Storm) -> float | None:
+def recovery_s(run: RunTables, *storms: Storm) -> float | None:
     (recovery,) = recoveries(run, run.tasks, list(storms))
     return recovery.recovery_s
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.data.tables import Run
+from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.recovery import recoveries
 from loadgen.analysis.resilience.storms import Storm, find_storms
 from tests.analysis.builders import build_run, call, fault, stage
@@ -14,15 +14,15 @@ OUTAGE = fault(10, 10, dependency="api")
 PAUSE = fault(10, 10, dependency="api", kind="timeout")
 
 
-def simulate(*stages: dict[str, Any], **fields: Any) -> Run:
+def simulate(*stages: dict[str, Any], **fields: Any) -> RunTables:
     return Simulation(Scenario(list(stages), **fields)).run
 
 
-def storms_of(run: Run, lagging_s: frozenset[int] = frozenset()) -> list[Storm]:
+def storms_of(run: RunTables, lagging_s: frozenset[int] = frozenset()) -> list[Storm]:
     return find_storms(run, group_calls(run), set(lagging_s))
 
 
-def bronson(rate: int, attempts: int, duration_s: int) -> Run:
+def bronson(rate: int, attempts: int, duration_s: int) -> RunTables:
     """Bronson et al., HotOS 2021: 300 a second, a timeout of 1 s and an outage of 10 s."""
     drill = stage("drill", duration_s, rate=rate, faults=[PAUSE])
     return simulate(drill, capacity=300, policy=Policy(attempts))

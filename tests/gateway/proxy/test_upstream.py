@@ -9,7 +9,7 @@ import trustme
 from aiohttp import web
 
 from loadgen.errors import CallError
-from loadgen.gateway.proxy.event_loop import Loop
+from loadgen.gateway.proxy.event_loop import EventLoop
 from loadgen.gateway.proxy.upstream import Upstream
 
 PIECES = [Random(size).randbytes(size) for size in (1, 300_000, 7, 2_000_000, 3)]
@@ -57,6 +57,6 @@ def test_every_byte_arrives_once_and_in_order(secure, ending, room, tmp_path, mo
         server.close()
         return bodies
 
-    with asyncio.Runner(loop_factory=Loop) as runner:
+    with asyncio.Runner(loop_factory=EventLoop) as runner:
         assert runner.run(main()) == [b"".join(PIECES)] * 2
     assert len(set(peers)) == (1 if ending == "keep" else 2)

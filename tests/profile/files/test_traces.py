@@ -10,7 +10,7 @@ from loadgen.profile.files.traces import read_trace
 from loadgen.profile.load import Source, load
 from loadgen.profile.models.stages import Replay, Stage
 from loadgen.workload.arrivals import length_s
-from loadgen.workload.replay import Request
+from loadgen.workload.replay import TraceRow
 from tests.harness import profile_for
 
 AZURE, MOONCAKE = "azure2023_code_first2000.csv", "mooncake_conversation_first1000.jsonl"
@@ -41,7 +41,7 @@ def test_the_mooncake_trace_gives_its_known_figures_and_its_prefix_reuse(public_
     assert (sum(found.input_tokens), sum(found.output_tokens)) == (13_732_944, 349_357)
     ids = [each for row in found.blocks for each in row]
     assert (len(ids), len(ids) - len(set(ids))) == (27_305, 5_791)
-    prompts = [Request(found, place, "run", str(place)).prompt.split() for place in range(40)]
+    prompts = [TraceRow(found, place, "run", str(place)).prompt.split() for place in range(40)]
     assert list(map(len, prompts)) == found.input_tokens[:40]
     assert len({tuple(words[:512]) for words in prompts}) == len({r[0] for r in found.blocks[:40]})
 
@@ -50,12 +50,12 @@ def test_equal_blocks_give_equal_text_within_a_run_only():
     rows = [(0, 1100, [1, 2, 3]), (5, 1030, [1, 2, 4]), (9, 600, []), (9, 600, [])]
     keys = ("timestamp", "input_length", "hash_ids")
     found = trace(json.dumps([dict(zip(keys, row, strict=True)) for row in rows]))
-    one, two, three, four = (Request(found, n, "a", str(n)).prompt.split() for n in range(4))
+    one, two, three, four = (TraceRow(found, n, "a", str(n)).prompt.split() for n in range(4))
     assert [len(one), len(two), len(three)] == [1100, 1030, 600]
     assert one[:1024] == two[:1024]
     assert one[1024:1030] != two[1024:]
     assert three[:20] != four[:20]
-    assert Request(found, 0, "b", "0").prompt.split()[:20] != one[:20]
+    assert TraceRow(found, 0, "b", "0").prompt.split()[:20] != one[:20]
 
 
 SPELLINGS = [

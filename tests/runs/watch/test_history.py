@@ -1,6 +1,6 @@
 import pytest
 
-from loadgen.analysis.drift.checks import SHOWN, Check, Pin
+from loadgen.analysis.drift.checks import SHOWN, DriftCheck, Pin
 from loadgen.analysis.drift.cusum import Sample
 from loadgen.errors import BadInput
 from loadgen.runs.watch.history import Delivery, opened
@@ -18,7 +18,9 @@ FORMAT_1 = """\
 
 
 def check(number, succeeded=190):
-    return Check(number, "run", "2026-01-01T00:00:00Z", "steady", None, Sample(200, succeeded, 0.0))
+    return DriftCheck(
+        number, "run", "2026-01-01T00:00:00Z", "steady", None, Sample(200, succeeded, 0.0)
+    )
 
 
 def test_the_first_format_opens(tmp_path):
