@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from loadgen.errors import BadInput, Broken
+from loadgen.version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = ["BadInput", "Broken", "Run", "read", "run", "signoff"]
 
 if TYPE_CHECKING:

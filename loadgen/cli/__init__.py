@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from loadgen import __version__
 from loadgen.cli import (
     check,
     compare,
@@ -23,6 +22,7 @@ from loadgen.cli import (
     worker,
 )
 from loadgen.errors import BadInput, Broken, Cancelled
+from loadgen.version import __version__
 
 app = typer.Typer(
     add_completion=False,

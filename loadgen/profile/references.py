@@ -12,7 +12,8 @@ from loadgen.profile.models.dependencies import Stub, split_address
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Replay, Stage
 from loadgen.profile.models.targets import HttpTarget, McpTarget, ModelTarget
-from loadgen.profile.models.tasks import REQUEST_NAMES, TASK_NAMES, Draw, Task
+from loadgen.profile.models.tasks import Task
+from loadgen.profile.models.turns import REQUEST_NAMES, TASK_NAMES, Draw
 from loadgen.profile.models.values import Path, nearest
 from loadgen.profile.templates import templates_in, variables_in
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from loadgen import __version__
 from loadgen.control import Ready
 from loadgen.errors import BadInput
 from loadgen.profile.load import Loaded
 from loadgen.records import FORMAT, Claim, RunFolder, RunInfo
+from loadgen.version import __version__
 
 _LIBRARIES = ("locust", "httpx", "hdrhistogram", "pandas", "tenacity", "anyio")
 # Held back on disk and given up when the load ends, so that a full disk still leaves a report.

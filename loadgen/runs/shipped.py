@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-import loadgen
-
 
 def shipped(folder: Literal["profiles", "locustfiles"]) -> Path:
     """A wheel has them inside the package, and a checkout has them beside it."""
-    package = Path(loadgen.__file__).parent
+    package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder

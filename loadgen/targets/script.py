@@ -9,7 +9,8 @@ from jinja2 import UndefinedError
 
 from loadgen.profile.models.branches import distances, places_of
 from loadgen.profile.models.calls import tools_in
-from loadgen.profile.models.tasks import Task, Turn
+from loadgen.profile.models.tasks import Task
+from loadgen.profile.models.turns import Turn
 from loadgen.profile.models.values import draw_s
 from loadgen.profile.templates import render, render_json
 from loadgen.records import Outcome

@@ -10,7 +10,7 @@ import jmespath
 import msgspec
 
 from loadgen.profile.models.calls import calls_in
-from loadgen.profile.models.tasks import Check, Save
+from loadgen.profile.models.turns import Check, Save
 from loadgen.profile.models.values import as_text
 from loadgen.profile.templates import render, render_json, render_pattern
 from loadgen.workload.calls import calls_match

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import repeat
 
-from loadgen.profile.models.tasks import Task, Turn
+from loadgen.profile.models.tasks import Task
+from loadgen.profile.models.turns import Turn
 
 
 def rounds_of(task: Task, depth: int | None) -> list[list[Turn]]:

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from loadgen.profile.models.tasks import Draw
+from loadgen.profile.models.turns import Draw
 from loadgen.profile.templates import render_json
 
 _FILLER = (  # noqa: SIM905

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from loadgen.profile.models.tasks import Check
+from loadgen.profile.models.turns import Check
 from loadgen.workload.checks import Answer, passes
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from loadgen.profile.models.tasks import Check, Save, Task
+from loadgen.profile.models.tasks import Task
+from loadgen.profile.models.turns import Check, Save
 from loadgen.workload.checks import Answer, extract, passes
 from loadgen.workload.depth import rounds_of
 

@@ -9,7 +9,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.files.cells import is_number, numbers
 from loadgen.profile.files.tables import Row, Table, read_table, unhurried
 from loadgen.profile.models.calls import calls_in, tools_in
-from loadgen.profile.models.tasks import TASK_NAMES
+from loadgen.profile.models.turns import TASK_NAMES
 from loadgen.profile.models.values import nearest
 from loadgen.profile.references import TemplateUse
 

@@ -2,22 +2,19 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from loadgen.profile.models.turns import Turn
 from loadgen.profile.models.values import nearest, wrong
-
-if TYPE_CHECKING:
-    from loadgen.profile.models.tasks import Turn
 
 END = "end"
 
 
-def places_of(turns: Sequence["Turn"]) -> dict[str, int]:
+def places_of(turns: Sequence[Turn]) -> dict[str, int]:
     """Where each name leads. The end is the place after the last turn."""
     return {turn.name: place for place, turn in enumerate(turns) if turn.name} | {END: len(turns)}
 
 
-def distances(turns: Sequence["Turn"]) -> dict[int, int]:
+def distances(turns: Sequence[Turn]) -> dict[int, int]:
     """For each place that can be reached, the fewest turns taken before it."""
     places, found, frontier = places_of(turns), {}, [(0, 0)]
     while frontier:
@@ -29,14 +26,14 @@ def distances(turns: Sequence["Turn"]) -> dict[int, int]:
     return found
 
 
-def _onward(turn: "Turn", place: int, places: dict[str, int]) -> Iterator[int]:
+def _onward(turn: Turn, place: int, places: dict[str, int]) -> Iterator[int]:
     branches = turn.next or []
     yield from (places[branch.go] for branch in branches)
     if all(branch.when for branch in branches):
         yield place + 1
 
 
-def refuse_broken(turns: Sequence["Turn"]) -> None:
+def refuse_broken(turns: Sequence[Turn]) -> None:
     places = places_of(turns)
     for place, turn in enumerate(turns):
         if turn.name == END:

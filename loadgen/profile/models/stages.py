@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from loadgen.profile.models.tasks import MAX_DEPTH
+from loadgen.profile.models.turns import MAX_DEPTH
 from loadgen.profile.models.values import (
     BY_SHAPE,
     MAPPING,

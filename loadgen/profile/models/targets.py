@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from loadgen.profile.models.connections import Connection
 from loadgen.profile.models.dependencies import Status, Stub
-from loadgen.profile.models.tasks import PythonName, Regex
+from loadgen.profile.models.turns import PythonName, Regex
 from loadgen.profile.models.values import (
     Amount,
     Count,

@@ -18,7 +18,7 @@ import msgspec
 from gevent.pool import Group
 from locust.runners import STATE_RUNNING, WorkerRunner
 
-from loadgen import __version__, control
+from loadgen import control
 from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import load
@@ -31,6 +31,7 @@ from loadgen.swarm.engine.users import AgentUser, ProfileUser
 from loadgen.swarm.engine.worker_setup import equip
 from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.targets.core.context import Shared
+from loadgen.version import __version__
 from loadgen.workload.marks import Marks
 
 ORDER, REPORT = "loadgen_order", "loadgen_report"

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import gevent
 import httpx
 
-from loadgen import __version__
 from loadgen.errors import BadInput, CallError
 from loadgen.swarm.http.fast_transport import FastTransport
 from loadgen.swarm.http.httpx_transport import HttpxTransport
@@ -18,6 +17,7 @@ from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.targets.core.requests import Origin, Request, Response
+from loadgen.version import __version__
 from loadgen.wire.core.reply import Reader
 
 # Under the 5 s after which uvicorn and Node hang up, so that a request seldom crosses a close.
