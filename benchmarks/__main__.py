@@ -2,7 +2,7 @@
 
     python -m benchmarks [NAME ...]
 
-Run it on a quiet machine. docs/benchmarks.md has the methods and the current figures.
+Run it on a quiet machine. docs/reference/benchmarks.md has the methods and the figures.
 """
 
 import argparse

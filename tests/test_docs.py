@@ -48,7 +48,7 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    assert [p for p in ROOT.glob("docs/**/*.md") if str(p.relative_to(ROOT)) not in readme] == []
 
 
 def is_developers(line):

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from tests.harness import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "results/README.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "results/README.md"]
 SHIPPED = [
     path
     for folder in ("profiles", "examples", "locustfiles")

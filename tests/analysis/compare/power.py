@@ -1,6 +1,6 @@
 """Simulates pairs of runs to measure the gate's false alarms and its power.
 
-`python -m tests.analysis.compare.power` prints the table in docs/compare.md.
+`python -m tests.analysis.compare.power` prints the table in docs/reference/compare.md.
 """
 
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Seeded targets for the CUSUM. Run as a module, it prints the table in docs/watch.md."""
+"""Seeded targets for the CUSUM. Run, it prints the table in docs/reference/watch.md."""
 
 from dataclasses import dataclass
 
