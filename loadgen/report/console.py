@@ -1,6 +1,6 @@
 """The few shapes that all terminal output is made of."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
@@ -13,6 +13,7 @@ STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "none": "blu
 SHOWN = 5  # of a list that the HTML report has in full
 _WIDEST = 100
 Cell = str | Text
+Parts = Iterator[RenderableType]  # things to print, one after another
 
 
 class _Indented:

@@ -21,7 +21,7 @@ RUNGS = {
 _RESULTS = {"fail": "Missed", "inconclusive": "Not settled", "pass": "Met"}  # the worst first
 
 
-class Standing(NamedTuple):
+class Recommendation(NamedTuple):
     word: str
     advice: str
     tone: str  # the verdict whose look it takes
@@ -42,23 +42,23 @@ class KeyFigure(NamedTuple):
     notes: list[str]
 
 
-def standing_of(evidence: Evidence, summary: Summary) -> Standing:
+def recommendation_of(evidence: Evidence, summary: Summary) -> Recommendation:
     unsure = summary.exit_code == EXIT_CODES["inconclusive"]
     void = unsure and (
         any(voids(evidence, summary.failure_modes)) or not evidence.measured.counts.scheduled
     )
     if summary.verdict == "pass":
         advice = "Fit to ship, in simulation only" if summary.simulated else "Fit to ship"
-        return Standing("Pass", advice, "pass", False)
+        return Recommendation("Pass", advice, "pass", False)
     if summary.verdict == "fail":
-        return Standing("Fail", "Do not ship", "fail", False)
+        return Recommendation("Fail", "Do not ship", "fail", False)
     word = "No verdict" if summary.verdict == "none" else "Inconclusive"
     if unsure:
         advice = "this run is not valid" if void else "not proven either way"
-        return Standing(word, f"Do not ship yet: {advice}", "inconclusive", void)
+        return Recommendation(word, f"Do not ship yet: {advice}", "inconclusive", void)
     if summary.exit_code:
-        return Standing(word, "Do not ship: no task succeeded", "fail", False)
-    return Standing(word, "Measured, but not judged", "none", False)
+        return Recommendation(word, "Do not ship: no task succeeded", "fail", False)
+    return Recommendation(word, "Measured, but not judged", "none", False)
 
 
 def worst_first(objectives: list[Judgement]) -> list[Judgement]:

@@ -3,15 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from rich.console import Console, RenderableType
-
 from loadgen.analysis import words
 from loadgen.analysis.metrics.degradation import Knee, Knees
-from loadgen.analysis.metrics.horizon_figures import Unit, figures, has_findings
+from loadgen.analysis.metrics.horizon_figures import Unit, figures
 from loadgen.analysis.metrics.probes import ProbeFigures
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.summary import Summary
-from loadgen.report.console import heading, line, table
 
 CEILING = (
     "At the ceiling: almost nothing failed, so these tasks could not tell a better agent from "
@@ -97,17 +94,3 @@ def _falls(knee: Knee, unit: str) -> str:
     where = "from the start" if knee.after is None else f"there, and not at {knee.after:,}"
     level = words.percent(knee.level)
     return f"The knee is at {knee.at:,} {unit}: success is clearly below {level} {where}."
-
-
-def in_terminal(console: Console, summary: Summary) -> Iterator[RenderableType]:
-    if not has_findings(summary):
-        return
-    rows, said = figure_rows(summary), list(sentences(summary))
-    if summary.probes:
-        yield heading("Probes")
-        yield table(("", "tasks", "score", "95% interval", "control", "knee"), probe_rows(summary))
-    if rows or (said and not summary.probes):
-        yield heading("Long horizon" + " (with 95% intervals)" * bool(rows))
-    if rows:
-        yield table([""] * 3, rows)
-    yield from map(line, said)

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
-from loadgen.report.headline import SIMULATED, standing_of
+from loadgen.report.headline import SIMULATED, recommendation_of
 from loadgen.report.text import printable
 
 # CI shows a skipped case as harmless, so what is inconclusive is an error.
@@ -13,16 +13,16 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def junit_xml(evidence: Evidence, summary: Summary) -> bytes:
-    standing = standing_of(evidence, summary)
+    recommendation = recommendation_of(evidence, summary)
     name = printable(summary.name) + " (simulated)" * summary.simulated
     root = ElementTree.Element("testsuites", name="loadgen")
     suite = ElementTree.SubElement(root, "testsuite", name=name)
-    _case(suite, "verdict", standing.tone, summary.reasons + [SIMULATED] * summary.simulated)
+    _case(suite, "verdict", recommendation.tone, summary.reasons + [SIMULATED] * summary.simulated)
     for judgement in summary.objectives:
         where = f' in "{judgement.stage}"' if judgement.stage else ""
-        lines = ["The run is not valid, so this is not settled."] * standing.void
+        lines = ["The run is not valid, so this is not settled."] * recommendation.void
         lines.append(judgement.sentence)
-        _case(suite, judgement.subject + where, standing.result(judgement), lines)
+        _case(suite, judgement.subject + where, recommendation.result(judgement), lines)
     totals = {key: str(len(suite.findall(f"testcase/{tag}"))) for key, tag in _COUNTS.items()}
     totals |= {"tests": str(len(suite)), "time": f"{evidence.run.end_s:.3f}"}
     root.attrib |= totals

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.objectives import Judgement
 from loadgen.analysis.summary import Summary
 from loadgen.report.headline import (
     SIMULATED,
+    Recommendation,
     beyond_objectives,
     key_figures,
-    standing_of,
+    recommendation_of,
     worst_first,
 )
 from loadgen.report.text import printable
@@ -23,8 +25,8 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def report_markdown(evidence: Evidence, summary: Summary) -> str:
-    standing = standing_of(evidence, summary)
-    blocks = [f"## {_SIGNS[standing.tone]} {standing.word}. {standing.advice}"]
+    recommendation = recommendation_of(evidence, summary)
+    blocks = [f"## {_SIGNS[recommendation.tone]} {recommendation.word}. {recommendation.advice}"]
     if summary.simulated:
         blocks.append(f"> **{SIMULATED}**")
     blocks += [f"Load test of {_text(summary.name)}:", _bullets(summary.reasons)]
@@ -34,11 +36,8 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
     ]
     blocks.append(_table(("Key figure", "Measured", "Notes"), figures))
     if summary.objectives:
-        rows = [
-            (f"{_SIGNS[standing.result(j)]} {standing.result_words(j)}", j.subject, j.stage or "",
-             j.wanted, j.measured)
-            for j in worst_first(summary.objectives)[:_MOST_OBJECTIVES]
-        ]  # fmt: skip
+        shown = worst_first(summary.objectives)[:_MOST_OBJECTIVES]
+        rows = [_objective_row(recommendation, judgement) for judgement in shown]
         header = ("Result", "Objective", "Stage", "Wanted", "Measured (95% interval)")
         blocks += filter(None, [beyond_objectives(summary), _table(header, rows)])
         if more := len(summary.objectives) - len(rows):
@@ -48,6 +47,11 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
             blocks += [f"**{title}**", _bullets(items)]
     blocks.append("The full evidence is in `report.html`.")
     return "\n\n".join(blocks) + "\n"
+
+
+def _objective_row(recommendation: Recommendation, judgement: Judgement) -> tuple[str, ...]:
+    result = f"{_SIGNS[recommendation.result(judgement)]} {recommendation.result_words(judgement)}"
+    return result, judgement.subject, judgement.stage or "", judgement.wanted, judgement.measured
 
 
 def _text(text: str) -> str:

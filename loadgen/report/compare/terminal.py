@@ -1,15 +1,11 @@
 """A comparison in a terminal or a CI log: the conclusion first."""
 
-from collections.abc import Iterator
-
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.text import Text
 
 from loadgen.analysis.compare.comparison import Comparison, Contrast
 from loadgen.report.compare import tables as tables
-from loadgen.report.console import SHOWN, STYLES, bullets, heading, line, table
-
-_Parts = Iterator[RenderableType]
+from loadgen.report.console import SHOWN, STYLES, Parts, bullets, heading, line, table
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
@@ -23,7 +19,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             console.print(part)
 
 
-def _conclusions(comparison: Comparison) -> _Parts:
+def _conclusions(comparison: Comparison) -> Parts:
     if comparison.gated:
         style = f"bold reverse {STYLES[comparison.result]}"
         yield Text.assemble("\n", (f" {tables.GATE_WORDS[comparison.result]} ", style))
@@ -43,12 +39,12 @@ def _conclusions(comparison: Comparison) -> _Parts:
         yield line(comparison.ceiling, "yellow")
 
 
-def _table(shown: tables.TextTable) -> _Parts:
+def _table(shown: tables.TextTable) -> Parts:
     yield heading(shown.title)
     yield table(shown.header, shown.rows)
 
 
-def _detail(contrast: Contrast) -> _Parts:
+def _detail(contrast: Contrast) -> Parts:
     for title, lapses in contrast.graceless.items():
         yield heading(title)
         yield bullets(lapses)

@@ -1,0 +1,61 @@
+"""The success rate at each step: the benchmark's claim, unloaded, under load and with faults."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+from rich.console import Console
+from rich.text import Text
+
+from loadgen.analysis import words
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.figures import Counts
+from loadgen.analysis.summary import Summary
+from loadgen.report.charts.ladder import ladder_chart
+from loadgen.report.console import Cell, Parts, glyph, heading, line, table
+from loadgen.report.headline import (
+    RUNGS,
+    is_faulted,
+)
+from loadgen.report.sections.section import Link, Section
+
+_BAR = 28
+
+
+def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
+    return {"rungs": RUNGS, "ladder_chart": ladder_chart(summary.ladder)}
+
+
+def _ladder(console: Console, summary: Summary) -> Parts:
+    if not summary.ladder:
+        return
+    yield heading("Success rate")
+    rows: list[list[Cell]] = []
+    for rung in summary.ladder:
+        filled = int(rung.rate * _BAR)
+        bar = Text(glyph(console, "█", "#") * filled, "cyan" if rung.tasks else "dim")
+        bar.append(glyph(console, "░", ".") * (_BAR - filled), "dim")
+        spread = f"{words.percent(rung.low)} to {words.percent(rung.high)}"
+        name = RUNGS[rung.rung]
+        rows.append([name, bar, words.percent(rung.rate), spread if rung.tasks else "claimed"])
+        lost = sorted((rung.drop or {}).items(), key=lambda item: -item[1])
+        parts = [f"{n.replace('_', ' ')} {words.points(v)}" for n, v in lost[:2] if v >= 0.0005]
+        if parts:
+            rows.append(["", Text(", ".join(parts), "dim"), "", ""])
+    yield table([""] * 4, rows, left=2)
+    if summary.tasks.scheduled:
+        tasks = words.counted(summary.tasks.scheduled, "task")
+        where = "the load stages" + ", faults included" * is_faulted(summary)
+        yield line(f"{tasks} in {where}: {_outcomes(summary.tasks)}.")
+
+
+def _outcomes(counts: Counts) -> str:
+    named = {name.replace("_", " "): n for name, n in asdict(counts).items() if name != "scheduled"}
+    return ", ".join(f"{count:,} {name}" for name, count in named.items() if count)
+
+
+SECTION = Section(
+    template="sections/baseline.html",
+    page_values=_page_values,
+    link=Link("baseline", "Baseline"),
+    terminal=(_ladder,),
+)

@@ -1,0 +1,142 @@
+"""How the agent fails: at each dependency, in retry storms, under faults and in single tasks."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from loadgen.analysis import words
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.resilience.recovery import Recovery
+from loadgen.analysis.summary import Summary
+from loadgen.report.charts.canvas import Chart
+from loadgen.report.charts.timeline import close_up_chart
+from loadgen.report.charts.waterfall import waterfall_chart
+from loadgen.report.console import SHOWN, Cell, Parts, bullets, heading, line, table
+from loadgen.report.facts import harm_facts
+from loadgen.report.headline import failures_cover
+from loadgen.report.sections.section import Link, Section
+from loadgen.report.text import printable
+
+_WATERFALLS = 4
+
+
+def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
+    return {
+        "harm_facts": harm_facts(evidence, summary),
+        "recoveries": _recoveries(summary),
+        "failures_cover": failures_cover(summary),
+        "close_up_chart": close_up_chart(evidence),
+        "waterfalls": _waterfalls(evidence, summary),
+    }
+
+
+def _recoveries(summary: Summary) -> list[Recovery]:
+    """Those that the verdict would judge, the failed first: a search overloads on purpose."""
+    exploring = {stage.name for stage in summary.stages if stage.role == "explore"}
+    judged = [recovery for recovery in summary.recoveries if recovery.stage not in exploring]
+    return sorted(judged, key=lambda recovery: recovery.recovery_s is not None)
+
+
+def _waterfalls(evidence: Evidence, summary: Summary) -> dict[str, Chart]:
+    """By task: the commonest failure of each outcome, then other failures, then faults' worst."""
+    firsts = {failure.outcome: failure.example for failure in reversed(summary.failures)}
+    examples = [failure.example for failure in summary.failures]
+    examples += [m.example for m in summary.failure_modes if m.example and m.silently_wrong]
+    charts: dict[str, Chart] = {}
+    for task_id in sorted(
+        dict.fromkeys(examples), key=lambda example: example not in firsts.values()
+    ):
+        if len(charts) < _WATERFALLS and (chart := waterfall_chart(evidence, task_id)):
+            charts[task_id] = chart
+    return charts
+
+
+def _dependencies(console: Console, summary: Summary) -> Parts:
+    if not summary.dependencies:
+        return
+    yield heading("Dependencies")
+    yield table(
+        ["", "calls", "attempts", "amplification", "failed calls", "no task"],
+        (
+            (
+                name,
+                f"{each.calls:,}",
+                f"{each.attempts:,}",
+                f"{each.amplification:.2f}",
+                f"{each.failed_calls:,}",
+                words.percent(each.unattributed),
+            )
+            for name, each in summary.dependencies.items()
+        ),
+    )
+    tools = summary.tool_failures
+    if tools.attempts.rate is not None:
+        yield line(
+            f"Under load {words.percent(tools.attempts.rate)} of tool attempts failed, and "
+            f"{words.percent(tools.calls.rate)} of tool calls after retries."
+        )
+    if summary.duplicate_writes is not None:
+        yield line(
+            f"Duplicate writes: {summary.duplicate_writes:,}. Leaks: {summary.leaks or 0:,}."
+        )
+
+
+def _storms(console: Console, summary: Summary) -> Parts:
+    kinds = {True: "self-sustaining", False: "ended by itself", None: "not seen to end"}
+    advice = [text for storm in summary.storms for text in storm.advice[:2]]
+    advice += [text for habits in summary.retries.values() for text in habits.advice]
+    if summary.storms or summary.recoveries or advice or summary.loops:
+        yield heading("Retry storms and recovery")
+    for storm in summary.storms[:SHOWN]:
+        yield line(
+            f"Storm on {storm.dependency} from {words.duration(storm.start_s)} to "
+            f"{words.duration(storm.end_s)}: {kinds[storm.self_sustaining]}, up to "
+            f"{storm.peak_amplification:.1f} attempts a call.",
+            "red",
+        )
+    if not summary.storms and (summary.recoveries or advice):
+        yield line("No storm.")
+    for recovery in summary.recoveries[:SHOWN]:
+        yield line(f"After {recovery.trigger}: {recovery.finding}.")
+    for loop in summary.loops[:1]:
+        called = loop.tool or loop.dependency
+        yield line(f"Longest loop: task {loop.task} called {called} {loop.repeats} times.")
+    if advice:
+        yield bullets(list(dict.fromkeys(advice)))
+
+
+def _failure_modes(console: Console, summary: Summary) -> Parts:
+    if not summary.failure_modes:
+        return
+    yield heading("What each fault did to the tasks that it hit")
+    columns = ("tasks", "recovered", "failed_cleanly", "silently_wrong", "timed_out", "looped")
+    yield table(
+        ["", "hit", "recovered", "errored", "wrong", "timed out", "looped"],
+        (
+            [mode.fault] + [words.number(getattr(mode, column)) for column in columns]
+            for mode in summary.failure_modes
+        ),
+    )
+
+
+def _failures(console: Console, summary: Summary) -> Parts:
+    if not summary.failures:
+        return
+    yield heading(f"Commonest failures ({failures_cover(summary)})")
+    rows: list[list[Cell]] = []
+    for failure in summary.failures[:SHOWN]:
+        text = Text(printable(f"{failure.outcome.replace('_', ' ')}: {failure.reason}"))
+        detail = (failure.detail or "").removeprefix(failure.reason).removeprefix(": ")
+        detail = detail and f": {detail}"
+        text.append("\n" + printable(f"{failure.example} in {failure.stage}{detail}"), "dim")
+        rows.append([f"{failure.count:,}", text])
+    yield table(["", ""], rows, left=2)
+
+
+SECTION = Section(
+    template="sections/failures.html",
+    page_values=_page_values,
+    link=Link("failure-modes", "Failure modes"),
+    terminal=(_dependencies, _storms, _failure_modes, _failures),
+)
