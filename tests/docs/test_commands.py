@@ -41,7 +41,7 @@ def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):
         "loadgen sandbox --model-url http://127.0.0.1:9101 --tools-url http://127.0.0.1:9102"
     )
     profile = parse((desk.folder / "profiles/signoff.yaml").read_text())
-    profile |= parse(shown("signoff.md", "slo:") + shown("signoff.md", "cost:"))
+    profile |= parse(shown("signoff.md", "slo:") + shown("cost.md", "cost:"))
     profile |= parse("signoff: {rate: 40, stage: 5m}")
     # tests/cli/test_shipped.py runs the whole suite and the drills.
     suite = [{"dependency": "orders", "kind": "status", "probability": 0.3}]
