@@ -55,12 +55,16 @@ _CALL_COLUMNS = {
 class Run:
     """A run that is over, as `run`, `signoff` and `read` give it."""
 
-    def __init__(self, folder: Path, summary: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: Path, summary: dict[str, Any], evidence: Evidence | None = None
+    ) -> None:
         self.folder = folder
         self.summary = summary
         self.verdict: Verdict = summary["verdict"]
         self.exit_code: int = summary["exit_code"]
         self.reasons: list[str] = summary["reasons"]
+        if evidence is not None:  # otherwise the folder is read when a table is first asked for
+            self._evidence = evidence
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.verdict}. {' '.join(self.reasons[:1])}>"
@@ -124,9 +128,7 @@ def read(folder: StrPath) -> Run:
     """Judge a folder's records afresh, also a killed run's, and write nothing. Raises BadInput."""
     path = Path(folder).resolve()
     evidence = Evidence(read_run(RunFolder(path)))
-    result = Run(path, json.loads(summarise(evidence).to_json()))
-    result._evidence = evidence
-    return result
+    return Run(path, json.loads(summarise(evidence).to_json()), evidence)
 
 
 def _command(

@@ -30,6 +30,7 @@ from loadgen.swarm.engine.scheduler import Engine
 from loadgen.swarm.engine.users import AgentUser, ProfileUser
 from loadgen.swarm.engine.worker_setup import equip
 from loadgen.swarm.http.token_refresh import Bearer
+from loadgen.swarm.locust_internals import send_stats
 from loadgen.targets.core.context import Shared
 from loadgen.version import __version__
 from loadgen.workload.marks import Marks
@@ -220,7 +221,7 @@ class Worker:
     def _drain(self, engine: Engine) -> None:
         engine.drain()
         if self._remote:
-            self._runner._send_stats()  # or Locust's own table would miss the last seconds
+            send_stats(self._runner)  # or Locust's own table would miss the last seconds
         self._flush(engine, control.Drained())
 
     def _keep_time(self, engine: Engine) -> None:

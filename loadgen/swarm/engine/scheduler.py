@@ -16,7 +16,14 @@ from gevent.pool import Group
 
 from loadgen.profile.models.stages import Stage
 from loadgen.records import Outcome, StageStarted, TaskRecord
-from loadgen.swarm.engine.users import AgentUser, Connections, Offer, ProfileUser
+from loadgen.swarm.engine.users import (
+    AgentUser,
+    Connections,
+    Offer,
+    ProfileUser,
+    UserState,
+    tasks_of,
+)
 from loadgen.swarm.http.client import HttpOptions
 from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.task import TaskRun, record_of
@@ -55,7 +62,8 @@ class Engine:
         self._options = options
         self._profile = shared.loaded.profile
         self._offers: dict[_UserClass, list[Offer]] = {
-            user_class: user_class._offers(self._profile) for user_class in environment.user_classes
+            user_class: tasks_of(user_class, self._profile)
+            for user_class in environment.user_classes
         }
         self._weights = {
             user_class: list(accumulate(offer.weight for offer in offers))
@@ -256,7 +264,8 @@ class Engine:
         self, user_class: _UserClass, jobs: Callable[[AgentUser], Iterator[_Work]]
     ) -> gevent.Greenlet:
         user = user_class(self._environment)
-        user._serve = partial(self._serve, user, jobs(user))
+        user.loadgen_state = UserState()
+        user.loadgen_state.serve = partial(self._serve, user, jobs(user))
         greenlet = user.start(self._environment.runner.user_greenlets)
         self._users.add(greenlet)
         self._watch(greenlet)
@@ -270,7 +279,7 @@ class Engine:
                 self._perform(user, work, network)
         finally:
             network.http.close()
-            del user._serve  # a cycle, which only a full collection would free
+            del user.loadgen_state.serve  # a cycle, which only a full collection would free
             user.on_stop()  # type: ignore[no-untyped-call]
 
     def _perform(self, user: AgentUser, work: _Work, network: Connections) -> None:
@@ -279,7 +288,7 @@ class Engine:
             late = Ended(Outcome.DROPPED, "the generator was too far behind to start it")
             self._finish(record_of(self.shared, job, late))
             return
-        task = user._task = TaskRun(self.shared, job, network)
+        task = user.loadgen_state.task = TaskRun(self.shared, job, network)
         task.values |= values
         ended: Ended | None = _STOPPED  # stands if this greenlet is killed
         try:

@@ -26,7 +26,7 @@ from loadgen.wire.core.reply import Reader
 from loadgen.workload.checks import Answer
 
 T = TypeVar("T")
-_GRACE_S = 0.1  # lets a request's own timeout, which knows more, come before the backstop
+_GRACE_S = 0.1  # lets a request's own timeout, which knows more, come before the deadline timer
 _RUN_NOTHING_WHEN_CALLED = (
     inspect.iscoroutinefunction,
     inspect.isgeneratorfunction,
@@ -75,6 +75,20 @@ def _caught(job: Callable[[], T]) -> T | BaseException:
         return error
 
 
+class UserState:
+    """What the engine keeps on each user, apart from the names that a subclass may define."""
+
+    serve: Callable[[], None]  # runs the user's tasks, one after another
+    task: TaskRun  # the one in progress
+    deadline_timer: Any
+
+    def start_deadline_timer(self) -> None:
+        """End the workflow at its deadline, even if it is waiting on something of its own."""
+        left_s = self.task.job.left_s(self.task.shared.now_s())
+        late = timed_out("the workflow was still running")
+        self.deadline_timer = gevent.Timeout.start_new(max(left_s, 0) + _GRACE_S, late)
+
+
 class AgentUser(User):
     """Subclass this to write workflows in Python. Each `@task` method is one whole task.
 
@@ -83,83 +97,51 @@ class AgentUser(User):
     """
 
     abstract = True
-    _task: TaskRun
-    _serve: Callable[[], None]
-    _backstop: Any = None
+    loadgen_state: UserState  # set by the engine; not part of the public API
 
     @property
     def task_id(self) -> str:
-        return self._task.job.owner.id
+        return self.loadgen_state.task.job.owner.id
 
     @property
     def random(self) -> Random:
         """Seeded for this task, so that a run can be repeated."""
-        return self._task.job.random
+        return self.loadgen_state.task.job.random
 
     @property
     def depth(self) -> int | None:
         """The number of turns that the stage asks for, if it does."""
-        return self._task.job.depth
+        return self.loadgen_state.task.job.depth
 
     def mark(self) -> str:
         """A fresh, unguessable value that names this task wherever it turns up."""
-        return self._task.mark()
+        return self.loadgen_state.task.mark()
 
     def say(self, message: str, **values: Any) -> Answer:
         """Take one turn. `values` are for the templates of the profile's target."""
-        self._task.values |= values
-        return self._task.say(message)
+        self.loadgen_state.task.values |= values
+        return self.loadgen_state.task.say(message)
 
     def call(self, tool: str, /, **args: Any) -> Answer:
         """Call one of the target's tools directly, as a turn."""
-        return self._task.call(tool, args)
+        return self.loadgen_state.task.call(tool, args)
 
     def think(self, seconds: float) -> None:
         """Pause. It counts toward neither latency nor the deadline."""
-        self._backstop.close()
-        self._task.think(seconds)
-        self._start_backstop()
+        self.loadgen_state.deadline_timer.close()
+        self.loadgen_state.task.think(seconds)
+        self.loadgen_state.start_deadline_timer()
 
     def check(self, passed: object, name: str) -> None:
         """Like `assert`, but the task goes on."""
-        self._task.check(bool(passed), name)
+        self.loadgen_state.task.check(bool(passed), name)
 
     def expect_call(self, tool: str, times: int | None = None, /, **args: Any) -> None:
         """The agent must make this call during the task: `times` times, or at least once."""
-        self._task.expect_call(tool, args, times)
+        self.loadgen_state.task.expect_call(tool, args, times)
 
     def run(self) -> None:  # type: ignore[misc]  # the schedule picks tasks, not Locust's dice
-        self._serve()
-
-    @classmethod
-    def _offers(cls, profile: Profile) -> list[Offer]:
-        weights: Counter[Any] = Counter(cls.tasks)
-        for method in weights:
-            if any(is_kind(method) for is_kind in _RUN_NOTHING_WHEN_CALLED):
-                raise BadInput(f"{cls.__name__}.{method.__name__} would never run; {_PLAIN}")
-        return [
-            Offer(method.__name__, weight, partial(cls._follow, workflow=method))
-            for method, weight in weights.items()
-        ]
-
-    def _follow(self, workflow: Callable[["AgentUser"], object]) -> None:
-        self._start_backstop()
-        try:
-            if isinstance(workflow(self), Awaitable | Generator | AsyncGenerator):  # decorated
-                raise TypeError(f"its body never ran; {_PLAIN}")
-        except AssertionError as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            reason = f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"
-            self._task.check(False, reason)
-            raise Ended(Outcome.WRONG, f"check failed: {reason}", str(error)) from None
-        finally:
-            self._backstop.close()
-
-    def _start_backstop(self) -> None:
-        """Holds a workflow to the deadline while it waits on something of its own."""
-        left_s = self._task.job.left_s(self._task.shared.now_s())
-        late = timed_out("the workflow was still running")
-        self._backstop = gevent.Timeout.start_new(max(left_s, 0) + _GRACE_S, late)
+        self.loadgen_state.serve()
 
 
 class ProfileUser(AgentUser):
@@ -167,10 +149,39 @@ class ProfileUser(AgentUser):
 
     abstract = True
 
-    @classmethod
-    def _offers(cls, profile: Profile) -> list[Offer]:
+
+def tasks_of(user_class: type[AgentUser], profile: Profile) -> list[Offer]:
+    """The tasks that a user class runs: the profile's, or its own `@task` methods."""
+    if issubclass(user_class, ProfileUser):
         return [Offer(task.name, task.weight, partial(_play, task)) for task in profile.tasks]
+    weights: Counter[Any] = Counter(user_class.tasks)
+    for method in weights:
+        if any(is_kind(method) for is_kind in _RUN_NOTHING_WHEN_CALLED):
+            raise BadInput(f"{user_class.__name__}.{method.__name__} would never run; {_PLAIN}")
+    return [
+        Offer(method.__name__, weight, partial(_run_workflow, method))
+        for method, weight in weights.items()
+    ]
 
 
 def _play(task: Task, user: AgentUser) -> None:
-    (play_probe if task.probe else play)(task, user._task)
+    if task.probe:
+        play_probe(task, user.loadgen_state.task)
+    else:
+        play(task, user.loadgen_state.task)
+
+
+def _run_workflow(workflow: Callable[[AgentUser], object], user: AgentUser) -> None:
+    """Run one `@task` method within the deadline. A failed `assert` makes the task wrong."""
+    state = user.loadgen_state
+    state.start_deadline_timer()
+    try:
+        if isinstance(workflow(user), Awaitable | Generator | AsyncGenerator):  # decorated
+            raise TypeError(f"its body never ran; {_PLAIN}")
+    except AssertionError as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        reason = f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"
+        state.task.check(False, reason)
+        raise Ended(Outcome.WRONG, f"check failed: {reason}", str(error)) from None
+    finally:
+        state.deadline_timer.close()
