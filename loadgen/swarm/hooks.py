@@ -15,6 +15,7 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from loadgen import control
 from loadgen.errors import BadInput
+from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, WORKERS
 from loadgen.swarm.cluster.controller import Controller, load_by_hand
 from loadgen.swarm.cluster.worker import Worker
 from loadgen.swarm.web.access import PASSWORD
@@ -57,10 +58,10 @@ def _add_options(parser: Any) -> None:
         help="The run folder; in the web UI, where the numbered run folders go",
     )
     parser.add_argument(
-        "--loadgen-child", action="store_true", include_in_web_ui=False, help=argparse.SUPPRESS
+        CHILD_FLAG, action="store_true", include_in_web_ui=False, help=argparse.SUPPRESS
     )
     parser.set_defaults(web_host="127.0.0.1", master_bind_host="127.0.0.1", only_summary=True)
-    if "--loadgen-child" in sys.argv and "LOADGEN_WORKERS" not in os.environ:
+    if CHILD_FLAG in sys.argv and WORKERS not in os.environ:
         _require_alone(parser.parse_known_args()[0])
 
 
@@ -68,7 +69,7 @@ def _require_alone(options: Any) -> None:
     """A master or a worker that nobody asked for would wait for the other side, in silence."""
     if (options.master or options.worker) and not options.processes:
         refusal = control.encode(control.Refused(_CONFIGURED))
-        os.write(int(os.environ["LOADGEN_CONTROL_FD"]), refusal)
+        os.write(int(os.environ[CONTROL_FD]), refusal)
         sys.exit(BadInput.exit_code)
 
 
@@ -87,7 +88,7 @@ def _join(environment: Any, **_: Any) -> None:
 
 def _join_as_host(environment: Any, password: str) -> None:
     options = environment.parsed_options
-    parent = os.environ.pop("LOADGEN_CONTROL_FD", None)
+    parent = os.environ.pop(CONTROL_FD, None)
     if environment.shape_class:
         raise BadInput("a LoadTestShape would be ignored: write it as the profile's `stages`")
     load = None
@@ -133,7 +134,7 @@ def _refuse(environment: Any, error: BadInput) -> NoReturn:
 def _join_as_worker(environment: Any) -> None:
     worker = Worker(environment)
     environment.events.test_stopping.add_listener(lambda **_: worker.close())
-    if (descriptor := os.environ.pop("LOADGEN_CONTROL_FD", None)) is not None:
+    if (descriptor := os.environ.pop(CONTROL_FD, None)) is not None:
         os.close(int(descriptor))  # inherited by the fork; held open, it would hide a dead master
     if environment.parsed_options.processes:
         # Ctrl-C reaches every fork, and it is for the master to decide how the run ends.

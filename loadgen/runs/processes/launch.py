@@ -12,10 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loadgen.errors import BadInput, Cancelled
+from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, WORKERS
 from loadgen.runs.shipped import shipped
 
-# Locust knows this option only once a file has imported loadgen.swarm, so it runs no other file.
-NEEDS_LOADGEN = "--loadgen-child"
 _LAST_WORDS = 2000  # characters of a failed child's output
 
 
@@ -109,7 +108,7 @@ def worker_options(swarm: Swarm) -> tuple[list[str], dict[str, str]]:
     options = ["--master-bind-host", host, "--master-bind-port", str(port)]
     options += ["--master-host", reach, "--master-port", str(port)]
     options += ["--processes", str(local)] if local else ["--master"]
-    return options, environ | {"LOADGEN_WORKERS": str(local + swarm.remote_workers)}
+    return options, environ | {WORKERS: str(local + swarm.remote_workers)}
 
 
 def free_port(host: str, port: int, option: str) -> int:
@@ -134,8 +133,8 @@ def launch(swarm: Swarm) -> Launched:
     options, environ = worker_options(swarm)
     command = [*locust_command(swarm.locustfile), "--headless", "--loglevel=WARNING", *options]
     pair = socket.socketpair()
-    environ["LOADGEN_CONTROL_FD"] = str(pair[1].fileno())
-    return Launched([*command, NEEDS_LOADGEN], environ, pair)
+    environ[CONTROL_FD] = str(pair[1].fileno())
+    return Launched([*command, CHILD_FLAG], environ, pair)
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loadgen.errors import BadInput
-from loadgen.runs.processes.launch import NEEDS_LOADGEN, locust_command, locust_environ
+from loadgen.launch_options import CHILD_FLAG
+from loadgen.runs.processes.launch import locust_command, locust_environ
 
 _LISTED = "Available Users:"
 _NO_CLASS = "has no user class of loadgen's; subclass AgentUser, from loadgen.swarm"
@@ -16,7 +17,7 @@ def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> Non
     if path is None:
         return
     listing = subprocess.run(
-        [*locust_command(path), "--list", NEEDS_LOADGEN],
+        [*locust_command(path), "--list", CHILD_FLAG],
         env=locust_environ(),
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -33,7 +34,7 @@ def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> Non
 
 def locustfile_error(path: Path, output: str) -> str:
     """One line, from what Locust printed as it gave up."""
-    if NEEDS_LOADGEN in output:
+    if CHILD_FLAG in output:
         return f"{path}: {_NO_CLASS}"
     lines = output.splitlines() or ["it printed nothing"]
     own = [line for line in lines if f'{path.name}", line ' in line]

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from loadgen.errors import BadInput, Broken, Cancelled
+from loadgen.launch_options import PARENT_PID
 from loadgen.profile.models.dependencies import split_address
 from loadgen.runs.processes.launch import locust_command, locust_environ
 from loadgen.runs.processes.locustfile import require_loadable
@@ -35,7 +36,7 @@ def work_for(master: str, processes: int, locustfile: Path | None, wait_s: float
     require_loadable(locustfile)
     command += ["--master-host", _await_master(host, port, wait_s), "--master-port", str(port)]
     print(f"Working for {host}:{port} until its run ends.", flush=True)
-    environ = locust_environ() | {"LOADGEN_PARENT_PID": str(os.getpid())}
+    environ = locust_environ() | {PARENT_PID: str(os.getpid())}
     # Not Locust's --processes, whose parent passes no signal on: a container could not stop it.
     while len(workers) < processes and not stops:
         workers.append(

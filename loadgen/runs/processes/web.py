@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
+from loadgen.launch_options import METRICS
 from loadgen.profile.load import load_file
 from loadgen.profile.models.dependencies import split_address
 from loadgen.runs.processes.launch import free_port, locust_command, worker_options
@@ -21,5 +22,5 @@ def become_web_ui(profile: Path, options: Options, web_bind: str) -> NoReturn:
     workers, environ = worker_options(options.swarm)
     if options.metrics:
         free_port(*split_address(options.metrics), "--metrics")
-        environ["LOADGEN_METRICS"] = options.metrics
+        environ[METRICS] = options.metrics
     os.execve(command[0], [*command, *workers], environ)

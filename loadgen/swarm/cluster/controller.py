@@ -20,6 +20,7 @@ from pydantic import ValidationError
 
 from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
+from loadgen.launch_options import METRICS, WORKERS
 from loadgen.profile.models.stages import Stage
 from loadgen.swarm.cluster.master import Master
 from loadgen.swarm.cluster.worker import REPORT
@@ -70,7 +71,7 @@ class Controller:
         options = self._options = environment.parsed_options
         self.run: ActiveRun | None = None
         self.load = load
-        self.workers = int(os.environ.get("LOADGEN_WORKERS", options.expect_workers))
+        self.workers = int(os.environ.get(WORKERS, options.expect_workers))
         # Locust's own timer would count the seconds that a run takes to open.
         self.limit_s: float | None = options.run_time or None
         options.run_time = None
@@ -107,7 +108,7 @@ class Controller:
         arguments += [f"--out={self._next_folder()}"] if self._options.loadgen_out else []
         arguments += ["--by-hand"] if load else []
         arguments += [f"--limit={limit_s}"] if limit_s else []
-        if metrics := os.environ.get("LOADGEN_METRICS"):
+        if metrics := os.environ.get(METRICS):
             arguments.append(f"--metrics={metrics}")
         run = self.run = ActiveRun(Master(self._environment, ours, self.workers))
         self._locust_stops = False

@@ -21,6 +21,7 @@ from locust.runners import STATE_RUNNING, WorkerRunner
 from loadgen import control
 from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
+from loadgen.launch_options import PARENT_PID
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
 from loadgen.swarm.cluster.worker_config import Environ, WorkerConfig
@@ -90,7 +91,7 @@ class Worker:
         if self._remote:
             environment.events.heartbeat_received.add_listener(self._hear)
             environment.events.quitting.add_listener(self._quit)
-            gevent.spawn(self._watch, os.environ.get("LOADGEN_PARENT_PID"))
+            gevent.spawn(self._watch, os.environ.get(PARENT_PID))
 
     @property
     def busy(self) -> bool:
