@@ -21,11 +21,11 @@ from locust.runners import STATE_RUNNING, WorkerRunner
 from loadgen import control
 from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
+from loadgen.garbage import Collector
 from loadgen.launch_options import PARENT_PID
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
 from loadgen.swarm.cluster.worker_config import Environ, WorkerConfig
-from loadgen.swarm.engine.garbage import Collector
 from loadgen.swarm.engine.python_executor import worst_lag
 from loadgen.swarm.engine.scheduler import Engine
 from loadgen.swarm.engine.users import AgentUser, ProfileUser
