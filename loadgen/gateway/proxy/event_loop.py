@@ -5,7 +5,6 @@ on. So the selector calls a socket's shortcut itself, and goes back to waiting i
 """
 
 import asyncio
-import gc
 import selectors
 import time
 from collections.abc import Awaitable, Callable
@@ -13,11 +12,11 @@ from typing import TypeVarTuple
 
 import anyio
 
+from loadgen import garbage
+
 # Reads its socket, and says whether the loop has nothing to do about it.
 Shortcut = Callable[[], bool]
 _Arguments = TypeVarTuple("_Arguments")
-# At Python's 700 the collector walks the objects of every call in flight, again and again.
-_YOUNG_OBJECTS = 50_000
 # A request takes several turns of the loop to reach its upstream. With every stream's tokens read
 # between each two, it would wait that many times over, so some turns in a row go without a poll.
 _UNPOLLED_TURNS = 3
@@ -58,6 +57,15 @@ class EventLoop(asyncio.SelectorEventLoop):
 
 
 def run(main: Callable[[*_Arguments], Awaitable[None]], *arguments: *_Arguments) -> None:
-    gc.freeze()  # or each full collection walks every module, while tokens wait
-    gc.set_threshold(_YOUNG_OBJECTS)
-    anyio.run(main, *arguments, backend_options={"loop_factory": EventLoop})
+    """Run a gateway process's `main` on this loop, with the gateway's garbage collection."""
+    collector = garbage.GarbageCollector(garbage.GATEWAY)
+
+    def collect_each_second() -> None:
+        collector.collect_if_due()
+        asyncio.get_running_loop().call_later(1, collect_each_second)
+
+    async def start() -> None:
+        collect_each_second()
+        await main(*arguments)
+
+    anyio.run(start, backend_options={"loop_factory": EventLoop})

@@ -4,18 +4,17 @@ As gevent patches the process it reads every installed package's entry points 25
 is a third of Locust's start. Here they are read once, and no garbage is sought among imports.
 """
 
-import gc
 import runpy
 import warnings
 from importlib import import_module, metadata
 
+from loadgen import garbage
+
 if __name__ == "__main__":
-    gc.disable()
-    scan = metadata.entry_points
-    metadata.entry_points = scan().select
-    with warnings.catch_warnings(record=True):  # Locust's warnings about its own dependencies
-        import_module("locust")
-    metadata.entry_points = scan
-    gc.freeze()
-    gc.enable()
+    with garbage.importing():
+        scan = metadata.entry_points
+        metadata.entry_points = scan().select
+        with warnings.catch_warnings(record=True):  # Locust's warnings about its own dependencies
+            import_module("locust")
+        metadata.entry_points = scan
     runpy.run_module("locust", run_name="__main__", alter_sys=True)

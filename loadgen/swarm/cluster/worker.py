@@ -18,10 +18,9 @@ import msgspec
 from gevent.pool import Group
 from locust.runners import STATE_RUNNING, WorkerRunner
 
-from loadgen import control
+from loadgen import control, garbage
 from loadgen.errors import BadInput, Cancelled
 from loadgen.faults.schedule import Injector
-from loadgen.garbage import Collector
 from loadgen.launch_options import PARENT_PID
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
@@ -80,7 +79,7 @@ class Worker:
         self._remote = isinstance(self._runner, WorkerRunner)
         self._engine: Engine | None = None
         self._environ: Environ
-        self._collector: Collector
+        self._collector: garbage.GarbageCollector
         self._bearer: Bearer | None = None
         self._chores = Group()
         self._events: list[Record] = []
@@ -155,7 +154,10 @@ class Worker:
             self._runner.update_state(STATE_RUNNING)
             self._environment.events.test_start.fire(environment=self._environment)
         workflows = workflow_hash(self._environment)
-        self._collector = Collector(bool(workflows or engine.shared.loaded.functions))
+        if workflows or engine.shared.loaded.functions:
+            self._collector = garbage.GarbageCollector(garbage.WORKER_WITH_USER_CODE)
+        else:
+            self._collector = garbage.GarbageCollector(garbage.WORKER)
         self._hear()  # however long the profile's imports took, that was not the master's silence
         self._report(control.Ready(1, engine.task_names, workflows))
 
@@ -239,7 +241,7 @@ class Worker:
                 lag_ms = worst_lag(meter.take())
                 self._events.append(Health("generator", at_s, lag_ms, shared.worker, in_flight))
                 second_s = now_s // 1 + 1
-                self._collector.tend(in_flight)
+                self._collector.collect_if_due(in_flight)
             if now_s >= flush_s:
                 self._flush(engine)
                 flush_s = now_s + control.FLUSH_S
