@@ -1,91 +1,117 @@
-"""The live figures of a run as a Prometheus endpoint."""
+"""Serves the live figures of a run as a Prometheus endpoint."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from msgspec.structs import asdict
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from loadgen.analysis.live.monitor import LiveFigures
 from loadgen.profile.models.dependencies import split_address
 from loadgen.runs.processes.launch import free_port
 
 _QUANTILES = {"p50": "0.5", "p90": "0.9", "p95": "0.95", "p99": "0.99", "p999": "0.999"}
-_KINDS = {"tasks_total": "counter", "spend_total": "counter", "latency_seconds": "summary"}
-_Samples = dict[str, float | None]  # by their labels, as written
 
 
-def _label(name: str, value: str) -> str:
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'{{{name}="{escaped}"}}'
+def _metric(
+    name: str, kind: str, meaning: str, label: str | None, values: Mapping[str, float | None]
+) -> Metric:
+    """A metric with a sample for each value of its label. What was not measured has no sample."""
+    # The library adds `_total` to a counter's name itself.
+    metric = Metric(f"loadgen_{name}".removesuffix("_total"), meaning, kind)
+    for label_value, value in values.items():
+        if value is not None:
+            metric.add_sample(f"loadgen_{name}", {label: label_value} if label else {}, value)
+    return metric
+
+
+def _unlabelled(name: str, kind: str, meaning: str, value: float | None) -> Metric:
+    return _metric(name, kind, meaning, None, {"": value})
 
 
 def _seconds(value_ms: float | None) -> float | None:
     return None if value_ms is None else value_ms / 1000
 
 
-def _families(figures: LiveFigures) -> Iterator[tuple[str, str, _Samples]]:
+def _metrics_of(figures: LiveFigures) -> Iterator[Metric]:
     load = figures.load
-    outcomes = {name: n for name, n in asdict(load.tasks).items() if name != "scheduled"}
-    yield (
+    yield _metric(
         "tasks_total",
+        "counter",
         "Tasks of the load stages that have ended.",
-        {_label("outcome", name): count for name, count in outcomes.items()},
+        "outcome",
+        {name: count for name, count in asdict(load.tasks).items() if name != "scheduled"},
     )
-    yield "tasks_in_flight", "Tasks in flight.", {"": figures.in_flight}
-    yield (
+    yield _unlabelled("tasks_in_flight", "gauge", "Tasks in flight.", figures.in_flight)
+    yield _metric(
         "success_ratio",
+        "gauge",
         "The production success rate, and the ends of its 95% interval.",
-        {_label("estimate", name): value for name, value in asdict(load.success).items()},
+        "estimate",
+        asdict(load.success),
     )
-    yield "benchmark_ratio", "The claimed benchmark score.", {"": figures.claim}
-    yield (
+    yield _unlabelled("benchmark_ratio", "gauge", "The claimed benchmark score.", figures.claim)
+    yield _metric(
         "latency_seconds",
+        "summary",
         "End-to-end latency of the load stages' tasks.",
-        {
-            _label("quantile", quantile): _seconds(getattr(load.latency_ms, name))
-            for name, quantile in _QUANTILES.items()
-        },
+        "quantile",
+        {share: _seconds(getattr(load.latency_ms, name)) for name, share in _QUANTILES.items()},
     )
-    names = {name: _label("dependency", name) for name in figures.amplification}
-    yield (
+    yield _metric(
         "amplification",
+        "gauge",
         "Attempts a call, over the last seconds.",
-        {label: figures.amplification[name] for name, label in names.items()},
+        "dependency",
+        figures.amplification,
     )
-    yield (
+    yield _metric(
         "storm",
+        "gauge",
         "1 while a dependency is in a retry storm.",
-        {label: int(name in figures.storms) for name, label in names.items()},
+        "dependency",
+        {name: int(name in figures.storms) for name in figures.amplification},
     )
-    yield "spend_total", "Spend so far, in the profile's currency.", {"": figures.spent}
-    yield (
+    yield _unlabelled(
+        "spend_total", "counter", "Spend so far, in the profile's currency.", figures.spent
+    )
+    yield _metric(
         "lag_seconds",
+        "gauge",
         "p95 lag of loadgen's own event loops, over the last seconds.",
+        "process",
         {
-            _label("process", "generator"): _seconds(figures.generator_lag_ms),
-            _label("process", "gateway"): _seconds(figures.gateway_lag_ms),
+            "generator": _seconds(figures.generator_lag_ms),
+            "gateway": _seconds(figures.gateway_lag_ms),
         },
     )
-    yield "simulated", "1 if the target is simulated.", {"": int(figures.simulated)}
+    yield _unlabelled("simulated", "gauge", "1 if the target is simulated.", int(figures.simulated))
 
 
-class Metrics:
-    """A view of the run. What has not been measured has no sample."""
+class Metrics(Collector):
+    """A `View` of the run that keeps its newest figures for Prometheus to scrape."""
 
     def __init__(self) -> None:
-        self.text = ""
+        self._figures: LiveFigures | None = None
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    @property
+    def text(self) -> str:
+        """The newest figures in Prometheus's text format."""
+        return generate_latest(self._registry).decode()
 
     def say(self, text: str) -> None:
         pass
 
     def show(self, figures: LiveFigures) -> None:
-        lines = []
-        for name, meaning, samples in _families(figures):
-            kind = _KINDS.get(name, "gauge")
-            lines += [f"# HELP loadgen_{name} {meaning}", f"# TYPE loadgen_{name} {kind}"]
-            lines += [f"loadgen_{name}{k} {v}" for k, v in samples.items() if v is not None]
-        self.text = "\n".join(lines) + "\n"
+        self._figures = figures
+
+    def collect(self) -> Iterator[Metric]:
+        if self._figures is not None:
+            yield from _metrics_of(self._figures)
 
 
 @asynccontextmanager

@@ -3,6 +3,8 @@
 import re
 import signal
 import socket
+import subprocess
+import sys
 
 import httpx
 import psutil
@@ -53,6 +55,12 @@ def test_live_figures_equal_the_ledger_and_the_report(tmp_path, serve):
     p95_s = summary["latency_ms"]["p95"] / 1000
     assert live['loadgen_latency_seconds{quantile="0.95"}'] == pytest.approx(p95_s, rel=0.002)
     assert "loadgen_spend_total" not in live
+
+
+def test_help_does_not_import_the_prometheus_client():
+    command = [sys.executable, "-X", "importtime", "-m", "loadgen", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "loadgen.cli" in imports and "prometheus_client" not in imports
 
 
 @pytest.mark.slow
