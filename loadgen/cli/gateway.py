@@ -5,10 +5,10 @@ from loadgen.cli import shared
 
 def gateway(profile: shared.ProfilePath) -> None:
     """Keep a profile's gateway up between runs, until Ctrl-C. Runs find it by themselves."""
+    from loadgen.gateway.config import load_settings_file
     from loadgen.gateway.daemon import serve
-    from loadgen.profile.load import load_file
 
-    loaded = load_file(profile)
+    loaded = load_settings_file(profile)
     if not loaded.profile.dependencies:
         raise loaded.document.error((), "has no `dependencies` for a gateway to serve; add some")
 

@@ -8,10 +8,11 @@ from contextlib import suppress
 
 from loadgen import control
 from loadgen.errors import BadInput
+from loadgen.gateway.config import load_settings
 from loadgen.gateway.control_channel import ControlChannel, attend
 from loadgen.gateway.pool.pool import Fork, crewed, forked
 from loadgen.gateway.proxy import event_loop as loop
-from loadgen.profile.load import Loaded, load
+from loadgen.profile.load import Loaded
 
 
 def _main(supervisor: socket.socket) -> None:
@@ -22,7 +23,7 @@ def _main(supervisor: socket.socket) -> None:
     if not isinstance(opened, control.Open):
         return
     try:
-        loaded = load(opened.source)
+        loaded = load_settings(opened.source)
         with forked(loaded.profile, supervisor) as forks:
             loop.run(_serve, supervisor, opened, loaded, forks)
     except BadInput as error:

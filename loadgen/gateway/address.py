@@ -19,7 +19,7 @@ def socket_path(profile: Profile) -> Path:
     except OSError as error:
         raise BadInput(f"{directory}: cannot be made ({error.strerror}); clear the way") from None
     found = directory.lstat()
-    # Whoever can reach the socket can have the gateway run a profile's Python checks.
+    # Whoever can reach the socket can inject faults, and have records written to any folder.
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
         raise BadInput(f"{directory}: is not a folder that only you can use; remove it")
     addresses = sorted(split_address(each.listen) for each in profile.dependencies.values())

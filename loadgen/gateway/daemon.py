@@ -10,10 +10,11 @@ import msgspec
 from loadgen import control
 from loadgen.errors import BadInput
 from loadgen.gateway.address import socket_path
+from loadgen.gateway.config import load_settings
 from loadgen.gateway.control_channel import ControlChannel, attend
 from loadgen.gateway.pool.pool import Fork, ProcessPool, crewed, forked
 from loadgen.gateway.proxy import event_loop as loop
-from loadgen.profile.load import Loaded, load
+from loadgen.profile.load import Loaded
 
 
 def serve(loaded: Loaded, on_ready: Callable[[], None]) -> None:
@@ -51,7 +52,7 @@ async def _admit(link: ControlChannel, crew: ProcessPool, one_run: anyio.Lock) -
         if one_run.locked():
             raise BadInput("the standing gateway is serving another run; wait for that to end")
         async with one_run:
-            loaded = load(opened.source)
+            loaded = load_settings(opened.source)
             _check_suits(crew, loaded)
             await attend(link, crew, opened, loaded)
     except BadInput as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import anyio
+import msgspec
 
 from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
@@ -121,9 +122,10 @@ async def _open(
     loaded: Loaded, folder: RunFolder, options: Options, children: list[Child]
 ) -> Session:
     key = folders.new_key()
-    message = control.Open(str(folder.path.resolve()), loaded.source, key, options.checking)
-    for child in children:
-        await child.send(message)
+    # The second child, the gateway, has no use for the user's checks and data.
+    sources = [loaded.source, msgspec.structs.replace(loaded.source, files={})]
+    for child, source in zip(children, sources, strict=False):
+        await child.send(control.Open(str(folder.path.resolve()), source, key, options.checking))
     # These bring pandas, and here they load while the children do.
     import loadgen.analysis.live.monitor  # noqa: F401
     from loadgen.runs.claim import read_claim
