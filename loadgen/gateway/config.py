@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from loadgen.profile.files.document import Document
-from loadgen.profile.load import MAX_BYTES, Loaded, Source, _secrets, load, read_text
+from loadgen.profile.load import MAX_BYTES, Loaded, Source, load, read_text, secrets_of
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.references import mistakes
 
@@ -22,7 +22,7 @@ def load_settings(source: Source) -> Loaded:
     with suppress(ValidationError):
         profile = Profile.model_validate(document.data)
         if not list(mistakes(profile)):
-            return Loaded(source, profile, _secrets(document, os.environ), document, {}, {}, {})
+            return Loaded(source, profile, secrets_of(document, os.environ), document, {}, {}, {})
     return load(source)  # raises BadInput with each mistake's line, before it opens any file
 
 

@@ -107,7 +107,7 @@ def load_file(path: pathlib.Path) -> Loaded:
 
 def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     document = Document(source.name, source.text, environ)
-    secrets = _secrets(document, environ)
+    secrets = secrets_of(document, environ)
 
     def refuse(found: Iterable[tuple[Path, str]]) -> None:
         errors = [str(document.error(path, secrets.mask(message))) for path, message in found]
@@ -132,7 +132,7 @@ def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     return Loaded(source, profile, secrets, document, functions, data, traces)
 
 
-def _secrets(document: Document, environ: Mapping[str, str]) -> Secrets:
+def secrets_of(document: Document, environ: Mapping[str, str]) -> Secrets:
     labels = {
         environ[name]: f"${{{name}}}"
         for path, names in document.variables.items()
