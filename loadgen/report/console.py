@@ -17,7 +17,7 @@ Parts = Iterator[RenderableType]  # things to print, one after another
 
 
 class _Indented:
-    """By two columns, and without the trailing spaces that would litter a log."""
+    """Indents by two columns, without the trailing spaces that would litter a log."""
 
     def __init__(self, inner: RenderableType) -> None:
         self._inner = inner
@@ -33,7 +33,7 @@ class _Indented:
 
 
 def new_console() -> Console:
-    """Text from a target is never markup."""
+    """A console that reads no markup, as it prints text from the target."""
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = min(console.width, _WIDEST)
     return console
@@ -49,7 +49,10 @@ def tick(console: Console, result: str) -> Text:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Cell]], left: int = 1) -> RenderableType:
-    """The first `left` columns hold words, and the rest figures. An empty header is not shown."""
+    """An indented table.
+
+    The first `left` columns hold words, and the rest figures. An empty header is not shown.
+    """
     grid = Table(box=None, pad_edge=False, show_header=any(header), header_style="dim")
     for place, title in enumerate(header):
         wordy = place < left

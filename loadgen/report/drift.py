@@ -24,7 +24,7 @@ _ROWS, _BARS = 8, 50  # checks in the terminal's table, and in its line of bars
 
 def print_trend(console: Console, trend: Trend, summary: Summary) -> None:
     checks = list(trend.checks)
-    last, (conclusion, *reasons) = checks[-1], _said(trend, summary)
+    last, (conclusion, *reasons) = checks[-1], _conclusions(trend, summary)
     badge = (f" {last.state.upper()} ", f"bold reverse {STYLES[_TONES[last.state]]}")
     console.print(Text.assemble("\n", badge, " ", (conclusion, "bold")))
     console.print(bullets(reasons, len(reasons)))
@@ -34,14 +34,14 @@ def print_trend(console: Console, trend: Trend, summary: Summary) -> None:
         scores = (f"{kind} {words.percent(score.rate)}" for kind, score in last.probes.items())
         console.print(line(f"Probes: {', '.join(scores)}"))
     console.print(heading("Trend"))
-    if bars := _bars(checks[-_BARS:], glyph(console, "▁▂▃▄▅▆▇█", "_.-=+*#@")):
+    if bars := _sparkline(checks[-_BARS:], glyph(console, "▁▂▃▄▅▆▇█", "_.-=+*#@")):
         console.print(line(bars))
     rows = [(row[0], row[1][5:], *row[2:]) for row in map(_row, checks[-_ROWS:])]
     console.print(table(("#", "UTC", *_HEADER[2:]), rows, left=3))
 
 
 def write_trend(path: Path, trend: Trend, summary: Summary) -> list[str]:
-    """Gives a sentence if the page could not be written."""
+    """Writes the trend's HTML page. Returns the error message, if that failed."""
     checks = list(trend.checks)
     kinds = list(dict.fromkeys(kind for check in checks for kind in check.probes))
     html = render(
@@ -49,7 +49,7 @@ def write_trend(path: Path, trend: Trend, summary: Summary) -> list[str]:
         name=summary.name,
         pin=trend.pin,
         last=checks[-1],
-        said=_said(trend, summary),
+        said=_conclusions(trend, summary),
         tones=_TONES,
         simulated_words=SIMULATED,
         charts=trend_charts(trend),
@@ -61,7 +61,7 @@ def write_trend(path: Path, trend: Trend, summary: Summary) -> list[str]:
     return [error] if error else []
 
 
-def _said(trend: Trend, summary: Summary) -> list[str]:
+def _conclusions(trend: Trend, summary: Summary) -> list[str]:
     said, last = sentences(trend), trend.checks[-1]
     # A target can be steady and bad.
     if summary.verdict == "fail" and not last.reason:
@@ -85,8 +85,11 @@ def _scores(check: DriftCheck, kinds: list[str]) -> list[str]:
     return [words.percent(check.probes[k].rate if k in check.probes else None) for k in kinds]
 
 
-def _bars(checks: Sequence[DriftCheck], glyphs: str) -> str | None:
-    """Over no fewer than ten points, so that noise does not look like a fall."""
+def _sparkline(checks: Sequence[DriftCheck], glyphs: str) -> str | None:
+    """A sparkline of the success rates, or None for fewer than two.
+
+    Its scale spans at least ten points, so that noise does not look like a fall.
+    """
     rates = [check.success.rate for check in checks]
     known = [rate for rate in rates if rate is not None]
     if len(known) < 2:

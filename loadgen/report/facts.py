@@ -1,4 +1,4 @@
-"""Spells the single figures of the page's later sections: cost, volume and harms."""
+"""Formats the single figures of the page's later sections: cost, volume and harms."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,11 @@ from msgspec.structs import asdict
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
-from loadgen.report.headline import KeyFigure, is_faulted, money
+from loadgen.report.headline import KeyFigure, money, with_fault_note
 
 
 def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
-    """Only those that were measured."""
+    """The figures of cost and tokens that were measured."""
     cost = summary.cost
     each, daily = cost.per_completed_task, cost.failures_per_day
     if each.rate is not None:
@@ -28,8 +28,7 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
         yield KeyFigure("Spend a day", money(evidence, cost.spend_per_day), notes)
     if daily.rate is not None:
         spread = f"95% interval {daily.low:,.0f} to {daily.high:,.0f}"
-        faulted = is_faulted(summary)
-        notes = [spread, f"Of {cost.tasks_per_day:,} tasks" + ", faults included" * faulted]
+        notes = [spread, with_fault_note(f"Of {cost.tasks_per_day:,} tasks", summary)]
         yield KeyFigure("Failures a day", f"{daily.rate:,.0f}", notes)
     if summary.tokens.input is not None or summary.tokens.output is not None:
         counts = {kind: n for kind, n in asdict(summary.tokens).items() if n is not None}
@@ -46,20 +45,21 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
 
 
 def harm_facts(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
-    """Where nothing could have shown a harm, its count is not 0 but unknown."""
+    """The count of each harm. Where nothing could have shown one, it is unknown and not 0."""
     seen = bool(summary.dependencies)
     storms = len(summary.storms) if seen else None
     sustained = sum(bool(storm.self_sustaining) for storm in summary.storms)
     unconfirmed = summary.unconfirmed_writes or 0
     loops = evidence.settled.total_loops if seen else None
     no_calls = "No call was seen"
+    storm_note = f"{sustained:,} self-sustaining" if sustained else ""
     return [
-        _harm("Retry storms", storms, no_calls, f"{sustained:,} self-sustaining" * bool(sustained)),
+        _harm("Retry storms", storms, no_calls, storm_note),
         _harm(
             "Duplicate writes",
             summary.duplicate_writes if seen else None,
             "No tool is declared to write" if seen else no_calls,
-            f"{unconfirmed:,} more could not be ruled out" * bool(unconfirmed),
+            f"{unconfirmed:,} more could not be ruled out" if unconfirmed else "",
         ),
         _harm("Tasks with a leak", summary.leaks, "No task was recorded"),
         _harm("Loops of one call", loops, no_calls),

@@ -16,13 +16,16 @@ from loadgen.report.tables import stages_csv, tasks_csv
 
 @without_collections()
 def write_reports(folder: RunFolder, evidence: Evidence, summary: Summary) -> list[str]:
-    """Gives a sentence for each file that could not be written."""
+    """Writes every report file. Returns an error message for each that could not be written."""
     errors = (write_whole(path, data) for path, data in _files(folder, evidence, summary))
     return [error for error in errors if error]
 
 
 def _files(folder: RunFolder, evidence: Evidence, summary: Summary) -> Iterator[tuple[Path, bytes]]:
-    """One at a time, and what CI reads first: a disk that fills up costs the least needed."""
+    """Each report's path and content, made one at a time.
+
+    What CI reads comes first, so that a disk that fills up costs the least needed files.
+    """
     yield folder.summary, summary.to_json()
     yield folder.path / "junit.xml", junit_xml(evidence, summary)
     yield folder.path / "report.md", report_markdown(evidence, summary).encode()
@@ -34,7 +37,7 @@ def _files(folder: RunFolder, evidence: Evidence, summary: Summary) -> Iterator[
 
 
 def write_whole(path: Path, data: bytes) -> str | None:
-    """All or nothing, so that a full disk never leaves half a report."""
+    """Writes a file whole or not at all. Returns the error message, if that failed."""
     draft = path.with_name(f".{path.name}.tmp")
     try:
         draft.write_bytes(data)

@@ -66,14 +66,17 @@ def worst_first(objectives: list[Judgement]) -> list[Judgement]:
 
 
 def beyond_objectives(summary: Summary) -> str | None:
-    """A table of ticks under a verdict of fail would seem to contradict it."""
+    """A note for a run that failed although it missed no objective, or else None.
+
+    Without it, a table of ticks would seem to contradict the verdict.
+    """
     if summary.verdict != "fail" or any(j.result == "fail" for j in summary.objectives):
         return None
     return "No objective here was missed, but the first reason above fails the run on its own."
 
 
 def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
-    """Measured figures only: the benchmark's claim is never among them."""
+    """The figures that a report opens with. All are measured: none is the benchmark's claim."""
     figures = [_success(summary), _latency(summary)]
     if summary.capacity:
         figures.append(_capacity(summary.capacity))
@@ -84,9 +87,10 @@ def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
 
 
 def money(evidence: Evidence, amount: float) -> str:
-    """A lower bound, where some spend could not be counted."""
+    """An amount with its currency, marked as a lower bound if some spend was not counted."""
     cost = evidence.cost or Cost()
-    return f"{'≥ ' * bool(evidence.cost_gaps)}{words.number(amount)} {cost.currency}"
+    text = f"{words.number(amount)} {cost.currency}"
+    return f"≥ {text}" if evidence.cost_gaps else text
 
 
 def _success(summary: Summary) -> KeyFigure:
@@ -98,8 +102,7 @@ def _success(summary: Summary) -> KeyFigure:
     notes = [
         f"95% interval {words.interval(summary.success)}",
         f"{counts.succeeded:,} of {counts.scheduled:,} right and on time",
-        f"At {' to '.join(dict.fromkeys(rates))} tasks a second"
-        + ", faults included" * is_faulted(summary),
+        with_fault_note(f"At {' to '.join(dict.fromkeys(rates))} tasks a second", summary),
     ]
     if len(stages) > 1:  # an average can hide the one stage that failed
         lowest = words.percent(min(stage.success.rate or 0 for stage in stages))
@@ -126,24 +129,31 @@ def _latency(summary: Summary) -> KeyFigure:
 def _capacity(capacity: Capacity) -> KeyFigure:
     if capacity.rate is None:
         return KeyFigure("Capacity", "Not found", ["No load that was tested passed"])
-    open_ended = capacity.failed is None
+    value = f"{words.number(capacity.rate)} tasks/s"
     notes = [
         f"{words.number(capacity.headroom)}\N{MULTIPLICATION SIGN} production load",
         f"{words.number(capacity.concurrency)} tasks at once",
     ]
-    notes += ["No load tested failed"] * open_ended
-    notes += ["Closed model"] * (capacity.unit == "users")
-    return KeyFigure("Capacity", f"{'≥ ' * open_ended}{words.number(capacity.rate)} tasks/s", notes)
+    if capacity.failed is None:
+        value = f"≥ {value}"
+        notes.append("No load tested failed")
+    if capacity.unit == "users":
+        notes.append("Closed model")
+    return KeyFigure("Capacity", value, notes)
 
 
 def failures_cover(summary: Summary) -> str:
     """The stages that `failures` counts, which are more than those of the headline figures."""
-    explored = any(stage.role == "explore" for stage in summary.stages)
-    return "in every stage but warm-up" + " and explore" * explored
+    if any(stage.role == "explore" for stage in summary.stages):
+        return "in every stage but warm-up and explore"
+    return "in every stage but warm-up"
 
 
-def is_faulted(summary: Summary) -> bool:
-    return any(s.faults and s.role == "load" and s.tasks.scheduled for s in summary.stages)
+def with_fault_note(text: str, summary: Summary) -> str:
+    """`text`, followed by "faults included" if a load stage ran with faults."""
+    if any(s.faults and s.role == "load" and s.tasks.scheduled for s in summary.stages):
+        return f"{text}, faults included"
+    return text
 
 
 def is_closed(summary: Summary) -> bool:

@@ -27,15 +27,18 @@ MEANINGS = {
 }
 
 
-def spell(unit: Unit, value: float | None) -> str:
+def format_value(unit: Unit, value: float | None) -> str:
     if unit == "number":
         return words.number(None if value is None else round(value, 2))
     return words.percent(value) if unit == "share" else words.duration(value)
 
 
 def knee_words(knees: Knees | None) -> str:
-    found = [f"depth {knees.depth.at:,}"] if knees and knees.depth else []
-    found += [f"{knees.context.at:,} tokens"] if knees and knees.context else []
+    found = []
+    if knees and knees.depth:
+        found.append(f"depth {knees.depth.at:,}")
+    if knees and knees.context:
+        found.append(f"{knees.context.at:,} tokens")
     return ", ".join(found) or "none seen"
 
 
@@ -54,8 +57,7 @@ def probe_rows(summary: Summary) -> list[tuple[str, ...]]:
 
 
 def figure_rows(summary: Summary) -> list[tuple[str, str, str]]:
-    """Each with its interval; probes and curves have tables of their own."""
-
+    """The name, value and interval of each figure. Probes and curves have their own tables."""
     return [(f.name, *_cells(f.unit, f.value)) for f in figures(summary) if f.name in MEANINGS]
 
 
@@ -73,7 +75,7 @@ def measure_rows(probe: ProbeFigures) -> list[tuple[str, ...]]:
 
 
 def _cells(unit: Unit, value: Estimate) -> tuple[str, str]:
-    rate, low, high = (spell(unit, each) for each in (value.rate, value.low, value.high))
+    rate, low, high = (format_value(unit, each) for each in (value.rate, value.low, value.high))
     return rate, words.NOTHING if value.low is None else f"{low} to {high}"
 
 

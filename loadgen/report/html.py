@@ -16,11 +16,11 @@ from loadgen.report.sections.table import sections_of
 from loadgen.report.text import printable
 
 _LONGEST_TEXT = 400  # with the limits on rows, this bounds the page whatever a target says
-_SPELLINGS = ("percent", "interval", "points", "duration", "latency", "number", "counted")
+_FORMAT_FILTERS = ("percent", "interval", "points", "duration", "latency", "number", "counted")
 
 
 def render(template: str, **values: Any) -> str:
-    """A template that extends base.html. Its CSP allows no `style` attribute: use classes."""
+    """Renders a template. The pages' CSP allows no `style` attribute: use classes."""
     return _environment().get_template(template).render(values)
 
 
@@ -57,7 +57,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {name: getattr(words, name) for name in _SPELLINGS}
+    environment.filters |= {name: getattr(words, name) for name in _FORMAT_FILTERS}
     environment.filters["count"] = lambda count: None if count is None else f"{count:,.0f}"
     stylesheet = loader.get_source(environment, "style.css")[0]
     digest = base64.b64encode(hashlib.sha256(stylesheet.encode()).digest()).decode()
@@ -66,7 +66,10 @@ def _environment() -> Environment:
 
 
 def _shown(value: object) -> object:
-    """Every value passes through here before it is escaped, so no template can forget to."""
+    """A value as the page shows it: printable and not too long.
+
+    Every value passes through here before it is escaped, so no template can forget to.
+    """
     if isinstance(value, Markup):
         return value
     text = words.NOTHING if value is None else printable(value)

@@ -14,20 +14,24 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def junit_xml(evidence: Evidence, summary: Summary) -> bytes:
     recommendation = recommendation_of(evidence, summary)
-    name = printable(summary.name) + " (simulated)" * summary.simulated
+    name, reasons = printable(summary.name), list(summary.reasons)
+    if summary.simulated:
+        name += " (simulated)"
+        reasons.append(SIMULATED)
     root = ElementTree.Element("testsuites", name="loadgen")
     suite = ElementTree.SubElement(root, "testsuite", name=name)
-    _case(suite, "verdict", recommendation.tone, summary.reasons + [SIMULATED] * summary.simulated)
+    _case(suite, "verdict", recommendation.tone, reasons)
     for judgement in summary.objectives:
         where = f' in "{judgement.stage}"' if judgement.stage else ""
-        lines = ["The run is not valid, so this is not settled."] * recommendation.void
-        lines.append(judgement.sentence)
+        lines = [judgement.sentence]
+        if recommendation.void:
+            lines.insert(0, "The run is not valid, so this is not settled.")
         _case(suite, judgement.subject + where, recommendation.result(judgement), lines)
     totals = {key: str(len(suite.findall(f"testcase/{tag}"))) for key, tag in _COUNTS.items()}
     totals |= {"tests": str(len(suite)), "time": f"{evidence.run.end_s:.3f}"}
     root.attrib |= totals
     suite.attrib |= totals | {"timestamp": printable(evidence.run.info.started[:19])}
-    _tell_apart(suite)
+    _make_names_unique(suite)
     ElementTree.indent(root)
     xml: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return xml + b"\n"
@@ -45,8 +49,11 @@ def _case(suite: ElementTree.Element, name: str, result: str, lines: list[str]) 
     body.text = "\n".join(lines)
 
 
-def _tell_apart(suite: ElementTree.Element) -> None:
-    """Some CI systems keep one case of each name, and a pass could then hide a failure."""
+def _make_names_unique(suite: ElementTree.Element) -> None:
+    """Numbers the cases that share a name.
+
+    Some CI systems keep one case of each name, and a pass could then hide a failure.
+    """
     seen: dict[str, int] = {}
     for case in suite:
         name = case.attrib["name"]

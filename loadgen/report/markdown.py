@@ -29,7 +29,7 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
     blocks = [f"## {_SIGNS[recommendation.tone]} {recommendation.word}. {recommendation.advice}"]
     if summary.simulated:
         blocks.append(f"> **{SIMULATED}**")
-    blocks += [f"Load test of {_text(summary.name)}:", _bullets(summary.reasons)]
+    blocks += [f"Load test of {_escaped(summary.name)}:", _bullets(summary.reasons)]
     figures = [
         (figure.name, figure.value or "not measured", ". ".join(figure.notes))
         for figure in key_figures(evidence, summary)
@@ -54,7 +54,7 @@ def _objective_row(recommendation: Recommendation, judgement: Judgement) -> tupl
     return result, judgement.subject, judgement.stage or "", judgement.wanted, judgement.measured
 
 
-def _text(text: str) -> str:
+def _escaped(text: str) -> str:
     text = printable(text).strip()
     text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
     text = _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", text)).translate(_ENTITIES)
@@ -63,10 +63,12 @@ def _text(text: str) -> str:
 
 
 def _bullets(items: Sequence[str]) -> str:
-    more = [f"and {len(items) - _MOST_ITEMS:,} more"] * (len(items) > _MOST_ITEMS)
-    return "\n".join(f"- {_text(item)}" for item in [*items[:_MOST_ITEMS], *more])
+    shown = list(items[:_MOST_ITEMS])
+    if len(items) > _MOST_ITEMS:
+        shown.append(f"and {len(items) - _MOST_ITEMS:,} more")
+    return "\n".join(f"- {_escaped(item)}" for item in shown)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
+    lines = [header, ["---"] * len(header), *([_escaped(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

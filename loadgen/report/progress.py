@@ -44,7 +44,8 @@ class ProgressDisplay:
         if self._console.is_interactive:
             top = Table.grid(padding=(0, 2))
             bar = ProgressBar(1, figures.stage_done or 0, 30, pulse=figures.stage_done is None)
-            top.add_row(Text(place, "bold"), bar, Text("simulated" * figures.simulated, "dim"))
+            note = "simulated" if figures.simulated else ""
+            top.add_row(Text(place, "bold"), bar, Text(note, "dim"))
             lines = [Text(counts), *(Text(alarm, "yellow") for alarm in alarms)]
             self._live.update(Group(top, *lines), refresh=True)
             return

@@ -55,7 +55,7 @@ def tasks_csv(evidence: Evidence) -> bytes:
     attempts = calls["failed"].groupby(calls["task_code"], sort=False).agg(["size", "sum"])
 
     def counted(column: str) -> Any:
-        """With no call tied to any task, none is known to have made none."""
+        """A count of attempts for each task. It is unknown, not 0, if no call has a task."""
         return looked_up(attempts[column], tasks, 0) if calls["tied"].any() else np.nan
 
     def of_stage(text: Callable[[Stage], str]) -> "pd.Series[Any]":
@@ -85,7 +85,11 @@ def tasks_csv(evidence: Evidence) -> bytes:
 
 
 def _cells(column: "pd.Series[Any]") -> list[str]:
-    """`to_csv` takes five times as long over a large run, most of it in spelling numbers."""
+    """A column's values as CSV cells.
+
+    Written by hand because pandas' `to_csv` takes five times as long over a large run, most of it
+    in formatting numbers.
+    """
     values = np.asarray(column).tolist()
     if pd.api.types.is_numeric_dtype(column):
         return msgspec.json.encode(values).decode()[1:-1].replace("null", "").split(",")

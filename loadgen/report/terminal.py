@@ -7,15 +7,8 @@ from rich.text import Text
 
 from loadgen.analysis import words
 from loadgen.analysis.summary import Summary
-from loadgen.report.console import (
-    STYLES,
-    Cell,
-    heading,
-    table,
-)
-from loadgen.report.headline import (
-    RUNGS,
-)
+from loadgen.report.console import STYLES, Cell, heading, table
+from loadgen.report.headline import RUNGS
 from loadgen.report.sections.table import sections_of
 
 
@@ -29,7 +22,7 @@ def print_summary(console: Console, summary: Summary, brief: bool = False) -> No
 
 
 def print_side_by_side(console: Console, summaries: Sequence[Summary]) -> None:
-    """The demo's closing table."""
+    """Prints the demo's closing table, with a column for each run."""
 
     def column(summary: Summary) -> dict[str, Cell]:
         rungs: dict[str, Cell] = {RUNGS[r.rung]: words.percent(r.rate) for r in summary.ladder}

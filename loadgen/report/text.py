@@ -7,6 +7,6 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(text: object) -> str:
-    """On one line, with anything unprintable spelled out as an escape."""
+    """The text on one line, with anything unprintable written as an escape."""
     flat = re.sub(r"[ \t]*[\t\r\n]\s*", " ", str(text))
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), flat)

@@ -20,7 +20,7 @@ _Step = tuple[float, list[Cell]]  # when, and its row
 
 
 def print_check(console: Console, evidence: Evidence) -> int:
-    """Every task of a `check`. Gives the exit code."""
+    """Prints every task of a `loadgen check`, and returns the exit code."""
     run, counts = evidence.run, evidence.whole.counts
     for task_id in run.tasks["id"]:
         print_task(console, evidence, task_id)
@@ -63,7 +63,7 @@ def print_task(console: Console, evidence: Evidence, task_id: str) -> None:
             rows[-1][1] = f"{task.reason}: {task.detail}"
     console.print(table(["", ""], rows, left=2))
     if turns["said"].isna().any():
-        console.print(line(_why_unsaid(evidence, task, turns), "dim"))
+        console.print(line(_why_no_transcript(evidence, task, turns), "dim"))
 
 
 def _arm(probe: ProbeRecord) -> str:
@@ -72,7 +72,7 @@ def _arm(probe: ProbeRecord) -> str:
     return f"{probe.kind}, {arm} of pair {probe.pair}, depth {probe.depth}{context}"
 
 
-def _why_unsaid(evidence: Evidence, task: Any, turns: pd.DataFrame) -> str:
+def _why_no_transcript(evidence: Evidence, task: Any, turns: pd.DataFrame) -> str:
     if turns["said"].notna().any():
         return "The transcript was too long to store whole."
     tasks = evidence.whole.tasks
@@ -90,7 +90,7 @@ def _turn(console: Console, turn: Any) -> list[_Step]:
     timing = words.latency(turn.ms)
     if not pd.isna(turn.ttft_ms):
         timing += f", first token {words.latency(turn.ttft_ms)}"
-    answer = Text(printable(turn.answer or "") + " " * bool(turn.answer))
+    answer = Text(f"{printable(turn.answer)} " if turn.answer else "")
     answer.append(f"({timing})", "dim")
     ended_s = turn.at_s + turn.ms / 1000
     rows: list[list[Cell]] = [["  answer" if turn.passed or turn.answer else "  ended", answer]]

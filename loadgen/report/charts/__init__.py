@@ -1,1 +1,1 @@
-"""The charts of the HTML pages. Each gives None where it has nothing to show."""
+"""The charts of the HTML pages. Each returns None where it has nothing to show."""

@@ -84,7 +84,7 @@ def plot_area(figure: "Figure", x_label: str) -> "Axes":
 
 
 def legend(axes: "Axes", columns: int | None = None) -> None:
-    """At the figure's top left: in one row where that fits half a page, or else in two."""
+    """Adds a legend at the top left: in one row where that fits half a page, or else in two."""
     labels = axes.get_legend_handles_labels()[1]
     fits = sum(len(label) + _KEY_LETTERS for label in labels) <= _LEGEND_LETTERS
     columns = columns or (len(labels) if fits else (len(labels) + 1) // 2)
@@ -92,22 +92,24 @@ def legend(axes: "Axes", columns: int | None = None) -> None:
                 bbox_transform=axes.figure.transSubfigure)  # fmt: skip
 
 
-def ticks(axis: "Axis", spell: Callable[[float], str], most: int = 5, whole: bool = False) -> None:
+def ticks(
+    axis: "Axis", formatter: Callable[[float], str], most: int = 5, whole: bool = False
+) -> None:
     from matplotlib.ticker import MaxNLocator
 
     axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole))
-    axis.set_major_formatter(lambda value, _: spell(value))
+    axis.set_major_formatter(lambda value, _: formatter(value))
 
 
 def share_axis(axes: "Axes", lowest: float) -> None:
-    """Up to 100%, from a little under the lowest share and over no fewer than ten points."""
+    """Scales the y axis from just under the lowest share to 100%, over ten points or more."""
     span = max(1 - lowest, 0.1)
     axes.set_ylim(max(1 - 1.1 * span, -0.03), 1 + 0.04 * span)
     ticks(axes.yaxis, words.limit_percent, 6)
 
 
 def seconds(value_s: float) -> str:
-    """For a tick, which must keep its round number where `words.duration` would change unit."""
+    """A tick's label. It keeps its round number where `words.duration` would change unit."""
     return words.duration(value_s) if value_s < 120 else f"{value_s:,.0f} s"
 
 

@@ -49,7 +49,7 @@ def _success(tasks: dict[str, pd.DataFrame]) -> _Curves:
 
 
 def _by_load(evidence: Evidence) -> dict[str, Scope]:
-    """A sweep has a stage for each depth, so stages at one load share a row."""
+    """The run's tasks grouped by load. A sweep's stages, one for each depth, share a group."""
 
     def order(stage: StageRun) -> tuple[object, ...]:
         return bool(stage.spec.faults), bool(stage.spec.rate), stage.spec.load[::-1]
@@ -61,12 +61,14 @@ def _by_load(evidence: Evidence) -> dict[str, Scope]:
             continue
         load = " to ".join(dict.fromkeys(map(words.number, spec.load)))
         load += "/s" if spec.rate else " user" if load == "1" else " users"
-        stages.setdefault(load + ", faults" * bool(spec.faults), []).append(stage.index)
+        if spec.faults:
+            load += ", faults"
+        stages.setdefault(load, []).append(stage.index)
     return {load: evidence.whole.in_stages(stages[load]) for load in _spread(list(stages), _ROWS)}
 
 
 def _spread(values: Sequence[str], most: int) -> list[str]:
-    """Evenly chosen, with the first and the last."""
+    """Up to `most` of the values, evenly spaced, with the first and the last."""
     places = np.linspace(0, len(values) - 1, min(most, len(values))).round()
     return [values[int(place)] for place in places]
 
@@ -118,7 +120,7 @@ def _heat_map(title: str, curves: _Curves) -> Chart | None:
     if len(every) < 2:
         return None
     depths = [int(depth) for depth in _spread([str(depth) for depth in every], _COLUMNS)]
-    spoken = []
+    alt_texts = []
     with canvas.drawing(canvas.HALF, _ROW * len(rows) + 56) as figure:
         axes = canvas.panel(figure, 112, 8, 8, _ROW * len(rows))
         axes.set(xlim=(-0.5, len(depths) - 0.5), ylim=(len(rows) - 0.5, -0.5))
@@ -133,15 +135,13 @@ def _heat_map(title: str, curves: _Curves) -> Chart | None:
                     lost = 1 - rate
                     text = f"{min(rate, 0.99) if lost else 1:.0%}"  # only all is 100%
                     axes.bar(column, 0.94, 0.96, row - 0.47, color=_shade(RED)(lost))
-                    spoken.append(f"{text} at depth {depth} and {load}")
+                    alt_texts.append(f"{text} at depth {depth} and {load}")
                 ink = "white" if lost > _DARK else INK
                 axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=11)
-        some = f" It shows {len(depths)} of {len(every)} depths." * (len(depths) < len(every))
-        return Chart(
-            title,
-            f"Darker is worse. Read across for what depth does, and down for what load does.{some}",
-            canvas.svg(figure, f"{title}: {'; '.join(spoken)}."),
-        )
+        caption = "Darker is worse. Read across for what depth does, and down for what load does."
+        if len(depths) < len(every):
+            caption += f" It shows {len(depths)} of {len(every)} depths."
+        return Chart(title, caption, canvas.svg(figure, f"{title}: {'; '.join(alt_texts)}."))
 
 
 def _matrix(cascade: Cascade | None) -> Chart | None:

@@ -37,16 +37,17 @@ def ladder_chart(rungs: list[Rung]) -> Chart | None:
             _bar(axes, row + 0.54, rung, named)
         canvas.legend(axes, 4)
         label = "; ".join(f"{_name(rung)}: {words.percent(rung.rate)}" for rung in rungs)
-        return Chart(
-            "The ladder",
+        caption = (
             "See where the pale bar shortens, and what takes its place. Whiskers are 95% intervals."
-            + " The outlined bar is a claim, not a measurement." * (rungs[0].tasks is None),
-            canvas.svg(figure, f"Success rate by rung. {label}."),
         )
+        if rungs[0].tasks is None:
+            caption += " The outlined bar is a claim, not a measurement."
+        return Chart("The ladder", caption, canvas.svg(figure, f"Success rate by rung. {label}."))
 
 
 def _name(rung: Rung) -> str:
-    return RUNGS[rung.rung].capitalize() + ", as claimed" * (rung.tasks is None)
+    name = RUNGS[rung.rung].capitalize()
+    return f"{name}, as claimed" if rung.tasks is None else name
 
 
 def _bar(axes: "Axes", y: float, rung: Rung, named: set[str]) -> None:

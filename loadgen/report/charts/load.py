@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
 
 def load_charts(evidence: Evidence, summary: Summary) -> list[Chart]:
-    """Rates and users share no axis, so each model has its own pair."""
+    """Charts of success and p95 against load: a pair for rates, and a pair for users."""
     charts = []
     for open_model in (True, False):
         points = load_points(evidence, summary, open_model)
@@ -68,7 +68,7 @@ def load_points(evidence: Evidence, summary: Summary, open_model: bool) -> list[
 
 
 def _slices(stage: StageRun, scope: Scope, kind: str) -> Iterator[Point]:
-    """A ramp's mean would hide the load at which it broke."""
+    """A point for each slice of a ramp, whose mean would hide the load at which it broke."""
     count = min(max(len(scope.tasks) // _SLICE_TASKS, 1), _RAMP_SLICES)
     first, last = stage.spec.load
     for from_s, to_s in pairwise(np.linspace(stage.start_s, stage.end_s, count + 1)):
@@ -92,12 +92,15 @@ def _success(evidence: Evidence, points: list[Point], open_model: bool) -> Chart
             _limit(axes, wanted, f"SLO {words.limit_percent(wanted)}")
         canvas.share_axis(axes, min(*lows, wanted or 1))
         _finish(axes, evidence, points, open_model)
-        return Chart(
-            "Success against load",
+        caption = (
             "See at what load success falls away. Each point is a stage without faults, or a slice "
             "of a ramp, with its 95% interval."
-            + " A load can fail on any objective, or on a growing backlog."
-            * bool(evidence.capacity),
+        )
+        if evidence.capacity:
+            caption += " A load can fail on any objective, or on a growing backlog."
+        return Chart(
+            "Success against load",
+            caption,
             canvas.svg(figure, _label("Success", points, [words.percent(r.rate) for r in rates])),
         )
 
@@ -105,14 +108,14 @@ def _success(evidence: Evidence, points: list[Point], open_model: bool) -> Chart
 def _p95(evidence: Evidence, points: list[Point], open_model: bool) -> Chart:
     timed = [point for point in points if point.figures.latency_ms.count]
     values_s = [(point.figures.latency_ms.p95 or 0) / 1000 for point in timed]
-    spelled = [words.latency(p.figures.latency_ms.p95, p.figures.deadline_ms) for p in timed]
+    value_labels = [words.latency(p.figures.latency_ms.p95, p.figures.deadline_ms) for p in timed]
     limits = evidence.slo.percentiles() if evidence.slo else []
     limits_s = [limit_s for key, _, limit_s in limits if key == "p95"]
     top_s = 1.15 * max([*values_s, *limits_s, 0.001])
     with canvas.drawing(canvas.HALF, _HEIGHT) as figure:
         axes = canvas.plot_area(figure, _unit(open_model))
         _plot(axes, timed, values_s)
-        late = [place for place, text in enumerate(spelled) if text.startswith(">")]
+        late = [place for place, text in enumerate(value_labels) if text.startswith(">")]
         if late:
             above_s = [values_s[place] + 0.06 * top_s for place in late]
             loads = [timed[place].load for place in late]
@@ -122,13 +125,16 @@ def _p95(evidence: Evidence, points: list[Point], open_model: bool) -> Chart:
         axes.set_ylim(0, top_s)
         canvas.ticks(axes.yaxis, canvas.seconds)
         _finish(axes, evidence, points, open_model)
-        return Chart(
-            "p95 latency against load",
+        caption = (
             "See where latency turns upward: a queue is forming. Errors are left out, so read it "
             "beside success."
-            + " A point under a triangle is the deadline; the true p95 is higher."
-            * bool(late),
-            canvas.svg(figure, _label("p95 latency", timed, spelled)),
+        )
+        if late:
+            caption += " A point under a triangle is the deadline; the true p95 is higher."
+        return Chart(
+            "p95 latency against load",
+            caption,
+            canvas.svg(figure, _label("p95 latency", timed, value_labels)),
         )
 
 
@@ -136,8 +142,8 @@ def _unit(open_model: bool) -> str:
     return "Offered load, tasks a second" if open_model else "Users (closed model)"
 
 
-def _label(what: str, points: list[Point], spelled: list[str]) -> str:
-    ends = [f"{spelled[end]} at {words.number(points[end].load)}" for end in (0, -1)]
+def _label(what: str, points: list[Point], value_labels: list[str]) -> str:
+    ends = [f"{value_labels[end]} at {words.number(points[end].load)}" for end in (0, -1)]
     return f"{what} against load, from {ends[0]} to {ends[1]}."
 
 
@@ -159,7 +165,8 @@ def _finish(axes: "Axes", evidence: Evidence, points: list[Point], open_model: b
     capacity = evidence.capacity
     if capacity and capacity.rate and capacity.passed and (capacity.unit != "users") == open_model:
         load = capacity.rate if open_model else capacity.passed
-        label = f"capacity {'≥ ' * (capacity.failed is None)}{words.number(load)}"
+        prefix = "capacity ≥" if capacity.failed is None else "capacity"
+        label = f"{prefix} {words.number(load)}"
         axes.axvline(load, color=INK, linestyle=":", linewidth=1.4, label=label)
     axes.set_xlim(0, 1.06 * points[-1].load)
     canvas.ticks(axes.xaxis, words.number, 6, whole=not open_model)

@@ -34,9 +34,10 @@ def percentile_chart(evidence: Evidence, summary: Summary) -> Chart | None:
         if len(alone_ms) >= _FEWEST:
             alone_s = _curve(axes, alone_ms, color=MUTED, label="unloaded", ls="--", linewidth=1.2)
             top_s = max(top_s, alone_s)
+        objectives = evidence.slo.percentiles() if evidence.slo else []
         limits = [
             (_nines(share), limit_s)
-            for key, share, limit_s in (evidence.slo.percentiles() if evidence.slo else ())
+            for key, share, limit_s in objectives
             if not key.startswith("ttft") and _nines(share) <= end and limit_s <= _FAR * top_s
         ]
         if limits:
@@ -58,11 +59,16 @@ def percentile_chart(evidence: Evidence, summary: Summary) -> Chart | None:
             words.latency(value, summary.deadline_ms)
             for value in (summary.latency_ms.p50, summary.latency_ms.p99)
         )
+        caption = (
+            "See how long the slowest tasks take: the right-hand end rests on very few of them."
+        )
+        if limits:
+            caption += " The curve should pass under each diamond."
+        if summary.deadline_ms:
+            caption += " Where it lies on the deadline, tasks timed out."
         return Chart(
             "Latency by percentile",
-            "See how long the slowest tasks take: the right-hand end rests on very few of them."
-            + " The curve should pass under each diamond." * bool(limits)
-            + " Where it lies on the deadline, tasks timed out." * bool(summary.deadline_ms),
+            caption,
             canvas.svg(figure, f"Task latency by percentile: p50 is {p50} and p99 is {p99}."),
         )
 
@@ -72,7 +78,7 @@ def _nines(share: float) -> float:
 
 
 def _curve(axes: "Axes", values_ms: "pd.Series[float]", **style: Any) -> float:
-    """It ends at the slowest task, where the sample does. Gives that task's seconds."""
+    """Draws one curve, up to the slowest task, and returns that task's seconds."""
     nines = np.linspace(0, math.log10(len(values_ms)), _POINTS)
     shares = [*(1 - 10 ** -nines[:-1]), 1.0]
     values_s = np.array(Histogram.of(values_ms).at(shares)) / 1000

@@ -45,14 +45,12 @@ def timeline_chart(evidence: Evidence) -> Chart | None:
     stages = _reached(evidence)
     if not stages or len(evidence.whole.tasks) < _FEWEST_TASKS:
         return None
-    return _chart(
-        evidence,
-        (stages[0].start_s, stages[-1].end_s),
-        "The run from start to end",
-        "See where goodput (successful tasks) falls away from the offered load."
-        + " Then see whether retries pile up on a dependency." * bool(len(evidence.whole.calls))
-        + " Stages are numbered as in the table below.",
-    )
+    hint = "See where goodput (successful tasks) falls away from the offered load."
+    if len(evidence.whole.calls):
+        hint += " Then see whether retries pile up on a dependency."
+    hint += " Stages are numbered as in the table below."
+    span = stages[0].start_s, stages[-1].end_s
+    return _chart(evidence, span, "The run from start to end", hint)
 
 
 def close_up_chart(evidence: Evidence) -> Chart | None:
@@ -83,13 +81,19 @@ def _reached(evidence: Evidence) -> list[StageRun]:
 
 
 def stage_numbers(stages: Sequence[StageRun]) -> dict[int, int]:
-    """By index. A sign-off's waits between stages get none: they would be half of its table."""
+    """The number that the report shows for each stage, by the stage's index.
+
+    A sign-off's waits between stages get none: they would be half of its table.
+    """
     shown = [stage.index for stage in stages if stage.purpose != "settle"]
     return {index: number for number, index in enumerate(shown, 1)}
 
 
 def window_edges(periods: Sequence[_Span], span: _Span, tasks: int) -> _Floats:
-    """Windows break where stages and faults begin and end, so that none averages two of them."""
+    """The edges of the time windows that rates are averaged over.
+
+    Windows break where stages and faults begin and end, so that none averages two of them.
+    """
     count = min(max(tasks // _WINDOW_TASKS, 1), _MOST_WINDOWS)
     width_s = max((span[1] - span[0]) / count, min(1.0, (span[1] - span[0]) / 20))
     breaks = list(span)
@@ -110,7 +114,9 @@ def per_second(times_s: "pd.Series[float]", edges_s: _Floats) -> _Floats:
     return rates
 
 
-def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | None = None) -> Chart:
+def _chart(
+    evidence: Evidence, span: _Span, title: str, hint: str, only: str | None = None
+) -> Chart:
     tasks, calls = evidence.whole.tasks, evidence.whole.calls
     stages = [s for s in _reached(evidence) if s.end_s > span[0] and s.start_s < span[1]]
     faults = [trigger for trigger in find_triggers(evidence.run) if trigger.dependencies]
@@ -149,14 +155,15 @@ def _chart(evidence: Evidence, span: _Span, title: str, see: str, only: str | No
         _strip(panels[0], stages, stage_numbers(evidence.run.stages), span)
         _time_axis(panels[-1], span)
         _legend(panels)
-        caption = f"{see} Tasks count at their scheduled start, in windows of about "
+        caption = f"{hint} Tasks count at their scheduled start, in windows of about "
         caption += f"{words.duration(float(np.median(np.diff(edges_s))))}."
         if len(ranked) > len(names):
             caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
         if evidence.run.problems:
             caption += " The run was not whole, so tasks may be missing."
         label = f"{title}: load and goodput over {words.duration(span[1] - span[0])}."
-        label += f" Below them, the attempts at {', '.join(names)}." * bool(names)
+        if names:
+            label += f" Below them, the attempts at {', '.join(names)}."
         return Chart(title, caption, canvas.svg(figure, label), wide=True)
 
 
@@ -168,7 +175,7 @@ def _rates(
     part: "pd.Series[bool]",
     calls: bool = False,
 ) -> None:
-    """A line for all of `times_s`, over a pale area for `part` of them and a dark one above."""
+    """Draws the rate of `times_s` as a line, with `part` pale under it and the rest dark."""
     whole, some = per_second(times_s, edges_s), per_second(times_s[part], edges_s)
     steps_s, tops, parts = np.repeat(edges_s, 2)[1:-1], np.repeat(whole, 2), np.repeat(some, 2)
     line, pale, dark = _CALL_STYLES if calls else _TASK_STYLES
@@ -197,7 +204,7 @@ def _shade(axes: "Axes", span: _Span, faults: list[_Span], storms: list[_Span]) 
 
 
 def _strip(axes: "Axes", stages: list[StageRun], numbers: dict[int, int], span: _Span) -> None:
-    """A band for each stage above the first panel, with as much of a label as fits."""
+    """Draws a band for each stage above the first panel, with as much of a label as fits."""
     place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
     bottom, height = 1 + _GAP / _PANEL, (_STRIP - 2) / _PANEL
     pixels_a_second = _PLOT / (span[1] - span[0])

@@ -77,19 +77,25 @@ def _turn(turn: Any) -> WaterfallRow:
 
 
 def _attempt(call: Any) -> WaterfallRow:
-    parts = ["write committed"] * bool(call.committed)  # first, as a long note is cut
+    parts = []
+    if call.committed:
+        parts.append("write committed")  # first, as a long note is cut
     if call.fault and call.fault != "status":
         parts.append(f"injected {call.fault}")
     reply = call.error or ("ok" if pd.isna(call.status) else f"HTTP {call.status:.0f}")
-    parts.append("injected " * (call.fault == "status") + reply)
+    parts.append(f"injected {reply}" if call.fault == "status" else reply)
     name = canvas.short(call.dependency + (f".{call.tool}" if call.tool else ""), 22)
-    name += f" #{call.attempt}" * (call.attempt > 1)
+    if call.attempt > 1:
+        name += f" #{call.attempt}"
     notable = bool(call.failed or call.fault or call.committed or call.attempt > 1)
     return WaterfallRow(name, call.started_s, call.ended_s, ", ".join(parts), call.failed, notable)
 
 
 def _chosen(rows: list[WaterfallRow]) -> list[WaterfallRow]:
-    """The first and last, then what failed, was retried or wrote, then what is nearest the end."""
+    """The rows that fit in the chart.
+
+    The first and last are kept, then what failed, was retried or wrote, then the latest.
+    """
     last = len(rows) - 1
     ranked = sorted(
         range(len(rows)), key=lambda n: (n not in (0, last), not rows[n].notable, last - n)
@@ -104,7 +110,8 @@ def _draw(axes: "Axes", place: int, row: WaterfallRow, zero_s: float) -> None:
     bar = (place + 0.5 - thickness / 2, thickness)
     axes.broken_barh([(row.from_s - zero_s, width_s)], bar, facecolor=colour, linewidth=0, zorder=2)
     beside, y = axes.get_yaxis_transform(), place + 0.72
-    left = (2 + 10 * (not row.turn) - _LEFT) / (canvas.WIDE - _LEFT - _RIGHT)
+    indent = 2 if row.turn else 12
+    left = (indent - _LEFT) / (canvas.WIDE - _LEFT - _RIGHT)
     axes.text(left, y, row.name, transform=beside, weight="bold" if row.turn else "normal")
     note = canvas.short(f"{words.duration(row.to_s - row.from_s)}, {row.note}", 48)
     axes.text(1.03, y, note, transform=beside, color=RED if row.failed else MUTED)

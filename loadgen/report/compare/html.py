@@ -5,7 +5,7 @@ from typing import Any
 from loadgen.analysis.compare.comparison import Comparison, Contrast
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, SAND, Chart
-from loadgen.report.compare import tables as tables
+from loadgen.report.compare import tables
 from loadgen.report.html import render
 
 _ROW = 40

@@ -35,7 +35,7 @@ class Group(NamedTuple):
 def runs_table(comparison: Comparison) -> TextTable:
     rows: list[Row] = [
         (
-            f"{side.letter}: {side.folder}" + " (simulated)" * side.summary.simulated,
+            _run_label(side),
             "void" if side.voids else side.summary.verdict,
             f"{side.summary.tasks.scheduled:,}",
             words.percent(side.summary.success.rate),
@@ -46,6 +46,11 @@ def runs_table(comparison: Comparison) -> TextTable:
     return TextTable(
         "Runs (A is the reference)", ("", "own verdict", "tasks", "success", "p95"), rows
     )
+
+
+def _run_label(run: ComparedRun) -> str:
+    label = f"{run.letter}: {run.folder}"
+    return f"{label} (simulated)" if run.summary.simulated else label
 
 
 def simulated_words(comparison: Comparison) -> str | None:
@@ -71,8 +76,8 @@ def harms_table(contrast: Contrast) -> TextTable:
     """The figures that a run has just one of, and so come without an interval."""
     sides = contrast.before, contrast.after
 
-    def row(name: str, spell: Callable[[ComparedRun], str]) -> Row:
-        return name, *map(spell, sides)
+    def row(name: str, formatter: Callable[[ComparedRun], str]) -> Row:
+        return name, *map(formatter, sides)
 
     rows: list[Row] = [
         (f"{harm.capitalize()}s", *(_count(side.harms[harm]) for side in sides))
@@ -99,14 +104,17 @@ def harms_table(contrast: Contrast) -> TextTable:
 
 
 def horizon_table(contrast: Contrast, points: bool) -> TextTable:
-    """With `points`, also each point of each curve. It has no rows for runs of short tasks."""
+    """The changes in long-horizon figures, and with `points` in each point of each curve.
+
+    It has no rows for runs of short tasks.
+    """
     old, new = contrast.before.summary, contrast.after.summary
     rows: list[Row] = []
     for figure, change in horizon_list.changes(old, new):
-        spell = partial(horizon.spell, figure.unit)
-        by = _by(change, words.points if figure.unit == "share" else _signed(spell))
+        formatter = partial(horizon.format_value, figure.unit)
+        by = _by(change, words.points if figure.unit == "share" else _signed(formatter))
         if points or not figure.detail:
-            rows.append((figure.name, spell(change.before), spell(change.after), *by))
+            rows.append((figure.name, formatter(change.before), formatter(change.after), *by))
     knees = [{"success": s.horizon.knees} | s.horizon.probe_knees for s in (old, new)]
     for name in knees[0] | knees[1]:
         if any(name in own and (own[name].depth or own[name].context) for own in knees):
@@ -166,16 +174,16 @@ def _speed_and_cost(contrast: Contrast, samples: Samples) -> Iterator[Row]:
         )
 
 
-def _by(change: Change, spell: Callable[[float], str]) -> tuple[str, str]:
+def _by(change: Change, formatter: Callable[[float], str]) -> tuple[str, str]:
     by = change.by
-    size = words.NOTHING if by.rate is None else spell(by.rate)
+    size = words.NOTHING if by.rate is None else formatter(by.rate)
     if by.low is None or by.high is None:
         return size, words.NOTHING
-    return size, f"{spell(by.low)} to {spell(by.high)}"
+    return size, f"{formatter(by.low)} to {formatter(by.high)}"
 
 
-def _signed(spell: Callable[[float], str]) -> Callable[[float], str]:
-    return lambda value: ("-" if value < 0 else "+") + spell(abs(value))
+def _signed(formatter: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: ("-" if value < 0 else "+") + formatter(abs(value))
 
 
 def _count(count: int | None, measured: object = True) -> str:
@@ -187,4 +195,5 @@ def _capacity(capacity: Capacity | None) -> str:
         return "not measured"
     if capacity.rate is None:
         return "no load passed"
-    return "at least " * (capacity.failed is None) + words.number(capacity.rate)
+    rate = words.number(capacity.rate)
+    return f"at least {rate}" if capacity.failed is None else rate

@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from loadgen.analysis.compare.comparison import Comparison, Contrast
-from loadgen.report.compare import tables as tables
+from loadgen.report.compare import tables
 from loadgen.report.console import SHOWN, STYLES, Parts, bullets, heading, line, table
 
 
@@ -54,7 +54,7 @@ def _detail(contrast: Contrast) -> Parts:
         yield from _table(long)
     for title, groups, total in tables.breakdowns(contrast, SHOWN):
         rows = [(group.name, *group.rows[0][1:]) for group in groups]
-        some = f", the worst {SHOWN} of {total}" * (total > SHOWN)
+        some = f", the worst {SHOWN} of {total}" if total > SHOWN else ""
         yield from _table(
             tables.TextTable(f"{title}: success{some}", tables.header(contrast), rows)
         )

@@ -12,10 +12,7 @@ from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts.ladder import ladder_chart
 from loadgen.report.console import Cell, Parts, glyph, heading, line, table
-from loadgen.report.headline import (
-    RUNGS,
-    is_faulted,
-)
+from loadgen.report.headline import RUNGS, with_fault_note
 from loadgen.report.sections.section import Link, Section
 
 _BAR = 28
@@ -44,7 +41,7 @@ def _ladder(console: Console, summary: Summary) -> Parts:
     yield table([""] * 4, rows, left=2)
     if summary.tasks.scheduled:
         tasks = words.counted(summary.tasks.scheduled, "task")
-        where = "the load stages" + ", faults included" * is_faulted(summary)
+        where = with_fault_note("the load stages", summary)
         yield line(f"{tasks} in {where}: {_outcomes(summary.tasks)}.")
 
 

@@ -16,9 +16,11 @@ def _capacity(console: Console, summary: Summary) -> Parts:
     if capacity.rate is None:
         yield line("No load that was tested met the SLO.")
     else:
+        rate = words.number(capacity.rate)
+        if capacity.failed is None:
+            rate = f"At least {rate}"
         yield line(
-            f"{'At least ' * (capacity.failed is None)}{words.number(capacity.rate)} tasks a "
-            f"second, or {words.number(capacity.concurrency)} at once: "
+            f"{rate} tasks a second, or {words.number(capacity.concurrency)} at once: "
             f"{words.number(capacity.headroom)}x production."
         )
     if capacity.failed is not None:

@@ -32,14 +32,21 @@ def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
 
 
 def _recoveries(summary: Summary) -> list[Recovery]:
-    """Those that the verdict would judge, the failed first: a search overloads on purpose."""
+    """The recoveries that the verdict judges, the failed ones first.
+
+    Those of a capacity search are left out, as it overloads the target on purpose.
+    """
     exploring = {stage.name for stage in summary.stages if stage.role == "explore"}
     judged = [recovery for recovery in summary.recoveries if recovery.stage not in exploring]
     return sorted(judged, key=lambda recovery: recovery.recovery_s is not None)
 
 
 def _waterfalls(evidence: Evidence, summary: Summary) -> dict[str, Chart]:
-    """By task: the commonest failure of each outcome, then other failures, then faults' worst."""
+    """Waterfall charts of example tasks, by task id.
+
+    The commonest failure of each outcome comes first, then other failures, then tasks that a fault
+    made silently wrong.
+    """
     firsts = {failure.outcome: failure.example for failure in reversed(summary.failures)}
     examples = [failure.example for failure in summary.failures]
     examples += [m.example for m in summary.failure_modes if m.example and m.silently_wrong]

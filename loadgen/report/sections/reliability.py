@@ -55,8 +55,8 @@ def _latency(console: Console, summary: Summary) -> Parts:
         if figures.count
     ]
     if rows:
-        closed = is_closed(summary)
-        yield heading("Latency" + " (closed model: a slow target is sent less)" * closed)
+        note = " (closed model: a slow target is sent less)" if is_closed(summary) else ""
+        yield heading(f"Latency{note}")
         yield table(["", "p50", "p90", "p95", "p99", "p99.9", "max"], rows)
     if summary.tokens.input is not None or summary.tokens.output is not None:
         counts = [f"{n:,} {name}" for name, n in asdict(summary.tokens).items() if n is not None]

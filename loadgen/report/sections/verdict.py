@@ -40,7 +40,7 @@ def _verdict(console: Console, summary: Summary) -> Parts:
         "\n",
         (f" {word} ", f"bold reverse {STYLES[summary.verdict]}"),
         (f" {printable(summary.name)}", "bold"),
-        (" (simulated, not a real system)" * summary.simulated, "dim"),
+        (" (simulated, not a real system)" if summary.simulated else "", "dim"),
     )
     yield bullets(summary.reasons)
 
