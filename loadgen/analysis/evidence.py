@@ -1,6 +1,6 @@
 """A run with its outcomes settled: what the summary, the charts and the sign-off all work from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 from loadgen.analysis.calls.attempts import group_calls
@@ -11,9 +11,7 @@ from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
 from loadgen.analysis.resilience.storms import Storm, find_storms
-from loadgen.analysis.slo.capacity import Capacity, Step, capacity_of, step_of
-from loadgen.analysis.slo.objectives import Judge, Judgement
-from loadgen.profile.models.objectives import Cost, Objectives, Slo
+from loadgen.profile.models.objectives import Cost, Slo
 
 
 class Evidence:
@@ -59,25 +57,3 @@ class Evidence:
 
     def shortfalls(self, stage: StageRun) -> list[str]:
         return shortfalls(self.run, stage, self.of(stage))
-
-    def judge(self, stage: StageRun, wanted: Objectives) -> Iterator[Judgement]:
-        scope, length_s = self.of(stage), stage.end_s - stage.start_s
-        yield from Judge(scope, length_s, self.cost, stage.spec.name).all(wanted)
-        for name, own in wanted.tasks.items() if isinstance(wanted, Slo) else ():
-            yield from Judge(scope.named(name), length_s, self.cost, stage.spec.name, name).all(own)
-
-    def step(self, stage: StageRun) -> Step:
-        """A stage as one load of the capacity search."""
-        reference = self.where(lambda other: other.spec.role == "baseline")
-        judgements = list(self.judge(stage, self.slo)) if self.slo else []
-        return step_of(stage, self.of(stage), reference, judgements, self.shortfalls(stage))
-
-    @cached_property
-    def capacity(self) -> Capacity | None:
-        stages = [s for s in self.run.stages if s.purpose in ("production", "search")]
-        if not stages or (any(note.unsettles for note in self.run.notes) and len(stages) == 1):
-            return None
-        production = stages[0].spec
-        steps = [self.step(stage) for stage in stages if len(self.of(stage).tasks)]
-        load = self.run.info.production or production.load[1]
-        return capacity_of(steps, load, open_model=bool(production.rate))

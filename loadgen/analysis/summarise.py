@@ -14,6 +14,8 @@ from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
 from loadgen.analysis.resilience.failure_modes import failure_modes
 from loadgen.analysis.slo import caveats, verdict
 from loadgen.analysis.slo.capacity import concurrency, offered
+from loadgen.analysis.slo.capacity_search import find_capacity
+from loadgen.analysis.slo.objectives import judge_run
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.paired import paired_shares
 from loadgen.analysis.summary import Failure, StageFigures, Summary
@@ -27,8 +29,9 @@ def summarise(evidence: Evidence) -> Summary:
     run, load, measured = evidence.run, evidence.load, evidence.measured
     figures = load.figures
     modes = failure_modes(run, evidence.whole.tasks, evidence.whole.calls)
-    judged = list(verdict.judgements(evidence))
-    decision = verdict.decide(evidence, judged, modes)
+    capacity = find_capacity(evidence)
+    judged = list(judge_run(evidence, capacity))
+    decision = verdict.decide(evidence, judged, modes, capacity)
     dependencies = dependency_figures(measured.calls_with(*DEPENDENCY_COLUMNS))
     sees_writes = run.info.sees_writes and bool(measured.to_tools.any())
     depth = by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage)))
@@ -42,7 +45,7 @@ def summarise(evidence: Evidence) -> Summary:
         exit_code=decision.exit_code,
         reasons=decision.reasons,
         warnings=list(caveats.warnings(evidence, dependencies)),
-        not_tested=list(caveats.not_tested(evidence, dependencies)),
+        not_tested=list(caveats.not_tested(evidence, dependencies, capacity)),
         objectives=judged,
         stages=[_stage(evidence, stage) for stage in run.stages],
         by_task={name: load.named(name).figures for name in sorted(load.tasks["name"].unique())},
@@ -52,7 +55,7 @@ def summarise(evidence: Evidence) -> Summary:
         probes=probes,
         horizon=horizon(evidence, figures.success, depth, probes or {}),
         cost=cost_figures(evidence.whole, load, figures.success, evidence.cost),
-        capacity=evidence.capacity,
+        capacity=capacity,
         failures=_failures(evidence),
         dependencies=dependencies,
         retries=retry_habits(measured.calls_with(*HABIT_COLUMNS)),

@@ -17,7 +17,7 @@ from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.resilience.storms import Storm
 from loadgen.analysis.slo.capacity import Capacity
-from loadgen.analysis.slo.objectives import Judgement
+from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.records import Claim, Purpose, Role
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.capacity import Capacity
-from loadgen.analysis.slo.objectives import Judgement
+from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.slo.verdict import EXIT_CODES, voids
 from loadgen.analysis.summary import Summary
 from loadgen.profile.models.objectives import Cost

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.slo.objectives import Judgement
+from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.summary import Summary
 from loadgen.report.headline import (
     SIMULATED,

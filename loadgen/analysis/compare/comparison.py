@@ -11,7 +11,7 @@ from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.failure_severity import lapses
 from loadgen.analysis.compare.gate import RESULTS, decide, decisive, margin_words
 from loadgen.analysis.metrics import horizon_figures as horizon_list
-from loadgen.analysis.slo.objectives import Result
+from loadgen.analysis.slo.judgement import Result
 
 # Two runs of one target differ a little in speed for reasons that neither run's records show.
 _NOTABLE, _NOTABLE_MS = 0.1, 10.0

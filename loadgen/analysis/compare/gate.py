@@ -7,7 +7,7 @@ from typing import Literal
 from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Change, Samples, tasks_needed
 from loadgen.analysis.compare.compared_run import ComparedRun
-from loadgen.analysis.slo.objectives import Result
+from loadgen.analysis.slo.judgement import Result
 
 Conclusion = Literal["worse", "void", "open", "better", "within", "same"]
 RESULTS: dict[Conclusion, Result] = {

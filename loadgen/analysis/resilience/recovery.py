@@ -197,8 +197,8 @@ def _slow_s(run: RunTables, stage: StageRun, before: pd.DataFrame) -> float:
     usual_s = [STUCK_FACTOR * float(took_s.quantile(0.95))] if len(took_s) else []
     if stage.spec.users:
         return max(usual_s, default=math.inf)
-    wanted = Slo.model_validate(run.info.slo).percentiles() if run.info.slo else []
-    limits_s = [limit_s for key, _, limit_s in wanted if not key.startswith("ttft")]
+    wanted = Slo.model_validate(run.info.slo).latency_percentiles() if run.info.slo else []
+    limits_s = [each.limit_s for each in wanted]
     return max(limits_s or [each + QUEUED_S for each in usual_s], default=math.inf)
 
 

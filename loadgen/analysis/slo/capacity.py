@@ -9,7 +9,7 @@ import numpy as np
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.slo.objectives import Judgement, Result
+from loadgen.analysis.slo.judgement import Judgement, Result
 from loadgen.analysis.stats.intervals import rate_of
 from loadgen.analysis.stats.latency import elapsed_ms, is_timed
 from loadgen.records import Outcome

@@ -6,7 +6,7 @@ from loadgen.analysis import words
 from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.probes import unscored
-from loadgen.analysis.slo.capacity import backlog_grows, task_length_s
+from loadgen.analysis.slo.capacity import Capacity, backlog_grows, task_length_s
 
 _NOTABLE_SHARE = 0.05
 _MOST = 0.5
@@ -54,7 +54,9 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
         yield f"Requests went through the proxy {proxy}, whose delay is in every figure."
 
 
-def not_tested(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+def not_tested(
+    evidence: Evidence, dependencies: dict[str, DependencyFigures], capacity: Capacity | None
+) -> Iterator[str]:
     run = evidence.run
     yield from (note.text for note in run.notes)
     yield from unseen(evidence, dependencies)
@@ -62,7 +64,7 @@ def not_tested(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -
         yield "Failure modes were not tested, nor retries or writes: no dependencies are declared."
     elif not any(stage.spec.faults for stage in run.stages):
         yield "Failure modes were not tested: no fault was injected."
-    if evidence.capacity is None and run.info.command == "signoff":
+    if capacity is None and run.info.command == "signoff":
         yield "Capacity: no search was made."
 
 

@@ -1,14 +1,29 @@
 """What a run is judged by: the `slo`, the `cost` and the `benchmark` of a profile."""
 
 import re
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from loadgen.profile.models.probes import ProbeKind
 from loadgen.profile.models.values import Amount, Count, Model, Name, Positive, Share, Span, wrong
 
-_PERCENTILE = r"^(ttft_)?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
+_PREFIXES = ["ttft_"]  # the times, other than a task's latency, that take a percentile
+_PERCENTILE = rf"^({'|'.join(_PREFIXES)})?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
+NOT_OBJECTIVES = {"tasks", "faults", "allow"}  # the keys of `slo` that set no limit themselves
+
+
+class PercentileLimit(NamedTuple):
+    """A percentile objective. `ttft_p95: 800ms` is ("ttft_p95", 0.95, 0.8)."""
+
+    key: str
+    share: float
+    limit_s: float
+
+    @property
+    def prefix(self) -> str:
+        """Which time it limits, such as "ttft_". Empty for a task's latency."""
+        return self.key.rpartition("p")[0]
 
 
 class Objectives(Model):
@@ -50,17 +65,28 @@ class Objectives(Model):
 
     @classmethod
     def known_keys(cls) -> list[str]:
-        return [*super().known_keys(), "p50", "p95", "p99", "ttft_p95"]
+        prefixed = [f"{prefix}p95" for prefix in _PREFIXES]
+        return [*super().known_keys(), "p50", "p95", "p99", *prefixed]
 
-    def percentiles(self) -> list[tuple[str, float, float]]:
-        """Each percentile objective as its key, the share it speaks of, and its limit."""
+    def limits(self) -> dict[str, Any]:
+        """The limit of each objective that is set, by its key."""
+        keys = [key for key in type(self).model_fields if key not in NOT_OBJECTIVES]
+        limits = {key: getattr(self, key) for key in self.given(*keys)}
+        return limits | {limit.key: limit for limit in self.percentiles()}
+
+    def percentiles(self) -> list[PercentileLimit]:
+        """Every percentile objective, in the profile's order."""
         found = []
         for key, limit_s in self.__pydantic_extra__.items():
             digits = key.rpartition("p")[2]
             if digits.isdigit() and len(digits) > 2:
                 digits = f"{digits[:2]}.{digits[2:]}"
-            found.append((key, round(float(digits) / 100, 12), limit_s))
+            found.append(PercentileLimit(key, round(float(digits) / 100, 12), limit_s))
         return found
+
+    def latency_percentiles(self) -> list[PercentileLimit]:
+        """The percentile objectives on a whole task's latency."""
+        return [limit for limit in self.percentiles() if not limit.prefix]
 
 
 class Slo(Objectives):

@@ -10,6 +10,7 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Figures, Scope
+from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart
@@ -43,9 +44,9 @@ def load_charts(evidence: Evidence, summary: Summary) -> list[Chart]:
     for open_model in (True, False):
         points = load_points(evidence, summary, open_model)
         if len({point.asked for point in points}) > 1:
-            charts.append(_success(evidence, points, open_model))
+            charts.append(_success(evidence, summary.capacity, points, open_model))
             if any(point.figures.latency_ms.count for point in points):
-                charts.append(_p95(evidence, points, open_model))
+                charts.append(_p95(evidence, summary.capacity, points, open_model))
     return charts
 
 
@@ -80,7 +81,9 @@ def _slices(stage: StageRun, scope: Scope, kind: str) -> Iterator[Point]:
             yield Point(load, asked, part.figures, kind)
 
 
-def _success(evidence: Evidence, points: list[Point], open_model: bool) -> Chart:
+def _success(
+    evidence: Evidence, capacity: Capacity | None, points: list[Point], open_model: bool
+) -> Chart:
     rates = [point.figures.success for point in points]
     lows, highs = [rate.low or 0 for rate in rates], [rate.high or 0 for rate in rates]
     wanted = evidence.slo.success if evidence.slo else None
@@ -91,12 +94,12 @@ def _success(evidence: Evidence, points: list[Point], open_model: bool) -> Chart
         if wanted is not None:
             _limit(axes, wanted, f"SLO {words.limit_percent(wanted)}")
         canvas.share_axis(axes, min(*lows, wanted or 1))
-        _finish(axes, evidence, points, open_model)
+        _finish(axes, capacity, points, open_model)
         caption = (
             "See at what load success falls away. Each point is a stage without faults, or a slice "
             "of a ramp, with its 95% interval."
         )
-        if evidence.capacity:
+        if capacity:
             caption += " A load can fail on any objective, or on a growing backlog."
         return Chart(
             "Success against load",
@@ -105,7 +108,9 @@ def _success(evidence: Evidence, points: list[Point], open_model: bool) -> Chart
         )
 
 
-def _p95(evidence: Evidence, points: list[Point], open_model: bool) -> Chart:
+def _p95(
+    evidence: Evidence, capacity: Capacity | None, points: list[Point], open_model: bool
+) -> Chart:
     timed = [point for point in points if point.figures.latency_ms.count]
     values_s = [(point.figures.latency_ms.p95 or 0) / 1000 for point in timed]
     value_labels = [words.latency(p.figures.latency_ms.p95, p.figures.deadline_ms) for p in timed]
@@ -124,7 +129,7 @@ def _p95(evidence: Evidence, points: list[Point], open_model: bool) -> Chart:
             _limit(axes, limit_s, f"SLO {words.duration(limit_s)}")
         axes.set_ylim(0, top_s)
         canvas.ticks(axes.yaxis, canvas.seconds)
-        _finish(axes, evidence, points, open_model)
+        _finish(axes, capacity, points, open_model)
         caption = (
             "See where latency turns upward: a queue is forming. Errors are left out, so read it "
             "beside success."
@@ -161,8 +166,7 @@ def _limit(axes: "Axes", value: float, label: str) -> None:
     axes.axhline(value, color=RED, linestyle=(0, (5, 3)), linewidth=1.2, label=label)
 
 
-def _finish(axes: "Axes", evidence: Evidence, points: list[Point], open_model: bool) -> None:
-    capacity = evidence.capacity
+def _finish(axes: "Axes", capacity: Capacity | None, points: list[Point], open_model: bool) -> None:
     if capacity and capacity.rate and capacity.passed and (capacity.unit != "users") == open_model:
         load = capacity.rate if open_model else capacity.passed
         prefix = "capacity ≥" if capacity.failed is None else "capacity"

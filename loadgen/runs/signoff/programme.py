@@ -9,6 +9,7 @@ from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.capacity import task_length_s
+from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Note, Tail, TaskRecord
@@ -54,7 +55,7 @@ class SignOff:
         plan.task_s = task_length_s(unloaded)
         evidence = await self._run(plan.production())
         production = evidence.run.stages[-1]
-        steps, attempts = [evidence.step(production)], _attempts(evidence.of(production))
+        steps, attempts = [judge_step(evidence, production)], _attempts(evidence.of(production))
         seen = [name for name in plan.dependencies if attempts[name, None]]
         for name in sorted(set(plan.dependencies) - set(seen)):
             self._session.note(f"Faults on {name}: production load made no call to it.")
@@ -64,7 +65,7 @@ class SignOff:
         while (load := plan.next_load(steps)) is not None:
             await self._settle()
             evidence = await self._run(plan.search(load))
-            steps.append(evidence.step(evidence.run.stages[-1]))
+            steps.append(judge_step(evidence, evidence.run.stages[-1]))
 
     async def _run(self, part: Part) -> Evidence:
         """The evidence of this part alone, with the unloaded tasks to hold it against."""

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.slo.objectives import side
+from loadgen.analysis.slo.judgement import result_of
+from loadgen.analysis.slo.objectives import judge_stage
 from loadgen.analysis.stats.intervals import rate_of, wilson
 from loadgen.analysis.stats.latency import percentiles_of
 from loadgen.profile.models.objectives import Objectives
@@ -26,7 +27,7 @@ def limit_for(true_rate):
 
 
 def passes(hits):
-    return side(rate_of(hits), 0.95, at_least=True) == "pass"
+    return result_of(rate_of(hits), 0.95, at_least=True) == "pass"
 
 
 def test_wilson_gives_the_published_intervals():
@@ -64,6 +65,6 @@ def test_a_run_that_is_short_beside_its_queues_memory_says_so():
     for responses in (run for run in runs if passes(run <= limit_for(0.92))):
         tasks = [task(str(n), n, took_s, deadline_s=999) for n, took_s in enumerate(responses)]
         evidence = Evidence(build_run(tasks))
-        judged += evidence.judge(evidence.run.stages[0], wanted)
+        judged += judge_stage(evidence, evidence.run.stages[0], wanted)
     assert sum(judgement.result == "pass" for judgement in judged) / len(runs) <= 0.03
     assert any("too few of them" in (judgement.note or "") for judgement in judged)

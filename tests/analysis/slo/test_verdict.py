@@ -3,6 +3,7 @@ import json
 import pytest
 
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.summarise import summarise
 from loadgen.records import Claim, ExpectedCall, Health, Note, Problem, TurnRecord
 from tests.analysis.builders import build_run, call, fault, stage, task
@@ -292,7 +293,7 @@ def test_without_a_success_objective_wrong_answers_still_fail_a_step():
     stages = [stage("unloaded", role="baseline"), stage("search")]
     evidence = Evidence(build_run(tasks(100) + tasks(600, 2, start=60, stage=1), stages=stages))
     assert (
-        evidence.step(evidence.run.stages[1]).gave_way
+        judge_step(evidence, evidence.run.stages[1]).gave_way
         == "success fell from 100.0% unloaded to 50.0%"
     )
 

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.summarise import summarise
 from loadgen.profile.load import Source, load
 from loadgen.records import Finished, StageStarted
@@ -70,10 +71,10 @@ def simulated_signoff(plan, limit, queue=10**9, turns=1, think_s=0):
         return Evidence(assemble(run_info, tasks, [], [*events, Finished(at_s)]))
 
     evidence = run_stage(plan.production().stages[-1], "production")
-    steps = [evidence.step(evidence.run.stages[-1])]
+    steps = [judge_step(evidence, evidence.run.stages[-1])]
     while (next_load := plan.next_load(steps)) is not None:
         evidence = run_stage(plan.search(next_load).stages[0], "search")
-        steps.append(evidence.step(evidence.run.stages[-1]))
+        steps.append(judge_step(evidence, evidence.run.stages[-1]))
     return evidence
 
 

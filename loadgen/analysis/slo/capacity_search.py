@@ -1,0 +1,25 @@
+"""Reads a sign-off's capacity search from its stages, by judging each against the SLO."""
+
+from loadgen.analysis.data.tables import StageRun
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.capacity import Capacity, Step, capacity_of, step_of
+from loadgen.analysis.slo.objectives import judge_stage
+
+
+def judge_step(evidence: Evidence, stage: StageRun) -> Step:
+    """Judges a stage as one load of the search."""
+    reference = evidence.where(lambda other: other.spec.role == "baseline")
+    judgements = list(judge_stage(evidence, stage, evidence.slo)) if evidence.slo else []
+    return step_of(stage, evidence.of(stage), reference, judgements, evidence.shortfalls(stage))
+
+
+def find_capacity(evidence: Evidence) -> Capacity | None:
+    """The capacity that the search found, or None if the run made no search."""
+    run = evidence.run
+    stages = [stage for stage in run.stages if stage.purpose in ("production", "search")]
+    if not stages or (any(note.unsettles for note in run.notes) and len(stages) == 1):
+        return None
+    production = stages[0].spec
+    steps = [judge_step(evidence, stage) for stage in stages if len(evidence.of(stage).tasks)]
+    load = run.info.production or production.load[1]
+    return capacity_of(steps, load, open_model=bool(production.rate))

@@ -1,0 +1,60 @@
+"""The result of judging one objective, and the rule that gives it."""
+
+from typing import Literal
+
+import msgspec
+
+from loadgen.analysis.stats.intervals import Estimate
+
+Result = Literal["pass", "fail", "inconclusive"]
+
+
+class Judgement(msgspec.Struct, frozen=True, kw_only=True):
+    """One entry of `objectives` in summary.json."""
+
+    objective: str  # its key in the profile
+    stage: str | None = None
+    task: str | None = None
+    result: Result
+    wanted: str
+    measured: str
+    limit: float
+    value: Estimate = Estimate()  # for a percentile, the share within the limit
+    note: str | None = None  # why it is inconclusive, and what to do about that
+
+    @property
+    def subject(self) -> str:
+        return self.objective + (f' of "{self.task}"' if self.task else "")
+
+    @property
+    def sentence(self) -> str:
+        where = f' in "{self.stage}"' if self.stage else ""
+        verb = {"pass": "met", "fail": "missed", "inconclusive": "is not settled"}[self.result]
+        text = f"{self.subject}{where} {verb}: {self.measured}, against {self.wanted}."
+        first = text[0].upper() if self.objective.isalpha() else text[0]  # ttft_p95 stays a key
+        return f"{first}{text[1:]}" + (f" {self.note}" if self.note else "")
+
+
+def result_of(value: Estimate, limit: float, at_least: bool) -> Result:
+    """Pass if the whole interval meets the limit, and fail if none of it does."""
+    if value.low is None or value.high is None:
+        return "inconclusive"
+    if at_least:
+        all_meets, none_meets = value.low >= limit, value.high < limit
+    else:
+        all_meets, none_meets = value.high <= limit, value.low > limit
+    if all_meets:
+        return "pass"
+    return "fail" if none_meets else "inconclusive"
+
+
+def unmeasured(key: str, wanted: str, limit: float, note: str) -> Judgement:
+    """The judgement of an objective for which the run has no data."""
+    return Judgement(
+        objective=key,
+        result="inconclusive",
+        wanted=wanted,
+        measured="no data",
+        limit=limit,
+        note=note,
+    )
