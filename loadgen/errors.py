@@ -6,9 +6,7 @@ Broken      one of loadgen's own processes failed. Exit code 4.
 CallError   one attempt got no whole reply. It is recorded and never reaches the user.
 """
 
-from typing import Literal
-
-CallErrorKind = Literal["unreachable", "timeout", "connection", "generator"]
+from loadgen.failures import Failure, FailureKind
 
 
 class BadInput(Exception):
@@ -28,14 +26,9 @@ class Broken(Exception):
 
 
 class CallError(Exception):
-    """`kind` tells whose fault it is.
+    """The kind tells whose fault it is."""
 
-    unreachable   no connection could be made: refused, no such host, a bad certificate
-    timeout       the time allowed passed before the reply was whole
-    connection    the peer reset or closed it mid-exchange, or did not speak HTTP
-    generator     this machine ran out of descriptors or local ports
-    """
-
-    def __init__(self, kind: CallErrorKind, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, kind: FailureKind, summary: str, detail: str | None = None) -> None:
         self.kind = kind
+        self.failure = Failure(kind, summary, detail)
+        super().__init__(str(self.failure))

@@ -14,9 +14,9 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 
 from loadgen.errors import BadInput
+from loadgen.failures import FailureKind, kind_of_sentence
 
 FORMAT = 1
-UNREACHABLE = "is unreachable"  # how the reason ends where no connection could be made
 
 Role = Literal["warmup", "baseline", "load", "drill", "explore"]
 # Why a stage that the profile does not list was run: a part of a sign-off, or a change by hand.
@@ -80,7 +80,7 @@ class ProbeRecord(Record):
 
 
 class TaskRecord(Record):
-    """One scheduled task as the generator saw it. Analysis settles the final outcome."""
+    """One scheduled task as the generator saw it. Analysis decides the final outcome."""
 
     id: str
     stage: int
@@ -106,17 +106,18 @@ class TaskRecord(Record):
     fixed: bool | None = None  # it had the one fixed set of values, where some tasks do
     probe: ProbeRecord | None = None
     worker: int = 0
+    failure: FailureKind | None = None  # None for a task that the generator saw succeed
 
-    @property
-    def unreachable(self) -> bool:
-        return self.reason is not None and self.reason.endswith(UNREACHABLE)
+    def __post_init__(self) -> None:
+        if self.reason is not None and self.failure is None:
+            self.failure = kind_of_sentence(self.reason)
 
 
 class CallRecord(Record):
     """One attempt at a call to a dependency. It holds digests, never bodies or credentials."""
 
     dependency: str
-    key: str  # digest of the request; a retry has the same one
+    key: str  # digest of the request
     started_s: float
     ended_s: float  # when the caller had its answer or gave up
     task: str | None = None
@@ -125,7 +126,7 @@ class CallRecord(Record):
     call: int | None = None  # numbers the task's logical calls, where loadgen made them itself
     sdk_retry: int | None = None  # the caller's own count of earlier attempts, from its headers
     status: int | None = None  # as the caller saw it
-    error: str | None = None  # None means that the caller got a whole, usable reply
+    error: str | None = None  # `failure` in words
     retry_after_s: float | None = None  # a duration: the wait that the reply asked for
     fault: str | None = None  # the kind of the injected fault
     fault_at: tuple[int, int] | None = None  # its stage, and its place in that stage's list
@@ -143,6 +144,11 @@ class CallRecord(Record):
     request_body: str | None = None  # these two only where the profile asks for bodies
     reply_body: str | None = None
     process: int = 0  # which of the gateway's processes carried it
+    failure: FailureKind | None = None  # None means that the caller got a whole, usable reply
+
+    def __post_init__(self) -> None:
+        if self.error is not None and self.failure is None:
+            self.failure = kind_of_sentence(self.error)
 
 
 class StageStarted(Record, tag="stage"):

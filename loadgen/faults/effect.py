@@ -7,7 +7,7 @@
             body = effect.body_for(reply.body, reply.content_type) if reply is good else None
             if body is None:                  # the fault had nothing to act on
                 return reply                  # ...so do not record it
-    record effect.kind, effect.at and, unless it is None, effect.error
+    record effect.kind, effect.at and effect.damage
     send effect.reply, or the upstream's status and headers with `body`; nothing if effect.silent
     then, by effect.ending: finish; break the connection; or wait hang_s and then break it
 
@@ -18,6 +18,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from loadgen.failures import FailureKind
 from loadgen.profile.models.stages import FaultKind
 
 # A whole good body and its content type, to the body to send; None where nothing would change.
@@ -42,7 +43,7 @@ class Effect:
     rewrite: Rewrite | None = None
     ending: Literal["complete", "reset", "hang"] = "complete"
     hang_s: float | None = None  # None is until the caller gives up
-    error: str | None = None  # for CallRecord.error; None where the reply stays well-formed
+    damage: FailureKind | None = None  # to a reply that is delivered, whose reader may not notice
 
     @property
     def silent(self) -> bool:

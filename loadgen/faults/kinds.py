@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from loadgen.failures import FailureKind
 from loadgen.faults import edits, rewrites
 from loadgen.faults.effect import Effect, ErrorBody, MadeUp
 from loadgen.profile.models.stages import Fault, FaultKind
@@ -42,7 +43,7 @@ def _latency(hit: Hit) -> Effect:
 
 
 def _timeout(hit: Hit) -> Effect:
-    return hit.effect(forward=False, ending="hang", hang_s=hit.delay_s, error="no reply")
+    return hit.effect(forward=False, ending="hang", hang_s=hit.delay_s)
 
 
 def _status(hit: Hit) -> Effect:
@@ -60,31 +61,29 @@ def _refusal(hit: Hit, status: int, wait_s: float | None) -> Effect:
         wait_ms = math.ceil(round(wait_s * 1000, 6))
         headers |= {"retry-after": str(math.ceil(wait_ms / 1000)), "retry-after-ms": str(wait_ms)}
     body = hit.error_body(status, f"HTTP {status}, injected by loadgen")
-    return hit.effect(forward=False, reply=MadeUp(status, headers, body), error=f"HTTP {status}")
+    return hit.effect(forward=False, reply=MadeUp(status, headers, body))
 
 
 def _reset(hit: Hit) -> Effect:
-    return hit.effect(forward=False, ending="reset", error="reset")
+    return hit.effect(forward=False, ending="reset")
 
 
 def _lost_reply(hit: Hit) -> Effect:
-    return hit.effect(ending="reset", error="reset")
+    return hit.effect(ending="reset")
 
 
 def _truncate(hit: Hit) -> Effect:
     if hit.fault.clean:
-        return hit.effect(rewrite=rewrites.ended_early, error="reply ended early")
-    return hit.effect(rewrite=rewrites.first_part, ending="reset", error="reply cut off")
+        return hit.effect(rewrite=rewrites.ended_early, damage=FailureKind.ENDED_EARLY)
+    return hit.effect(rewrite=rewrites.first_part, ending="reset")
 
 
 def _stall(hit: Hit) -> Effect:
-    return hit.effect(
-        rewrite=rewrites.first_part, ending="hang", hang_s=hit.delay_s, error="reply stalled"
-    )
+    return hit.effect(rewrite=rewrites.first_part, ending="hang", hang_s=hit.delay_s)
 
 
 def _malformed(hit: Hit) -> Effect:
-    return hit.effect(rewrite=rewrites.malformed, error="malformed reply")
+    return hit.effect(rewrite=rewrites.malformed, damage=FailureKind.MALFORMED)
 
 
 def _edit(edit: edits.Edit, hit: Hit) -> Effect:

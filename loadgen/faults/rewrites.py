@@ -9,7 +9,7 @@ import msgspec
 
 from loadgen.faults import completions, results
 from loadgen.faults.completions import Completion
-from loadgen.faults.digests import said
+from loadgen.recording.digests import said
 from loadgen.wire.core import sse
 from loadgen.wire.core.readers import END_OF_STREAM, NOT_JSON, parse_json
 from loadgen.wire.core.reply import finish_of

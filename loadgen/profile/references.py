@@ -11,7 +11,7 @@ from loadgen.profile.models.calls import calls_in, tools_in
 from loadgen.profile.models.dependencies import Stub, split_address
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Replay, Stage
-from loadgen.profile.models.targets import HttpTarget, McpTarget, ModelTarget
+from loadgen.profile.models.targets import HttpTarget, ModelTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import REQUEST_NAMES, TASK_NAMES, Draw
 from loadgen.profile.models.values import Path, nearest
@@ -51,8 +51,10 @@ def mistakes(profile: Profile) -> Mistakes:
         yield from _stage(profile, stage, ("stages", place))
     if profile.signoff:
         yield from fault_mistakes(profile, profile.signoff.faults or [], ("signoff", "faults"))
-    for name in profile.cost.prices if profile.cost else ():
-        yield from _declared(("cost", "prices", name), "dependency", name, profile.all_dependencies)
+    if profile.cost:
+        for name in profile.cost.prices:
+            path = ("cost", "prices", name)
+            yield from _declared(path, "dependency", name, profile.all_dependencies)
     if profile.slo:
         scopes = [profile.slo, *profile.slo.tasks.values(), profile.slo.faults]
         if not any(s and s.model_fields_set - {"tasks", "faults", "allow"} for s in scopes):
@@ -61,8 +63,9 @@ def mistakes(profile: Profile) -> Mistakes:
             profile.cost and profile.cost.prices
         ):
             yield ("slo", "cost_per_task"), "cost_per_task needs `cost: {prices: ...}`"
-        for key in profile.slo.given("headroom", "faults") if not profile.signoff else ():
-            yield ("slo", key), f"only a sign-off measures `{key}`; add a `signoff` block"
+        if not profile.signoff:
+            for key in profile.slo.given("headroom", "faults"):
+                yield ("slo", key), f"only a sign-off measures `{key}`; add a `signoff` block"
 
 
 def fault_mistakes(profile: Profile, faults: Iterable[Fault], path: Path) -> Mistakes:
@@ -76,10 +79,14 @@ def fault_mistakes(profile: Profile, faults: Iterable[Fault], path: Path) -> Mis
 
 
 def trace_mistakes(profile: Profile, traces: Mapping[Replay, Trace]) -> Mistakes:
-    for place in range(len(profile.tasks)) if traces else ():
+    if not traces:
+        return
+    for place in range(len(profile.tasks)):
         for use in uses(profile, place):
+            if "trace" not in use.names:
+                continue
             asked = re.findall(r"""\btrace(?:\.|\[["'])(\w+)""", use.text)
-            for name in asked if "trace" in use.names else ():
+            for name in asked:
                 for replay, trace in traces.items():
                     if name not in trace.fields:
                         mend = nearest(name, trace.fields) if trace.fields else "add input_tokens"
@@ -144,13 +151,15 @@ def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[Template
 
 
 def _templates(profile: Profile, place: int) -> Mistakes:
-    """With data, a name that is not declared is a column, and is checked when the file is read."""
+    """Bad templates and unknown variables. With data, those are columns, checked on reading."""
     task = profile.tasks[place]
     for use in uses(profile, place):
         whose = f'for the task "{task.name}": ' if use.path[0] == "target" else ""
         if use.flaw:
             yield use.path, whose + use.flaw
-        for name in sorted(use.undeclared) if task.data is None else ():
+        if task.data is not None:
+            continue
+        for name in sorted(use.undeclared):
             yield use.path, f'{whose}unknown variable "{name}"; {nearest(name, sorted(use.known))}'
 
 
@@ -170,16 +179,16 @@ def _for_a_model(
 
 def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
     yield from _for_a_model(profile, task.tools, (*path, "tools"), tools_in)
-    if task.probe and isinstance(profile.target, McpTarget):
+    if task.probe and not profile.target.takes_messages:
         yield (*path, "probe"), "an MCP server cannot be spoken to, so it cannot be probed"
-    for key in ("tools", "expect_calls") if task.probe else ():
-        if getattr(task, key):
+    for key in ("tools", "expect_calls"):
+        if task.probe and getattr(task, key):
             yield (*path, key), f"a probe has checks of its own; `{key}` goes with `turns`"
     for place, turn in enumerate(task.turns):
         here = (*path, "turns", place)
-        if turn.say is not None and isinstance(profile.target, McpTarget):
+        if turn.say is not None and not profile.target.takes_messages:
             yield (*here, "say"), "an MCP server cannot be spoken to; use `call` and `args`"
-        if turn.call and not _has_mcp(profile):
+        if turn.call and not profile.mcp_servers:
             yield from _declared((*here, "call"), "tool", turn.call, profile.own_tools)
         for number, check in enumerate(turn.expect):
             at = (*here, "expect", number, "calls")
@@ -205,11 +214,6 @@ def _stage(profile: Profile, stage: Stage, path: Path) -> Mistakes:
     data_ends = any(task.data and task.data.order != "random" for task in profile.tasks)
     if not (stage.duration or stage.tasks or stage.replay or data_ends):
         yield path, "stages: never ends; give it a `duration` or a number of `tasks`"
-
-
-def _has_mcp(profile: Profile) -> bool:
-    target = profile.target
-    return isinstance(target, McpTarget) or (isinstance(target, ModelTarget) and bool(target.mcp))
 
 
 def _dependencies(profile: Profile) -> Mistakes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from loadgen.failures import Failure
 from loadgen.profile.models.targets import ModelTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.targets.core.context import Lent
@@ -65,7 +66,11 @@ class _Lookup:
         if len(self._replies) > 1:
             reply, self._faulted_s = self._replies.pop(0), self._now_s()
             facts |= {"faulted_at_turn": turn, "garbled": float(reply is not None)}
-            return Reply(text=reply) if reply else Reply(error="HTTP 503: busy; try again")
+            return (
+                Reply(text=reply)
+                if reply
+                else Reply(failure=Failure.of_status(503, "busy; try again"))
+            )
         if self._faulted_s is not None and "recovery_s" not in facts:
             facts["recovery_s"] = round(self._now_s() - self._faulted_s, 6)
             facts["recovery_turns"] = turn - facts["faulted_at_turn"]

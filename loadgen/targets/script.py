@@ -7,13 +7,13 @@ from random import Random
 
 from jinja2 import UndefinedError
 
+from loadgen.failures import FailureKind
 from loadgen.profile.models.branches import distances, places_of
 from loadgen.profile.models.calls import tools_in
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import Turn
 from loadgen.profile.models.values import draw_s
 from loadgen.profile.templates import render, render_json
-from loadgen.records import Outcome
 from loadgen.targets.core.context import Ended
 from loadgen.targets.core.requests import encode_json
 from loadgen.targets.task import TaskRun
@@ -37,7 +37,8 @@ def play(task: Task, run: TaskRun) -> None:
     expected: defaultdict[tuple[int, bytes], int] = defaultdict(int)
     try:
         for number, turns in enumerate(_rounds(task, run)):
-            run.rounds_s += [run.shared.now_s()] * bool(number)
+            if number > 0:
+                run.rounds_s.append(run.shared.now_s())
             # Nothing is carried over, or a path would see what the round before had saved.
             run.values = given | {"turn": run.values["turn"]} | {n: mark() for n in task.marks}
             draw_into(run.values, task.vars, random)
@@ -71,7 +72,7 @@ def _source_of_values(task: Task, run: TaskRun) -> tuple[Random, Callable[[], st
 
 
 def _rounds(task: Task, run: TaskRun) -> Iterator[list[Turn]]:
-    """Sets the planned depth too."""
+    """Yield the turns of each round that the stage's depth asks for, and set `run.depth`."""
     if not task.branches:
         rounds = rounds_of(task, run.job.depth)
         run.depth = sum(map(len, rounds))
@@ -95,7 +96,7 @@ def _walk(turns: list[Turn], run: TaskRun, random: Random, path: list[str]) -> N
         visits[place] += 1
         if visits[place] > limit:
             reason = f"came to {path[-1]} more than max_repeats ({limit}) times"
-            raise Ended(Outcome.LOOPED, reason, " > ".join(path))
+            raise Ended(FailureKind.LOOP, reason, " > ".join(path))
         for _ in range(turn.repeat or 1):
             answer = _take(turn, run, random)
         values = run.values | {"turn": run.values["turn"] - 1}
@@ -123,5 +124,5 @@ def _take(turn: Turn, run: TaskRun, random: Random) -> Answer:
         run.values[name] = extract(save, answer, values)
         if run.values[name] is None:
             run.check(False, f"a value to save as {name}")
-            raise Ended(Outcome.WRONG, f"found nothing to save as {name}", answer.text)
+            raise Ended(FailureKind.CHECK, f"found nothing to save as {name}", answer.text)
     return answer

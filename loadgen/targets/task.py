@@ -2,21 +2,17 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
-from loadgen.profile.models.targets import ModelTarget, PythonTarget
+from loadgen.failures import FailureKind
 from loadgen.records import ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
 from loadgen.targets import transcript
-from loadgen.targets.core.caller import Caller, reason_in
+from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Ended, Job, Network, Shared, timed_out
 from loadgen.targets.core.requests import encode_json
-from loadgen.targets.kinds.a2a import A2AAgent
-from loadgen.targets.kinds.agui import AgUiAgent
-from loadgen.targets.kinds.http import DeployedAgent
-from loadgen.targets.kinds.model import ModelLoop
+from loadgen.targets.kinds.table import target_class
 from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.mcp.reader import McpReply
@@ -28,49 +24,12 @@ from loadgen.workload.tokens import TOKEN_CHARS
 _BURST_DELTAS, _BURST_S = 20, 0.002
 
 
-class Speaker(Protocol):
-    """One task's side of a conversation with the target.
-
-    It may also have a `close()`, which is called once however the task ends, outside its latency,
-    and must return within `caller.CLOSE_S`.
-    """
-
-    def say(self, message: str, values: Mapping[str, Any]) -> Reply: ...
-
-
-class _Mute:
-    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
-        raise TypeError("an MCP server cannot be spoken to; use `call`")
-
-
 class _Structured(Answer):
     """An MCP result, whose structuredContent stands even where its text is JSON too."""
 
     @property
     def data(self) -> Any:
         return self.body
-
-
-def _python(target: PythonTarget, caller: Caller, tools: Tools) -> Speaker:
-    # Imported late, as no other target needs an event loop.
-    speaker: Speaker = import_module("loadgen.targets.kinds.python").PythonAgent(target, caller)
-    return speaker
-
-
-def _model(target: ModelTarget, caller: Caller, tools: Tools) -> Speaker:
-    return ModelLoop(target, caller, tools, caller.shared.loaded.profile.max_repeats)
-
-
-_SPEAKERS: dict[str, Callable[[Any, Caller, Tools], Speaker]] = {
-    "http": lambda target, caller, tools: DeployedAgent(target, caller),
-    "openai": _model,
-    "responses": _model,
-    "anthropic": _model,
-    "a2a": lambda target, caller, tools: A2AAgent(target, caller),
-    "ag-ui": lambda target, caller, tools: AgUiAgent(target, caller),
-    "mcp": lambda target, caller, tools: _Mute(),
-    "python": _python,
-}
 
 
 class TaskRun:
@@ -88,7 +47,8 @@ class TaskRun:
         self._secrets = shared.loaded.secrets
         self._caller = Caller(shared, job, network)
         self._tools = Tools(profile.own_tools, self._caller)
-        self._target = _SPEAKERS[profile.target.kind](profile.target, self._caller, self._tools)
+        self._target = target_class(profile.target.kind)(profile.target, self._caller, self._tools)
+        self._opened = False
         self._started_s = shared.now_s()
         self._marks_made = 0
         self._turns: list[TurnRecord] = []
@@ -115,19 +75,26 @@ class TaskRun:
         time.sleep(duration_s)
 
     def say(self, message: str) -> Answer:
-        return self._turn(message, lambda: self._target.say(message, self.values))
+        def run() -> Reply:
+            values = {**self.values, "message": message}
+            if not self._opened:
+                self._opened = True
+                self._target.open(values)
+            return self._target.take_turn(message, values)
+
+        return self._turn(message, run)
 
     def call(self, tool: str, args: dict[str, Any]) -> Answer:
         def run() -> Reply:
             reply = self._tools.call(tool, args, self.values)
-            if reply.error:
-                raise Ended(Outcome.ERRORED, f"{tool}: {reason_in(reply.error)}", reply.error)
+            if reply.failure:
+                raise Ended.by(reply.failure, f"{tool}: ")
             return reply
 
         return self._turn(f"{tool}({text_of(args)})", run)
 
     def check(self, passed: bool, name: str, filled_in: Callable[[], str] | None = None) -> None:
-        """A failed check makes the task wrong, but it goes on, as its user would not know."""
+        """Note a check's result. A wrong task goes on, as its user would not know."""
         if passed:  # put into words only if the transcript is kept
             if self._held:
                 self._held[-1].checks.append((filled_in or name, True))
@@ -139,7 +106,7 @@ class TaskRun:
             self._held[-1].checks.append((words, False))
         if self._wrong is None:
             detail = f'turn {len(self._turns)}: expected {words}; it said "{self._last_answer}"'
-            self._wrong = Ended(Outcome.WRONG, f"check failed: {name}", detail)
+            self._wrong = Ended(FailureKind.CHECK, f"check failed: {name}", detail)
 
     def expect_call(self, tool: str, args: dict[str, Any], times: int | None) -> None:
         listed = ", ".join(f"{name}={text_of(value)}" for name, value in args.items())
@@ -198,10 +165,10 @@ class TaskRun:
         self._note_leaks(reply.text.encode(errors="replace") + b" " + encode_json(reply.data))
         admits = self.shared.loaded.profile.target.admits
         if admits and re.search(admits, reply.text):
-            raise Ended(Outcome.ERRORED, "the answer admits failure", reply.text)
+            raise Ended(FailureKind.ADMITTED, detail=reply.text)
 
     def record(self, ended: Ended | None) -> TaskRecord:
-        """Ends the task. Its clock stops first, so that tidying up is not in its latency."""
+        """End the task and return its record. Its clock stops first, before any tidying up."""
         job, now_s = self.job, self.shared.now_s()
         if ended is None and job.left_s(now_s) < 0:
             ended = timed_out("the last answer came too late")
@@ -221,8 +188,8 @@ class TaskRun:
         self._keep_transcript(record)
         # A stop that comes while tidying up must not cost a finished task its record.
         with suppress(BaseException):
-            if close := getattr(self._target, "close", None):
-                close()
+            if self._opened:
+                self._target.close()
             self._tools.close()
         return record
 
@@ -251,6 +218,7 @@ def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
         reason=excerpt(ended.reason) if ended else None,
         detail=excerpt(ended.detail) if ended and ended.detail else None,
         worker=shared.worker,
+        failure=ended.kind if ended else None,
     )
 
 

@@ -54,14 +54,14 @@ def test_it_outlives_ctrl_c_but_not_its_parent_and_records_what_is_in_flight(ups
     caller.close()
     assert (health.source, health.in_flight) == ("gateway", 1) and health.lag_ms
     assert (run.process.communicate()[1], run.process.returncode) == (b"", 0)
-    assert [call.error for call in run.on_disk()] == ["abandoned"]
+    assert [call.failure for call in run.on_disk()] == ["stopped"]
 
 
 def test_only_a_final_drain_abandons_an_attempt_and_it_is_recorded_once(gateway, upstream):
     with ask_and_wait(upstream, int(gateway.urls["shop"].rpartition(":")[2])) as caller:
         gateway.send(control.Drain())
         assert (gateway.receive(), gateway.on_disk()) == (control.Drained(), [])
-        assert [call.error for call in gateway.calls()] == ["abandoned"]
+        assert [call.failure for call in gateway.calls()] == ["stopped"]
         upstream.go_on.set()
         assert caller.recv(12) == b"HTTP/1.1 200"
     assert gateway.calls() == []

@@ -8,6 +8,7 @@ from random import Random
 import httpx
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Source, load
 from loadgen.records import StageStarted
@@ -31,9 +32,9 @@ class ThreadedNetwork:
             for data in response.iter_bytes():
                 reader.feed(data, time.monotonic())
         except httpx.TimeoutException:
-            raise CallError("timeout", "too slow") from None
+            raise CallError(FailureKind.TIMEOUT, "too slow") from None
         except httpx.TransportError:
-            raise CallError("connection", "broken") from None
+            raise CallError(FailureKind.CONNECTION, "broken") from None
         return response_of(response.status_code, response.headers.raw)
 
     def gather(self, jobs):

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from loadgen.analysis.calls.untraced_calls import group_shared, lives_of, shared_requests
 from loadgen.analysis.data.tables import RunTables
+from loadgen.failures import FailureKind
 
 DEPENDENCY_COLUMNS = [
     "dependency", "tool", "tied", "logical", "failed", "uncertain", "input_tokens", "output_tokens",
-    "error",
+    "failure",
 ]  # fmt: skip
 _MOST_CODES = np.iinfo(np.int64).max
 
@@ -43,6 +44,9 @@ def group_calls(run: RunTables) -> pd.DataFrame:
     Every attempt takes the `stage` of its call's first, so that a stage holds whole calls.
     """
     calls = run.calls.assign(failed=run.calls["error"].notna())
+    # loadgen follows no redirect. An agent does, and the request that follows has its own record.
+    unnumbered = calls.loc[calls["failed"] & calls["call"].isna(), "failure"]
+    calls.loc[unnumbered.index[unnumbered == FailureKind.REDIRECT], "failed"] = False
     numbered = calls["call"].notna() & calls["tied"]
     calls["request"] = codes(
         calls["task_code"],
@@ -143,5 +147,5 @@ def wasted_tokens(rows: pd.DataFrame) -> int | None:
     useful = rows.loc[~rows["failed"], "logical"].drop_duplicates().index
     wasted = int(tokens.sum() - tokens[useful].sum())
     # A model goes on working for a caller who has left, and nobody hears what that cost.
-    errors = rows["error"][rows["failed"] & tokens.isna()].unique()
-    return None if not wasted and any(not error.startswith("HTTP") for error in errors) else wasted
+    kinds = set(rows["failure"][rows["failed"] & tokens.isna()].unique())
+    return None if not wasted and kinds - {FailureKind.STATUS, FailureKind.REDIRECT} else wasted

@@ -19,6 +19,7 @@ from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.metrics.health import lag_ms
 from loadgen.analysis.stats.intervals import BATCHES, Estimate, rate_from
 from loadgen.analysis.stats.latency import TIMED, Histogram, Percentiles
+from loadgen.failures import FailureKind
 from loadgen.profile.models.objectives import Cost
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import (
@@ -181,7 +182,9 @@ class Monitor:
         tasks, calls = list(self._tasks.read()), list(self._calls.read())
         self.tasks_read += len(tasks)
         self.calls_read += len(calls)
-        self.reached_target = self.reached_target or any(not task.unreachable for task in tasks)
+        self.reached_target = self.reached_target or any(
+            task.failure is not FailureKind.UNREACHABLE for task in tasks
+        )
         if self._cost.prices:
             self.spent += self._spend(tasks, calls)
         self._waiting += tasks

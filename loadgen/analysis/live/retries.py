@@ -58,12 +58,12 @@ class RecentRetries:
 
     def _may_storm(self, repeated: list[CallRecord]) -> bool:
         """A storm has many failures, and a second in which most attempts at a dependency fail."""
-        failures = [call for call in repeated if call.error is not None]
+        failures = [call for call in repeated if call.failure is not None]
         if len(failures) < MIN_CALLERS:
             return False
         attempts = Counter((call.dependency, call.started_s // 1) for call in self._calls)
         failed = Counter(
-            (c.dependency, c.started_s // 1) for c in self._calls if c.error is not None
+            (c.dependency, c.started_s // 1) for c in self._calls if c.failure is not None
         )
         return any(2 * count > attempts[second] for second, count in failed.items())
 

@@ -34,7 +34,7 @@ MIN_SHRINK = 0.05  # a backlog that falls by less between two halves of the watc
 BACKLOG_SAMPLES = 100
 _COLUMNS = [
     "tool", "key", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain",
-    "dependency", "fault", "retry_after_s", "input_tokens", "output_tokens", "error", "stage",
+    "dependency", "fault", "retry_after_s", "input_tokens", "output_tokens", "failure", "stage",
     "task_code", "tied",
 ]  # fmt: skip
 

@@ -11,7 +11,8 @@ from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.summary import Verdict
-from loadgen.records import UNREACHABLE, Outcome
+from loadgen.failures import FailureKind
+from loadgen.records import Outcome
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -45,8 +46,8 @@ def voids(evidence: Evidence, modes: list[FailureMode]) -> Iterator[str]:
 
 def never_reached(scope: Scope) -> str | None:
     """The sentence that says so, if no connection was ever made to the target."""
-    tasks = scope.tasks.loc[~scope.having(Outcome.INTERRUPTED), ["reason", "detail"]]
-    if tasks.empty or not all(str(reason).endswith(UNREACHABLE) for reason in tasks["reason"]):
+    tasks = scope.tasks.loc[~scope.having(Outcome.INTERRUPTED), ["failure", "detail"]]
+    if tasks.empty or not tasks["failure"].eq(FailureKind.UNREACHABLE).all():
         return None
     return f"The target at {tasks['detail'].iloc[0]}. Is it running, and is its URL right?"
 

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import anyio
-import msgspec
 from aiohttp import web
 
 from loadgen.errors import CallError
+from loadgen.failures import Failure, FailureKind
 from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool.fault_selection import Observation
@@ -19,10 +19,8 @@ from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.gateway.proxy.run_state import RunState
 from loadgen.gateway.proxy.sources import Responder, refusal, whole
 from loadgen.gateway.proxy.upstream import StreamedResponse
-from loadgen.records import CallRecord
-from loadgen.wire.core.headers import committed, retry_after_s
-from loadgen.wire.core.reply import Progress
-from loadgen.wire.mcp import reader as mcp
+from loadgen.recording.recorder import Observed
+from loadgen.wire.core.reply import Progress, Reply
 from loadgen.wire.mcp.reader import McpReader
 
 COMMIT_WAIT_S = 30.0  # how long a write whose caller has gone is followed
@@ -33,28 +31,28 @@ OUT_OF_CONNECTIONS = (
 
 
 class Exchange:
-    """A write runs as a task of its own, since it may outlive the caller's connection."""
+    """One request and its reply. A write gets its own task, as it may outlive its caller."""
 
     def __init__(
-        self, request: web.BaseRequest, call: ProxiedRequest, ledger: RunState | None
+        self, request: web.BaseRequest, call: ProxiedRequest, run: RunState | None
     ) -> None:
         self.response = web.StreamResponse()
         self.done = anyio.Event()
         self._request = request
         self._call = call
-        self._ledger = ledger if call.counts else None
-        self._report = ledger.problem if ledger else None
+        self._run = run if call.counts else None
+        self._report = run.problem if run else None
         self._scope = anyio.CancelScope()
         self._received: ResponseTap | None = None  # what the upstream gave
         self._sent: ResponseTap | None = None  # what the caller got
-        self._settled = False  # how it ended for the caller is known
+        self._ended = False  # how it ended for the caller is known
         self._caller_gone = False
         self._awaiting_commit = False
-        self._record = CallRecord(call.name, "", 0, 0)  # between runs it is never written
+        self._seen = Observed(call.name, "", 0)  # between runs it is never recorded
         self._attempt: Attempt | None = None
         self._effect: Effect | None = None
         self._wants_body = False
-        self._count = ledger.faults.count_only(call.name) if ledger else None
+        self._count = run.faults.count_only(call.name) if run else None
         if self._count and not call.declared.writes:
             # The request need not wait to be attributed and digested.
             asyncio.get_running_loop().call_soon(self._begin_quietly)
@@ -62,9 +60,9 @@ class Exchange:
             self._begin()
 
     def _begin(self) -> None:
-        if self._ledger and self._attempt is None:
-            self._record, self._attempt = self._ledger.begin(self._call)
-            self._ledger.unanswered.add(self._write_record)
+        if self._run and self._attempt is None:
+            self._attempt = self._run.begin(self._call, self._seen)
+            self._run.unanswered.add(self._write_record)
             if self._count:
                 self._count(self._attempt)
 
@@ -88,18 +86,18 @@ class Exchange:
     def hang_up(self) -> None:
         """The caller has gone. So does the upstream request, unless a write's fate is unknown."""
         self._caller_gone = True
-        self._settle_short("caller gave up")
+        self._end_short(FailureKind.TIMEOUT)
         if self._awaiting_commit:
             self._scope.deadline = anyio.current_time() + COMMIT_WAIT_S
         else:
             self._scope.cancel()
 
     async def _serve(self, source: Responder) -> None:
-        if self._ledger and self._attempt and not self._count:
-            self._attempt, hit, self._wants_body = await self._ledger.faults.choose(self._attempt)
+        if self._run and self._attempt and not self._count:
+            self._attempt, hit, self._wants_body = await self._run.faults.choose(self._attempt)
             self._effect = hit.effect_for(self._call.error_body) if hit else None
-            if not self._settled:
-                self._record.started_s = self._attempt.started_s
+            if not self._ended:
+                self._seen.started_s = self._attempt.started_s
         effect = self._effect
         if effect and not effect.needs_reply:
             self._fire(effect)
@@ -109,69 +107,68 @@ class Exchange:
             await self._relay(whole(*effect.reply))
         elif effect is None or effect.forward:
             await self._forward(source)
-        if effect and self._record.fault and effect.ending != "complete":
-            if effect.ending == "hang" and self._ledger:
+        if effect and self._seen.fault and effect.ending != "complete":
+            if effect.ending == "hang" and self._run:
                 with anyio.move_on_after(effect.hang_s):
-                    await self._ledger.over.wait()
-            self._settle(effect.error)
+                    await self._run.over.wait()
+            self._end(Failure(FailureKind.CONNECTION))
             self.break_connection()
 
     async def _forward(self, source: Responder) -> None:
         if self._caller_gone:
             return
-        self._awaiting_commit, self._record.committed = self._call.declared.writes, None
+        self._awaiting_commit, self._seen.forwarded = self._call.declared.writes, True
         try:
-            async with source(self._call) as answer:
-                if self._awaiting_commit and self._call.invocation and answer.status < 300:
-                    await self._follow(answer.with_chunks(self._watched(answer)))
+            async with source(self._call) as response:
+                if self._awaiting_commit and self._call.invocation and response.status < 300:
+                    await self._follow(response.with_chunks(self._watched(response)))
                 else:
-                    self._learn_commit(committed(answer.status))
-                    await self._pass_on(answer)
+                    self._note_upstream(response.status)
+                    await self._pass_on(response)
         except CallError as error:
             if self._disconnected():
                 self.hang_up()  # it went first
-            if error.kind == "connection":  # the caller gets what it would have got directly
-                self._settle_short(str(error))
+            if error.kind is FailureKind.CONNECTION:  # as the caller would have had it directly
+                self._end_short(error.kind)
                 self.break_connection()
                 return
-            self._learn_commit(False)
-            if error.kind == "generator" and self._report:
+            self._awaiting_commit = self._seen.forwarded = False
+            if error.kind is FailureKind.GENERATOR and self._report:
                 self._report(OUT_OF_CONNECTIONS)
-            self._settle(str(error))
+            self._end(error.failure)
             await self._relay(refusal(self._call, 502, f"loadgen: {self._call.name}: {error}"))
 
-    async def _pass_on(self, answer: StreamedResponse) -> None:
+    async def _pass_on(self, response: StreamedResponse) -> None:
         if self._caller_gone:
             return
-        if self._effect and self._effect.needs_reply and 200 <= answer.status < 300:
-            await self._alter(answer, self._effect)
+        if self._effect and self._effect.needs_reply and 200 <= response.status < 300:
+            await self._alter(response, self._effect)
         else:
-            self._received = self._tally(answer)
-            await self._relay(answer, self._received)
+            self._received = self._tap(response)
+            await self._relay(response, self._received)
 
-    async def _follow(self, answer: StreamedResponse) -> None:
+    async def _follow(self, response: StreamedResponse) -> None:
         """Read an MCP write to its result, with or without the caller."""
         try:
-            await self._pass_on(answer)
+            await self._pass_on(response)
         except ConnectionError:
             if not self._disconnected():
                 raise
             self.hang_up()
         while self._awaiting_commit:
-            await anext(answer.chunks, None)
+            await anext(response.chunks, None)
 
-    async def _watched(self, answer: StreamedResponse) -> AsyncIterator[bytes]:
-        """HTTP 200 cannot say that an MCP write committed: a stream opens before the tool runs."""
+    async def _watched(self, response: StreamedResponse) -> AsyncIterator[bytes]:
+        """Pass an MCP write's stream on, and note its result, which HTTP 200 does not tell."""
         reader = McpReader(tool_call=True)
-        reader.start(answer.status, answer.headers.get("content-type", ""))
+        reader.start(response.status, response.headers.get("content-type", ""))
 
         def conclude() -> None:
             if self._awaiting_commit:
-                reply = reader.finish()
-                self._learn_commit(mcp.committed(answer.status, reply))
+                self._note_upstream(response.status, reader.finish())
 
         try:
-            async for chunk in answer.chunks:
+            async for chunk in response.chunks:
                 reader.feed(chunk, 0.0)
                 if reader.progress is Progress.DONE:
                     conclude()
@@ -182,61 +179,59 @@ class Exchange:
     def _disconnected(self) -> bool:
         return self._request.transport is None or self._request.transport.is_closing()
 
-    async def _alter(self, answer: StreamedResponse, effect: Effect) -> None:
+    async def _alter(self, response: StreamedResponse, effect: Effect) -> None:
         held, failure = bytearray(), None
         try:
-            async for chunk in answer.chunks:
+            async for chunk in response.chunks:
                 held += chunk
                 if len(held) > MAX_ALTERED_BYTES:
                     break
         except Exception as error:
             failure = error  # raised again once the caller has had what came before it
-        self._received = received = self._tally(answer)
+        self._received = received = self._tap(response)
         body, altered = bytes(held), None
         if failure is None and len(body) <= MAX_ALTERED_BYTES:
             received.feed(body)
-            if received.error is None:
+            if received.failure is None:
                 altered = effect.body_for(body, received.content_type)
         if altered is None:
-            self._received = self._tally(answer)
-            chunks = _replayed(body, failure, answer.chunks)
-            await self._relay(answer.with_chunks(chunks), self._received)
+            self._received = self._tap(response)
+            chunks = _replayed(body, failure, response.chunks)
+            await self._relay(response.with_chunks(chunks), self._received)
             return
         self._fire(effect)
         self._observe(received)
         if effect.ending == "complete":
-            if "content-length" in answer.headers:
-                answer.headers["content-length"] = str(len(altered))
-            await self._relay(answer.with_chunks(_replayed(altered, None, answer.chunks)))
+            if "content-length" in response.headers:
+                response.headers["content-length"] = str(len(altered))
+            await self._relay(response.with_chunks(_replayed(altered, None, response.chunks)))
         elif not effect.silent:
             # The head still promises the whole body, which is how the caller can tell.
-            sent = await self._send_head(answer, self._tally(answer))
+            sent = await self._send_head(response, self._tap(response))
             sent.feed(altered)
             await self.response.write(altered)
 
-    async def _relay(self, answer: StreamedResponse, received: ResponseTap | None = None) -> None:
-        sent = await self._send_head(answer, received or self._tally(answer))
-        bodiless = self._call.method == "HEAD" or answer.status in (204, 304)
+    async def _relay(self, response: StreamedResponse, received: ResponseTap | None = None) -> None:
+        sent = await self._send_head(response, received or self._tap(response))
+        bodiless = self._call.method == "HEAD" or response.status in (204, 304)
         transport = self._request.transport
-        if answer.splice and transport and "transfer-encoding" in self.response.headers:
-            await answer.splice(downstream.sink_to(transport, sent))
-        async for chunk in answer.chunks:
+        if response.splice and transport and "transfer-encoding" in self.response.headers:
+            await response.splice(downstream.sink_to(transport, sent))
+        async for chunk in response.chunks:
             if not bodiless:
                 sent.feed(chunk)
                 await self.response.write(chunk)
         ending_s = time.monotonic()
         await self.response.write_eof()
-        had_all = "content-length" in answer.headers or sent.told_all
-        self._settle_whole(sent, sent.fed_s if had_all else ending_s)
+        had_all = "content-length" in response.headers or sent.told_all
+        self._end_whole(sent, sent.fed_s if had_all else ending_s)
 
-    async def _send_head(self, answer: StreamedResponse, tally: ResponseTap) -> ResponseTap:
+    async def _send_head(self, response: StreamedResponse, tap: ResponseTap) -> ResponseTap:
         self._begin()
-        self.response = web.StreamResponse(status=answer.status, headers=answer.headers)
+        self.response = web.StreamResponse(status=response.status, headers=response.headers)
         await self.response.prepare(self._request)
-        self._sent, self._record.status = tally, answer.status
-        if answer.status >= 400:
-            self._record.retry_after_s = retry_after_s(answer.headers, time.time())
-        return tally
+        self._sent, self._seen.status, self._seen.headers = tap, response.status, response.headers
+        return tap
 
     def break_connection(self) -> None:
         transport = self._request.transport
@@ -247,62 +242,60 @@ class Exchange:
         else:
             downstream.reset(transport)
 
-    def _tally(self, answer: StreamedResponse) -> ResponseTap:
+    def _tap(self, response: StreamedResponse) -> ResponseTap:
         return ResponseTap(
-            answer.status, answer.headers.get("content-type", ""), self._call.reader()
+            response.status, response.headers.get("content-type", ""), self._call.reader()
         )
 
     def _fire(self, effect: Effect) -> None:
-        self._record.fault, self._record.fault_at = effect.kind, effect.at
+        seen = self._seen
+        seen.fault, seen.fault_at, seen.fault_damage = effect.kind, effect.at, effect.damage
 
-    def _learn_commit(self, committed: bool | None) -> None:
+    def _note_upstream(self, status: int, reply: Reply | None = None) -> None:
         self._awaiting_commit = False
-        self._record.committed = committed if self._call.declared.writes else None
+        self._seen.upstream_status, self._seen.upstream_reply = status, reply
 
     def _observe(self, received: ResponseTap) -> None:
         """Tell the faults of a whole, good reply, if they have a use for it."""
         attempt = self._attempt
-        if not (self._ledger and attempt and (attempt.charges or self._wants_body)):
+        if not (self._run and attempt and (attempt.charges or self._wants_body)):
             return
-        if received.status < 300 and received.error is None:
+        if received.status < 300 and received.failure is None:
             usage, body = received.usage, received.body if self._wants_body else None
             tokens = None if usage.input is None else usage.input + (usage.output or 0)
-            self._ledger.faults.observe(Observation(attempt, tokens, body, received.content_type))
+            self._run.faults.observe(Observation(attempt, tokens, body, received.content_type))
 
-    def _settle_whole(self, sent: ResponseTap, at_s: float) -> None:
-        """`at_s` is from before the last write.
+    def _end_whole(self, sent: ResponseTap, at_s: float) -> None:
+        """End an attempt whose reply was whole, at a time from before its last write.
 
-        After it, the caller may have begun its next call in another process, and an identical
-        call that begins before this one has ended is taken for a retry.
+        After that write, the caller may have begun its next call in another process, and an
+        identical call that begins before this one has ended is taken for a retry.
         """
-        if not self._settled and self._ledger:
-            injected = self._effect.error if self._effect and self._record.fault else None
-            self._settle(injected or sent.error, at_s)
+        if not self._ended and self._run:
+            self._end(sent.failure, at_s)
             if sent is self._received:
                 self._observe(sent)
 
-    def _settle_short(self, error: str) -> None:
-        """The reply did not reach its end; but SDKs hang up as soon as they have read [DONE]."""
+    def _end_short(self, kind: FailureKind) -> None:
+        """End an attempt whose body did not end. SDKs hang up once they have read [DONE]."""
         sent = self._sent
         if sent and sent.told_all:
-            self._settle_whole(sent, sent.fed_s)
-        self._settle(error)
+            self._end_whole(sent, sent.fed_s)
+        self._end(Failure(kind))
 
-    def _settle(self, error: str | None, at_s: float | None = None) -> None:
+    def _end(self, failure: Failure | None, at_s: float | None = None) -> None:
         self._begin()
-        if not self._settled and self._ledger:
-            ended_s = self._ledger.run_time_s(at_s or time.monotonic())
-            self._record.ended_s, self._record.error = max(ended_s, self._record.started_s), error
-            self._settled = True
+        if not self._ended and self._run:
+            self._seen.ended_s = self._run.run_time_s(at_s or time.monotonic())
+            self._seen.failure = failure
+            self._ended = True
 
     def _write_record(self) -> None:
-        if self._ledger and self._write_record in self._ledger.unanswered:
-            self._ledger.unanswered.remove(self._write_record)
-            self._settle_short("abandoned")
-            self._ledger.end(self._record, self._call, self._received, self._sent)
-            # Still in flight, it goes on as it would between runs, and leaves that record alone.
-            self._record = msgspec.structs.replace(self._record)
-            self._ledger = None
+        if self._run and self._write_record in self._run.unanswered:
+            self._run.unanswered.remove(self._write_record)
+            self._end_short(FailureKind.STOPPED)
+            self._run.end(self._seen, self._call, self._received, self._sent)
+            self._run = None  # if still in flight, it goes on as it would between runs
 
 
 async def _replayed(

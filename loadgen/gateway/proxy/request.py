@@ -10,8 +10,8 @@ import msgspec
 from multidict import CIMultiDictProxy
 
 from loadgen.errors import CallError
-from loadgen.faults.digests import FORM, folded, pairs_in, request_key
 from loadgen.profile.models.dependencies import Dependency, Route
+from loadgen.recording.digests import FORM, folded, pairs_in, request_key
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.core.reply import Reader
@@ -149,6 +149,12 @@ class ProxiedRequest:
             arguments = msgspec.json.encode(self.args)
             return request_key(marks, self.invocation.name, self.path, arguments, ignore)
         return request_key(marks, self.method, self.target, self.content, ignore, self.content_type)
+
+    @property
+    def sdk_retry(self) -> int | None:
+        """How many attempts came before this one, where the caller's SDK says."""
+        count = self.headers.get("x-stainless-retry-count", "")
+        return int(count) if count.isascii() and count.isdigit() and len(count) < 10 else None
 
     def idempotency_key(self) -> Any:
         name = self.dependency.idempotency_key

@@ -7,19 +7,21 @@ from functools import cached_property
 
 import msgspec
 
-from loadgen.faults.digests import reply_digest
+from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Reader, Reply, Usage
-from loadgen.wire.mcp.reader import McpReply
-from loadgen.workload.marks import Marks
 
 HELD_BYTES = 2**20
 _OPENING_EVENTS = 2
-_EARLY, _MALFORMED = "stream ended early", "malformed reply"
+_MAY_BE_UNFINISHED = (FailureKind.ENDED_EARLY, FailureKind.MALFORMED)
+_NOT_MODIFIED = 304  # an answer to a conditional request, and no redirect
 
 
 class ResponseTap:
-    """Nothing is decoded until the reply has ended or outgrown what is held, so no token waits."""
+    """Watches one reply go by.
+
+    Nothing is decoded until the reply has ended or outgrown what is held, so no token waits.
+    """
 
     def __init__(self, status: int, content_type: str, reader: Reader | None) -> None:
         self.status = status
@@ -44,12 +46,12 @@ class ResponseTap:
 
     @property
     def body(self) -> bytes | None:
-        """None where it was too large to hold."""
+        """The whole body, or None where it was too large to hold."""
         return None if self._overflow else bytes(self._held)
 
     @cached_property
     def completion(self) -> Reply | None:
-        """Where it has a reader. What is fed once this or `error` has been read goes unseen."""
+        """The decoded reply, where it has a reader. What is fed after this goes unseen."""
         if self._reader is None:
             return None
         # In two parts, as a reader has a faster way through the tokens that follow the first.
@@ -61,40 +63,32 @@ class ResponseTap:
 
     @property
     def told_all(self) -> bool:
-        """The caller has what it came for, or a failure, whether or not the body has ended."""
-        if self.status >= 400 or (self.completion and self.error is None):
-            return True
-        return self.error not in (None, _EARLY, _MALFORMED)
+        """Whether the caller has its answer or a failure, even if the body has not ended."""
+        if self.failure is None:
+            return self.completion is not None
+        return self.failure.kind not in _MAY_BE_UNFINISHED
 
     @property
     def usage(self) -> Usage:
         return self.completion.usage if self.completion else Usage()
 
     @cached_property
-    def error(self) -> str | None:
-        """In fixed words, since the upstream's own may hold anything."""
-        if self.status >= 400:
-            return f"HTTP {self.status}"
-        if self.completion is None:
-            return _MALFORMED if self._is_broken_json() else None
-        if (error := self.completion.error) is None:
-            return None
-        if isinstance(reply := self.completion, McpReply):
-            if reply.code is not None:
-                return f"JSON-RPC error {reply.code}"
-            if reply.result and reply.result.get("isError"):
-                return "the tool reported an error"
-        if error.startswith("the stream ended"):
-            return _EARLY
-        return "error in the reply" if error.startswith("error in") else _MALFORMED
-
-    def digest(self, marks: Marks) -> str:
+    def failure(self) -> Failure | None:
+        if self.status >= 300 and self.status != _NOT_MODIFIED:
+            return Failure.of_status(self.status)
         if self.completion:
-            return reply_digest(marks, self.completion)
-        return reply_digest(marks, self._overflow.digest() if self._overflow else bytes(self._held))
+            return self.completion.failure
+        return Failure(FailureKind.MALFORMED) if self._is_broken_json() else None
+
+    @property
+    def content(self) -> Reply | bytes:
+        """What it said, for its digest. A body too large to hold stands as its hash."""
+        if self.completion:
+            return self.completion
+        return self._overflow.digest() if self._overflow else bytes(self._held)
 
     def readable(self) -> bytes:
-        """A stream is put together, as a secret split over its tokens could not be masked."""
+        """The body to store. A stream is joined, or a secret split over tokens would escape."""
         if self.completion and self.completion.data is None:
             return msgspec.json.encode(self.completion.message or {"content": self.completion.text})
         return bytes(self._held)

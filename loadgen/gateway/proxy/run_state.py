@@ -14,13 +14,12 @@ from loadgen.gateway.pool.ipc import Start
 from loadgen.gateway.proxy.excerpts import excerpt
 from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.response_tap import ResponseTap
-from loadgen.records import CallRecord, Health, Problem, Record, RunFolder, StageStarted
-from loadgen.wire.core.readers import as_text
+from loadgen.recording.recorder import Observed, Recorder
+from loadgen.records import Health, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.mcp.server import asks_for_input
 from loadgen.workload.marks import Marks
 
 _DRAIN_S = 2.0
-_MAX_NAME_CHARS = 100
 
 
 class RunState:
@@ -41,6 +40,10 @@ class RunState:
         self._reported: set[str] = set()
         self._last_stage = -1
         self._calls: list[Record] = []
+        self._declared_tools: set[str] = set()
+        self._recorder = Recorder(
+            self.marks, self.secrets, self._declared_tools.__contains__, process
+        )
 
     def now_s(self) -> float:
         return self.run_time_s(time.monotonic())
@@ -51,45 +54,37 @@ class RunState:
     def add(self, stage: StageStarted) -> None:
         self._last_stage = max(self._last_stage, stage.index)
 
-    def begin(self, call: ProxiedRequest) -> tuple[CallRecord, Attempt]:
-        """The record as far as the request tells it, and the attempt as the faults see it."""
-        now_s, marks, dependency = self.now_s(), self.marks, call.dependency
+    def begin(self, call: ProxiedRequest, seen: Observed) -> Attempt:
+        """Fill in what the request tells. Returns the attempt as the faults see it."""
+        seen.started_s, seen.key = self.now_s(), call.key(self.marks)
         # One more, as a stage's first call can overtake the message that announces the stage.
-        owner, leaked = call.attribute(marks, self._last_stage + 1)
-        key = call.key(marks)
-        record = CallRecord(call.name, key, now_s, now_s, owner and owner.id, call.tool)
-        record.model, record.leaked, record.process = dependency.is_model, leaked, self._process
-        retries = call.headers.get("x-stainless-retry-count", "")
-        if retries.isascii() and retries.isdigit() and len(retries) < 10:
-            record.sdk_retry = int(retries)
-        if (idempotency := call.idempotency_key()) not in (None, ""):
-            record.idempotency = marks.digest(as_text(idempotency).encode(errors="replace"))
+        owner, seen.leaked = call.attribute(self.marks, self._last_stage + 1)
+        seen.task, seen.model = owner and owner.id, call.dependency.is_model
+        seen.sdk_retry, seen.idempotency_key = call.sdk_retry, call.idempotency_key()
         if call.tool:
-            if call.tool not in dependency.tools:  # then the name is the agent's own text
-                record.tool = self.secrets.excerpt(call.tool, _MAX_NAME_CHARS)
-            record.writes, record.polls = call.declared.writes, call.declared.polls
-            record.committed = False if record.writes else None
-            record.args = marks.digest_args(call.args, self.secrets)
-        return record, Attempt(call.name, call.tool, owner, key, now_s, len(call.content))
+            seen.tool, seen.args = call.tool, call.args
+            seen.writes, seen.polls = call.declared.writes, call.declared.polls
+            if call.tool in call.dependency.tools:
+                self._declared_tools.add(call.tool)
+        return Attempt(call.name, call.tool, owner, seen.key, seen.started_s, len(call.content))
 
     def end(
         self,
-        record: CallRecord,
+        seen: Observed,
         call: ProxiedRequest,
         received: ResponseTap | None,
         sent: ResponseTap | None,
     ) -> None:
-        """Tokens are those that the upstream spent; the reply is the one that the caller got."""
+        """Record the attempt, with the tokens that the upstream spent and the caller's reply."""
         if received and asks_for_input(received.completion):
             return  # the attempt is the round that follows, in which the tool runs
         if call.invocation and received and received.status == 202:
             self.problem(f"{call.name} answers on a separate stream; serve it over Streamable HTTP")
         if received:
-            usage = received.usage
-            record.input_tokens, record.output_tokens = usage.input, usage.output
-            record.cached_tokens = usage.cached
-        if sent and record.error is None:
-            record.reply = sent.digest(self.marks)
+            seen.usage = received.usage
+        if sent:
+            seen.reply = sent.content
+        record = self._recorder.record(seen)
         if call.dependency.keep_bodies:
             record.request_body = excerpt(call.content, call, self.secrets)
             record.reply_body = excerpt(sent.readable(), call, self.secrets) if sent else None

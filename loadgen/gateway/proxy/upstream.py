@@ -14,6 +14,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.upstream_connection import Sink, UpstreamConnection
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
@@ -110,8 +111,10 @@ class Upstream:
             return (await connect(UpstreamConnection, host, port, ssl=self._tls))[1]
         except OSError as error:
             if error.errno in EXHAUSTED:
-                raise CallError("generator", "the gateway ran out of connections") from None
-            raise CallError("unreachable", "upstream unreachable") from None
+                raise CallError(
+                    FailureKind.GENERATOR, "the gateway ran out of connections"
+                ) from None
+            raise CallError(FailureKind.UNREACHABLE, "upstream unreachable") from None
 
     def _passed_on(self, given: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
         headers = _end_to_end(given)
@@ -128,7 +131,7 @@ async def _inflated(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterato
         for piece in inflater.feed(chunk):
             yield piece
     if inflater.cut_short:
-        raise CallError("connection", "reply cut off")
+        raise CallError(FailureKind.CONNECTION, "reply cut off")
 
 
 def _end_to_end(given: Iterable[tuple[str, str]], *also: str) -> CIMultiDict[str]:

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import cast
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.gateway.proxy.event_loop import EventLoop
 from loadgen.wire.core.http_parser import ResponseParser
 
@@ -89,7 +90,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     async def _wait(self, failure: str) -> None:
         if self._failed:
-            raise CallError("connection", failure)
+            raise CallError(FailureKind.CONNECTION, failure)
         if not self.closed:
             self._transport.resume_reading()
         self._news.clear()
@@ -126,7 +127,7 @@ class UpstreamConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             if self._message is None or self._ended:
-                raise CallError("connection", "a reply that nobody asked for")
+                raise CallError(FailureKind.CONNECTION, "a reply that nobody asked for")
             self._message.feed(data, 0.0)
         except CallError:
             self.close()

@@ -9,10 +9,7 @@ from loadgen.profile.models.dependencies import Dependency, split_address
 from loadgen.profile.models.objectives import Benchmark, Cost, Slo
 from loadgen.profile.models.stages import Signoff, Stage
 from loadgen.profile.models.targets import (
-    AGENT,
-    MODEL,
     TOOLS,
-    AgUiTarget,
     AnyTarget,
     Endpoint,
     McpServer,
@@ -87,14 +84,14 @@ class Profile(Model):
             any(t.writes for each in self.dependencies.values() for t in each.tools.values())
             or any(t.writes and name in own.get(TOOLS, ()) for name, t in self.own_tools.items())
             or any(server.writes for server in self.mcp_servers.values())
-            or (isinstance(target, AgUiTarget) and bool(target.writes))
+            or bool(target.revealed_writes)
         )
 
     @model_validator(mode="after")
     def _gateway_knows_the_writes(self) -> Self:
-        """The gateway goes by its own list, so a write that is named elsewhere goes uncounted."""
+        """Refuse a write that the gateway records but does not know to be one."""
         due = [(self.gateway_for(s.url), t) for s in self.mcp_servers.values() for t in s.writes]
-        for tool in self.target.writes if isinstance(self.target, AgUiTarget) else ():
+        for tool in self.target.revealed_writes:
             due += [(name, tool) for name, each in self.dependencies.items() if tool in each.tools]
         for name, tool in due:
             declared = self.dependencies[name].tools if name else {}
@@ -142,12 +139,11 @@ class Profile(Model):
         target = self.target
         own: dict[str, list[str]] = {}
         if not (isinstance(target, Endpoint) and self.gateway_for(target.url)):
-            kinds = {ModelTarget: MODEL, McpTarget: TOOLS}
-            own[kinds.get(type(target), AGENT)] = []
+            own[target.records_as] = []
         for name, tool in self.own_tools.items():
             if not (tool.http and self.gateway_for(tool.http.split()[1])):
                 own.setdefault(TOOLS, []).append(name)
-        for name, server in target.mcp.items() if isinstance(target, ModelTarget) else ():
+        for name, server in self.mcp_servers.items():
             if not self.gateway_for(server.url):
                 own[name] = []
         return own
@@ -155,11 +151,11 @@ class Profile(Model):
     @property
     def discovering(self) -> set[str]:
         """The dependencies whose tools are known only once the run has begun."""
-        target = self.target
         names = {name for name, each in self.dependencies.items() if each.kind == "mcp"}
-        if isinstance(target, ModelTarget):
-            names |= target.mcp.keys()
-        return names | ({TOOLS} if target.kind in ("mcp", "ag-ui", "python") else set())
+        names |= self.mcp_servers.keys()
+        if self.target.discovers_tools:
+            names.add(TOOLS)
+        return names
 
     @property
     def all_dependencies(self) -> dict[str, list[str]]:

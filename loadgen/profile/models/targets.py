@@ -1,7 +1,7 @@
 """The `target` of a profile: what is put under load, and how it is spoken to."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -73,12 +73,22 @@ class Tool(Model):
 
 
 class BaseTarget(Model):
+    # What the rest of a profile needs to know of a kind. These are not keys.
+    records_as: ClassVar[str] = AGENT  # the dependency name of loadgen's requests to it
+    discovers_tools: ClassVar[bool] = False  # its tools become known during the run
+    takes_messages: ClassVar[bool] = True
+
     admits: Regex | None = None
     """An answer that matches says that the agent failed: the task errored, and is not wrong."""
     timeout: Span | None = None
     """For one attempt. Without it only the task's deadline ends a wait."""
     retry: Retry | None = None
     """Without it nothing is retried."""
+
+    @property
+    def revealed_writes(self) -> list[str]:
+        """The tools that write, among those whose calls the agent itself reports."""
+        return []
 
 
 class Endpoint(BaseTarget, Connection):
@@ -128,6 +138,10 @@ class McpServer(McpTools):
 class McpTarget(Endpoint, McpTools):
     """An MCP server, loaded with `call` turns and no model."""
 
+    records_as = TOOLS
+    discovers_tools = True
+    takes_messages = False
+
     kind: Literal["mcp"]
 
 
@@ -150,11 +164,17 @@ def _refuse_fields(body: dict[str, Any], *keys: str) -> None:
 class AgUiTarget(Endpoint):
     """An AG-UI agent."""
 
+    discovers_tools = True
+
     kind: Literal["ag-ui"]
     body: dict[str, Any] = {}
     """More fields for each run, such as `state` or `forwardedProps`."""
     writes: list[Name] = []
     """Tools that change something, so that running one twice is a duplicate write."""
+
+    @property
+    def revealed_writes(self) -> list[str]:
+        return self.writes
 
     @model_validator(mode="after")
     def _leaves_loadgen_its_fields(self) -> Self:
@@ -165,6 +185,8 @@ class AgUiTarget(Endpoint):
 class PythonTarget(BaseTarget):
     """A function, or a framework's agent, in the generator's own process."""
 
+    discovers_tools = True
+
     kind: Literal["python"]
     function: PythonName
     """`file.py:name` or `package.module:name`."""
@@ -172,6 +194,8 @@ class PythonTarget(BaseTarget):
 
 class ModelTarget(Endpoint):
     """Chat Completions, Responses or Anthropic Messages. With tools, loadgen is the agent."""
+
+    records_as = MODEL
 
     kind: Literal["openai", "responses", "anthropic"]
     model: Name

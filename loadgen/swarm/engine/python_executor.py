@@ -19,6 +19,7 @@ from gevent.event import Event
 
 from loadgen.control import LagMeter
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.targets.core.caller import CLOSE_S
 from loadgen.targets.kinds.python import Raised
 
@@ -154,4 +155,4 @@ def _wait(done: Event, until_s: float) -> None:
         if done.is_set():
             return
         done.wait(left_s)
-    raise CallError("timeout", "no answer came in the time allowed")
+    raise CallError(FailureKind.TIMEOUT, "no answer came in the time allowed")

@@ -14,8 +14,9 @@ from gevent.event import Event
 from gevent.hub import Waiter
 from gevent.pool import Group
 
+from loadgen.failures import FailureKind
 from loadgen.profile.models.stages import Stage
-from loadgen.records import Outcome, StageStarted, TaskRecord
+from loadgen.records import StageStarted, TaskRecord
 from loadgen.swarm.engine.users import (
     AgentUser,
     Connections,
@@ -148,7 +149,7 @@ class Engine:
         job, limit = work[0], self._profile.generator.max_in_flight
         if len(self.in_flight) > limit:
             reason = f"more than generator.max_in_flight ({limit}) tasks at once"
-            self._finish(record_of(self.shared, job, Ended(Outcome.DROPPED, reason)))
+            self._finish(record_of(self.shared, job, Ended(FailureKind.GENERATOR, reason)))
         elif self._idle[user_class]:
             # The newest has the warmest connection.
             waiter, timer = self._idle[user_class].popitem()
@@ -285,7 +286,7 @@ class Engine:
     def _perform(self, user: AgentUser, work: _Work, network: Connections) -> None:
         job, offer, values = work
         if job.left_s(self.shared.now_s()) <= 0:
-            late = Ended(Outcome.DROPPED, "the generator was too far behind to start it")
+            late = Ended(FailureKind.GENERATOR, "the generator was too far behind to start it")
             self._finish(record_of(self.shared, job, late))
             return
         task = user.loadgen_state.task = TaskRun(self.shared, job, network)
@@ -297,7 +298,7 @@ class Engine:
         except Ended as early:
             ended = early
         except Exception as error:
-            ended = Ended(Outcome.INTERRUPTED, "the task's own code failed", _explain(error))
+            ended = Ended(FailureKind.STOPPED, "the task's own code failed", _explain(error))
             self.problems.append(f'The task "{job.name}" could not be run: {ended.detail}')
         finally:
             self._finish(task.record(ended))
@@ -321,7 +322,7 @@ class Engine:
         )
 
 
-_STOPPED = Ended(Outcome.INTERRUPTED, "the run was stopped under it")
+_STOPPED = Ended(FailureKind.STOPPED)
 
 
 def _explain(error: BaseException) -> str:

@@ -13,9 +13,9 @@ import gevent
 from locust import User
 
 from loadgen.errors import BadInput
+from loadgen.failures import FailureKind
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.tasks import Task
-from loadgen.records import Outcome
 from loadgen.swarm.http.client import Http, HttpOptions
 from loadgen.targets.core.context import Ended, timed_out
 from loadgen.targets.core.requests import Request, Response
@@ -182,6 +182,6 @@ def _run_workflow(workflow: Callable[[AgentUser], object], user: AgentUser) -> N
         frame = traceback.extract_tb(error.__traceback__)[-1]
         reason = f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"
         state.task.check(False, reason)
-        raise Ended(Outcome.WRONG, f"check failed: {reason}", str(error)) from None
+        raise Ended(FailureKind.CHECK, f"check failed: {reason}", str(error)) from None
     finally:
         state.deadline_timer.close()

@@ -17,6 +17,7 @@ from loadgen.swarm.http.token_fetch import fetch_token
 from loadgen.swarm.http.token_refresh import Bearer, NoToken, TokenSecrets
 from loadgen.targets.core.requests import address_of
 from loadgen.targets.kinds.python import Imported, import_target
+from loadgen.targets.kinds.table import target_class
 
 _BREATH_S = 0.2
 
@@ -24,6 +25,7 @@ _BREATH_S = 0.2
 def equip(loaded: Loaded, folder: Path, ca: str | None) -> tuple[Loaded, HttpOptions]:
     """`folder` is the profile's. Whoever calls this closes `options.bearer`. Raises BadInput."""
     target = loaded.profile.target
+    target_class(target.kind)  # imported now, or the first task's latency would hold the import
     if isinstance(target, PythonTarget):
         return _with_code(loaded, target), HttpOptions()
     cert, key = (_own_file(loaded, folder, name) for name in ("cert", "key"))

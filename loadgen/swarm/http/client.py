@@ -11,6 +11,7 @@ import gevent
 import httpx
 
 from loadgen.errors import BadInput, CallError
+from loadgen.failures import FailureKind
 from loadgen.swarm.http.fast_transport import FastTransport
 from loadgen.swarm.http.httpx_transport import HttpxTransport
 from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
@@ -82,7 +83,7 @@ class Http:
         """
         outgoing = _prepare(request)
         if timeout_s <= 0:
-            raise CallError("timeout", "no time was left to send the request")
+            raise CallError(FailureKind.TIMEOUT, "no time was left to send the request")
         bearer = self._options.bearer
         token = bearer.sign(outgoing) if bearer else None
         origin = request.address.origin
@@ -98,9 +99,11 @@ class Http:
                 raise
         except TimeUp:
             if not exchange.complete and exchange.aborted:
-                raise CallError("connection", "the call was abandoned") from None
+                raise CallError(FailureKind.CONNECTION, "the call was abandoned") from None
             if not exchange.complete:
-                raise CallError("timeout", "no whole reply came in the time allowed") from None
+                raise CallError(
+                    FailureKind.TIMEOUT, "no whole reply came in the time allowed"
+                ) from None
         finally:
             exchange.close()
             self._exchanges.remove(exchange)
@@ -156,7 +159,9 @@ def _new_transport(options: HttpOptions) -> _Transport:
     try:
         return HttpxTransport(_ssl_context(options), options.proxy, options.http2)
     except (ValueError, ImportError, httpx.InvalidURL):
-        raise CallError("generator", "the proxy must be an http:// or https:// URL") from None
+        raise CallError(
+            FailureKind.GENERATOR, "the proxy must be an http:// or https:// URL"
+        ) from None
     except OSError as error:
         raise from_os_error(error, connecting=True) from None
 
@@ -171,15 +176,17 @@ def _ssl_context(options: HttpOptions) -> ssl.SSLContext:
         except ssl.SSLError as error:
             mismatch = error.reason == "KEY_VALUES_MISMATCH"
             why = "the key is another's" if mismatch else "it needs a certificate and key in PEM"
-            raise CallError("generator", f"{_NO_CERTIFICATE}: {why}") from None
+            raise CallError(FailureKind.GENERATOR, f"{_NO_CERTIFICATE}: {why}") from None
         except OSError as error:
-            raise CallError("generator", f"{_NO_CERTIFICATE}: {error.strerror}") from None
+            raise CallError(FailureKind.GENERATOR, f"{_NO_CERTIFICATE}: {error.strerror}") from None
     return context
 
 
 def _refuse_passphrase() -> str:
     """Or OpenSSL would ask for one on the terminal."""
-    raise CallError("generator", f"{_NO_CERTIFICATE}: its key has a passphrase; give one without")
+    raise CallError(
+        FailureKind.GENERATOR, f"{_NO_CERTIFICATE}: its key has a passphrase; give one without"
+    )
 
 
 def _trusting(ca: str | None) -> ssl.SSLContext:
@@ -189,23 +196,25 @@ def _trusting(ca: str | None) -> ssl.SSLContext:
         return httpx.create_ssl_context()
     except OSError as error:
         why = "no PEM certificate in it" if isinstance(error, ssl.SSLError) else error.strerror
-        raise CallError("generator", f"the CA bundle cannot be loaded: {why}") from None
+        raise CallError(FailureKind.GENERATOR, f"the CA bundle cannot be loaded: {why}") from None
 
 
 def _prepare(request: Request) -> Request:
     """A copy that is safe to write, with what `httpx.Client` would have added."""
     method, address, given = request.method, request.address, request.headers
     if address.flaw:
-        raise CallError("unreachable", address.flaw)
+        raise CallError(FailureKind.UNREACHABLE, address.flaw)
     if not _TOKEN.fullmatch(method):
-        raise CallError("generator", "the method is not valid HTTP; nothing was sent")
+        raise CallError(FailureKind.GENERATOR, "the method is not valid HTTP; nothing was sent")
     headers = address.headers | _DEFAULT_HEADERS
     for name, value in given.items():
         if not _TOKEN.fullmatch(name):
-            raise CallError("generator", "a header's name is not valid HTTP; nothing was sent")
+            raise CallError(
+                FailureKind.GENERATOR, "a header's name is not valid HTTP; nothing was sent"
+            )
         if not value.isprintable() and _UNSENDABLE.search(value):
             raise CallError(
-                "generator",
+                FailureKind.GENERATOR,
                 f"the {name} header holds a line break or another control character; "
                 "nothing was sent",
             )

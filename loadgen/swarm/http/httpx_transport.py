@@ -10,6 +10,7 @@ import httpx
 from h2.exceptions import H2Error
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.swarm.http.response_stream import ResponseStream
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Request
@@ -46,7 +47,7 @@ class HttpxTransport(httpx.HTTPTransport):
         except httpx.TransportError as error:
             raise _call_error(error) from None
         except H2Error:  # httpx lets these through as they are
-            raise CallError("connection", NOT_HTTP) from None
+            raise CallError(FailureKind.CONNECTION, NOT_HTTP) from None
         except BaseException as error:
             # A socket interrupted in its TLS handshake is held only by these frames.
             traceback.clear_frames(error.__traceback__)
@@ -87,7 +88,7 @@ def _call_error(error: httpx.TransportError) -> CallError:
     if isinstance(error, httpx.ProxyError):
         status = str(error)[:3]
         detail = f" with HTTP {status}" if status.isdigit() else ""
-        return CallError("unreachable", f"the proxy refused the connection{detail}")
+        return CallError(FailureKind.UNREACHABLE, f"the proxy refused the connection{detail}")
     if isinstance(error, httpx.LocalProtocolError) or "illegal" in str(error):
-        return CallError("connection", NOT_HTTP)
-    return CallError("connection", CUT_SHORT)
+        return CallError(FailureKind.CONNECTION, NOT_HTTP)
+    return CallError(FailureKind.CONNECTION, CUT_SHORT)

@@ -5,6 +5,7 @@ import time
 import gevent
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.targets.core.requests import Response, response_of
 from loadgen.wire.core.inflate import Inflater
 from loadgen.wire.core.reply import Progress, Reader
@@ -67,7 +68,7 @@ class ResponseStream:
 
     def end(self) -> None:
         if self._inflater and self._inflater.cut_short and not self.complete:
-            raise CallError("connection", "the compressed reply was cut short")
+            raise CallError(FailureKind.CONNECTION, "the compressed reply was cut short")
         self._ended = True
 
     def abort(self) -> None:

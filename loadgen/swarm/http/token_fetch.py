@@ -10,8 +10,8 @@ from urllib.parse import quote_plus
 import msgspec
 
 from loadgen.errors import CallError
-from loadgen.faults.digests import FORM
 from loadgen.profile.models.connections import Auth
+from loadgen.recording.digests import FORM
 from loadgen.swarm.http.client import Http, HttpOptions
 from loadgen.swarm.http.token_refresh import NoToken, Token, TokenSecrets
 from loadgen.targets.core.requests import build_request

@@ -11,6 +11,7 @@ import gevent
 from gevent.event import Event
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.profile.secrets import HIDDEN, Secrets
 from loadgen.targets.core.requests import Origin, Request
 
@@ -70,7 +71,7 @@ class Bearer:
             return None
         if time.monotonic() >= self._stale_s or (self._failure and self._refused.is_set()):
             why = self._failure or "the next one did not come in time"
-            raise CallError("generator", f"the bearer token could not be renewed: {why}")
+            raise CallError(FailureKind.GENERATOR, f"the bearer token could not be renewed: {why}")
         request.headers["authorization"] = f"Bearer {self._token}"
         return self._token
 

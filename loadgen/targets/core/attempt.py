@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 from loadgen.faults.effect import Effect
 from loadgen.targets.core.requests import Request, Response
-from loadgen.wire.core.headers import committed
 from loadgen.wire.core.reply import Progress, Reader, Reply
 
 # Sends the request, feeds the reader within this many seconds, and gives the status and headers.
@@ -17,12 +17,11 @@ Send = Callable[[Request, Reader, float], Response]
 
 
 class ToolUse(NamedTuple):
-    """What a call to a tool is to the ledger."""
+    """The arguments of a call to a tool, and what the profile says of that tool."""
 
     args: dict[str, Any]
     writes: bool = False
     idempotent: bool = False
-    committed: Callable[[int, Reply | None], bool | None] = lambda status, reply: committed(status)
 
 
 class Call(NamedTuple):
@@ -37,7 +36,6 @@ class Call(NamedTuple):
     stub: Send | None = None
     polls: bool = False
     errand: bool = False  # it only prepares for calls, so it meets no fault and is not recorded
-    key: str | None = None  # where the request's bytes differ between calls that are the same
     renew: Callable[[], Request] | None = None  # for a retry that may not repeat the bytes
     witness: Callable[[Any], None] | None = None  # gets each reader of a real reply, even if cut
 
@@ -48,7 +46,6 @@ class AttemptResult:
 
     reply: Reply = field(default_factory=Reply)
     response: Response | None = None
-    failure: CallError | None = None
     lingered_s: float = 0.0  # spent waiting on a stream that was left open after its last event
     fault: Effect | None = None  # only if it fired
     forwarded: bool = False
@@ -84,7 +81,7 @@ def wait(duration_s: float, until_s: float) -> None:
     left_s = until_s - time.monotonic()
     time.sleep(max(0.0, min(duration_s, left_s)))
     if duration_s >= left_s:
-        raise CallError("timeout", "no whole reply came in the time allowed")
+        raise CallError(FailureKind.TIMEOUT, "no whole reply came in the time allowed")
 
 
 def deliver(reader: Reader, status: int, headers: dict[str, str], body: bytes) -> Response:
@@ -118,10 +115,12 @@ def make_attempt(
             return
         result.fault = effect
     real, result.response, result.reply = result.response, None, Reply()
+    if effect.ending != "complete" and not effect.silent:
+        result.response = real  # the head came, and a part of the body
     if effect.ending == "hang":
         wait(math.inf if effect.hang_s is None else effect.hang_s, until_s)
     if effect.ending != "complete":
-        raise CallError("connection", "the connection was reset")
+        raise CallError(FailureKind.CONNECTION, "the connection was reset")
     reader = call.reader()
     if effect.reply:
         result.response = deliver(reader, *effect.reply)
@@ -139,12 +138,15 @@ def _forward(call: Call, upstream: Send, keep: bool, until_s: float, result: Att
         response = result.response = upstream(call.request, reader, until_s - time.monotonic())
         complete_early = reader.progress is not Progress.OPEN
         reply = result.reply = result.upstream = reader.finish()
+    except CallError as error:
+        result.forwarded = error.kind not in (FailureKind.UNREACHABLE, FailureKind.GENERATOR)
+        raise
     finally:
         if call.witness:
             call.witness(real)
     result.upstream_status = response.status
     if complete_early and reply.ended_s:
         result.lingered_s = time.monotonic() - reply.ended_s
-    if reply.error is None and isinstance(reader, _Tee):
+    if reply.failure is None and isinstance(reader, _Tee):
         result.upstream_body = bytes(reader.body)
         result.upstream_type = response.content_type

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 from tenacity import Retrying
 
 from loadgen.errors import CallError
-from loadgen.faults.digests import reply_digest, request_key
+from loadgen.failures import Failure, FailureKind
 from loadgen.faults.schedule import Attempt
 from loadgen.profile.models.targets import AGENT, MODEL, TOOLS
-from loadgen.records import UNREACHABLE, CallRecord, Outcome
-from loadgen.targets.core.attempt import AttemptResult, Call, ToolUse, make_attempt
+from loadgen.recording.digests import tool_key
+from loadgen.recording.recorder import Observed
+from loadgen.targets.core.attempt import AttemptResult, Call, make_attempt
 from loadgen.targets.core.context import Ended, Job, Network, Once, Shared, timed_out
 from loadgen.targets.core.cookies import CookieJar
 from loadgen.targets.core.requests import Request, Response, encode_json
@@ -23,13 +24,14 @@ from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.jsonrpc import RpcReply
 from loadgen.wire.core.reply import Reply
-from loadgen.workload.marks import Marks
 
 T = TypeVar("T")
 CLOSE_S = 2.0  # how long a target may take to tidy up after a task
 
 
 class Caller:
+    """One task's way to the network."""
+
     def __init__(self, shared: Shared, job: Job, network: Network) -> None:
         self.shared = shared
         self.job = job
@@ -54,7 +56,7 @@ class Caller:
         finally:
             self._in_parallel = False
 
-    def learn(self, what: str, fetch: Callable[[], T]) -> T:
+    def fetch_once(self, what: str, fetch: Callable[[], T]) -> T:
         """Fetch something once for all the tasks of this worker."""
         known: Once[T] = self.shared.learned.setdefault(what, Once())
         return known.get(fetch, self.left_s, what)
@@ -62,34 +64,34 @@ class Caller:
     def answer(self, call: Call) -> Reply:
         """Call the target itself. If that fails for good, so does the task."""
         reply = self.call(call).reply
-        if reply.error:
-            raise Ended(Outcome.ERRORED, reason_in(reply.error), reply.error)
+        if reply.failure:
+            raise Ended.by(reply.failure)
         self.first_token_s = self.first_token_s or reply.first_token_s
         return reply
 
     def call(self, call: Call) -> AttemptResult:
-        """The last attempt, whose `reply.error` says if it failed."""
+        """Make a call, with its retries. Returns the last attempt, which may have failed."""
         self._calls += 1
-        self._dress(call.request)
+        self._add_headers(call.request)
         if call.use and call.use.idempotent:
             call.request.headers["idempotency-key"] = f"{self.job.owner.id}-{self._calls}"
-        result = self._persist(call, self._calls)
-        if result.reply.error is None and not self._in_parallel:  # or others used the time
+        result = self._with_retries(call, self._calls)
+        if result.reply.failure is None and not self._in_parallel:  # or others used the time
             self.job.paused_s += result.lingered_s
         return result
 
-    def tidy(self, request: Request, until_s: float) -> None:
+    def send_unrecorded(self, request: Request, until_s: float) -> None:
         """Send something after the task has ended, whatever its deadline. Nothing is recorded."""
         with suppress(CallError):
-            self._network.send(self._dress(request), BodyReader(), until_s - time.monotonic())
+            self._network.send(self._add_headers(request), BodyReader(), until_s - time.monotonic())
 
-    def _dress(self, request: Request) -> Request:
+    def _add_headers(self, request: Request) -> Request:
         request.headers.setdefault("traceparent", self.traceparent)
         if self._cookies:
             self._cookies.add_to(request)
         return request
 
-    def _persist(self, call: Call, number: int) -> AttemptResult:
+    def _with_retries(self, call: Call, number: int) -> AttemptResult:
         retry = self._target.retry
         if retry is None:
             return self._attempt(call, number)
@@ -100,27 +102,26 @@ class Caller:
         results: list[AttemptResult] = []
 
         def attempt() -> None:
-            request = self._dress(call.renew()) if results and call.renew else call.request
+            request = self._add_headers(call.renew()) if results and call.renew else call.request
             results[:] = [result := self._attempt(call._replace(request=request), number)]
             if isinstance(result.reply, RpcReply) and result.reply.refused:
                 return
             status = result.response.status if result.response else 0
-            if result.reply.error and (status < 300 or status in retry.statuses):
-                raise Retryable(result.reply.error, _retry_after_s(result))
+            if result.reply.failure and (status < 300 or status in retry.statuses):
+                headers = result.response.headers if result.response else {}
+                raise Retryable(str(result.reply.failure), retry_after_s(headers, time.time()))
 
         with suppress(Retryable):
             Retrying(sleep=self.pause, **policy(retry, budget, self.random(number)))(attempt)
         return results[0]
 
-    def record_refused(self, tool: str | None, error: str, dependency: str = TOOLS) -> None:
-        """A tool call that could not even be made is a failed call too."""
+    def record_invalid(self, tool: str | None, failure: Failure, dependency: str = TOOLS) -> None:
+        """Record a tool call that could not even be made, as that is a failed call too."""
+        now_s, key = self.shared.now_s(), self.shared.marks.digest(encode_json(str(failure)))
         self._calls += 1
-        now_s, key = round(self.shared.now_s(), 6), self.shared.marks.digest(encode_json(error))
-        task, reason = self.job.owner.id, self.shared.loaded.secrets.excerpt(reason_in(error))
-        tool = tool and self.shared.tool_label(tool)
-        self.shared.calls.append(
-            CallRecord(dependency, key, now_s, now_s, task, tool, call=self._calls, error=reason)
-        )
+        seen = Observed(dependency, key, now_s, self.job.owner.id, self._calls, tool=tool)
+        seen.failure = failure
+        self.shared.calls.append(self.shared.recorder.record(seen))
 
     def reveal(
         self,
@@ -128,39 +129,36 @@ class Caller:
         args: dict[str, Any],
         started_s: float,
         ended_s: float,
-        error: str | None,
+        failure: FailureKind | None,
         result: str | None,
         writes: bool,
     ) -> None:
         """Record a tool call that the agent made by itself. The times are monotonic."""
-        shared, marks, secrets = self.shared, self.shared.marks, self.shared.loaded.secrets
+        shared = self.shared
         self._calls += 1
-        record = CallRecord(
+        seen = Observed(
             dependency=TOOLS,
-            key=tool_key(marks, tool, args),
-            started_s=round(started_s - shared.origin_s, 6),
-            ended_s=round(ended_s - shared.origin_s, 6),
+            key=tool_key(shared.marks, tool, args),
+            started_s=started_s - shared.origin_s,
+            ended_s=ended_s - shared.origin_s,
             task=self.job.owner.id,
-            tool=shared.tool_label(tool),
             call=self._calls,
-            error=secrets.excerpt(reason_in(error)) if error else None,
             revealed=True,
+            tool=tool,
+            args=args,
             writes=writes,
-            # The agent may have been told of a failure though the write went through.
-            committed=True if writes and not error else None,
-            args=marks.digest_args(args, shared.loaded.secrets),
             leaked=self._others_in(encode_json(args)),
+            failure=None if failure is None else Failure(failure),
+            reply=None if result is None else result.encode(errors="replace"),
         )
-        if result is not None and not error:
-            record.reply = reply_digest(marks, result.encode(errors="replace"))
-        shared.calls.append(record)
+        shared.calls.append(shared.recorder.record(seen))
 
     def random(self, purpose: object) -> Random:
-        """Apart from the task's own, so that a retry does not change what the task says next."""
+        """A generator apart from the task's own, so that a retry does not change its words."""
         return Random(f"{self.job.seed}/{purpose}")
 
     def new_id(self) -> str:
-        """Unique to this task and run. A UUID, as some servers take nothing else."""
+        """An id unique to this task and run. It is a UUID, as some servers take nothing else."""
         self._ids += 1
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.job.owner.id}/{self._ids}"))
 
@@ -178,41 +176,43 @@ class Caller:
             raise timed_out(f"before it could call {call.place}")
         timeout_s = min(left_s, self._target.timeout or left_s)
         own = not call.errand and shared.is_own(call.dependency, call.tool)
-        key = call.key or shared.marks.digest(request.address.path + request.content)
+        if call.tool and call.use:  # the model chose the order of these arguments
+            key = tool_key(shared.marks, call.tool, call.use.args)
+        else:
+            key = shared.marks.digest(request.address.path + request.content)
         attempt = Attempt(
             call.dependency, call.tool, self.job.owner, key, started_s, len(request.content)
         )
         effect = shared.injector.choose(attempt) if own and shared.has_faults else None
         keep_body = shared.injector.wants_bodies(call.dependency, call.tool)
-        result = AttemptResult(Reply(error="the run was stopped"))
+        result = AttemptResult(Reply(failure=Failure(FailureKind.STOPPED)))
         if not call.errand:
             self.sent_s = self.sent_s or time.monotonic()
         try:
             make_attempt(
                 call, call.stub or self._network.send, effect, keep_body, timeout_s, result
             )
-        except CallError as failure:
-            result.failure = failure
-            result.reply = Reply(error=_in_words(failure, call))
+        except CallError as error:
+            result.reply = Reply(failure=_failure_of(error, call))
         finally:
             if own:
                 self._record(call, number, attempt, result)
-        self._heed(request, result.response)
+        self._note_headers(request, result.response)
         if call.dependency == AGENT:
             usage = (result.upstream or result.reply).usage  # a failure has its cost too
             read, written = self.agent_tokens
             self.agent_tokens = (_sum(read, usage.input), _sum(written, usage.output))
-        kind = result.failure.kind if result.failure else None
-        if kind == "generator":
-            raise Ended(Outcome.DROPPED, str(result.failure))
-        if kind == "timeout" and timeout_s == left_s:
+        failure = result.reply.failure
+        if failure and failure.kind is FailureKind.GENERATOR:
+            raise Ended(failure.kind, str(failure))
+        if failure and failure.kind is FailureKind.TIMEOUT and timeout_s == left_s:
             raise timed_out(f"while waiting for {call.place}")
         return result
 
     def _others_in(self, data: bytes) -> list[str]:
         return [owner.id for owner in self.shared.marks.owners(data) if owner != self.job.owner]
 
-    def _heed(self, request: Request, response: Response | None) -> None:
+    def _note_headers(self, request: Request, response: Response | None) -> None:
         if response is None:
             return
         if "x-loadgen-simulated" in response.headers:
@@ -224,7 +224,7 @@ class Caller:
     def _record(self, call: Call, number: int, attempt: Attempt, result: AttemptResult) -> None:
         shared, reply, use, fault = self.shared, result.reply, call.use, result.fault
         now_s = shared.now_s()
-        good = result.upstream if result.upstream and not result.upstream.error else None
+        good = result.upstream if result.upstream and not result.upstream.failure else None
         usage = (good or reply).usage
         if good and shared.has_faults:
             tokens = _sum(usage.input, usage.output)
@@ -234,68 +234,43 @@ class Caller:
         # An agent's own requests are its turns; they are calls only if they can be retried or hit.
         if call.dependency == AGENT and not (self._target.retry or shared.faults_agent):
             return
-        record = CallRecord(
+        seen = Observed(
             dependency=call.dependency,
             key=attempt.key,
-            started_s=round(attempt.started_s, 6),
-            ended_s=round(now_s - result.lingered_s, 6),
+            started_s=attempt.started_s,
+            ended_s=now_s - result.lingered_s,
             task=self.job.owner.id,
-            tool=call.tool and shared.tool_label(call.tool),
-            model=call.dependency == MODEL,
             call=number,
-            status=result.response.status if result.response else None,
-            error=shared.loaded.secrets.excerpt(reason_in(reply.error)) if reply.error else None,
-            retry_after_s=_retry_after_s(result),
-            fault=fault.kind if fault else None,
-            fault_at=fault.at if fault else None,
+            model=call.dependency == MODEL,
+            tool=call.tool,
             polls=call.polls,
+            forwarded=result.forwarded,
+            upstream_status=result.upstream_status,
+            upstream_reply=result.upstream,
+            failure=reply.failure,
         )
-        if call.dependency == MODEL:
-            record.input_tokens, record.output_tokens = usage.input, usage.output
-            record.cached_tokens = usage.cached
+        if seen.model:
+            seen.usage = usage
+        if result.response:
+            seen.status, seen.headers = result.response.status, result.response.headers
+        if fault:
+            seen.fault, seen.fault_at, seen.fault_damage = fault.kind, fault.at, fault.damage
         if use:
-            record.args, record.writes = (
-                shared.marks.digest_args(use.args, shared.loaded.secrets),
-                use.writes,
-            )
-            record.committed = _committed(use, result) if use.writes else None
-            if key := call.request.headers.get("idempotency-key"):
-                record.idempotency = shared.marks.digest(key.encode())
-            record.leaked = self._others_in(call.request.address.path + call.request.content)
-            if reply.error is None:
-                record.reply = reply_digest(shared.marks, reply.text.encode(errors="replace"))
-        shared.calls.append(record)
+            request = call.request
+            seen.args, seen.writes = use.args, use.writes
+            seen.idempotency_key = request.headers.get("idempotency-key")
+            seen.leaked = self._others_in(request.address.path + request.content)
+            seen.reply = reply.text.encode(errors="replace")
+        shared.calls.append(shared.recorder.record(seen))
 
 
-def tool_key(marks: Marks, tool: str, args: dict[str, Any]) -> str:
-    """Equal for calls of one tool with the same arguments, in whatever order."""
-    return request_key(marks, tool, "", encode_json(args))
-
-
-def reason_in(error: str) -> str:
-    """The part of an error that is the same for every failure of its kind."""
-    return error.partition(": ")[0]
-
-
-def _in_words(failure: CallError, call: Call) -> str:
-    if failure.kind == "unreachable":
-        return f"{call.place} {UNREACHABLE}: {failure}"
-    if failure.kind == "timeout":
-        return f"no reply within the timeout: from {call.place}"
-    return str(failure)
-
-
-def _retry_after_s(result: AttemptResult) -> float | None:
-    if result.response is None or result.reply.error is None:
-        return None
-    return retry_after_s(result.response.headers, time.time())
-
-
-def _committed(use: ToolUse, result: AttemptResult) -> bool | None:
-    if not result.forwarded or (result.failure and result.failure.kind == "unreachable"):
-        return False
-    status = result.upstream_status
-    return None if status is None else use.committed(status, result.upstream)
+def _failure_of(error: CallError, call: Call) -> Failure:
+    """The error, with the place that was called where that helps the reader."""
+    if error.kind is FailureKind.UNREACHABLE:
+        return Failure(error.kind, f"{call.place} is unreachable", str(error))
+    if error.kind is FailureKind.TIMEOUT:
+        return Failure(error.kind, "no reply within the timeout", f"from {call.place}")
+    return error.failure
 
 
 def _sum(one: int | None, other: int | None) -> int | None:

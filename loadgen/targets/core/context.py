@@ -9,10 +9,12 @@ from functools import cached_property
 from random import Random
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from loadgen.failures import Failure, FailureKind
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.models.targets import AGENT
+from loadgen.recording.recorder import Recorder
 from loadgen.records import CallRecord, Outcome, StageStarted
 from loadgen.targets.core.requests import Request, Response
 from loadgen.targets.core.retry import RetryBudget
@@ -23,14 +25,35 @@ from loadgen.workload.probes.arms import Arm
 T = TypeVar("T")
 
 
-class Ended(BaseException):
-    """Ends a task. It is no Exception, so a workflow's own `except` cannot swallow it."""
+# Any other kind of failure makes a task errored.
+_OUTCOMES = {
+    FailureKind.CHECK: Outcome.WRONG,
+    FailureKind.DEADLINE: Outcome.TIMED_OUT,
+    FailureKind.LOOP: Outcome.LOOPED,
+    FailureKind.GENERATOR: Outcome.DROPPED,
+    FailureKind.STOPPED: Outcome.INTERRUPTED,
+}
 
-    def __init__(self, outcome: Outcome, reason: str, detail: str | None = None) -> None:
-        super().__init__(reason)
-        self.outcome = outcome
-        self.reason = reason
+
+class Ended(BaseException):
+    """Ends a task. It is no Exception, so a workflow's own `except` cannot swallow it.
+
+    `reason` is the same for all failures of one sort; left out, it is the kind's own sentence.
+    """
+
+    def __init__(
+        self, kind: FailureKind, reason: str | None = None, detail: str | None = None
+    ) -> None:
+        self.kind = kind
+        self.outcome = _OUTCOMES.get(kind, Outcome.ERRORED)
+        self.reason = reason or kind.sentence()
         self.detail = detail
+        super().__init__(self.reason)
+
+    @classmethod
+    def by(cls, failure: Failure, prefix: str = "") -> "Ended":
+        """The end of a task whose call failed for good."""
+        return cls(failure.kind, prefix + failure.reason, str(failure))
 
 
 class Network(Protocol):
@@ -100,9 +123,9 @@ class Shared:
         expected = (call.tool for task in profile.tasks for call in task.expect_calls)
         return {*profile.own_tools, *expected}
 
-    def tool_label(self, tool: str) -> str:
-        """A target's own names are masked, but not those that an expectation has to match."""
-        return tool if tool in self.named_tools else self.loaded.secrets.excerpt(tool)
+    @cached_property
+    def recorder(self) -> Recorder:
+        return Recorder(self.marks, self.loaded.secrets, self.named_tools.__contains__)
 
     def add_stage(self, issued: StageStarted, spec: Stage) -> None:
         self.injector.add(issued)
@@ -140,4 +163,4 @@ class Job:
 
 
 def timed_out(where: str) -> Ended:
-    return Ended(Outcome.TIMED_OUT, "the deadline passed", where)
+    return Ended(FailureKind.DEADLINE, detail=where)

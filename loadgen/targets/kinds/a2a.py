@@ -7,13 +7,15 @@ from typing import Any, cast
 
 import httpx
 
+from loadgen.failures import FailureKind
 from loadgen.profile.models.targets import AGENT, A2ATarget
 from loadgen.profile.templates import render, render_url
-from loadgen.records import Outcome
 from loadgen.targets.core.attempt import Call
-from loadgen.targets.core.caller import Caller, reason_in
+from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Ended
 from loadgen.targets.core.requests import build_request
+from loadgen.targets.core.target import Target
+from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.agents.a2a import INPUT_REQUIRED, A2AReader, A2AReply
 from loadgen.wire.agents.a2a_client import CARD_PATH, Card, Mode, read_card
 from loadgen.wire.core import jsonrpc
@@ -21,19 +23,17 @@ from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Reply
 
 
-class A2AAgent:
-    def __init__(self, target: A2ATarget, caller: Caller) -> None:
-        self._target = target
-        self._caller = caller
+class A2AAgent(Target[A2ATarget]):
+    def __init__(self, settings: A2ATarget, caller: Caller, tools: Tools) -> None:
+        super().__init__(settings, caller, tools)
         self._numbers = count(1)
         self._last = A2AReply()
 
-    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
-        target, caller, last = self._target, self._caller, self._last
-        values = {**values, "message": message}
+    def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:
+        target, caller, last = self.settings, self.caller, self._last
         base = httpx.URL(render_url(target.url, values))
         headers = {name: render(value, values) for name, value in target.headers.items()}
-        card = caller.learn("the agent card", partial(self._fetch_card, base, headers))
+        card = caller.fetch_once("the agent card", partial(self._fetch_card, base, headers))
         usual: Mode = "stream" if card.streams else "wait"
         mode = usual if target.mode == "auto" else target.mode
         resumed = last if last.state == INPUT_REQUIRED else None
@@ -60,15 +60,15 @@ class A2AAgent:
         if not base.path.endswith(".json"):
             base = base.copy_with(path=base.path.rstrip("/") + CARD_PATH)
         request = build_request("GET", str(base), headers, None)
-        call = Call(AGENT, request, BodyReader, self._target.url, errand=True)
-        reply = self._caller.call(call).reply
-        if reply.error:
-            reason = f"no agent card, {reason_in(reply.error)}"
-            raise Ended(Outcome.ERRORED, reason, f"GET {base.path}: {reply.error}")
+        call = Call(AGENT, request, BodyReader, self.settings.url, errand=True)
+        reply = self.caller.call(call).reply
+        if failure := reply.failure:
+            reason = f"no agent card, {failure.reason}"
+            raise Ended(failure.kind, reason, f"GET {base.path}: {failure}")
         card = read_card(reply.data)
         if card is None or not _is_url(card.url):
             reason = "the agent card has no JSON-RPC interface of A2A 1.0 or 0.3"
-            raise Ended(Outcome.ERRORED, reason, reply.text)
+            raise Ended(FailureKind.MALFORMED, reason, reply.text)
         return card
 
 

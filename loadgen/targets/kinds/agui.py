@@ -4,11 +4,14 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from loadgen.failures import FailureKind
 from loadgen.profile.models.targets import AGENT, AgUiTarget
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.requests import build_request
+from loadgen.targets.core.target import Target
+from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.agents.agui import AgUiReader
 from loadgen.wire.agents.agui_thread import ThreadMessage
 from loadgen.wire.core.readers import parse_json
@@ -18,16 +21,14 @@ from loadgen.wire.core.reply import Reply
 _EMPTY_FIELDS: dict[str, Any] = {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
 
 
-class AgUiAgent:
-    def __init__(self, target: AgUiTarget, caller: Caller) -> None:
-        self._target = target
-        self._caller = caller
+class AgUiAgent(Target[AgUiTarget]):
+    def __init__(self, settings: AgUiTarget, caller: Caller, tools: Tools) -> None:
+        super().__init__(settings, caller, tools)
         self._thread_id = caller.new_id()
         self._last: AgUiReader | None = None
 
-    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
-        target, caller, last = self._target, self._caller, self._last
-        values = {**values, "message": message}
+    def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:
+        target, caller, last = self.settings, self.caller, self._last
         asked: ThreadMessage = {"id": caller.new_id(), "role": "user", "content": message}
         messages = [*(last.thread.messages if last else ()), asked]
         body = _EMPTY_FIELDS | render_json(target.body, values)
@@ -49,12 +50,12 @@ class AgUiAgent:
         for call in reader.thread.calls:
             name, text = call.function["name"], call.function["arguments"]
             args = parse_json(text.encode() or b"{}")
-            self._caller.reveal(
+            self.caller.reveal(
                 name,
                 args if isinstance(args, dict) else {"arguments": text},
                 call.started_s,
                 time.monotonic() if call.ended_s is None else call.ended_s,
-                "the stream showed no result" if call.result is None else call.error,
+                FailureKind.ENDED_EARLY if call.result is None else call.failure,
                 call.result,
-                name in self._target.writes,
+                name in self.settings.writes,
             )

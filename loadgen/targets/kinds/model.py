@@ -7,13 +7,14 @@ from typing import Any
 
 import msgspec
 
+from loadgen.failures import FailureKind
 from loadgen.profile.models.targets import MODEL, ModelTarget
 from loadgen.profile.templates import render, render_json, render_url
-from loadgen.records import Outcome
 from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Ended
 from loadgen.targets.core.requests import build_request, encode_json
+from loadgen.targets.core.target import Target
 from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.core.reply import Reply, ToolCall, ToolResult, ToolSpec
@@ -23,36 +24,35 @@ from loadgen.workload.tokens import TOKEN_CHARS
 _Repeats = defaultdict[tuple[str, str, str], int]  # of each tool, arguments and result
 
 
-class ModelLoop:
-    def __init__(self, target: ModelTarget, caller: Caller, tools: Tools, max_repeats: int):
-        self._target = target
-        self._api = APIS[target.kind]
-        self._caller = caller
-        self._tools = tools
-        self._max_repeats = max_repeats
+class ModelLoop(Target[ModelTarget]):
+    def __init__(self, settings: ModelTarget, caller: Caller, tools: Tools) -> None:
+        super().__init__(settings, caller, tools)
+        self._api = APIS[settings.kind]
+        self._max_repeats = caller.shared.loaded.profile.max_repeats
         # Encoded once each, so that a long conversation costs no more than the bytes it sends.
         self._messages: list[msgspec.Raw] = []
         self._system: str | None = None
         self._tokens = 0
 
-    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
-        target = self._target
-        values = {**values, "message": message}
-        if not self._messages and target.system:
-            self._system = render(target.system, values)
+    def open(self, values: Mapping[str, Any]) -> None:
+        if self.settings.system:
+            self._system = render(self.settings.system, values)
+
+    def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:
+        target = self.settings
         self._add([{"role": "user", "content": message}])
         repeats: _Repeats = defaultdict(int)
         for step in range(1, target.max_steps + 1):
             reply = self._ask(values)
             # A task's own tools are there to be called, and for a check to look at the calls.
-            runs_tools = target.tools or target.mcp or self._caller.job.lent
+            runs_tools = target.tools or target.mcp or self.caller.job.lent
             if not reply.tool_calls or not runs_tools or "task_tools" in values:
                 return reply
             if step < target.max_steps:
                 self._run_tools(reply.tool_calls, values, repeats)
         last = reply.tool_calls[-1]
         raise Ended(
-            Outcome.LOOPED,
+            FailureKind.LOOP,
             f"no answer within max_steps ({target.max_steps})",
             f"it was still calling {last.name}({last.arguments})",
         )
@@ -61,10 +61,8 @@ class ModelLoop:
         self._messages += [msgspec.Raw(encode_json(message)) for message in messages]
 
     def _ask(self, values: Mapping[str, Any]) -> Reply:
-        target, client = self._target, self._api.client
-        offered = self._tools.offered(values) + [
-            ToolSpec(**t) for t in values.get("task_tools", ())
-        ]
+        target, client = self.settings, self._api.client
+        offered = self.tools.offered(values) + [ToolSpec(**t) for t in values.get("task_tools", ())]
         body = client.request(self._system, self._messages, offered, target.stream)
         body = {"model": target.model, **body}
         # A null takes a field out, for servers that refuse stream_options.
@@ -74,19 +72,19 @@ class ModelLoop:
         request = build_request(
             "POST", self._api.url(render_url(target.url, values)), headers, body
         )
-        reply = self._caller.answer(Call(MODEL, request, self._api.reader, target.url))
+        reply = self.caller.answer(Call(MODEL, request, self._api.reader, target.url))
         self._add(client.sent_back(reply.message or {}))
         self._spend(reply, len(request.content))
         return reply
 
     def _spend(self, reply: Reply, sent_bytes: int) -> None:
         """Where a server reports no usage it is estimated, for the budget alone."""
-        budget, usage = self._target.token_budget, reply.usage
+        budget, usage = self.settings.token_budget, reply.usage
         self._tokens += sent_bytes // TOKEN_CHARS if usage.input is None else usage.input
         self._tokens += len(reply.text) // TOKEN_CHARS if usage.output is None else usage.output
         if budget and self._tokens > budget:
             reason = f"passed its token_budget ({budget})"
-            raise Ended(Outcome.LOOPED, reason, f"it had used {self._tokens} tokens")
+            raise Ended(FailureKind.LOOP, reason, f"it had used {self._tokens} tokens")
 
     def _run_tools(
         self,
@@ -94,18 +92,18 @@ class ModelLoop:
         values: Mapping[str, Any],
         repeats: _Repeats,
     ) -> None:
-        results = self._caller.gather([partial(self._run, call, values) for call in calls])
+        results = self.caller.gather([partial(self._run, call, values) for call in calls])
         self._add(self._api.client.results(results))
         for call, result in zip(calls, (each.text for each in results), strict=True):
-            if self._tools.polls(call.name):
+            if self.tools.polls(call.name):
                 continue
             repeats[call.name, call.arguments, result] += 1
             if repeats[call.name, call.arguments, result] > self._max_repeats:
-                reason = "kept repeating one call to no effect"
-                raise Ended(Outcome.LOOPED, reason, f"{call.name}({call.arguments}) gave {result}")
+                detail = f"{call.name}({call.arguments}) gave {result}"
+                raise Ended(FailureKind.LOOP, detail=detail)
 
     def _run(self, call: ToolCall, values: Mapping[str, Any]) -> ToolResult:
         """What the model is told. A failure is a result too: it may yet recover."""
-        reply = self._tools.call(call.name, parse_json(call.arguments.encode() or b"{}"), values)
+        reply = self.tools.call(call.name, parse_json(call.arguments.encode() or b"{}"), values)
         text = encode_json({"error": reply.error}).decode() if reply.error else reply.text
         return ToolResult(call.id, text, failed=reply.error is not None)

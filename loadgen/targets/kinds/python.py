@@ -16,12 +16,15 @@ import msgspec
 from pydantic import BaseModel
 
 from loadgen.errors import CallError
+from loadgen.failures import Failure, FailureKind
 from loadgen.profile.load import Loaded, import_named
 from loadgen.profile.models.targets import AGENT, PythonTarget
 from loadgen.targets.core.attempt import Call, deliver
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.requests import Request, Response, address_of
+from loadgen.targets.core.target import Target
 from loadgen.targets.kinds.python_frameworks import Conversation, Kind, Misfit, Said, kind_of
+from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.reply import Reader, Reply
 
@@ -107,23 +110,23 @@ class _Reader(AgentReader):
 
     def finish(self) -> Reply:
         if self._raised is not None:
-            return Reply(error=self._raised.decode())
+            name, message = msgspec.json.decode(self._raised)
+            return Reply(failure=Failure(FailureKind.RAISED, name, message))
         return msgspec.structs.replace(super().finish(), data=None)
 
 
-class PythonAgent:
-    def __init__(self, target: PythonTarget, caller: Caller) -> None:
-        self._target = target
-        self._caller = caller
+class PythonAgent(Target[PythonTarget]):
+    def __init__(self, settings: PythonTarget, caller: Caller, tools: Tools) -> None:
+        super().__init__(settings, caller, tools)
         self._conversation = Conversation(caller.job.owner.id, partial(caller.reveal, writes=False))
         self._state: Any = None  # of the last attempt
 
-    def say(self, message: str, values: Mapping[str, Any]) -> Reply:
+    def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:
         conversation = self._conversation
         content = f"{conversation.task_id} {len(conversation.history)} {message}"
         request = Request("POST", _URL, content=content.encode(errors="replace"))
         stub = partial(self._attempt, message)
-        reply = self._caller.answer(Call(AGENT, request, _Reader, self._target.function, stub=stub))
+        reply = self.caller.answer(Call(AGENT, request, _Reader, self.settings.function, stub=stub))
         conversation.state = self._state
         conversation.history += [
             {"role": "user", "content": message},
@@ -134,13 +137,13 @@ class PythonAgent:
     def _attempt(
         self, message: str, request: Request, reader: Reader, timeout_s: float
     ) -> Response:
-        imported = self._caller.shared.loaded.functions[self._target.function]
+        imported = self.caller.shared.loaded.functions[self.settings.function]
         result = imported(message, self._conversation, timeout_s)
         if isinstance(result, Raised):
             return _failed(result.error, reader)
         said = result if isinstance(result, Said) else Said(result)
         if said.value is None:
-            raise CallError("connection", "the agent returned None")
+            raise CallError(FailureKind.MALFORMED, "the agent returned None")
         self._state = said.state
         fields = {"answer": _text(said.value), **msgspec.structs.asdict(said.usage)}
         headers = {"content-type": "application/json"}
@@ -175,12 +178,12 @@ def _failed(error: BaseException, reader: Reader) -> Response:
     if isinstance(error, RuntimeError) and _SECOND_LOOP.search(str(error)):
         raise Misfit("the target needs an event loop, and a worker has one; make it `async def`")
     if _lacks_descriptors(error):
-        raise CallError("generator", "this machine ran out of file descriptors")
+        raise CallError(FailureKind.GENERATOR, "this machine ran out of file descriptors")
     status = getattr(error, "status_code", None)  # as the SDKs have it, for `retry.statuses`
-    text = f"{type(error).__name__}: {error}".encode(errors="replace")
+    name, message = type(error).__name__, str(error).encode(errors="replace").decode()
     if not isinstance(status, int):
-        raise CallError("connection", text.decode())
-    return deliver(reader, status, {"content-type": _RAISED}, text)
+        raise CallError(FailureKind.RAISED, name, message)
+    return deliver(reader, status, {"content-type": _RAISED}, msgspec.json.encode([name, message]))
 
 
 def _lacks_descriptors(error: BaseException) -> bool:

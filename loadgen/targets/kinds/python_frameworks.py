@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from loadgen.failures import FailureKind
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.core.reply import Usage
-
-_FAILED = "the tool failed"
 
 
 class Said(NamedTuple):
@@ -23,8 +22,8 @@ class Conversation:
     """One task's. It changes only once a turn is answered, so a retry starts where it did."""
 
     task_id: str
-    # Takes a tool's name, arguments, monotonic start and end, error and result.
-    reveal: Callable[[str, dict[str, Any], float, float, str | None, str | None], None]
+    # Takes a tool's name, arguments, monotonic start and end, failure and result.
+    reveal: Callable[[str, dict[str, Any], float, float, FailureKind | None, str | None], None]
     history: list[dict[str, str]] = field(default_factory=list)
     state: Any = None
 
@@ -105,9 +104,9 @@ class _Calls:
         args = parse_json(args.encode(errors="replace")) if isinstance(args, str) else args
         self._open[call_id] = tool, args if isinstance(args, dict) else {}, time.monotonic()
 
-    def ended(self, call_id: str | None, error: str | None, result: str | None) -> None:
+    def ended(self, call_id: str | None, failure: FailureKind | None, result: str | None) -> None:
         if call_id in self._open:
-            self._reveal(*self._open.pop(call_id), time.monotonic(), error, result)
+            self._reveal(*self._open.pop(call_id), time.monotonic(), failure, result)
 
     def __enter__(self) -> Self:
         return self
@@ -116,7 +115,7 @@ class _Calls:
         """A tool that raised was called all the same, though a retry may yet save the task."""
         if kind and issubclass(kind, Exception) and kind is not NoAnswer:
             for call_id in list(self._open):
-                self.ended(call_id, "the turn failed before its result", None)
+                self.ended(call_id, FailureKind.ENDED_EARLY, None)
 
 
 async def _graph(graph: Any, message: str, conversation: Conversation) -> Said:
@@ -159,7 +158,7 @@ def _note_calls(message: Any, calls: _Calls) -> None:
         calls.asked(_get(call, "id"), _get(named, "name"), args)
     if call_id := _get(message, "tool_call_id"):
         failed = _get(message, "status") == "error"
-        calls.ended(call_id, _FAILED if failed else None, _text(message))
+        calls.ended(call_id, FailureKind.TOOL_ERROR if failed else None, _text(message))
 
 
 async def _pydantic_ai(agent: Any, message: str, conversation: Conversation) -> Said:
@@ -167,13 +166,16 @@ async def _pydantic_ai(agent: Any, message: str, conversation: Conversation) -> 
         async with agent.iter(message, message_history=conversation.state) as run:
             async for node in run:
                 step = getattr(node, "model_response", None) or getattr(node, "request", None)
-                for part in step.parts if step else ():
+                if step is None:
+                    continue
+                for part in step.parts:
                     if part.part_kind == "tool-call":
                         calls.asked(part.tool_call_id, part.tool_name, part.args)
                     elif part.part_kind in ("tool-return", "retry-prompt"):
                         outcome = getattr(part, "outcome", "success")
                         good = part.part_kind == "tool-return" and outcome == "success"
-                        calls.ended(part.tool_call_id, None if good else _FAILED, str(part.content))
+                        failure = None if good else FailureKind.TOOL_ERROR
+                        calls.ended(part.tool_call_id, failure, str(part.content))
     result = run.result
     used = result.usage() if inspect.ismethod(result.usage) else result.usage  # by version
     # It counts from 0 where the model reports nothing.

@@ -5,17 +5,17 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from loadgen.failures import Failure, FailureKind
 from loadgen.profile.models.targets import McpServer, McpTarget
 from loadgen.profile.templates import render, render_url
 from loadgen.targets.core.attempt import AttemptResult, Call, ToolUse
-from loadgen.targets.core.caller import Caller, tool_key
+from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Once
 from loadgen.targets.core.requests import Request, build_request
 from loadgen.wire.core import jsonrpc
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Reply, ToolSpec
 from loadgen.wire.mcp import client as mcp_client
-from loadgen.wire.mcp import reader as mcp
 from loadgen.wire.mcp.reader import McpReader, McpReply
 
 MAX_PAGES = 1000
@@ -27,7 +27,11 @@ Values = Mapping[str, Any]
 
 
 class Unready(Exception):
-    """Something that must come before a call failed. The message is like a reply's error."""
+    """A request that must come before any call has failed."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(str(failure))
+        self.failure = failure
 
 
 class Listing(NamedTuple):
@@ -44,11 +48,11 @@ class McpClient:
         self._caller = caller
         self._numbers = count(1)
         self._session: Once[dict[str, str]] = Once()  # the headers that name it
-        self._farewells: list[Request] = []
+        self._closing_requests: list[Request] = []
 
     def listing(self, values: Values) -> Listing:
         """Raises Unready."""
-        return self._caller.learn(f"the tools of {self.name}", partial(self._discover, values))
+        return self._caller.fetch_once(f"the tools of {self.name}", partial(self._discover, values))
 
     def call(self, tool: str, args: dict[str, Any], values: Values) -> Reply:
         """Raises Unready."""
@@ -64,9 +68,8 @@ class McpClient:
             partial(McpReader, tool_call=True),
             server.url,
             tool,
-            ToolUse(args, tool in server.writes, committed=mcp.committed),
+            ToolUse(args, tool in server.writes),
             polls=tool in server.polls,
-            key=tool_key(caller.shared.marks, tool, args),
             renew=build,
         )
         result = caller.call(call)
@@ -75,8 +78,8 @@ class McpClient:
         return result.reply
 
     def close(self, until_s: float) -> None:
-        while self._farewells:
-            self._caller.tidy(self._farewells.pop(), until_s)
+        while self._closing_requests:
+            self._caller.send_unrecorded(self._closing_requests.pop(), until_s)
 
     def _discover(self, values: Values) -> Listing:
         revision = self.server.revision
@@ -87,12 +90,12 @@ class McpClient:
         for _ in range(MAX_PAGES):
             page = _result_of("tools/list", self._ask("tools/list", params, session, values))
             if not isinstance(page.get("tools"), list):
-                raise Unready("tools/list failed, the result has no list of tools")
+                raise _malformed("tools/list", "the result has no list of tools")
             tools |= {spec.name: spec for spec in map(_spec_of, page["tools"]) if spec}
             if not page.get("nextCursor"):
                 return Listing(stateless, tools)
             params = {"cursor": page["nextCursor"]}
-        raise Unready(f"tools/list failed, it has more than {MAX_PAGES} pages")
+        raise _malformed("tools/list", f"it has more than {MAX_PAGES} pages")
 
     def _probe(self, values: Values) -> bool:
         """Whether the server is stateless. A failure that may pass decides nothing."""
@@ -100,14 +103,17 @@ class McpClient:
             result = self._ask("server/discover", {}, None, values)
             reply, status = result.reply, _status(result)
             code = reply.code if isinstance(reply, McpReply) else None
-            if reply.error is None:
+            if reply.failure is None:
                 versions = _result_of("server/discover", result).get("supportedVersions")
                 return isinstance(versions, list) and mcp_client.STATELESS_VERSION in versions
             if code not in (None, _INTERNAL_ERROR) and status in (200, *_NOT_UNDERSTOOD):
                 return False
             if status not in _NOT_UNDERSTOOD:
-                mend = "; to skip this request, set `revision`" if status >= 500 else ""
-                raise Unready(f"server/discover failed, {reply.error}{mend}")
+                failure = reply.failure
+                if status >= 500:
+                    mend = "to skip this request, set `revision`"
+                    failure = failure._replace(detail=f"{failure.detail}; {mend}")
+                raise _failed("server/discover", failure)
         # Some servers refuse in plain text, but so may a proxy, once.
         return False
 
@@ -122,17 +128,17 @@ class McpClient:
         if result.response and _SESSION in result.response.headers:
             session[_SESSION] = result.response.headers[_SESSION]
         if not version or not all(v.isascii() and v.isprintable() for v in session.values()):
-            raise Unready("initialize failed, its protocolVersion or session id is not valid")
+            raise _malformed("initialize", "its protocolVersion or session id is not valid")
         if _SESSION in session:
-            self._farewells.append(self._http("DELETE", session, None, values))
+            self._closing_requests.append(self._http("DELETE", session, None, values))
         method = "notifications/initialized"
         request = self._http("POST", session, jsonrpc.request(method, {}, None), values)
         result = self._caller.call(
             Call(self.name, request, BodyReader, self.server.url, errand=True)
         )
         # Its empty body is often labelled as JSON, so only the status counts.
-        if not 200 <= _status(result) < 300:
-            raise Unready(f"{method} failed, {result.reply.error}")
+        if result.reply.failure and not 200 <= _status(result) < 300:
+            raise _failed(method, result.reply.failure)
         return session
 
     def _ask(
@@ -170,9 +176,17 @@ def _status(result: AttemptResult) -> int:
 
 def _result_of(method: str, result: AttemptResult) -> dict[str, Any]:
     reply = result.reply
-    if reply.error or not isinstance(reply, McpReply) or reply.result is None:
-        raise Unready(f"{method} failed, {reply.error}")
+    if reply.failure or not isinstance(reply, McpReply) or reply.result is None:
+        raise _failed(method, reply.failure or Failure(FailureKind.MALFORMED))
     return reply.result
+
+
+def _failed(method: str, failure: Failure) -> Unready:
+    return Unready(failure.prefixed(f"{method} failed, "))
+
+
+def _malformed(method: str, summary: str) -> Unready:
+    return _failed(method, Failure(FailureKind.MALFORMED, summary))
 
 
 def _spec_of(tool: Any) -> ToolSpec | None:

@@ -8,15 +8,16 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from loadgen.failures import Failure, FailureKind
 from loadgen.profile.models.targets import McpServer, McpTarget
 from loadgen.profile.models.values import nearest
-from loadgen.records import Outcome
-from loadgen.targets.core.caller import CLOSE_S, Caller, reason_in
+from loadgen.targets.core.caller import CLOSE_S, Caller
 from loadgen.targets.core.context import Ended
 from loadgen.targets.tools.mcp_client import McpClient, Unready, Values
 from loadgen.wire.core.reply import Reply, ToolSpec
 
 _NAME_CHARS = 64
+NOT_AN_OBJECT = Failure(FailureKind.BAD_ARGUMENTS, detail="they are not a JSON object")
 
 
 class _Catalogue(NamedTuple):
@@ -48,25 +49,27 @@ class McpToolbox:
             return None
         server, tool = place
         if not isinstance(args, dict):
-            return self._refuse(server, tool, "bad arguments: they are not a JSON object")
+            return self._refuse(server, tool, NOT_AN_OBJECT)
         try:
             return self._clients[server].call(tool, args, values)
         except Unready as error:
-            return self._refuse(server, None, str(error))
+            return self._refuse(server, None, error.failure)
 
     def close(self) -> None:
         until_s = time.monotonic() + CLOSE_S
         for client in self._clients.values():
             client.close(until_s)
 
-    def _refuse(self, server: str, tool: str | None, error: str) -> Reply:
+    def _refuse(self, server: str, tool: str | None, failure: Failure) -> Reply:
         if self._caller.shared.is_own(server, tool):
-            self._caller.record_refused(tool, error, server)
-        return Reply(error=error)
+            self._caller.record_invalid(tool, failure, server)
+        return Reply(failure=failure)
 
     def _known(self, values: Values) -> _Catalogue:
         if self._catalogue is None:
-            self._catalogue = self._caller.learn("the MCP tools", partial(self._collect, values))
+            self._catalogue = self._caller.fetch_once(
+                "the MCP tools", partial(self._collect, values)
+            )
         return self._catalogue
 
     def _collect(self, values: Values) -> _Catalogue:
@@ -76,8 +79,7 @@ class McpToolbox:
                 specs |= {(name, spec.name): spec for spec in _chosen(client, values)}
             except Unready as error:
                 # Going on without these tools would test another agent than the one described.
-                reason = f"{name}: {reason_in(str(error))}"
-                raise Ended(Outcome.ERRORED, reason, str(error)) from None
+                raise Ended.by(error.failure, f"{name}: ") from None
         places = names_for(list(specs), self._profile.own_tools)
         offered = [
             ToolSpec(alias, specs[place].description, specs[place].parameters)
@@ -94,7 +96,8 @@ def _chosen(client: McpClient, values: Values) -> list[ToolSpec]:
     # A slip in `writes` would otherwise show as a run with no duplicate writes.
     for name in (*server.writes, *server.polls, *(only or ())):
         if name not in tools:
-            raise Unready(f'the server lists no tool "{name}": {nearest(name, tools)}')
+            summary = f'the server lists no tool "{name}"'
+            raise Unready(Failure(FailureKind.UNKNOWN_TOOL, summary, nearest(name, tools)))
     return [spec for name, spec in tools.items() if only is None or name in only]
 
 

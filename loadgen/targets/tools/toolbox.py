@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from random import Random
 from typing import Any
 
+from loadgen.failures import Failure, FailureKind
 from loadgen.faults import stubs
 from loadgen.profile.models.dependencies import Stub
 from loadgen.profile.models.targets import TOOLS, Tool
@@ -13,7 +14,7 @@ from loadgen.profile.templates import render
 from loadgen.targets.core.attempt import Call, ToolUse, deliver, wait
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.requests import Request, Response, tool_request
-from loadgen.targets.tools.mcp_toolbox import McpToolbox
+from loadgen.targets.tools.mcp_toolbox import NOT_AN_OBJECT, McpToolbox
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Reader, Reply, ToolSpec
 
@@ -47,24 +48,24 @@ class Tools:
         tool = self._tools.get(name)
         if tool is None:
             reply = self._mcp.call(name, args, values)
-            return reply or self._refuse(name=None, error=f"no such tool: {name}")
+            return reply or self._refuse(None, Failure(FailureKind.UNKNOWN_TOOL, detail=name))
         if not isinstance(args, dict):
-            return self._refuse(name, "bad arguments: they are not a JSON object")
+            return self._refuse(name, NOT_AN_OBJECT)
         headers = {key: render(value, values) for key, value in tool.headers.items()}
         try:
-            # A stub's request is never sent, but it tells one call from another all the same.
+            # A stub's request is never sent, but it is searched for other tasks' marks.
             request = tool_request(tool.http or "POST http://stub/", headers, args)
         except KeyError as missing:
-            return self._refuse(name, f"bad arguments: {missing} is missing")
+            return self._refuse(name, NOT_AN_OBJECT._replace(detail=f"{missing} is missing"))
         stub = partial(self._stub, tool.stub, args) if tool.stub else None
         place = tool.http.split()[1] if tool.http else f"the stub of {name}"
         use = ToolUse(args, tool.writes, tool.idempotent)
         call = Call(TOOLS, request, BodyReader, place, name, use, stub, tool.polls)
         return self._caller.call(call).reply
 
-    def _refuse(self, name: str | None, error: str) -> Reply:
-        self._caller.record_refused(name, error)
-        return Reply(error=error)
+    def _refuse(self, name: str | None, failure: Failure) -> Reply:
+        self._caller.record_invalid(name, failure)
+        return Reply(failure=failure)
 
     def _stub(
         self,

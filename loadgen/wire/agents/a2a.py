@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from loadgen.failures import FailureKind
 from loadgen.wire.core import jsonrpc
 from loadgen.wire.core.readers import NOT_JSON, StreamReader, as_text, objects_in, parse_json, shown
 from loadgen.wire.core.reply import Progress
@@ -43,9 +44,11 @@ class A2AReader(StreamReader):
     def _read_whole(self, body: bytes, value: Any) -> None:
         self._read_message(body, value, None)
         reply = self._reply
-        reply.pending = not self._answered and reply.error is None
+        reply.pending = not self._answered and reply.failure is None
         if reply.pending and not (reply.task and reply.state):
-            self._fail(f"the reply holds neither a task nor a message: {shown(body)}")
+            self._fail(
+                FailureKind.MALFORMED, "the reply holds neither a task nor a message", shown(body)
+            )
         self._compose()
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
@@ -54,21 +57,25 @@ class A2AReader(StreamReader):
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if not self._answered:
-            self._fail(f"the stream ended before the task did: it was {self._reply.state}")
+            self._fail(
+                FailureKind.ENDED_EARLY,
+                "the stream ended before the task did",
+                f"it was {self._reply.state}",
+            )
         self._compose()
 
     def _read_message(self, raw: bytes, value: Any, at_s: float | None) -> None:
         if value is NOT_JSON:
-            self._fail(f"the reply is not valid JSON: {shown(raw)}")
+            self._fail(FailureKind.MALFORMED, "the reply is not valid JSON", shown(raw))
         elif isinstance(value, dict) and (error := jsonrpc.error_in(value)):
             self._reply.code = jsonrpc.error_code(value)
             self._reply.refused = jsonrpc.is_refusal(self._reply.code)
-            self._fail(error)
+            self._fail_with(error)
         elif isinstance(value, dict) and isinstance(result := value.get("result"), dict):
             wrapped = (result[key] for key in _WRAPPERS if isinstance(result.get(key), dict))
             self._read_result(next(wrapped, result), at_s)
         else:
-            self._fail(f"the reply is not a JSON-RPC result: {shown(raw)}")
+            self._fail(FailureKind.MALFORMED, "the reply is not a JSON-RPC result", shown(raw))
 
     def _read_result(self, item: dict[str, Any], at_s: float | None) -> None:
         """The versions label their results differently, but give them the same fields."""
@@ -118,7 +125,11 @@ class A2AReader(StreamReader):
             self._end_with(parts)
         else:
             reply.refused = True
-            self._fail(f"the task's state is {state}: {_text_in(parts) or 'no reason given'}")
+            self._fail(
+                FailureKind.REPORTED,
+                f"the task's state is {state}",
+                _text_in(parts) or "no reason given",
+            )
 
     def _hear(self, parts: list[Any], is_answer: bool, at_s: float | None) -> None:
         if at_s is not None and (text := _text_in(parts)):

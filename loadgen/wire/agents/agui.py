@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from loadgen.failures import FailureKind
 from loadgen.wire.agents.agui_state import patched
 from loadgen.wire.agents.agui_thread import Thread, ThreadMessage
 from loadgen.wire.core.readers import StreamReader, as_text, parse_json, shown, token_count
@@ -24,7 +25,7 @@ class AgUiReader(StreamReader):
         self._finished = False
 
     def _read_whole(self, body: bytes, value: Any) -> None:
-        self._fail(f"the reply is not a stream of events: {shown(body)}")
+        self._fail(FailureKind.MALFORMED, "the reply is not a stream of events", shown(body))
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
         if not data.strip():
@@ -32,7 +33,11 @@ class AgUiReader(StreamReader):
         event = parse_json(data)
         kind = event.get("type") if isinstance(event, dict) else None
         if not isinstance(kind, str):
-            self._fail(f"the stream holds something that is no AG-UI event: {shown(data)}")
+            self._fail(
+                FailureKind.MALFORMED,
+                "the stream holds something that is no AG-UI event",
+                shown(data),
+            )
             return
         family, _, step = kind.rpartition("_")
         if family == "TEXT_MESSAGE" and step in _SPEECH:
@@ -56,7 +61,9 @@ class AgUiReader(StreamReader):
             self.state = patched(self.state, event.get("delta"))
         elif kind == "RUN_ERROR":
             self._reply.usage = _usage(event.get("usage"))
-            self._fail(f"the run failed: {_word(event, 'message') or shown(data)}")
+            self._fail(
+                FailureKind.REPORTED, "the run failed", _word(event, "message") or shown(data)
+            )
         elif kind == "RUN_FINISHED":
             self._read_end(event)
 
@@ -64,7 +71,7 @@ class AgUiReader(StreamReader):
         # A snapshot may leave out what the user has already been shown.
         self._reply.text = self.thread.answer or self._reply.text
         if not self._finished:
-            self._fail("the stream ended before RUN_FINISHED")
+            self._fail(FailureKind.ENDED_EARLY, "the stream ended before RUN_FINISHED")
 
     def _read_speech(self, event: dict[str, Any], role: str, at_s: float) -> None:
         self._message_id = _word(event, "messageId") or self._message_id
@@ -99,9 +106,13 @@ class AgUiReader(StreamReader):
         kind = as_text(outcome.get("type", "success"))
         unanswered = [call.function["name"] for call in self.thread.calls if call.result is None]
         if kind != "success":
-            self._fail(f"the run's outcome is {kind}: {as_text(outcome)}")
+            self._fail(FailureKind.REPORTED, f"the run's outcome is {kind}", as_text(outcome))
         elif pending := unanswered or outcome.get("pendingToolCallIds"):
-            self._fail(f"the run left tool calls for its client to answer: {as_text(pending)}")
+            self._fail(
+                FailureKind.REPORTED,
+                "the run left tool calls for its client to answer",
+                as_text(pending),
+            )
 
 
 def _word(event: dict[str, Any], key: str) -> str:

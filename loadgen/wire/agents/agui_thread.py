@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from loadgen.wire.core.readers import as_text, message_in, objects_in, parse_json
+from loadgen.failures import FailureKind
+from loadgen.wire.core.readers import as_text, objects_in, parse_json
 
 ThreadMessage = dict[str, Any]
 
@@ -16,7 +17,7 @@ class Revealed:
     started_s: float
     ended_s: float | None = None
     result: str | None = None
-    error: str | None = None
+    failure: FailureKind | None = None
 
 
 class Thread:
@@ -70,14 +71,14 @@ class Thread:
             if message.get("role") != "tool" or "toolCallId" in message:  # its id was used before
                 message = self.message(f"{identity}-{len(self.messages)}", "tool")
             message |= {"toolCallId": call_id, "content": content}
-            self._settle(message, at_s)
+            self._note_result(message, at_s)
 
     def seal(self, identity: str, value: str, of_call: bool, at_s: float) -> None:
         """Keep a provider's opaque value, which must go back with its message or call."""
         entity = (self._entities if of_call else self._by_id).get(identity)
         if entity is not None:
             entity["encryptedValue"] = value
-            self._settle(entity, at_s)
+            self._note_result(entity, at_s)
 
     def replace(self, snapshot: Any, at_s: float) -> None:
         """Take the server's own view, unless it is from before the user's message."""
@@ -96,18 +97,18 @@ class Thread:
                 if isinstance(function, dict) and call_id not in self._calls_by_id:
                     whole = {key: as_text(function.get(key, "")) for key in ("name", "arguments")}
                     self._reveal(call_id, whole, at_s)
-            self._settle(message, at_s)
+            self._note_result(message, at_s)
 
     def _reveal(self, call_id: str, function: dict[str, str], at_s: float) -> None:
         self._calls_by_id[call_id] = Revealed(function, at_s)
         self.calls.append(self._calls_by_id[call_id])
 
-    def _settle(self, message: ThreadMessage, at_s: float) -> None:
+    def _note_result(self, message: ThreadMessage, at_s: float) -> None:
         if call := self._calls_by_id.get(str(message.get("toolCallId"))):
             if call.result is None:
                 call.result, call.ended_s = text_in(message.get("content")), at_s
-            if failure := _failure_in(message):
-                call.error = f"the tool reported an error: {failure}"
+            if _reports_failure(message):
+                call.failure = FailureKind.TOOL_ERROR
 
 
 def text_in(content: Any) -> str:
@@ -116,15 +117,14 @@ def text_in(content: Any) -> str:
     return "" if content is None else as_text(content)
 
 
-def _failure_in(message: ThreadMessage) -> str | None:
-    """A result event has no field for failure, so each framework tells of it in its own way."""
+def _reports_failure(message: ThreadMessage) -> bool:
+    """Whether a tool's result is a failure. AG-UI has no field for it, so frameworks differ."""
     text = text_in(message.get("content"))
-    if message.get("error"):
-        return as_text(message["error"])
+    if message.get("error") or text.startswith("Error:"):
+        return True
     value = parse_json(text.encode())
     if isinstance(value, dict) and (value.get("error") or value.get("isError")):
-        return message_in(value) or text
+        return True
     sealed = parse_json(as_text(message.get("encryptedValue")).encode())
     note = sealed.get("pydantic_ai") if isinstance(sealed, dict) else None
-    failed = isinstance(note, dict) and note.get("outcome", "success") != "success"
-    return text or "(empty)" if failed or text.startswith("Error:") else None
+    return isinstance(note, dict) and note.get("outcome", "success") != "success"

@@ -7,6 +7,7 @@ import jmespath
 from jmespath.exceptions import JMESPathTypeError
 from jmespath.parser import ParsedResult
 
+from loadgen.failures import FailureKind
 from loadgen.wire.core.readers import (
     END_OF_STREAM,
     NOT_JSON,
@@ -61,14 +62,18 @@ class AgentReader(StreamReader):
         if value is not NOT_JSON:
             self._read_value(value, body, "reply")
         elif self._answer or (body and self._claims_json()):
-            self._fail(f"the reply is not valid JSON: {shown(body)}")
+            self._fail(FailureKind.MALFORMED, "the reply is not valid JSON", shown(body))
             return
         if not self._answer:
             self._reply.text = self._text()
         elif (found := self._find(self._answer, value)) is not None:
             self._reply.text = as_text(found)
         else:
-            self._fail(f'the answer path "{self._answer}" finds nothing in: {shown(body)}')
+            self._fail(
+                FailureKind.MALFORMED,
+                f'the answer path "{self._answer}" finds nothing in',
+                shown(body),
+            )
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
         self._saw_done = name == self._done_event
@@ -80,7 +85,7 @@ class AgentReader(StreamReader):
         if value is not NOT_JSON:
             self._reply.data = value
             self._read_value(value, data, "stream")
-        if self._reply.error is not None:
+        if self._reply.failure is not None:
             return
         if self._answer:
             found = self._find(self._answer, value)
@@ -96,14 +101,18 @@ class AgentReader(StreamReader):
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if unfinished is not None and unfinished.strip() != END_OF_STREAM:
-            self._fail(f"the stream ended in the middle of an event: {shown(unfinished)}")
-        elif self._done and not self._saw_done:
-            self._fail(f'the stream ended before "{self._done}" marked it done')
-        elif self._answer and not self._answered:
             self._fail(
-                f'the answer path "{self._answer}" finds nothing in any event; '
-                f"the last was: {shown(self._last_data)}"
+                FailureKind.ENDED_EARLY,
+                "the stream ended in the middle of an event",
+                shown(unfinished),
             )
+        elif self._done and not self._saw_done:
+            self._fail(
+                FailureKind.ENDED_EARLY, f'the stream ended before "{self._done}" marked it done'
+            )
+        elif self._answer and not self._answered:
+            summary = f'the answer path "{self._answer}" finds nothing in any event; the last was'
+            self._fail(FailureKind.MALFORMED, summary, shown(self._last_data))
 
     def _read_value(self, value: Any, raw: bytes, place: str) -> None:
         if self._input_tokens or self._output_tokens:
@@ -115,7 +124,11 @@ class AgentReader(StreamReader):
                 before.output if written is None else written,
             )
         if error := self._find(self._error, value):
-            self._fail(f"error in the {place}: {message_in(error) or server_message(raw)}")
+            self._fail(
+                FailureKind.REPORTED,
+                f"error in the {place}",
+                message_in(error) or server_message(raw),
+            )
 
     def _find(self, path: str | None, value: Any) -> Any:
         if not path or value is NOT_JSON:
@@ -126,5 +139,5 @@ class AgentReader(StreamReader):
             # A function was given a field that this event lacks.
             return None
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
-            self._fail(f'the path "{path}" cannot be applied: {error}')
+            self._fail(FailureKind.MALFORMED, f'the path "{path}" cannot be applied', str(error))
             return None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from loadgen.failures import FailureKind
 from loadgen.wire.core.readers import NOT_JSON, WholeReader, shown
 from loadgen.wire.core.reply import Reply
 
@@ -19,4 +20,4 @@ class BodyReader(WholeReader):
     def _read_whole(self, body: bytes, value: Any) -> None:
         bodiless = not body and self._status in (204, 205)
         if value is NOT_JSON and self._claims_json() and not bodiless:
-            self._fail(f"the reply is not valid JSON: {shown(body)}")
+            self._fail(FailureKind.MALFORMED, "the reply is not valid JSON", shown(body))

@@ -1,4 +1,4 @@
-"""Reads what the head of a reply says: how long to wait, and whether a write took effect."""
+"""Reads from the head of a reply how long it asks its caller to wait."""
 
 import math
 from collections.abc import Mapping
@@ -32,10 +32,3 @@ def _until_s(text: str, now_epoch_s: float) -> float | None:
         return None
     # HTTP dates are in GMT even in the one format that names no zone.
     return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now_epoch_s)
-
-
-def committed(status: int) -> bool | None:
-    """After most server errors, and a redirect to a result, the write may or may not have run."""
-    if 200 <= status < 300:
-        return True
-    return False if 400 <= status < 500 or status in (307, 308, 501, 503, 529) else None

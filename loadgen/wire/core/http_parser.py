@@ -5,6 +5,7 @@ from typing import Protocol
 import httptools
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 
 CUT_SHORT = "the connection closed before the reply was whole"
 NOT_HTTP = "the reply is not valid HTTP"
@@ -54,14 +55,14 @@ class ResponseParser:
         if self.ended:
             self._receiver.end()
         elif not valid:
-            raise CallError("connection", NOT_HTTP)
+            raise CallError(FailureKind.CONNECTION, NOT_HTTP)
 
     def feed_eof(self) -> None:
         """The peer closed in good order, which ends only a body of no stated length."""
         headers = {name.lower(): value.lower() for name, value in self._headers}
         chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
         if not self._started or chunked or b"content-length" in headers:
-            raise CallError("connection", CUT_SHORT)
+            raise CallError(FailureKind.CONNECTION, CUT_SHORT)
         self._receiver.end()
 
     def close(self) -> None:
@@ -74,7 +75,7 @@ class ResponseParser:
             return
         self._head_bytes += size_bytes
         if self._head_bytes > _MAX_HEAD_BYTES:
-            raise CallError("connection", NOT_HTTP)
+            raise CallError(FailureKind.CONNECTION, NOT_HTTP)
 
     def on_message_begin(self) -> None:
         if self.ended:

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 
 from loadgen.errors import CallError
+from loadgen.failures import FailureKind
 
 ENCODINGS = ("gzip", "x-gzip", "deflate")
 _STEP_BYTES = 2**20
@@ -27,7 +28,7 @@ class Inflater:
             try:
                 piece = self._member.decompress(data, _STEP_BYTES)
             except zlib.error:
-                raise CallError("connection", "the compressed reply is corrupt") from None
+                raise CallError(FailureKind.CONNECTION, "the compressed reply is corrupt") from None
             if piece:
                 yield piece
             if self._member.eof:
@@ -39,7 +40,9 @@ class Inflater:
 
     def _window_bits(self, first_byte: int) -> int:
         if self._encoding not in ENCODINGS:
-            raise CallError("connection", "the reply is compressed, and not with gzip or deflate")
+            raise CallError(
+                FailureKind.CONNECTION, "the reply is compressed, and not with gzip or deflate"
+            )
         if self._encoding == "deflate":  # sent both with and without zlib's header
             return zlib.MAX_WBITS if first_byte & 0x0F == zlib.DEFLATED else -zlib.MAX_WBITS
         return zlib.MAX_WBITS | 16

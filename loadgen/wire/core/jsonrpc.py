@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core.readers import as_text, message_in
 from loadgen.wire.core.reply import Reply
 
@@ -28,9 +29,9 @@ def is_refusal(code: int | None) -> bool:
     return code in (-32700, -32600, -32601, -32602)
 
 
-def error_in(message: dict[str, Any]) -> str | None:
-    error, code = message.get("error"), error_code(message)
+def error_in(message: dict[str, Any]) -> Failure | None:
+    error = message.get("error")
     if error is None:
         return None
-    name = "JSON-RPC error" if code is None else f"JSON-RPC error {code}"
-    return f"{name}: {message_in(error) or as_text(error)}"
+    detail = message_in(error) or as_text(error)
+    return Failure(FailureKind.RPC_ERROR, detail=detail, code=error_code(message))

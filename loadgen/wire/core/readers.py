@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core import sse
 from loadgen.wire.core.reply import Progress, Reply
 
@@ -109,7 +110,9 @@ class WholeReader(ABC):
             self._reply.ended_s = at_s
         if self._size_bytes > MAX_REPLY_BYTES:
             self._body.clear()
-            self._fail(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MiB")
+            self._fail(
+                FailureKind.MALFORMED, f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MiB"
+            )
         else:
             self._take(data, at_s)
 
@@ -125,7 +128,7 @@ class WholeReader(ABC):
         self._body += data
 
     def _conclude(self) -> None:
-        if self._reply.error is not None:
+        if self._reply.failure is not None:
             return
         body = bytes(self._body)
         value = parse_json(body)
@@ -133,14 +136,21 @@ class WholeReader(ABC):
             self._reply.data = value
         if self._status >= 300:
             message = server_message(body) if body.strip() else responses.get(self._status)
-            self._fail(f"HTTP {self._status}: {message or '(empty)'}")
+            self._fail_with(Failure.of_status(self._status, message or "(empty)"))
         else:
             self._read_whole(body, value)
 
-    def _fail(self, message: str) -> None:
-        """End the reply. The first error is kept, since later ones follow from it."""
-        if self._reply.error is None:
-            self._reply.error = message[:MAX_ERROR_CHARS]
+    def _fail(self, kind: FailureKind, summary: str | None, detail: str | None = None) -> None:
+        self._fail_with(Failure(kind, summary, detail))
+
+    def _fail_with(self, failure: Failure) -> None:
+        """End the reply. The first failure is kept, since later ones follow from it."""
+        if self._reply.failure is None:
+            room = max(0, MAX_ERROR_CHARS - len(failure.reason) - len(": "))
+            self._reply.failure = failure._replace(
+                summary=failure.summary and failure.summary[:MAX_ERROR_CHARS],
+                detail=failure.detail and failure.detail[:room],
+            )
         self.progress = Progress.DONE
 
     def _claims_json(self) -> bool:
@@ -193,7 +203,7 @@ class StreamReader(WholeReader):
     def _read_events(self, events: list[sse.Event], at_s: float) -> None:
         for name, payload in events:
             if name == "error":
-                self._fail(f"error in the stream: {server_message(payload)}")
+                self._fail(FailureKind.REPORTED, "error in the stream", server_message(payload))
             elif name == "ping":
                 continue
             else:
@@ -214,7 +224,11 @@ class StreamReader(WholeReader):
             self._reply.text = "".join(self._pieces)
             self._end_stream(None if self.progress is Progress.DONE else self._decoder.unfinished())
         elif self._decoder is not None and self._media_type not in _GENERIC_TYPES:
-            self._fail(f"the stream ended before its first event: {shown(bytes(self._body))}")
+            self._fail(
+                FailureKind.ENDED_EARLY,
+                "the stream ended before its first event",
+                shown(bytes(self._body)),
+            )
         else:
             super()._conclude()
 

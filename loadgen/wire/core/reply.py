@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
+from loadgen.failures import Failure
+
 
 class ToolCall(msgspec.Struct, frozen=True):
     id: str
@@ -41,7 +43,7 @@ class Reply(msgspec.Struct):
     text: str = ""
     tool_calls: list[ToolCall] = []
     usage: Usage = Usage()
-    error: str | None = None  # a status of 300 or more, an error in a 200, a stream cut short
+    failure: Failure | None = None  # a status of 300 or more, an error in a 200, a stream cut short
     data: Any = None  # the JSON body of a reply that was not streamed
     message: dict[str, Any] | None = None  # the model's turn, to send back unchanged
     first_token_s: float | None = None  # first text, reasoning or tool-call delta of a stream
@@ -49,6 +51,11 @@ class Reply(msgspec.Struct):
     last_token_s: float | None = None  # or that of the closing events, if read along with it
     deltas: int = 0  # how many non-empty deltas came
     ended_s: float | None = None  # the last read that held part of the reply
+
+    @property
+    def error(self) -> str | None:
+        """The failure in words."""
+        return None if self.failure is None else str(self.failure)
 
 
 Finish = Literal["stop", "tool_calls", "length"]  # why a model stopped writing

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from loadgen.failures import FailureKind
 from loadgen.wire.core.readers import (
     END_OF_STREAM,
     JSON_ERRORS,
@@ -103,9 +104,11 @@ class MessagesReader(StreamReader):
         message = object_in(value)
         self._read_usage(message.get("usage"))
         if message.get("error") or message.get("type") == "error":
-            self._fail(f"error in the reply: {server_message(body)}")
+            self._fail(FailureKind.REPORTED, "error in the reply", server_message(body))
         elif message.get("type") != "message" or not isinstance(message.get("content"), list):
-            self._fail(f"the reply is not a message of the Messages API: {shown(body)}")
+            self._fail(
+                FailureKind.MALFORMED, "the reply is not a message of the Messages API", shown(body)
+            )
         else:
             self._blocks = [_Block(block) for block in objects_in(message["content"])]
             self._write_message()
@@ -117,18 +120,24 @@ class MessagesReader(StreamReader):
             known = name.startswith(("message", "content_block"))
             if known and data.strip() not in (b"", END_OF_STREAM):
                 # Skipping it could lose part of the answer without a trace.
-                self._fail(f"an event is not one of the Messages API: {shown(data)}")
+                self._fail(
+                    FailureKind.MALFORMED, "an event is not one of the Messages API", shown(data)
+                )
             return
         kind = event.type or name
         if kind == "error" or event.error:
-            self._fail(f"error in the stream: {server_message(data)}")
+            self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
         elif kind == "content_block_delta":
             self._read_delta(event.index, event.delta or {}, at_s)
         elif kind == "content_block_start":
             self._begin_block(event.index, event.content_block or {}, at_s)
         elif kind == "message_start":
             if self._begun:  # a proxy began again, and the two halves make no one answer
-                self._fail("error in the stream: a second message began inside the first")
+                self._fail(
+                    FailureKind.REPORTED,
+                    "error in the stream",
+                    "a second message began inside the first",
+                )
             self._begun = True
             # The output so far is a token or two, which must not pass for the whole.
             usage = object_in(object_in(event.message).get("usage"))
@@ -150,7 +159,7 @@ class MessagesReader(StreamReader):
     def _read_delta(self, index: int | None, delta: Json, at_s: float) -> None:
         block, key = self._by_index.get(index), _PIECES.get(as_text(delta.get("type")))
         if block is None:
-            self._fail(f"a delta came before its block began: {as_text(delta)}")
+            self._fail(FailureKind.MALFORMED, "a delta came before its block began", as_text(delta))
         elif key and (piece := as_text(delta.get(key) or "")):
             block.pieces.setdefault(key, []).append(piece)
             if key != "signature":
@@ -169,10 +178,17 @@ class MessagesReader(StreamReader):
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self.progress is Progress.OPEN:
-            self._fail("the stream ended with neither a stop reason nor message_stop")
+            self._fail(
+                FailureKind.ENDED_EARLY,
+                "the stream ended with neither a stop reason nor message_stop",
+            )
         elif not self._begun:
-            self._fail("the stream is not one of the Messages API: it has no message_start")
-        if self._reply.error is None:
+            self._fail(
+                FailureKind.MALFORMED,
+                "the stream is not one of the Messages API",
+                "it has no message_start",
+            )
+        if self._reply.failure is None:
             self._write_message()
 
     def _write_message(self) -> None:

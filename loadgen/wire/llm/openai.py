@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from loadgen.failures import FailureKind
 from loadgen.wire.core.readers import (
     END_OF_STREAM,
     JSON_ERRORS,
@@ -120,9 +121,13 @@ class ChatReader(StreamReader):
         self._read_usage(completion.usage or {})
         choice = completion.choices[0] if completion.choices else _Choice()
         if completion.error or completion.object == "error" or _failed(choice):
-            self._fail(f"error in the reply: {message_in(choice.error) or server_message(body)}")
+            self._fail(
+                FailureKind.REPORTED,
+                "error in the reply",
+                message_in(choice.error) or server_message(body),
+            )
         elif choice.message is None:
-            self._fail(f"the reply is not a chat completion: {shown(body)}")
+            self._fail(FailureKind.MALFORMED, "the reply is not a chat completion", shown(body))
         else:
             self._reply.text = _answer_in(choice.message)
             self._keep_reasoning(choice.message)
@@ -153,7 +158,7 @@ class ChatReader(StreamReader):
         if chunk.usage:
             self._read_usage(chunk.usage)
         if chunk.error or chunk.object == "error":
-            self._fail(f"error in the stream: {server_message(data)}")
+            self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
         elif not chunk.choices:
             self._last_other = data
         else:
@@ -166,7 +171,9 @@ class ChatReader(StreamReader):
             self.progress = Progress.DONE
         elif name == "message" and data.strip():
             # Skipping it could lose part of the answer without a trace.
-            self._fail(f"an event is not a chat completion chunk: {shown(data)}")
+            self._fail(
+                FailureKind.MALFORMED, "an event is not a chat completion chunk", shown(data)
+            )
 
     def _read_choice(self, choice: _Choice, data: bytes, at_s: float) -> None:
         if (delta := choice.delta) is None:
@@ -186,16 +193,26 @@ class ChatReader(StreamReader):
                 self._count_delta(text, at_s)
         if choice.finish_reason or choice.error:
             if _failed(choice):
-                self._fail(f"error in the stream: {message_in(choice.error) or shown(data)}")
+                self._fail(
+                    FailureKind.REPORTED,
+                    "error in the stream",
+                    message_in(choice.error) or shown(data),
+                )
             else:
                 self.progress = Progress.FINISHED
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self.progress is Progress.OPEN and (unfinished or b"").strip() != END_OF_STREAM:
-            self._fail("the stream ended with neither a finish reason nor [DONE]")
+            self._fail(
+                FailureKind.ENDED_EARLY, "the stream ended with neither a finish reason nor [DONE]"
+            )
         elif not self._had_delta:
-            self._fail(f"the stream is not a chat completion: {shown(self._last_other)}")
-        if self._reply.error is None:
+            self._fail(
+                FailureKind.MALFORMED,
+                "the stream is not a chat completion",
+                shown(self._last_other),
+            )
+        if self._reply.failure is None:
             self._write_message()
 
     def _read_usage(self, usage: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from loadgen.failures import FailureKind
 from loadgen.wire.core.readers import (
     END_OF_STREAM,
     JSON_ERRORS,
@@ -78,8 +79,12 @@ class ResponsesReader(StreamReader):
         if response.get("error") or response.get("object") == "response":
             self._read_response(response, "completed", "the reply")
         else:
-            self._fail(f"the reply is not a response of the Responses API: {shown(body)}")
-        if self._reply.error is None:
+            self._fail(
+                FailureKind.MALFORMED,
+                "the reply is not a response of the Responses API",
+                shown(body),
+            )
+        if self._reply.failure is None:
             self._write_message()
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
@@ -90,11 +95,13 @@ class ResponsesReader(StreamReader):
                 self.progress = Progress.DONE
             elif data.strip() and (name == "message" or name.startswith("response.")):
                 # Skipping it could lose part of the answer without a trace.
-                self._fail(f"an event is not one of the Responses API: {shown(data)}")
+                self._fail(
+                    FailureKind.MALFORMED, "an event is not one of the Responses API", shown(data)
+                )
             return
         kind = event.type or name
         if kind in ("error", "response.error") or event.error:
-            self._fail(f"error in the stream: {server_message(data)}")
+            self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
         elif kind.endswith(".delta"):
             if event.delta:
                 self._count_delta(as_text(event.delta) if kind in _ANSWER_DELTAS else None, at_s)
@@ -120,18 +127,22 @@ class ResponsesReader(StreamReader):
             status = response.get("status") or status
         reason = object_in(response.get("incomplete_details")).get("reason")
         if error := response.get("error"):
-            self._fail(f"error in {place}: {server_message(msgspec.json.encode(error))}")
+            self._fail(
+                FailureKind.REPORTED,
+                f"error in {place}",
+                server_message(msgspec.json.encode(error)),
+            )
         elif status == "completed":
             if self._calls_begun > sum(map(is_call, self._items)):
-                self._fail("the stream ended in the middle of a tool call")
+                self._fail(FailureKind.ENDED_EARLY, "the stream ended in the middle of a tool call")
         elif (status, reason) != ("incomplete", "max_output_tokens"):
             why = f" ({reason})" if reason else ""
-            self._fail(f"error in {place}: its status is {status}{why}")
+            self._fail(FailureKind.REPORTED, f"error in {place}", f"its status is {status}{why}")
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if not self._ended:
-            self._fail("the stream ended before response.completed")
-        if self._reply.error is None:
+            self._fail(FailureKind.ENDED_EARLY, "the stream ended before response.completed")
+        if self._reply.failure is None:
             self._write_message()
 
     def _write_message(self) -> None:

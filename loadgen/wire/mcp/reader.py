@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from loadgen.wire.core import headers, jsonrpc
+from loadgen.failures import FailureKind
+from loadgen.wire.core import jsonrpc
 from loadgen.wire.core.readers import NOT_JSON, StreamReader, as_text, parse_json, shown
-from loadgen.wire.core.reply import Progress, Reply
+from loadgen.wire.core.reply import Progress
 
 
 class McpReply(jsonrpc.RpcReply):
@@ -32,22 +33,22 @@ class McpReader(StreamReader):
     def _read_whole(self, body: bytes, value: Any) -> None:
         self._reply.data = None
         if value is NOT_JSON:
-            self._fail(f"the reply is not valid JSON: {shown(body)}")
+            self._fail(FailureKind.MALFORMED, "the reply is not valid JSON", shown(body))
         elif not self._read_messages(value):
-            self._fail(f"the reply is not a JSON-RPC result: {shown(body)}")
+            self._fail(FailureKind.MALFORMED, "the reply is not a JSON-RPC result", shown(body))
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
         if not data.strip():  # a resumable stream opens with an empty event
             return
         value = parse_json(data)
         if value is NOT_JSON:
-            self._fail(f"an event is not valid JSON: {shown(data)}")
+            self._fail(FailureKind.MALFORMED, "an event is not valid JSON", shown(data))
         elif self._read_messages(value):
             self.progress = Progress.DONE
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self._reply.result is None:
-            self._fail("the stream ended before its result")
+            self._fail(FailureKind.ENDED_EARLY, "the stream ended before its result")
         else:
             self._reply.text = text_in(self._reply.result)
 
@@ -59,7 +60,7 @@ class McpReader(StreamReader):
             if error := jsonrpc.error_in(message):
                 self._reply.code = jsonrpc.error_code(message)
                 self._reply.refused = jsonrpc.is_refusal(self._reply.code)
-                self._fail(error)
+                self._fail_with(error)
                 return True
             if isinstance(message.get("result"), dict):
                 self._read_result(message["result"])
@@ -75,20 +76,15 @@ class McpReader(StreamReader):
         kind = result.get("resultType") or "complete"
         reply.refused = bool(result.get("isError")) or kind == "input_required"
         if result.get("isError"):
-            self._fail(f"the tool reported an error: {reply.text or '(empty)'}")
+            self._fail(FailureKind.TOOL_ERROR, None, reply.text or "(empty)")
         elif kind != "complete":
-            self._fail(f"the result is not final: its resultType is {as_text(kind)}")
+            self._fail(
+                FailureKind.MALFORMED,
+                "the result is not final",
+                f"its resultType is {as_text(kind)}",
+            )
         elif self._tool_call and not _is_tool_result(result):
-            self._fail(f"the result has no content: {as_text(result)}")
-
-
-def committed(status: int, reply: Reply | None) -> bool | None:
-    """Whether a write took effect. HTTP 200 cannot say: a stream opens before the tool runs."""
-    if status >= 300:
-        return headers.committed(status)
-    if isinstance(reply, McpReply) and reply.refused:
-        return False
-    return True if reply is not None and reply.error is None else None
+            self._fail(FailureKind.MALFORMED, "the result has no content", as_text(result))
 
 
 def text_in(result: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loadgen.analysis.data.tables import RunTables, StageRun
+from loadgen.failures import FailureKind
 from loadgen.records import CallRecord, TaskRecord
 from tests.analysis.builders import build_run, task
 
@@ -128,10 +129,11 @@ class Simulation:
             record = CallRecord("api", key, self._now_s, self._now_s + NETWORK_S)
             record.task = name if self._scenario.tied == "traced" else None
             self._serve(record)
-            if record.error:
+            if record.failure:
                 self.refused_s.append(self._now_s)
             elif self._random.random() < self._scenario.flaky:
-                record.error = "500"
+                record.failure = FailureKind.STATUS
+            record.error = record.failure and record.failure.sentence()
             self._calls.append(record)
             yield record.ended_s
             if record.error is None or wait_s is None:
@@ -156,9 +158,9 @@ class Simulation:
             if fault.kind == "timeout":
                 self._free_s = max(self._free_s, until_s)
             else:
-                record.error, record.retry_after_s = "refused", fault.retry_after
+                record.failure, record.retry_after_s = FailureKind.STATUS, fault.retry_after
                 return
         self._free_s = max(self._free_s, now_s) + 1 / self._scenario.capacity
         record.ended_s = self._free_s + NETWORK_S
         if record.ended_s > now_s + timeout_s or int(now_s) in self._scenario.lagging_s:
-            record.ended_s, record.error = now_s + timeout_s, "timeout"
+            record.ended_s, record.failure = now_s + timeout_s, FailureKind.TIMEOUT

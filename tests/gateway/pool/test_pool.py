@@ -139,8 +139,8 @@ def test_a_final_drain_records_what_every_process_has_in_flight(run, upstream):
         until(lambda: len(upstream.seen) == PROCESSES)
         calls = run.calls()
         upstream.go_on.set()
-    assert sorted((call.process, call.error) for call in calls) == [
-        (process, "abandoned") for process in range(PROCESSES)
+    assert sorted((call.process, call.failure) for call in calls) == [
+        (process, "stopped") for process in range(PROCESSES)
     ]
     assert run.calls() == []
     healths = Tail(run.folder.events, Event).read()

@@ -18,22 +18,22 @@ def inject(gateway, kind, dependency="shop", **settings):
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings", "forwarded", "status", "error"),
+    ("kind", "settings", "forwarded", "status"),
     [
-        ("reset", {}, False, None, "reset"),
-        ("timeout", {"delay": "50ms"}, False, None, "no reply"),
-        ("lost_reply", {}, True, None, "reset"),
-        ("truncate", {}, True, 200, "reply cut off"),
-        ("stall", {"delay": "50ms"}, True, 200, "reply stalled"),
+        ("reset", {}, False, None),
+        ("timeout", {"delay": "50ms"}, False, None),
+        ("lost_reply", {}, True, None),
+        ("truncate", {}, True, 200),
+        ("stall", {"delay": "50ms"}, True, 200),
     ],
 )
-def test_a_broken_connection(gateway, upstream, client, kind, settings, forwarded, status, error):
+def test_a_broken_connection(gateway, upstream, client, kind, settings, forwarded, status):
     inject(gateway, kind, **settings)
     with pytest.raises((httpx.ReadError, httpx.RemoteProtocolError)):
         refund(gateway, client)
     (call,) = gateway.calls()
     assert (call.fault, call.fault_at) == (kind, (gateway.stage, 0))
-    assert (call.status, call.error, call.reply) == (status, error, None)
+    assert (call.status, call.failure, call.reply) == (status, "connection", None)
     assert call.committed is forwarded and len(upstream.seen) == forwarded
 
 
@@ -127,7 +127,7 @@ def test_a_stream_can_end_cleanly_but_early_and_its_tokens_are_still_spent(gatew
     text = client.post(url, json={"stream": True}, headers=gateway.trace()).text
     assert "It " in text and "euros" not in text and "[DONE]" not in text
     (call,) = gateway.calls()
-    assert (call.error, call.output_tokens) == ("reply ended early", 4)
+    assert (call.error, call.output_tokens) == ("stream ended early", 4)
 
 
 def test_writes_repeated_after_lost_replies_equal_the_upstreams_ledger(gateway, upstream, client):

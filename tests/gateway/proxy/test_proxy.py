@@ -76,7 +76,7 @@ def test_a_dropped_request_is_never_sent_again(gateway, upstream, client, method
     client.get(gateway.urls["shop"])  # so that the next goes on a reused connection
     with pytest.raises(httpx.TransportError):
         client.request(method, gateway.urls["shop"], headers={"x-do": "drop"})
-    assert [call.error for call in gateway.calls()] == [None, "reset"]
+    assert [call.failure for call in gateway.calls()] == [None, "connection"]
     assert len(upstream.seen) == 2
 
 
@@ -186,14 +186,14 @@ def test_a_reset_is_not_the_end_of_a_body_of_no_stated_length(gateway, upstream,
     with pytest.raises(httpx.TransportError), asked as reply:
         for _ in reply.iter_raw():
             upstream.go_on.set()
-    assert [call.error for call in gateway.calls()] == ["reply cut off"]
+    assert [call.failure for call in gateway.calls()] == ["connection"]
 
 
 def test_a_stream_that_the_upstream_ends_badly_is_a_failure(gateway, client):
     client.post(chat_url(gateway), json=STREAM, headers={"x-do": "early"})
     with pytest.raises(httpx.TransportError):
         client.post(chat_url(gateway), json=STREAM, headers={"x-do": "cut"})
-    assert [call.error for call in gateway.calls()] == ["stream ended early", "reply cut off"]
+    assert [call.failure for call in gateway.calls()] == ["ended_early", "connection"]
 
 
 def test_hanging_up_after_the_last_event_is_no_failure(gateway, client):

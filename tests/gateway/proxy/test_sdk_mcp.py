@@ -108,4 +108,4 @@ async def test_a_lost_reply_is_a_write_that_committed(run, connected):
         async with connected({"kind": "lost_reply", "tool": "refund"}) as call:
             await call("refund", "A-17")
     [got] = run.calls()
-    assert (got.error, got.committed, REFUNDS) == ("reset", True, ["A-17"])
+    assert (got.failure, got.committed, REFUNDS) == ("connection", True, ["A-17"])

@@ -52,7 +52,9 @@ class Driver:
             response = self.user.send(request, reader, timeout_s)
         except CallError as error:
             return {"kind": error.kind, "why": str(error), "took_s": time.monotonic() - began_s}
-        return msgspec.to_builtins(reader.finish()) | msgspec.to_builtins(response) | {"kind": None}
+        reply = reader.finish()
+        told = {"kind": None, "error": reply.error}
+        return msgspec.to_builtins(reply) | msgspec.to_builtins(response) | told
 
     def together(self, urls):
         return [each.get() for each in [gevent.spawn(self.send, url) for url in urls]]

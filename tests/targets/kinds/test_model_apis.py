@@ -56,7 +56,7 @@ def test_an_error_inside_a_200_fails_the_task(serve, kind):
         return web.Response(body=body, content_type="text/event-stream")
 
     [task], [call] = perform(target(kind, serve(handle)), HELLO)
-    assert (task.outcome, call.status, call.error) == (Outcome.ERRORED, 200, "error in the stream")
+    assert (task.outcome, call.status, call.failure) == (Outcome.ERRORED, 200, "reported")
 
 
 def test_anthropic_gets_its_key_a_limit_and_all_results_in_one_turn(serve):

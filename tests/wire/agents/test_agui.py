@@ -44,7 +44,7 @@ def test_a_run_gives_its_text_usage_and_calls():
     assert (reply.first_token_s, reply.first_answer_s) == (3, 7)
     [call] = reader.thread.calls
     assert call.function == {"name": "refund", "arguments": '{"a":1}'}
-    assert (call.started_s, call.ended_s, call.result, call.error) == (5, 6, "ok", None)
+    assert (call.started_s, call.ended_s, call.result, call.failure) == (5, 6, "ok", None)
     assert [each["role"] for each in reader.thread.messages[1:]] == [
         "assistant",
         "tool",
@@ -77,10 +77,7 @@ def test_an_end_that_is_no_success_is_a_failure(events, error):
 
 def test_an_id_used_again_is_another_call_and_a_failed_call_shows():
     read(reader := new_reader(), [*called(content='{"error": "busy"}'), *called(), END])
-    assert [call.error for call in reader.thread.calls] == [
-        "the tool reported an error: busy",
-        None,
-    ]
+    assert [call.failure for call in reader.thread.calls] == ["tool_error", None]
 
 
 def test_a_snapshot_reveals_only_what_is_new_in_this_run():

@@ -1,8 +1,9 @@
 import pytest
 
+from loadgen.recording.commits import committed
 from loadgen.wire.core.reply import Progress
 from loadgen.wire.mcp import client as mcp_client
-from loadgen.wire.mcp.reader import McpReader, committed
+from loadgen.wire.mcp.reader import McpReader
 from tests.wire.reading import JSON, SSE, encoded, event, read, read_every_way
 
 PROGRESS = event({"jsonrpc": "2.0", "method": "notifications/progress", "params": {}})

@@ -1,6 +1,6 @@
 """Which requests and replies count as the same."""
 
-from loadgen.faults.digests import FORM, reply_digest, request_key
+from loadgen.recording.digests import FORM, reply_digest, request_key
 from loadgen.wire.core.reply import Reply, ToolCall
 from loadgen.workload.marks import Marks
 

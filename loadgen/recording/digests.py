@@ -1,4 +1,4 @@
-"""The digests in a CallRecord, made alike by the gateway and by the built-in loop."""
+"""The digests of requests and replies that a CallRecord holds."""
 
 import re
 from collections.abc import Iterable
@@ -49,6 +49,11 @@ def request_key(
         body = body.replace(boundary[1].encode(errors="replace"), b"")  # new for each attempt
     path, _, query = path_and_query.encode(errors="backslashreplace").decode().partition("?")
     return marks.digest(msgspec.json.encode([method, path, kept(pairs_in(query))]) + body)
+
+
+def tool_key(marks: Marks, tool: str, args: dict[str, Any]) -> str:
+    """A digest that is equal for calls of one tool with the same arguments, in whatever order."""
+    return request_key(marks, tool, "", msgspec.json.encode(args, enc_hook=float))
 
 
 def reply_digest(marks: Marks, reply: Reply | bytes) -> str:

@@ -1,0 +1,38 @@
+"""The interface that every kind of target implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from loadgen.profile.models.targets import BaseTarget
+from loadgen.targets.core.caller import Caller
+from loadgen.targets.tools.toolbox import Tools
+from loadgen.wire.core.reply import Reply
+
+Settings = TypeVar("Settings", bound=BaseTarget)
+
+
+class Target(ABC, Generic[Settings]):
+    """One task's conversation with the system under test. Each task gets a new instance.
+
+    `settings` is the profile's `target`. Requests go through `caller`, which applies timeouts,
+    retries and faults, and records each attempt. Raise `Ended` to fail the task.
+    """
+
+    def __init__(self, settings: Settings, caller: Caller, tools: Tools) -> None:
+        self.settings = settings
+        self.caller = caller
+        self.tools = tools
+
+    def open(self, values: Mapping[str, Any]) -> None:
+        """Start the conversation. Called once, as a part of the first turn."""
+
+    @abstractmethod
+    def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:
+        """Send the user's message and return the answer.
+
+        `values` are the variables for the target's templates: the task's, and `message`.
+        """
+
+    def close(self) -> None:
+        """Tidy up, within `caller.CLOSE_S`. Called off the clock, however the task ended."""
