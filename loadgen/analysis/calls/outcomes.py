@@ -68,14 +68,13 @@ def _leaks(every_task: pd.DataFrame, calls: pd.DataFrame) -> dict[str, dict[str,
     tasks, calls = (rows[rows["leaked"].to_numpy().astype(bool)] for rows in (every_task, calls))
     known = set(every_task["id"].tolist()) if len(tasks) or len(calls) else set()
     leaks: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for rows, column in ((tasks, "id"), (calls, "task")):
-        places = (
-            "a request to " + rows["dependency"].astype(str) if column == "task" else "an answer"
-        )
-        for task, owners, place in rows.assign(place=places)[[column, "leaked", "place"]].values:
-            for owner in owners:
-                if owner != task and owner in known and task in known:
-                    leaks[task].setdefault(owner, place)
+    seen = [(task, owners, "an answer") for task, owners in tasks[["id", "leaked"]].to_numpy()]
+    for task, owners, dependency in calls[["task", "leaked", "dependency"]].to_numpy():
+        seen.append((task, owners, f"a request to {dependency}"))
+    for task, owners, place in seen:
+        for owner in owners:
+            if owner != task and owner in known and task in known:
+                leaks[task].setdefault(owner, place)
     return leaks
 
 

@@ -136,9 +136,11 @@ def _hold_left_over(wanted: pd.DataFrame, strays: "_Strays", found: Audit) -> No
         call = want.call
         while call.times is not None and (extra := strays.claim(want)):
             if not call.args or askers[_shape(call)] > 1:
-                found.unexplained += extra.row not in found.duplicates
+                if extra.row not in found.duplicates:
+                    found.unexplained += 1
                 continue
-            found.duplicates.update([extra.row] * (extra.writes and call.times > 0))
+            if extra.writes and call.times > 0:
+                found.duplicates.add(extra.row)
             reason = "call made too often" if call.times else "forbidden call made"
             detail = f"{call.text} took effect more often than the {call.times} expected"
             found.unmet.setdefault(want.task, Finding(f"{reason}: {call.tool}", detail))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from loadgen.analysis import words
 from loadgen.analysis.compare import config_diff as likeness
@@ -94,13 +95,15 @@ class Contrast:
         if worse := horizon_list.clearly_worse(self.before.summary, summary, self.margin):
             yield f"{new} is clearly worse on long tasks: {', '.join(worse)}."
         p95 = self.headline.percentile_ms(95)
-        if (sign := _notable(p95, _NOTABLE_MS)) is not None:
+        if direction := _direction(p95, _NOTABLE_MS):
             old_ms, new_ms = words.latency(p95.before), words.latency(p95.after)
-            yield f"{new} is {'slower' if sign else 'faster'}: p95 went from {old_ms} to {new_ms}."
+            speed = "slower" if direction == "up" else "faster"
+            yield f"{new} is {speed}: p95 went from {old_ms} to {new_ms}."
         cost = self.cost(self.headline)
-        if (sign := _notable(cost)) is not None:
+        if direction := _direction(cost):
+            amount = "more" if direction == "up" else "less"
             yield (
-                f"{new} costs {'more' if sign else 'less'}: a completed task went from "
+                f"{new} costs {amount}: a completed task went from "
                 f"{words.number(cost.before)} to {words.number(cost.after)} "
                 f"{summary.cost.currency}."
             )
@@ -123,6 +126,8 @@ class Contrast:
     @property
     def graceless(self) -> dict[str, list[str]]:
         """Each run's lapses under a title, the run with the higher success rate first."""
+        if self.standing == "void":
+            return {}
         old, new = self.before.letter, self.after.letter
         successes = [figure for figure in self.decisive if figure.good > 0]
         # Where the runs tie under load, the fault suite tells which has the higher rate.
@@ -130,9 +135,9 @@ class Contrast:
         lead, where = first.change.by.rate or 0, first.name.removeprefix("Success")
         ways = sorted([(new, old, lead), (old, new, -lead)], key=lambda way: -way[2])
         found = {}
-        for own, other, ahead in ways if self.standing != "void" else ():
+        for own, other, ahead in ways:
             if self._lapses[own]:
-                but = f"has the higher success rate{where}, but " * (ahead > 0)
+                but = f"has the higher success rate{where}, but " if ahead > 0 else ""
                 found[f"{own} {but}fails less gracefully than {other}"] = self._lapses[own]
         return found
 
@@ -172,12 +177,14 @@ class Contrast:
                 yield f"The cost of {side.letter} is not known: {'; '.join(side.cost_gaps)}."
 
 
-def _notable(change: Change, floor: float = 0.0) -> bool | None:
+def _direction(change: Change, floor: float = 0.0) -> Literal["up", "down"] | None:
     """Whether a figure clearly rose or clearly fell; None if neither."""
     if change.before is None or change.by.low is None or change.by.high is None:
         return None
     least = max(_NOTABLE * change.before, floor)
-    return True if change.by.low > least else False if change.by.high < -least else None
+    if change.by.low > least:
+        return "up"
+    return "down" if change.by.high < -least else None
 
 
 @dataclass(frozen=True)
@@ -189,7 +196,9 @@ class Comparison:
     @property
     def result(self) -> Result:
         results = {contrast.result for contrast in self.contrasts}
-        return "fail" if "fail" in results else "pass" if results == {"pass"} else "inconclusive"
+        if "fail" in results:
+            return "fail"
+        return "pass" if results == {"pass"} else "inconclusive"
 
     @property
     def differences(self) -> list[str]:

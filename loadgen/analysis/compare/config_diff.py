@@ -120,9 +120,14 @@ def _sentence(pair: _Pair, names: tuple[str, str]) -> str:
     if max(map(len, texts)) > _LONGEST_VALUE:
         alike = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
         start = max(0, alike - _SHOWN_BEFORE)
-        end = start + _LONGEST_VALUE
-        texts = ["..." * bool(start) + t[start:end] + "..." * (len(t) > end) for t in texts]
+        texts = [_excerpt(text, start, start + _LONGEST_VALUE) for text in texts]
     return f"{place}: {texts[0]} in {names[0]}, {texts[1]} in {names[1]}"
+
+
+def _excerpt(text: str, start: int, end: int) -> str:
+    before = "..." if start else ""
+    after = "..." if len(text) > end else ""
+    return f"{before}{text[start:end]}{after}"
 
 
 def _spelled(value: Any) -> str:

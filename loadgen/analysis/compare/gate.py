@@ -37,7 +37,9 @@ class Decisive:
     @property
     def result(self) -> Result:
         least, most = self.gains
-        return "fail" if most < -self.margin else "pass" if least > -self.margin else "inconclusive"
+        if most < -self.margin:
+            return "fail"
+        return "pass" if least > -self.margin else "inconclusive"
 
     @property
     def sentence(self) -> str:
@@ -132,4 +134,5 @@ def _too_few(figures: list[Decisive]) -> Iterator[str]:
 
 
 def margin_words(margin: float) -> str:
-    return f"{margin * 100:.6g} point{'s' * (margin != 0.01)}"
+    unit = "point" if margin == 0.01 else "points"
+    return f"{margin * 100:.6g} {unit}"

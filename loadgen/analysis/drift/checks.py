@@ -105,7 +105,8 @@ def pin_of(side: ComparedRun) -> Pin:
 def check_of(number: int, side: ComparedRun, baseline: ComparedRun | None) -> DriftCheck:
     """With no baseline yet, a run that is fit to be one becomes it."""
     summary, started = side.summary, side.run.info.started
-    if reason := _void(side) if baseline else unfit(side):
+    reason = _void(side) if baseline else unfit(side)
+    if reason:
         return DriftCheck(number, side.folder, started, "void", reason, simulated=summary.simulated)
     difference, successes = Estimate(), _successes(side)
     if baseline:
@@ -139,8 +140,10 @@ def sentences(trend: Trend) -> list[str]:
     """What the latest check found, the conclusion first."""
     check, alarm = trend.checks[-1], trend.alarm
     if check.sample is None or trend.pin is None:
-        standing = [f"The drift signalled at check {alarm.number} stands."] if alarm else []
-        return ["This check is void, and counts neither way.", check.reason or "", *standing]
+        said = ["This check is void, and counts neither way.", check.reason or ""]
+        if alarm:
+            said.append(f"The drift signalled at check {alarm.number} stands.")
+        return said
     tasks = words.counted(check.sample.tasks, "task")
     measured = f"{words.percent(check.success.rate)} of {tasks} succeeded"
     if check.state == "baseline":

@@ -177,8 +177,10 @@ class Monitor:
                 self.heard_s[event.source] = now_s
             elif isinstance(event, StageStarted | StageEnded):
                 self._stage_events.append(event)
-                self._stages += [event] if isinstance(event, StageStarted) else []
-            self._simulated |= isinstance(event, Simulated)
+                if isinstance(event, StageStarted):
+                    self._stages.append(event)
+            elif isinstance(event, Simulated):
+                self._simulated = True
         tasks, calls = list(self._tasks.read()), list(self._calls.read())
         self.tasks_read += len(tasks)
         self.calls_read += len(calls)
@@ -239,9 +241,10 @@ class Monitor:
         if not tasks:
             return {}
         by_id = {task.id: task for task in tasks}
-        for task in tasks if self._untied_tools else ():
+        if untied := self._untied_tools:
             # Only with the whole run in view can a call that is tied to no task be given to one.
-            task.expected = [call for call in task.expected if call.tool not in self._untied_tools]
+            for task in tasks:
+                task.expected = [call for call in task.expected if call.tool not in untied]
         run = self._run(tasks, [call for task in by_id for call in calls[task]])
         settled = settle(run, group_calls(run)).tasks
         changed = settled.loc[settled["outcome"] != settled["seen"], ["id", "outcome", "reason"]]

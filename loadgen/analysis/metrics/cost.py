@@ -116,18 +116,19 @@ def cost_figures(whole: Scope, load: Scope, success: Estimate, cost: Cost | None
     if volume and success.rate is not None:
         shares = (success.rate, success.high or 0, success.low or 0)
         failures = Estimate(*((1 - share) * volume for share in shares))
+    retry_share = spend_per_day = None
+    if priced and spend:
+        retry_share = float(spend_by_call(retries, priced).sum() / spend)
+    if spend and volume and len(load.tasks):
+        spend_per_day = spend / len(load.tasks) * volume
     return CostFigures(
         currency=priced.currency if priced else None,
         spent=total_spend(whole, priced) if priced else None,
         per_completed_task=cost_per_success(load, priced) if priced else Estimate(),
-        retry_share=float(spend_by_call(retries, priced).sum() / spend)
-        if priced and spend
-        else None,
+        retry_share=retry_share,
         tokens_per_step=tokens_per_step(load).rate or None,
         successes_per_million_tokens=load.counts.succeeded / tokens * _MILLION if tokens else None,
         tasks_per_day=volume,
         failures_per_day=failures,
-        spend_per_day=spend / len(load.tasks) * volume
-        if spend and volume and len(load.tasks)
-        else None,
+        spend_per_day=spend_per_day,
     )

@@ -13,7 +13,7 @@ from loadgen.analysis.metrics.tool_use import FixedGap, Process
 from loadgen.analysis.resilience.cascade import Cascade, FaultRecovery, cascade, fault_recovery
 from loadgen.analysis.stats.intervals import Estimate, rate_of
 
-# A share is at the ceiling when it is this high, and there were tasks enough to put its foot here.
+# A share is at the ceiling when it is this high, and the low end of success is this high too.
 _CEILING, _CEILING_LOW = 0.98, 0.9
 
 
@@ -34,7 +34,9 @@ class Horizon(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def probes_of(scope: Scope) -> dict[str, ProbeFigures] | None:
-    return (probe_figures(scope) or None) if scope.tasks["probe"].notna().any() else None
+    if scope.tasks["probe"].isna().all():
+        return None
+    return probe_figures(scope) or None
 
 
 def faulted_stages(evidence: Evidence) -> list[StageRun]:
@@ -59,8 +61,10 @@ def horizon(
     recovery = fault_recovery(faulted)
     process = conduct.process(load)
     shares = [success, *(probe.score for probe in probes.values())]
-    shares += [recovery.success] if recovery else []
-    shares += [process.score] if process else []
+    if recovery:
+        shares.append(recovery.success)
+    if process:
+        shares.append(process.score)
     return Horizon(
         by_context=contexts,
         knees=Knees(
@@ -81,8 +85,12 @@ def horizon(
         tokens_by_step=conduct.tokens_by_step(load),
         process=process,
         fixed=conduct.fixed_gap(load),
-        ceiling=None
-        if success.rate is None
-        else (success.low or 0) >= _CEILING_LOW
-        and all(share.rate >= _CEILING for share in shares if share.rate is not None),
+        ceiling=_at_ceiling(success, shares),
     )
+
+
+def _at_ceiling(success: Estimate, shares: list[Estimate]) -> bool | None:
+    if success.rate is None:
+        return None
+    measured = [share.rate for share in shares if share.rate is not None]
+    return (success.low or 0) >= _CEILING_LOW and all(rate >= _CEILING for rate in measured)

@@ -67,7 +67,9 @@ def _points(
     name: str, depths: dict[str, Estimate], contexts: dict[str, Estimate]
 ) -> Iterator[Figure]:
     for place, curve in (("depth {:,}", depths), ("{:,} tokens", contexts)):
-        for at, value in points_of(curve).items() if len(curve) > 1 else ():
+        if len(curve) < 2:
+            continue
+        for at, value in points_of(curve).items():
             yield Figure(f"{name} at {place.format(at)}", "share", value, detail=True)
 
 

@@ -34,9 +34,7 @@ class ProbeFigures(msgspec.Struct, frozen=True, kw_only=True):
     by_depth: dict[str, Estimate]
     by_context: dict[str, Estimate]
     measures: dict[str, Estimate]  # the probe's own, such as how often the decoy reached the answer
-    means: dict[
-        str, Estimate
-    ] = {}  # its own figures that are not shares, such as seconds to recover
+    means: dict[str, Estimate] = {}  # its figures that are not shares, such as seconds to recover
     unscored: str | None = None  # why it has no score
 
 

@@ -115,6 +115,7 @@ def step_of(
     unsure = [judgement for judgement in judgements if judgement.result == "inconclusive"]
     judges_success = any(judgement.objective == "success" for judgement in judgements)
     success, usual = (rate_of(each.having(Outcome.SUCCEEDED)) for each in (scope, reference))
+    length_s = stage.end_s - stage.start_s
     result: Result = "pass"
     gave_way = None
     if shortfalls:
@@ -126,9 +127,7 @@ def step_of(
     elif not judges_success and (success.high or 0) < _AS_GOOD * (usual.low or 0):
         fall = f"{words.percent(usual.rate)} unloaded to {words.percent(success.rate)}"
         result, gave_way = "fail", f"success fell from {fall}"
-    elif stage.spec.rate and stage.end_s - stage.start_s < _FEWEST_LENGTHS * task_length_s(
-        reference
-    ):
+    elif stage.spec.rate and length_s < _FEWEST_LENGTHS * task_length_s(reference):
         result, gave_way = "inconclusive", "the stage was too short for its load to build up"
     elif unsure or not scope.counts.succeeded:
         what = f"{unsure[0].subject}: {unsure[0].measured}" if unsure else "no task succeeded"
@@ -167,17 +166,21 @@ def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
             base_s = min(base_s, elapsed_ms(reference.tasks)[usual].mean() / 1000)
         # The last tenth stands, on average, a little before the end.
         queued_s = max(0.0, waits_s[-tenth:].mean() - base_s) / 0.9
-    rate = min(
-        len(tasks) / (length_s + queued_s * bool(stage.spec.rate)), offered(stage, scope) or 0
-    )
+    if stage.spec.rate:
+        length_s += queued_s
+    rate = min(len(tasks) / length_s, offered(stage, scope) or 0)
     ended, span_s = _finishing(stage, scope, reference) or (0.0, 0.0)
-    return float(_answered(scope, reference) * (min(rate, ended / span_s) if span_s > 0 else rate))
+    if span_s > 0:
+        rate = min(rate, ended / span_s)
+    return float(_answered(scope, reference) * rate)
 
 
 def settled(steps: Sequence[Step], open_model: bool) -> list[Step]:
     """Steps by load. A pass at the rate where a higher step's throughput levelled off is none."""
     ordered = sorted(steps, key=lambda step: step.load)
-    for place, step in enumerate(ordered if open_model else ()):
+    if not open_model:
+        return ordered
+    for place, step in enumerate(ordered):
         limits = [
             above.served
             for above in ordered[place + 1 :]

@@ -20,8 +20,8 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
         if steady and backlog_grows(stage, evidence.of(stage)):
             yield f'The backlog was still growing in "{spec.name}": a longer run would be slower.'
         scope, length_s = evidence.of(stage), stage.end_s - stage.start_s
-        before = [s for s in evidence.run.stages[: stage.index][-1:] if s.spec.rate]
-        if spec.role == "load" and spec.rate and not before and length_s < 2 * task_length_s(scope):
+        cold = stage.index == 0 or not evidence.run.stages[stage.index - 1].spec.rate
+        if spec.role == "load" and spec.rate and cold and length_s < 2 * task_length_s(scope):
             yield f'"{spec.name}" is short beside its tasks, so its load barely built up; warm up.'
         if spec.role == "explore":
             yield from evidence.shortfalls(stage)
@@ -32,9 +32,8 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     if streamed.sum() > _MOST * len(streamed):
         yield "Tokens came in one burst: something buffers the stream, so TTFT is overstated."
     tokens = load.tokens
-    counted = load.of_calls("input_tokens").notna()[
-        load.of_calls("model") & ~load.of_calls("failed")
-    ]
+    replies = load.of_calls("model") & ~load.of_calls("failed")
+    counted = load.of_calls("input_tokens").notna()[replies]
     if counted.any() and not counted.all():
         yield f"Tokens cover only the {words.percent(counted.mean())} of replies with counts."
     if tokens.cached and tokens.input and tokens.cached > _MOST * tokens.input:
@@ -71,12 +70,8 @@ def not_tested(
 def unseen(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
     """What the profile gives loadgen no way to see."""
     info = evidence.run.info
-    for task in () if info.workflows else info.profile.get("tasks", ()):
-        if task.get("probe"):
-            if reason := unscored(evidence.whole.named(task["name"]).tasks):
-                yield f'The {task["probe"]} probe "{task["name"]}" is not scored: {reason}.'
-        elif not _checks_anything(task):
-            yield f'The task "{task["name"]}" has no check, so any answer counts as a success.'
+    if not info.workflows:
+        yield from _unchecked_tasks(evidence)
     writers = list(info.profile.get("target", {}).get("writes", ()))
     for name, dependency in info.profile.get("dependencies", {}).items():
         if name not in dependencies:
@@ -88,6 +83,15 @@ def unseen(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> It
     for tool in writers:
         if not any(tool in figures.tools for figures in dependencies.values()):
             yield f"No call to {tool} was seen, so no duplicate could be; check its name."
+
+
+def _unchecked_tasks(evidence: Evidence) -> Iterator[str]:
+    for task in evidence.run.info.profile.get("tasks", ()):
+        if task.get("probe"):
+            if reason := unscored(evidence.whole.named(task["name"]).tasks):
+                yield f'The {task["probe"]} probe "{task["name"]}" is not scored: {reason}.'
+        elif not _checks_anything(task):
+            yield f'The task "{task["name"]}" has no check, so any answer counts as a success.'
 
 
 def _checks_anything(task: dict[str, list[dict[str, object]]]) -> bool:
