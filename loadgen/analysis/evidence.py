@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.calls.outcomes import settle
+from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, StageRun
-from loadgen.analysis.metrics.cost import gaps
+from loadgen.analysis.metrics.cost import spend_gaps
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
@@ -18,8 +18,8 @@ class Evidence:
     def __init__(self, run: RunTables) -> None:
         self.run = run
         calls = group_calls(run)
-        self.settled = settle(run, calls)
-        self.whole = Scope(self.settled.tasks, calls, run.turns)
+        self.outcomes = final_outcomes(run, calls)
+        self.whole = Scope(self.outcomes.tasks, calls, run.turns)
         self.slo = None if run.info.slo is None else Slo.model_validate(run.info.slo)
         self.cost = None if run.info.cost is None else Cost.model_validate(run.info.cost)
         self._scopes: dict[tuple[int, ...], Scope] = {}
@@ -53,7 +53,7 @@ class Evidence:
     @cached_property
     def cost_gaps(self) -> list[str]:
         """Why the run's spend is less than the truth, if it is."""
-        return gaps(self.whole, self.cost) if self.cost and self.cost.prices else []
+        return spend_gaps(self.whole, self.cost) if self.cost and self.cost.prices else []
 
     def shortfalls(self, stage: StageRun) -> list[str]:
         return shortfalls(self.run, stage, self.of(stage))

@@ -3,8 +3,8 @@
 from msgspec.structs import asdict
 
 from loadgen.analysis.calls.attempts import DEPENDENCY_COLUMNS, dependency_figures
-from loadgen.analysis.calls.retry_timing import HABIT_COLUMNS, retry_habits
-from loadgen.analysis.data.columns import without_collections
+from loadgen.analysis.calls.retry_timing import RETRY_TIMING_COLUMNS, retry_timings
+from loadgen.analysis.data.columns import gc_paused
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.cost import cost_figures
@@ -24,7 +24,7 @@ from loadgen.records import FORMAT, Outcome
 _LISTED_FAILURES = 20
 
 
-@without_collections()
+@gc_paused()
 def summarise(evidence: Evidence) -> Summary:
     run, load, measured = evidence.run, evidence.load, evidence.measured
     figures = load.figures
@@ -58,14 +58,14 @@ def summarise(evidence: Evidence) -> Summary:
         capacity=capacity,
         failures=_failures(evidence),
         dependencies=dependencies,
-        retries=retry_habits(measured.calls_with(*HABIT_COLUMNS)),
+        retries=retry_timings(measured.calls_with(*RETRY_TIMING_COLUMNS)),
         storms=evidence.storms,
         recoveries=evidence.recoveries,
         failure_modes=modes,
-        loops=evidence.settled.loops,
-        duplicate_writes=evidence.settled.duplicate_writes if sees_writes else None,
-        unconfirmed_writes=evidence.settled.unconfirmed_writes if sees_writes else None,
-        leaks=evidence.settled.leaks if len(measured.tasks) else None,
+        loops=evidence.outcomes.loops,
+        duplicate_writes=evidence.outcomes.duplicate_writes if sees_writes else None,
+        unconfirmed_writes=evidence.outcomes.unconfirmed_writes if sees_writes else None,
+        leaks=evidence.outcomes.leaks if len(measured.tasks) else None,
         health=health_figures(run, measured),
     )
 

@@ -50,7 +50,7 @@ def harm_facts(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
     storms = len(summary.storms) if seen else None
     sustained = sum(bool(storm.self_sustaining) for storm in summary.storms)
     unconfirmed = summary.unconfirmed_writes or 0
-    loops = evidence.settled.total_loops if seen else None
+    loops = evidence.outcomes.total_loops if seen else None
     no_calls = "No call was seen"
     storm_note = f"{sustained:,} self-sustaining" if sustained else ""
     return [

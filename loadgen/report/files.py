@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from loadgen.analysis.data.columns import without_collections
+from loadgen.analysis.data.columns import gc_paused
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.stats.latency import hlog
 from loadgen.analysis.summary import Summary
@@ -14,7 +14,7 @@ from loadgen.report.markdown import report_markdown
 from loadgen.report.tables import stages_csv, tasks_csv
 
 
-@without_collections()
+@gc_paused()
 def write_reports(folder: RunFolder, evidence: Evidence, summary: Summary) -> list[str]:
     """Writes every report file. Returns an error message for each that could not be written."""
     errors = (write_whole(path, data) for path, data in _files(folder, evidence, summary))

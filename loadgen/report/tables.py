@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import asdict
 
-from loadgen.analysis.data.tables import looked_up
+from loadgen.analysis.data.tables import lookup_by_task
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.stats.latency import latencies_ms
@@ -56,7 +56,7 @@ def tasks_csv(evidence: Evidence) -> bytes:
 
     def counted(column: str) -> Any:
         """A count of attempts for each task. It is unknown, not 0, if no call has a task."""
-        return looked_up(attempts[column], tasks, 0) if calls["tied"].any() else np.nan
+        return lookup_by_task(attempts[column], tasks, 0) if calls["tied"].any() else np.nan
 
     def of_stage(text: Callable[[Stage], str]) -> "pd.Series[Any]":
         return tasks["stage"].map({stage.index: text(stage.spec) for stage in stages})

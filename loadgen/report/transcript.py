@@ -10,7 +10,7 @@ from loadgen.analysis import words
 from loadgen.analysis.calls.attempts import dependency_figures
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.slo.caveats import unseen, warnings
+from loadgen.analysis.slo.caveats import blind_spots, warnings
 from loadgen.analysis.slo.verdict import EXIT_CODES
 from loadgen.records import Outcome, ProbeRecord
 from loadgen.report.console import Cell, bullets, line, table, tick
@@ -26,7 +26,7 @@ def print_check(console: Console, evidence: Evidence) -> int:
         print_task(console, evidence, task_id)
     console.print(f"\n{counts.succeeded} of {words.counted(counts.scheduled, 'task')} succeeded.")
     dependencies = dependency_figures(evidence.whole.calls)
-    notes = [*run.problems, *warnings(evidence, dependencies), *unseen(evidence, dependencies)]
+    notes = [*run.problems, *warnings(evidence, dependencies), *blind_spots(evidence, dependencies)]
     if notes:
         console.print(bullets(notes))
     return EXIT_CODES["fail"] if counts.succeeded < counts.scheduled or run.problems else 0

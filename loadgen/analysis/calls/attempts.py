@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from loadgen.analysis.calls.untraced_calls import group_shared, lives_of, shared_requests
+from loadgen.analysis.calls.untraced_calls import group_shared, lifetimes_of, shared_requests
 from loadgen.analysis.data.tables import RunTables
 from loadgen.failures import FailureKind
 
@@ -59,10 +59,10 @@ def group_calls(run: RunTables) -> pd.DataFrame:
     uncertain = np.zeros(len(calls), bool)
     columns = ["request", "started_s", "ended_s", "failed", "sdk_retry"]
     if (repeated & ~calls["tied"]).any():
-        lives = lives_of(run.tasks)
-        uncertain = np.isin(request, shared_requests(calls, lives))
+        lifetimes = lifetimes_of(run.tasks)
+        uncertain = np.isin(request, shared_requests(calls, lifetimes))
         rows = calls.loc[uncertain, columns].sort_values("request", kind="stable")
-        first[rows.index] = rows.index[group_shared(rows, lives)]
+        first[rows.index] = rows.index[group_shared(rows, lifetimes)]
     own = calls.loc[repeated & numbered, "request"]
     first[own.index] = own.index.to_series().groupby(own).transform("first")
     rows = calls.loc[repeated & ~numbered & ~uncertain, columns]

@@ -12,8 +12,8 @@ import pandas as pd
 
 from loadgen.analysis.calls.attempts import measured
 from loadgen.analysis.calls.loops import Loop, find_loops
-from loadgen.analysis.calls.side_effects import Finding, audit
-from loadgen.analysis.data.tables import RunTables, looked_up
+from loadgen.analysis.calls.side_effects import Finding, review_side_effects
+from loadgen.analysis.data.tables import RunTables, lookup_by_task
 from loadgen.records import Outcome
 
 LEAKED = "another task's data appeared"
@@ -22,7 +22,7 @@ LISTED_OWNERS = 3  # keeps a detail to one line
 
 
 @dataclass(frozen=True)
-class Settled:
+class FinalOutcomes:
     """`tasks` has every task; the totals and `loops` leave out warm-up."""
 
     tasks: pd.DataFrame  # with `seen`, the generator's outcome, `duplicate_writes` and `leaks`
@@ -34,32 +34,32 @@ class Settled:
     unexplained_calls: int  # beyond what `expect_calls` allows, and tied to no task
 
 
-def settle(run: RunTables, calls: pd.DataFrame) -> Settled:
-    ledger = audit(run.tasks, calls)
-    duplicates = calls.loc[sorted(ledger.duplicates)]
+def final_outcomes(run: RunTables, calls: pd.DataFrame) -> FinalOutcomes:
+    effects = review_side_effects(run.tasks, calls)
+    duplicates = calls.loc[sorted(effects.duplicates)]
     leaks = _leaks(run.tasks, calls)
     loops = find_loops(run, calls)
 
     tasks = run.tasks.assign(
         seen=run.tasks["outcome"],
-        duplicate_writes=looked_up(duplicates["task_code"].value_counts(), run.tasks, 0),
+        duplicate_writes=lookup_by_task(duplicates["task_code"].value_counts(), run.tasks, 0),
         leaks=[len(leaks.get(task, ())) for task in run.tasks["id"].tolist()] if leaks else 0,
     )
-    wrong = ledger.unmet | _duplicate_findings(duplicates) | _leak_findings(leaks)
+    wrong = effects.unmet | _duplicate_findings(duplicates) | _leak_findings(leaks)
     _overrule(tasks, [Outcome.SUCCEEDED], Outcome.WRONG, wrong)
     _overrule(tasks, [Outcome.ERRORED, Outcome.TIMED_OUT], Outcome.LOOPED, _loop_findings(loops))
 
     counted = measured(run, tasks)
     warming_up = set(tasks["id"][~counted])
     loops = [loop for loop in loops if loop.task not in warming_up]
-    return Settled(
+    return FinalOutcomes(
         tasks,
         int(measured(run, duplicates).sum()),
-        int(measured(run, calls.loc[ledger.unconfirmed]).sum()),
+        int(measured(run, calls.loc[effects.unconfirmed]).sum()),
         int((tasks.loc[counted, "leaks"] > 0).sum()),
         loops[:LISTED_LOOPS],
         len(loops),
-        ledger.unexplained,
+        effects.unexplained,
     )
 
 

@@ -14,12 +14,12 @@ import pandas as pd
 
 NOISE_S = 0.02  # timers and a busy event loop move a wait by about this much
 EARLY_SHARE = 0.05  # a retry this much sooner than asked, or NOISE_S if more, still obeys
-MIN_WAITS = 10  # fewer cannot show a habit
+MIN_WAITS = 10  # fewer cannot show a pattern
 MIN_GROWTH = 0.25  # the gentlest backoff in common use multiplies by 1.3
 GROWTH_Z = 2.5  # standard errors; jitter makes the means of few waits unsteady
 MIN_JITTER = 0.04  # (median - 10th percentile) / median; a factor of 0.75 to 1 gives 0.11
 LISTED_ATTEMPTS = 10  # a loop would otherwise list thousands
-HABIT_COLUMNS = [
+RETRY_TIMING_COLUMNS = [
     "dependency", "tool", "logical", "attempt", "started_s", "ended_s", "failed", "uncertain",
     "retry_after_s",
 ]  # fmt: skip
@@ -34,20 +34,20 @@ class RetryTiming(msgspec.Struct, frozen=True):
     advice: list[str]
 
 
-def retry_habits(calls: pd.DataFrame) -> dict[str, RetryTiming]:
+def retry_timings(calls: pd.DataFrame) -> dict[str, RetryTiming]:
     """For each dependency with retries in this slice of what `group_calls` gave."""
     troubled = calls["logical"][calls["failed"] | (calls["attempt"] > 1)]
-    calls = calls.loc[np.isin(calls["logical"], troubled), HABIT_COLUMNS]
+    calls = calls.loc[np.isin(calls["logical"], troubled), RETRY_TIMING_COLUMNS]
     next_s = calls.groupby("logical")["started_s"].shift(-1)
     rows = calls.assign(wait_s=next_s - calls["ended_s"])
     return {
-        str(dependency): _habits(str(dependency), own[own["failed"] & ~own["uncertain"]])
+        str(dependency): _timing(str(dependency), own[own["failed"] & ~own["uncertain"]])
         for dependency, own in rows.groupby("dependency")
         if (own["attempt"] > 1).any()
     }
 
 
-def _habits(dependency: str, failures: pd.DataFrame) -> RetryTiming:
+def _timing(dependency: str, failures: pd.DataFrame) -> RetryTiming:
     asked = int((failures["retry_after_s"] > 0).sum())
     # A repeat sent before the failure was known is no reaction to it.
     waits = failures[failures["wait_s"] > -NOISE_S]

@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 
 
 @dataclass
-class Audit:
+class SideEffectFindings:
     """Attempts are named by their row in the table of calls."""
 
     duplicates: set[int]
@@ -58,12 +58,12 @@ class _Effect(NamedTuple):
     once: int  # attempts that share this are one effect
 
 
-def audit(tasks: pd.DataFrame, calls: pd.DataFrame) -> Audit:
+def review_side_effects(tasks: pd.DataFrame, calls: pd.DataFrame) -> SideEffectFindings:
     wanted = _wanted(tasks)
     named = calls["tool"].isin(wanted["tool"].unique())
     rows = _effects(calls.loc[calls["writes"] | named, _CALL_COLUMNS])
     duplicates, unconfirmed = _repeats(rows[rows["writes"]], tasks, wanted)
-    found = Audit(duplicates, unconfirmed)
+    found = SideEffectFindings(duplicates, unconfirmed)
     short = _hold_against(wanted, rows, found)
 
     # The most exact expectations choose first, then those whose chance ends soonest.
@@ -101,7 +101,7 @@ def _wants(wanted: pd.DataFrame) -> Iterator[_Want]:
 
 
 def _hold_against(
-    wanted: pd.DataFrame, rows: pd.DataFrame, found: Audit
+    wanted: pd.DataFrame, rows: pd.DataFrame, found: SideEffectFindings
 ) -> list[tuple[_Want, int]]:
     """Notes what tasks did too often. Gives what successful ones did too seldom, and how often."""
     on = ["task_code", "tool"]
@@ -128,7 +128,7 @@ def _hold_against(
     return list(zip(_wants(wanted[short]), made[short].tolist(), strict=True))
 
 
-def _hold_left_over(wanted: pd.DataFrame, strays: "_Strays", found: Audit) -> None:
+def _hold_left_over(wanted: pd.DataFrame, strays: "_Strays", found: SideEffectFindings) -> None:
     """What is left over can break an expectation, as what was claimed could meet one."""
     wanted = wanted[wanted["tool"].isin(strays.tools)]
     askers = Counter(map(_shape, wanted["call"]))

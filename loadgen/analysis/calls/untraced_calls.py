@@ -23,7 +23,7 @@ SUSPECT_SHARE = 0.25  # with this share of a tool's repeated requests shared, th
 
 
 @dataclass(frozen=True)
-class Lives:
+class Lifetimes:
     """When each task that started could have sent a request, in order of start."""
 
     start_s: NDArray[np.float64]
@@ -40,17 +40,17 @@ class Lives:
         return latest_s[np.searchsorted(self.start_s, from_s, side="right")] >= to_s.to_numpy()
 
 
-def lives_of(tasks: pd.DataFrame) -> Lives:
+def lifetimes_of(tasks: pd.DataFrame) -> Lifetimes:
     columns = ["outcome", "scheduled_s", "started_s", "ended_s"]
     ran = tasks.loc[tasks["outcome"] != Outcome.DROPPED, columns]
     start_s = ran["started_s"].fillna(ran["scheduled_s"]).to_numpy() - CLOCK_SLACK_S
     abandoned = ran["outcome"].isin([Outcome.TIMED_OUT, Outcome.INTERRUPTED])
     end_s = np.where(abandoned, np.inf, ran["ended_s"] + CLOCK_SLACK_S)
     order = np.argsort(start_s, kind="stable")
-    return Lives(start_s[order], end_s[order])
+    return Lifetimes(start_s[order], end_s[order])
 
 
-def shared_requests(calls: pd.DataFrame, lives: Lives) -> pd.Index:
+def shared_requests(calls: pd.DataFrame, lifetimes: Lifetimes) -> pd.Index:
     """The values of `request` that are unattributed and probably had several senders."""
     columns = ["request", "dependency", "tool", "started_s", "ended_s", "sdk_retry"]
     rows = calls.loc[~calls["tied"], columns]
@@ -77,29 +77,29 @@ def shared_requests(calls: pd.DataFrame, lives: Lives) -> pd.Index:
     requests["variety"] = requests.groupby("tool")["tool"].transform("size")
     requests = requests[requests["attempts"] > 1]
     # In a short run one life covers everything, but there are far fewer requests than tasks.
-    alive = lives.count(requests["from_s"], requests["to_s"])
-    everyones = (2 * requests["variety"] <= alive) & (2 * alive >= len(lives.start_s))
+    alive = lifetimes.count(requests["from_s"], requests["to_s"])
+    sent_by_all = (2 * requests["variety"] <= alive) & (2 * alive >= len(lifetimes.start_s))
     shared = (
         requests["odd"]
-        | everyones
+        | sent_by_all
         | (requests["attempts"] > MOST_OWN_ATTEMPTS)
-        | ~lives.cover(requests["from_s"], requests["to_s"])
+        | ~lifetimes.cover(requests["from_s"], requests["to_s"])
     )
     suspect = shared.groupby(requests["tool"]).transform("mean") > SUSPECT_SHARE
     return requests.index[shared | suspect]
 
 
-def group_shared(rows: pd.DataFrame, lives: Lives) -> NDArray[np.int64]:
+def group_shared(rows: pd.DataFrame, lifetimes: Lifetimes) -> NDArray[np.int64]:
     """For attempts in order of request and start, the position of the first of each one's call."""
     first = _by_sdk_count(rows)
     failed = rows["failed"].groupby(first).all()
-    heads = rows.iloc[failed.index].set_axis(failed.index).assign(failed=failed)
+    calls = rows.iloc[failed.index].set_axis(failed.index).assign(failed=failed)
     # Where more tasks were alive than calls ever failed, one was always free to send the request.
-    failures = heads.groupby("request")["failed"].transform("sum")
-    crowded = (failures > 0) & (failures >= lives.count(heads["started_s"], heads["started_s"]))
+    failures = calls.groupby("request")["failed"].transform("sum")
+    crowded = (failures > 0) & (failures >= lifetimes.count(calls["started_s"], calls["started_s"]))
     joined = np.arange(len(rows))
-    for _, own in heads[heads["request"].isin(heads.loc[crowded, "request"])].groupby("request"):
-        joined[own.index] = own.index[_by_lives(own, lives)]
+    for _, own in calls[calls["request"].isin(calls.loc[crowded, "request"])].groupby("request"):
+        joined[own.index] = own.index[_by_lifetimes(own, lifetimes)]
     return joined[first]
 
 
@@ -117,22 +117,24 @@ def _by_sdk_count(rows: pd.DataFrame) -> NDArray[np.int64]:
     return first
 
 
-def _by_lives(heads: pd.DataFrame, lives: Lives) -> list[int]:
+def _by_lifetimes(calls: pd.DataFrame, lifetimes: Lifetimes) -> list[int]:
     """Gives each failed call to the free task that ends soonest, which leaves the most free.
 
     A call that finds every living task taken is a retry of the one that has waited longest.
     """
-    times_s = heads["started_s"].to_numpy()
-    witness = np.searchsorted(times_s, lives.start_s) < np.searchsorted(
-        times_s, lives.end_s, side="right"
+    times_s = calls["started_s"].to_numpy()
+    relevant = np.searchsorted(times_s, lifetimes.start_s) < np.searchsorted(
+        times_s, lifetimes.end_s, side="right"
     )
-    unborn = deque(zip(lives.start_s[witness].tolist(), lives.end_s[witness].tolist(), strict=True))
+    unstarted = deque(
+        zip(lifetimes.start_s[relevant].tolist(), lifetimes.end_s[relevant].tolist(), strict=True)
+    )
     free: list[float] = []  # when each ends
     taken: deque[tuple[float, int]] = deque()  # when each ends, and its call
     firsts = []
-    for place, (at_s, failed) in enumerate(zip(times_s.tolist(), heads["failed"], strict=True)):
-        while unborn and unborn[0][0] <= at_s:
-            heapq.heappush(free, unborn.popleft()[1])
+    for place, (at_s, failed) in enumerate(zip(times_s.tolist(), calls["failed"], strict=True)):
+        while unstarted and unstarted[0][0] <= at_s:
+            heapq.heappush(free, unstarted.popleft()[1])
         while free and free[0] < at_s:
             heapq.heappop(free)
         while taken and taken[0][0] < at_s:

@@ -89,7 +89,7 @@ class Samples:
         old, new = (tasks["ms"].to_numpy() for tasks in sides)
         shown = [getattr(percentiles_of(tasks["ms"].dropna()), f"p{percent}") for tasks in sides]
         for tasks, value_ms in zip(sides, shown, strict=True):
-            if value_ms is None or value_ms >= (late_ms(tasks) or math.inf) - 0.001:
+            if value_ms is None or value_ms >= (missed_deadline_ms(tasks) or math.inf) - 0.001:
                 return Change(*shown)
         by = _jackknife(percentile, old, new, self.paired)
         beyond = min(tasks["ms"].count() for tasks in sides) * (100 - percent) / 100
@@ -112,7 +112,7 @@ class Samples:
         return Change(before, after, _jackknife(per_success, old, new, self.paired))
 
 
-def late_ms(tasks: pd.DataFrame) -> float | None:
+def missed_deadline_ms(tasks: pd.DataFrame) -> float | None:
     """The deadline, where tasks timed out: a percentile this high only means "more"."""
     late = tasks["ms"][tasks["seen"] == "timed_out"]
     return float(late.min()) if len(late) else None

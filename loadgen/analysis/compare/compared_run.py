@@ -51,7 +51,7 @@ class ComparedRun:
     @cached_property
     def cost_gaps(self) -> list[str]:
         prices = self.evidence.cost
-        return cost.gaps(self.evidence.load, prices) if prices and prices.prices else []
+        return cost.spend_gaps(self.evidence.load, prices) if prices and prices.prices else []
 
     @cached_property
     def tasks(self) -> pd.DataFrame:
@@ -62,7 +62,7 @@ class ComparedRun:
         for stage in self.parts.values():
             scope = evidence.of(stage)
             # A spend that is known to be short would make its run look the cheaper.
-            if prices and prices.prices and len(scope.tasks) and not cost.gaps(scope, prices):
+            if prices and prices.prices and len(scope.tasks) and not cost.spend_gaps(scope, prices):
                 spend[scope.tasks.index] = cost.spend_by_task(scope, prices)
         names = {stage.index: name for name, stage in self.parts.items()}
         table = tasks[_COLUMNS].assign(

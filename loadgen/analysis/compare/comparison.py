@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Literal
 
 from loadgen.analysis import words
-from loadgen.analysis.compare import config_diff as likeness
+from loadgen.analysis.compare import config_diff
 from loadgen.analysis.compare.changes import Change, Samples
 from loadgen.analysis.compare.compared_run import ComparedRun
-from loadgen.analysis.compare.failure_severity import lapses
+from loadgen.analysis.compare.failure_severity import find_worse_failures
 from loadgen.analysis.compare.gate import RESULTS, decide, decisive, margin_words
-from loadgen.analysis.metrics import horizon_figures as horizon_list
+from loadgen.analysis.metrics import horizon_figures
 from loadgen.analysis.slo.judgement import Result
 
 # Two runs of one target differ a little in speed for reasons that neither run's records show.
@@ -24,8 +24,8 @@ class Contrast:
     def __init__(self, before: ComparedRun, after: ComparedRun, margin: float) -> None:
         self.before, self.after, self.margin = before, after, margin
         letters = before.letter, after.letter
-        self.differences = likeness.differences(before.run, after.run, letters)
-        self.set_up_changes = likeness.set_up_changes(before.run, after.run, letters)
+        self.differences = config_diff.differences(before.run, after.run, letters)
+        self.set_up_changes = config_diff.set_up_changes(before.run, after.run, letters)
         old, new = before.run.info, after.run.info
         same_draws = old.seed == new.seed and old.hashes.get("tasks") == new.hashes.get("tasks")
         self.whole = Samples(before.tasks, after.tasks, same_draws)
@@ -45,8 +45,8 @@ class Contrast:
         # Each stage of the suite replays the same tasks. Side by side, their repeats are a clump.
         olds, news = (tasks.sort_values(["index", "part"]) for tasks in (alike.before, alike.after))
         self.decisive = decisive(self.headline, Samples(olds, news, same_draws), margin)
-        self.standing, self.reasons = decide(before, after, self.whole, self.decisive)
-        self.result = RESULTS[self.standing]
+        self.conclusion_kind, self.reasons = decide(before, after, self.whole, self.decisive)
+        self.result = RESULTS[self.conclusion_kind]
 
     @property
     def conclusion(self) -> str:
@@ -62,7 +62,7 @@ class Contrast:
             "better": f"{new} is better than {old}.",
             "within": f"{new} is no worse than {old}, within the margin.",
             "same": f"{new} is no different from {old} in how often it succeeds.",
-        }[self.standing]
+        }[self.conclusion_kind]
 
     @property
     def basis(self) -> str:
@@ -82,7 +82,7 @@ class Contrast:
     @cached_property
     def remarks(self) -> list[str]:
         """What does not decide the comparison, but that nobody should ship without knowing."""
-        return [] if self.standing == "void" else list(self._remarks())
+        return [] if self.conclusion_kind == "void" else list(self._remarks())
 
     def _remarks(self) -> Iterator[str]:
         new, summary = self.after.letter, self.after.summary
@@ -90,9 +90,9 @@ class Contrast:
             yield f"{self.before.letter} and {new} are the very same run."
         if summary.verdict in ("fail", "inconclusive"):
             yield f"{new}'s own verdict is {summary.verdict.upper()}. {summary.reasons[0]}"
-        if count := len(self._lapses[new]):
+        if count := len(self._worse_failures_by_letter[new]):
             yield f"{new} fails less gracefully in {words.counted(count, 'way')}, given below."
-        if worse := horizon_list.clearly_worse(self.before.summary, summary, self.margin):
+        if worse := horizon_figures.clearly_worse(self.before.summary, summary, self.margin):
             yield f"{new} is clearly worse on long tasks: {', '.join(worse)}."
         p95 = self.headline.percentile_ms(95)
         if direction := _direction(p95, _NOTABLE_MS):
@@ -115,18 +115,18 @@ class Contrast:
             )
 
     @cached_property
-    def _lapses(self) -> dict[str, list[str]]:
+    def _worse_failures_by_letter(self) -> dict[str, list[str]]:
         forward = self.headline
         backward = Samples(forward.after, forward.before, forward.same_draws)
         return {
-            self.after.letter: lapses(self.after, self.before, forward),
-            self.before.letter: lapses(self.before, self.after, backward),
+            self.after.letter: find_worse_failures(self.after, self.before, forward),
+            self.before.letter: find_worse_failures(self.before, self.after, backward),
         }
 
     @property
-    def graceless(self) -> dict[str, list[str]]:
+    def worse_failures(self) -> dict[str, list[str]]:
         """Each run's lapses under a title, the run with the higher success rate first."""
-        if self.standing == "void":
+        if self.conclusion_kind == "void":
             return {}
         old, new = self.before.letter, self.after.letter
         successes = [figure for figure in self.decisive if figure.good > 0]
@@ -136,9 +136,11 @@ class Contrast:
         ways = sorted([(new, old, lead), (old, new, -lead)], key=lambda way: -way[2])
         found = {}
         for own, other, ahead in ways:
-            if self._lapses[own]:
+            if self._worse_failures_by_letter[own]:
                 but = f"has the higher success rate{where}, but " if ahead > 0 else ""
-                found[f"{own} {but}fails less gracefully than {other}"] = self._lapses[own]
+                found[f"{own} {but}fails less gracefully than {other}"] = (
+                    self._worse_failures_by_letter[own]
+                )
         return found
 
     @cached_property

@@ -11,7 +11,7 @@ _SHOWN_BEFORE = 20  # characters ahead of the place where two long values part
 _SET_UP = ("target", "dependencies", "slo", "cost")
 # The parts of a sign-off that follow from its block alone, whatever the seed and the target.
 _FIXED = ("unloaded", "depth", "burst")
-_Pair = tuple[str, Any, Any]  # a place, and what each run has there
+_Difference = tuple[str, Any, Any]  # a place, and what each run has there
 
 
 def differences(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
@@ -28,24 +28,24 @@ def set_up_changes(before: RunTables, after: RunTables, names: tuple[str, str]) 
     return [_sentence(pair, names) for pair in found]
 
 
-def _tasks(before: RunTables, after: RunTables) -> list[_Pair]:
+def _tasks(before: RunTables, after: RunTables) -> list[_Difference]:
     a, b = before.info, after.info
     if a.workflows or b.workflows:
         found = list(_walk("the locustfile's workflows", a.workflows or None, b.workflows or None))
-        unseen = "the code of the locustfile's workflows (hash)"
+        hashed = "the code of the locustfile's workflows (hash)"
     else:
         old, new = ({task["name"]: task for task in i.profile.get("tasks", [])} for i in (a, b))
         found = [
             pair
             for name in old | new
-            for pair in _walk(f'task "{name}"', old.get(name), new.get(name), joint=", ")
+            for pair in _walk(f'task "{name}"', old.get(name), new.get(name), separator=", ")
         ]
         found = found or list(_walk("the order of the tasks", ", ".join(old), ", ".join(new)))
-        unseen = "a file that the profile names, or a task's value from the environment (hash)"
-    return found or list(_walk(unseen, a.hashes.get("tasks"), b.hashes.get("tasks")))
+        hashed = "a file that the profile names, or a task's value from the environment (hash)"
+    return found or list(_walk(hashed, a.hashes.get("tasks"), b.hashes.get("tasks")))
 
 
-def _deadline(before: RunTables, after: RunTables) -> list[_Pair]:
+def _deadline(before: RunTables, after: RunTables) -> list[_Difference]:
     """As the tasks were given it, since the stored profile may only say ${DEADLINE}."""
     given = []
     for run in (before, after):
@@ -56,7 +56,7 @@ def _deadline(before: RunTables, after: RunTables) -> list[_Pair]:
     return list(_walk("deadline", *(f"{deadlines.iloc[0]:.12g}s" for deadlines in given)))
 
 
-def _load(before: RunTables, after: RunTables) -> list[_Pair]:
+def _load(before: RunTables, after: RunTables) -> list[_Difference]:
     signoffs = [run.info.command == "signoff" for run in (before, after)]
     if all(signoffs):
         return _signoff(before, after)
@@ -74,7 +74,7 @@ def _load(before: RunTables, after: RunTables) -> list[_Pair]:
     return found
 
 
-def _signoff(before: RunTables, after: RunTables) -> list[_Pair]:
+def _signoff(before: RunTables, after: RunTables) -> list[_Difference]:
     """The stages that a sign-off runs depend on how the target fared, so its block stands in."""
     blocks = [run.info.profile.get("signoff") for run in (before, after)]
     found = list(_walk("signoff", *blocks))
@@ -86,21 +86,21 @@ def _signoff(before: RunTables, after: RunTables) -> list[_Pair]:
     return found or [pair for both in zip(*fixed, strict=False) for pair in _stage(*both)]
 
 
-def _stage(before: StageRun, after: StageRun) -> Iterator[_Pair]:
+def _stage(before: StageRun, after: StageRun) -> Iterator[_Difference]:
     old, new = (s.spec.model_dump(mode="json", by_alias=True) for s in (before, after))
     place = f'stage "{before.spec.name}"'
     old_faults, new_faults = (dict(enumerate(spec.pop("faults"))) for spec in (old, new))
-    yield from _walk(place, old, new, joint=", ")
+    yield from _walk(place, old, new, separator=", ")
     for at in old_faults | new_faults:
         label = (before if at in old_faults else after).spec.faults[at].label
         fault = f"{place}, fault {at + 1} ({label})"
-        yield from _walk(fault, old_faults.get(at), new_faults.get(at), joint=", ")
+        yield from _walk(fault, old_faults.get(at), new_faults.get(at), separator=", ")
 
 
-def _walk(place: str, old: Any, new: Any, *, joint: str = ".") -> Iterator[_Pair]:
+def _walk(place: str, old: Any, new: Any, *, separator: str = ".") -> Iterator[_Difference]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _walk(f"{place}{joint}{key}", old.get(key), new.get(key))
+            yield from _walk(f"{place}{separator}{key}", old.get(key), new.get(key))
     elif all(isinstance(v, list) and any(isinstance(i, dict) for i in v) for v in (old, new)):
         for at in range(max(len(old), len(new))):
             yield from _walk(
@@ -110,13 +110,13 @@ def _walk(place: str, old: Any, new: Any, *, joint: str = ".") -> Iterator[_Pair
         yield place, old, new
 
 
-def _sentence(pair: _Pair, names: tuple[str, str]) -> str:
+def _sentence(pair: _Difference, names: tuple[str, str]) -> str:
     place, old, new = pair
     if isinstance(old, dict) and new is None:
         return f"{place}: only in {names[0]}"
     if isinstance(new, dict) and old is None:
         return f"{place}: only in {names[1]}"
-    texts = [_spelled(value) for value in (old, new)]
+    texts = [_formatted(value) for value in (old, new)]
     if max(map(len, texts)) > _LONGEST_VALUE:
         alike = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
         start = max(0, alike - _SHOWN_BEFORE)
@@ -130,7 +130,7 @@ def _excerpt(text: str, start: int, end: int) -> str:
     return f"{before}{text[start:end]}{after}"
 
 
-def _spelled(value: Any) -> str:
+def _formatted(value: Any) -> str:
     if value is None:
         return "not set"
     return f"{value:.12g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

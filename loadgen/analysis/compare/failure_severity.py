@@ -54,7 +54,7 @@ def recovery_words(recovery: Recovery) -> str:
     return words.duration(recovery.recovery_s)
 
 
-def lapses(side: ComparedRun, other: ComparedRun, headline: Samples) -> list[str]:
+def find_worse_failures(side: ComparedRun, other: ComparedRun, headline: Samples) -> list[str]:
     """What `side` does worse when it fails. `headline` has `other` as its `before`."""
     faults = by_fault(other, side)
     found = [*_shares(headline, faults, other.letter), *_harms(side, other, faults)]

@@ -9,15 +9,15 @@ from loadgen.analysis.compare.changes import Change, Samples, tasks_needed
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.slo.judgement import Result
 
-Conclusion = Literal["worse", "void", "open", "better", "within", "same"]
-RESULTS: dict[Conclusion, Result] = {
+ConclusionKind = Literal["worse", "void", "open", "better", "within", "same"]
+RESULTS: dict[ConclusionKind, Result] = {
     "worse": "fail", "void": "inconclusive", "open": "inconclusive",
     "better": "pass", "within": "pass", "same": "pass",
 }  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Decisive:
+class DecisiveShare:
     """A share that the conclusion rests on."""
 
     name: str
@@ -52,12 +52,12 @@ class Decisive:
         )
 
 
-def decisive(headline: Samples, suite: Samples, margin: float) -> list[Decisive]:
+def decisive(headline: Samples, suite: Samples, margin: float) -> list[DecisiveShare]:
     """`suite` is a sign-off's fault suite, and is empty for any other run."""
 
-    def of(name: str, samples: Samples, outcome: str, good: Literal[1, -1]) -> Decisive:
+    def of(name: str, samples: Samples, outcome: str, good: Literal[1, -1]) -> DecisiveShare:
         tasks = min(len(samples.before), len(samples.after))
-        return Decisive(name, samples.share("outcome", outcome), tasks, margin, good)
+        return DecisiveShare(name, samples.share("outcome", outcome), tasks, margin, good)
 
     figures = [
         of("Success", headline, "succeeded", 1),
@@ -69,8 +69,8 @@ def decisive(headline: Samples, suite: Samples, margin: float) -> list[Decisive]
 
 
 def decide(
-    before: ComparedRun, after: ComparedRun, whole: Samples, figures: list[Decisive]
-) -> tuple[Conclusion, list[str]]:
+    before: ComparedRun, after: ComparedRun, whole: Samples, figures: list[DecisiveShare]
+) -> tuple[ConclusionKind, list[str]]:
     """The standing and its reasons, the decisive one first."""
     voids = [f"{side.letter} is void. {why}" for side in (before, after) for why in side.voids]
     if not voids and not figures[0].change.before:
@@ -112,7 +112,7 @@ def _blind_spots(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
             yield f"{before.letter} was watched for {harm}s and {after.letter} was not."
 
 
-def _too_few(figures: list[Decisive]) -> Iterator[str]:
+def _too_few(figures: list[DecisiveShare]) -> Iterator[str]:
     """Only the figure that asks for the greatest lengthening: that would settle the others too."""
     unsettled = [figure for figure in figures if figure.result == "inconclusive"]
     if not unsettled:
@@ -121,7 +121,7 @@ def _too_few(figures: list[Decisive]) -> Iterator[str]:
         yield "A run has no task to compare."
         return
 
-    def needed(figure: Decisive) -> int:
+    def needed(figure: DecisiveShare) -> int:
         half_width = figure.good * (figure.change.by.rate or 0) - figure.gains[0]
         return tasks_needed(figure.tasks, half_width, figure.margin)
 

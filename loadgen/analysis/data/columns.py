@@ -26,7 +26,7 @@ _fields = cache(msgspec.structs.fields)
 
 
 @contextmanager
-def without_collections() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Records form no cycles, and searching millions of them for one would double the time."""
     was_enabled = gc.isenabled()
     gc.disable()

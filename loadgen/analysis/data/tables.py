@@ -13,8 +13,8 @@ from loadgen.analysis.data.columns import (
     Labels,
     batches,
     digests,
+    gc_paused,
     table,
-    without_collections,
 )
 from loadgen.profile.models.stages import Stage
 from loadgen.records import (
@@ -85,7 +85,7 @@ def read_run(folder: RunFolder) -> RunTables:
     return run
 
 
-@without_collections()
+@gc_paused()
 def assemble(
     info: RunInfo, tasks: Iterable[TaskRecord], calls: Iterable[CallRecord], events: Iterable[Event]
 ) -> RunTables:
@@ -168,11 +168,11 @@ def _reorder(columns: dict[str, Array], rows: Array) -> None:
 def _stage_of(calls: pd.DataFrame, tasks: pd.DataFrame, stages: list[StageRun]) -> Array:
     starts_s = np.maximum.accumulate([stage.start_s for stage in stages] or [0.0])
     by_time = np.searchsorted(starts_s, calls["started_s"], side="right") - 1
-    by_task = looked_up(tasks["stage"].set_axis(tasks["task_code"]), calls, -1)
+    by_task = lookup_by_task(tasks["stage"].set_axis(tasks["task_code"]), calls, -1)
     return np.where(by_task >= 0, by_task, by_time.clip(min=0))
 
 
-def looked_up(by_task_code: "pd.Series[Any]", rows: pd.DataFrame, missing: float) -> Array:
+def lookup_by_task(by_task_code: "pd.Series[Any]", rows: pd.DataFrame, missing: float) -> Array:
     """For each of these tasks or calls, the value of its task."""
     given, wanted = by_task_code.index.to_numpy(), rows["task_code"].to_numpy()
     size = max(given.max(initial=0), wanted.max(initial=0)) + 2  # the last stands for no task
@@ -184,7 +184,7 @@ def looked_up(by_task_code: "pd.Series[Any]", rows: pd.DataFrame, missing: float
 
 def share_a_task(rows: pd.DataFrame, others: pd.DataFrame) -> Array:
     """Which of these tasks or calls are of the same task as one of the others."""
-    return looked_up(pd.Series(True, others["task_code"].to_numpy()), rows, False)
+    return lookup_by_task(pd.Series(True, others["task_code"].to_numpy()), rows, False)
 
 
 def _stages(events: Iterable[Event], run_end_s: float) -> list[StageRun]:

@@ -93,7 +93,7 @@ def _failure(side: ComparedRun) -> str | None:
     return side.summary.reasons[0] if _unreachable(side) else "No task succeeded."
 
 
-def unfit(side: ComparedRun) -> str | None:
+def baseline_problem(side: ComparedRun) -> str | None:
     """Why a run cannot be a baseline."""
     return _void(side) or _failure(side)
 
@@ -105,7 +105,7 @@ def pin_of(side: ComparedRun) -> Pin:
 def check_of(number: int, side: ComparedRun, baseline: ComparedRun | None) -> DriftCheck:
     """With no baseline yet, a run that is fit to be one becomes it."""
     summary, started = side.summary, side.run.info.started
-    reason = _void(side) if baseline else unfit(side)
+    reason = _void(side) if baseline else baseline_problem(side)
     if reason:
         return DriftCheck(number, side.folder, started, "void", reason, simulated=summary.simulated)
     difference, successes = Estimate(), _successes(side)

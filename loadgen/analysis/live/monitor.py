@@ -1,6 +1,6 @@
 """Figures for a run that is still going, from its records as they arrive, in bounded memory.
 
-They are provisional: the report settles every task again, with all of the run in view.
+They are provisional: the report works out every outcome again, with all of the run in view.
 """
 
 from collections import Counter, deque
@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.calls.outcomes import LEAKED, settle
+from loadgen.analysis.calls.outcomes import LEAKED, final_outcomes
 from loadgen.analysis.data.tables import RunTables, assemble
 from loadgen.analysis.live.retries import RecentRetries
 from loadgen.analysis.metrics.cost import call_fee, token_spend
@@ -37,14 +37,14 @@ from loadgen.records import (
 )
 
 _WINDOW_S = 15.0  # of calls and health, for what is happening now
-_SETTLE_S = 0.5  # a task waits this long for the gateway to write its calls
+_CALLS_DELAY_S = 0.5  # a task waits this long for the gateway to write its calls
 _FORGET_S = 600.0  # calls whose task never turns up
 _HIGHEST_MS = 24 * 3600 * 1000.0
 _MAX_REASONS = 100
 _MAX_STEPS = 2048
 
 
-class TallyFigures(msgspec.Struct, frozen=True):
+class RunningFigures(msgspec.Struct, frozen=True):
     tasks: Counts
     success: Estimate
     latency_ms: Percentiles
@@ -57,8 +57,8 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
     stage: str
     stage_done: float | None  # the share of the stage that is over, where that is known
     in_flight: int
-    current: TallyFigures  # the tasks of this stage that have ended
-    load: TallyFigures  # those of all load stages
+    current: RunningFigures  # the tasks of this stage that have ended
+    load: RunningFigures  # those of all load stages
     claim: float | None
     amplification: dict[str, float]  # over the last seconds
     storms: list[str]  # the dependencies that are in one now
@@ -98,15 +98,15 @@ class _Successes:
         return rate_from(self._hits / self.count, self.count, means)
 
 
-class _Ended(NamedTuple):
-    """A task, with its outcome and reason as settled."""
+class _EndedTask(NamedTuple):
+    """A task, with its final outcome and reason."""
 
     task: TaskRecord
     outcome: str
     reason: str | None
 
 
-class _Tally:
+class _RunningTotals:
     def __init__(self) -> None:
         self._outcomes: Counter[str] = Counter()
         self._reasons: Counter[str] = Counter()
@@ -114,7 +114,7 @@ class _Tally:
         self._latency = Histogram(_HIGHEST_MS)
         self._deadline_ms: float | None = None
 
-    def add(self, tasks: Sequence[_Ended]) -> None:
+    def add(self, tasks: Sequence[_EndedTask]) -> None:
         succeeded, timed_out = Outcome.SUCCEEDED, Outcome.TIMED_OUT  # slow to look up for each
         outcomes = [each.outcome for each in tasks]
         self._outcomes.update(outcomes)
@@ -130,8 +130,8 @@ class _Tally:
                 latencies_ms.append((task.ended_s - task.scheduled_s - task.paused_s) * 1000)
         self._latency.add(latencies_ms)
 
-    def figures(self) -> TallyFigures:
-        return TallyFigures(
+    def figures(self) -> RunningFigures:
+        return RunningFigures(
             Counts(self._successes.count, **{str(k): n for k, n in self._outcomes.items()}),
             self._successes.rate(),
             self._latency.percentiles(),
@@ -140,11 +140,11 @@ class _Tally:
         )
 
 
-def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> _Ended:
-    """The owner of a leaked mark is seldom among the tasks at hand, so `settle` would miss it."""
+def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> _EndedTask:
+    """The owner of a leaked mark is seldom among the tasks at hand, so `final_outcomes` would miss it."""
     if (task.leaked or any(call.leaked for call in calls)) and task.outcome == Outcome.SUCCEEDED:
-        return _Ended(task, Outcome.WRONG, LEAKED)
-    return _Ended(task, task.outcome, task.reason)
+        return _EndedTask(task, Outcome.WRONG, LEAKED)
+    return _EndedTask(task, task.outcome, task.reason)
 
 
 class Monitor:
@@ -167,8 +167,8 @@ class Monitor:
         self._untied_tools: set[str | None] = set()
         self._retries = RecentRetries(lambda calls: self._run([], calls))
         self._health: deque[Health] = deque()
-        self._current: tuple[int, _Tally] = (0, _Tally())
-        self._load = _Tally()
+        self._current: tuple[int, _RunningTotals] = (0, _RunningTotals())
+        self._load = _RunningTotals()
 
     def read(self, now_s: float, final: bool = False) -> None:
         for event in self._events.read():
@@ -196,7 +196,7 @@ class Monitor:
                 self._calls_of.setdefault(call.task, []).append(call)
             else:
                 self._untied_tools.add(call.tool)
-        self._settle(now_s, final)
+        self._count_ended(now_s, final)
         self._forget(now_s)
 
     def _spend(self, tasks: list[TaskRecord], calls: list[CallRecord]) -> float:
@@ -216,28 +216,28 @@ class Monitor:
     def _run(self, tasks: Sequence[TaskRecord], calls: Sequence[CallRecord]) -> RunTables:
         return assemble(self._info, tasks, calls, [*self._stage_events, *self._health])
 
-    def _settle(self, now_s: float, final: bool) -> None:
+    def _count_ended(self, now_s: float, final: bool) -> None:
         tasks = []
-        while self._waiting and (final or self._waiting[0].ended_s < now_s - _SETTLE_S):
+        while self._waiting and (final or self._waiting[0].ended_s < now_s - _CALLS_DELAY_S):
             tasks.append(self._waiting.popleft())
         calls = {task.id: self._calls_of.pop(task.id, []) for task in tasks}
         overruled = self._overruled([t for t in tasks if self._in_doubt(t, calls[t.id])], calls)
         ended = [overruled.get(task.id) or _unless_leaky(task, calls[task.id]) for task in tasks]
         if (index := self._index_at(now_s)) != self._current[0]:
-            self._current = (index, _Tally())
+            self._current = (index, _RunningTotals())
         self._current[1].add([each for each in ended if each.task.stage == index])
         loaded = {stage.index for stage in self._stages if stage.spec["role"] == "load"}
         self._load.add([each for each in ended if each.task.stage in loaded])
 
     def _in_doubt(self, task: TaskRecord, calls: list[CallRecord]) -> bool:
-        """Whether its calls could change its outcome. Settling has a cost, however few they are."""
+        """Whether its calls could change its outcome. Finding out is slow, even for a few."""
         if task.outcome == Outcome.SUCCEEDED:
             return bool(task.expected) or (len(calls) > 1 and any(call.writes for call in calls))
         return len(calls) > self._info.max_repeats
 
     def _overruled(
         self, tasks: list[TaskRecord], calls: dict[str, list[CallRecord]]
-    ) -> dict[str, _Ended]:
+    ) -> dict[str, _EndedTask]:
         if not tasks:
             return {}
         by_id = {task.id: task for task in tasks}
@@ -246,9 +246,9 @@ class Monitor:
             for task in tasks:
                 task.expected = [call for call in task.expected if call.tool not in untied]
         run = self._run(tasks, [call for task in by_id for call in calls[task]])
-        settled = settle(run, group_calls(run)).tasks
-        changed = settled.loc[settled["outcome"] != settled["seen"], ["id", "outcome", "reason"]]
-        return {task: _Ended(by_id[task], *rest) for task, *rest in changed.to_numpy()}
+        final = final_outcomes(run, group_calls(run)).tasks
+        changed = final.loc[final["outcome"] != final["seen"], ["id", "outcome", "reason"]]
+        return {task: _EndedTask(by_id[task], *rest) for task, *rest in changed.to_numpy()}
 
     def _forget(self, now_s: float) -> None:
         self._retries.forget(now_s - _WINDOW_S)
@@ -264,8 +264,8 @@ class Monitor:
         return max((stage.index for stage in begun), default=0)
 
     def figures(self, now_s: float) -> LiveFigures:
-        index, tally = self._current
-        current, stage = tally.figures(), self._stages[index] if self._stages else None
+        index, totals = self._current
+        current, stage = totals.figures(), self._stages[index] if self._stages else None
         done = None
         if stage and stage.end_s is not None and stage.purpose != "manual":
             done = (now_s - stage.start_s) / max(stage.end_s - stage.start_s, 1e-9)

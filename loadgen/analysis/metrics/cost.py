@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.data.columns import Array
-from loadgen.analysis.data.tables import looked_up
+from loadgen.analysis.data.tables import lookup_by_task
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tool_use import tokens_per_step
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
@@ -59,7 +59,7 @@ def spend_by_task(scope: Scope, cost: Cost) -> "pd.Series[float]":
     """It sums to the scope's whole spend: calls of no known task are spread over all."""
     tasks, by_call = scope.tasks, spend_by_call(scope, cost)
     by_task = by_call.groupby(scope.of_calls("task_code"), sort=False).sum()
-    spend = pd.Series(looked_up(by_task, tasks, 0), tasks.index)
+    spend = pd.Series(lookup_by_task(by_task, tasks, 0), tasks.index)
     spend += (by_call.sum() - spend.sum()) / max(len(tasks), 1)
     return spend + _reported_spend(tasks, cost)
 
@@ -76,7 +76,7 @@ def _reported_spend(tasks: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
     return token_spend(price, read, written) + tasks["turns"] * price.call
 
 
-def gaps(scope: Scope, cost: Cost) -> list[str]:
+def spend_gaps(scope: Scope, cost: Cost) -> list[str]:
     """Why the spend is less than the truth, if it is."""
     calls = scope.calls_with("dependency", "model", "failed", "input_tokens", "output_tokens")
     called = set(calls["dependency"].unique())
@@ -106,7 +106,7 @@ def cost_per_success(scope: Scope, cost: Cost) -> Estimate:
 
 def cost_figures(whole: Scope, load: Scope, success: Estimate, cost: Cost | None) -> CostFigures:
     priced = cost if cost and cost.prices else None
-    if priced and gaps(whole, priced) and not total_spend(whole, priced):
+    if priced and spend_gaps(whole, priced) and not total_spend(whole, priced):
         priced = None  # nothing could be priced, which is not the same as free
     spend = total_spend(load, priced) if priced else None
     retries = load.narrowed(False, load.of_calls("attempt") > 1)

@@ -44,7 +44,7 @@ def points_of(curve: Mapping[str, Estimate]) -> dict[int, Estimate]:
     return {int(at): curve[at] for at in sorted(measured, key=int)}
 
 
-def ordinary(scope: Scope) -> pd.DataFrame:
+def non_probe_tasks(scope: Scope) -> pd.DataFrame:
     """The tasks of known depth but for probes, which have curves of their own."""
     return scope.tasks[(scope.tasks["depth"] > 0) & scope.tasks["probe"].isna()]
 

@@ -75,7 +75,7 @@ class Scope:
     run_calls: pd.DataFrame  # these two are the whole run's
     run_turns: pd.DataFrame
     call_rows: Array | None = None  # which of `run_calls` are its own, if not all
-    strays: bool = False  # it leaves out calls, tied to no task, that may be these tasks'
+    omits_untied_calls: bool = False  # calls that are tied to no task may be these tasks'
 
     @property
     def calls(self) -> pd.DataFrame:
@@ -109,13 +109,13 @@ class Scope:
     def named(self, name: str) -> "Scope":
         chosen, calls = self.tasks["name"] == name, self.calls_with("task_code", "tied")
         own = self.narrowed(chosen, share_a_task(calls, self.tasks.loc[chosen, ["task_code"]]))
-        return replace(own, strays=not calls["tied"].all())
+        return replace(own, omits_untied_calls=not calls["tied"].all())
 
     def having(self, outcome: Outcome) -> "pd.Series[bool]":
         return self.tasks["outcome"] == outcome
 
     @cached_property
-    def lives_s(self) -> "pd.Series[float]":
+    def lifetimes_s(self) -> "pd.Series[float]":
         """How long each task lasted by the wall clock, think time included."""
         return self.tasks["ended_s"] - self.tasks["scheduled_s"]
 

@@ -102,12 +102,12 @@ def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[str]:
             found.append(
                 f'The {source} could not keep up in "{name}": it lagged by '
                 f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed; "
-                f"{_mend(run, source)}, or lower the load."
+                f"{_advice(run, source)}, or lower the load."
             )
     return found
 
 
-def _mend(run: RunTables, source: str) -> str:
+def _advice(run: RunTables, source: str) -> str:
     if source == "generator":
         return "add workers with --processes"
     # A process that is out of time cannot tell how much more it needed, so the advice is to double.

@@ -4,7 +4,7 @@ import msgspec
 
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.metrics import tool_use as conduct
+from loadgen.analysis.metrics import tool_use
 from loadgen.analysis.metrics.degradation import Knees, by_context, knee_of
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.ladder import DepthPoint, on_rung, rung_of
@@ -59,7 +59,7 @@ def horizon(
     contexts = by_context(load)
     faulted = on_rung(evidence, "faults")
     recovery = fault_recovery(faulted)
-    process = conduct.process(load)
+    process = tool_use.process(load)
     shares = [success, *(probe.score for probe in probes.values())]
     if recovery:
         shares.append(recovery.success)
@@ -80,11 +80,11 @@ def horizon(
         },
         cascade=cascade_in(evidence, faulted),
         fault_recovery=recovery,
-        churn=rate_of(conduct.repeated_reads(load)),
-        tokens_per_step=conduct.tokens_per_step(load),
-        tokens_by_step=conduct.tokens_by_step(load),
+        churn=rate_of(tool_use.repeated_reads(load)),
+        tokens_per_step=tool_use.tokens_per_step(load),
+        tokens_by_step=tool_use.tokens_by_step(load),
         process=process,
-        fixed=conduct.fixed_gap(load),
+        fixed=tool_use.fixed_gap(load),
         ceiling=_at_ceiling(success, shares),
     )
 

@@ -10,7 +10,7 @@ import pandas as pd
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.metrics.degradation import ordinary
+from loadgen.analysis.metrics.degradation import non_probe_tasks
 from loadgen.analysis.metrics.figures import Counts, Scope
 from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.records import Outcome
@@ -81,13 +81,13 @@ def own_pass_k(scope: Scope, trials: int) -> dict[str, float] | None:
     if trials < 2:
         return None
     cases = scope.having(Outcome.SUCCEEDED).groupby(scope.tasks["index"] // trials)
-    tallies = zip(cases.sum().tolist(), cases.size().tolist(), strict=True)
-    return pass_k((won, n) for won, n in tallies if n == trials) or None
+    results = zip(cases.sum().tolist(), cases.size().tolist(), strict=True)
+    return pass_k((won, n) for won, n in results if n == trials) or None
 
 
 def by_depth(scope: Scope) -> list[DepthPoint]:
     # A Python workflow's depth is known only if it ran to its end, which would flatter the deep.
-    tasks = ordinary(scope)[["depth", "outcome", "turns", "first_turn"]]
+    tasks = non_probe_tasks(scope)[["depth", "outcome", "turns", "first_turn"]]
     return [
         DepthPoint(
             int(str(turns)),

@@ -71,7 +71,7 @@ def _rows(tasks: pd.DataFrame) -> pd.DataFrame:
     arms = rows.sort_values("index").groupby(["stage", "name", "pair", "control"])
     rows["trial"] = arms.cumcount()
     pairs = rows.groupby(["stage", "name", "pair", "trial"])
-    rows["twins"] = pairs.ngroup()
+    rows["pair_number"] = pairs.ngroup()
     both = rows["kind"].isin(_BOTH_ARMS) & ~rows["control"]
     rows["passed"] = rows["passed"].mask(both, pairs["passed"].transform("all"))
     answered = tasks["outcome"].isin([Outcome.SUCCEEDED, Outcome.WRONG])
@@ -92,7 +92,7 @@ def _share(rows: pd.DataFrame, name: str) -> Estimate:
 def _gap(rows: pd.DataFrame, values: "pd.Series[float]", control_first: bool) -> Estimate:
     """One arm minus the other, over the pairs that have a value for both."""
     arms = [values[rows["control"] == control] for control in (not control_first, control_first)]
-    keyed = [arm.set_axis(rows["twins"][arm.index]) for arm in arms]
+    keyed = [arm.set_axis(rows["pair_number"][arm.index]) for arm in arms]
     pairs = pd.concat(keyed, axis=1, join="inner").dropna()
     return paired_shares(pairs.iloc[:, 0], pairs.iloc[:, 1])
 

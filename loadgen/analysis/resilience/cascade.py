@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from loadgen.analysis.data.tables import share_a_task
 from loadgen.analysis.data.turns import turn_starts_s, turns_of
-from loadgen.analysis.metrics.degradation import ordinary
+from loadgen.analysis.metrics.degradation import non_probe_tasks
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tool_use import BANDS
 from loadgen.analysis.stats.intervals import (
@@ -124,12 +124,12 @@ def cascade(scope: Scope, others: Scope, loads: dict[int, object]) -> Cascade | 
     """The control is the tasks of `others` with the same name, depth and load that met no fault."""
     if not _fired(scope)["fault"].isin(CONTENT_FAULTS).any():
         return None
-    clean = ordinary(others)
+    clean = non_probe_tasks(others)
     clean = clean[
         ~share_a_task(clean, _fired(others)) & ~clean["stage"].isin(untied_faults(others))
     ]
     alike, controls = _kinds(clean, loads), {}
-    hits, tasks, cases = _hits(scope), ordinary(scope), {}
+    hits, tasks, cases = _hits(scope), non_probe_tasks(scope), {}
     for kind, own in _kinds(tasks[tasks["id"].isin(hits)], loads).items():
         if kind not in alike:
             continue

@@ -17,7 +17,7 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.resilience.storms import Storm
 from loadgen.analysis.resilience.triggers import Trigger, find_triggers, stages_after
-from loadgen.analysis.stats.intervals import Z, memory_of, rate_of, wilson
+from loadgen.analysis.stats.intervals import Z, autocorrelation_time, rate_of, wilson
 from loadgen.profile.models.objectives import Slo
 from loadgen.records import Outcome
 
@@ -76,7 +76,7 @@ def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list
         if observed_s and meant and trigger.stage.spec.role != "warmup":
             found.append(
                 Recovery(
-                    trigger.words,
+                    trigger.label,
                     trigger.stage.spec.name,
                     trigger.start_s,
                     trigger.end_s,
@@ -95,7 +95,7 @@ def _back_s(
     storms: list[Storm],
     upsets: list[tuple[Trigger, float]],
 ) -> float | None:
-    if any(storm.self_sustaining and storm.trigger == trigger.words for storm in storms):
+    if any(storm.self_sustaining and storm.trigger == trigger.label for storm in storms):
         return None
     before = _before(tasks, trigger, upsets)
     after = _after(tasks, trigger)
@@ -109,7 +109,7 @@ def _back_s(
 
     level = _level(run, before["good"])
     good = after["good"].to_numpy()
-    alarm = (ALARM + math.log(len(good) + 1)) * memory_of(before["good"])
+    alarm = (ALARM + math.log(len(good) + 1)) * autocorrelation_time(before["good"])
     # The trigger has only just ended, so a slump at the very start needs no further proof.
     first = _after_last_slump(_scores(good, level, DEEP_SLUMP), alarm, head_start=alarm)
     first += _after_last_slump(_scores(good[first:], level, MILD_SLUMP), alarm, head_start=0)
@@ -146,7 +146,9 @@ def _is_about_as_before(since: pd.Series, before: pd.Series, level: float) -> bo
         share = float(since.mean())
         return share >= LEAST * level and wilson(share, len(since))[1] >= ABOUT * level
     pooled = pd.concat([before, since]).mean()
-    variance = pooled * (1 - pooled) * (1 / len(before) + 1 / len(since)) * memory_of(before)
+    variance = (
+        pooled * (1 - pooled) * (1 / len(before) + 1 / len(since)) * autocorrelation_time(before)
+    )
     lowest = max(ABOUT * before.mean() - Z * math.sqrt(variance), LEAST * before.mean())
     return bool(since.mean() >= lowest)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.calls.attempts import measured, wasted_tokens
-from loadgen.analysis.calls.retry_timing import retry_habits
+from loadgen.analysis.calls.retry_timing import retry_timings
 from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.storm_detection import (
     MOST,
@@ -127,7 +127,7 @@ def _storm(
         episode.end_s,
         peak,
         sustaining,
-        trigger.words if trigger else None,
+        trigger.label if trigger else None,
         recovery_s,
         len(within),
         wasted_tokens(within),
@@ -196,5 +196,5 @@ def _advice(
             f"The retries kept {dependency} down after the trigger had ended: bound its queue, and "
             "have it drop requests whose callers have given up."
         )
-    habits = retry_habits(within).get(dependency)
-    return advice + (habits.advice if habits else [])
+    timing = retry_timings(within).get(dependency)
+    return advice + (timing.advice if timing else [])

@@ -16,7 +16,7 @@ SAME_TIME_S = 0.001  # absorbs rounding in sums of durations
 
 @dataclass(frozen=True)
 class Trigger:
-    words: str
+    label: str
     stage: StageRun  # the one in which it ended
     start_s: float
     end_s: float
@@ -76,7 +76,7 @@ def _merged(faults: list[Trigger]) -> list[Trigger]:
     for fault in sorted(faults, key=lambda fault: fault.start_s):
         for place, other in enumerate(whole):
             goes_on = other.end_s == other.stage.end_s and fault.start_s == fault.stage.start_s
-            if goes_on and (other.words, other.stage.index + 1) == (fault.words, fault.stage.index):
+            if goes_on and (other.label, other.stage.index + 1) == (fault.label, fault.stage.index):
                 whole[place] = _joined(other, fault)
                 break
         else:
@@ -96,7 +96,7 @@ def _merged(faults: list[Trigger]) -> list[Trigger]:
 def _joined(earlier: Trigger, later: Trigger) -> Trigger:
     return replace(
         max(earlier, later, key=lambda trigger: trigger.end_s),
-        words=" and ".join(dict.fromkeys([*earlier.words.split(" and "), later.words])),
+        label=" and ".join(dict.fromkeys([*earlier.label.split(" and "), later.label])),
         start_s=earlier.start_s,
         dependencies=earlier.dependencies | later.dependencies,
     )
@@ -110,8 +110,8 @@ def _higher_loads(stages: list[StageRun]) -> list[Trigger]:
             while first and _higher(stages[first - 1], following):
                 first -= 1
             unit = "users" if stage.spec.users else "tasks a second"
-            words = f"load of {max(stage.spec.load):g} {unit}"
-            triggers.append(Trigger(words, stage, stages[first].start_s, stage.end_s))
+            label = f"load of {max(stage.spec.load):g} {unit}"
+            triggers.append(Trigger(label, stage, stages[first].start_s, stage.end_s))
     return triggers
 
 

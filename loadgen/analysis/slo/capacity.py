@@ -54,19 +54,19 @@ def offered(stage: StageRun, scope: Scope) -> float | None:
     if length_s <= 0:
         return None
     if stage.spec.users:
-        length_s = max(length_s, float(scope.lives_s.sum()) / max(stage.spec.load))
+        length_s = max(length_s, float(scope.lifetimes_s.sum()) / max(stage.spec.load))
     return len(scope.tasks) / length_s
 
 
 def concurrency(stage: StageRun, scope: Scope) -> float | None:
     """The mean number of tasks in flight, by Little's law."""
     rate = offered(stage, scope)
-    return rate and rate * float(scope.lives_s.mean())
+    return rate and rate * float(scope.lifetimes_s.mean())
 
 
 def task_length_s(scope: Scope) -> float:
     """How long a long task lasts by the wall clock, and so how long a load takes to build up."""
-    return float(scope.lives_s[scope.answered].quantile(0.9)) if scope.answered.any() else 0.0
+    return float(scope.lifetimes_s[scope.answered].quantile(0.9)) if scope.answered.any() else 0.0
 
 
 def _finishing(stage: StageRun, scope: Scope, reference: Scope) -> tuple[float, float] | None:
@@ -175,7 +175,7 @@ def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
     return float(_answered(scope, reference) * rate)
 
 
-def settled(steps: Sequence[Step], open_model: bool) -> list[Step]:
+def ordered_steps(steps: Sequence[Step], open_model: bool) -> list[Step]:
     """Steps by load. A pass at the rate where a higher step's throughput levelled off is none."""
     ordered = sorted(steps, key=lambda step: step.load)
     if not open_model:
@@ -204,7 +204,7 @@ def bracket(steps: Sequence[Step]) -> tuple[Step | None, Step | None]:
 
 
 def capacity_of(steps: Sequence[Step], production: float, open_model: bool) -> Capacity:
-    ordered = settled(steps, open_model)
+    ordered = ordered_steps(steps, open_model)
     best, above = bracket(ordered)
     failed = next((step for step in ordered if step.result == "fail"), None)
     first = failed or above

@@ -58,7 +58,7 @@ def not_tested(
 ) -> Iterator[str]:
     run = evidence.run
     yield from (note.text for note in run.notes)
-    yield from unseen(evidence, dependencies)
+    yield from blind_spots(evidence, dependencies)
     if evidence.whole.calls.empty and not run.info.profile.get("dependencies"):
         yield "Failure modes were not tested, nor retries or writes: no dependencies are declared."
     elif not any(stage.spec.faults for stage in run.stages):
@@ -67,7 +67,7 @@ def not_tested(
         yield "Capacity: no search was made."
 
 
-def unseen(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+def blind_spots(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
     """What the profile gives loadgen no way to see."""
     info = evidence.run.info
     if not info.workflows:

@@ -10,12 +10,12 @@ import pandas as pd
 from loadgen.analysis import words
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.judgement import Judgement, result_of
-from loadgen.analysis.stats.intervals import Estimate, memory_of
+from loadgen.analysis.stats.intervals import Estimate, autocorrelation_time
 from loadgen.profile.models.objectives import Cost
 
-# Ten batch means are independent only if each batch is several memories long.
-_MEMORIES = 80
-_SHORT_MEMORY = 2.0  # independent values come out at up to this by chance
+# Ten batch means are independent only if each batch is several autocorrelation times long.
+_FEWEST_INDEPENDENT = 80
+_UNCORRELATED = 2.0  # independent values come out at up to this by chance
 _NEAR = 0.5  # a queue whose latency stays under this part of a limit cannot decide the matter
 
 
@@ -101,9 +101,9 @@ class Judge:
         series = times_ms.to_numpy()
         if not len(series) or np.quantile(series, 0.99) < _NEAR * limit_ms:
             return judgement
-        memory = memory_of(series)
-        needed = _MEMORIES * memory
-        if memory <= _SHORT_MEMORY or len(series) >= needed:
+        correlated = autocorrelation_time(series)
+        needed = _FEWEST_INDEPENDENT * correlated
+        if correlated <= _UNCORRELATED or len(series) >= needed:
             return judgement
         note = (
             "Latency moves in waves that come near the limit, and the stage saw too few of them; "

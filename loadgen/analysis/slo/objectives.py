@@ -107,7 +107,7 @@ def _judge_scope(judge: Judge, wanted: Objectives) -> Iterator[Judgement]:
         if not isinstance(row, PerStage):
             continue
         for judgement in row.judge(judge, limit):
-            if row.uses_calls and judge.scope.strays and judgement.result == "pass":
+            if row.uses_calls and judge.scope.omits_untied_calls and judgement.result == "pass":
                 yield replace(judgement, result="inconclusive", note=_UNTIED)
             else:
                 yield judgement

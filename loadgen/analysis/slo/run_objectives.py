@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.metrics.degradation import ordinary, points_of, success_by
+from loadgen.analysis.metrics.degradation import non_probe_tasks, points_of, success_by
 from loadgen.analysis.metrics.horizon import cascade_in, faulted_stages, probes_of
 from loadgen.analysis.resilience.cascade import CONTENT_FAULTS, fault_recovery, untied_faults
 from loadgen.analysis.resilience.recovery import Recovery
@@ -87,7 +87,7 @@ def holds_to_depth(run: JudgedRun, depth: int) -> Iterator[Judgement]:
             void_reasons += shortfalls  # they void a load stage's run, but not a sweep's
             continue
         scope, name = evidence.of(stage), stage.spec.name
-        own = ordinary(scope)
+        own = non_probe_tasks(scope)
         tasks += [(at, name, v) for at, v in points_of(success_by(own, own["depth"])).items()]
         for kind, probe in (probes_of(scope) or {}).items():
             if kind in probes:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from loadgen.analysis import words
 from loadgen.analysis.metrics import tool_use
-from loadgen.analysis.metrics.cost import cost_per_success, gaps
+from loadgen.analysis.metrics.cost import cost_per_success, spend_gaps
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.probes import probe_figures
 from loadgen.analysis.slo.judge import Judge
@@ -93,7 +93,7 @@ def cost_per_task(judge: Judge, limit: float) -> Iterator[Judgement]:
     cost = judge.cost
     if cost is None:  # a profile that has this objective and no prices is refused
         return
-    missing = gaps(judge.scope, cost)
+    missing = spend_gaps(judge.scope, cost)
     doubt = f"The true spend is higher: {'; '.join(missing)}." if missing else None
     value = cost_per_success(judge.scope, cost)
     yield judge.amount(

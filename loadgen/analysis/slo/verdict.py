@@ -54,7 +54,7 @@ def never_reached(scope: Scope) -> str | None:
 
 def _harms(evidence: Evidence, capacity: Capacity | None, allow: Sequence[str]) -> Iterator[str]:
     """The harms that fail any SLO that does not allow them."""
-    settled, tasks = evidence.settled, evidence.measured.tasks
+    outcomes, tasks = evidence.outcomes, evidence.measured.tasks
 
     def example(column: str) -> str:
         """Names one harmed task, from the stage that had the most."""
@@ -71,11 +71,11 @@ def _harms(evidence: Evidence, capacity: Capacity | None, allow: Sequence[str]) 
                 f"A retry storm on {storm.dependency} sustained itself after its trigger had "
                 f"ended, at up to {storm.peak_amplification:.1f} attempts a call."
             )
-    if settled.duplicate_writes and "duplicate_writes" not in allow:
-        count = words.counted(settled.duplicate_writes, "duplicate write")
+    if outcomes.duplicate_writes and "duplicate_writes" not in allow:
+        count = words.counted(outcomes.duplicate_writes, "duplicate write")
         yield f"The agent made {count}{example('duplicate_writes')}."
-    if settled.leaks and "leaks" not in allow:
-        count = words.counted(settled.leaks, "task")
+    if outcomes.leaks and "leaks" not in allow:
+        count = words.counted(outcomes.leaks, "task")
         yield f"Another task's data appeared in {count}{example('leaks')}."
     yield from _overload(evidence, capacity)
 
@@ -97,12 +97,12 @@ def _overload(evidence: Evidence, capacity: Capacity | None) -> Iterator[str]:
 def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
     """The possible harms that the records can neither show nor rule out."""
     yield from (note.text for note in evidence.run.notes if note.unsettles)
-    if unexplained := evidence.settled.unexplained_calls:
+    if unexplained := evidence.outcomes.unexplained_calls:
         yield (
             f"{words.counted(unexplained, 'call')} beyond what `expect_calls` allows could not be "
             "tied to a task; put a mark in the tool's arguments, or pass `traceparent` on."
         )
-    unconfirmed = evidence.settled.unconfirmed_writes
+    unconfirmed = evidence.outcomes.unconfirmed_writes
     if unconfirmed and "duplicate_writes" not in allow:
         yield (
             f"{words.counted(unconfirmed, 'write')} may have run twice: each was repeated, with no "

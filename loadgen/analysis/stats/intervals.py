@@ -99,7 +99,7 @@ def mean_of(values: ArrayLike, floor: float = 0.0) -> Estimate:
     return mean if mean.low is None else Estimate(mean.rate, max(mean.low, floor), mean.high)
 
 
-def memory_of(values: ArrayLike) -> float:
+def autocorrelation_time(values: ArrayLike) -> float:
     """How many consecutive values are worth one independent one: 1 + 2 x their autocorrelations.
 
     The sum stops at the first autocorrelation that is not positive.

@@ -8,7 +8,7 @@ import pandas as pd
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.metrics.degradation import Knee, ordinary, points_of, success_by
+from loadgen.analysis.metrics.degradation import Knee, non_probe_tasks, points_of, success_by
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.horizon import probes_of
 from loadgen.analysis.resilience.cascade import Cascade
@@ -36,7 +36,7 @@ def _charts(evidence: Evidence, summary: Summary) -> Iterator[Chart | None]:
         curves = {load: own[kind].by_depth for load, own in by_load.items() if kind in own}
         yield _heat_map(f"{name} by depth and load", curves)
         yield _curve(f"{name} by context size", _CONTEXT, probe.by_context, knees.context)
-    tasks = {load: ordinary(scope) for load, scope in loads.items()}
+    tasks = {load: non_probe_tasks(scope) for load, scope in loads.items()}
     yield _heat_map("Success by depth and load", _success(tasks))
     title = "Right answers by context size"
     yield _curve(title, f"{_CONTEXT}, at most", horizon.by_context, horizon.knees.context)

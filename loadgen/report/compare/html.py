@@ -20,7 +20,7 @@ def comparison_html(comparison: Comparison) -> str:
 
 def _chart(contrast: Contrast) -> Chart | None:
     figures = [figure for figure in contrast.decisive if figure.change.by.rate is not None]
-    if not figures or contrast.standing == "void":
+    if not figures or contrast.conclusion_kind == "void":
         return None
     margin, letter = contrast.margin, contrast.after.letter
     reach = 1.15 * max(2 * margin, *(abs(end) for figure in figures for end in figure.gains))

@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from loadgen.analysis import words
-from loadgen.analysis.compare.changes import Change, Samples, late_ms
+from loadgen.analysis.compare.changes import Change, Samples, missed_deadline_ms
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.comparison import Comparison, Contrast
 from loadgen.analysis.compare.failure_severity import by_fault, recoveries, recovery_words
-from loadgen.analysis.metrics import horizon_figures as horizon_list
+from loadgen.analysis.metrics import horizon_figures
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.report import horizon
 
@@ -110,7 +110,7 @@ def horizon_table(contrast: Contrast, points: bool) -> TextTable:
     """
     old, new = contrast.before.summary, contrast.after.summary
     rows: list[Row] = []
-    for figure, change in horizon_list.changes(old, new):
+    for figure, change in horizon_figures.changes(old, new):
         formatter = partial(horizon.format_value, figure.unit)
         by = _by(change, words.points if figure.unit == "share" else _signed(formatter))
         if points or not figure.detail:
@@ -157,8 +157,8 @@ def _share_row(name: str, change: Change) -> Row:
 def _speed_and_cost(contrast: Contrast, samples: Samples) -> Iterator[Row]:
     for name, percent in (("Median latency", 50), ("p95 latency", 95)):
         change = samples.percentile_ms(percent)
-        before = words.latency(change.before, late_ms(samples.before))
-        after = words.latency(change.after, late_ms(samples.after))
+        before = words.latency(change.before, missed_deadline_ms(samples.before))
+        after = words.latency(change.after, missed_deadline_ms(samples.after))
         yield name, before, after, *_by(change, _signed(words.latency))
     cost = contrast.cost(samples)
     if cost.before is not None or cost.after is not None:

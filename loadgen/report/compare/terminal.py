@@ -45,7 +45,7 @@ def _table(shown: tables.TextTable) -> Parts:
 
 
 def _detail(contrast: Contrast) -> Parts:
-    for title, lapses in contrast.graceless.items():
+    for title, lapses in contrast.worse_failures.items():
         yield heading(title)
         yield bullets(lapses)
     yield from _table(tables.main_table(contrast))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from loadgen.analysis.slo.capacity import Step, bracket, settled
+from loadgen.analysis.slo.capacity import Step, bracket, ordered_steps
 from loadgen.analysis.stats.intervals import Z
 from loadgen.errors import BadInput
 from loadgen.profile.models.profile import Profile
@@ -183,7 +183,7 @@ class Plan:
 
     def next_load(self, steps: Sequence[Step]) -> float | None:
         """Double until something gives way, then close in on it. None ends the search."""
-        ordered = settled(steps, open_model=bool(self.signoff.rate))
+        ordered = ordered_steps(steps, open_model=bool(self.signoff.rate))
         best, above = bracket(ordered)
         wall = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
         if len(steps) > MAX_SEARCH_STEPS or not ordered:

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
-from loadgen.analysis.compare import config_diff as likeness
+from loadgen.analysis.compare import config_diff
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.data.tables import RunTables, StageRun, read_run
-from loadgen.analysis.drift.checks import DriftCheck, check_of, pin_of, unfit
+from loadgen.analysis.drift.checks import DriftCheck, baseline_problem, check_of, pin_of
 from loadgen.control import Ready
 from loadgen.errors import BadInput, Cancelled
 from loadgen.profile.load import Loaded
@@ -110,7 +110,7 @@ class Watch:
         side = ComparedRun(
             "", str(place.relative_to(home) if home in place.parents else place), run
         )
-        if reason := unfit(side):
+        if reason := baseline_problem(side):
             raise BadInput(f"{path}: cannot be the baseline; pin another run. {reason}")
         self._require_alike(run, path)
         # Cron gives the same --baseline each time, which must not start the CUSUM afresh.
@@ -123,7 +123,7 @@ class Watch:
             return None
         folder = RunFolder(self._folder / pin.folder)
         side = ComparedRun("", pin.folder, read_run(folder)) if folder.info.exists() else None
-        if side is None or unfit(side) or side.run.info.key != pin.key:
+        if side is None or baseline_problem(side) or side.run.info.key != pin.key:
             raise BadInput(
                 f"{folder.path}: the pinned baseline is gone or damaged; restore it, or pin "
                 "another run with --baseline"
@@ -133,7 +133,7 @@ class Watch:
 
     def _require_alike(self, baseline: RunTables, path: Path) -> None:
         planned = _planned(self._loaded, baseline)
-        found = likeness.differences(baseline, planned, ("the baseline", "the profile"))
+        found = config_diff.differences(baseline, planned, ("the baseline", "the profile"))
         if (old := baseline.info.seed) != (new := planned.info.seed):  # it draws other tasks
             found.append(f"seed: {old} in the baseline, {new} in the profile")
         if found:

@@ -4,14 +4,14 @@ import msgspec
 import pytest
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.calls.retry_timing import RetryTiming, retry_habits
+from loadgen.analysis.calls.retry_timing import RetryTiming, retry_timings
 from tests.analysis.builders import build_run, call, fault, stage
 from tests.analysis.resilience.simulator import Policy, Scenario, Simulation
 
 
 def habits_of(policy: Policy, **spec: Any) -> RetryTiming:
     stages = [stage("down", 10, faults=[fault(dependency="api", **spec)])]
-    return retry_habits(group_calls(Simulation(Scenario(stages, policy)).run))["api"]
+    return retry_timings(group_calls(Simulation(Scenario(stages, policy)).run))["api"]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_obeying_retry_after_is_not_blamed_for_a_fixed_wait() -> None:
 def test_a_retry_ignores_retry_after_only_if_it_is_clearly_early() -> None:
     calls = [call(name, 0, 1, error="429", retry_after_s=2) for name in "abcd"]
     calls += [call("a", 1.5), call("b", 2.99), call("c", 4), call("d", dependency="calm")]
-    found = retry_habits(group_calls(build_run([], calls)))
+    found = retry_timings(group_calls(build_run([], calls)))
     assert list(found) == ["orders"]
     habits = found["orders"]
     assert (habits.retry_after_asked, habits.retry_after_ignored) == (4, 1)
@@ -62,4 +62,4 @@ def test_a_retry_ignores_retry_after_only_if_it_is_clearly_early() -> None:
 
 
 def test_a_run_without_calls_has_no_habits() -> None:
-    assert retry_habits(group_calls(build_run())) == {}
+    assert retry_timings(group_calls(build_run())) == {}

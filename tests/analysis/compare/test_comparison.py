@@ -33,7 +33,7 @@ def twice_written(*ids):
 
 def test_the_same_results_are_no_different():
     found = contrast(run(steady(400, 20)), run(steady(400, 20)))
-    assert (found.standing, found.remarks, found.graceless) == ("same", [], {})
+    assert (found.conclusion_kind, found.remarks, found.worse_failures) == ("same", [], {})
     assert "Paired: both runs had the same 400 tasks." in found.caveats
 
 
@@ -42,8 +42,8 @@ def test_five_points_is_a_regression_one_way_and_a_gain_the_other():
     found = contrast(good, bad)
     assert found.result == "fail"
     assert found.reasons[0].startswith("Success went from 100.0% to 95.0%: -5.0 points")
-    assert contrast(bad, good).standing == "better"
-    assert contrast(good, bad, margin=0.1).standing == "within"
+    assert contrast(bad, good).conclusion_kind == "better"
+    assert contrast(good, bad, margin=0.1).conclusion_kind == "within"
     assert comparison(good, good, bad).result == "fail"
 
 
@@ -69,7 +69,7 @@ def test_a_void_or_incomplete_run_on_either_side_never_passes(place, event):
 
 
 def test_a_reference_in_which_nothing_succeeded_passes_nobody():
-    assert contrast(run(steady(400, 1)), run(steady(400, 1))).standing == "void"
+    assert contrast(run(steady(400, 1)), run(steady(400, 1))).conclusion_kind == "void"
 
 
 def test_one_new_duplicate_write_is_a_regression_but_an_old_one_is_not():
@@ -126,7 +126,7 @@ def test_the_higher_rate_is_shown_to_fail_less_gracefully_under_its_fault():
         return run(load + hit, calls, stages)
 
     found = contrast(with_drill(steady(400, 10), "errored"), with_drill(steady(400), "wrong"))
-    assert found.graceless == {
+    assert found.worse_failures == {
         "B has the higher success rate, but fails less gracefully than A": [
             'Hit by corrupt on orders in "drill", 100.0% of tasks were silently wrong, against '
             "0.0% in A."

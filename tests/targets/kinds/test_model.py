@@ -191,15 +191,15 @@ def test_a_lost_reply_to_a_write_doubles_it_unless_it_has_a_key(
     task = ASK | {
         "expect_calls": [{"tool": "lookup", "args": {"order": "{{ order }}"}, "times": 1}]
     }
-    settled = Evidence(
+    outcomes = Evidence(
         build_run(
             *perform(
                 target, task, faults=[{"dependency": "tools", "kind": "lost_reply", "step": 1}]
             )
         )
-    ).settled
+    ).outcomes
     assert (len(keys), len(set(keys)), keys[0] is not None) == (2, 1, idempotent)
-    assert (settled.tasks["outcome"][0], settled.duplicate_writes) == (outcome, duplicates)
+    assert (outcomes.tasks["outcome"][0], outcomes.duplicate_writes) == (outcome, duplicates)
 
 
 @pytest.mark.parametrize(
