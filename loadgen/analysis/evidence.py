@@ -1,4 +1,4 @@
-"""A run with its outcomes settled: what the summary, the charts and the sign-off all work from."""
+"""A run with its final outcomes: what the summary, the charts and the sign-off work from."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -15,6 +15,8 @@ from loadgen.profile.models.objectives import Cost, Slo
 
 
 class Evidence:
+    """A run's tasks and calls, and the findings that several parts of the analysis share."""
+
     def __init__(self, run: RunTables) -> None:
         self.run = run
         calls = group_calls(run)
@@ -25,21 +27,24 @@ class Evidence:
         self._scopes: dict[tuple[int, ...], Scope] = {}
 
     def where(self, wanted: Callable[[StageRun], bool]) -> Scope:
+        """The tasks and calls of the stages for which `wanted` is true."""
         indices = tuple(stage.index for stage in self.run.stages if wanted(stage))
         if indices not in self._scopes:
             self._scopes[indices] = self.whole.in_stages(list(indices))
         return self._scopes[indices]
 
     def of(self, stage: StageRun) -> Scope:
+        """The tasks and calls of one stage."""
         return self.where(lambda other: other.index == stage.index)
 
     @cached_property
     def load(self) -> Scope:
-        """The stages of the headline figures."""
+        """The load stages, which the headline figures cover."""
         return self.where(lambda stage: stage.spec.role == "load")
 
     @cached_property
     def measured(self) -> Scope:
+        """Every stage but warm-up."""
         return self.where(lambda stage: stage.spec.role != "warmup")
 
     @cached_property
@@ -52,8 +57,9 @@ class Evidence:
 
     @cached_property
     def cost_gaps(self) -> list[str]:
-        """Why the run's spend is less than the truth, if it is."""
+        """The reasons why the spend shown is less than the true one, if there are any."""
         return spend_gaps(self.whole, self.cost) if self.cost and self.cost.prices else []
 
     def shortfalls(self, stage: StageRun) -> list[str]:
+        """The ways in which loadgen itself failed to deliver or measure a stage's load."""
         return shortfalls(self.run, stage, self.of(stage))

@@ -71,7 +71,10 @@ def summarise(evidence: Evidence) -> Summary:
 
 
 def _shows_depth(evidence: Evidence, stage: StageRun) -> bool:
-    """A sweep where there is one, as it varies depth alone; or else the load without faults."""
+    """Whether a stage belongs in the curve of success by depth.
+
+    A depth sweep is best, as it varies depth alone. With none, the load without faults is used.
+    """
     if any(other.spec.depth for other in evidence.run.stages):
         return bool(stage.spec.depth) and stage.spec.role != "warmup" and not stage.spec.faults
     return stage.spec.role == "load" and not stage.spec.faults
@@ -100,6 +103,8 @@ def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
 
 
 def _against_control(evidence: Evidence, stage: StageRun) -> Estimate | None:
+    """The change in success from a stage that ran the same tasks without faults, if one did."""
+
     def tasks_of(other: StageRun) -> tuple[object, ...]:
         return other.spec.draws or other.spec.name, other.spec.depth, other.spec.load
 
@@ -114,7 +119,7 @@ def _against_control(evidence: Evidence, stage: StageRun) -> Estimate | None:
 
 
 def _failures(evidence: Evidence) -> list[Failure]:
-    """The commonest first, each with its earliest example."""
+    """The commonest failures, each with its earliest example."""
     tasks = evidence.where(lambda stage: stage.spec.role not in ("warmup", "explore")).tasks
     failed = tasks[tasks["outcome"] != Outcome.SUCCEEDED].fillna({"reason": "no reason given"})
     counts = failed.groupby(["outcome", "reason"], sort=False).size()

@@ -25,6 +25,8 @@ Verdict = Literal["pass", "fail", "inconclusive", "none"]
 
 
 class StageFigures(Figures, frozen=True, kw_only=True):
+    """One entry of `stages`: a stage's figures, and the load that it offered."""
+
     name: str
     role: Role
     purpose: Purpose | None
@@ -41,6 +43,8 @@ class StageFigures(Figures, frozen=True, kw_only=True):
 
 
 class Failure(msgspec.Struct, frozen=True):
+    """One entry of `failures`: the tasks that had one outcome for one reason."""
+
     outcome: str
     reason: str
     count: int
@@ -50,7 +54,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 class Summary(Figures, frozen=True, kw_only=True):
-    """The fields of `Figures` cover the load stages."""
+    """The whole of summary.json. The fields of `Figures` cover the load stages."""
 
     format: int
     name: str
@@ -84,7 +88,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     health: HealthFigures
 
     def to_json(self) -> bytes:
-        """With the verdict first, for whoever opens the file."""
+        """Encodes it with the verdict first, for whoever opens the file."""
         fields = msgspec.to_builtins(self, str_keys=True)
         first = {name: fields[name] for name in ("format", "verdict", "reasons")}
         return msgspec.json.format(msgspec.json.encode(first | fields)) + b"\n"

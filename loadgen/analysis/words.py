@@ -1,4 +1,4 @@
-"""How figures are spelled in sentences and reports."""
+"""Formats figures for sentences and reports."""
 
 import math
 
@@ -8,7 +8,7 @@ NOTHING = "-"
 
 
 def percent(share: float | None, limit: float = 0.0) -> str:
-    """Never rounds to 0%, to 100% or to `limit` a share that is none of them."""
+    """Formats a share. It never rounds to 0%, to 100% or to `limit` a share that is not that."""
     if share is None:
         return NOTHING
     gap = min(abs(share), abs(1 - share), abs(limit - share))
@@ -17,6 +17,7 @@ def percent(share: float | None, limit: float = 0.0) -> str:
 
 
 def limit_percent(share: float) -> str:
+    """Formats a share from the profile, with no rounding and no trailing zeros."""
     return f"{round(share * 100, 10):g}%"
 
 
@@ -27,6 +28,7 @@ def interval(rate: Estimate, limit: float = 0.0) -> str:
 
 
 def points(difference: float) -> str:
+    """Formats a difference of two shares in percentage points, with its sign."""
     return f"{difference * 100:+.1f}"
 
 
@@ -41,7 +43,7 @@ def duration(value_s: float | None) -> str:
 
 
 def latency(value_ms: float | None, deadline_ms: float | None = None) -> str:
-    """A percentile that falls among timed-out tasks is only known to be beyond the deadline."""
+    """Formats a latency. One at the deadline is only known to be longer, as in "> 30 s"."""
     if value_ms is None:
         return NOTHING
     if deadline_ms is not None and value_ms >= deadline_ms - 0.001:
@@ -50,7 +52,7 @@ def latency(value_ms: float | None, deadline_ms: float | None = None) -> str:
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, and no exponent."""
+    """Formats a number to three significant digits, with no exponent."""
     if value is None:
         return NOTHING
     decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
@@ -59,4 +61,5 @@ def number(value: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 task" or "1,200 tasks"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,1 +1,1 @@
-"""Groups attempts into calls, and holds each task's calls against its expectations."""
+"""Groups attempts into calls, and compares each task's calls with its expectations."""

@@ -1,8 +1,9 @@
 """Groups attempts into logical calls, and counts both for each dependency.
 
 Calls that loadgen made itself are numbered. Of the rest, an attempt continues a call when the same
-task sends the same request before any attempt of that call has succeeded. Unattributed requests
-follow the same rule, unless several tasks may have sent them: `shared.py` groups those.
+task sends the same request before any attempt of that call has succeeded. Requests that are tied
+to no task follow the same rule, unless several tasks may have sent them: `untraced_calls.py` groups
+those.
 """
 
 import math

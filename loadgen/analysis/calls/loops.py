@@ -30,6 +30,8 @@ _COLUMNS = [
 
 
 class Loop(msgspec.Struct, frozen=True):
+    """A call that one task repeated to no effect."""
+
     task: str
     dependency: str
     tool: str | None

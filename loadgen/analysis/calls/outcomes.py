@@ -1,4 +1,4 @@
-"""Settles each task's final outcome, by holding it against the calls that it caused.
+"""Works out each task's final outcome, from the calls that it caused.
 
 A task that looked fine becomes wrong for a leak, a duplicate write or an unmet expectation, named
 in that order. One that errored or timed out in a loop becomes looped. Other outcomes stand, though
@@ -23,7 +23,7 @@ LISTED_OWNERS = 3  # keeps a detail to one line
 
 @dataclass(frozen=True)
 class FinalOutcomes:
-    """`tasks` has every task; the totals and `loops` leave out warm-up."""
+    """Every task with its final outcome. The totals and `loops` leave out warm-up."""
 
     tasks: pd.DataFrame  # with `seen`, the generator's outcome, `duplicate_writes` and `leaks`
     duplicate_writes: int  # also those tied to no task
@@ -35,6 +35,7 @@ class FinalOutcomes:
 
 
 def final_outcomes(run: RunTables, calls: pd.DataFrame) -> FinalOutcomes:
+    """Corrects the generator's outcomes by what the grouped calls show."""
     effects = review_side_effects(run.tasks, calls)
     duplicates = calls.loc[sorted(effects.duplicates)]
     leaks = _leaks(run.tasks, calls)

@@ -26,6 +26,8 @@ RETRY_TIMING_COLUMNS = [
 
 
 class RetryTiming(msgspec.Struct, frozen=True):
+    """How the callers of one dependency waited between attempts."""
+
     retry_after_asked: int  # failed attempts whose reply asked for a wait
     retry_after_ignored: int  # those that were repeated sooner
     median_wait_s: dict[int, float]  # before attempt 2, 3, ...
@@ -35,7 +37,7 @@ class RetryTiming(msgspec.Struct, frozen=True):
 
 
 def retry_timings(calls: pd.DataFrame) -> dict[str, RetryTiming]:
-    """For each dependency with retries in this slice of what `group_calls` gave."""
+    """The timing for each dependency with retries in this slice of what `group_calls` gave."""
     troubled = calls["logical"][calls["failed"] | (calls["attempt"] > 1)]
     calls = calls.loc[np.isin(calls["logical"], troubled), RETRY_TIMING_COLUMNS]
     next_s = calls.groupby("logical")["started_s"].shift(-1)
@@ -77,7 +79,7 @@ def _timing(dependency: str, failures: pd.DataFrame) -> RetryTiming:
 
 
 def _backs_off(waits: pd.DataFrame) -> bool | None:
-    """Compares the second wait of a call with its first."""
+    """Whether the second wait of a call is longer than its first. None if that is unclear."""
     first, second = (waits.loc[waits["attempt"] == attempt, "wait_s"] for attempt in (2, 3))
     if len(second) < MIN_WAITS or len(first) < MIN_WAITS:
         return False if len(first) >= MIN_WAITS and first.median() < NOISE_S else None
@@ -90,7 +92,10 @@ def _backs_off(waits: pd.DataFrame) -> bool | None:
 
 
 def _jitters(waits: pd.DataFrame) -> bool | None:
-    """Each tool and attempt number is judged apart, as each may have a fixed wait of its own."""
+    """Whether waits vary at random. None if there are too few to tell.
+
+    Each tool and attempt number is judged apart, as each may have a fixed wait of its own.
+    """
     groups = waits.groupby(["tool", "attempt"], dropna=False)["wait_s"]
     sizes, median_s = groups.size(), groups.median()
     # A busy caller that does not wait at all looks much like one that waits a little at random.

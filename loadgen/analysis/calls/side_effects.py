@@ -1,4 +1,4 @@
-"""Holds each task's calls against what it should have done: duplicate writes and `expect_calls`.
+"""Compares each task's calls with what it should have done: duplicate writes, `expect_calls`.
 
 An *effect* is a read that succeeded, or a commit that is not a replay under one idempotency key.
 A write whose commit nobody saw is an effect if its caller got a success, and otherwise only a
@@ -34,7 +34,7 @@ class Finding(NamedTuple):
 
 @dataclass
 class SideEffectFindings:
-    """Attempts are named by their row in the table of calls."""
+    """Duplicate writes and unmet expectations. Attempts are named by their row in the table."""
 
     duplicates: set[int]
     unconfirmed: list[int]
@@ -129,7 +129,7 @@ def _hold_against(
 
 
 def _hold_left_over(wanted: pd.DataFrame, strays: "_Strays", found: SideEffectFindings) -> None:
-    """What is left over can break an expectation, as what was claimed could meet one."""
+    """Notes the expectations that unclaimed effects break, as claimed ones could meet them."""
     wanted = wanted[wanted["tool"].isin(strays.tools)]
     askers = Counter(map(_shape, wanted["call"]))
     for want in _wants(wanted):

@@ -51,7 +51,7 @@ def lifetimes_of(tasks: pd.DataFrame) -> Lifetimes:
 
 
 def shared_requests(calls: pd.DataFrame, lifetimes: Lifetimes) -> pd.Index:
-    """The values of `request` that are unattributed and probably had several senders."""
+    """The values of `request` that are tied to no task and probably had several senders."""
     columns = ["request", "dependency", "tool", "started_s", "ended_s", "sdk_retry"]
     rows = calls.loc[~calls["tied"], columns]
     previous = rows.groupby("request")[["started_s", "ended_s", "sdk_retry"]].shift()
@@ -76,7 +76,7 @@ def shared_requests(calls: pd.DataFrame, lifetimes: Lifetimes) -> pd.Index:
     )
     requests["variety"] = requests.groupby("tool")["tool"].transform("size")
     requests = requests[requests["attempts"] > 1]
-    # In a short run one life covers everything, but there are far fewer requests than tasks.
+    # In a short run one lifetime covers everything, but there are far fewer requests than tasks.
     alive = lifetimes.count(requests["from_s"], requests["to_s"])
     sent_by_all = (2 * requests["variety"] <= alive) & (2 * alive >= len(lifetimes.start_s))
     shared = (
@@ -104,7 +104,10 @@ def group_shared(rows: pd.DataFrame, lifetimes: Lifetimes) -> NDArray[np.int64]:
 
 
 def _by_sdk_count(rows: pd.DataFrame) -> NDArray[np.int64]:
-    """An attempt that says it is retry n continues the oldest call whose retry n - 1 failed."""
+    """Groups attempts by the retry count that the caller's SDK sent.
+
+    An attempt that says it is retry n continues the oldest call whose retry n - 1 failed.
+    """
     first = np.arange(len(rows))
     waiting: defaultdict[tuple[int, float], deque[int]] = defaultdict(deque)
     counted = rows.reset_index(drop=True).dropna(subset="sdk_retry")

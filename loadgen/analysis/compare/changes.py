@@ -48,19 +48,25 @@ class Samples:
 
     @cached_property
     def paired(self) -> bool:
-        """Only where every task has its twin: those that both runs got to are a biased sample."""
+        """Whether both runs had exactly the same tasks.
+
+        Pairing only those that both runs got to would be a biased sample.
+        """
         keys = ("part", "index", "name")
         return self.same_draws and all(np.array_equal(self.before[k], self.after[k]) for k in keys)
 
     @cached_property
     def reweighted(self) -> bool:
-        """Users send a slow target less, which shrinks the very stage in which it does worst."""
+        """Whether each stage is weighted as in the reference.
+
+        Users send a slow target less, which shrinks the very stage in which it does worst.
+        """
         parts = set(self.before["part"])
         alike = len(parts) > 1 and parts == set(self.after["part"])
         return alike and not self.paired and bool(self.before["closed"].any())
 
     def share(self, column: str, *values: object) -> Change:
-        """Of the tasks that have one of these values."""
+        """The change in the share of tasks that have one of these values."""
         old, new = (tasks[column].isin(values).to_numpy() for tasks in (self.before, self.after))
         if not len(old) or not len(new):
             return Change(rate_of(old).rate, rate_of(new).rate)
@@ -78,7 +84,10 @@ class Samples:
         return Change(float(old.mean()), float(new.mean()), by)
 
     def percentile_ms(self, percent: int) -> Change:
-        """No change is given where either falls among timed-out tasks, and so is not known."""
+        """The change in a latency percentile.
+
+        None is given where either falls among timed-out tasks, and so is not known.
+        """
 
         def percentile(values: Values) -> float:
             timed = values[~np.isnan(values)]
@@ -96,7 +105,7 @@ class Samples:
         return Change(shown[0], shown[1], by if beyond >= _FEWEST_BEYOND else Estimate(by.rate))
 
     def cost(self) -> Change:
-        """All spend over successes."""
+        """The change in the cost of a completed task: all spend over successes."""
 
         def per_success(rows: Values) -> float:
             spend, successes = rows.sum(axis=0)
@@ -119,7 +128,10 @@ def missed_deadline_ms(tasks: pd.DataFrame) -> float | None:
 
 
 def _paired(old: NDArray[np.bool_], new: NDArray[np.bool_]) -> Estimate:
-    """A few clumps of lost tasks are a skewed count, for which Wald's interval is too hopeful."""
+    """The change in a share over paired tasks, with the wider of two intervals.
+
+    A few clusters of lost tasks are a skewed count, for which Wald's interval is too hopeful.
+    """
     both = paired_shares(old, new), weighted_sum((1, new & ~old), (-1, old & ~new))
     return Estimate(both[0].rate, min(r.low or 0 for r in both), max(r.high or 0 for r in both))
 
@@ -127,7 +139,9 @@ def _paired(old: NDArray[np.bool_], new: NDArray[np.bool_]) -> Estimate:
 def _jackknife(
     figure: Callable[[Values], float], old: Values, new: Values, paired: bool
 ) -> Estimate:
-    """Leave out each tenth of the schedule in turn, so that a clump leaves as one.
+    """The change in a figure, with a jackknife interval.
+
+    Each tenth of the schedule is left out in turn, so that a cluster leaves as one.
 
     The variance is 9 x the mean squared deviation of the ten results. Paired runs lose the same
     tenth together, which cancels what they share; otherwise their variances add.
@@ -148,7 +162,7 @@ def _jackknife(
 
 
 def tasks_needed(tasks: int, half_width: float, margin: float) -> int:
-    """For each run, to tell no change from one of `margin`, given today's interval.
+    """The tasks that each run needs to tell no change from one of `margin`.
 
     Even runs that agree on every task leave z^2 / n open. The rest of the width is noise, and
     shrinks with the square root. Where that asks for little more, the change is near the margin.

@@ -18,6 +18,8 @@ _COLUMNS = ["id", "stage", "index", "name", "outcome", "seen", "duplicate_writes
 
 
 class ComparedRun:
+    """A run in a comparison, named by a letter."""
+
     def __init__(self, letter: str, folder: str, run: RunTables) -> None:
         self.letter = letter
         self.folder = folder
@@ -44,7 +46,7 @@ class ComparedRun:
 
     @cached_property
     def headline(self) -> list[str]:
-        """The load stages, or every part of a run that has none."""
+        """The names of the load stages, or of every part in a run that has none."""
         loaded = [name for name, stage in self.parts.items() if stage.spec.role == "load"]
         return loaded or list(self.parts)
 
@@ -89,13 +91,13 @@ class ComparedRun:
 
     @property
     def amplification(self) -> dict[str, float]:
-        """By dependency, over `parts`: a search goes to different loads in different runs."""
+        """Attempts a call by dependency, over `parts` only: searches differ between runs."""
         scope = self.evidence.whole.in_stages([stage.index for stage in self.parts.values()])
         return {name: own.amplification for name, own in dependency_figures(scope.calls).items()}
 
     @property
     def harms(self) -> dict[str, int | None]:
-        """By the singular noun for each; None where the run could not have seen one."""
+        """The count of each harm, by its singular noun. None if the run could not see it."""
         summary = self.summary
         sustained = sum(bool(storm.self_sustaining) for storm in summary.storms)
         return {

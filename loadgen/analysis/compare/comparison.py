@@ -1,4 +1,4 @@
-"""Holds candidate runs against a reference: what `loadgen compare` reports."""
+"""Compares candidate runs with a reference: what `loadgen compare` reports."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _NOTABLE, _NOTABLE_MS = 0.1, 10.0
 
 
 class Contrast:
-    """One candidate against the reference."""
+    """The comparison of one candidate with the reference."""
 
     def __init__(self, before: ComparedRun, after: ComparedRun, margin: float) -> None:
         self.before, self.after, self.margin = before, after, margin
@@ -42,7 +42,7 @@ class Contrast:
             if before.parts[name].spec.faults != after.parts[name].spec.faults
         ]
         alike = self.whole.having("part", *(name for name in suite if name not in self._unequal))
-        # Each stage of the suite replays the same tasks. Side by side, their repeats are a clump.
+        # Each stage of the suite replays the same tasks. Side by side, their repeats are a cluster.
         olds, news = (tasks.sort_values(["index", "part"]) for tasks in (alike.before, alike.after))
         self.decisive = decisive(self.headline, Samples(olds, news, same_draws), margin)
         self.conclusion_kind, self.reasons = decide(before, after, self.whole, self.decisive)
@@ -66,6 +66,7 @@ class Contrast:
 
     @property
     def basis(self) -> str:
+        """The sentence that says which figures the conclusion rests on."""
         shares = ", ".join(figure.name.lower() for figure in self.decisive)
         return (
             f"The conclusion rests on {shares} (with 95% intervals, against a margin of "
@@ -81,7 +82,7 @@ class Contrast:
 
     @cached_property
     def remarks(self) -> list[str]:
-        """What does not decide the comparison, but that nobody should ship without knowing."""
+        """Findings that do not decide the comparison, but that matter before shipping."""
         return [] if self.conclusion_kind == "void" else list(self._remarks())
 
     def _remarks(self) -> Iterator[str]:
@@ -125,7 +126,7 @@ class Contrast:
 
     @property
     def worse_failures(self) -> dict[str, list[str]]:
-        """Each run's lapses under a title, the run with the higher success rate first."""
+        """How each run fails less gracefully, by title. The more successful run is first."""
         if self.conclusion_kind == "void":
             return {}
         old, new = self.before.letter, self.after.letter
@@ -136,11 +137,9 @@ class Contrast:
         ways = sorted([(new, old, lead), (old, new, -lead)], key=lambda way: -way[2])
         found = {}
         for own, other, ahead in ways:
-            if self._worse_failures_by_letter[own]:
+            if sentences := self._worse_failures_by_letter[own]:
                 but = f"has the higher success rate{where}, but " if ahead > 0 else ""
-                found[f"{own} {but}fails less gracefully than {other}"] = (
-                    self._worse_failures_by_letter[own]
-                )
+                found[f"{own} {but}fails less gracefully than {other}"] = sentences
         return found
 
     @cached_property
@@ -191,6 +190,8 @@ def _direction(change: Change, floor: float = 0.0) -> Literal["up", "down"] | No
 
 @dataclass(frozen=True)
 class Comparison:
+    """The comparison of every candidate with the reference."""
+
     sides: list[ComparedRun]  # the reference first
     contrasts: list[Contrast]
     gated: bool
@@ -208,6 +209,7 @@ class Comparison:
 
     @property
     def ceiling(self) -> str | None:
+        """A warning, if so little failed in every run that the runs cannot be ranked."""
         if not all(side.summary.horizon.ceiling and not side.voids for side in self.sides):
             return None
         return (

@@ -1,4 +1,4 @@
-"""Whether two runs were given the same work, and how their set-ups differ apart from that."""
+"""Finds whether two runs were given the same work, and how else their set-ups differ."""
 
 import json
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def differences(before: RunTables, after: RunTables, names: tuple[str, str]) -> 
 
 
 def set_up_changes(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
-    """What a comparison is there to vary: the target, and how it is judged and priced."""
+    """The differences that a comparison is for: the target, and how it is judged and priced."""
     profiles = before.info.profile, after.info.profile
     found = [pair for key in _SET_UP for pair in _walk(key, *(p.get(key) for p in profiles))]
     found += _walk("seed", before.info.seed, after.info.seed)
@@ -46,7 +46,7 @@ def _tasks(before: RunTables, after: RunTables) -> list[_Difference]:
 
 
 def _deadline(before: RunTables, after: RunTables) -> list[_Difference]:
-    """As the tasks were given it, since the stored profile may only say ${DEADLINE}."""
+    """Compares the deadlines that the tasks had, as the profile may only say ${DEADLINE}."""
     given = []
     for run in (before, after):
         usual = [stage.index for stage in run.stages if stage.spec.deadline is None]
@@ -75,7 +75,7 @@ def _load(before: RunTables, after: RunTables) -> list[_Difference]:
 
 
 def _signoff(before: RunTables, after: RunTables) -> list[_Difference]:
-    """The stages that a sign-off runs depend on how the target fared, so its block stands in."""
+    """Compares two `signoff` blocks. The stages would not do: they depend on how the target did."""
     blocks = [run.info.profile.get("signoff") for run in (before, after)]
     found = list(_walk("signoff", *blocks))
     if found or "${" not in json.dumps(blocks):

@@ -29,7 +29,10 @@ def by_fault(before: ComparedRun, after: ComparedRun) -> dict[str, Samples]:
 
 
 def recoveries(before: ComparedRun, after: ComparedRun) -> dict[str, tuple[Recovery, Recovery]]:
-    """From each upset that both runs had. After a fault of the suite the load is taken off."""
+    """Pairs the recoveries that both runs had.
+
+    The fault suite is left out, as the load is taken off after each of its faults.
+    """
 
     def named(side: ComparedRun) -> dict[str, Recovery]:
         parts = {
@@ -55,7 +58,7 @@ def recovery_words(recovery: Recovery) -> str:
 
 
 def find_worse_failures(side: ComparedRun, other: ComparedRun, headline: Samples) -> list[str]:
-    """What `side` does worse when it fails. `headline` has `other` as its `before`."""
+    """Sentences on what `side` does worse when it fails. `headline.before` is `other`."""
     faults = by_fault(other, side)
     found = [*_shares(headline, faults, other.letter), *_harms(side, other, faults)]
     for name, (theirs, own) in recoveries(other, side).items():

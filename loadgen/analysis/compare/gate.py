@@ -1,4 +1,4 @@
-"""Decides how a candidate stands against the reference, from a few figures and a margin."""
+"""Decides whether a candidate is worse than the reference, from a few shares and a margin."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,7 +53,10 @@ class DecisiveShare:
 
 
 def decisive(headline: Samples, suite: Samples, margin: float) -> list[DecisiveShare]:
-    """`suite` is a sign-off's fault suite, and is empty for any other run."""
+    """The shares that the conclusion rests on.
+
+    `suite` is a sign-off's fault suite, and is empty for any other run.
+    """
 
     def of(name: str, samples: Samples, outcome: str, good: Literal[1, -1]) -> DecisiveShare:
         tasks = min(len(samples.before), len(samples.after))
@@ -71,7 +74,7 @@ def decisive(headline: Samples, suite: Samples, margin: float) -> list[DecisiveS
 def decide(
     before: ComparedRun, after: ComparedRun, whole: Samples, figures: list[DecisiveShare]
 ) -> tuple[ConclusionKind, list[str]]:
-    """The standing and its reasons, the decisive one first."""
+    """The kind of conclusion and its reasons, the decisive one first."""
     voids = [f"{side.letter} is void. {why}" for side in (before, after) for why in side.voids]
     if not voids and not figures[0].change.before:
         voids = [f"No task succeeded in {before.letter}, so nothing could be worse than it."]
@@ -90,7 +93,7 @@ def decide(
 
 
 def _harms(before: ComparedRun, after: ComparedRun, whole: Samples, margin: float) -> Iterator[str]:
-    """One that the reference lacked, or that now touches more tasks by over the margin."""
+    """The harms that the reference lacked, or that now touch more tasks by over the margin."""
     columns = {"duplicate write": "duplicated", "leak": "leaked"}
     for harm, count in after.harms.items():
         had = before.harms[harm]
@@ -113,11 +116,14 @@ def _blind_spots(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
 
 
 def _too_few(figures: list[DecisiveShare]) -> Iterator[str]:
-    """Only the figure that asks for the greatest lengthening: that would settle the others too."""
-    unsettled = [figure for figure in figures if figure.result == "inconclusive"]
-    if not unsettled:
+    """Says how many tasks it would take to decide, if some share is inconclusive.
+
+    Only the share that needs the most is named, as that many would decide the others too.
+    """
+    unclear = [figure for figure in figures if figure.result == "inconclusive"]
+    if not unclear:
         return
-    if not all(figure.tasks for figure in unsettled):
+    if not all(figure.tasks for figure in unclear):
         yield "A run has no task to compare."
         return
 
@@ -125,7 +131,7 @@ def _too_few(figures: list[DecisiveShare]) -> Iterator[str]:
         half_width = figure.good * (figure.change.by.rate or 0) - figure.gains[0]
         return tasks_needed(figure.tasks, half_width, figure.margin)
 
-    worst = max(unsettled, key=lambda figure: needed(figure) / figure.tasks)
+    worst = max(unclear, key=lambda figure: needed(figure) / figure.tasks)
     yield (
         f"With {words.counted(worst.tasks, 'task')}, a regression of {margin_words(worst.margin)} "
         f"in {worst.name.lower()} cannot be ruled out. It would take about {needed(worst):,} in "

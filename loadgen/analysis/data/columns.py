@@ -27,7 +27,10 @@ _fields = cache(msgspec.structs.fields)
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Records form no cycles, and searching millions of them for one would double the time."""
+    """Pauses the garbage collector.
+
+    Records form no cycles, and searching millions of them for one would double the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -44,7 +47,10 @@ def batches(records: Iterable[R]) -> Iterator[list[R]]:
 
 
 def digests(values: list[str | None]) -> Array:
-    """Digests are only ever compared, and a hash has as many bits in a tenth of the memory."""
+    """Turns digests into 64-bit hashes.
+
+    They are only ever compared, and a hash has as many bits in a tenth of the memory.
+    """
     return _each(hash, values, np.int64)
 
 
@@ -62,7 +68,7 @@ class Labels:
         return _objects(list(self._codes)).take(codes + 1)
 
     def categories(self, codes: Array) -> "pd.Categorical[Any]":
-        """In sorted order, as a `groupby` of texts would give them."""
+        """The texts as a categorical, in sorted order, as a `groupby` of texts would give them."""
         texts = _objects(list(self._codes)[1:])
         order = np.argsort(texts)
         return pd.Categorical.from_codes(
@@ -71,10 +77,13 @@ class Labels:
 
 
 class Columns:
-    """An array for each field. Missing numbers are NaN and other missing values are None."""
+    """Collects records into one array for each field.
+
+    Missing numbers are NaN and other missing values are None.
+    """
 
     def __init__(self, kind: type[msgspec.Struct], own: Mapping[str, Convert | None]) -> None:
-        """`own` says how to hold some of the fields, or with None to leave them out."""
+        """Starts empty. `own` gives some fields their converter, or None to leave them out."""
         fields = _fields(kind)
         self._width, self._rows = len(fields), 0
         self._converters = {
@@ -101,7 +110,7 @@ class Columns:
 
 
 def table(columns: Mapping[str, Any]) -> pd.DataFrame:
-    """With no copy, and with no text column turned into a type whose missing value is NaN."""
+    """Makes a DataFrame with no copy, in which a missing text stays None and not NaN."""
     series = {name: pd.Series(own, dtype=own.dtype, copy=False) for name, own in columns.items()}
     return pd.DataFrame(series, copy=False)
 
@@ -137,7 +146,7 @@ def _each(number: Callable[[Any], int], values: list[Any], dtype: type[np.intege
 
 
 def _all_alike(values: list[Any]) -> bool:
-    """Most fields are left at their default, and seeing so is faster than converting them."""
+    """Whether all values are equal. Most fields are, and this is faster than converting them."""
     return bool(values) and values[0] is values[-1] and values == values[:1] * len(values)
 
 

@@ -50,7 +50,9 @@ class StageRun:
 
 @dataclass(frozen=True)
 class RunTables:
-    """`tasks`, `turns` and `calls` have a column for each field of their record.
+    """A run's records as pandas tables, with its stages and events.
+
+    `tasks`, `turns` and `calls` have a column for each field of their record.
 
     Missing numbers are NaN and other missing values are None. Tasks are in the order of their
     schedule and calls in the order of their start. Beyond that:
@@ -74,6 +76,7 @@ class RunTables:
 
 
 def read_run(folder: RunFolder) -> RunTables:
+    """Reads a run folder. Damaged lines are left out, and reported in `problems`."""
     info = folder.read_info()
     tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
     calls = Tail[CallRecord](folder.calls, CallRecord)
@@ -89,6 +92,7 @@ def read_run(folder: RunFolder) -> RunTables:
 def assemble(
     info: RunInfo, tasks: Iterable[TaskRecord], calls: Iterable[CallRecord], events: Iterable[Event]
 ) -> RunTables:
+    """Builds the tables from records, whether they come from files or from memory."""
     ids = Labels()
     task_table, turn_table = _tasks(tasks, ids)
     call_table, calls_read = _calls(calls, ids)
@@ -134,7 +138,10 @@ def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd
 
 
 def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, int]:
-    """Also how many were read. One that the agent told of and the gateway saw is not held twice."""
+    """The table of calls, and how many records were read.
+
+    A call that the agent reported and the gateway also saw gets one row.
+    """
     dependencies, tools = Labels(), Labels()
     calls = Columns(
         CallRecord,
@@ -160,7 +167,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
 
 
 def _reorder(columns: dict[str, Array], rows: Array) -> None:
-    """One column at a time, so that there are never two of the whole table."""
+    """Reorders the rows in place, a column at a time, so that the table is never held twice."""
     for name, column in columns.items():
         columns[name] = column[rows]
 

@@ -5,7 +5,11 @@ import pandas as pd
 
 
 def turns_of(tasks: pd.DataFrame, turns: pd.DataFrame) -> pd.DataFrame:
-    """Task by task, with `owner`, the position of its task, and `place` in that task from 0."""
+    """The turns of these tasks, task by task.
+
+    Two columns are added: `owner` is the position of the turn's task, and `place` counts the turns
+    of that task from 0.
+    """
     counts = tasks["turns"].to_numpy()
     owner = np.repeat(np.arange(len(tasks)), counts)
     place = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
@@ -14,7 +18,7 @@ def turns_of(tasks: pd.DataFrame, turns: pd.DataFrame) -> pd.DataFrame:
 
 
 def turn_starts_s(tasks: pd.DataFrame, turns: pd.DataFrame) -> dict[str, list[float]]:
-    """By the task's id."""
+    """When each turn began, by the id of its task."""
     starts_s = turns["at_s"].to_numpy()
     return {
         task: starts_s[first : first + count].tolist()

@@ -19,7 +19,7 @@ SHOWN = 200  # checks in a trend, which bounds both the page and the memory of a
 
 
 class Pin(Record, tag="pin"):
-    """From here on, checks are held against this run."""
+    """The record that makes a run the baseline for the checks that follow."""
 
     folder: str  # from the watch's folder, or absolute
     key: str
@@ -27,7 +27,7 @@ class Pin(Record, tag="pin"):
 
 
 class DriftCheck(Record, tag="check"):
-    """A void check has no figures, as they cannot be trusted."""
+    """The record of one run of a watch. A void one has no figures, as they cannot be trusted."""
 
     number: int
     folder: str
@@ -46,7 +46,7 @@ class DriftCheck(Record, tag="check"):
 
 
 class Trend:
-    """What the pins and checks of a history add up to."""
+    """The state of a watch: its baseline, the checks since then, and any alarm."""
 
     def __init__(self) -> None:
         self.pin: Pin | None = None
@@ -60,7 +60,7 @@ class Trend:
         self.checks.clear()
 
     def add(self, check: DriftCheck) -> DriftCheck:
-        """Gives the check with the CUSUM's word on it."""
+        """Adds a check, and returns it with the state that the CUSUM gives it."""
         if check.state in ("steady", "drift") and check.sample and (cusum := self._cusum):
             cusum.add(check.sample)
             state: State = "drift" if cusum.drifting else "steady"
@@ -94,7 +94,7 @@ def _failure(side: ComparedRun) -> str | None:
 
 
 def baseline_problem(side: ComparedRun) -> str | None:
-    """Why a run cannot be a baseline."""
+    """Why a run cannot be a baseline, or None if it can."""
     return _void(side) or _failure(side)
 
 
@@ -103,7 +103,7 @@ def pin_of(side: ComparedRun) -> Pin:
 
 
 def check_of(number: int, side: ComparedRun, baseline: ComparedRun | None) -> DriftCheck:
-    """With no baseline yet, a run that is fit to be one becomes it."""
+    """Makes the check for a run. With no baseline yet, a run that is fit to be one becomes it."""
     summary, started = side.summary, side.run.info.started
     reason = _void(side) if baseline else baseline_problem(side)
     if reason:

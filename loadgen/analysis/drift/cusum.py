@@ -21,7 +21,7 @@ _OUTAGE_SHARE, _OUTAGE_DEVIATIONS = 0.25, 10.0  # a check that loses more than b
 
 
 class Sample(msgspec.Struct, frozen=True):
-    """All that the CUSUM needs of one run."""
+    """The success of one run: all that the CUSUM needs of it."""
 
     tasks: int
     succeeded: int
@@ -33,7 +33,7 @@ class Sample(msgspec.Struct, frozen=True):
 
 
 def sample_of(hits: ArrayLike) -> Sample:
-    """Of one or more true-or-false values, in the order in which they happened."""
+    """The sample of one or more true-or-false values, in the order in which they happened."""
     values = np.asarray(hits, dtype=np.float64)
     means = batch_means(values, min(BATCHES, len(values)))
     variance = np.var(means, ddof=1) / len(means) if len(means) > 1 else 0.0
@@ -41,7 +41,7 @@ def sample_of(hits: ArrayLike) -> Sample:
 
 
 class Cusum:
-    """S = S + (line - rate) / sd, kept between 0 and the limit.
+    """A one-sided CUSUM: S = S + (line - rate) / sd, kept between 0 and the limit.
 
     Drift begins when S reaches the limit and ends when it is back at 0. As S goes no higher than
     the limit, a long outage takes no longer to clear than a short one.
@@ -60,7 +60,7 @@ class Cusum:
         baseline, tasks = self._reference[0], sum(each.tasks for each in self._reference)
         reference = sum(each.succeeded for each in self._reference) / tasks
         spread = self._spread(list(self._recent), reference)
-        # An outage is one great clump. Taken for noise, it would hide itself and what came after.
+        # An outage is one great cluster. Taken for noise, it would hide itself and what came after.
         noise = _OUTAGE_DEVIATIONS * spread / math.sqrt(sample.tasks)
         if reference - sample.rate <= max(_OUTAGE_SHARE * reference, noise):
             spread = self._spread([*self._recent, sample], reference)
@@ -87,14 +87,15 @@ class Cusum:
     def _spread(self, seen: list[Sample], reference: float) -> float:
         """The standard deviation of a check, times the root of its tasks.
 
-        It is the largest of what independent tasks would give, what clumps within checks give, and
-        what is seen from one check to the next, which a slow slide hardly adds to.
+        It is the largest of what independent tasks would give, what clusters within checks give,
+        and what is seen from one check to the next, which a slow slide hardly adds to.
         """
         share = max(reference - MARGIN, reference / 2)  # a perfect baseline has no variance
         binomial = sum(each.rate * (1 - each.rate) for each in seen)
-        clumping = sum(each.variance * each.tasks for each in seen) / binomial if binomial else 1
+        observed = sum(each.variance * each.tasks for each in seen)
+        clustering = observed / binomial if binomial else 1
         steps = [
             (a.rate - b.rate) ** 2 / (1 / a.tasks + 1 / b.tasks) for a, b in pairwise(self._recent)
         ]
         between = fmean(steps) if len(steps) >= _FEWEST_STEPS else 0
-        return math.sqrt(max(share * (1 - share) * max(clumping, 1), between))
+        return math.sqrt(max(share * (1 - share) * max(clustering, 1), between))

@@ -45,6 +45,8 @@ _MAX_STEPS = 2048
 
 
 class RunningFigures(msgspec.Struct, frozen=True):
+    """The figures of the tasks that have ended so far."""
+
     tasks: Counts
     success: Estimate
     latency_ms: Percentiles
@@ -53,6 +55,8 @@ class RunningFigures(msgspec.Struct, frozen=True):
 
 
 class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
+    """A snapshot of a run that is still going."""
+
     elapsed_s: float
     stage: str
     stage_done: float | None  # the share of the stage that is over, where that is known
@@ -70,7 +74,7 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _Successes:
-    """The interval of `rate_of`, from a running count kept at ever longer steps."""
+    """A running count of successes, kept at ever longer steps, with the interval of `rate_of`."""
 
     def __init__(self) -> None:
         self.count = self._hits = 0
@@ -141,13 +145,18 @@ class _RunningTotals:
 
 
 def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> _EndedTask:
-    """The owner of a leaked mark is seldom among the tasks at hand, so `final_outcomes` would miss it."""
+    """The task with its own outcome, or as wrong if it leaked.
+
+    The owner of a leaked mark is seldom among the tasks at hand, so `final_outcomes` would miss it.
+    """
     if (task.leaked or any(call.leaked for call in calls)) and task.outcome == Outcome.SUCCEEDED:
         return _EndedTask(task, Outcome.WRONG, LEAKED)
     return _EndedTask(task, task.outcome, task.reason)
 
 
 class Monitor:
+    """Follows a run folder as it is written."""
+
     def __init__(self, folder: RunFolder, info: RunInfo) -> None:
         self.tasks_read = self.calls_read = 0
         self.spent = 0.0
@@ -171,6 +180,7 @@ class Monitor:
         self._load = _RunningTotals()
 
     def read(self, now_s: float, final: bool = False) -> None:
+        """Takes in the records written since the last read. `final` counts every waiting task."""
         for event in self._events.read():
             if isinstance(event, Health):
                 self._health.append(event)

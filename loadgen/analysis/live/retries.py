@@ -14,7 +14,10 @@ _OVER_S = 4.0  # a call or a storm with no attempt for this long is over
 
 
 class RecentRetries:
-    """Only repeated requests are grouped, as most are sent once and grouping is not cheap."""
+    """The attempts of the last seconds, and their amplification and storms.
+
+    Only repeated requests are grouped, as most are sent once and grouping is not cheap.
+    """
 
     def __init__(self, run_of: Callable[[Sequence[CallRecord]], RunTables]) -> None:
         self._run_of = run_of
@@ -57,7 +60,10 @@ class RecentRetries:
         return amplification, self._storms(now_s) if self._may_storm(repeated) else []
 
     def _may_storm(self, repeated: list[CallRecord]) -> bool:
-        """A storm has many failures, and a second in which most attempts at a dependency fail."""
+        """Whether a storm is possible, by a cheap test.
+
+        A storm has many failures, and a second in which most attempts at a dependency fail.
+        """
         failures = [call for call in repeated if call.failure is not None]
         if len(failures) < MIN_CALLERS:
             return False

@@ -20,7 +20,7 @@ Amount = TypeVar("Amount", float, Array, "pd.Series[float]")
 
 
 class CostFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """`spent` covers the whole run, warm-up included; the rest cover the load stages."""
+    """`cost` in summary.json. `spent` covers the whole run, and the rest the load stages."""
 
     currency: str | None
     spent: float | None
@@ -56,7 +56,7 @@ def spend_by_call(scope: Scope, cost: Cost) -> "pd.Series[float]":
 
 
 def spend_by_task(scope: Scope, cost: Cost) -> "pd.Series[float]":
-    """It sums to the scope's whole spend: calls of no known task are spread over all."""
+    """Each task's spend. Calls tied to no task are spread over all, so the sum is the total."""
     tasks, by_call = scope.tasks, spend_by_call(scope, cost)
     by_task = by_call.groupby(scope.of_calls("task_code"), sort=False).sum()
     spend = pd.Series(lookup_by_task(by_task, tasks, 0), tasks.index)
@@ -77,7 +77,7 @@ def _reported_spend(tasks: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
 
 
 def spend_gaps(scope: Scope, cost: Cost) -> list[str]:
-    """Why the spend is less than the truth, if it is."""
+    """The reasons why the spend shown is less than the true one, if there are any."""
     calls = scope.calls_with("dependency", "model", "failed", "input_tokens", "output_tokens")
     called = set(calls["dependency"].unique())
     found = [

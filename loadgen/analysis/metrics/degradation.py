@@ -14,9 +14,11 @@ _SMALLEST_CONTEXT = 1024  # tokens; below this, size is not what makes a task ha
 
 
 class Knee(msgspec.Struct, frozen=True):
+    """The point at which a curve of success falls clearly below a level."""
+
     at: int  # the first depth or size whose whole interval is below `level`
     after: int | None  # the one measured before it
-    level: float  # the objective or, with none, the foot of the first point's interval
+    level: float  # the objective or, with none, the low end of the first point's interval
 
 
 class Knees(msgspec.Struct, frozen=True):
@@ -25,6 +27,7 @@ class Knees(msgspec.Struct, frozen=True):
 
 
 def knee_of(curve: Mapping[str, Estimate], level: float | None) -> Knee | None:
+    """Finds a curve's knee, or None if it has none."""
     points = points_of(curve)
     if len(points) < 2:
         return None
@@ -39,13 +42,13 @@ def knee_of(curve: Mapping[str, Estimate], level: float | None) -> Knee | None:
 
 
 def points_of(curve: Mapping[str, Estimate]) -> dict[int, Estimate]:
-    """Those that were measured, in order."""
+    """The points of a curve that were measured, in order."""
     measured = (at for at, value in curve.items() if at.isdigit() and value.rate is not None)
     return {int(at): curve[at] for at in sorted(measured, key=int)}
 
 
 def non_probe_tasks(scope: Scope) -> pd.DataFrame:
-    """The tasks of known depth but for probes, which have curves of their own."""
+    """The tasks of known depth that are not probes. Probes have curves of their own."""
     return scope.tasks[(scope.tasks["depth"] > 0) & scope.tasks["probe"].isna()]
 
 
@@ -55,7 +58,7 @@ def success_by(tasks: pd.DataFrame, sizes: "pd.Series[int]") -> dict[str, Estima
 
 
 def by_context(scope: Scope) -> dict[str, Estimate]:
-    """By the power of two that a task's context came to at most.
+    """Success by context size, rounded up to a power of two.
 
     A task that broke off is left out: it is small because it failed, not the other way round.
     """

@@ -28,7 +28,7 @@ _TIMINGS = ["ms", "passed", "at_s", "ttft_ms", "first_answer_ms", "burst"]
 
 
 class Counts(msgspec.Struct, frozen=True):
-    """The seven outcomes, which sum to `scheduled`."""
+    """How many tasks had each of the seven outcomes. They sum to `scheduled`."""
 
     scheduled: int = 0
     succeeded: int = 0
@@ -52,6 +52,8 @@ class ToolFailures(msgspec.Struct, frozen=True):
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
+    """The figures that are reported for any set of tasks."""
+
     tasks: Counts
     success: Estimate
     latency_ms: Percentiles
@@ -66,7 +68,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Scope:
-    """Some settled tasks, and the attempts that belong to them.
+    """Some tasks with their final outcomes, and the attempts that belong to them.
 
     A run has many scopes and may have millions of attempts, so none holds a copy of its own.
     """
@@ -82,11 +84,12 @@ class Scope:
         return self.calls_with(*self.run_calls)
 
     def calls_with(self, *columns: Hashable, where: ArrayLike | None = None) -> pd.DataFrame:
-        """Only these columns of its attempts, or of some of them."""
+        """These columns of its attempts, or of those for which `where` is true."""
         calls, rows = self.run_calls[list(columns)], self._rows(where)
         return calls if rows is None else calls.take(rows)
 
     def of_calls(self, column: str) -> "pd.Series[Any]":
+        """One column of its attempts."""
         return self.calls_with(column)[column]
 
     def _rows(self, where: ArrayLike | None) -> Array | None:
@@ -96,7 +99,7 @@ class Scope:
         return rows if self.call_rows is None else self.call_rows[rows]
 
     def narrowed(self, tasks: ArrayLike, calls: ArrayLike) -> "Scope":
-        """To the tasks and attempts that are true here."""
+        """A scope of only the tasks and attempts that these two masks select."""
         rows = np.flatnonzero(tasks)
         together = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # then they need no copy
         own = self.tasks.iloc[rows[0] : rows[-1] + 1] if together else self.tasks.take(rows)
@@ -107,11 +110,13 @@ class Scope:
         return self.narrowed(*(np.isin(each, indices) for each in stages))
 
     def named(self, name: str) -> "Scope":
+        """A scope of only the tasks with this name, and their attempts."""
         chosen, calls = self.tasks["name"] == name, self.calls_with("task_code", "tied")
         own = self.narrowed(chosen, share_a_task(calls, self.tasks.loc[chosen, ["task_code"]]))
         return replace(own, omits_untied_calls=not calls["tied"].all())
 
     def having(self, outcome: Outcome) -> "pd.Series[bool]":
+        """Which tasks have this final outcome."""
         return self.tasks["outcome"] == outcome
 
     @cached_property
@@ -136,6 +141,7 @@ class Scope:
 
     @property
     def tool_calls_failed(self) -> "pd.Series[bool]":
+        """For each call to a tool, whether all of its attempts failed."""
         attempts = self.calls_with("logical", "failed", where=self.to_tools)
         return attempts.groupby("logical", sort=False)["failed"].all()
 
@@ -146,7 +152,7 @@ class Scope:
 
     @cached_property
     def tokens(self) -> Tokens:
-        """From the model calls where they were seen, or else as the agent reported them."""
+        """Token totals, from the model calls where they were seen, or else from the agent."""
         seen = Tokens(
             *(_total(self.of_calls(f"{kind}_tokens")) for kind in Tokens.__struct_fields__)
         )

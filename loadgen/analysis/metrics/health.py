@@ -1,4 +1,7 @@
-"""Whether loadgen's own processes kept up. A lagging generator measures itself, not the target."""
+"""Measures whether loadgen's own processes kept up.
+
+A lagging generator measures itself, and not the target.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -41,13 +44,14 @@ def lag_ms(health: Iterable[Health], source: str, share: float) -> float | None:
 
 
 def _quantile(ticks: Counter[int], share: float) -> int:
-    """By nearest rank. Live figures ask every second, and numpy's takes far longer."""
+    """A quantile by nearest rank. Live figures ask every second, and numpy's is far slower."""
     lags = sorted(ticks)
     within = list(accumulate(ticks[lag] for lag in lags))
     return lags[bisect_left(within, share, key=lambda count: count / within[-1])]
 
 
 def lagging_seconds(run: RunTables) -> set[int]:
+    """The seconds of the run in which one of loadgen's processes was saturated."""
     return {
         second
         for health in run.health
@@ -108,6 +112,7 @@ def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[str]:
 
 
 def _advice(run: RunTables, source: str) -> str:
+    """What to change so that the generator or the gateway keeps up."""
     if source == "generator":
         return "add workers with --processes"
     # A process that is out of time cannot tell how much more it needed, so the advice is to double.

@@ -18,7 +18,10 @@ _CEILING, _CEILING_LOW = 0.98, 0.9
 
 
 class Horizon(msgspec.Struct, frozen=True, kw_only=True):
-    """Of the load stages. `cascade` and `fault_recovery` also cover a sign-off's fault suite."""
+    """The long-horizon figures of the load stages.
+
+    `cascade` and `fault_recovery` also cover a sign-off's fault suite.
+    """
 
     by_context: dict[str, Estimate]
     knees: Knees  # of `depth` and `by_context`
@@ -34,13 +37,14 @@ class Horizon(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def probes_of(scope: Scope) -> dict[str, ProbeFigures] | None:
+    """The figures of each kind of probe, or None if no task was a probe."""
     if scope.tasks["probe"].isna().all():
         return None
     return probe_figures(scope) or None
 
 
 def faulted_stages(evidence: Evidence) -> list[StageRun]:
-    """Not drills: an outage is meant to fail the tasks that it meets."""
+    """The stages with faults, drills apart: an outage is meant to fail the tasks that it meets."""
     return [stage for stage in evidence.run.stages if rung_of(stage) == "faults"]
 
 

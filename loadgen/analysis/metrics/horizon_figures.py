@@ -13,6 +13,8 @@ _DEEP = 5  # turns or steps
 
 
 class Figure(NamedTuple):
+    """One long-horizon figure, named for a report."""
+
     name: str
     unit: Unit
     value: Estimate
@@ -36,7 +38,7 @@ def has_findings(summary: Summary) -> bool:
 
 
 def figures(summary: Summary) -> Iterator[Figure]:
-    """Those that were measured."""
+    """The long-horizon figures that were measured."""
     return (figure for figure in _figures(summary) if figure.value.rate is not None)
 
 
@@ -74,7 +76,7 @@ def _points(
 
 
 def changes(before: Summary, after: Summary) -> list[tuple[Figure, Change]]:
-    """Every figure that either run has. The intervals are unpaired ones."""
+    """The change in every figure that either run has. The intervals are unpaired ones."""
     if not has_findings(before) and not has_findings(after):
         return []
     old, new = ({figure.name: figure for figure in figures(own)} for own in (before, after))

@@ -20,6 +20,8 @@ _MAX_K = 8
 
 
 class Rung(msgspec.Struct, frozen=True):
+    """One entry of `ladder`: success as claimed, unloaded, under load or under faults."""
+
     rung: RungName
     rate: float
     low: float | None = None
@@ -30,6 +32,8 @@ class Rung(msgspec.Struct, frozen=True):
 
 
 class DepthPoint(msgspec.Struct, frozen=True):
+    """Success of the tasks that have one number of turns."""
+
     turns: int
     tasks: int
     success: Estimate
@@ -37,6 +41,7 @@ class DepthPoint(msgspec.Struct, frozen=True):
 
 
 def rung_of(stage: StageRun) -> RungName | None:
+    """The rung that a stage counts towards, if any."""
     if stage.purpose == "fault" or (stage.spec.role == "load" and stage.spec.faults):
         return "faults"
     return stage.spec.role if stage.spec.role in ("baseline", "load") else None
@@ -68,7 +73,10 @@ def ladder(evidence: Evidence) -> list[Rung]:
 
 
 def pass_k(results: Iterable[tuple[int, int]]) -> dict[str, float]:
-    """From each task's (successes, trials): the mean of C(successes, k) / C(trials, k)."""
+    """pass^k for each k: the chance that k trials of one task all succeed.
+
+    From each task's (successes, trials), it is the mean of C(successes, k) / C(trials, k).
+    """
     results = list(results)
     most = min(min((trials for _, trials in results), default=0), _MAX_K)
     return {
@@ -78,6 +86,7 @@ def pass_k(results: Iterable[tuple[int, int]]) -> dict[str, float]:
 
 
 def own_pass_k(scope: Scope, trials: int) -> dict[str, float] | None:
+    """pass^k of a stage that ran each task `trials` times."""
     if trials < 2:
         return None
     cases = scope.having(Outcome.SUCCEEDED).groupby(scope.tasks["index"] // trials)

@@ -25,7 +25,7 @@ _SHARES = {
 
 
 class ProbeFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """Rates are of the injected tasks, and higher is better."""
+    """The figures of one kind of probe. Rates are of the injected tasks, and higher is better."""
 
     tasks: int  # that could be scored
     score: Estimate
@@ -39,13 +39,13 @@ class ProbeFigures(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def probe_figures(scope: Scope) -> dict[str, ProbeFigures]:
-    """By the kind of probe."""
+    """The figures of each kind of probe in the scope."""
     rows = _rows(scope.tasks)
     return {str(kind): _figures(str(kind), own) for kind, own in rows.groupby("kind", sort=False)}
 
 
 def unscored(tasks: pd.DataFrame) -> str | None:
-    """Why these tasks of one probe give it no score, if it is for want of something to see."""
+    """Why these tasks of one probe cannot be scored, or None if they can."""
     return _unscored(_rows(tasks))
 
 

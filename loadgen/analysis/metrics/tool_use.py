@@ -1,4 +1,4 @@
-"""How tasks went about their work: churn, tokens a step, the order of calls, fixed values."""
+"""Measures how tasks did their work: churn, tokens a step, order of calls, fixed values."""
 
 import math
 from collections import defaultdict
@@ -22,12 +22,16 @@ _READ_COLUMNS = [
 
 
 class Process(msgspec.Struct, frozen=True):
+    """How well tasks kept to their `expect_order`."""
+
     tasks: int  # that have an `order`
     score: Estimate  # the share that kept to it
     lucky: Estimate  # the share that succeeded and did not
 
 
 class FixedGap(msgspec.Struct, frozen=True):
+    """Success with fixed values against success with fresh ones."""
+
     fixed: Estimate
     fresh: Estimate
     gap: Estimate  # fixed minus fresh, task name by task name
@@ -47,7 +51,7 @@ def repeated_reads(scope: Scope) -> "pd.Series[bool]":
     same = pd.Series(codes(*request), index=reads.index)
     repeated = reads["sound"].astype(int).groupby(same).cumsum() > reads["sound"]
     counted = repeated | ~same.duplicated()
-    # A task's reads stand together, so that the interval sees them as a clump.
+    # A task's reads stand together, so that the interval sees them as a cluster.
     return repeated[counted].iloc[np.argsort(codes(reads["task_code"][counted]), kind="stable")]
 
 
@@ -58,7 +62,7 @@ def _counted_calls(scope: Scope) -> pd.DataFrame:
 
 
 def tokens_per_step(scope: Scope) -> Estimate:
-    """A step is a call to a model or, where only the agent counts tokens, a turn."""
+    """Mean tokens a step: a call to a model or, where only the agent counts tokens, a turn."""
     calls = _counted_calls(scope)
     if len(calls):
         owners = np.where(calls["tied"], calls["task_code"], -1 - np.arange(len(calls)))
@@ -77,7 +81,7 @@ def lacks_tokens(scope: Scope) -> bool:
 
 
 def tokens_by_step(scope: Scope) -> dict[str, float]:
-    """The mean for a task's nth call to a model, by the first step of each band."""
+    """The mean tokens of a task's nth call to a model, by the first step of each band."""
     calls = _counted_calls(scope)
     calls = calls[calls["tied"]]
     if calls.empty:
@@ -89,7 +93,10 @@ def tokens_by_step(scope: Scope) -> dict[str, float]:
 
 
 def kept_order(scope: Scope) -> "pd.Series[bool]":
-    """For each task with an `order` that ran. Empty where no call of any task could be seen."""
+    """For each task with an `order` that ran, whether it kept to it.
+
+    It is empty where no call of any task could be seen.
+    """
     tasks = scope.tasks[scope.tasks["order"].to_numpy().astype(bool)]
     tasks = tasks[~tasks["outcome"].isin([Outcome.DROPPED, Outcome.INTERRUPTED])]
     if tasks.empty or not (scope.of_calls("tied") & (scope.of_calls("dependency") != AGENT)).any():
@@ -104,7 +111,10 @@ def kept_order(scope: Scope) -> "pd.Series[bool]":
 
 
 def _keeps(order: list[str], made: list[tuple[str, bool]]) -> bool:
-    """A read that comes early can be made again in its place; a write cannot be taken back."""
+    """Whether these calls keep to the order.
+
+    A read that comes early can be made again in its place; a write cannot be taken back.
+    """
     done = 0
     for tool, writes in made:
         if done < len(order) and tool == order[done]:
@@ -123,7 +133,10 @@ def process(scope: Scope) -> Process | None:
 
 
 def fixed_gap(scope: Scope) -> FixedGap | None:
-    """Over the tasks that ran both ways, so that an easy task cannot pass for a gap."""
+    """How much more often tasks succeed with fixed values than with fresh ones.
+
+    Only tasks that ran both ways count, so that an easy task cannot pass for a gap.
+    """
     tasks = scope.tasks.loc[scope.tasks["fixed"].notna(), ["name", "fixed", "outcome"]]
     tasks = tasks[tasks.groupby("name")["fixed"].transform("nunique") == 2]
     if tasks.empty:

@@ -15,7 +15,10 @@ _WORST_FIRST = (
 
 
 class FailureMode(msgspec.Struct, frozen=True):
-    """The counts of tasks are None where the fault fired only on attempts tied to no task."""
+    """How the tasks that one fault hit came out.
+
+    The counts of tasks are None where the fault fired only on attempts tied to no task.
+    """
 
     stage: str
     fault: str

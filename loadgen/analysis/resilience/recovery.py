@@ -57,7 +57,10 @@ class Recovery(msgspec.Struct, frozen=True):
 
 
 def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recovery]:
-    """One for each trigger that ended while load went on. `tasks` has the final outcomes."""
+    """The recovery from each trigger that ended while load went on.
+
+    `tasks` has the final outcomes.
+    """
     tasks = tasks[["stage", "scheduled_s", "ended_s", "outcome"]].assign(
         good=tasks["outcome"] == Outcome.SUCCEEDED,
         took_s=tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"],

@@ -45,7 +45,9 @@ class Episode:
 
 
 def find_episodes(rows: pd.DataFrame) -> list[Episode]:
-    """`rows` are grouped attempts in order of start, with `caller` and three flags.
+    """Finds the storms in one dependency's attempts.
+
+    `rows` are grouped attempts in order of start, with `caller` and three flags.
 
     `counts` is false in warm-up, `lagging` is true while loadgen was saturated, and `loaded` is
     false in a baseline stage, whose goodput says nothing of what the dependency can do.

@@ -1,9 +1,9 @@
 """Reports retry storms: what set each off, whether it fed itself, and what to change.
 
-`episodes.py` finds them. A storm has ended by itself if fresh calls mostly succeeded afterwards
-under the same load. It is self-sustaining if instead it was still going when that load stopped or
-changed, well after its trigger and the retries of that time were over, and the number of open
-calls was not falling.
+`storm_detection.py` finds them. A storm has ended by itself if fresh calls mostly succeeded
+afterwards under the same load. It is self-sustaining if instead it was still going when that load
+stopped or changed, well after its trigger and the retries of that time were over, and the number of
+open calls was not falling.
 """
 
 import math
@@ -53,7 +53,7 @@ class Storm(msgspec.Struct, frozen=True):
 
 
 def find_storms(run: RunTables, calls: pd.DataFrame, lagging_s: set[int]) -> list[Storm]:
-    """In order of start. Second n of `lagging_s` runs from n to n + 1.
+    """Finds the storms, in order of start. Second n of `lagging_s` runs from n to n + 1.
 
     It needs no healthy stretch to compare with, so it also works on the last seconds of a run.
     """
@@ -138,7 +138,7 @@ def _storm(
 def _trigger_of(
     dependency: str, episode: Episode, within: pd.DataFrame, chain_s: float, triggers: list[Trigger]
 ) -> Trigger | None:
-    """The latest to begin before the storm did, or else the fault that then kept it going."""
+    """The storm's trigger: the latest to begin before it, or else the fault that kept it going."""
     failures = within[within["failed"]]
     begun_s = failures["started_s"].iloc[min(WINDOW_ATTEMPTS, len(failures) - 1)] + chain_s
     causes = [t for t in triggers if t.start_s <= begun_s and t.end_s >= episode.start_s - chain_s]
@@ -179,7 +179,10 @@ def _sustains_itself(
 
 
 def _peak_amplification(within: pd.DataFrame) -> float:
-    """Counting a call's attempts where it began keeps a wave of late retries from inflating it."""
+    """Attempts a call, in the storm's worst window.
+
+    Counting a call's attempts where it began keeps a wave of late retries from inflating it.
+    """
     calls = within.drop_duplicates("logical")
     return float(calls["call_attempts"].groupby(window_numbers(calls["started_s"])).mean().max())
 

@@ -16,6 +16,8 @@ SAME_TIME_S = 0.001  # absorbs rounding in sums of durations
 
 @dataclass(frozen=True)
 class Trigger:
+    """A fault or a stretch of higher load, and how long the target was watched after it."""
+
     label: str
     stage: StageRun  # the one in which it ended
     start_s: float
@@ -26,7 +28,7 @@ class Trigger:
 
 
 def find_triggers(run: RunTables) -> list[Trigger]:
-    """In order of their end."""
+    """The run's triggers, in order of their end."""
     stages = [stage for stage in run.stages if stage.end_s > stage.start_s]
     triggers = _merged(_faults(run, stages)) + _higher_loads(stages)
     watched = []
@@ -116,6 +118,6 @@ def _higher_loads(stages: list[StageRun]) -> list[Trigger]:
 
 
 def _higher(stage: StageRun, other: StageRun) -> bool:
-    """A rate and a number of users cannot be compared."""
+    """Whether `stage` has the higher load. A rate and a number of users cannot be compared."""
     alike = bool(stage.spec.users) == bool(other.spec.users)
     return alike and max(stage.spec.load) > max(other.spec.load)

@@ -37,6 +37,8 @@ class Step(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Capacity(msgspec.Struct, frozen=True, kw_only=True):
+    """`capacity` in summary.json: what a sign-off's search found."""
+
     rate: float | None  # None where no load tested passed
     concurrency: float | None
     headroom: float | None  # as a multiple of production load
@@ -49,7 +51,10 @@ class Capacity(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def offered(stage: StageRun, scope: Scope) -> float | None:
-    """Tasks a second. Users cannot do more than Little's law allows, however many they begin."""
+    """The tasks a second that a stage offered.
+
+    Users cannot do more than Little's law allows, however many tasks they begin.
+    """
     length_s = stage.end_s - stage.start_s
     if length_s <= 0:
         return None
@@ -70,9 +75,9 @@ def task_length_s(scope: Scope) -> float:
 
 
 def _finishing(stage: StageRun, scope: Scope, reference: Scope) -> tuple[float, float] | None:
-    """Where tasks are long: how many ended once the load had built up, and in how long.
+    """How many tasks ended once the load had built up, and in how long. None for short tasks.
 
-    The last tasks of such a stage meet a load that is dying down, so their waits show little.
+    Where tasks are long, the last ones meet a load that is dying down, so their waits show little.
     """
     from_s = stage.start_s + task_length_s(reference)
     if not stage.spec.rate or from_s - stage.start_s < _LONG * (stage.end_s - stage.start_s):
@@ -110,7 +115,10 @@ def step_of(
     judgements: Sequence[Judgement],
     shortfalls: Sequence[str],
 ) -> Step:
-    """`reference` is the unloaded stage, whose failures and latency are not the load's doing."""
+    """Decides whether the target passed at one load of the search.
+
+    `reference` is the unloaded stage, whose failures and latency are not the load's doing.
+    """
     failed = [judgement for judgement in judgements if judgement.result == "fail"]
     unsure = [judgement for judgement in judgements if judgement.result == "inconclusive"]
     judges_success = any(judgement.objective == "success" for judgement in judgements)
@@ -176,7 +184,7 @@ def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
 
 
 def ordered_steps(steps: Sequence[Step], open_model: bool) -> list[Step]:
-    """Steps by load. A pass at the rate where a higher step's throughput levelled off is none."""
+    """Sorts steps by load, and fails a pass at the rate where a higher step levelled off."""
     ordered = sorted(steps, key=lambda step: step.load)
     if not open_model:
         return ordered
@@ -195,7 +203,7 @@ def ordered_steps(steps: Sequence[Step], open_model: bool) -> list[Step]:
 
 
 def bracket(steps: Sequence[Step]) -> tuple[Step | None, Step | None]:
-    """Of settled steps: the highest pass below every failure, and the step next above it."""
+    """The highest pass below every failure, and the step next above it, of `ordered_steps`."""
     ceiling = min((step.load for step in steps if step.result == "fail"), default=math.inf)
     passes = [step for step in steps if step.result == "pass" and step.load < ceiling]
     best = passes[-1] if passes else None

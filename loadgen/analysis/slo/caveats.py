@@ -13,6 +13,7 @@ _MOST = 0.5
 
 
 def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
+    """Sentences on what may make the figures misleading."""
     load, slo = evidence.load, evidence.slo
     for stage in evidence.run.stages:
         spec = stage.spec
@@ -56,6 +57,7 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
 def not_tested(
     evidence: Evidence, dependencies: dict[str, DependencyFigures], capacity: Capacity | None
 ) -> Iterator[str]:
+    """Sentences on what the run did not cover."""
     run = evidence.run
     yield from (note.text for note in run.notes)
     yield from blind_spots(evidence, dependencies)
@@ -68,7 +70,7 @@ def not_tested(
 
 
 def blind_spots(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
-    """What the profile gives loadgen no way to see."""
+    """Sentences on what the profile gives loadgen no way to see."""
     info = evidence.run.info
     if not info.workflows:
         yield from _unchecked_tasks(evidence)

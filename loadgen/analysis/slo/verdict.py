@@ -24,7 +24,7 @@ class Decision(NamedTuple):
 
 
 def voids(evidence: Evidence, modes: list[FailureMode]) -> Iterator[str]:
-    """Why the run's figures cannot be trusted."""
+    """The reasons why the run's figures cannot be trusted."""
     yield from evidence.run.problems
     for stage in evidence.run.stages:
         if stage.spec.role in ("warmup", "explore"):

@@ -1,4 +1,4 @@
-"""95% intervals that allow for failures coming in clumps."""
+"""95% intervals that allow for failures coming in clusters."""
 
 import math
 
@@ -12,7 +12,7 @@ T = 2.262157162798205  # Student's t, 9 degrees of freedom
 
 
 class Estimate(msgspec.Struct, frozen=True):
-    """A share and its interval; None where there was nothing to count."""
+    """A figure and its 95% interval. They are None where there was nothing to count."""
 
     rate: float | None = None
     low: float | None = None
@@ -20,6 +20,7 @@ class Estimate(msgspec.Struct, frozen=True):
 
 
 def wilson(share: float, n: float, z: float = Z) -> tuple[float, float]:
+    """Wilson's score interval for a share of `n` independent trials."""
     centre = (share + z * z / (2 * n)) / (1 + z * z / n)
     half = z * math.sqrt(share * (1 - share) / n + z * z / (4 * n * n)) / (1 + z * z / n)
     return (0.0 if share == 0 else centre - half), (1.0 if share == 1 else centre + half)
@@ -43,11 +44,11 @@ def rate_of(hits: ArrayLike) -> Estimate:
 
 
 def rate_from(share: float, count: int, means: NDArray[np.float64] | None) -> Estimate:
-    """`rate_of`, for one who has kept only the means of the batches."""
+    """The same estimate as `rate_of`, from a share and the means of its batches."""
     low, high = wilson(share, count)
     if means is not None and (variance := float(means.var(ddof=1)) / BATCHES):
-        clumped = wilson(share, share * (1 - share) / variance, T)
-        low, high = min(low, clumped[0]), max(high, clumped[1])
+        clustered = wilson(share, share * (1 - share) / variance, T)
+        low, high = min(low, clustered[0]), max(high, clustered[1])
     return Estimate(share, low, high)
 
 
@@ -72,7 +73,11 @@ def ratio_of(amounts: ArrayLike, counts: ArrayLike) -> Estimate:
 
 
 def weighted_sum(*terms: tuple[float, ArrayLike]) -> Estimate:
-    """Newcombe's method: square and add the distances from each share to its own limits."""
+    """A weighted sum of independent shares, each given as its true-or-false values.
+
+    The interval is by Newcombe's method: square and add the distances from each share to its own
+    limits.
+    """
     total = down = up = 0.0
     for weight, hits in terms:
         own = rate_of(hits)
@@ -82,7 +87,7 @@ def weighted_sum(*terms: tuple[float, ArrayLike]) -> Estimate:
 
 
 def difference(before: Estimate, after: Estimate) -> Estimate:
-    """`after` minus `before`, for independent figures, by the same method."""
+    """`after` minus `before`, for independent figures, with an interval by Newcombe's method."""
     if before.rate is None or after.rate is None:
         return Estimate()
     change = after.rate - before.rate
@@ -94,7 +99,7 @@ def difference(before: Estimate, after: Estimate) -> Estimate:
 
 
 def mean_of(values: ArrayLike, floor: float = 0.0) -> Estimate:
-    """Of values in the order in which they happened, none of which can be under `floor`."""
+    """The mean of values in the order in which they happened. None can be under `floor`."""
     mean = ratio_of(values, np.ones(np.size(values)))
     return mean if mean.low is None else Estimate(mean.rate, max(mean.low, floor), mean.high)
 

@@ -21,7 +21,7 @@ _MAX_INTERVALS = 200
 
 
 class Percentiles(msgspec.Struct, frozen=True):
-    """In milliseconds, by nearest rank."""
+    """Percentiles in milliseconds, by nearest rank."""
 
     count: int = 0
     p50: float | None = None
@@ -82,7 +82,7 @@ def percentiles_of(values_ms: ArrayLike) -> Percentiles:
 
 
 def elapsed_ms(tasks: pd.DataFrame) -> "pd.Series[float]":
-    """End minus scheduled start, less think time; the deadline itself where that passed."""
+    """Each task's time from its scheduled start, less think time; at a timeout, the deadline."""
     elapsed_s = (tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"]).clip(lower=0)
     return elapsed_s.where(tasks["seen"] != Outcome.TIMED_OUT, tasks["deadline_s"]) * 1000
 
@@ -97,7 +97,7 @@ def latencies_ms(tasks: pd.DataFrame) -> "pd.Series[float]":
 
 
 def hlog(tasks: pd.DataFrame, started: str) -> str:
-    """Task latency in microseconds, a histogram for each interval of scheduled starts."""
+    """An HDR log of task latency in microseconds, with a histogram for each span of starts."""
     text = StringIO()
     writer = HistogramLogWriter(text)
     epoch_s = datetime.fromisoformat(started).timestamp()
