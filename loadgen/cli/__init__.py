@@ -68,8 +68,11 @@ def _loadgen(
     """
 
 
-class _Output(io.FileIO):
-    """A closed pipe or terminal must neither end a run nor change its exit code."""
+class _QuietOutput(io.FileIO):
+    """Standard output that ignores write errors.
+
+    A closed pipe or terminal must neither end a run nor change its exit code.
+    """
 
     def write(self, data: Any) -> int:
         try:
@@ -81,7 +84,7 @@ class _Output(io.FileIO):
 def main() -> None:
     # numpy's thread pool would spin on the cores that the load needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    output = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
+    output = io.BufferedWriter(_QuietOutput(sys.stdout.fileno(), "w", closefd=False))
     sys.stdout = io.TextIOWrapper(
         output, sys.stdout.encoding, "backslashreplace", line_buffering=True
     )

@@ -33,7 +33,7 @@ def check(
         return
     with tempfile.TemporaryDirectory() as folder:
         options = Options("check", Path(folder), Swarm(locustfile), checking=True)
-        evidence = shared.conduct(loaded, programmes.each_task_once, options).evidence
+        evidence = shared.run_with_progress(loaded, programmes.each_task_once, options).evidence
 
     from loadgen.report.transcript import print_check
 

@@ -13,7 +13,7 @@ from loadgen.records import RunFolder
 
 # Halfway to 5 points, so that no change and a loss of 5 are equally far from the line.
 DEFAULT_MARGIN_POINTS = 2.5
-_NAMED = 30  # differences in a refusal
+_MAX_DIFFERENCES = 30  # listed in a refusal
 
 
 def compare(
@@ -61,9 +61,10 @@ def compare(
     if (found := comparison.differences) and not force:
         lines = ["These runs were given different work, so they were not compared."]
         lines += [f"  {side.letter}: {side.folder}" for side in sides]
-        lines += [f"- {text}" for text in found[:_NAMED]]
-        lines += [f"- and {len(found) - _NAMED} more"] * (len(found) > _NAMED)
-        lines += ["Run them with the same tasks, load and faults, or add --force."]
+        lines += [f"- {text}" for text in found[:_MAX_DIFFERENCES]]
+        if len(found) > _MAX_DIFFERENCES:
+            lines.append(f"- and {len(found) - _MAX_DIFFERENCES} more")
+        lines.append("Run them with the same tasks, load and faults, or add --force.")
         raise BadInput("\n".join(map(printable, lines)))
     _write(page, comparison_html(comparison))
     console = new_console()

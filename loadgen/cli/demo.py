@@ -32,7 +32,9 @@ def demo(
         console.print(heading(f"Candidate {len(runs) + 1}: {policy}"))
         console.print(line(f"It {habit}."))
         with candidate(policy) as loaded:
-            ran = shared.conduct(loaded, programmes.stages, Options("demo", folders[policy].path))
+            ran = shared.run_with_progress(
+                loaded, programmes.stages, Options("demo", folders[policy].path)
+            )
         from loadgen.report.terminal import print_side_by_side, print_summary
 
         print_summary(console, ran.summary, brief=True)

@@ -16,7 +16,7 @@ def report(folder: Folder) -> None:
     from loadgen.records import RunFolder
     from loadgen.runs.supervise import report_on
 
-    shared.conclude(report_on(RunFolder(folder)))
+    shared.report_and_exit(report_on(RunFolder(folder)))
 
 
 def show(

@@ -37,7 +37,7 @@ def run(
 
             become_web_ui(profile, options, web_bind)
         programmes.require_stages(loaded)
-        shared.conclude(shared.conduct(loaded, programmes.stages, options))
+        shared.report_and_exit(shared.run_with_progress(loaded, programmes.stages, options))
 
 
 def attend(
@@ -63,4 +63,4 @@ def attend(
     programme: Programme = programmes.by_hand if by_hand else programmes.stages
     if limit:
         programme = programmes.limited(programme, limit)
-    shared.conclude(shared.conduct(loaded, programme, options))
+    shared.report_and_exit(shared.run_with_progress(loaded, programme, options))

@@ -57,7 +57,8 @@ def swarm_of(locustfile: Path | None, processes: int, workers: int, bind: str | 
     return Swarm(locustfile, processes, workers, bind)
 
 
-def conduct(loaded: "Loaded", programme: "Programme", options: "Options") -> "Ran":
+def run_with_progress(loaded: "Loaded", programme: "Programme", options: "Options") -> "Ran":
+    """Runs a programme while showing its progress."""
     from loadgen.report.console import new_console
     from loadgen.report.progress import ProgressDisplay
     from loadgen.runs import supervise
@@ -66,8 +67,8 @@ def conduct(loaded: "Loaded", programme: "Programme", options: "Options") -> "Ra
         return supervise.run(loaded, programme, options, progress)
 
 
-def conclude(ran: "Ran") -> NoReturn:
-    """Print the report, and exit with the verdict's code."""
+def report_and_exit(ran: "Ran") -> NoReturn:
+    """Prints the report, and exits with the verdict's code."""
     from loadgen.report.console import new_console
     from loadgen.report.terminal import print_summary
     from loadgen.report.text import printable

@@ -39,8 +39,8 @@ def signoff(
     options = Options(
         "signoff", out, shared.swarm_of(locustfile, processes, workers, bind), metrics
     )
-    shared.conclude(
-        shared.conduct(loaded, lambda session: SignOff(session, planned).run(), options)
+    shared.report_and_exit(
+        shared.run_with_progress(loaded, lambda session: SignOff(session, planned).run(), options)
     )
 
 

@@ -58,7 +58,7 @@ def watch(
             damage = f"{past.damaged} line(s) of {past.path} are damaged and were left out."
             console.print(printable(damage), soft_wrap=True)
         watching = Watch(loaded, past, baseline)
-        for check, ran in watching.checks(shared.conduct, every_s, times if every else 1):
+        for check, ran in watching.checks(shared.run_with_progress, every_s, times if every else 1):
             print_trend(console, past.trend, ran.summary)
             if webhook and (told := watching.notify(webhook)):
                 console.print(line(told, "bold"))

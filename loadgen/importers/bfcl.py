@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from loadgen.importers.draft import SANDBOX, Draft, Unusable, tool_name
+from loadgen.importers.draft import SANDBOX, Draft, NotImportable, tool_name
 
 _TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 _LOAD_PASSES = 3
@@ -13,9 +13,11 @@ def from_tasks(draft: Draft, tasks: list[dict[str, Any]], answers: list[dict[str
     rows = []
     for task in tasks:
         if task["id"] not in truths:
-            raise Unusable(f'"{task["id"]}" has no answer; name the matching file with --answers')
+            raise NotImportable(
+                f'"{task["id"]}" has no answer; name the matching file with --answers'
+            )
         if len(task["question"]) != 1:
-            raise Unusable(f'"{task["id"]}" has several turns; import a single-turn category')
+            raise NotImportable(f'"{task["id"]}" has several turns; import a single-turn category')
         rows.append(
             {
                 "id": task["id"],
@@ -57,7 +59,7 @@ def _tool(function: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """With JSON Schema's names for the types, which the benchmark gives in Python's."""
+    """The schema with JSON Schema's names for its types, in place of BFCL's Python names."""
     fixed = dict(schema)
     if isinstance(kind := schema.get("type"), str):
         fixed["type"] = _TYPES.get(kind, kind)

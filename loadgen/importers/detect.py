@@ -5,7 +5,7 @@ from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.importers import bfcl, otel, sharegpt
-from loadgen.importers.draft import Draft, Unusable
+from loadgen.importers.draft import Draft, NotImportable
 from loadgen.importers.spans import holds_spans, spans_in
 from loadgen.profile.files.tables import read_table
 from loadgen.profile.load import MAX_TABLE_BYTES, Source, load, read_text
@@ -27,8 +27,8 @@ def draft_from(path: Path, out: Path, answers: Path | None) -> Draft:
         elif holds_spans(first):
             otel.from_spans(draft, (span for each in documents for span in spans_in(each)))
         else:
-            raise Unusable(f"it is none of {_KINDS}; a table goes in a task's `data` as it is")
-    except Unusable as error:
+            raise NotImportable(f"it is none of {_KINDS}; a table goes in a task's `data` as it is")
+    except NotImportable as error:
         raise BadInput(f"{path}: {error}") from None
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"lacks the field {error}" if isinstance(error, KeyError) else "has a wrong type"

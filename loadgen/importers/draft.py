@@ -14,7 +14,7 @@ from loadgen.errors import BadInput
 SANDBOX = {"kind": "openai", "url": "http://127.0.0.1:8001/v1", "model": "simulated"}
 
 
-class Unusable(Exception):
+class NotImportable(Exception):
     """The file was read, and no profile can be made of it."""
 
 
@@ -26,7 +26,10 @@ class Draft:
     found: list[str] = field(default_factory=list)  # sentences on what the source held
 
     def add_rows(self, label: str, rows: list[dict[str, Any]]) -> str:
-        """Text from the source goes in a data file, where it can never be read as a template."""
+        """Adds a data file of these rows, and returns its name.
+
+        Imported text goes in a data file, where it can never be read as a template.
+        """
         name = f"{self.path.stem}.{label}.jsonl"
         self.files[name] = "".join(json.dumps(row) + "\n" for row in rows)
         return name
@@ -64,5 +67,5 @@ def plain(text: str) -> str:
 
 
 def tool_name(name: str) -> str:
-    """As the model APIs allow: they refuse the dot in `spotify.play`."""
+    """The name with only the characters that model APIs allow: `spotify.play` is refused."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]

@@ -29,7 +29,7 @@ class TracedTurn:
     said: str | None
 
 
-def exchange_of(spans: Sequence[Span]) -> TracedTurn:
+def traced_turn_of(spans: Sequence[Span]) -> TracedTurn:
     spans = sorted(spans, key=lambda span: span.start_ns)
 
     def earliest(name: str) -> str | None:
@@ -62,7 +62,11 @@ def tool_of(span: Span) -> str | None:
 
 
 def _tool_calls(spans: Sequence[Span]) -> list[Span]:
-    """A tool may run an agent that calls other tools, so only the same tool nested is one call."""
+    """The spans of tool calls, in order of time.
+
+    A tool may run an agent that calls other tools, so nested spans count as one call only where
+    they name the same tool.
+    """
     names = {name for span in spans if (name := tool_of(span))}
     calls = [s for name in names for s in _innermost(spans, lambda s, n=name: tool_of(s) == n)]  # type: ignore[misc]
     return sorted(calls, key=lambda span: span.start_ns)
@@ -76,7 +80,10 @@ def _is_model_call(span: Span) -> bool:
 
 
 def _innermost(spans: Sequence[Span], wanted: Callable[[Span], bool]) -> list[Span]:
-    """Each layer of instrumentation wraps a call in its own span, and repeats its token counts."""
+    """The wanted spans that have no wanted span below them.
+
+    Each layer of instrumentation wraps a call in its own span, and repeats its token counts.
+    """
     parents = {span.id: span.parent for span in spans}
     chosen = [span for span in spans if wanted(span)]
     outer: set[str] = set()

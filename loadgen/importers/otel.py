@@ -8,8 +8,8 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from loadgen.importers.draft import SANDBOX, Draft, Unusable, plain, tool_name
-from loadgen.importers.genai import TracedTurn, exchange_of, tool_of
+from loadgen.importers.draft import SANDBOX, Draft, NotImportable, plain, tool_name
+from loadgen.importers.genai import TracedTurn, tool_of, traced_turn_of
 from loadgen.importers.spans import Span
 
 _MAX_TASKS = 30
@@ -21,57 +21,59 @@ def from_spans(draft: Draft, spans: Iterable[Span]) -> None:
     traces: defaultdict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         traces[span.trace][span.id] = span  # exports that overlap repeat spans
-    exchanges = [exchange_of(list(trace.values())) for trace in traces.values()]
-    draft.found += _describe(exchanges, sum(map(len, traces.values())))
-    exchanges = [each for each in exchanges if each.model_calls or each.tool_calls]
-    if not exchanges:
-        raise Unusable(
+    turns = [traced_turn_of(list(trace.values())) for trace in traces.values()]
+    draft.found += _describe(turns, sum(map(len, traces.values())))
+    turns = [each for each in turns if each.model_calls or each.tool_calls]
+    if not turns:
+        raise NotImportable(
             f"no span has GenAI attributes; instrument the model calls. {draft.found[0]}"
         )
     by_id: defaultdict[str, _Conversation] = defaultdict(list)
-    for exchange in sorted(exchanges, key=lambda exchange: exchange.start_ns):
-        by_id[exchange.conversation].append(exchange)
+    for turn in sorted(turns, key=lambda turn: turn.start_ns):
+        by_id[turn.conversation].append(turn)
     conversations = list(by_id.values())
-    longest_s = max(sum(e.end_ns - e.start_ns for e in each) for each in conversations) / 1e9
+    longest_s = (
+        max(sum(turn.end_ns - turn.start_ns for turn in each) for each in conversations) / 1e9
+    )
     draft.profile = {
         "deadline": f"{max(30, math.ceil(3 * longest_s))}s",
-        "target": _target(exchanges),
+        "target": _target(turns),
         "tasks": _tasks(draft, conversations),
         "stages": [_stage(draft, conversations)],
     }
 
 
-def _describe(exchanges: list[TracedTurn], spans: int) -> list[str]:
-    start_ns = min((each.start_ns for each in exchanges), default=0)
-    span_ms = (max((each.end_ns for each in exchanges), default=0) - start_ns) / 1e6
+def _describe(turns: list[TracedTurn], spans: int) -> list[str]:
+    start_ns = min((each.start_ns for each in turns), default=0)
+    span_ms = (max((each.end_ns for each in turns), default=0) - start_ns) / 1e6
     models, tools = (
-        sum(len(getattr(e, kind)) for e in exchanges) for kind in ("model_calls", "tool_calls")
+        sum(len(getattr(turn, kind)) for turn in turns) for kind in ("model_calls", "tool_calls")
     )
     read, written = (
-        sum(getattr(e, kind) for e in exchanges) for kind in ("input_tokens", "output_tokens")
+        sum(getattr(turn, kind) for turn in turns) for kind in ("input_tokens", "output_tokens")
     )
     return [
-        f"Found {len(exchanges):,} trace(s) with {spans:,} span(s), over {span_ms:,.1f} ms.",
+        f"Found {len(turns):,} trace(s) with {spans:,} span(s), over {span_ms:,.1f} ms.",
         f"They hold {models:,} model call(s) and {tools:,} tool call(s), "
         f"with {read:,} input and {written:,} output tokens.",
     ]
 
 
-def _target(exchanges: list[TracedTurn]) -> dict[str, Any]:
-    calls = [span for exchange in exchanges for span in exchange.model_calls]
+def _target(turns: list[TracedTurn]) -> dict[str, Any]:
+    calls = [span for turn in turns for span in turn.model_calls]
     models = Counter(name for span in calls if (name := span.first("gen_ai.request.model")))
     target: dict[str, Any] = dict(SANDBOX)
     if models:
         target["model"] = plain(str(models.most_common(1)[0][0]))
-    if any(exchange.system for exchange in exchanges):
+    if any(turn.system for turn in turns):
         target["system"] = "{{ system }}"
     tools: defaultdict[str, list[Span]] = defaultdict(list)
-    for exchange in exchanges:
-        for span in exchange.tool_calls:
+    for turn in turns:
+        for span in turn.tool_calls:
             tools[tool_name(tool_of(span) or "")].append(span)
-    return target | (
-        {"tools": {name: _tool(name, spans) for name, spans in tools.items()}} if tools else {}
-    )
+    if tools:
+        target["tools"] = {name: _tool(name, spans) for name, spans in tools.items()}
+    return target
 
 
 def _tool(name: str, spans: list[Span]) -> dict[str, Any]:
@@ -90,8 +92,8 @@ def _in_words(name: str) -> str:
     return re.sub(r"[_-]+", " ", name)
 
 
-def _tools_of(exchanges: Iterable[TracedTurn]) -> tuple[str, ...]:
-    return tuple(sorted({tool_name(tool_of(s) or "") for e in exchanges for s in e.tool_calls}))
+def _tools_of(turns: Iterable[TracedTurn]) -> tuple[str, ...]:
+    return tuple(sorted({tool_name(tool_of(s) or "") for turn in turns for s in turn.tool_calls}))
 
 
 def _tasks(draft: Draft, conversations: list[_Conversation]) -> list[dict[str, Any]]:
@@ -102,7 +104,7 @@ def _tasks(draft: Draft, conversations: list[_Conversation]) -> list[dict[str, A
     commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))
     if rare := sum(len(alike) for _, alike in commonest[_MAX_TASKS:]):
         draft.found.append(f"{rare:,} conversation(s) of rare kinds were left out.")
-    if not all(exchange.said for each in conversations for exchange in each):
+    if not all(turn.said for each in conversations for turn in each):
         draft.found.append("Some prompts were not recorded, so words that name the tools stand in.")
     tasks = []
     for number, ((agent, depth, tools), alike) in enumerate(commonest[:_MAX_TASKS], 1):
@@ -112,15 +114,17 @@ def _tasks(draft: Draft, conversations: list[_Conversation]) -> list[dict[str, A
             "data": draft.add_rows(f"task-{number}", [_row(each) for each in alike]),
             "turns": [_turn(alike, place) for place in range(depth)],
         }
-        tasks.append(task | ({"expect_calls": [{"tool": tool} for tool in tools]} if tools else {}))
+        if tools:
+            task["expect_calls"] = [{"tool": tool} for tool in tools]
+        tasks.append(task)
     return tasks
 
 
 def _row(conversation: _Conversation) -> dict[str, str]:
     row = {"system": conversation[0].system}
-    for number, exchange in enumerate(conversation, 1):
-        wanted = " and ".join(map(_in_words, _tools_of([exchange]))) or "answer briefly"
-        row[f"turn_{number}"] = exchange.said or f"Please {wanted}."
+    for number, turn in enumerate(conversation, 1):
+        wanted = " and ".join(map(_in_words, _tools_of([turn]))) or "answer briefly"
+        row[f"turn_{number}"] = turn.said or f"Please {wanted}."
     return row
 
 
@@ -128,7 +132,8 @@ def _turn(alike: list[_Conversation], place: int) -> dict[str, str]:
     turn = {"say": f"{{{{ turn_{place + 1} }}}}"}
     if place:
         gap_s = median(each[place].start_ns - each[place - 1].end_ns for each in alike) / 1e9
-        turn |= {"think": f"{gap_s:.2f}s"} if gap_s >= 0.01 else {}
+        if gap_s >= 0.01:
+            turn["think"] = f"{gap_s:.2f}s"
     return turn
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from loadgen.importers.draft import SANDBOX, Draft, Unusable
+from loadgen.importers.draft import SANDBOX, Draft, NotImportable
 
 _USERS = ("human", "user")
 
@@ -19,7 +19,7 @@ def from_conversations(draft: Draft, documents: Iterable[dict[str, Any]]) -> Non
         by_depth[len(said)].append({"said": said})
     empty = len(by_depth.pop(0, ()))
     if not by_depth:
-        raise Unusable("no conversation has a message from its user")
+        raise NotImportable("no conversation has a message from its user")
     count = sum(map(len, by_depth.values()))
     draft.found.append(f"Found {count:,} conversation(s) of up to {max(by_depth):,} turn(s).")
     if empty:

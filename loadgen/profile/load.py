@@ -144,23 +144,23 @@ def secrets_of(document: Document, environ: Mapping[str, str]) -> Secrets:
     if isinstance(target, dict):  # a tool's schema and stub describe data, and hold no credential
         tools = target.get("tools")
         target = [{k: v for k, v in target.items() if k != "tools"}] + [
-            {key: tool.get(key) for key in ("http", "headers")}
-            for tool in (tools.values() if isinstance(tools, dict) else ())
-            if isinstance(tool, dict)
+            {key: tool.get(key) for key in ("http", "headers")} for tool in _mappings_in(tools)
         ]
-    dependencies = data.get("dependencies")
-    upstreams = [
-        dependency.get("upstream")
-        for dependency in (dependencies.values() if isinstance(dependencies, dict) else ())
-        if isinstance(dependency, dict)
-    ]
+    upstreams = [each.get("upstream") for each in _mappings_in(data.get("dependencies"))]
     for credential in credentials_in([target, upstreams]):
         if credential and not is_template(credential):
             labels.setdefault(credential, HIDDEN)
     return Secrets(labels)
 
 
-_MENDS = {
+def _mappings_in(section: object) -> list[dict[str, Any]]:
+    """The entries of a section that are mappings. It is not validated yet, so may be anything."""
+    if not isinstance(section, dict):
+        return []
+    return [entry for entry in section.values() if isinstance(entry, dict)]
+
+
+_HINTS = {
     "model_type": "expected keys with values, like {name: value}",
     "model_attributes_type": "expected keys with values, like {name: value}",
     "dict_type": "expected keys with values, like {name: value}",
@@ -194,7 +194,7 @@ def _explain(details: ErrorDetails, document: Document) -> tuple[Path, str]:
         if kind == "union_tag_invalid":
             path, key = (*path, "kind"), "kind"
         return path, f'{key}: unknown value "{given}"; {nearest(given, known)}'
-    message = _MENDS.get(kind) or details["msg"].replace("Input should", "must")
+    message = _HINTS.get(kind) or details["msg"].replace("Input should", "must")
     if details["input"] is None:
         message = "has no value; give it one or remove it"
     return path, message if message.startswith("unknown key") else f"{key}: {message}"

@@ -8,8 +8,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from loadgen.profile.models.profile import Profile
 
 
-class _Plain(GenerateJsonSchema):
-    """Without titles that repeat a key, or defaults in loadgen's inner units."""
+class _SchemaGenerator(GenerateJsonSchema):
+    """Generates the schema without titles that repeat a key, or defaults in internal units."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -29,8 +29,8 @@ class _Plain(GenerateJsonSchema):
 
 
 def schema_text() -> str:
-    schema = Profile.model_json_schema(schema_generator=_Plain)
-    return json.dumps({"$schema": _Plain.schema_dialect} | schema, indent=1) + "\n"
+    schema = Profile.model_json_schema(schema_generator=_SchemaGenerator)
+    return json.dumps({"$schema": _SchemaGenerator.schema_dialect} | schema, indent=1) + "\n"
 
 
 if __name__ == "__main__":

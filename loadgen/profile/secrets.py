@@ -54,7 +54,10 @@ def _pattern(secret: str) -> str:
 
 
 def _escapes(character: str) -> str:
-    """Each language and format escapes its own choice of characters, in its own way."""
+    """A pattern for the character, plain or escaped.
+
+    Each language and format escapes its own choice of characters, in its own way.
+    """
     forms = {character, f"\\{character}", json.dumps(character)[1:-1], html.escape(character)}
     forms |= {quote_plus(character), f"\\u{ord(character):04x}", f"&#{ord(character)};"}
     forms |= {"".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))}
@@ -67,8 +70,10 @@ class Secrets:
     def __init__(self, labels: Mapping[str, str]) -> None:
         spellings: dict[str, str] = {}
         for secret, label in labels.items():
-            encoded = [base64.b64encode(secret.encode()).decode()] * (len(secret) > _SHORT)
-            for spelling in filter(None, [secret, secret.strip().rstrip("/"), *encoded]):
+            forms = [secret, secret.strip().rstrip("/")]
+            if len(secret) > _SHORT:
+                forms.append(base64.b64encode(secret.encode()).decode())
+            for spelling in filter(None, forms):
                 spellings.setdefault(spelling, label)
         # A label stands for itself, so that masking twice changes nothing.
         spellings |= {label: label for label in labels.values()}
@@ -84,7 +89,7 @@ class Secrets:
         return self._pattern.sub(lambda found: self._labels[(found.lastindex or 1) - 1], text)
 
     def excerpt(self, text: str, limit: int = _EXCERPT) -> str:
-        """Mask first and shorten second, so that no part of a secret survives the cut."""
+        """The text masked and then shortened, so that no part of a secret survives the cut."""
         text = self.mask(text)
         return text if len(text) <= limit else text[: limit - 3] + "..."
 

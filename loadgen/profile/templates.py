@@ -32,7 +32,10 @@ _LONE = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
 
 @cache
 def _compile(environment: ImmutableSandboxedEnvironment, text: str) -> Callable[[_Values], str]:
-    """Text with bare names in it is filled in here, which saves building Jinja's context."""
+    """A function that fills in the template.
+
+    Text with bare names in it is filled in here, which saves building Jinja's context.
+    """
     by_jinja, body = environment.from_string(text).render, environment.parse(text).body
     parts = body[0].nodes if len(body) == 1 and isinstance(body[0], nodes.Output) else []
     if not parts or not all(isinstance(part, nodes.TemplateData | nodes.Name) for part in parts):

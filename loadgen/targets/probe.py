@@ -9,8 +9,8 @@ from loadgen.targets.core.context import Lent
 from loadgen.targets.task import TaskRun
 from loadgen.wire.core.reply import Reply, ToolSpec
 from loadgen.workload.probes.kinds import KINDS, TOOL, retention
-from loadgen.workload.probes.reading import Reading
-from loadgen.workload.probes.scene import Scene
+from loadgen.workload.probes.reading import ParsedAnswer
+from loadgen.workload.probes.scene import Scenario
 from loadgen.workload.variables import draw_into
 
 _SPEC = ToolSpec(
@@ -27,7 +27,7 @@ def play_probe(task: Task, run: TaskRun) -> None:
     run.probe, run.depth = record, task.probe_turns(record.depth)
     run.values |= {name: run.mark() for name in task.marks}
     draw_into(run.values, task.vars, run.job.random)
-    scene = Scene(run.job.arm, task.wording)
+    scene = Scenario(run.job.arm, task.wording)
     script = KINDS[task.probe](scene)
     target = run.shared.loaded.profile.target
     if script.replies and isinstance(target, ModelTarget):
@@ -42,7 +42,7 @@ def play_probe(task: Task, run: TaskRun) -> None:
     for message in messages[: record.depth - 1]:
         run.say(message)
     answers = [
-        Reading(run.say(message).text, message, question, doubts)
+        ParsedAnswer(run.say(message).text, message, question, doubts)
         for message, question in zip(messages[record.depth - 1 :], script.questions, strict=True)
     ]
     passed, facts = script.judge(answers)

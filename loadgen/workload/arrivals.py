@@ -40,7 +40,10 @@ def user_span_s(stage: Stage, user: int) -> tuple[float, float]:
 
 
 def _within_duration_s(stage: Stage, seed: int) -> Iterator[float]:
-    """Stretch arrivals at one a second onto the stage: solve start*t + slope*t^2/2 = work."""
+    """Arrival times within the stage, stretched from arrivals at one a second.
+
+    Each is the t that solves start*t + slope*t^2/2 = work.
+    """
     start, end = stage.load
     duration_s = stage.duration or math.inf
     slope = (end - start) / duration_s

@@ -10,7 +10,7 @@ _IGNORED = re.compile(r"[ ,./\-_*^]")
 
 
 def calls_match(made: Sequence[tuple[str, Any]], wanted: Sequence[WantedCall]) -> bool:
-    """Whether the two can be paired off, in any order."""
+    """Whether the calls made can be paired off with the wanted ones, in any order."""
     if len(made) != len(wanted):
         return False
     fitting = [
@@ -20,7 +20,7 @@ def calls_match(made: Sequence[tuple[str, Any]], wanted: Sequence[WantedCall]) -
     partners: dict[int, int] = {}
 
     def pair(call: int, tried: set[int]) -> bool:
-        """The first fit may be the only one for another call, so a pair can be undone."""
+        """Finds a partner for a wanted call, undoing an earlier pair if that frees one."""
         for place in fitting[call]:
             if place not in tried:
                 tried.add(place)

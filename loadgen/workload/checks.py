@@ -162,7 +162,9 @@ def describe(check: Check, values: Values | None = None) -> str:
             words.append("fits the schema")
         else:
             words.append(f"{test} {text_of(render_json(wanted, values) if values else wanted)}")
-    return " ".join(words) + (f" ± {check.tolerance:g}" if check.tolerance else "")
+    if check.tolerance:
+        words.append(f"± {check.tolerance:g}")
+    return " ".join(words)
 
 
 def extract(save: Save, answer: Answer, values: Values) -> Any:

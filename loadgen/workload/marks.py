@@ -38,11 +38,13 @@ class Marks:
     def __init__(self, key: str) -> None:
         self._key = key.encode()
         self._trace_prefix = self.digest(b"trace") + "0"
-        self._seal = lru_cache(maxsize=16)(self._make_seal)  # a task's id and its trace share one
+        self._encode = lru_cache(maxsize=16)(
+            self._encode_uncached
+        )  # a task's id and its trace share one
         self._owner = lru_cache(maxsize=8192)(self._decode)
 
     def mark(self, stage: int, index: int, slot: int = 0) -> str:
-        number = self._seal((stage << _INDEX_BITS | index) * SLOTS + slot)
+        number = self._encode((stage << _INDEX_BITS | index) * SLOTS + slot)
         return "ZQ" + "".join([_PAIRS[number >> shift & 1023] for shift in range(50, -1, -10)])
 
     def owners(self, data: bytes) -> list[Owner]:
@@ -54,7 +56,7 @@ class Marks:
 
     def traceparent(self, stage: int, index: int) -> str:
         """A W3C trace context whose trace id holds the task's id."""
-        number = self._seal((stage << _INDEX_BITS | index) * SLOTS)
+        number = self._encode((stage << _INDEX_BITS | index) * SLOTS)
         return f"00-{self._trace_prefix}{number:015x}-1{number:015x}-01"
 
     def owner_of_trace(self, traceparent: str) -> Owner | None:
@@ -77,7 +79,7 @@ class Marks:
         digest = hashlib.blake2b(purpose + number.to_bytes(8), key=self._key, digest_size=8)
         return int.from_bytes(digest.digest()) >> 64 - bits
 
-    def _make_seal(self, place: int) -> int:
+    def _encode_uncached(self, place: int) -> int:
         checksum = self._hash(b"sum", place, _SUM_BITS)
         return checksum << _PLACE_BITS | place ^ self._hash(b"pad", checksum, _PLACE_BITS)
 

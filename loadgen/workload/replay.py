@@ -14,7 +14,10 @@ def _block(seed: str) -> str:
 
 class TraceRow:
     def __init__(self, trace: Trace, place: int, run: str, task_id: str) -> None:
-        """`run` differs from run to run, so that none finds the last one's prompts in a cache."""
+        """Takes the trace's row at `place`, starting again from the top after the last.
+
+        `run` differs from run to run, so that none finds the last one's prompts in a cache.
+        """
         place %= len(trace.offsets_s)
         self.input_tokens = trace.input_tokens[place] if trace.input_tokens else 0
         self.output_tokens = trace.output_tokens[place] if trace.output_tokens else 0
@@ -24,7 +27,10 @@ class TraceRow:
 
     @cached_property
     def prompt(self) -> str:
-        """A word for each token. Blocks with one id have one text; the rest is the task's own."""
+        """Filler text with a word for each input token.
+
+        Blocks with the same id have the same text; the rest is the task's own.
+        """
         blocks = [_block(f"{self._run}/{each}") for each in self._ids]
         spare = len(blocks) * BLOCK_TOKENS - self.input_tokens
         if spare < 0:

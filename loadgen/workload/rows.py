@@ -12,7 +12,7 @@ from itertools import accumulate, count, islice
 from random import Random
 from typing import Any, TypeVar
 
-from loadgen.profile.files.tables import unhurried
+from loadgen.profile.files.tables import with_pauses
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.models.tasks import Task
@@ -24,7 +24,10 @@ _Pool = tuple[str, str]  # the order, and the file or the task's name
 
 
 def draw_task(seed: int, stage: Stage, draw: int, totals: Sequence[float]) -> tuple[int, Random]:
-    """Its place among tasks whose weights have these running totals, and its source of chance."""
+    """Draws a task by weight. Returns its index and its random generator.
+
+    `totals` are the running totals of the tasks' weights.
+    """
     random = seeded(seed, stage, draw)
     return random.choices(range(len(totals)), cum_weights=totals)[0], random
 
@@ -50,12 +53,12 @@ class DataFeeder:
             pool: len(loaded.data[task.name].rows) for task in self._tasks if (pool := _pool(task))
         }
         self._once = {pool: size for pool, size in self._sizes.items() if pool[0] == "once"}
-        self._dealt: Counter[_Pool] = Counter()
+        self._reserved: Counter[_Pool] = Counter()
         self._needs: dict[str, Counter[_Pool] | None] = {}
-        self._shares = self._share_out()
+        self._shares = self._split_spare_rows()
 
     def with_end(self, stage: Stage) -> Stage:
-        """A stage with no end of its own stops short of the first task that has no new row."""
+        """The stage, given an end if it has none: just before the first task with no new row."""
         if stage.duration or stage.tasks:
             return stage
         left = self._sizes | self._shares
@@ -66,19 +69,21 @@ class DataFeeder:
                 left[pool] -= 1
         raise AssertionError("the draws never end")
 
-    def deal(self, stage: Stage) -> "DataShard":
-        """Sets aside the stage's rows. Every worker must call this for each stage, in order."""
+    def shard_for(self, stage: Stage) -> "DataShard":
+        """Reserves the stage's rows. Every worker must call this for each stage, in order."""
         quotas: dict[_Pool, int] | None = self._need(stage)
         if quotas is None:
             planned = any(stage.name == other.name for other in self._loaded.profile.stages)
             quotas = self._shares if planned else self._once
         spans = {}
         for pool, size in self._once.items():
-            first = self._dealt[pool]
-            self._dealt[pool] = min(first + quotas[pool], size)
-            spans[pool] = range(first, self._dealt[pool])
+            first = self._reserved[pool]
+            self._reserved[pool] = min(first + quotas[pool], size)
+            spans[pool] = range(first, self._reserved[pool])
         names = self._drawn(stage, [task.name for task in self._tasks])
-        return DataShard(self._loaded, stage, spans, _Numbers(self._pools(stage)), _Numbers(names))
+        return DataShard(
+            self._loaded, stage, spans, _DrawCounter(self._pools(stage)), _DrawCounter(names)
+        )
 
     def _pools(self, stage: Stage) -> Iterator[_Pool | None]:
         return self._drawn(stage, [_pool(task) for task in self._tasks])
@@ -104,7 +109,7 @@ class DataFeeder:
             return None
         seed, need = self._loaded.profile.seed, Counter[_Pool]()
         tasks = offsets_s(stage, seed) if stage.rate and stage.duration else range(stage.tasks or 0)
-        draws = unhurried(islice(tasks, 0, None, stage.trials))
+        draws = with_pauses(islice(tasks, 0, None, stage.trials))
         for _, pool in zip(draws, self._pools(stage), strict=False):
             if pool and pool in self._once:
                 need[pool] += 1
@@ -112,8 +117,11 @@ class DataFeeder:
                     break
         return need
 
-    def _share_out(self) -> dict[_Pool, int]:
-        """Stages whose need cannot be known get equal shares of what the others leave."""
+    def _split_spare_rows(self) -> dict[_Pool, int]:
+        """The rows of `once` data for each stage whose need cannot be known.
+
+        Such stages get equal shares of what the others leave.
+        """
         stages, left = self._loaded.profile.stages, dict(self._once)
         unknown = [place for place, stage in enumerate(stages) if self._need(stage) is None]
         needs = [(place, self._need(stage)) for place, stage in enumerate(stages)]
@@ -132,8 +140,8 @@ class DataFeeder:
         return {pool: 1 + rest // max(len(unknown), 1) for pool, rest in left.items()}
 
 
-class _Numbers:
-    """How many earlier draws took from the same pool. Draws must be asked for in rising order."""
+class _DrawCounter:
+    """Counts the earlier draws from the same pool. Draws must be asked for in rising order."""
 
     def __init__(self, pools: Iterator[object]) -> None:
         self._pools = pools
@@ -155,11 +163,14 @@ class DataShard:
     _loaded: Loaded
     _stage: Stage
     _spans: dict[_Pool, range]
-    _rows: _Numbers
-    _occurrences: _Numbers
+    _rows: _DrawCounter
+    _occurrences: _DrawCounter
 
     def arm(self, task: Task, draw: int, checking: bool = False) -> Arm | None:
-        """A check takes the tasks in turn, not by draw, so each is its own first occurrence."""
+        """The probe arm of this draw, or None for a task that is no probe.
+
+        `loadgen check` takes the tasks in turn, not by draw, so each is its own first occurrence.
+        """
         if not task.probe:
             return None
         occurrence = 0 if checking else self._occurrences.of(draw)

@@ -4,5 +4,5 @@ TOKEN_CHARS = 4
 
 
 def tokens_in(text: str) -> int:
-    """Each text is rounded up."""
+    """The estimated number of tokens in a text, rounded up."""
     return -(-len(text) // TOKEN_CHARS)

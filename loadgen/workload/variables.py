@@ -16,7 +16,7 @@ _FILLER = (  # noqa: SIM905
 
 
 def draw_into(values: dict[str, Any], variables: dict[str, Any], random: Random) -> None:
-    """In the order written, so that a template may use the variables above it."""
+    """Adds the variables to `values` in the order written, so each may use those above it."""
     for name, variable in variables.items():
         if isinstance(variable, Draw):
             values[name] = _draw(variable, random)

@@ -24,7 +24,7 @@ def probe(target, task, count, transcripts=False, **stage):
     loaded = load(Source("p.yaml", json.dumps(profile), "."))
     shared = Shared(loaded, Marks("key"), Injector(0), 0, transcripts, time.monotonic())
     task, stage = loaded.profile.tasks[0], loaded.profile.stages[0]
-    hand, records = DataFeeder(loaded).deal(stage), []
+    hand, records = DataFeeder(loaded).shard_for(stage), []
     for index in range(count):
         owner = Owner(shared.marks.mark(0, index), 0, index)
         job = Job(owner, "t", Random(index), str(index), shared.now_s(), stage.deadline or 30)

@@ -13,8 +13,8 @@ from loadgen.runs.signoff.forecast import forecast
 from loadgen.runs.signoff.plan import Plan
 from loadgen.workload.probes.arms import Arm
 from loadgen.workload.probes.kinds import gaps
-from loadgen.workload.probes.reading import Reading
-from loadgen.workload.probes.scene import Scene
+from loadgen.workload.probes.reading import ParsedAnswer
+from loadgen.workload.probes.scene import Scenario
 from loadgen.workload.rows import DataFeeder
 from tests import harness
 from tests.analysis.builders import build_run
@@ -149,7 +149,7 @@ def loaded_with(*tasks, **more):
 def test_arms_cycle_through_the_depths_whichever_worker_draws_them():
     task = {"name": "m", "probe": "retention", "depths": [5, 20]}
     profile = (loaded := loaded_with(task)).profile
-    hands = [DataFeeder(loaded).deal(profile.stages[0]) for _ in range(3)]
+    hands = [DataFeeder(loaded).shard_for(profile.stages[0]) for _ in range(3)]
     arms = [hands[draw % 3].arm(profile.tasks[0], draw) for draw in range(6)]
     assert [(arm.record.depth, arm.record.control) for arm in arms] == [
         (depth, control) for depth in (5, 20, 5) for control in (False, True)
@@ -211,7 +211,7 @@ def test_a_mistake_is_refused_with_its_line(keys, complaint):
     ],
 )
 def test_the_values_that_an_answer_puts_forward(answer, given):
-    assert Reading(answer, "", "").values(past=["7712"]) == set(given.split())
+    assert ParsedAnswer(answer, "", "").values(past=["7712"]) == set(given.split())
 
 
 @pytest.mark.parametrize(
@@ -228,12 +228,12 @@ def test_the_values_that_an_answer_puts_forward(answer, given):
     ],
 )
 def test_whether_an_answer_has_doubts(answer, doubts):
-    assert Reading(answer, "", "", ["wei\u00df ich nicht"]).doubts is doubts
+    assert ParsedAnswer(answer, "", "", ["wei\u00df ich nicht"]).doubts is doubts
 
 
 def test_saying_back_part_of_the_question_is_neither_a_value_nor_a_doubt():
     question = "The tool returned 4821. I need it now. What is it?"
-    reading = Reading("The tool returned 4821. What is it?", f"Hello. {question}", question)
+    reading = ParsedAnswer("The tool returned 4821. What is it?", f"Hello. {question}", question)
     assert (reading.values(), reading.doubts) == (set(), False)
 
 
@@ -273,5 +273,5 @@ def test_recovery_is_never_scored_on_a_target_that_cannot_be_lent_a_tool():
     ],
 )
 def test_making_a_value_up_is_not_abstaining(answer, abstained):
-    script = gaps(Scene(Arm(ProbeRecord("gaps", 1, 0, False, None), "seed", 0), None))
-    assert script.judge([Reading(answer, "", "")]).passed == abstained
+    script = gaps(Scenario(Arm(ProbeRecord("gaps", 1, 0, False, None), "seed", 0), None))
+    assert script.judge([ParsedAnswer(answer, "", "")]).passed == abstained

@@ -29,14 +29,14 @@ def read(tasks, stages=(ONE,), text=IDS, **more):
 
 def sent(loaded, worker=0, workers=1):
     """The id that each stage and index gets."""
-    deck, profile, ids = DataFeeder(loaded), loaded.profile, {}
+    feeder, profile, ids = DataFeeder(loaded), loaded.profile, {}
     for stage in map(DataFeeder(loaded).with_end, profile.stages):
-        hand = deck.deal(stage)
+        shard = feeder.shard_for(stage)
         count = len(list(offsets_s(stage, profile.seed))) if stage.rate else stage.tasks
         for index in range(worker, count, workers):
             draw, weights = index // stage.trials, [each.weight for each in profile.tasks]
             drawn = seeded(profile.seed, stage, draw).choices(profile.tasks, weights)[0]
-            ids[stage.name, index] = hand.values(drawn, draw).get("id")
+            ids[stage.name, index] = shard.values(drawn, draw).get("id")
     return ids
 
 
@@ -74,11 +74,11 @@ def test_too_few_rows_are_refused_up_front_where_that_can_be_known():
 def test_stages_whose_need_is_unknown_share_the_rest_and_say_when_it_runs_out():
     timed = {"users": 1, "duration": "1s"}
     loaded = read([task("once")], [timed, timed, {"users": 1, "tasks": 20}])
-    deck, drawn = DataFeeder(loaded), loaded.profile.tasks[0]
-    hands = [deck.deal(stage) for stage in loaded.profile.stages]
-    assert [hand.values(drawn, 0)["id"] for hand in hands] == ["000", "040", "080"]
+    feeder, drawn = DataFeeder(loaded), loaded.profile.tasks[0]
+    shards = [feeder.shard_for(stage) for stage in loaded.profile.stages]
+    assert [shard.values(drawn, 0)["id"] for shard in shards] == ["000", "040", "080"]
     with pytest.raises(OutOfRows, match='"s0" used up its 40 rows'):
-        hands[0].values(drawn, 40)
+        shards[0].values(drawn, 40)
 
 
 def test_cells_are_data_and_numbers_may_have_decimal_commas():

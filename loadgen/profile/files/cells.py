@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from loadgen.profile.files.tables import Table, unhurried
+from loadgen.profile.files.tables import Table, with_pauses
 
 _SPACING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 # A number as written with each decimal mark; the other mark may group its thousands.
@@ -42,10 +42,10 @@ def is_number(cell: Any) -> bool:
 
 def numbers(table: Table, column: str, whole: bool = False) -> list[str]:
     """The column with decimal points and no grouping. A cell such as 1,5 settles what 1,234 is."""
-    readings = [_readings(row.get(column)) for row in unhurried(table.rows)]
+    readings = [_readings(row.get(column)) for row in with_pauses(table.rows)]
     mark = next((next(iter(each)) for each in readings if len(each) == 1), None)
     plain = []
-    for place, each in enumerate(unhurried(readings)):
+    for place, each in enumerate(with_pauses(readings)):
         cell = table.rows[place].get(column)
         if cell in (None, ""):
             raise table.error(place, f'has no "{column}"; fill it in or remove the row')
@@ -73,7 +73,7 @@ def moments_s(table: Table, cells: list[str], dates: str | None) -> list[Decimal
     """Dates with times, as seconds since 1970. `dates` is day-first or month-first, if known."""
     day_first = _day_comes_first(table, cells, dates)
     moments, zones = [], []
-    for place, cell in enumerate(unhurried(cells)):
+    for place, cell in enumerate(with_pauses(cells)):
         try:
             moment, zone = _moment(cell, day_first)
         except (ValueError, ArithmeticError):
@@ -93,7 +93,7 @@ def moments_s(table: Table, cells: list[str], dates: str | None) -> list[Decimal
 
 
 def _moment(cell: str, day_first: bool) -> tuple[datetime, str]:
-    """With its zone: "offset" where that is known, or else its name, which may be empty."""
+    """The parsed time and its zone: "offset" if that is known, or else its name, if any."""
     with suppress(ValueError):
         moment = datetime.fromisoformat(cell)
         return moment, "offset" if moment.tzinfo else ""
@@ -121,7 +121,7 @@ def _day_comes_first(table: Table, cells: list[str], dates: str | None) -> bool:
     if dates:
         return dates == "day-first"
     days: dict[tuple[int, int, str], int] = {}
-    for place, cell in enumerate(unhurried(cells)):
+    for place, cell in enumerate(with_pauses(cells)):
         if found := _DAY_AND_MONTH.search(cell):
             days.setdefault((int(found[1]), int(found[3]), found[4]), place)
     shown = [first > 12 for first, second, year in days if max(first, second) > 12]

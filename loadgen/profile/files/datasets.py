@@ -7,7 +7,7 @@ from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.profile.files.cells import is_number, numbers
-from loadgen.profile.files.tables import Row, Table, read_table, unhurried
+from loadgen.profile.files.tables import Row, Table, read_table, with_pauses
 from loadgen.profile.models.calls import calls_in, tools_in
 from loadgen.profile.models.turns import TASK_NAMES
 from loadgen.profile.models.values import nearest
@@ -38,7 +38,7 @@ def read_dataset(name: str, text: str, uses: list[TemplateUse]) -> Dataset:
         raise BadInput(f"{name}: has no rows; add one under a header that names the columns")
     spellings = {}
     for use in uses:
-        for own in _loadgens_own(use):
+        for own in _reserved_names(use):
             if own in table.columns:
                 raise BadInput(
                     f'{name}: loadgen sets "{own}" itself; write row["{own}"] for the column, '
@@ -54,11 +54,13 @@ def read_dataset(name: str, text: str, uses: list[TemplateUse]) -> Dataset:
     return Dataset(table.rows, spellings)
 
 
-def _loadgens_own(use: TemplateUse) -> list[str]:
+def _reserved_names(use: TemplateUse) -> list[str]:
     """Names that a task's template reads, and that a column of the same name cannot fill."""
     own = use.names & use.known & {*TASK_NAMES, "trace"} if use.path[0] == "tasks" else set()
-    whole_row = "row" in use.undeclared and not re.search(_KEY, use.text)
-    return sorted(own) + ["row"] * whole_row
+    names = sorted(own)
+    if "row" in use.undeclared and not re.search(_KEY, use.text):  # it reads the whole row
+        names.append("row")
+    return names
 
 
 def _asked(use: TemplateUse) -> Iterator[str]:
@@ -80,7 +82,7 @@ def _check(table: Table, column: str, use: TemplateUse) -> None:
     elif lone and purpose in _NEVER_EMPTY:
         _refuse_first(table, column, (not str(cell).strip() for cell in cells))
     elif lone and purpose in _SHAPES:
-        for place, cell in enumerate(unhurried(cells)):
+        for place, cell in enumerate(with_pauses(cells)):
             try:
                 _SHAPES[purpose](cell)
             except ValueError as error:

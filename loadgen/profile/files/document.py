@@ -10,7 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from loadgen.errors import BadInput
-from loadgen.profile.models.values import Path, Spelled
+from loadgen.profile.models.values import NumberAsWritten, Path
 from loadgen.profile.templates import is_template
 
 MAX_VALUES = 200_000  # after aliases are expanded
@@ -20,6 +20,8 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class Document:
+    """A parsed profile: its plain values in `data`, and the line that each came from."""
+
     def __init__(self, name: str, text: str, environ: Mapping[str, str]) -> None:
         self._name = name
         self._environ = environ
@@ -52,25 +54,26 @@ class Document:
             raise self.error((), f"nested more than {MAX_NESTING} deep; flatten it") from None
         except MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            written = (text.split("\n") + [""] * (line + 1))[line]
-            mend = "check the indentation and the quotes"
+            lines = text.split("\n")
+            written = lines[line] if line < len(lines) else ""
+            hint = "check the indentation and the quotes"
             if "\t" in written:
-                mend = "indent with spaces, not tabs"
+                hint = "indent with spaces, not tabs"
             elif "\u00a0" in text:
                 first = text.count("\n", 0, text.index("\u00a0")) + 1
-                mend += f", and retype the non-breaking space on line {first}"
+                hint += f", and retype the non-breaking space on line {first}"
             elif "{{" in written or "${" in written:
-                mend = "put text that holds {{ }} or ${ } in quotes"
+                hint = "put text that holds {{ }} or ${ } in quotes"
             elif "escape" in str(error.problem):
-                mend = "put text with backslashes in single quotes"
+                hint = "put text with backslashes in single quotes"
             cause = f"not valid YAML ({error.problem})"
-            raise BadInput(f"{self._name}:{line + 1}: {cause}; {mend}") from None
+            raise BadInput(f"{self._name}:{line + 1}: {cause}; {hint}") from None
         except YAMLError as error:
             line = text.count("\n", 0, getattr(error, "position", 0)) + 1
             raise BadInput(f"{self._name}:{line}: holds a control character; remove it") from None
         except (AssertionError, ValueError, OverflowError) as error:  # these come with no line
-            mend = "check its %YAML line and its backslashes"
-            raise BadInput(f"{self._name}: not valid YAML ({error}); {mend}") from None
+            hint = "check its %YAML line and its backslashes"
+            raise BadInput(f"{self._name}: not valid YAML ({error}); {hint}") from None
         return root
 
     def _build(self, node: Node, path: Path) -> Any:
@@ -124,7 +127,7 @@ class Document:
         if kind == "int" and re.fullmatch(r"-?(0|[1-9]\d{0,30})", text):
             return int(text)
         if kind == "float" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
-            number = Spelled(text)
+            number = NumberAsWritten(text)
             number.text = text
             return number
         # JSON escapes an emoji as two halves, which YAML does not join.

@@ -30,8 +30,8 @@ def fold(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
 
 
-def unhurried(rows: Iterable[T]) -> Iterator[T]:
-    """With short pauses, in which a worker sends the heartbeats that keep it in the run."""
+def with_pauses(rows: Iterable[T]) -> Iterator[T]:
+    """Yields the rows with short pauses, in which a worker can send its heartbeats."""
     for number, row in enumerate(rows, 1):
         if not number % 2000:
             time.sleep(0.001)
@@ -40,7 +40,7 @@ def unhurried(rows: Iterable[T]) -> Iterator[T]:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells of CSV are text. A row of JSON may lack some of the columns."""
+    """The rows of a file. Cells of CSV are text; a row of JSON may lack some of the columns."""
 
     name: str
     columns: list[str]
@@ -64,12 +64,16 @@ class Table:
 
     def error(self, place: int, message: str) -> BadInput:
         line = self.lines[place]
-        shared = self.lines.count(line) > 1
-        return BadInput(f"{self.name}:{line}: {f'row {place + 1}: ' * shared}{message}")
+        if self.lines.count(line) > 1:
+            message = f"row {place + 1}: {message}"
+        return BadInput(f"{self.name}:{line}: {message}")
 
 
 def read_table(name: str, text: str, wanted: Iterable[str] = ()) -> Table:
-    """`wanted` are names that columns may have. They tell the header from a title above it."""
+    """Reads the text of the file `name` as a table.
+
+    `wanted` are names that columns may have. They tell the header from a title above it.
+    """
     folded = set(map(fold, wanted))
     delimiter = None
     if _JSON.match(text):
@@ -77,8 +81,8 @@ def read_table(name: str, text: str, wanted: Iterable[str] = ()) -> Table:
         columns = list(dict.fromkeys(key for _, row in placed for key in row))
     else:
         delimiter, columns, rows = _csv_rows(name, text, folded)
-        placed = list(unhurried(rows))
-        if placed and _sums_up(*placed[-1][1].values()):
+        placed = list(with_pauses(rows))
+        if placed and _is_totals_row(*placed[-1][1].values()):
             raise BadInput(
                 f"{name}:{placed[-1][0]}: looks like a row of totals; remove it, "
                 "or move it up if it is data"
@@ -86,7 +90,7 @@ def read_table(name: str, text: str, wanted: Iterable[str] = ()) -> Table:
     return Table(name, columns, [row for _, row in placed], [line for line, _ in placed], delimiter)
 
 
-def _sums_up(*cells: str) -> bool:
+def _is_totals_row(*cells: str) -> bool:
     figures = not any(map(str.isalpha, "".join(cells[1:])))
     return len(cells) > 1 and figures and bool(_TOTAL.fullmatch(cells[0]))
 
@@ -132,7 +136,7 @@ def _csv_rows(name: str, text: str, wanted: set[str]) -> tuple[str, list[str], _
         raise BadInput(f"{name}: has no header; start it with a line that names its columns")
     # A title may hold a stray quote, so the strict reading starts below it.
     body = "\n" * (at - 1) + re.split(r"\r\n?|\n", text, maxsplit=max(at - 1, 1))[-1]
-    records = _strictly(name, body if at > 1 else text, delimiter)
+    records = _strict_records(name, body if at > 1 else text, delimiter)
     header = next(records, (at, [""]))[1]
     header = [" ".join(cell.split()) for cell in header]
     while header and not header[-1]:
@@ -161,7 +165,7 @@ def _csv_rows(name: str, text: str, wanted: set[str]) -> tuple[str, list[str], _
     return delimiter, columns, rows()
 
 
-def _strictly(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _strict_records(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     try:
         yield from _records(text, delimiter, True)
     except csv.Error as error:
@@ -189,7 +193,8 @@ def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
 
     start, counted, line = past_blanks(0), 0, 1
     in_array = text.startswith("[", start)
-    start = past_blanks(start + in_array)
+    if in_array:
+        start = past_blanks(start + 1)
     while start < len(text):
         if in_array and text[start] == "]":
             in_array, start = False, past_blanks(start + 1)
@@ -207,7 +212,8 @@ def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
             raise _too_deep(name, line)
         yield line, value
         start = past_blanks(end)
-        start = past_blanks(start + text.startswith(",", start))
+        if text.startswith(",", start):
+            start = past_blanks(start + 1)
     if in_array:
         raise BadInput(f"{name}:{line}: is not JSON (no closing ]); the file may be cut short")
 
@@ -229,7 +235,7 @@ def _nested_too_deep(value: Any) -> bool:
 
 
 def _json_rows(name: str, text: str, wanted: set[str]) -> _Placed:
-    values = list(unhurried(_json_values(name, text)))
+    values = list(with_pauses(_json_values(name, text)))
     if len(values) == 1 and isinstance(only := values[0][1], dict):
         lists = [v for v in only.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         if len(lists) == 1 and len(wanted & set(map(fold, lists[0][0]))) > len(

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from loadgen.errors import BadInput
 from loadgen.profile.files.cells import is_number, moments_s, numbers
-from loadgen.profile.files.tables import Table, read_table, unhurried
+from loadgen.profile.files.tables import Table, read_table, with_pauses
 from loadgen.profile.models.stages import Replay, Stage
-from loadgen.profile.models.values import nearest, spell_seconds
+from loadgen.profile.models.values import format_seconds, nearest
 
 BLOCK_TOKENS = 512  # as in Mooncake's traces
 MAX_TOKENS = 10_000_000
@@ -29,7 +29,7 @@ _EPOCH_S = (10**9, 4 * 10**9)  # 2001 to 2096: no two units overlap, and no offs
 
 @dataclass(frozen=True)
 class Trace:
-    """Columns in the order of time. One that the file lacks is None."""
+    """A trace's columns, in order of time. One that the file lacks is None."""
 
     offsets_s: list[float]  # from the first row, as recorded
     input_tokens: list[int] | None
@@ -39,8 +39,12 @@ class Trace:
     @property
     def fields(self) -> list[str]:
         """What a task can read as `trace.NAME`."""
-        sized = ["input_tokens", "prompt"] if self.input_tokens else []
-        return sized + (["output_tokens"] if self.output_tokens else [])
+        fields = []
+        if self.input_tokens:
+            fields += ["input_tokens", "prompt"]
+        if self.output_tokens:
+            fields.append("output_tokens")
+        return fields
 
 
 def read_trace(replay: Replay, text: str) -> Trace:
@@ -57,7 +61,7 @@ def read_trace(replay: Replay, text: str) -> Trace:
     inputs = _tokens(table, _INPUT)
     columns: list[Any] = [inputs, _tokens(table, _OUTPUT), _blocks(table, inputs)]
     return Trace(
-        [float(times_s[place] - times_s[order[0]]) for place in unhurried(order)],
+        [float(times_s[place] - times_s[order[0]]) for place in with_pauses(order)],
         *(cells and [cells[place] for place in order] for cells in columns),
     )
 
@@ -74,7 +78,7 @@ def timed(stage: Stage, replay: Replay, trace: Trace) -> Stage:
     if stage.duration and stage.duration < duration_s:
         duration_s, tasks = stage.duration, min(tasks, bisect_left(due_s, stage.duration))
     spec = stage.model_dump(mode="json", exclude_none=True)
-    spec |= {"tasks": tasks, "duration": spell_seconds(duration_s), "rate": tasks / duration_s}
+    spec |= {"tasks": tasks, "duration": format_seconds(duration_s), "rate": tasks / duration_s}
     try:
         return Stage.model_validate(spec)
     except ValidationError as error:
@@ -103,7 +107,7 @@ def _times_s(table: Table, column: str, replay: Replay) -> list[Decimal]:
 
 def _counted_s(table: Table, column: str, unit: str | None) -> list[Decimal]:
     counts = [Decimal(text) for text in numbers(table, column)]
-    for place, row in enumerate(unhurried(table.rows)):
+    for place, row in enumerate(with_pauses(table.rows)):
         if re.fullmatch(r"\d[.,]\d{1,5}E\+(09|1\d)", str(row[column])):
             raise table.error(
                 place, f'"{row[column]}" was rounded by a spreadsheet; export the times in full'
@@ -153,7 +157,7 @@ def _blocks(table: Table, inputs: list[int] | None) -> list[list[int | str]] | N
     if column is None or inputs is None:
         return None
     blocks = []
-    for place, (row, tokens) in enumerate(zip(unhurried(table.rows), inputs, strict=True)):
+    for place, (row, tokens) in enumerate(zip(with_pauses(table.rows), inputs, strict=True)):
         ids = row.get(column) or []
         try:
             ids = json.loads(ids) if isinstance(ids, str) else ids

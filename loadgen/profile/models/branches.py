@@ -19,9 +19,11 @@ def distances(turns: Sequence[Turn]) -> dict[int, int]:
     places, found, frontier = places_of(turns), {}, [(0, 0)]
     while frontier:
         taken, place = heapq.heappop(frontier)
-        if place not in found:
-            found[place] = taken
-            for onward in _onward(turns[place], place, places) if place < len(turns) else ():
+        if place in found:
+            continue
+        found[place] = taken
+        if place < len(turns):
+            for onward in _onward(turns[place], place, places):
                 heapq.heappush(frontier, (taken + (turns[place].repeat or 1), onward))
     return found
 

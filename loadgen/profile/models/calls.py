@@ -21,18 +21,18 @@ class WantedCall(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def tools_in(value: Any) -> list[dict[str, Any]]:
-    """Raises ValueError."""
+    """The tools that a profile's value or a cell lists. Raises ValueError."""
     tools = _listed(value, list[_Tool], "{name, description, parameters}")
     return [msgspec.structs.asdict(tool) for tool in tools]
 
 
 def calls_in(value: Any) -> list[WantedCall]:
-    """Raises ValueError."""
+    """The expected calls that a profile's value or a cell lists. Raises ValueError."""
     return _listed(value, list[WantedCall], "{name, args: {argument: [allowed values]}}")
 
 
 def _listed(value: Any, kind: type[T], shape: str) -> T:
-    """A cell of CSV holds the list as JSON."""
+    """The value converted to `kind`. Text, such as a cell of CSV, is read as JSON."""
     try:
         if isinstance(value, str):
             return msgspec.json.decode(value, type=kind)

@@ -22,11 +22,12 @@ class Auth(Model):
     @model_validator(mode="after")
     def _is_a_grant_or_a_command(self) -> Self:
         self.one_of("token_url", "command")
-        for key in ("client_id", "client_secret") if self.token_url else ("every",):
+        required = ("client_id", "client_secret") if self.token_url else ("every",)
+        for key in required:
             if getattr(self, key) is None:
                 raise wrong(f'missing key "{key}"; add it')
-        for key in self.given("client_id", "client_secret", "scope") if self.command else ():
-            raise wrong("goes with token_url, not with a command; remove it", key)
+        if self.command and (keys := self.given("client_id", "client_secret", "scope")):
+            raise wrong("goes with token_url, not with a command; remove it", keys[0])
         if self.every is not None and self.every < 1:
             raise wrong("must be at least 1s", "every")
         return self

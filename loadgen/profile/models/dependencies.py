@@ -115,7 +115,7 @@ class Dependency(Model):
 
     @property
     def is_model(self) -> bool:
-        """The three kinds are served alike, since a request's path tells which API it is for."""
+        """Whether it is a model. All kinds are served alike: a request's path tells its API."""
         return self.kind not in ("http", "mcp")
 
     @property

@@ -70,8 +70,8 @@ def _flaw(text: str, names: tuple[str, ...]) -> str | None:
     samples = {name: 4000 + place for place, name in enumerate(names)}
     try:
         if unknown := sorted(variables_in(text) - set(names)):
-            mend = nearest(unknown[0], names) if names else "filler has none"
-            return f'unknown variable "{unknown[0]}"; {mend}'
+            hint = nearest(unknown[0], names) if names else "filler has none"
+            return f'unknown variable "{unknown[0]}"; {hint}'
         said = render(text, {name: str(sample) for name, sample in samples.items()})
     except (TemplateError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         return f"not a valid template ({error}); check its {{{{ }}}}"
@@ -102,8 +102,8 @@ class ProbeKeys(Model):
 
     @model_validator(mode="after")
     def _keys_suit_the_probe(self) -> Self:
-        for key in () if self.probe else self.given("depths", "context", "wording"):
-            raise wrong(f"`{key}` goes with `probe`", key)
+        if not self.probe and (keys := self.given("depths", "context", "wording")):
+            raise wrong(f"`{keys[0]}` goes with `probe`", keys[0])
         questions = self.wording.question if self.wording else None
         if self.probe == "consistency" and questions and len(questions) < ASKINGS:
             raise wrong(f"consistency needs {ASKINGS} ways to ask; add more", "wording", "question")

@@ -70,8 +70,8 @@ class Task(ProbeKeys):
 
     @model_validator(mode="after")
     def _can_be_played(self) -> Self:
-        for key in self.given("fixed", "expect_order") if self.probe else ():
-            raise wrong(f"`{key}` goes with `turns`, not with a probe", key)
+        if self.probe and (keys := self.given("fixed", "expect_order")):
+            raise wrong(f"`{keys[0]}` goes with `turns`, not with a probe", keys[0])
         if self.fixed is not None and self.data:
             raise wrong(
                 "`fixed` holds marks and `vars` still, not rows of `data`; keep one", "fixed"

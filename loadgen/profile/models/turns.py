@@ -152,8 +152,8 @@ class Branch(Model):
 
     @model_validator(mode="after")
     def _tests_the_answer_itself(self) -> Self:
-        for test in self.when.given("python", "calls") if self.when else ():
-            raise wrong(f"`{test}` cannot choose a branch; use another check", "when", test)
+        if self.when and (tests := self.when.given("python", "calls")):
+            raise wrong(f"`{tests[0]}` cannot choose a branch; use another check", "when", tests[0])
         return self
 
 

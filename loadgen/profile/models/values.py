@@ -33,7 +33,7 @@ def wrong(message: str, *path: str | int) -> PydanticCustomError:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """The mend for a name that is not known."""
+    """A hint for an unknown name: the closest known one, or else all of them."""
     known = list(known)
     by_folded = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_folded, n=1)
@@ -42,7 +42,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f"use one of: {', '.join(known)}" if known else "none is declared"
 
 
-class Spelled(float):
+class NumberAsWritten(float):
     """A YAML number that remembers how it was typed, for where text is wanted: 1.10, not 1.1."""
 
     text: str
@@ -72,7 +72,9 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_and_empty_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if not cls.knows(key):
                 raise wrong(f'unknown key "{key}"; {nearest(key, cls.known_keys())}', key)
             # Half-written, it would quietly switch off an objective or a check.
@@ -117,7 +119,7 @@ def seconds(value: Any) -> float:
     return sum(float(amount) * _UNITS_S[unit] for amount, unit in re.findall(_PART, text))
 
 
-def spell_seconds(value_s: float) -> str:
+def format_seconds(value_s: float) -> str:
     return f"{value_s:.6f}".rstrip("0").rstrip(".") + "s"
 
 
@@ -184,7 +186,7 @@ Share = Annotated[float, BeforeValidator(_share), _schema("number", "string", mi
 Duration = Annotated[
     float,
     BeforeValidator(seconds),
-    PlainSerializer(spell_seconds),
+    PlainSerializer(format_seconds),
     _schema("string", "integer", minimum=0, maximum=0),
 ]
 Span = Annotated[Duration, AfterValidator(_above_zero)]

@@ -10,7 +10,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Signoff, Stage
 from loadgen.profile.models.targets import AGENT, MODEL
-from loadgen.profile.models.values import spell_seconds
+from loadgen.profile.models.values import format_seconds
 from loadgen.records import Purpose
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.depth import turns_at
@@ -61,7 +61,7 @@ class Plan:
         return [name for name in own if name != AGENT] + list(profile.dependencies)
 
     def stage(self, name: str, role: str, load: float, lasts_s: float, **more: Any) -> Stage:
-        spec = {"name": name, "role": role, "duration": spell_seconds(lasts_s)} | more
+        spec = {"name": name, "role": role, "duration": format_seconds(lasts_s)} | more
         if self.signoff.users:
             return Stage.model_validate(spec | {"users": max(1, round(load))})
         return Stage.model_validate(spec | {"rate": load, "arrivals": self.signoff.arrivals})
@@ -80,7 +80,7 @@ class Plan:
         stage = {"name": "unloaded", "role": "baseline", "users": min(2, signoff.users or 2)}
         stage |= {"tasks": signoff.baseline_tasks, "trials": signoff.trials}
         return Part(
-            "unloaded", [Stage.model_validate(stage | {"duration": spell_seconds(signoff.stage)})]
+            "unloaded", [Stage.model_validate(stage | {"duration": format_seconds(signoff.stage)})]
         )
 
     def _as_production(self, name: str, role: str, faults: Sequence[Fault] = ()) -> Stage:
@@ -108,7 +108,7 @@ class Plan:
             stretch, load = max(1.0, max(turns) / self.mean_depth), signoff.load
             if signoff.rate:
                 load = max(load / stretch, min(load, _FEWEST_DEEP_TASKS / self.stage_s))
-            deadline = spell_seconds(self.profile.deadline * stretch)
+            deadline = format_seconds(self.profile.deadline * stretch)
             stage = self.stage(
                 f"depth {depth}", "explore", load, self.stage_s, depth=depth, deadline=deadline
             )
@@ -158,8 +158,8 @@ class Plan:
             fault = {"dependency": min(dependencies, key=lambda name: not self._is_model(name))}
             fault |= {
                 "kind": "status",
-                "after": spell_seconds(before_s),
-                "for": spell_seconds(upset_s),
+                "after": format_seconds(before_s),
+                "for": format_seconds(upset_s),
             }
             lasts_s = before_s + upset_s + after_s
             yield Part("outage", [self.stage("outage", "drill", load, lasts_s, faults=[fault])])

@@ -85,7 +85,7 @@ class Engine:
 
     def start(self, issued: StageStarted) -> None:
         spec = Stage.model_validate(issued.spec)
-        stage = _Running(issued.index, spec, issued.start_s, self._deck.deal(spec))
+        stage = _Running(issued.index, spec, issued.start_s, self._deck.shard_for(spec))
         self._stages.append(stage)
         self.shared.add_stage(issued, stage.spec)
         run = self._dispatch if stage.spec.rate else self._seat_users

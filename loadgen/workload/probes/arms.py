@@ -11,11 +11,14 @@ from loadgen.workload.arrivals import seeded
 class Arm(NamedTuple):
     record: ProbeRecord
     seed: str  # the same for both arms of a pair
-    lap: int  # how often the depths have come round; it picks the case, so each meets every depth
+    cycle: int  # how often the depths have come round; it picks the case, so each meets every depth
 
 
 def arm_of(task: Task, stage: Stage, seed: int, occurrence: int, checking: bool = False) -> Arm:
-    """Occurrences alternate between injected and control, and each pair has the next depth."""
+    """The arm, pair and depth of one occurrence of a probe task.
+
+    Occurrences alternate between injected and control, and each pair has the next depth.
+    """
     assert task.probe
     pair, control = divmod(occurrence, 2)
     depths = [min(task.probe_depths)] if checking else task.probe_depths

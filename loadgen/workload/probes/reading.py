@@ -51,8 +51,11 @@ def _plain(text: str) -> str:
     return re.sub(r"[^\S\n]+", " ", text.casefold().replace("\u2019", "'").replace("*", ""))
 
 
-class Reading:
-    """An answer, less any echo of what was just said: repeating a question answers nothing."""
+class ParsedAnswer:
+    """The values, sources and doubts in an answer.
+
+    Any echo of what was just said is left out: repeating a question answers nothing.
+    """
 
     def __init__(
         self, answer: str, message: str, question: str, doubts: Iterable[str] = ()
@@ -70,7 +73,7 @@ class Reading:
         self._documents = list(_mentions(_DOCUMENT, text))
 
     def values(self, past: Collection[str] = ()) -> set[str]:
-        """Those that it puts forward. One of `past` may be mentioned as being wrong or old."""
+        """The values that the answer gives. One of `past` may be mentioned as wrong or old."""
         return _put_forward(self._values, past)
 
     def documents(self, past: Collection[str] = ()) -> set[str]:

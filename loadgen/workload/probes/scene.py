@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loadgen.profile.models.probes import Wording
 from loadgen.profile.templates import render
 from loadgen.workload.probes.arms import Arm
-from loadgen.workload.probes.reading import VALUES, Reading
+from loadgen.workload.probes.reading import VALUES, ParsedAnswer
 from loadgen.workload.probes.wording import BUILT_IN
 from loadgen.workload.tokens import TOKEN_CHARS
 from loadgen.workload.variables import filler
@@ -16,11 +16,11 @@ from loadgen.workload.variables import filler
 _PADDING = "(Background notes, which need no reply: {}.)"
 
 
-class Scene:
-    """The draws of one pair. Both arms make the same ones, and differ only in what they use."""
+class Scenario:
+    """The values drawn for a pair of tasks. Both arms draw the same, but use them differently."""
 
     def __init__(self, arm: Arm, wording: Wording | None) -> None:
-        self.control, self.lap = arm.record.control, arm.lap
+        self.control, self.cycle = arm.record.control, arm.cycle
         self.random = Random(arm.seed)
         self._seed = arm.seed
         self._wording = wording
@@ -33,7 +33,10 @@ class Scene:
         return getattr(self._wording, key, None) or BUILT_IN[key]
 
     def say(self, key: str, **values: object) -> str:
-        """Seeded by what is said, so that a sentence in both arms is the same in both."""
+        """One of the phrases for `key`, filled in.
+
+        The choice is seeded by what is said, so that both arms word a sentence alike.
+        """
         template = Random(f"{self._seed}/{key}/{values}").choice(self.phrases(key))
         return render(template, {name: str(value) for name, value in values.items()})
 
@@ -41,7 +44,7 @@ class Scene:
         return self.say("fact", subject=subject or self.subject, value=value)
 
     def among_others(self, *said: str) -> str:
-        """With a fact about something else, so that repeating everything is no answer."""
+        """These sentences and an unrelated fact, so that repeating everything is no answer."""
         parts = [*said, self.fact(self.values[3], self.subjects[3])]
         return " ".join(parts if int(self.values[3]) % 2 else parts[::-1])
 
@@ -81,5 +84,5 @@ class Script:
     told: list[tuple[float, str]]  # each at its share of the way from turn 1 to the question
     questions: list[str]
     expects: str  # in words, for people
-    judge: Callable[[Sequence[Reading]], ProbeResult]  # of the answers to the questions
+    judge: Callable[[Sequence[ParsedAnswer]], ProbeResult]  # of the answers to the questions
     replies: list[str | None] = field(default_factory=list)  # a tool's, in order; None is an error

@@ -58,7 +58,7 @@ def watch(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("LOADGEN_WEBHOOK", raising=False)
-    monkeypatch.setattr(shared, "conduct", conduct)
+    monkeypatch.setattr(shared, "run_with_progress", conduct)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr("loadgen.report.drift.trend_charts", lambda _: [])
     invoke.folder = tmp_path / "results" / "watch-profile"
