@@ -8,9 +8,9 @@ from loadgen.profile.models.tasks import Task
 from loadgen.targets.core.context import Lent
 from loadgen.targets.task import TaskRun
 from loadgen.wire.core.reply import Reply, ToolSpec
+from loadgen.workload.probes.answers import ParsedAnswer
 from loadgen.workload.probes.kinds import KINDS, TOOL, retention
-from loadgen.workload.probes.reading import ParsedAnswer
-from loadgen.workload.probes.scene import Scenario
+from loadgen.workload.probes.scenario import Scenario
 from loadgen.workload.variables import draw_into
 
 _SPEC = ToolSpec(

@@ -11,10 +11,10 @@ from loadgen.profile.load import Source, load
 from loadgen.records import ProbeRecord
 from loadgen.runs.signoff.forecast import forecast
 from loadgen.runs.signoff.plan import Plan
+from loadgen.workload.probes.answers import ParsedAnswer
 from loadgen.workload.probes.arms import Arm
 from loadgen.workload.probes.kinds import gaps
-from loadgen.workload.probes.reading import ParsedAnswer
-from loadgen.workload.probes.scene import Scenario
+from loadgen.workload.probes.scenario import Scenario
 from loadgen.workload.rows import DataFeeder
 from tests import harness
 from tests.analysis.builders import build_run

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from loadgen.profile.models.probes import ASKINGS, ProbeKind
 from loadgen.profile.templates import render
-from loadgen.workload.probes.reading import ParsedAnswer
+from loadgen.workload.probes.answers import ParsedAnswer
 from loadgen.workload.probes.scenario import ProbeResult, Scenario, Script
 
 FIRST, MIDDLE, LAST = 0.0, 0.5, 1.0

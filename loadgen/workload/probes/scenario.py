@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from loadgen.profile.models.probes import Wording
 from loadgen.profile.templates import render
+from loadgen.workload.probes.answers import VALUES, ParsedAnswer
 from loadgen.workload.probes.arms import Arm
-from loadgen.workload.probes.reading import VALUES, ParsedAnswer
 from loadgen.workload.probes.wording import BUILT_IN
 from loadgen.workload.tokens import TOKEN_CHARS
 from loadgen.workload.variables import filler
