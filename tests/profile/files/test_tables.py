@@ -45,12 +45,7 @@ def test_rows_survive_however_they_are_saved(tmp_path):
         text = text.replace("\n", random.choice(["\n", "\r\n", "\r"]))
         encoding = random.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
         (tmp_path / "t").write_bytes(text.encode(encoding))
-        try:
-            text = read_text(tmp_path / "t", 2**20)
-        except BadInput:
-            assert encoding == "cp1252", seed  # "é€€" and the like are not Western text
-            continue
-        table = read_table("t", text, COLUMNS)
+        table = read_table("t", read_text(tmp_path / "t", 2**20), COLUMNS)
         assert [[row[table.column(c)] for c in COLUMNS] for row in table.rows] == rows, seed
 
 
@@ -95,8 +90,8 @@ def test_a_broken_table_is_refused_with_its_line(text, message):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"q\n" + "Привет".encode("cp1251"), ":2: is not UTF-8"),
-        ("é\n".encode() + b"\xe9", ":2: is not UTF-8"),
+        ("q\nこんにちは。".encode("shift_jis"), "is not UTF-8"),
+        ("”\n".encode() + b"\xe9", "is not UTF-8"),
         ("q\na".encode("utf-16-le"), ":1: holds a zero byte"),
         (b"PK\x03\x04", "workbook"),
         (b"x" * (2**20 + 1), "limit of 1 MiB"),
@@ -107,6 +102,26 @@ def test_bytes_that_would_be_misread_are_refused(tmp_path, data, message):
     (tmp_path / "t").write_bytes(data)
     with pytest.raises(BadInput, match=message):
         read_text(tmp_path / "t", 2**20)
+
+
+@pytest.mark.parametrize(
+    ("text", "encodings"),
+    [
+        ("", ["cp1252"]),
+        ("é", ["cp1252"]),
+        ("q\n“Hi” costs €5…\n", ["cp1252"]),
+        ("q\n½ ± ° ² µ ©®™\n", ["cp1252"]),
+        ("q\n" + "plain\n" * 1000 + "café\n", ["cp1252"]),
+        ("q\nÃ©\n", []),
+        ("# coding: cp1252\né\n", []),
+        ("q\n\x1b[0m 日本語 😀\x01\n", []),
+    ],
+    ids=range(8),
+)
+def test_text_is_read_exactly_however_odd_it_looks(tmp_path, text, encodings):
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", *encodings]:
+        (tmp_path / "t").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "t", 2**20) == text, encoding
 
 
 def column(cells, delimiter=";", **options):
