@@ -13,12 +13,11 @@ import hashlib
 import math
 import re
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.faults.effect import Effect
-from loadgen.faults.kinds import Hit
+from loadgen.faults.kinds import KINDS, Hit
 from loadgen.faults.quota import Charge, Quota
 from loadgen.profile.models.stages import Fault
 from loadgen.records import StageStarted
@@ -29,9 +28,6 @@ MAX_REMEMBERED_BYTES = 32 * 2**20
 MAX_BODY_BYTES = 2**20  # a larger reply is not remembered
 _ENTRY_BYTES = 400  # what a remembered reply costs beside its body
 _MARK = re.compile(MARK_SHAPE.encode())
-# An attempt meets one fault. A quota must count every attempt, and latency, which is often given
-# to all of them, must not hide the rest; otherwise the first in the list wins.
-_ORDER = {"rate_limit": -1, "latency": 1}
 
 _Slot = tuple[Owner | None, str, str | None, str | None]  # task, dependency, tool, request key
 
@@ -86,13 +82,14 @@ class Injector:
         draws = str(stage.spec.get("draws") or stage.spec.get("name"))
         armed = []
         for place, fault in enumerate(map(Fault.model_validate, stage.spec.get("faults") or ())):
-            quota = Quota(fault, self._workers) if fault.kind == "rate_limit" else None
+            definition = KINDS[fault.kind]
+            quota = Quota(fault, self._workers) if definition.needs_quota else None
             armed.append(_Armed(fault, (stage.index, place), draws, quota))
             self._hit.add(fault.dependency)
             if quota and quota.counts_tokens:
                 self._token_quotas[stage.index, place] = quota
                 self._metered.add((fault.dependency, fault.tool))
-            if fault.kind == "stale":
+            if definition.needs_earlier_reply:
                 self._stale.add((fault.dependency, fault.tool))
         end_s = math.inf if stage.end_s is None else stage.end_s
         self._stages[stage.index] = _Stage(stage.start_s, end_s, draws, armed)
@@ -116,8 +113,7 @@ class Injector:
         at_dependency, at_tool = self.count(attempt)
         own = self._stages.get(owner.stage) if owner else None
         task = (own and own.draws, owner and owner.place)
-        due = sorted(self._due(attempt, own), key=lambda armed: _ORDER.get(armed.fault.kind, 0))
-        for fault, at, draws, quota in due:
+        for fault, at, draws, quota in self._active_faults(attempt, own):
             if fault.step and (
                 not owner or fault.step != (at_tool if fault.tool else at_dependency)
             ):
@@ -169,21 +165,29 @@ class Injector:
         if attempt.owner:
             self._remember((*place, None), body, content_type)
 
-    def _due(self, attempt: Attempt, own: _Stage | None) -> Iterator[_Armed]:
+    def _active_faults(self, attempt: Attempt, task_stage: _Stage | None) -> list[_Armed]:
+        """Return the faults that apply to this attempt, in the order in which they are tried."""
         now_s = attempt.started_s
         stages = reversed(self._stages.values())
         current = next((stage for stage in stages if stage.start_s <= now_s < stage.end_s), None)
-        home = own if attempt.owner else current
-        found = [armed for armed in (home.faults if home else ()) if not armed.fault.windowed]
-        for armed in current.faults if current else ():
-            if current and armed.fault.windowed:
-                opens_s = current.start_s + (armed.fault.after or 0)
-                if opens_s <= now_s < opens_s + (armed.fault.lasts or math.inf):
-                    found.append(armed)
-        for armed in sorted(found, key=lambda armed: armed.at):
-            fault = armed.fault
-            if fault.dependency == attempt.dependency and fault.tool in (None, attempt.tool):
-                yield armed
+        if attempt.owner is None:
+            task_stage = current
+        active = []
+        if task_stage:
+            active += [each for each in task_stage.faults if not each.fault.windowed]
+        if current:
+            for each in current.faults:
+                if each.fault.windowed:
+                    opens_s = current.start_s + (each.fault.after or 0)
+                    if opens_s <= now_s < opens_s + (each.fault.lasts or math.inf):
+                        active.append(each)
+        matching = [
+            each
+            for each in active
+            if each.fault.dependency == attempt.dependency
+            and each.fault.tool in (None, attempt.tool)
+        ]
+        return sorted(matching, key=lambda each: (-KINDS[each.fault.kind].priority, each.at))
 
     def _wait_s(self, quota: Quota, at: tuple[int, int], attempt: Attempt) -> float | None:
         taken = quota.take(attempt.request_bytes, attempt.started_s)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadgen.faults.edits import DEFAULT_TEXT
-from loadgen.faults.kinds import KINDS, Hit
+from loadgen.faults.kinds import Hit
 from loadgen.profile.models.stages import Fault
 from loadgen.wire.core import sse
 from loadgen.wire.core.reply import ToolCall, Usage
@@ -29,7 +29,7 @@ values = st.recursive(
 
 def altered(kind, body, content_type=JSON, seed=0, earlier=None, **more):
     hit = Hit(Fault(dependency="d", kind=kind, **more), (0, 0), seed, earlier=earlier)
-    return KINDS[kind](hit).body_for(body, content_type)
+    return hit.effect_for().body_for(body, content_type)
 
 
 def altered_value(kind, value, **more):

@@ -2,14 +2,11 @@
 
 import json
 from random import Random
-from typing import get_args
 
 import pytest
 
 from loadgen.faults import schedule
-from loadgen.faults.kinds import KINDS
 from loadgen.faults.schedule import Attempt, Injector
-from loadgen.profile.models.stages import FaultKind
 from loadgen.records import StageStarted
 from loadgen.workload.marks import Marks, Owner
 
@@ -35,10 +32,6 @@ def attempt(task=None, at_s=1.0, tool=None, key="k", size=0, of_stage=0):
 
 def hit_tasks(faults, tasks, of_stage=0):
     return {task for task in tasks if faults.choose(attempt(task, of_stage=of_stage))}
-
-
-def test_every_kind_in_the_profile_is_implemented():
-    assert set(KINDS) == set(get_args(FaultKind))
 
 
 @pytest.mark.parametrize("attributed", [True, False])
@@ -98,6 +91,11 @@ def test_latency_on_every_attempt_does_not_hide_a_later_fault():
     slow, flaky = {"kind": "latency", "delay": "1s"}, {"kind": "reset", "probability": 0.5}
     faults = injector(stage(slow, flaky))
     assert {faults.choose(attempt(n)).kind for n in range(40)} == {"latency", "reset"}
+
+
+def test_a_quota_counts_attempts_that_a_fault_listed_before_it_would_take():
+    faults = injector(stage({"kind": "reset"}, {"kind": "rate_limit", "requests": 1}))
+    assert [faults.choose(attempt(n)).kind for n in range(2)] == ["reset", "rate_limit"]
 
 
 def test_a_quota_admits_its_number_in_any_period_and_its_retry_after_is_true():

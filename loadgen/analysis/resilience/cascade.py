@@ -24,12 +24,9 @@ from loadgen.analysis.stats.intervals import (
     rate_of,
     wilson,
 )
+from loadgen.faults.kinds import CONTENT_FAULTS
 from loadgen.records import Outcome
 
-# These change what a reply says. The other kinds delay it or withhold it.
-CONTENT_FAULTS = frozenset(
-    ("malformed", "partial", "schema_drift", "corrupt", "stale", "inject_text")
-)
 _UNFINISHED = [Outcome.DROPPED, Outcome.INTERRUPTED]
 _LOST = 2.0  # a turn that a task never came to, as it broke off; it counts as wrong
 Values = NDArray[np.float64]

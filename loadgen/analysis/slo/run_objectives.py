@@ -14,12 +14,13 @@ from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.degradation import non_probe_tasks, points_of, success_by
 from loadgen.analysis.metrics.horizon import cascade_in, faulted_stages, probes_of
-from loadgen.analysis.resilience.cascade import CONTENT_FAULTS, fault_recovery, untied_faults
+from loadgen.analysis.resilience.cascade import fault_recovery, untied_faults
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judge import Judge
 from loadgen.analysis.slo.judgement import Judgement, Result, result_of, unmeasured
 from loadgen.analysis.stats.intervals import Estimate
+from loadgen.faults.kinds import CONTENT_FAULTS
 from loadgen.profile.models.objectives import Slo
 
 _NO_FAULT = "No fault fired on a task; give a load stage `faults`."

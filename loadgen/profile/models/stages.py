@@ -1,6 +1,6 @@
 """The `stages` and `signoff` of a profile: how much load, for how long, with which faults."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -29,19 +29,37 @@ FaultKind = Literal[
     "malformed", "partial", "schema_drift", "corrupt", "stale", "inject_text",
 ]  # fmt: skip
 
-# Each setting of a fault, and the kinds that take it.
-_SETTINGS: dict[str, tuple[FaultKind, ...]] = {
-    "delay": ("latency", "timeout", "stall"),
-    "status": ("status",),
-    "retry_after": ("status",),
-    "requests": ("rate_limit",),
-    "tokens": ("rate_limit",),
-    "per": ("rate_limit",),
-    "clean": ("truncate",),
-    "change": ("schema_drift",),
-    "field": ("schema_drift", "corrupt", "inject_text"),
-    "text": ("inject_text",),
+DEFAULT_STATUS = 503
+
+
+class FaultSettings(NamedTuple):
+    """The fields of `Fault` that one kind takes, beyond those that every fault has."""
+
+    one_of: tuple[str, ...] = ()  # exactly one of these is required
+    optional: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.one_of + self.optional
+
+
+# A kind that takes no settings is left out. What each kind does is in faults/kinds.py.
+FAULT_SETTINGS: dict[FaultKind, FaultSettings] = {
+    "latency": FaultSettings(one_of=("delay",)),
+    "timeout": FaultSettings(optional=("delay",)),
+    "status": FaultSettings(optional=("status", "retry_after")),
+    "rate_limit": FaultSettings(one_of=("requests", "tokens"), optional=("per",)),
+    "truncate": FaultSettings(optional=("clean",)),
+    "stall": FaultSettings(optional=("delay",)),
+    "schema_drift": FaultSettings(optional=("change", "field")),
+    "corrupt": FaultSettings(optional=("field",)),
+    "inject_text": FaultSettings(optional=("field", "text")),
 }
+
+
+def kind_label(kind: str, status: int | None) -> str:
+    """Return the name of a fault's kind as reports show it, such as "reset" or "status 503"."""
+    return f"status {status or DEFAULT_STATUS}" if kind == "status" else kind
 
 
 class Fault(Model):
@@ -77,19 +95,19 @@ class Fault(Model):
 
     @property
     def label(self) -> str:
-        kind = f"status {self.status or 503}" if self.kind == "status" else self.kind
+        kind = kind_label(self.kind, self.status)
         return f"{kind} on {self.dependency}" + (f".{self.tool}" if self.tool else "")
 
     @model_validator(mode="after")
     def _has_the_settings_of_its_kind(self) -> Self:
-        for setting in self.given(*_SETTINGS):
-            if self.kind not in _SETTINGS[setting]:
-                kinds = " or ".join(_SETTINGS[setting])
-                raise wrong(f'"{setting}" does nothing for {self.kind}; it is for {kinds}', setting)
-        if self.kind == "latency":
-            self.one_of("delay")
-        if self.kind == "rate_limit":
-            self.one_of("requests", "tokens")
+        own = FAULT_SETTINGS.get(self.kind, FaultSettings())
+        for settings in FAULT_SETTINGS.values():
+            for name in self.given(*settings.names):
+                if name not in own.names:
+                    kinds = " or ".join(k for k, s in FAULT_SETTINGS.items() if name in s.names)
+                    raise wrong(f'"{name}" does nothing for {self.kind}; it is for {kinds}', name)
+        if own.one_of:
+            self.one_of(*own.one_of)
         return self
 
 

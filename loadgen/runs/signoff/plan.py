@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from loadgen.analysis.slo.capacity import Step, bracket, ordered_steps
 from loadgen.analysis.stats.intervals import Z
 from loadgen.errors import BadInput
+from loadgen.faults.kinds import signoff_faults
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Signoff, Stage
 from loadgen.profile.models.targets import AGENT, MODEL
@@ -123,18 +124,18 @@ class Plan:
 
     def _suite(self, attempts: dict[tuple[str, str | None], int] | None) -> Iterator[Fault]:
         for name in self.dependencies:
-            kinds: list[dict[str, Any]] = [{"kind": "status"}, {"kind": "timeout"}]
+            specs = signoff_faults("all")
             if self._is_model(name):
-                kinds += [{"kind": "status", "status": 429, "retry_after": "1s"}]
-                kinds += [{"kind": "truncate", "clean": True}]
+                specs += signoff_faults("models")
             else:
-                kinds += [{"kind": "malformed"}, {"kind": "corrupt"}]
-                kinds += [{"kind": "lost_reply", "tool": tool} for tool in self._writers(name)]
-            for kind in kinds:
-                seen = math.inf if attempts is None else attempts.get((name, kind.get("tool")), 0)
+                specs += signoff_faults("services")
+                for spec in signoff_faults("writes"):
+                    specs += [spec | {"tool": tool} for tool in self._writers(name)]
+            for spec in specs:
+                seen = math.inf if attempts is None else attempts.get((name, spec.get("tool")), 0)
                 if seen:
                     share = round(min(1, max(_FAULT_SHARE, _FEWEST_HITS / seen)), 1)
-                    yield Fault.model_validate({"dependency": name, "probability": share} | kind)
+                    yield Fault.model_validate({"dependency": name, "probability": share} | spec)
 
     def _is_model(self, name: str) -> bool:
         declared = self.profile.dependencies.get(name)

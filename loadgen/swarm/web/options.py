@@ -4,19 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from loadgen.faults.kinds import web_presets
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.profile import Profile
-from loadgen.profile.models.stages import Fault, Stage
+from loadgen.profile.models.stages import Fault, Stage, kind_label
 
 Spec = dict[str, Any]  # a fault, as it is written in a stage
 
-_STANDARD: tuple[Spec, ...] = (
-    {"kind": "status", "status": 503},
-    {"kind": "status", "status": 429, "probability": 0.2},
-    {"kind": "latency", "delay": "2s"},
-    {"kind": "timeout", "probability": 0.1},
-    {"kind": "reset", "probability": 0.1},
-)
 _WINDOW = ("after", "for")
 
 
@@ -45,15 +39,13 @@ def _faults(profile: Profile) -> Iterator[Fault]:
     if profile.signoff:
         yield from profile.signoff.faults or ()
     for dependency in profile.all_dependencies:
-        for spec in _STANDARD:
+        for spec in web_presets():
             yield Fault.model_validate(spec | {"dependency": dependency})
 
 
 def fault_words(spec: Spec) -> str:
     """Such as "status 503 · 20% of attempts"; the dependency is named apart."""
-    head = spec["kind"].replace("_", " ")
-    if spec["kind"] == "status":
-        head += f" {spec.get('status', 503)}"
+    head = kind_label(spec["kind"], spec.get("status")).replace("_", " ")
     if "tool" in spec:
         head += f" on {spec['tool']}"
     told = ("dependency", "kind", "status", "tool", "probability")
