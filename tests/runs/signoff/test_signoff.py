@@ -10,7 +10,7 @@ from aiohttp import web
 
 from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.slo.capacity_search import judge_step
+from loadgen.analysis.slo.capacity_search import find_capacity, judge_step
 from loadgen.analysis.summarise import summarise
 from loadgen.profile.load import Source, load
 from loadgen.records import Finished, StageStarted
@@ -82,7 +82,7 @@ def simulated_signoff(plan, limit, queue=10**9, turns=1, think_s=0):
 @pytest.mark.slow
 def test_long_conversations_do_not_flatter_the_capacity(turns, think_s, limit):
     plan = plan_of(signoff={"rate": limit / 1.7}, slo={"success": 0.95})
-    capacity = simulated_signoff(plan, limit, turns=turns, think_s=think_s).capacity
+    capacity = find_capacity(simulated_signoff(plan, limit, turns=turns, think_s=think_s))
     assert 0.8 * limit <= capacity.rate <= limit
 
 
@@ -91,9 +91,8 @@ def test_long_conversations_do_not_flatter_the_capacity(turns, think_s, limit):
 @pytest.mark.parametrize("limit", [13, 20.3, 39, 77])
 def test_the_search_ends_just_below_a_known_limit(limit, arrivals, queue):
     signoff = {"rate": 10, "stage": "20s", "search_up_to": 100, "arrivals": arrivals}
-    capacity = simulated_signoff(
-        plan_of(signoff=signoff, slo=LOOSE, seed=int(limit)), limit, queue
-    ).capacity
+    evidence = simulated_signoff(plan_of(signoff=signoff, slo=LOOSE, seed=int(limit)), limit, queue)
+    capacity = find_capacity(evidence)
     assert 0.85 * limit <= capacity.rate <= limit
 
 
