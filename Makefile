@@ -30,6 +30,7 @@ bench: .venv/.dev
 
 schema: .venv/.run
 	$(BIN)/python -m loadgen.profile.schema > profiles/profile.schema.json
+	$(BIN)/python -m docs.keys > docs/reference/keys.md
 
 # Pins the newest releases that pyproject.toml allows. Run every test before committing the result.
 pins:
