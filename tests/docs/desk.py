@@ -28,7 +28,7 @@ def parse(text):
 
 
 def shorten(profile):
-    """With less load for less time, and every fault sure to fire."""
+    """Gives the profile less load for less time, and makes every fault sure to fire."""
     for stage in profile.get("stages", []):
         if "tasks" in stage:
             stage["tasks"] = 4
@@ -46,12 +46,13 @@ def shorten(profile):
         profile["signoff"] |= {"rate": 10, "stage": "2s", "search_up_to": 10, "depths": [3]}
         if "recovery" in profile.get("slo", {}):
             profile["slo"]["recovery"] = "5s"
-    return profile | {"generator": profile.get("generator", {}) | PATIENT}
 
 
 class Desk:
     def __init__(self, folder):
         self.folder = folder
+        self.shortens = True
+        self.placeholders = {}  # what a reader would type in place of a word like TASK
         self._ports = defaultdict(free_port)
         self._processes = []
         for name in ("profiles", "locustfiles"):
@@ -63,13 +64,19 @@ class Desk:
         """A server of the test's own takes the place of what the docs have at this port."""
         self._ports[str(port)] = httpx.URL(url).port
 
+    def port_for(self, port):
+        return self._ports[str(port)]
+
     def write(self, name, text):
         (self.folder / name).write_text(text if isinstance(text, str) else json.dumps(text))
 
     def localise(self, name):
         path = self.folder / name
         text = re.sub(r'(listen"?: )(\d{4})\b', r'\1"127.0.0.1:\2"', path.read_text())
-        text = json.dumps(shorten(parse(self._moved(text))))
+        profile = parse(self._moved(text))
+        if self.shortens:
+            shorten(profile)
+        text = json.dumps(profile | {"generator": profile.get("generator", {}) | PATIENT})
         assert set(re.findall(r"://([^:/\"]+)", text)) <= {"127.0.0.1"}, "load stays on loopback"
         path.write_text(text)
 
@@ -78,20 +85,26 @@ class Desk:
         while "=" in words[0]:
             name, _, value = words.pop(0).partition("=")
             env[name] = value
+        words = [self.placeholders.get(word, word) for word in words]
         for place, word in enumerate(words):
             if word.endswith(".yaml"):
                 self.localise(word)
             elif words[place - 1] in ("--processes", "--workers"):
                 words[place] = str(-(-int(word) // 2))
-        if words[1] == "sandbox":
+        is_sandbox = words[1] == "sandbox"
+        if is_sandbox:
             words += ["--port", "0"]
         if "--web" in words and "--web-bind" not in words:
             words += ["--web-bind", self._ports["8089"]]
         env["LOCUST_WEB_PORT"] = str(self._ports["8089"])
-        process = start(*words, command=[sys.executable, "-m"], env=env, cwd=self.folder)
+        command = [sys.executable, "-m"]
+        if words[0] == "python":
+            command, words = [sys.executable, "-u"], words[1:]
+        process = start(*words, command=command, env=env, cwd=self.folder)
         self._processes.append(process)
-        for port in (8000, 8001, 8002) if words[1] == "sandbox" else ():
-            self.put_at(port, re.search(r"http://[\d.:]+", process.stdout.readline())[0])
+        if is_sandbox:
+            for port in (8000, 8001, 8002):
+                self.put_at(port, re.search(r"http://[\d.:]+", process.stdout.readline())[0])
         return process
 
     def run(self, line):
