@@ -3,6 +3,7 @@
 The examples are run by the slow tests in tests/docs. Those here fail when one is left out.
 """
 
+import ast
 import re
 import subprocess
 import sys
@@ -10,11 +11,22 @@ import sys
 import pytest
 import typer
 
+from docs import keys
 from loadgen.cli import app
 from tests.docs import claims
-from tests.docs.pages import PAGES, SHIPPED, blocks, command_lines, fragments, mentions, spans
+from tests.docs.pages import (
+    PAGES,
+    SHIPPED,
+    blocks,
+    command_lines,
+    fragments,
+    mentions,
+    shown,
+    spans,
+)
 from tests.harness import ROOT
 
+DOCS = ROOT / "docs"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 _WHEEL = "cli/test_shipped.py::test_the_demo_tells_its_story_from_a_wheel_in_an_empty_folder"
@@ -29,6 +41,9 @@ RUN_ELSEWHERE = {
     "pip install 'pydantic-ai-slim[openai]'": _EXAMPLES,
 }
 NOT_RUN = {
+    "python3 -m venv ~/.venvs/loadgen": "writes to the reader's home folder",
+    ". ~/.venvs/loadgen/bin/activate": "changes the reader's shell",
+    "cp -r examples/tutorial my-agent && cd my-agent": "the tutorial's test writes the same files",
     'pip install "git+$LOADGEN_GIT_URL"': "the reader's own copy of this repository",
     "./start-agent.sh": "the reader's own script",
     'cat signoff/report.md >> "$GITHUB_STEP_SUMMARY"': "GitHub's; a test reads the file",
@@ -46,9 +61,29 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [p for p in ROOT.glob("docs/**/*.md") if str(p.relative_to(ROOT)) not in readme] == []
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    pages = [str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md") if page != index]
+    assert [page for page in pages if f"({page})" not in index.read_text()] == []
+
+
+def test_the_page_of_keys_is_current():
+    assert (DOCS / "reference/keys.md").read_text() == keys.page_text(), "run `make schema`"
+
+
+def test_the_tutorial_shows_the_profile_that_ships():
+    assert shown("tutorial.md", "target:") == (ROOT / "examples/tutorial/profile.yaml").read_text()
+
+
+def test_every_message_in_troubleshooting_is_in_the_source():
+    """A message is the first cell of a row. "…" stands for what the code fills in."""
+    trees = (ast.parse(path.read_text()) for path in (ROOT / "loadgen").rglob("*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    source = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    cells = re.findall(r"(?m)^\| (.+?) \|", (DOCS / "troubleshooting.md").read_text())
+    parts = [part.strip() for cell in cells if cell != "Message" for part in cell.split("…")]
+    assert parts
+    assert [part for part in parts if part not in source] == [], "update docs/troubleshooting.md"
 
 
 def is_developers(line):

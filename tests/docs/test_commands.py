@@ -3,17 +3,63 @@
 import json
 import shutil
 import signal
+from contextlib import contextmanager
 
 import pytest
 
 from tests.docs.desk import assert_worked, parse
 from tests.docs.pages import shown
-from tests.harness import finish, lines_of, wait_for
+from tests.harness import ROOT, Echo, finish, lines_of, wait_for
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_readme_takes_a_new_user_to_a_report(desk):
+def test_the_readmes_profile_runs(desk):
+    desk.start("loadgen sandbox")
+    desk.write("profile.yaml", shown("README.md", "target:"))
+    assert_worked(desk.run("loadgen run profile.yaml"))
+
+
+def test_the_tutorial_goes_from_fail_to_pass(desk):
+    """With its whole load, so that the verdicts are the ones that a reader gets."""
+    desk.shortens = False
+    desk.write("profile.yaml", shown("tutorial.md", "target:"))
+    source = (ROOT / "examples/tutorial/agent.py").read_text()
+    source = source.replace("port=8000", f"port={desk.port_for(8000)}")
+
+    @contextmanager
+    def agent(source):
+        desk.write("agent.py", source)
+        process = desk.start("python agent.py")
+        assert "Running on" in process.stdout.readline()
+        yield
+        process.send_signal(signal.SIGINT)
+        finish(process)
+
+    with agent(source):
+        assert desk.run("loadgen check profile.yaml").code == 0
+        before = desk.run("loadgen run profile.yaml --out results/before")
+    assert (before.code, before.summary["verdict"]) == (1, "fail"), before.output
+    [failure] = before.summary["failures"]
+    assert (failure["outcome"], failure["stage"]) == ("wrong", "peak")
+    desk.placeholders["TASK"] = failure["example"]
+    assert "Your total is $" in desk.run("loadgen show results/before TASK").output
+
+    bug, fix = shown("tutorial.md", '    customer = "'), shown("tutorial.md", "    customer = c")
+    with agent(source.replace(bug, fix)):
+        after = desk.run("loadgen run profile.yaml --out results/after")
+    assert (after.code, after.summary["verdict"]) == (0, "pass"), after.output
+    assert after.summary["tasks"]["succeeded"] == after.summary["tasks"]["scheduled"] >= 500
+
+
+def test_the_tutorials_check_fails_an_echo(desk, serve):
+    desk.put_at(8000, serve(Echo().handle))
+    desk.write("profile.yaml", shown("tutorial.md", "target:"))
+    checked = desk.run("loadgen check profile.yaml")
+    assert (checked.code, "order: wrong" in checked.output) == (1, True), checked.output
+
+
+def test_a_starter_profile_takes_a_new_user_to_a_report(desk):
     desk.start("loadgen sandbox")
     assert desk.run("loadgen init my-tests && cd my-tests").code == 0
     assert desk.run("loadgen check profiles/smoke.yaml --offline").code == 0
@@ -57,7 +103,7 @@ def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):
     # So few tasks cannot rule out a loss, even against themselves.
     assert desk.run("loadgen compare pinned-run signoff --gate --out compare.html").code == 3
     assert (desk.folder / "compare.html").exists()
-    assert parse(shown("signoff.md", "on:"))["jobs"]["signoff"]["steps"]
+    assert parse(shown("compare-runs-in-ci.md", "on:"))["jobs"]["signoff"]["steps"]
 
 
 def test_a_watch_and_comparisons_of_its_runs(desk):
@@ -100,16 +146,18 @@ def test_workflows_replace_the_tasks(desk):
         "locust -f locustfiles/workflow.py --headless --loadgen-profile profiles/smoke.yaml"
     )
     assert_worked(ran)
-    desk.write("locustfiles/workflow.py", shown("python.md", "from locust import task"))
+    desk.write("locustfiles/workflow.py", shown("write-a-locustfile.md", "from locust"))
     ran = desk.run("loadgen run profiles/smoke.yaml --locustfile locustfiles/workflow.py")
     assert_worked(ran)
     assert {len(task["turns"]) for task in ran.tasks} == {1, 2}  # both ways were taken
 
 
 def test_a_function_is_a_target_and_pytest_runs_it(desk):
-    desk.write("agent.py", shown("python.md", "async def answer"))
+    desk.write("agent.py", shown("test-a-python-agent.md", "async def answer"))
     desk.write("test_peak.py", shown("python.md", "import loadgen"))
-    profile = parse((desk.folder / "peak.yaml").read_text()) | parse(shown("python.md", "target:"))
+    profile = parse((desk.folder / "peak.yaml").read_text()) | parse(
+        shown("test-a-python-agent.md", "target:")
+    )
     desk.write("peak.yaml", profile | {"tasks": profile["tasks"][:1], "slo": {"success": 0.5}})
     desk.localise("peak.yaml")
     ran = desk.run("pytest -s test_peak.py --basetemp out")
@@ -168,7 +216,7 @@ def test_several_machines_share_the_load(desk):
 
 def test_the_containers_commands_share_the_load(desk):
     """No container is started: its commands run here, as often as the file has replicas."""
-    services = parse(shown("workers.md", "services:"))["services"]
+    services = parse(shown("run-on-several-machines.md", "services:"))["services"]
     desk.start("loadgen sandbox")
     for _ in range(replicas := services["worker"]["deploy"]["replicas"] // 2):
         desk.start("loadgen worker --master master:5557")
