@@ -9,13 +9,14 @@ from contextlib import suppress
 from loadgen import control
 from loadgen.errors import BadInput
 from loadgen.gateway.config import load_settings
-from loadgen.gateway.control_channel import ControlChannel, attend
-from loadgen.gateway.pool.pool import Fork, crewed, forked
+from loadgen.gateway.control_channel import ControlChannel, serve_run
+from loadgen.gateway.pool.pool import PoolChild, forked_workers, running_pool
 from loadgen.gateway.proxy import event_loop as loop
 from loadgen.profile.load import Loaded
 
 
 def _main(supervisor: socket.socket) -> None:
+    """Serve the one run that the supervisor opens on this socket."""
     # Read with no event loop, since the profile says how often to fork. Nothing follows it unasked.
     with supervisor.makefile("rb") as lines:
         line = lines.readline()
@@ -24,21 +25,21 @@ def _main(supervisor: socket.socket) -> None:
         return
     try:
         loaded = load_settings(opened.source)
-        with forked(loaded.profile, supervisor) as forks:
-            loop.run(_serve, supervisor, opened, loaded, forks)
+        with forked_workers(loaded.profile, supervisor) as children:
+            loop.run(_serve, supervisor, opened, loaded, children)
     except BadInput as error:
         supervisor.sendall(control.encode(control.Refused(str(error))))
 
 
 async def _serve(
-    supervisor: socket.socket, opened: control.Open, loaded: Loaded, forks: list[Fork]
+    supervisor: socket.socket, opened: control.Open, loaded: Loaded, children: list[PoolChild]
 ) -> None:
-    async with crewed(loaded, forks) as crew:
-        link = ControlChannel(
+    async with running_pool(loaded, children) as pool:
+        channel = ControlChannel(
             *await asyncio.open_unix_connection(sock=supervisor, limit=control.MAX_BYTES)
         )
-        await attend(link, crew, opened, loaded)
-        await link.close()
+        await serve_run(channel, pool, opened, loaded)
+        await channel.close()
 
 
 if __name__ == "__main__":

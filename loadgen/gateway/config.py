@@ -17,7 +17,7 @@ from loadgen.profile.references import mistakes
 
 
 def load_settings(source: Source) -> Loaded:
-    """The profile without its functions, data and traces. Raises BadInput."""
+    """Load a profile without its functions, data and traces. Raises BadInput."""
     document = Document(source.name, source.text, os.environ)
     with suppress(ValidationError):
         profile = Profile.model_validate(document.data)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import anyio
 
 from loadgen import control
-from loadgen.gateway.pool.fault_selection import KeptFaults
+from loadgen.gateway.pool.fault_selection import LocalFaults
 from loadgen.gateway.pool.ipc import End, Start
 from loadgen.gateway.pool.pool import ProcessPool
 from loadgen.gateway.proxy.run_state import RunState
@@ -15,6 +15,8 @@ from loadgen.records import StageStarted
 
 
 class ControlChannel:
+    """The gateway's end of the socket to a supervisor."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -24,7 +26,7 @@ class ControlChannel:
             self._writer.write(control.encode(message))
 
     async def receive(self) -> control.ControlMessage | None:
-        """None once the supervisor has gone."""
+        """Return the next message, or None once the supervisor has gone."""
         try:
             line = await self._reader.readline()
         except OSError:
@@ -37,41 +39,41 @@ class ControlChannel:
             await self._writer.wait_closed()
 
 
-async def attend(
-    link: ControlChannel, crew: ProcessPool, opened: control.Open, loaded: Loaded
+async def serve_run(
+    channel: ControlChannel, pool: ProcessPool, opened: control.Open, loaded: Loaded
 ) -> None:
     """Serve a run that has been accepted."""
-    link.send(control.Ready())
-    message = await link.receive()
+    channel.send(control.Ready())
+    message = await channel.receive()
     while not isinstance(message, control.Begin):
         if message is None:
             return
         if isinstance(message, control.Drain):  # a run that was stopped before it began
-            link.send(control.Drained())
-        message = await link.receive()
+            channel.send(control.Drained())
+        message = await channel.receive()
     start = Start(opened.folder, opened.key, message.origin_s, loaded.secrets)
-    faults = crew.faults = KeptFaults(loaded.profile.seed, start.origin_s, crew.catch_up)
-    ledger = RunState(start, faults, link.send)
-    crew.gateway.reseed(loaded.profile.seed)
-    crew.gateway.begin_run(ledger)
-    crew.tell(start)
-    if crew.lost:
-        ledger.problem(crew.lost)
+    faults = pool.faults = LocalFaults(loaded.profile.seed, start.origin_s, pool.catch_up)
+    run_state = RunState(start, faults, channel.send)
+    pool.gateway.reseed(loaded.profile.seed)
+    pool.gateway.begin_run(run_state)
+    pool.tell(start)
+    if pool.lost:
+        run_state.problem(pool.lost)
     try:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(crew.watch)
-            while (message := await link.receive()) is not None:
+            tasks.start_soon(pool.watch)
+            while (message := await channel.receive()) is not None:
                 if isinstance(message, StageStarted):
                     faults.injector.add(message)
-                    ledger.add(message)
-                    crew.tell(message)
+                    run_state.add(message)
+                    pool.tell(message)
                 elif isinstance(message, control.Cut):
                     faults.injector.cut(message.at_s)
                 elif isinstance(message, control.Drain):
-                    await asyncio.gather(crew.ask(message), ledger.drain(message.final))
-                    link.send(control.Drained())
+                    await asyncio.gather(pool.ask(message), run_state.drain(message.final))
+                    channel.send(control.Drained())
             tasks.cancel_scope.cancel()
     finally:
-        crew.faults = None
-        crew.tell(End())
-        crew.gateway.end_run()
+        pool.faults = None
+        pool.tell(End())
+        pool.gateway.end_run()

@@ -11,65 +11,66 @@ from loadgen import control
 from loadgen.errors import BadInput
 from loadgen.gateway.address import socket_path
 from loadgen.gateway.config import load_settings
-from loadgen.gateway.control_channel import ControlChannel, attend
-from loadgen.gateway.pool.pool import Fork, ProcessPool, crewed, forked
+from loadgen.gateway.control_channel import ControlChannel, serve_run
+from loadgen.gateway.pool.pool import PoolChild, ProcessPool, forked_workers, running_pool
 from loadgen.gateway.proxy import event_loop as loop
 from loadgen.profile.load import Loaded
 
 
 def serve(loaded: Loaded, on_ready: Callable[[], None]) -> None:
     """Proxy until SIGINT or SIGTERM, with faults and records only during a run. Raises BadInput."""
-    with forked(loaded.profile) as forks:
-        loop.run(_serve, loaded, forks, on_ready)
+    with forked_workers(loaded.profile) as children:
+        loop.run(_serve, loaded, children, on_ready)
 
 
-async def _serve(loaded: Loaded, forks: list[Fork], on_ready: Callable[[], None]) -> None:
+async def _serve(loaded: Loaded, children: list[PoolChild], on_ready: Callable[[], None]) -> None:
     path = socket_path(loaded.profile)
     one_run = anyio.Lock()
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with crewed(loaded, forks) as crew, anyio.create_task_group() as runs:
+        async with running_pool(loaded, children) as pool, anyio.create_task_group() as runs:
 
             def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-                runs.start_soon(_admit, ControlChannel(reader, writer), crew, one_run)
+                runs.start_soon(_accept_run, ControlChannel(reader, writer), pool, one_run)
 
             # Holding the ports proves that a socket already there is a dead gateway's.
             path.unlink(missing_ok=True)
-            door = await asyncio.start_unix_server(connected, path, limit=control.MAX_BYTES)
+            server = await asyncio.start_unix_server(connected, path, limit=control.MAX_BYTES)
             try:
                 on_ready()
                 await anext(signals)
             finally:
-                door.close()
+                server.close()
                 path.unlink(missing_ok=True)
             runs.cancel_scope.cancel()
 
 
-async def _admit(link: ControlChannel, crew: ProcessPool, one_run: anyio.Lock) -> None:
+async def _accept_run(channel: ControlChannel, pool: ProcessPool, one_run: anyio.Lock) -> None:
+    """Serve a supervisor's run, or tell it why this gateway cannot."""
     try:
-        opened = await link.receive()
+        opened = await channel.receive()
         if not isinstance(opened, control.Open):
             return
         if one_run.locked():
             raise BadInput("the standing gateway is serving another run; wait for that to end")
         async with one_run:
             loaded = load_settings(opened.source)
-            _check_suits(crew, loaded)
-            await attend(link, crew, opened, loaded)
+            _require_same_settings(pool, loaded)
+            await serve_run(channel, pool, opened, loaded)
     except BadInput as error:
-        link.send(control.Refused(str(error)))
+        channel.send(control.Refused(str(error)))
     except msgspec.DecodeError:
-        link.send(control.Refused("the standing gateway is of another version; restart it"))
+        channel.send(control.Refused("the standing gateway is of another version; restart it"))
     finally:
-        await link.close()
+        await channel.close()
 
 
-def _check_suits(crew: ProcessPool, loaded: Loaded) -> None:
+def _require_same_settings(pool: ProcessPool, loaded: Loaded) -> None:
     mend = "restart it with this profile"
-    if crew.lost:
-        raise BadInput(f"{crew.lost} Restart `loadgen gateway`.")
-    if loaded.profile.dependencies != crew.gateway.dependencies:
+    if pool.lost:
+        raise BadInput(f"{pool.lost} Restart `loadgen gateway`.")
+    if loaded.profile.dependencies != pool.gateway.dependencies:
         cause = "the standing gateway was started with other dependencies"
         raise loaded.document.error(("dependencies",), f"{cause}; {mend}")
-    if loaded.profile.generator.gateway_processes != crew.processes:
-        cause = f"the standing gateway was started with gateway_processes: {crew.processes}"
+    if loaded.profile.generator.gateway_processes != pool.processes:
+        cause = f"the standing gateway was started with gateway_processes: {pool.processes}"
         raise loaded.document.error(("generator", "gateway_processes"), f"{cause}; {mend}")

@@ -1,6 +1,6 @@
 """Chooses each attempt's fault with one injector, however many processes the gateway has.
 
-The first process keeps the injector and its helpers ask it. So a task's attempts are counted in one
+The first process keeps the injector and the workers ask it. So a task's attempts are counted in one
 sequence and a quota is one quota, whichever connections they came on.
 """
 
@@ -16,13 +16,15 @@ Count = Callable[[Attempt], object]
 
 
 class Choice(NamedTuple):
-    attempt: Attempt  # which starts when it is chosen for, and has its charges
+    """The fault that was chosen for an attempt, if any."""
+
+    attempt: Attempt  # with the time of the choice as its start, and its quota charges
     hit: Hit | None = None
     wants_body: bool = False  # whether an observation of it should have one
 
 
 class Observation(NamedTuple):
-    """Of a whole, good reply."""
+    """What the injector is told about a complete, good reply."""
 
     attempt: Attempt
     tokens: int | None
@@ -31,17 +33,24 @@ class Observation(NamedTuple):
 
 
 class Faults(Protocol):
+    """How a gateway process chooses faults: with its own injector, or by asking for one."""
+
     def count_only(self, dependency: str) -> Count | None:
-        """What will do in place of `choose`, and can wait, where no fault can hit."""
+        """Return a cheap substitute for `choose` if no fault can hit this dependency.
+
+        It only counts the attempt, so it may be called later.
+        """
 
     async def choose(self, attempt: Attempt) -> Choice: ...
 
     def observe(self, observation: Observation) -> None: ...
 
 
-class KeptFaults:
+class LocalFaults:
+    """The first process's `Faults`. It owns the injector."""
+
     def __init__(self, seed: int, origin_s: float, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """`catch_up` returns once the helpers have sent what they have observed."""
+        """Make the injector. `catch_up` waits until the workers have sent their observations."""
         self.injector = Injector(seed)
         self._origin_s = origin_s
         self._catch_up = catch_up
@@ -68,12 +77,14 @@ class KeptFaults:
         return round(time.monotonic() - self._origin_s, 6)
 
 
-class AskedFaults:
+class RemoteFaults:
+    """A pool worker's `Faults`. It asks the first process about each attempt."""
+
     def __init__(self, first: IpcChannel) -> None:
         self._first = first
 
     def count_only(self, dependency: str) -> None:
-        """A helper hears of a stage later than the first process does, and so always asks."""
+        """Return None, so that a worker always asks: it may not have heard of a new stage yet."""
 
     async def choose(self, attempt: Attempt) -> Choice:
         return await self._first.ask(attempt) or Choice(attempt)

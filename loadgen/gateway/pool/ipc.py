@@ -1,4 +1,4 @@
-"""The socket between the gateway's first process and one of its helpers.
+"""The socket between the gateway's first process and one of its pool workers.
 
 Each end can tell the other something, or ask and be answered, and messages keep their order. They
 are pickled, as both ends are forks of one process and nothing else can reach the socket.
@@ -21,7 +21,7 @@ _SIZE_BYTES = 4
 
 
 class Start(NamedTuple):
-    """A run has begun."""
+    """Tells a worker that a run has begun."""
 
     folder: str
     key: str
@@ -30,20 +30,22 @@ class Start(NamedTuple):
 
 
 class End:
-    """The run is over."""
+    """Tells a worker that the run is over."""
 
 
 class CatchUp:
-    """Answered once the other end has told of all that it had done when this came."""
+    """A question that is answered once the other end has sent all its earlier messages."""
 
 
 class IpcChannel(asyncio.Protocol):
+    """One end of the socket. `receive` gets each message, and a function to answer it with."""
+
     def __init__(self, receive: Callable[[Any, Respond], None]) -> None:
         self.closed = anyio.Event()
         self._receive = receive
         self._unread = bytearray()
         self._numbers = itertools.count(1)
-        self._asked: dict[int, asyncio.Future[Any]] = {}
+        self._pending: dict[int, asyncio.Future[Any]] = {}
 
     async def open(self, end: socket.socket) -> Self:
         await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=end)
@@ -56,23 +58,23 @@ class IpcChannel(asyncio.Protocol):
         self._send(0, message)
 
     async def ask(self, message: object) -> Any:
-        """None where the other end has gone."""
+        """Send a question and return its answer, or None if the other end has gone."""
         if self.closed.is_set():
             return None
         number = next(self._numbers)
-        answer = self._asked[number] = asyncio.get_running_loop().create_future()
+        answer = self._pending[number] = asyncio.get_running_loop().create_future()
         self._send(number, message)
         return await answer
 
     def _send(self, number: int, message: object) -> None:
-        """A question has a number above 0, and its answer has the negative."""
+        """Send one message. A question has a number above 0, and its answer the negative."""
         if not self._transport.is_closing():
             data = pickle.dumps((number, message))
             self._transport.write(len(data).to_bytes(_SIZE_BYTES) + data)
 
-    def _take(self, number: int, message: object) -> None:
+    def _dispatch(self, number: int, message: object) -> None:
         if number < 0:
-            if not (answer := self._asked.pop(-number)).cancelled():
+            if not (answer := self._pending.pop(-number)).cancelled():
                 answer.set_result(message)
         elif isinstance(message, CatchUp):
             # After this turn of the loop, in which a reply may have ended.
@@ -91,9 +93,9 @@ class IpcChannel(asyncio.Protocol):
         while len(unread) >= (end := _SIZE_BYTES + int.from_bytes(unread[:_SIZE_BYTES])):
             number, message = pickle.loads(unread[_SIZE_BYTES:end])
             del unread[:end]
-            self._take(number, message)
+            self._dispatch(number, message)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.closed.set()
-        for number in list(self._asked):
-            self._take(-number, None)
+        for number in list(self._pending):
+            self._dispatch(-number, None)

@@ -1,6 +1,6 @@
-"""The first process's side of its helpers: forks them, deals them connections, and watches them.
+"""The gateway's process pool: forks the workers, passes connections to them, and watches them.
 
-Only the first process listens, and it deals each connection to the next process in turn. With
+Only the first process listens, and it passes each connection to the next process in turn. With
 SO_REUSEPORT a second gateway could share the port unnoticed, and take some of a run's calls.
 """
 
@@ -16,8 +16,8 @@ from typing import NamedTuple
 import anyio
 
 from loadgen.faults.schedule import Attempt
-from loadgen.gateway.pool import pool_worker as helper
-from loadgen.gateway.pool.fault_selection import KeptFaults, Observation
+from loadgen.gateway.pool import pool_worker
+from loadgen.gateway.pool.fault_selection import LocalFaults, Observation
 from loadgen.gateway.pool.ipc import CatchUp, IpcChannel, Respond
 from loadgen.gateway.proxy.server import Gateway, listeners
 from loadgen.profile.load import Loaded
@@ -28,87 +28,98 @@ HUNG_S = 15.0  # well within the supervisor's patience, as the first process may
 _EXIT_S = 3.0
 
 
-class Fork(NamedTuple):
+class PoolChild(NamedTuple):
+    """A forked pool worker, and the first process's sockets to it."""
+
     process: BaseProcess
-    line: socket.socket
-    door: socket.socket  # for connections
+    ipc: socket.socket  # for messages
+    handoff: socket.socket  # for passing it accepted connections
 
 
 @contextmanager
-def forked(profile: Profile, *close: socket.socket) -> Iterator[list[Fork]]:
-    """Before there is an event loop. The helpers keep no copy of the sockets in `close`."""
-    forks: list[Fork] = []
+def forked_workers(profile: Profile, *close: socket.socket) -> Iterator[list[PoolChild]]:
+    """Fork the pool's workers, and end them afterwards.
+
+    Call this before there is an event loop. The workers close their copies of the sockets in
+    `close`.
+    """
+    children: list[PoolChild] = []
     try:
         for number in range(1, profile.generator.gateway_processes):
-            line, their_line = socket.socketpair()
-            door, their_door = socket.socketpair(type=socket.SOCK_DGRAM)
-            door.setblocking(False)
-            close = (*close, line, door)
+            ipc, their_ipc = socket.socketpair()
+            handoff, their_handoff = socket.socketpair(type=socket.SOCK_DGRAM)
+            handoff.setblocking(False)
+            close = (*close, ipc, handoff)
             process = multiprocessing.get_context("fork").Process(
-                target=helper.run, args=(profile, number, their_line, their_door, *close)
+                target=pool_worker.run, args=(profile, number, their_ipc, their_handoff, *close)
             )
-            with their_line, their_door:
+            with their_ipc, their_handoff:
                 process.start()
-            forks.append(Fork(process, line, door))
-        yield forks
+            children.append(PoolChild(process, ipc, handoff))
+        yield children
     finally:
-        for fork in forks:
-            fork.line.close()
-            fork.door.close()
-        for fork in forks:
-            fork.process.join(_EXIT_S)  # it records what is in flight
-            fork.process.kill()
+        for child in children:
+            child.ipc.close()
+            child.handoff.close()
+        for child in children:
+            child.process.join(_EXIT_S)  # it records what is in flight
+            child.process.kill()
 
 
 class ProcessPool:
-    def __init__(self, gateway: Gateway, forks: Sequence[Fork]) -> None:
+    """The first process's gateway, together with its workers."""
+
+    def __init__(self, gateway: Gateway, children: Sequence[PoolChild]) -> None:
         self.gateway = gateway
-        self.faults: KeptFaults | None = None  # while a run is under way
-        self.lost: str | None = None  # the sentence that tells of the first helper to be lost
+        self.faults: LocalFaults | None = None  # while a run is under way
+        self.lost: str | None = None  # a sentence about the first worker that was lost
         self._tasks = gateway.tasks
-        self._forks = {IpcChannel(self._receive): fork for fork in forks}
-        self._turns = {name: cycle([None, *forks]) for name in gateway.dependencies}
+        self._children = {IpcChannel(self._receive): child for child in children}
+        self._round_robin = {name: cycle([None, *children]) for name in gateway.dependencies}
 
     @property
     def processes(self) -> int:
-        return 1 + len(self._forks)
+        return 1 + len(self._children)
 
     async def connect(self) -> None:
-        for number, (line, fork) in enumerate(self._forks.items(), 2):
-            await line.open(fork.line)
-            self._tasks.start_soon(self._mourn, number, line)
+        for number, (channel, child) in enumerate(self._children.items(), 2):
+            await channel.open(child.ipc)
+            self._tasks.start_soon(self._await_death, number, channel)
         await self.catch_up()
 
     def tell(self, message: object) -> None:
-        for line in self._forks:
-            line.tell(message)
+        for channel in self._children:
+            channel.tell(message)
 
     async def ask(self, message: object) -> None:
-        """Returns once each helper has answered, or is lost."""
-        if self._forks:
-            await asyncio.gather(*(line.ask(message) for line in self._forks))
-        for number, line in enumerate(self._forks, 2):
-            if line.closed.is_set():  # at once, or a drain could be answered ahead of the problem
-                self._lose(number, line, "died")
+        """Send a message to every worker, and wait until each has answered or is lost."""
+        if self._children:
+            await asyncio.gather(*(channel.ask(message) for channel in self._children))
+        for number, channel in enumerate(self._children, 2):
+            # At once, or a drain could be answered ahead of the problem.
+            if channel.closed.is_set():
+                self._mark_lost(number, channel, "died")
 
     async def catch_up(self) -> None:
         await self.ask(CatchUp())
 
     async def watch(self) -> None:
-        """Give up each helper that stops answering, until cancelled."""
+        """Give up each worker that stops answering, until cancelled."""
         async with anyio.create_task_group() as tasks:
-            for number, line in enumerate(self._forks, 2):
-                tasks.start_soon(self._watch, number, line)
+            for number, channel in enumerate(self._children, 2):
+                tasks.start_soon(self._watch, number, channel)
 
     def accept(self, name: str) -> asyncio.Protocol:
-        """What serves a new connection to a dependency."""
-        ours, dependencies = self.gateway.servers[name], self.gateway.dependencies
+        """Return the protocol for a new connection to a dependency: ours, or a hand-off."""
+        serve_here, dependencies = self.gateway.servers[name], self.gateway.dependencies
         # A stub or a simulated model has one queue and one sequence of draws.
-        fork = None if dependencies[name].stands_in else next(self._turns[name])
-        return _Dealt(fork.door, list(dependencies).index(name), ours) if fork else ours()
+        child = None if dependencies[name].stands_in else next(self._round_robin[name])
+        if child is None:
+            return serve_here()
+        return _HandOff(child.handoff, list(dependencies).index(name), serve_here)
 
     def _receive(self, message: object, respond: Respond) -> None:
-        faults, ledger = self.faults, self.gateway.ledger
+        faults, run_state = self.faults, self.gateway.ledger
         if isinstance(message, Attempt):
             if faults and faults.injector.heeds_replies(message.dependency, message.tool):
                 self._tasks.start_soon(_choose, faults, message, respond)
@@ -116,63 +127,65 @@ class ProcessPool:
                 respond(faults and faults.choose_now(message))
         elif faults and isinstance(message, Observation):
             faults.observe(message)
-        elif ledger and isinstance(message, Problem):
-            ledger.problem(message.text)
+        elif run_state and isinstance(message, Problem):
+            run_state.problem(message.text)
 
-    async def _watch(self, number: int, line: IpcChannel) -> None:
-        while not line.closed.is_set():
-            answer = asyncio.ensure_future(line.ask(CatchUp()))
-            # In steps, so that a stall of this process is not taken for the helper's.
+    async def _watch(self, number: int, channel: IpcChannel) -> None:
+        while not channel.closed.is_set():
+            answer = asyncio.ensure_future(channel.ask(CatchUp()))
+            # In steps, so that a stall of this process is not taken for the worker's.
             for _ in range(int(HUNG_S)):
                 await anyio.sleep(1)
                 if answer.done():
                     break
             else:
-                self._lose(number, line, "stopped answering, and was given up")
+                self._mark_lost(number, channel, "stopped answering, and was given up")
 
-    async def _mourn(self, number: int, line: IpcChannel) -> None:
-        await line.closed.wait()
-        self._lose(number, line, "died")
+    async def _await_death(self, number: int, channel: IpcChannel) -> None:
+        await channel.closed.wait()
+        self._mark_lost(number, channel, "died")
 
-    def _lose(self, number: int, line: IpcChannel, how: str) -> None:
+    def _mark_lost(self, number: int, channel: IpcChannel, how: str) -> None:
         self.lost = self.lost or f"The gateway's process {number} of {self.processes} {how}."
         if self.gateway.ledger:
             self.gateway.ledger.problem(self.lost)
-        self._forks[line].process.kill()
-        line.close()
+        self._children[channel].process.kill()
+        channel.close()
 
 
 @asynccontextmanager
-async def crewed(loaded: Loaded, forks: Sequence[Fork]) -> AsyncIterator[ProcessPool]:
-    """The whole gateway, listening. Raises BadInput for an address that cannot be had."""
-    crew = ProcessPool(Gateway(loaded.profile), forks)
+async def running_pool(loaded: Loaded, children: Sequence[PoolChild]) -> AsyncIterator[ProcessPool]:
+    """Run the whole gateway, listening. Raises BadInput if an address cannot be used."""
+    pool = ProcessPool(Gateway(loaded.profile), children)
     # The listeners first, so that their error is not wrapped by a task group.
-    async with listeners(loaded, crew.accept) as made, crew.gateway.serving():
-        await crew.connect()
+    async with listeners(loaded, pool.accept) as made, pool.gateway.serving():
+        await pool.connect()
         for listener in made:
             await listener.start_serving()
-        yield crew
+        yield pool
 
 
-async def _choose(faults: KeptFaults, attempt: Attempt, respond: Respond) -> None:
+async def _choose(faults: LocalFaults, attempt: Attempt, respond: Respond) -> None:
     respond(await faults.choose(attempt))
 
 
-class _Dealt(asyncio.Protocol):
-    """Passes a connection to a helper before any of it is read."""
+class _HandOff(asyncio.Protocol):
+    """Passes a connection to a worker before any of it is read."""
 
     def __init__(
-        self, door: socket.socket, place: int, ours: Callable[[], asyncio.Protocol]
+        self, handoff: socket.socket, index: int, serve_here: Callable[[], asyncio.Protocol]
     ) -> None:
-        self._door, self._place, self._ours = door, place.to_bytes(helper.PLACE_BYTES), ours
+        self._handoff = handoff
+        self._index = index.to_bytes(pool_worker.INDEX_BYTES)
+        self._serve_here = serve_here
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         try:
             socket.send_fds(
-                self._door, [self._place], [transport.get_extra_info("socket").fileno()]
+                self._handoff, [self._index], [transport.get_extra_info("socket").fileno()]
             )
-        except OSError:  # the helper is far behind, or has gone
-            protocol = self._ours()
+        except OSError:  # the worker is far behind, or has gone
+            protocol = self._serve_here()
             transport.set_protocol(protocol)
             protocol.connection_made(transport)
         else:
