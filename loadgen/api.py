@@ -70,7 +70,7 @@ class Run:
         return f"<Run {self.folder}: {self.verdict}. {' '.join(self.reasons[:1])}>"
 
     def __bool__(self) -> bool:
-        """Or `assert loadgen.run(...)` would pass whatever the verdict."""
+        """Refuse to be a truth value, or `assert loadgen.run(...)` would always pass."""
         raise TypeError('a Run is neither true nor false; test `run.verdict == "pass"`')
 
     @cached_property
@@ -120,7 +120,7 @@ def signoff(
     env: Mapping[str, str] | None = None,
     processes: int = 1,
 ) -> Run:
-    """As `run`, for `loadgen signoff`."""
+    """Do `loadgen signoff` and wait for it. The arguments and errors are those of `run`."""
     return _command("signoff", Path(profile_path), out, env or {}, processes)
 
 
@@ -141,20 +141,20 @@ def _command(
             raise BadInput(f"env: the value of {name} is not text; pass it through str()")
     folder = RunFolder(choose(None if out is None else Path(out), profile.stem).path.resolve())
     options = ["--out", str(folder.path), "--processes", str(processes)]
-    code, said = _wait_for([verb, *options, "--", str(profile)], {**os.environ, **env})
+    code, stderr = _wait_for([verb, *options, "--", str(profile)], {**os.environ, **env})
     if code == BadInput.exit_code:
-        raise BadInput(said)
+        raise BadInput(stderr)
     if folder.info.exists() and folder.summary.exists():
         result = Run(folder.path, json.loads(folder.summary.read_bytes()))
         if result.exit_code == code:  # or else it knew of a problem that it could not write down
             return result
     if code == Cancelled.exit_code and not folder.info.exists():
         raise Broken("loadgen was stopped before any load was sent")
-    raise Broken(f"loadgen ended with {code}, and {folder.path} has no report of that. {said}")
+    raise Broken(f"loadgen ended with {code}, and {folder.path} has no report of that. {stderr}")
 
 
 def _wait_for(arguments: list[str], environ: dict[str, str]) -> tuple[int, str]:
-    """The exit code, and what was written to standard error."""
+    """Run loadgen in a child process. Return its exit code and its standard error."""
     with tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "loadgen", *arguments],

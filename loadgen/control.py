@@ -24,6 +24,8 @@ _MOST_DESCRIPTORS = (2**20, 10_240)  # tried where the hard limit is "none", as 
 
 
 class Open(msgspec.Struct, tag="open"):
+    """Asks a child to get ready for a run."""
+
     folder: str
     source: Source
     key: str
@@ -31,24 +33,28 @@ class Open(msgspec.Struct, tag="open"):
 
 
 class Ready(msgspec.Struct, tag="ready"):
+    """A child's answer to `Open`: it can begin."""
+
     workers: int = 1
     tasks: list[str] = []  # the names of the tasks that the locustfile runs
     workflow_hash: str | None = None  # of their source, where they are written in Python
 
 
 class Refused(msgspec.Struct, tag="refused"):
-    """Bad input that only the child could see, such as a taken port."""
+    """A child's answer to `Open`: it found bad input, such as a taken port."""
 
     text: str
     broken: bool = False  # not bad input after all: one of the child's own processes failed
 
 
 class Begin(msgspec.Struct, tag="begin"):
+    """Starts the run's clock."""
+
     origin_s: float  # `time.monotonic()` on this machine at second 0 of the run
 
 
 class Cut(msgspec.Struct, tag="cut"):
-    """Every stage issued so far ends at `at_s`, if it has not by then."""
+    """Ends every stage issued so far at `at_s`, unless it has ended by then."""
 
     at_s: float
 
@@ -58,17 +64,19 @@ class Abort(msgspec.Struct, tag="abort"):
 
 
 class Drain(msgspec.Struct, tag="drain"):
-    """Answer when the stages issued have ended and everything in flight is on disk."""
+    """Asks for `Drained` once the stages issued have ended and all records are on disk."""
 
     final: bool = False  # no stage follows: the gateway gives up on what is still unanswered
 
 
 class Drained(msgspec.Struct, tag="drained"):
+    """A child's answer to `Drain`."""
+
     pass
 
 
 class ChangeLoad(msgspec.Struct, tag="change"):
-    """From Locust's own controls: this load from now on. None leaves a setting as it is."""
+    """A new load, set with Locust's own controls. None leaves a setting as it is."""
 
     users: int | None = None
     rate: float | None = None
@@ -77,7 +85,7 @@ class ChangeLoad(msgspec.Struct, tag="change"):
 
 
 class Stop(msgspec.Struct, tag="stop"):
-    """From Locust's own controls: drain and report."""
+    """A stop made with Locust's own controls: drain, and then report."""
 
 
 class Live(msgspec.Struct, tag="live"):
@@ -106,6 +114,7 @@ def decode(line: bytes) -> ControlMessage:
 
 
 def raise_descriptor_limit() -> None:
+    """Let this process open as many files and sockets as the system allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for limit in (hard, *(most for most in _MOST_DESCRIPTORS if most > soft)):
         with suppress(ValueError, OSError):
@@ -124,6 +133,7 @@ class LagMeter:
         self._lag_ms: Counter[int] = Counter()
 
     def tick(self) -> float:
+        """Count the ticks that are due, and return the seconds until the next."""
         now_s = time.monotonic()
         while self._due_s <= now_s:
             self._lag_ms[int((now_s - self._due_s) * 1000)] += 1
@@ -131,5 +141,6 @@ class LagMeter:
         return self._due_s - now_s
 
     def take(self) -> dict[int, int]:
+        """Return the number of ticks by their lag in milliseconds, and start again."""
         counts, self._lag_ms = dict(self._lag_ms), Counter()
         return counts

@@ -66,7 +66,10 @@ def _add_options(parser: Any) -> None:
 
 
 def _require_alone(options: Any) -> None:
-    """A master or a worker that nobody asked for would wait for the other side, in silence."""
+    """Exit if Locust's own settings make this process a master or a worker.
+
+    It would wait for the other side for ever, and print nothing.
+    """
     if (options.master or options.worker) and not options.processes:
         refusal = control.encode(control.Refused(_CONFIGURED))
         os.write(int(os.environ[CONTROL_FD]), refusal)
@@ -81,12 +84,12 @@ def _join(environment: Any, **_: Any) -> None:
         _join_as_worker(environment)
         return
     try:
-        _join_as_host(environment, password)
+        _join_as_controller(environment, password)
     except BadInput as error:
         _refuse(environment, error)
 
 
-def _join_as_host(environment: Any, password: str) -> None:
+def _join_as_controller(environment: Any, password: str) -> None:
     options = environment.parsed_options
     parent = os.environ.pop(CONTROL_FD, None)
     if environment.shape_class:
@@ -97,17 +100,18 @@ def _join_as_host(environment: Any, password: str) -> None:
         load = load_by_hand(options.num_users, options.spawn_rate or 1, options.loadgen_rate)
     if not isinstance(environment.runner, MasterRunner):
         Worker(environment)
-    host = Controller(environment, load, None if parent is None else int(parent))
+    controller = Controller(environment, load, None if parent is None else int(parent))
     if environment.web_ui:
         from loadgen.swarm.web.panel import Panel
 
-        Panel(environment, host, password)
+        Panel(environment, controller, password)
     if not options.print_stats:
-        # Locust's closing table would follow the report, with rounded and unsettled figures.
+        # Locust's closing table would follow the report, with rounded, provisional figures.
         logging.getLogger("locust.stats_logger").disabled = True
 
 
 def _check(options: Any) -> None:
+    """Raise BadInput for an option that is wrong or would be ignored."""
     for name, mend in _IGNORED.items():
         if getattr(options, name):
             raise BadInput(f"--{name.replace('_', '-')} would be ignored: {mend}")

@@ -1,4 +1,4 @@
-"""What Start, Stop and Ctrl-C mean in the Locust process that a supervisor speaks to.
+"""Handles Start, Stop and Ctrl-C in the Locust process that a supervisor speaks to.
 
 Under `loadgen run` the supervisor is this process's parent. Under plain `locust` and in the web
 UI, each Start makes a supervisor as a child. Either way the two speak over one socket.
@@ -31,7 +31,7 @@ _SPAWN_RATES = (0.01, 1e9)
 def load_by_hand(
     users: int | None, spawn_rate: float | None, rate: float | None
 ) -> control.ChangeLoad | None:
-    """The load that these settings ask for. None means the profile's stages."""
+    """Return the load that these settings ask for. None means the profile's stages."""
     if users is None and rate is None:
         return None
     if users is not None and rate is not None:
@@ -51,7 +51,7 @@ def load_by_hand(
 
 @dataclass
 class ActiveRun:
-    """One Start."""
+    """The state of one run, from Start to its report."""
 
     master: Master
     load: control.ChangeLoad | None = None  # the newest set by hand
@@ -62,12 +62,16 @@ class ActiveRun:
 
 
 class Controller:
-    """The master, or the only Locust process. It holds one run at a time."""
+    """Starts and stops runs, one at a time, in the master or the only Locust process."""
 
     def __init__(
         self, environment: Any, load: control.ChangeLoad | None, parent: int | None
     ) -> None:
-        """`load` is what the command line asked for; `parent` is a socket to a supervisor."""
+        """Take over Locust's start and stop.
+
+        `load` is what the command line asked for. `parent` is the descriptor of a socket to a
+        supervisor.
+        """
         options = self._options = environment.parsed_options
         self.run: ActiveRun | None = None
         self.load = load
@@ -105,9 +109,12 @@ class Controller:
             raise BadInput("the last run has not ended; wait for its report")
         ours, theirs = socket.socketpair()
         arguments = [f"--fd={theirs.fileno()}"]
-        arguments += [f"--out={self._next_folder()}"] if self._options.loadgen_out else []
-        arguments += ["--by-hand"] if load else []
-        arguments += [f"--limit={limit_s}"] if limit_s else []
+        if self._options.loadgen_out:
+            arguments.append(f"--out={self._next_folder()}")
+        if load:
+            arguments.append("--by-hand")
+        if limit_s:
+            arguments.append(f"--limit={limit_s}")
         if metrics := os.environ.get(METRICS):
             arguments.append(f"--metrics={metrics}")
         run = self.run = ActiveRun(Master(self._environment, ours, self.workers))
@@ -126,13 +133,13 @@ class Controller:
         self.run.master.tell(change)
 
     def stop(self) -> None:
-        """The first time it drains, and the second it does not wait."""
+        """Stop the run. The first call lets tasks in flight finish; the second does not."""
         if self.run and self.busy:
             again, self.run.stopping = self.run.stopping, True
             self.run.master.tell(control.Abort() if again else control.Stop())
 
     def _next_folder(self) -> Path:
-        """The web UI makes many runs, so it numbers them inside the folder given."""
+        """Return the next run's folder. The web UI numbers its runs inside the one given."""
         out = Path(self._options.loadgen_out)
         if self._options.headless:
             return out
@@ -152,7 +159,7 @@ class Controller:
 
     def _serve_child(self, run: ActiveRun, arguments: list[str], link: socket.socket) -> None:
         try:
-            run.exit_code, run.error = _supervised(run, arguments, link)
+            run.exit_code, run.error = _serve_supervisor(run, arguments, link)
         except OSError as error:
             run.exit_code, run.error = Broken.exit_code, f"the run could not be started: {error}"
         if run.error:
@@ -166,7 +173,7 @@ class Controller:
             gevent.spawn_later(self._options.autoquit, self._quit)
 
     def _on_locust_start(self, user_count: int, spawn_rate: float, **_: Any) -> None:
-        """Locust starts by itself when headless, and again for its w and s keys."""
+        """Handle a start by Locust itself: once when headless, and for its w and s keys."""
         if self._start_due:
             self._start_due = False
             self.autostart()
@@ -174,7 +181,7 @@ class Controller:
             self.change(control.ChangeLoad(users=user_count, spawn_rate=spawn_rate))
 
     def _on_locust_stop(self, **_: Any) -> None:
-        """Locust is about to kill its users: let the run drain and report first."""
+        """Let the run drain and report before Locust kills its users."""
         if self.run and self._serving and self._serving is not gevent.getcurrent():
             self._locust_stops = True
             if not self.run.stopping:
@@ -199,8 +206,8 @@ class Controller:
             self._environment.web_ui.stop()
 
 
-def _supervised(run: ActiveRun, arguments: list[str], link: socket.socket) -> tuple[int, str]:
-    """Serve one run under a new supervisor. Gives its exit code, and its error if it had one."""
+def _serve_supervisor(run: ActiveRun, arguments: list[str], link: socket.socket) -> tuple[int, str]:
+    """Serve one run under a new supervisor. Return its exit code and its standard error."""
     with tempfile.TemporaryFile() as errors:
         with link:
             # Its own session, so that Ctrl-C reaches it once, through this process.
@@ -215,10 +222,10 @@ def _supervised(run: ActiveRun, arguments: list[str], link: socket.socket) -> tu
         run.reporting = True
         code = child.wait()
         errors.seek(0)
-        said = errors.read().decode(errors="replace").strip()
+        stderr = errors.read().decode(errors="replace").strip()
     if code < 0:
         mend = "`loadgen report` reads what it had written"
         return Broken.exit_code, f"The run's supervisor was killed by signal {-code}; {mend}."
     if code == Broken.exit_code:
-        return code, said or "The reports could not all be written; the terminal says why."
-    return code, said
+        return code, stderr or "The reports could not all be written; the terminal says why."
+    return code, stderr

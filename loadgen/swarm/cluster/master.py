@@ -18,7 +18,7 @@ from locust.runners import STATE_RUNNING, MasterRunner
 from loadgen import control
 from loadgen.records import Problem, RunFolder, StageStarted, append
 from loadgen.swarm.cluster.worker import ORDER, SILENCE_S, Order, Report, workflow_hash
-from loadgen.swarm.cluster.worker_config import Environ
+from loadgen.swarm.cluster.worker_config import ProfileEnvironment
 
 _CLOCK_SAMPLES = 8
 _OPEN_S = 60.0  # a worker may have slow imports to make for the profile's Python checks
@@ -47,7 +47,7 @@ class _Peer:
 
 
 class Master:
-    """One run, for as long as the supervisor keeps its socket open."""
+    """Serves one run, for as long as the supervisor keeps its socket open."""
 
     def __init__(self, environment: Any, link: socket.socket, workers: int) -> None:
         self.live: control.Live | None = None  # the supervisor's newest, for the web UI
@@ -60,9 +60,9 @@ class Master:
         self._expected = workers
         self._peers: dict[str | None, _Peer] = {}
         self._folder: RunFolder
-        self._environ: Environ
+        self._environ: ProfileEnvironment
         self._origin_s: float | None = None
-        self._chores = Group()
+        self._background = Group()
         self._forks = psutil.Process().children() if self._options.processes else []
         if self._options.headless:
             # Locust polls for idle workers once a second, and would for ever if the run got them.
@@ -73,16 +73,16 @@ class Master:
             with self._link.makefile("rb") as lines:
                 for line in lines:
                     if line.endswith(b"\n"):  # or the supervisor was killed as it wrote
-                        self._obey(control.decode(line))
+                        self._handle(control.decode(line))
         except ConnectionError:
             pass
         finally:
-            self._chores.kill()
+            self._background.kill()
             if self._origin_s is not None:
                 # Nothing is in flight unless the supervisor died, and then its tasks are kept too.
-                self._order(control.Abort())
+                self._broadcast(control.Abort())
                 self._drain(2.0)
-            self._order(close=True)
+            self._broadcast(close=True)
             self._link.close()
 
     def tell(self, message: control.ControlMessage) -> None:
@@ -91,7 +91,7 @@ class Master:
         if orphaned and isinstance(message, control.Stop):
             # Locust stops by itself when its last worker goes, and that is no stop by hand.
             for peer in list(self._peers.values()):
-                self._lose(peer, "went silent, and the tasks that it held have no record")
+                self._mark_lost(peer, "went silent, and the tasks that it held have no record")
             return
         with self._sending:
             try:
@@ -99,32 +99,35 @@ class Master:
             except OSError:
                 return
 
-    def _obey(self, message: control.ControlMessage) -> None:
+    def _handle(self, message: control.ControlMessage) -> None:
         if isinstance(message, control.Open):
-            self._chores.spawn(self._answer, message).link_exception(self._broke)
+            self._background.spawn(self._answer_open, message).link_exception(self._close_on_error)
         elif isinstance(message, control.Begin):
             self._origin_s = message.origin_s
             for peer in list(self._peers.values()):
                 peer.heard_s = time.monotonic()
-                self._order_one(peer, control.Begin(message.origin_s + peer.offset_s))
-            self._chores.spawn(self._watch)
+                self._send_order(peer, control.Begin(message.origin_s + peer.offset_s))
+            self._background.spawn(self._watch)
         elif isinstance(message, control.Drain):
-            self._chores.spawn(self._drain, math.inf)
+            self._background.spawn(self._drain, math.inf)
         elif isinstance(message, control.Live):
             self.live = message
         elif isinstance(message, StageStarted):
-            self._order(self._environ.hide(message))
+            self._broadcast(self._environ.hide(message))
         else:
-            self._order(message)
+            self._broadcast(message)
 
-    def _broke(self, _: gevent.Greenlet) -> None:
+    def _close_on_error(self, _: gevent.Greenlet) -> None:
         self._link.shutdown(socket.SHUT_RDWR)  # or the supervisor would wait for ever
 
-    def _answer(self, message: control.Open) -> None:
-        """Remote workers are waited for as long as it takes, but a dead fork will never come."""
-        opening = self._chores.spawn(self._open, message)
+    def _answer_open(self, message: control.Open) -> None:
+        """Open the run on the workers, and answer the supervisor.
+
+        Remote workers are waited for as long as it takes, but a dead fork will never come.
+        """
+        opening = self._background.spawn(self._open, message)
         while not opening.ready():
-            if sum(map(_lives, self._forks)) < (self._options.processes or 0):
+            if sum(map(_is_alive, self._forks)) < (self._options.processes or 0):
                 opening.kill()
                 self.tell(control.Refused("a worker died before the run began", broken=True))
                 return
@@ -133,7 +136,7 @@ class Master:
 
     def _open(self, message: control.Open) -> control.Ready | control.Refused:
         self._folder = RunFolder(Path(message.folder))
-        self._environ = Environ(message.source, message.key)
+        self._environ = ProfileEnvironment(message.source, message.key)
         clients: list[str | None] = [None]
         if self._distributed:
             _wait(lambda: len(self._runner.clients.ready) >= self._expected, math.inf)
@@ -147,7 +150,7 @@ class Master:
         if self._distributed and not self._measure_clocks(peers):
             silent = min(peers, key=lambda peer: peer.clock_samples)
             return control.Refused(f"{silent.name} does not answer; start it with `loadgen worker`")
-        self._order(message, parcel=self._environ.pack())
+        self._broadcast(message, config=self._environ.pack())
         _wait(lambda: all(peer.answer for peer in peers), _OPEN_S)
         ready = control.Ready()
         for peer in peers:
@@ -162,6 +165,7 @@ class Master:
         return msgspec.structs.replace(ready, workers=len(peers))
 
     def _measure_clocks(self, peers: list[_Peer]) -> bool:
+        """Measure the offset of each worker's clock. Return False if one does not answer."""
         until_s = time.monotonic() + _OPEN_S
         while behind := [peer for peer in peers if peer.clock_samples < _CLOCK_SAMPLES]:
             if time.monotonic() > until_s:
@@ -175,15 +179,15 @@ class Master:
         """Wait until each worker has answered or is lost."""
         for peer in self._peers.values():
             peer.drains_due += 1
-        self._order(control.Drain())
+        self._broadcast(control.Drain())
         _wait(lambda: not any(peer.drains_due for peer in self._peers.values()), within_s)
         self.tell(control.Drained())
 
-    def _order(self, message: control.ControlMessage | None = None, **fields: Any) -> None:
+    def _broadcast(self, message: control.ControlMessage | None = None, **fields: Any) -> None:
         for peer in list(self._peers.values()):
-            self._order_one(peer, message, **fields)
+            self._send_order(peer, message, **fields)
 
-    def _order_one(
+    def _send_order(
         self, peer: _Peer, message: control.ControlMessage | None, **fields: Any
     ) -> None:
         peer.orders += 1
@@ -195,17 +199,17 @@ class Master:
     def _watch(self) -> None:
         """Show the workers that the master lives, and give up those that do not."""
         while True:
-            self._order()
+            self._broadcast()
             checked_s = time.monotonic()
             gevent.sleep(0.5)
             for peer in list(self._peers.values()):
                 # Measured to before the sleep, in case it was this loop that stalled.
                 if peer.client and checked_s - peer.heard_s > SILENCE_S:
-                    self._lose(peer, "went silent, and the tasks that it held have no record")
+                    self._mark_lost(peer, "went silent, and the tasks that it held have no record")
             self._trim_stats()
 
     def _trim_stats(self) -> None:
-        """Locust's own statistics grow with every second of a run."""
+        """Drop Locust's old statistics, which would grow with every second of a run."""
         stats = self._runner.stats
         if self._options.headless and not self._options.html_file:
             stats.history.clear()  # only its charts read this
@@ -215,6 +219,7 @@ class Master:
                     del by_second[second]
 
     def receive(self, msg: Any) -> None:
+        """Handle a worker's `Report`: write its records, and pass on its message."""
         peer = self._peers.get(msg.node_id if self._distributed else None)
         if peer is None:
             return
@@ -229,9 +234,9 @@ class Master:
         peer.reports += 1
         self._write(report)
         if report.number != peer.reports:
-            self._lose(peer, "sent records that never arrived")
+            self._mark_lost(peer, "sent records that never arrived")
         elif report.left:
-            self._lose(peer, report.left)
+            self._mark_lost(peer, report.left)
         elif isinstance(report.message, control.Drained):
             peer.drains_due -= 1
         elif isinstance(report.message, control.Ready | control.Refused):
@@ -248,10 +253,11 @@ class Master:
         except OSError as error:
             self._problem(f"Records could not be written: {error.strerror}.")
 
-    def _lose(self, peer: _Peer, why: str) -> None:
+    def _mark_lost(self, peer: _Peer, why: str) -> None:
+        """Report a worker as lost, which voids the run, and forget it."""
         # Before it is forgotten, or a drain could be answered ahead of the problem.
         self._problem(f"{peer.name} was lost: it {why}.")
-        self._order_one(peer, None, close=True)
+        self._send_order(peer, None, close=True)
         self._peers.pop(peer.client, None)
 
     def _problem(self, text: str) -> None:
@@ -259,7 +265,7 @@ class Master:
         self.tell(Problem(round(at_s, 3), text))
 
 
-def _lives(process: psutil.Process) -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     try:
         return bool(process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:

@@ -1,4 +1,4 @@
-"""A worker's side of a run: obeys the master's orders and streams its records back.
+"""A worker's side of a run: follows the master's orders and streams its records back.
 
 A lone Locust process is its own master and worker, and speaks to itself the same way.
 """
@@ -24,11 +24,11 @@ from loadgen.faults.schedule import Injector
 from loadgen.launch_options import PARENT_PID
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
-from loadgen.swarm.cluster.worker_config import Environ, WorkerConfig
+from loadgen.swarm.cluster.worker_config import ProfileEnvironment, WorkerConfig
 from loadgen.swarm.engine.python_executor import worst_lag
 from loadgen.swarm.engine.scheduler import Engine
 from loadgen.swarm.engine.users import AgentUser, ProfileUser
-from loadgen.swarm.engine.worker_setup import equip
+from loadgen.swarm.engine.worker_setup import set_up_target
 from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.swarm.locust_internals import send_stats
 from loadgen.targets.core.context import Shared
@@ -41,20 +41,20 @@ _IDLE_SILENCE_S = 20.0  # between runs no load is at stake, and a master may be 
 
 
 class Order(msgspec.Struct):
-    """From the master. One with no message only shows life."""
+    """A message from the master to a worker. An empty one is a heartbeat."""
 
     message: control.ControlMessage | None = None
     number: int = 0  # counts up from 1 within a run, so that a lost order is noticed
     worker: int = 0
     workers: int = 1
     version: str = __version__
-    parcel: WorkerConfig | None = None  # with Open
+    config: WorkerConfig | None = None  # with Open
     sent_s: float | None = None  # asks for the worker's clock; neither this nor its answer counts
     close: bool = False
 
 
 class Report(msgspec.Struct):
-    """From a worker. Records travel as the lines that the master will append."""
+    """A message from a worker to the master. Records travel as the lines to append."""
 
     number: int = 0  # counts up from 1 within a run, so that a lost report is noticed
     message: control.ControlMessage | None = None
@@ -66,29 +66,31 @@ class Report(msgspec.Struct):
 
 
 def workflow_hash(environment: Any) -> str | None:
-    """Of the tasks that this process's locustfile has in Python."""
+    """Return a hash of the locustfile's Python tasks, or None if it has none."""
     classes = [c for c in environment.user_classes if not issubclass(c, ProfileUser)]
     sources = [inspect.getsource(method) for c in classes for method in c.tasks]
     return hashlib.sha256("".join(sources).encode()).hexdigest()[:16] if sources else None
 
 
 class Worker:
+    """Runs this process's share of the load, as the master orders."""
+
     def __init__(self, environment: Any) -> None:
         self._environment = environment
         self._runner = environment.runner
         self._remote = isinstance(self._runner, WorkerRunner)
         self._engine: Engine | None = None
-        self._environ: Environ
+        self._environ: ProfileEnvironment
         self._collector: garbage.GarbageCollector
         self._bearer: Bearer | None = None
-        self._chores = Group()
+        self._background = Group()
         self._events: list[Record] = []
         self._orders = self._reports = 0
         self._heard_s = time.monotonic()
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
         self._runner.register_message(ORDER, self._receive)
         if self._remote:
-            environment.events.heartbeat_received.add_listener(self._hear)
+            environment.events.heartbeat_received.add_listener(self._note_heartbeat)
             environment.events.quitting.add_listener(self._quit)
             gevent.spawn(self._watch, os.environ.get(PARENT_PID))
 
@@ -97,14 +99,14 @@ class Worker:
         return self._engine is not None
 
     def close(self) -> None:
-        """Locust is stopping this worker. If that is in mid-run, the master must know."""
+        """End this worker's part in the run, if there is one, and tell the master."""
         self._leave("was stopped")
 
-    def _hear(self, **_: Any) -> None:
+    def _note_heartbeat(self, **_: Any) -> None:
         self._heard_s = time.monotonic()
 
     def _receive(self, msg: Any, **_: Any) -> None:
-        self._hear()
+        self._note_heartbeat()
         order = msgspec.msgpack.decode(msg.data, type=Order)
         if order.sent_s is not None:
             self._send(Report(clock=(order.sent_s, time.monotonic())))
@@ -115,35 +117,35 @@ class Worker:
         elif self._engine:
             self._orders = order.number
             try:
-                self._obey(order, self._engine)
+                self._handle(order, self._engine)
             except Exception as error:  # Locust would log it, and this share of the load be missing
                 self._leave(f"broke ({type(error).__name__})")
                 raise
 
-    def _obey(self, order: Order, engine: Engine) -> None:
+    def _handle(self, order: Order, engine: Engine) -> None:
         message = order.message
         if order.close:
             self._end()
         elif isinstance(message, control.Begin):
             engine.shared.origin_s = message.origin_s
-            self._chores.spawn(self._keep_time, engine)
+            self._background.spawn(self._report_periodically, engine)
         elif isinstance(message, StageStarted):
             engine.start(self._environ.reveal(message))
         elif isinstance(message, control.Cut):
             engine.cut(message.at_s)
         elif isinstance(message, control.Abort):
-            self._chores.spawn(engine.abort)
+            self._background.spawn(engine.abort)
         elif isinstance(message, control.Drain):
-            self._chores.spawn(self._drain, engine)
+            self._background.spawn(self._drain, engine)
 
     def _open(self, message: control.Open, order: Order) -> None:
         self._end()
-        self._orders, self._reports, self._told = order.number, 0, set()
+        self._orders, self._reports, self._reported = order.number, 0, set()
         self._heard_s = math.inf  # nothing is received until this returns
         try:
             engine = self._engine = self._make_engine(message, order)
         except BadInput as error:
-            self._hear()
+            self._note_heartbeat()
             self._announce(str(error), BadInput.exit_code)
             self._report(control.Refused(str(error)))
             return
@@ -158,7 +160,8 @@ class Worker:
             self._collector = garbage.GarbageCollector(garbage.WORKER_WITH_USER_CODE)
         else:
             self._collector = garbage.GarbageCollector(garbage.WORKER)
-        self._hear()  # however long the profile's imports took, that was not the master's silence
+        # However long the profile's imports took, that was not the master's silence.
+        self._note_heartbeat()
         self._report(control.Ready(1, engine.task_names, workflows))
 
     def _make_engine(self, message: control.Open, order: Order) -> Engine:
@@ -169,10 +172,10 @@ class Worker:
                 raise BadInput(f"{user_class.__name__} is no AgentUser; subclass that, not User")
             if not issubclass(user_class, ProfileUser) and not user_class.tasks:
                 raise BadInput(f"{user_class.__name__} has no tasks; mark a method with @task")
-        assert order.parcel is not None
-        self._environ = Environ(message.source, message.key)
-        with self._environ.unpacked(order.parcel) as (source, ca):
-            loaded, options = equip(load(source), Path(message.source.directory), ca)
+        assert order.config is not None
+        self._environ = ProfileEnvironment(message.source, message.key)
+        with self._environ.unpacked(order.config) as (source, ca):
+            loaded, options = set_up_target(load(source), Path(message.source.directory), ca)
         profile, self._bearer = loaded.profile, options.bearer
         control.raise_descriptor_limit()  # at the limit, tasks are dropped and named
         injector = Injector(profile.seed, order.workers)
@@ -180,10 +183,10 @@ class Worker:
         return Engine(self._environment, shared, order.workers, options)
 
     def _end(self) -> None:
-        """Stop sending load and hand in what is left."""
+        """Stop sending load and send the records that are left."""
         engine, self._engine = self._engine, None
         if engine is not None:
-            self._chores.kill(block=False)
+            self._background.kill(block=False)
             engine.abort()
             self._collector.close()
             if self._bearer:
@@ -227,7 +230,7 @@ class Worker:
             send_stats(self._runner)  # or Locust's own table would miss the last seconds
         self._flush(engine, control.Drained())
 
-    def _keep_time(self, engine: Engine) -> None:
+    def _report_periodically(self, engine: Engine) -> None:
         """Measure the loop's lag, and send records and health as they fall due."""
         meter, shared = control.LagMeter(), engine.shared
         flush_s, second_s = 0.0, 1.0
@@ -248,11 +251,11 @@ class Worker:
 
     def _flush(self, engine: Engine, message: control.ControlMessage | None = None) -> None:
         shared = engine.shared
-        if shared.simulated and "simulated" not in self._told:
-            self._told.add("simulated")
+        if shared.simulated and "simulated" not in self._reported:
+            self._reported.add("simulated")
             self._events.append(Simulated())
-        if engine.problems and "problem" not in self._told:
-            self._told.add("problem")
+        if engine.problems and "problem" not in self._reported:
+            self._reported.add("problem")
             text = shared.loaded.secrets.excerpt(engine.problems[0])
             self._report(Problem(round(shared.now_s(), 3), text))
         batches = {"tasks": engine.records, "calls": shared.calls, "events": self._events}

@@ -23,12 +23,14 @@ _CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----.+?-----E
 
 
 class WorkerConfig(msgspec.Struct):
+    """What the master sends to each worker along with the profile."""
+
     schedule: dict[str, str]  # a digest of each variable that decides which tasks run, and when
     certificates: bytes  # those of `target.ca`
 
 
-class Environ:
-    """A profile as this process's own environment fills it in. Raises BadInput."""
+class ProfileEnvironment:
+    """The environment variables and certificates that a profile uses. Raises BadInput."""
 
     def __init__(self, source: Source, key: str) -> None:
         self._source = source
@@ -43,15 +45,16 @@ class Environ:
         self._values = {f"${{{name}}}": os.environ[name] for at, name in used if at[0] in _STAGES}
 
     def pack(self) -> WorkerConfig:
+        """Return the `WorkerConfig` for the master to send."""
         pem = Path(self._source.directory, str(self._ca)).read_bytes() if self._ca else b""
         # A PEM file may hold a private key as well.
         return WorkerConfig(self._schedule, b"\n".join(m[0] for m in _CERTIFICATE.finditer(pem)))
 
     @contextmanager
-    def unpacked(self, parcel: WorkerConfig) -> Iterator[tuple[Source, str | None]]:
-        """The source to load, and the path of the master's certificates."""
+    def unpacked(self, config: WorkerConfig) -> Iterator[tuple[Source, str | None]]:
+        """Check the master's config. Yield the source to load and the certificates' path."""
         for name, digest in self._schedule.items():
-            if parcel.schedule.get(name) != digest:
+            if config.schedule.get(name) != digest:
                 raise BadInput(
                     f"{name} shapes the schedule, and differs from the master's; match it"
                 )
@@ -72,14 +75,15 @@ class Environ:
                 for needed in (directory, copy.parent):
                     needed.mkdir(parents=True, exist_ok=True)
                 source = msgspec.structs.replace(source, directory=str(directory))
-            copy.write_bytes(parcel.certificates)
+            copy.write_bytes(config.certificates)
             yield source, str(copy)
 
     def hide(self, stage: StageStarted) -> StageStarted:
-        """With `${NAME}` again where the stage's free text holds a variable's value."""
+        """Return the stage with `${NAME}` in place of each variable's value in its free text."""
         return _rewritten(stage, {value: label for label, value in self._values.items()})
 
     def reveal(self, stage: StageStarted) -> StageStarted:
+        """Undo `hide`, with this process's own values."""
         return _rewritten(stage, self._values)
 
 

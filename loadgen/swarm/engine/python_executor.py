@@ -27,7 +27,7 @@ _STALLED_S = 1.0
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    """A process has one for life, as clients that a module has made are bound to it."""
+    """The process's one asyncio loop. It is never replaced, as users' clients are bound to it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +42,10 @@ class _Loop(asyncio.SelectorEventLoop):
                 self.run_forever()
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
-        """The default pool has a few threads, and its queue would be timed as the agent."""
+        """Run `func` in a greenlet, unless an executor is given.
+
+        The default pool has few threads, and the wait for one would be timed as the agent's.
+        """
         if executor is not None:
             return super().run_in_executor(executor, func, *args)
         outcome: Future[Any] = Future()
@@ -78,7 +81,10 @@ async def _lift_thread_limit() -> None:
 
 @cache
 def _loop() -> _Loop:
-    """Started only when needed, as sync code behaves differently if it finds a loop running."""
+    """Return the asyncio loop, and start it on first use.
+
+    It is not started sooner, because sync code behaves differently if it finds a loop running.
+    """
     loop = _Loop()
     gevent.spawn(loop.serve)
     return loop
@@ -89,7 +95,7 @@ def warm_loop() -> None:
 
 
 def worst_lag(own: dict[int, int]) -> dict[int, int]:
-    """A second's lag of gevent's loop, or of the asyncio loop if that was worse.
+    """Return a second's lag of gevent's loop, or of the asyncio loop if that was worse.
 
     `time.sleep` or a sync request in a coroutine holds up every async task, and gevent not at all.
     """
@@ -99,7 +105,7 @@ def worst_lag(own: dict[int, int]) -> dict[int, int]:
 
 
 def execute(job: Callable[[], Any], is_async: bool, timeout_s: float) -> Any:
-    """What the job returned, or `Raised`. Raises CallError once the time is up."""
+    """Run the job. Return its result or `Raised`, and raise CallError once the time is up."""
     until_s = time.monotonic() + timeout_s
     if is_async:
         return _on_loop(job, until_s)
@@ -115,7 +121,10 @@ def _caught(job: Callable[[], Any]) -> Any:
 
 
 def _in_greenlet(job: Callable[[], Any], until_s: float) -> Any:
-    """Not the user's own greenlet, where a bare `except` could swallow the deadline."""
+    """Run a sync job in a new greenlet.
+
+    In the user's own greenlet, a bare `except` could swallow the deadline.
+    """
     greenlet, done = gevent.spawn(_caught, job), Event()
     greenlet.rawlink(lambda _: done.set())
     try:
@@ -150,7 +159,10 @@ async def _bounded(job: Callable[[], Awaitable[Any]], until_s: float) -> Any:
 
 
 def _wait(done: Event, until_s: float) -> None:
-    """The clock decides, so that whatever cancelled code returns or raises counts for nothing."""
+    """Wait for `done`, and raise CallError if the time is up first.
+
+    Only the clock decides, so whatever cancelled code returns or raises is ignored.
+    """
     while (left_s := until_s - time.monotonic()) > 0:
         if done.is_set():
             return

@@ -20,8 +20,8 @@ from loadgen.records import StageStarted, TaskRecord
 from loadgen.swarm.engine.users import (
     AgentUser,
     Connections,
-    Offer,
     ProfileUser,
+    TaskOption,
     UserState,
     tasks_of,
 )
@@ -37,21 +37,21 @@ _IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
 _SHORT_SLEEP_S = 0.02
 _MOST_IN_A_ROW = 100  # tasks started between two polls of the loop
 _UserClass = type[AgentUser]
-_Work = tuple[Job, Offer, dict[str, Any]]  # with the variables from its data and trace
+_Work = tuple[Job, TaskOption, dict[str, Any]]  # with the variables from its data and trace
 
 
 @dataclass
-class _Running:
+class _ActiveStage:
     index: int
     spec: Stage
     start_s: float
-    hand: DataShard
+    data: DataShard
     end_s: float = math.inf  # set by a cut
     woken: Event = field(default_factory=Event)
 
 
 class Engine:
-    """Worker `shared.worker` of `workers` takes every Nth task of a schedule that all share."""
+    """Runs one worker's share of the stages: every Nth task of a schedule that all share."""
 
     def __init__(self, environment: Any, shared: Shared, workers: int, options: HttpOptions):
         self.shared = shared
@@ -62,33 +62,37 @@ class Engine:
         self._workers = workers
         self._options = options
         self._profile = shared.loaded.profile
-        self._offers: dict[_UserClass, list[Offer]] = {
+        self._task_options: dict[_UserClass, list[TaskOption]] = {
             user_class: tasks_of(user_class, self._profile)
             for user_class in environment.user_classes
         }
         self._weights = {
-            user_class: list(accumulate(offer.weight for offer in offers))
-            for user_class, offers in self._offers.items()
+            user_class: list(accumulate(option.weight for option in task_options))
+            for user_class, task_options in self._task_options.items()
         }
         self._tasks = {task.name: task for task in self._profile.tasks}
         self._loop = gevent.get_hub().loop
-        self._deck = DataFeeder(shared.loaded)
-        self._stages: list[_Running] = []
+        self._feeder = DataFeeder(shared.loaded)
+        self._stages: list[_ActiveStage] = []
         self._scheduling = Group()  # open stages' dispatchers and closed stages' users
         self._users = Group()
-        self._idle: dict[_UserClass, dict[Waiter, Any]] = {cls: {} for cls in self._offers}
-        self._seats: dict[int, gevent.Greenlet] = {}  # closed model: who holds each user number
+        self._idle: dict[_UserClass, dict[Waiter, Any]] = {cls: {} for cls in self._task_options}
+        self._user_by_number: dict[
+            int, gevent.Greenlet
+        ] = {}  # closed model: who holds each user number
 
     @property
     def task_names(self) -> list[str]:
-        return [offer.name for offers in self._offers.values() for offer in offers]
+        return [
+            option.name for task_options in self._task_options.values() for option in task_options
+        ]
 
     def start(self, issued: StageStarted) -> None:
         spec = Stage.model_validate(issued.spec)
-        stage = _Running(issued.index, spec, issued.start_s, self._deck.shard_for(spec))
+        stage = _ActiveStage(issued.index, spec, issued.start_s, self._feeder.shard_for(spec))
         self._stages.append(stage)
         self.shared.add_stage(issued, stage.spec)
-        run = self._dispatch if stage.spec.rate else self._seat_users
+        run = self._dispatch if stage.spec.rate else self._start_users
         self._watch(self._scheduling.spawn(run, stage))
 
     def cut(self, at_s: float) -> None:
@@ -110,8 +114,8 @@ class Engine:
         for job in list(self.in_flight.values()):  # handed to a user who never began
             self._finish(record_of(self.shared, job, _STOPPED))
 
-    def _sleep_until(self, stage: _Running, due_s: float) -> bool:
-        """False if the stage is cut before then."""
+    def _sleep_until(self, stage: _ActiveStage, due_s: float) -> bool:
+        """Sleep until `due_s`. Return False if the stage is cut before then."""
         while due_s < stage.end_s and (left_s := due_s - self.shared.now_s()) > 0:
             # A plain sleep costs less, and a cut is told further ahead than this.
             (gevent.sleep if left_s < _SHORT_SLEEP_S else stage.woken.wait)(left_s)
@@ -119,7 +123,8 @@ class Engine:
 
     # The open model.
 
-    def _dispatch(self, stage: _Running) -> None:
+    def _dispatch(self, stage: _ActiveStage) -> None:
+        """Start each of this worker's tasks at its scheduled time."""
         if not self._sleep_until(stage, stage.start_s):
             return
         loop, polled, in_a_row = self._loop, None, 0
@@ -132,7 +137,7 @@ class Engine:
             work = self._draw(stage, index, stage.start_s + offset_s, user_class)
             if work is None:
                 return
-            self._hand_over(user_class, work)
+            self._assign(user_class, work)
             in_a_row = in_a_row + 1 if loop.iteration == polled else 0
             polled = loop.iteration
             if in_a_row >= _MOST_IN_A_ROW:  # a schedule that is behind must let replies be read
@@ -145,7 +150,8 @@ class Engine:
             return (offset_s / speed for offset_s in recorded_s[: spec.tasks])
         return offsets_s(spec, self._profile.seed)
 
-    def _hand_over(self, user_class: _UserClass, work: _Work) -> None:
+    def _assign(self, user_class: _UserClass, work: _Work) -> None:
+        """Give a task to an idle user or a new one, or drop it if too many are in flight."""
         job, limit = work[0], self._profile.generator.max_in_flight
         if len(self.in_flight) > limit:
             reason = f"more than generator.max_in_flight ({limit}) tasks at once"
@@ -156,11 +162,12 @@ class Engine:
             timer.stop()
             self._loop.run_callback(waiter.switch, work)
         else:
-            self._spawn(user_class, partial(self._handed, user_class, work))
+            self._spawn(user_class, partial(self._assigned_work, user_class, work))
 
-    def _handed(
+    def _assigned_work(
         self, user_class: _UserClass, work: _Work | None, user: AgentUser
     ) -> Iterator[_Work]:
+        """Yield the tasks that one user is given, until it has been idle for too long."""
         idle = self._idle[user_class]
         with self._loop.timer(_IDLE_USER_S) as retirement:
             while work is not None:
@@ -174,30 +181,34 @@ class Engine:
 
     # The closed model.
 
-    def _seat_users(self, stage: _Running) -> None:
+    def _start_users(self, stage: _ActiveStage) -> None:
+        """Start each of this worker's users when the stage's ramp reaches it."""
         spec, worker = stage.spec, self.shared.worker
         users = min(math.ceil(max(spec.load)), spec.tasks or math.inf)
         indices = takewhile(
             lambda index: spec.tasks is None or index < spec.tasks,
             (index for index in count() if index % users % self._workers == worker),
         )
-        for seat in range(worker, int(users), self._workers):
-            from_s, until_s = (stage.start_s + offset_s for offset_s in user_span_s(spec, seat))
+        for number in range(worker, int(users), self._workers):
+            from_s, until_s = (stage.start_s + offset_s for offset_s in user_span_s(spec, number))
             if not self._sleep_until(stage, from_s):
                 return
-            user_class = self._class_for(stage, seat)
-            jobs = partial(self._taken, stage, indices, until_s, self._seats.get(seat))
-            self._seats[seat] = self._spawn(user_class, jobs)
-            self._scheduling.add(self._seats[seat])
+            user_class = self._class_for(stage, number)
+            jobs = partial(
+                self._closed_loop_work, stage, indices, until_s, self._user_by_number.get(number)
+            )
+            self._user_by_number[number] = self._spawn(user_class, jobs)
+            self._scheduling.add(self._user_by_number[number])
 
-    def _taken(
+    def _closed_loop_work(
         self,
-        stage: _Running,
+        stage: _ActiveStage,
         indices: Iterator[int],
         until_s: float,
         before: gevent.Greenlet | None,
         user: AgentUser,
     ) -> Iterator[_Work]:
+        """Yield one user's tasks, each when the one before has ended."""
         if before is not None:
             before.join()  # its last task of the stage before is still this user's
         due_s, loop = self.shared.now_s(), self._loop
@@ -214,47 +225,50 @@ class Engine:
 
     # Both.
 
-    def _class_for(self, stage: _Running, number: int) -> _UserClass:
-        classes = list(self._offers)
+    def _class_for(self, stage: _ActiveStage, number: int) -> _UserClass:
+        classes = list(self._task_options)
         if len(classes) == 1:
             return classes[0]
         random = seeded(self._profile.seed, stage.spec, f"class {number}")
         return random.choices(classes, [user_class.weight for user_class in classes])[0]
 
     def _draw(
-        self, stage: _Running, index: int, due_s: float, user_class: _UserClass
+        self, stage: _ActiveStage, index: int, due_s: float, user_class: _UserClass
     ) -> _Work | None:
-        """None where the data has run out, which voids the run."""
+        """Draw the stage's task number `index`. Return None if the data has run out.
+
+        Running out of data voids the run.
+        """
         spec = stage.spec
-        offers, totals = self._offers[user_class], self._weights[user_class]
+        task_options, totals = self._task_options[user_class], self._weights[user_class]
         place, random = draw_task(self._profile.seed, spec, index // spec.trials, totals)
-        offer = offers[index % len(offers) if self.shared.checking else place]
+        option = task_options[index % len(task_options) if self.shared.checking else place]
         owner = Owner(self.shared.marks.mark(stage.index, index), stage.index, index)
         try:
-            values = self._values(stage, owner, offer, user_class)
+            values = self._values(stage, owner, option, user_class)
         except OutOfRows as error:
             self.problems.append(str(error))
             return None
         deadline_s = spec.deadline or self._profile.deadline
         seed = f"{self._profile.seed}/{spec.draws or spec.name}/{index}"
-        job = Job(owner, offer.name, random, seed, due_s, deadline_s, spec.depth)
+        job = Job(owner, option.name, random, seed, due_s, deadline_s, spec.depth)
         if issubclass(user_class, ProfileUser):
-            job.arm = stage.hand.arm(
-                self._tasks[offer.name], index // spec.trials, self.shared.checking
+            job.arm = stage.data.arm(
+                self._tasks[option.name], index // spec.trials, self.shared.checking
             )
         self.in_flight[owner.id] = job
-        return job, offer, values
+        return job, option, values
 
     def _values(
-        self, stage: _Running, owner: Owner, offer: Offer, user_class: _UserClass
+        self, stage: _ActiveStage, owner: Owner, option: TaskOption, user_class: _UserClass
     ) -> dict[str, Any]:
         loaded, values = self.shared.loaded, {}
         if issubclass(user_class, ProfileUser):
-            task = self._tasks[offer.name]
+            task = self._tasks[option.name]
             if task.data and self.shared.checking:  # which takes the tasks in turn, not by draw
                 values = loaded.data[task.name].values(0)
             else:
-                values = stage.hand.values(task, owner.place // stage.spec.trials)
+                values = stage.data.values(task, owner.place // stage.spec.trials)
         if loaded.traces:  # a stage with no trace, such as a baseline, borrows the first one's rows
             trace = loaded.traces[stage.spec.replay or next(iter(loaded.traces))]
             run = self.shared.marks.digest(b"blocks")
@@ -284,7 +298,7 @@ class Engine:
             user.on_stop()  # type: ignore[no-untyped-call]
 
     def _perform(self, user: AgentUser, work: _Work, network: Connections) -> None:
-        job, offer, values = work
+        job, option, values = work
         if job.left_s(self.shared.now_s()) <= 0:
             late = Ended(FailureKind.GENERATOR, "the generator was too far behind to start it")
             self._finish(record_of(self.shared, job, late))
@@ -293,7 +307,7 @@ class Engine:
         task.values |= values
         ended: Ended | None = _STOPPED  # stands if this greenlet is killed
         try:
-            offer.perform(user)
+            option.perform(user)
             ended = None
         except Ended as early:
             ended = early

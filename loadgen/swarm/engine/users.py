@@ -36,7 +36,7 @@ _RUN_NOTHING_WHEN_CALLED = (
 _PLAIN = "write each task as a plain method, with no async, yield or TaskSet"
 
 
-class Offer(NamedTuple):
+class TaskOption(NamedTuple):
     """A task that a user class can do."""
 
     name: str
@@ -45,7 +45,7 @@ class Offer(NamedTuple):
 
 
 class Connections:
-    """One user's network."""
+    """One user's `Network`: sends its requests, and runs its parallel calls in greenlets."""
 
     def __init__(self, options: HttpOptions) -> None:
         self.http = Http(options)
@@ -150,16 +150,16 @@ class ProfileUser(AgentUser):
     abstract = True
 
 
-def tasks_of(user_class: type[AgentUser], profile: Profile) -> list[Offer]:
+def tasks_of(user_class: type[AgentUser], profile: Profile) -> list[TaskOption]:
     """The tasks that a user class runs: the profile's, or its own `@task` methods."""
     if issubclass(user_class, ProfileUser):
-        return [Offer(task.name, task.weight, partial(_play, task)) for task in profile.tasks]
+        return [TaskOption(task.name, task.weight, partial(_play, task)) for task in profile.tasks]
     weights: Counter[Any] = Counter(user_class.tasks)
     for method in weights:
         if any(is_kind(method) for is_kind in _RUN_NOTHING_WHEN_CALLED):
             raise BadInput(f"{user_class.__name__}.{method.__name__} would never run; {_PLAIN}")
     return [
-        Offer(method.__name__, weight, partial(_run_workflow, method))
+        TaskOption(method.__name__, weight, partial(_run_workflow, method))
         for method, weight in weights.items()
     ]
 

@@ -19,11 +19,14 @@ from loadgen.targets.core.requests import address_of
 from loadgen.targets.kinds.python import Imported, import_target
 from loadgen.targets.kinds.table import target_class
 
-_BREATH_S = 0.2
+_YIELD_EVERY_S = 0.2
 
 
-def equip(loaded: Loaded, folder: Path, ca: str | None) -> tuple[Loaded, HttpOptions]:
-    """`folder` is the profile's. Whoever calls this closes `options.bearer`. Raises BadInput."""
+def set_up_target(loaded: Loaded, folder: Path, ca: str | None) -> tuple[Loaded, HttpOptions]:
+    """Load the target's code, certificates and first token. Raises BadInput.
+
+    `folder` is the profile's. The caller must close `options.bearer`.
+    """
     target = loaded.profile.target
     target_class(target.kind)  # imported now, or the first task's latency would hold the import
     if isinstance(target, PythonTarget):
@@ -63,7 +66,7 @@ def _with_tokens(
     return replace(loaded, secrets=secrets), replace(options, bearer=bearer)
 
 
-class _Breather:
+class _YieldingFinder:
     """An import finder that finds nothing, and lets the loop run between modules.
 
     A framework takes seconds to import, and Locust gives up a worker that misses three heartbeats.
@@ -76,16 +79,16 @@ class _Breather:
     def find_spec(self, *_: Any, **__: Any) -> None:
         if time.monotonic() >= self._due_s and gevent.getcurrent() is self._importer:
             gevent.sleep(0.001)
-            self._due_s = time.monotonic() + _BREATH_S
+            self._due_s = time.monotonic() + _YIELD_EVERY_S
 
 
 def _with_code(loaded: Loaded, target: PythonTarget) -> Loaded:
-    breather = _Breather()
-    sys.meta_path.insert(0, breather)
+    finder = _YieldingFinder()
+    sys.meta_path.insert(0, finder)
     try:
         kind = import_target(target, loaded)
     finally:
-        sys.meta_path.remove(breather)
+        sys.meta_path.remove(finder)
     if kind.is_async:
         warm_loop()
     imported = Imported(kind, execute)

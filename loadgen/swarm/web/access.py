@@ -31,7 +31,7 @@ def guard(web_ui: Any, password: str) -> None:
             f"the web UI on {host or 'every address'} could be reached from other machines, so it "
             f"needs a login; set {PASSWORD} in the environment, or listen on 127.0.0.1"
         )
-    _probe(host, port)
+    _require_free_port(host, port)
 
     def check() -> Response | None:
         # A page elsewhere can point its own name at 127.0.0.1, and so count as the same site.
@@ -49,10 +49,10 @@ def guard(web_ui: Any, password: str) -> None:
     app.debug = False
     app.before_request_funcs.setdefault(None, []).insert(0, check)
     # Flask calls these last to first, so this one sees what Locust's CORS has added.
-    app.after_request_funcs.setdefault(None, []).insert(0, _seal)
+    app.after_request_funcs.setdefault(None, []).insert(0, _secure_headers)
 
 
-def _probe(host: str, port: int) -> None:
+def _require_free_port(host: str, port: int) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()
@@ -80,7 +80,10 @@ def _is_loopback(host: str) -> bool:
 
 
 def _is_cross_site() -> bool:
-    """Another port of this machine is another site. A script sends none of these headers."""
+    """Return whether a browser sent the request from another site, or another port.
+
+    A script sends none of these headers.
+    """
     if site := request.headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     # Browsers leave that header out over plain HTTP to another machine.
@@ -89,7 +92,7 @@ def _is_cross_site() -> bool:
 
 
 def _opens_the_page() -> bool:
-    """A link to the UI may be followed from anywhere: showing it changes nothing."""
+    """Return whether the request only follows a link to the UI, which changes nothing."""
     mode = request.headers.get("Sec-Fetch-Mode", "navigate")
     return request.method == "GET" and request.endpoint == "locust.index" and mode == "navigate"
 
@@ -108,7 +111,7 @@ def _refusal(text: str, status: int) -> Response:
     return Response(text + "\n", status, mimetype="text/plain")
 
 
-def _seal(response: Response) -> Response:
+def _secure_headers(response: Response) -> Response:
     for name, _ in list(response.headers):
         if name.lower().startswith("access-control-"):
             response.headers.remove(name)

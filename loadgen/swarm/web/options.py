@@ -15,15 +15,16 @@ _WINDOW = ("after", "for")
 
 
 def profiles_beside(given: Path | None) -> dict[str, Path]:
-    """By file name. A request names one of these, and never a path."""
+    """Return the profiles on offer, by file name. A request names one, and never a path."""
     folder = given.parent if given else Path("profiles")
     paths = {path for pattern in ("*.yaml", "*.yml") for path in folder.glob(pattern)}
-    paths |= {given} if given else set()
+    if given:
+        paths.add(given)
     return {path.name: path for path in sorted(paths) if path.is_file()}
 
 
 def faults_of(profile: Profile) -> list[Spec]:
-    """The profile's own and a standard few, each once, to last while it is switched on."""
+    """Return the faults on offer: the profile's own and the presets, without time windows."""
     found: list[Spec] = []
     for fault in _faults(profile):
         spec = fault.model_dump(mode="json", exclude_none=True)
@@ -44,14 +45,15 @@ def _faults(profile: Profile) -> Iterator[Fault]:
 
 
 def fault_words(spec: Spec) -> str:
-    """Such as "status 503 · 20% of attempts"; the dependency is named apart."""
+    """Describe a fault without its dependency, such as "status 503 · 20% of attempts"."""
     head = kind_label(spec["kind"], spec.get("status")).replace("_", " ")
     if "tool" in spec:
         head += f" on {spec['tool']}"
     told = ("dependency", "kind", "status", "tool", "probability")
     settings = [f"{key} {_plain(value)}" for key, value in spec.items() if key not in told]
-    share = spec.get("probability", 1)
-    return " · ".join([head, *settings, *([f"{share * 100:g}% of attempts"] if share < 1 else [])])
+    if (share := spec.get("probability", 1)) < 1:
+        settings.append(f"{share * 100:g}% of attempts")
+    return " · ".join([head, *settings])
 
 
 def _plain(value: Any) -> str:
@@ -61,6 +63,7 @@ def _plain(value: Any) -> str:
 
 
 def load_words(stage: Stage) -> str:
+    """Describe a stage's load, such as "5 tasks a second" or "1 to 20 users"."""
     first, last = stage.load
     level = f"{first:,.10g}" if first == last else f"{first:,.10g} to {last:,.10g}"
     noun = "task" if stage.rate else "user"
@@ -68,7 +71,7 @@ def load_words(stage: Stage) -> str:
 
 
 def describe(loaded: Loaded) -> dict[str, Any]:
-    """What a Start with this profile would do, for the form."""
+    """Describe what a Start with this profile would do, for the form."""
     mask, profile = loaded.secrets.mask, loaded.profile
     return {
         "target": mask(profile.place),

@@ -16,20 +16,20 @@ from loadgen.errors import BadInput, Broken
 from loadgen.profile.load import Loaded, load_file
 from loadgen.records import RunFolder
 from loadgen.swarm.cluster.controller import ActiveRun, Controller, load_by_hand
-from loadgen.swarm.web import options as offers
+from loadgen.swarm.web import options as choices
 from loadgen.swarm.web.access import guard
 
 T = TypeVar("T")
 _ASSETS = Path(__file__).with_name("assets")
 _FIELDS = {"loadgen_profile", "loadgen_rate", "user_count", "spawn_rate", "run_time"}
-_SETTLED = (
+_SUMMARY_KEYS = (
     "verdict", "reasons", "simulated", "tasks", "success", "latency_ms", "deadline_ms",
     "dependencies", "storms", "health", "cost",
 )  # fmt: skip
 
 
 @dataclass
-class _Shown:
+class _ShownRun:
     """A run as the page shows it."""
 
     run: ActiveRun
@@ -38,8 +38,8 @@ class _Shown:
     switched: set[int] | None = None  # the faults that are on, once anything is set by hand
 
     @cached_property
-    def faults(self) -> list[offers.Spec]:
-        return offers.faults_of(self.loaded.profile)
+    def faults(self) -> list[choices.Spec]:
+        return choices.faults_of(self.loaded.profile)
 
     @property
     def faults_on(self) -> set[int]:
@@ -50,13 +50,13 @@ class _Shown:
         return {number for number, fault in enumerate(self.faults) if mask(fault) in running}
 
     @cached_property
-    def settled(self) -> dict[str, Any] | None:
-        """The report's own figures. Ask only when the run has ended."""
+    def final_figures(self) -> dict[str, Any] | None:
+        """The figures from the run's summary.json. Ask only when the run has ended."""
         folder = _folder(self.run)
         if not folder or self.run.exit_code == Broken.exit_code or not folder.summary.is_file():
             return None
         summary = json.loads(folder.summary.read_bytes())
-        return {key: summary.get(key) for key in _SETTLED}
+        return {key: summary.get(key) for key in _SUMMARY_KEYS}
 
 
 def _folder(run: ActiveRun) -> RunFolder | None:
@@ -64,19 +64,23 @@ def _folder(run: ActiveRun) -> RunFolder | None:
 
 
 class Panel:
-    def __init__(self, environment: Any, host: Controller, password: str) -> None:
+    """Serves the panel's routes, and passes Start, Stop and changes to the controller."""
+
+    def __init__(self, environment: Any, controller: Controller, password: str) -> None:
         options, web_ui = environment.parsed_options, environment.web_ui
-        self._environment, self._host = environment, host
+        self._environment, self._controller = environment, controller
         self._given = Path(options.loadgen_profile) if options.loadgen_profile else None
-        self._shown: list[_Shown] = []
-        if not offers.profiles_beside(self._given):
+        self._shown: list[_ShownRun] = []
+        if not choices.profiles_beside(self._given):
             raise BadInput(
                 "./profiles holds no profile; give --loadgen-profile FILE, or set LOADGEN_PROFILE"
             )
         guard(web_ui, password)
         if options.autostart and (given := self._given):
             load_file(given)  # nobody is at the page to read of a mistake
-            host.autostart = lambda: self._start(given.name, host.load, host.limit_s)
+            controller.autostart = lambda: self._start(
+                given.name, controller.load, controller.limit_s
+            )
         self._add_routes(web_ui.app, options.web_base_path)
         name = f"[{web_ui.host}]" if ":" in web_ui.host else web_ui.host or "localhost"
         url = f"{'https' if options.tls_cert else 'http'}://{name}:{web_ui.port}"
@@ -108,17 +112,20 @@ class Panel:
         return head + panel + end + tail
 
     def _charted(self) -> int:
-        """Which run Locust's table and charts are of. The page reloads to start them afresh."""
+        """Return the number of the run that Locust's table and charts show.
+
+        The page reloads when it changes, to start them afresh.
+        """
         return sum(shown.run.master.live is not None for shown in self._shown)
 
     def _load(self, file: str) -> Loaded:
-        path = offers.profiles_beside(self._given).get(file)
+        path = choices.profiles_beside(self._given).get(file)
         if path is None:
             raise BadInput("that is not one of the profiles offered; choose from the list")
         return load_file(path)
 
     def _profile(self) -> Response:
-        return jsonify(offers.describe(self._load(request.args.get("file", ""))))
+        return jsonify(choices.describe(self._load(request.args.get("file", ""))))
 
     def _swarm(self) -> Response:
         """Start a run, or change the load of the one that is going."""
@@ -128,7 +135,7 @@ class Panel:
         users, rate = _field("user_count", int), _field("loadgen_rate", float)
         load = load_by_hand(users, _field("spawn_rate", float), rate)
         file, limit_s = _field("loadgen_profile", str), _field("run_time", parse_timespan)
-        if not self._host.busy:
+        if not self._controller.busy:
             self._start(file or (self._given.name if self._given else ""), load, limit_s)
         elif not load or limit_s or file not in (None, self._shown[-1].file):
             raise BadInput("a run is going, and only its load can be changed; stop it first")
@@ -142,8 +149,8 @@ class Panel:
             raise BadInput(f"{file} has no stages; start it with users or a rate")
         if limit_s is not None and limit_s <= 0:
             raise BadInput("run time: must be above zero; leave it empty to run until Stop")
-        run = self._host.start(Path(loaded.source.name), load, limit_s)
-        self._shown.append(_Shown(run, file, loaded))
+        run = self._controller.start(Path(loaded.source.name), load, limit_s)
+        self._shown.append(_ShownRun(run, file, loaded))
         self._environment.host = loaded.secrets.mask(loaded.profile.place)
 
     def _switch(self) -> Response:
@@ -159,15 +166,15 @@ class Panel:
         shown = self._running()
         shown.switched = faults
         change.faults = [shown.faults[number] for number in sorted(faults)]
-        self._host.change(change)
+        self._controller.change(change)
 
-    def _running(self) -> _Shown:
+    def _running(self) -> _ShownRun:
         if self._phase() != "running":
             raise BadInput("no load is running, so there is nothing to change")
         return self._shown[-1]
 
     def _stop(self) -> Response:
-        self._host.stop()
+        self._controller.stop()
         return jsonify(success=True, message="Test stopped")
 
     def _report(self, number: int) -> Response:
@@ -177,40 +184,42 @@ class Panel:
         return send_file(folder.html, max_age=0)
 
     def _phase(self) -> str:
-        run = self._host.run
-        if not run or not self._host.busy:
+        run = self._controller.run
+        if not run or not self._controller.busy:
             return "ended" if run else "ready"
         if run.stopping or run.reporting:
             return "stopping"
         return "running" if run.master.live else "starting"
 
     def _state(self) -> Response:
-        host, runner = self._host, self._environment.runner
-        asked = host.load or control.ChangeLoad()
-        ended = self._shown[:-1] if host.busy else self._shown
+        controller, runner = self._controller, self._environment.runner
+        asked = controller.load or control.ChangeLoad()
+        ended = self._shown[:-1] if controller.busy else self._shown
         state = {
             "phase": self._phase(),
             "charted": self._charted(),
-            "profiles": list(offers.profiles_beside(self._given)),
+            "profiles": list(choices.profiles_beside(self._given)),
             "given": self._given.name if self._given else None,
-            "asked": _numbers(asked) | {"run_time": host.limit_s},
-            "missing_workers": max(host.workers - runner.worker_count, 0)
+            "asked": _numbers(asked) | {"run_time": controller.limit_s},
+            "missing_workers": max(controller.workers - runner.worker_count, 0)
             if isinstance(runner, MasterRunner)
             else 0,
-            "run": _view(self._shown[-1], host.busy) if self._shown else None,
-            "history": [_entry(n, shown) for n, shown in enumerate(ended, 1) if shown.settled],
+            "run": _view(self._shown[-1], controller.busy) if self._shown else None,
+            "history": [
+                _entry(n, shown) for n, shown in enumerate(ended, 1) if shown.final_figures
+            ],
         }
         return jsonify(state)
 
 
-def _view(shown: _Shown, busy: bool) -> dict[str, Any]:
+def _view(shown: _ShownRun, busy: bool) -> dict[str, Any]:
     live, secrets, profile = shown.run.master.live, shown.loaded.secrets, shown.loaded.profile
     stage, on = live.figures["stage"] if live else None, shown.faults_on
-    planned = [offers.load_words(s) for s in profile.stages if secrets.mask(s.name) == stage]
+    planned = [choices.load_words(s) for s in profile.stages if secrets.mask(s.name) == stage]
     by_hand = shown.run.load or shown.switched is not None
 
-    def fault(spec: offers.Spec) -> dict[str, str]:
-        words = offers.fault_words(spec | secrets.mask_json(spec))
+    def fault(spec: choices.Spec) -> dict[str, str]:
+        words = choices.fault_words(spec | secrets.mask_json(spec))
         return {"dependency": secrets.mask(spec["dependency"]), "words": words}
 
     return {
@@ -222,17 +231,17 @@ def _view(shown: _Shown, busy: bool) -> dict[str, Any]:
         "has_gateway": bool(profile.dependencies),
         "faults": [fault(spec) | {"on": n in on} for n, spec in enumerate(shown.faults)],
         "stage_faults": [fault(spec) for spec in live.faults] if live else [],
-        "settled": None if busy else shown.settled,
+        "settled": None if busy else shown.final_figures,
     }
 
 
-def _entry(number: int, shown: _Shown) -> dict[str, Any]:
+def _entry(number: int, shown: _ShownRun) -> dict[str, Any]:
     folder = _folder(shown.run)
-    assert folder and shown.settled
+    assert folder and shown.final_figures
     return {
         "file": shown.file,
         "folder": str(folder.path),
-        "verdict": shown.settled["verdict"],
+        "verdict": shown.final_figures["verdict"],
         "report": f"loadgen/runs/{number}/report.html" if folder.html.is_file() else None,
     }
 

@@ -103,7 +103,7 @@ import json, pathlib, sys, time
 from loadgen.targets.core.requests import build_request
 from loadgen.errors import BadInput, CallError
 from loadgen.profile.load import Source, load
-from loadgen.swarm.engine.worker_setup import equip
+from loadgen.swarm.engine.worker_setup import set_up_target
 from loadgen.swarm.http.client import Http
 from loadgen.wire.core.body_reader import BodyReader
 
@@ -120,7 +120,7 @@ def send(options, url):
 def attempt(profile, urls):
     loaded = load(Source("p.yaml", json.dumps(profile), "."))
     try:
-        _, options = equip(loaded, pathlib.Path.cwd(), loaded.profile.target.ca)
+        _, options = set_up_target(loaded, pathlib.Path.cwd(), loaded.profile.target.ca)
     except BadInput as error:
         return str(error)
     return [send(options, url) for url in urls]
