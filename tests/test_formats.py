@@ -80,7 +80,7 @@ def test_a_stored_history_opens_whole(tmp_path):
     with opened(folder) as history:
         checks = [line for line in stored if line["type"] == "check"]
         assert list(losses(checks, msgspec.to_builtins(list(history.trend.checks)))) == []
-        assert (history.damaged, history.owed.number) == (0, 3)
+        assert (history.damaged, history.pending_alarm.number) == (0, 3)
 
 
 @pytest.mark.slow

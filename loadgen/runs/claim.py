@@ -20,6 +20,7 @@ _FULL_MARKS = 1 - 1e-6  # as tau-bench has it: partial credit is a failure
 
 
 def read_claim(loaded: Loaded) -> Claim | None:
+    """Return the profile's benchmark claim, or None if it has none. Raises BadInput."""
     benchmark = loaded.profile.benchmark
     if benchmark is None:
         return None
@@ -34,6 +35,7 @@ def read_claim(loaded: Loaded) -> Claim | None:
 
 
 def claim_from(path: Path, name: str) -> Claim:
+    """Work out a claim from a results file. Raises BadInput."""
     table = read_table(str(path), read_text(path, MAX_BYTES), (*_TASK, *_TRIAL, *_RESULT))
     if not table.rows:
         raise BadInput(f"{path}: holds no results; each row needs a task and a result")
@@ -58,7 +60,7 @@ def claim_from(path: Path, name: str) -> Claim:
 
 
 def _succeeded(table: Table, place: int, result: Any) -> bool:
-    """A trial with no result errored, and is a failure."""
+    """Return whether a result is a success. An empty one is an error, and so a failure."""
     text = "" if result is None else str(result).strip().lower()
     if not text or text in _WORDS:
         return _WORDS.get(text, False)

@@ -21,7 +21,7 @@ _SLIP_RATE = 0.016  # a task has four replies, so about 6% of tasks go wrong by 
 
 @contextmanager
 def candidate(policy: str) -> Iterator[Loaded]:
-    """A sandbox whose agent calls through the gateway, and the profile that tests it."""
+    """Start a sandbox whose agent calls through the gateway, and yield its profile."""
     with (
         socket.create_server(("127.0.0.1", 0)) as one,
         socket.create_server(("127.0.0.1", 0)) as two,

@@ -29,7 +29,7 @@ def new_key() -> str:
 
 
 def choose(out: Path | None, name: str) -> RunFolder:
-    """The folder for a new run. Nothing is written yet."""
+    """Return the folder for a new run, and write nothing yet. Raises BadInput."""
     if out is None:
         slug = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:40] or "run"
         stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
@@ -45,6 +45,7 @@ def choose(out: Path | None, name: str) -> RunFolder:
 
 
 def create(folder: RunFolder, info: RunInfo) -> None:
+    """Write run.json, the empty record files and the disk reserve. Raises BadInput."""
     made: list[Path] = []
     contents = {
         folder.info: msgspec.json.format(msgspec.json.encode(info, enc_hook=float)) + b"\n",
@@ -71,6 +72,7 @@ def release_reserve(folder: RunFolder) -> None:
 
 
 def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim | None) -> RunInfo:
+    """Return the contents of run.json, with secrets masked."""
     profile, stored = loaded.profile, loaded.stored()
     dependencies = profile.dependencies.values()
     plain, mask = profile.model_dump(mode="json", exclude_none=True), loaded.secrets.mask

@@ -25,7 +25,7 @@ def require_stages(loaded: Loaded) -> None:
 
 
 async def stages(session: Session) -> None:
-    """The profile's stages. A change by hand takes over from them."""
+    """Run the profile's stages. A change by hand takes over from them."""
     changes: list[ChangeLoad] = []
     async with anyio.create_task_group() as group:
 
@@ -51,7 +51,7 @@ async def each_task_once(session: Session) -> None:
 
 
 def limited(programme: Programme, limit_s: float) -> Programme:
-    """The programme, stopped as if by hand after this many seconds of load."""
+    """Return the programme, made to stop as if by hand after this many seconds of load."""
 
     async def stop_in_time(session: Session) -> None:
         while not session.issued:
@@ -72,28 +72,30 @@ def limited(programme: Programme, limit_s: float) -> Programme:
 
 
 async def by_hand(session: Session, first: ChangeLoad | None = None) -> None:
-    """A new stage for each change, which lasts until the next."""
-    wanted = await _follow(session, ChangeLoad(), first) if first else ChangeLoad()
+    """Run a new stage for each change by hand, until the next change."""
+    wanted = await _apply_change(session, ChangeLoad(), first) if first else ChangeLoad()
     async for change in session.changes:
-        wanted = await _follow(session, wanted, change)
+        wanted = await _apply_change(session, wanted, change)
 
 
-async def _follow(session: Session, before: ChangeLoad, change: ChangeLoad) -> ChangeLoad:
-    """Start the stage that this change asks for. Gives all that is now set by hand."""
-    current, level = _now(session)
+async def _apply_change(session: Session, before: ChangeLoad, change: ChangeLoad) -> ChangeLoad:
+    """Start the stage that this change asks for. Return all that is now set by hand."""
+    current, level = _current_stage(session)
     load = next((each for each in (change, before) if each.users or each.rate), level)
     lasting = [f for f in current.get("faults", []) if "after" not in f and "for" not in f]
     faults = next(each for each in (change.faults, before.faults, lasting) if each is not None)
     shaped = load.rate and isinstance(current.get("arrivals"), str)  # a trace has its own rate
-    kept = ["depth", "deadline", *(["arrivals", "burst"] if shaped else [])]
+    kept = ["depth", "deadline"]
+    if shaped:
+        kept += ["arrivals", "burst"]
     number = sum(s.purpose == "manual" and s.spec["role"] == "load" for s in session.issued) + 1
     spec = {key: current[key] for key in kept if key in current} | {"faults": faults}
     spec |= {"rate": load.rate} if load.rate else {"users": load.users}
     specs = [spec | {"name": f"manual {number}", "duration": _UNTIL_STOPPED}]
     if load.users and load.spawn_rate:
-        seated = level.users or 0
-        if (ramp_s := abs(load.users - seated) / load.spawn_rate) > _SHORTEST_RAMP_S:
-            ramp = {"users": {"from": seated, "to": load.users}, "duration": f"{ramp_s:.3f}s"}
+        users_now = level.users or 0
+        if (ramp_s := abs(load.users - users_now) / load.spawn_rate) > _SHORTEST_RAMP_S:
+            ramp = {"users": {"from": users_now, "to": load.users}, "duration": f"{ramp_s:.3f}s"}
             specs.insert(0, spec | ramp | {"name": f"ramp to manual {number}", "role": "warmup"})
     try:
         new = [Stage.model_validate(each) for each in specs]
@@ -109,8 +111,8 @@ async def _follow(session: Session, before: ChangeLoad, change: ChangeLoad) -> C
     return ChangeLoad(load.users, load.rate, load.spawn_rate, faults)
 
 
-def _now(session: Session) -> tuple[dict[str, Any], ChangeLoad]:
-    """The stage that is running, and the load that it has reached: part-way, on a ramp."""
+def _current_stage(session: Session) -> tuple[dict[str, Any], ChangeLoad]:
+    """Return the running stage, and the load that it has reached so far."""
     now_s = session.now_s() + LEAD_S  # a stage just issued counts, though it is a moment away
     begun = [stage for stage in session.issued if stage.start_s <= now_s]
     if not begun:

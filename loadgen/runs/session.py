@@ -35,6 +35,8 @@ LEAD_S = 0.2  # for a stage to reach every worker before its first task is due
 
 
 class Session:
+    """A run in progress. It sends stages to the children, and writes the run's events."""
+
     def __init__(
         self,
         loaded: Loaded,
@@ -43,7 +45,10 @@ class Session:
         children: Sequence[Child],
         early: Sequence[control.ChangeLoad],
     ) -> None:
-        """The first child is the swarm; `early` is what it asked for before the run was open."""
+        """Take over the children, of which the first is the swarm.
+
+        `early` holds the changes that the swarm asked for before the run was open.
+        """
         self.loaded = loaded
         self.folder = folder
         self.info = info
@@ -51,13 +56,13 @@ class Session:
         self.stopping = anyio.Event()
         self.aborted = False
         self.problems: list[str] = []
-        self._deck = DataFeeder(loaded)
+        self._feeder = DataFeeder(loaded)
         self.origin_s = time.monotonic() + LEAD_S
         self._children = list(children)
         self._swarm = children[0]
         self._ends_s: list[float] = []  # of each stage issued; infinite where not yet known
         self._drains_due = dict.fromkeys(children, 0)  # asked for and not yet answered
-        self._heard = anyio.Event()
+        self._child_answered = anyio.Event()
         self._unwritten: list[Event] = []
         self._to_changes, changes = anyio.create_memory_object_stream[control.ChangeLoad](math.inf)
         self.changes: MemoryObjectReceiveStream[control.ChangeLoad] = changes
@@ -69,11 +74,11 @@ class Session:
 
     async def begin(self) -> None:
         self.origin_s = time.monotonic() + (LEAD_S if self.info.workers > 1 else LEAD_S / 2)
-        await self._tell(control.Begin(self.origin_s))
+        await self._broadcast(control.Begin(self.origin_s))
 
     async def issue(self, stage: Stage, purpose: Purpose | None = None) -> None:
         """Run a stage as soon as the one before it ends, with no pause between."""
-        stage = self._deck.with_end(stage)
+        stage = self._feeder.with_end(stage)
         if self._ends_s and self._ends_s[-1] == math.inf:
             await self.drain()
         if len(self.issued) >= MAX_STAGES:
@@ -94,10 +99,13 @@ class Session:
         self.issued.append(issued)
         self._ends_s.append(math.inf if end_s is None else end_s)
         self.write(StageStarted(issued.index, start_s, self._masked(spec), end_s, purpose))
-        await self._tell(issued)
+        await self._broadcast(issued)
 
     def _masked(self, spec: dict[str, Any]) -> dict[str, Any]:
-        """Only free text can hold a secret, and the rest must stay readable as a stage."""
+        """Return a stage's spec with the secrets in its free text masked.
+
+        Only free text can hold a secret, and the rest must stay readable as a stage.
+        """
         masked = self.loaded.secrets.mask_json(spec)
         faults = [
             fault | {key: hidden[key] for key in ("text", "field") if key in fault}
@@ -122,7 +130,7 @@ class Session:
             self._drains_due[child] += 1
             await child.send(control.Drain(final))
             while child in self._children and self._drains_due[child]:
-                await self._heard.wait()
+                await self._child_answered.wait()
         if self._ends_s and self._ends_s[-1] == math.inf:
             self._end(len(self.issued) - 1, self.now_s())
 
@@ -134,7 +142,7 @@ class Session:
         for index, end_s in enumerate(self._ends_s):
             if end_s > at_s:
                 self._end(index, at_s)
-        await self._tell(control.Cut(at_s))
+        await self._broadcast(control.Cut(at_s))
 
     async def stop(self, problem: str | None) -> None:
         """Start no more tasks. With a `problem` the run is void."""
@@ -146,7 +154,7 @@ class Session:
             await self.cut()
 
     async def stop_by_hand(self) -> None:
-        """The first time it drains, and the second it does not wait."""
+        """Stop the run. The first call lets tasks in flight finish; the second does not."""
         if self.stopping.is_set():
             self.aborted = True
             await self._swarm.send(control.Abort())
@@ -159,6 +167,7 @@ class Session:
         await self.stop("The run was stopped before its stages had ended." if planned else None)
 
     async def listen(self, child: Child) -> None:
+        """Handle a child's messages. If it dies, void the run."""
         while (message := await child.receive()) is not None:
             if isinstance(message, control.Drained):
                 self._drains_due[child] -= 1
@@ -170,7 +179,7 @@ class Session:
             elif isinstance(message, control.ChangeLoad) and not self.stopping.is_set():
                 self._to_changes.send_nowait(message)
         if child in self._children:
-            killer, words = await child.fatal_signal(), child.last_words().splitlines()[-1:]
+            killer, words = await child.fatal_signal(), child.output_tail().splitlines()[-1:]
             said = f" Its last words: {self.loaded.secrets.excerpt(words[0])}" if words else ""
             how = f"was killed by {killer} during the run." if killer else f"died in mid-run.{said}"
             await self.give_up(child, how)
@@ -185,7 +194,7 @@ class Session:
             self._wake()
 
     def _wake(self) -> None:
-        heard, self._heard = self._heard, anyio.Event()
+        heard, self._child_answered = self._child_answered, anyio.Event()
         heard.set()
 
     async def show(self, figures: msgspec.Struct) -> None:
@@ -208,7 +217,10 @@ class Session:
         self.write(Finished(round(self.now_s(), 6), tasks, calls))
 
     def write(self, event: Event) -> None:
-        """In order or not at all: a run must never read as finished with a problem missing."""
+        """Append an event to the run's folder, after any that could not be written before.
+
+        The order matters: a run must never read as finished with a problem missing.
+        """
         self._unwritten.append(event)
         # The leading line break parts this from a line that another writer left unfinished.
         start = b"\n" if self.problems else b""
@@ -223,7 +235,7 @@ class Session:
         self._ends_s[index] = end_s
         self.write(StageEnded(index, round(end_s, 6)))
 
-    async def _tell(self, message: control.ControlMessage) -> None:
+    async def _broadcast(self, message: control.ControlMessage) -> None:
         # The gateway first, so that it knows of a stage before that stage's first call.
         for child in reversed(self._children.copy()):
             await child.send(message)

@@ -5,6 +5,6 @@ from typing import Literal
 
 
 def shipped(folder: Literal["profiles", "locustfiles"]) -> Path:
-    """A wheel has them inside the package, and a checkout has them beside it."""
+    """Return a shipped folder: inside the package in a wheel, or beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder

@@ -29,13 +29,13 @@ if TYPE_CHECKING:  # pandas is imported late, while the children are starting
 Programme = Callable[[Session], Awaitable[None]]
 
 _POLL_S = 0.25
-_POLLS_A_SHOWING = 4
+_POLLS_PER_UPDATE = 4
 _GIVE_UP_S = 15.0  # on a target to which no connection was ever made
 _HUNG_S, _HUNG_AFTER_ABORT_S = 30.0, 5.0  # without the health that a child writes each second
 
 
 class View(Protocol):
-    """Where a run shows itself while it goes."""
+    """Shows a run while it goes, such as the terminal or the Prometheus endpoint."""
 
     def say(self, text: str) -> None: ...
 
@@ -52,6 +52,8 @@ class Options:
 
 
 class Ran(NamedTuple):
+    """The result of a run that is over."""
+
     folder: RunFolder
     evidence: "Evidence"
     summary: "Summary"
@@ -60,6 +62,7 @@ class Ran(NamedTuple):
 
 
 def run(loaded: Loaded, programme: Programme, options: Options, view: View) -> Ran:
+    """Start the children, run the programme, and write the reports."""
     try:
         return anyio.run(_run, loaded, programme, options, view)
     except ExceptionGroup as group:
@@ -73,7 +76,7 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
     folder = folders.choose(options.out, loaded.name)
     sessions: list[Session] = []
 
-    async def heed(signals: AsyncIterator[signal.Signals]) -> None:
+    async def handle_signals(signals: AsyncIterator[signal.Signals]) -> None:
         async for _ in signals:
             if not sessions:
                 raise Cancelled("stopped before any load was sent")
@@ -84,7 +87,7 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
     # The signals stay caught while the report is written, so that a late Ctrl-C cannot lose it.
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with AsyncExitStack() as stack, anyio.create_task_group() as group:
-            group.start_soon(heed, signals)
+            group.start_soon(handle_signals, signals)
             children = [await stack.enter_async_context(swarm_child(options.swarm))]
             if loaded.profile.dependencies:
                 children.append(await stack.enter_async_context(gateway_child(loaded.profile)))
@@ -97,14 +100,17 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
                 count, (host, port) = options.swarm.remote_workers, options.swarm.address
                 view.say(f"Waiting on {host}:{port} for {count} from `loadgen worker`.")
             sessions.append(await _open(loaded, folder, options, children))
-            await _conduct(sessions[0], programme, children, views, bool(options.swarm.link))
+            await _run_programme(sessions[0], programme, children, views, bool(options.swarm.link))
             group.cancel_scope.cancel()
         ran = report_on(folder, not options.checking, sessions[0].problems)
         return ran._replace(stopped=sessions[0].stopping.is_set())
 
 
 def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = ()) -> Ran:
-    """`problems` are told even if the disk had no room for them."""
+    """Analyse a run folder and, with `write`, write its reports.
+
+    `problems` are reported even if the disk had no room to record them.
+    """
     from loadgen.analysis.data.tables import read_run
     from loadgen.analysis.evidence import Evidence
     from loadgen.analysis.summarise import summarise
@@ -115,12 +121,14 @@ def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = (
     run.problems[:0] = [problem for problem in problems if problem not in run.problems]
     evidence = Evidence(run)
     summary = summarise(evidence)
-    return Ran(folder, evidence, summary, write_reports(folder, evidence, summary) if write else [])
+    unwritten = write_reports(folder, evidence, summary) if write else []
+    return Ran(folder, evidence, summary, unwritten)
 
 
 async def _open(
     loaded: Loaded, folder: RunFolder, options: Options, children: list[Child]
 ) -> Session:
+    """Open the run in every child, and then create its folder."""
     key = folders.new_key()
     # The second child, the gateway, has no use for the user's checks and data.
     sources = [loaded.source, msgspec.structs.replace(loaded.source, files={})]
@@ -133,31 +141,38 @@ async def _open(
     claim = read_claim(loaded)
     early: list[control.ChangeLoad] = []
     # The gateway first: it can refuse at once, and the swarm may be waiting for remote workers.
-    *_, ready = [await _ready(child, loaded, options, early) for child in reversed(children)]
-    for name in loaded.profile.slo.tasks if loaded.profile.slo else ():
-        if name not in ready.tasks:
-            mistake = f'unknown task "{name}"; {nearest(name, ready.tasks)}'
-            raise loaded.document.error(("slo", "tasks", name), loaded.secrets.mask(mistake))
+    *_, ready = [await _await_ready(child, loaded, options, early) for child in reversed(children)]
+    _require_known_tasks(loaded, ready.tasks)
     info = folders.describe(loaded, options.command, key, ready, claim)
     folders.create(folder, info)
     return Session(loaded, folder, info, children, early)
 
 
-async def _ready(
+def _require_known_tasks(loaded: Loaded, tasks: list[str]) -> None:
+    """Raise BadInput if an objective names a task that the swarm does not run."""
+    if loaded.profile.slo is None:
+        return
+    for name in loaded.profile.slo.tasks:
+        if name not in tasks:
+            mistake = f'unknown task "{name}"; {nearest(name, tasks)}'
+            raise loaded.document.error(("slo", "tasks", name), loaded.secrets.mask(mistake))
+
+
+async def _await_ready(
     child: Child, loaded: Loaded, options: Options, early: list[control.ChangeLoad]
 ) -> control.Ready:
     while not isinstance(message := await child.receive(), control.Ready):
         if isinstance(message, control.Refused) and message.broken:
-            raise _not_started(child, f"{message.text}\n{child.last_words()}", loaded)
+            raise _not_started(child, f"{message.text}\n{child.output_tail()}", loaded)
         if isinstance(message, control.Refused | Problem):
             raise BadInput(loaded.secrets.mask(message.text))
         if isinstance(message, control.Stop | control.Abort):
             raise Cancelled("stopped before any load was sent")
         if message is None:
             if options.swarm.locustfile and child.name != "gateway":
-                said = loaded.secrets.mask(child.last_words())
+                said = loaded.secrets.mask(child.output_tail())
                 raise BadInput(locustfile_error(options.swarm.locustfile, said))
-            raise _not_started(child, child.last_words(), loaded)
+            raise _not_started(child, child.output_tail(), loaded)
         if isinstance(message, control.ChangeLoad):
             early.append(message)
     return message
@@ -167,7 +182,7 @@ def _not_started(child: Child, why: str, loaded: Loaded) -> Broken:
     return Broken(f"the {child.name} did not start:\n{loaded.secrets.mask(why)}".strip())
 
 
-async def _conduct(
+async def _run_programme(
     session: Session, programme: Programme, children: list[Child], views: list[View], web: bool
 ) -> None:
     from loadgen.analysis.live.monitor import Monitor
@@ -190,9 +205,10 @@ async def _conduct(
 async def _watch(
     session: Session, monitor: "Monitor", children: list[Child], views: list[View], web: bool
 ) -> None:
+    """Update the views, and stop the run at the spend cap or when a child hangs."""
     cost = session.loaded.profile.cost
     while True:
-        for _ in range(_POLLS_A_SHOWING):
+        for _ in range(_POLLS_PER_UPDATE):
             await anyio.sleep(_POLL_S)
             if cost and cost.cap and not session.stopping.is_set():
                 monitor.read(session.now_s())

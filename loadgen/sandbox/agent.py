@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from loadgen.sandbox.client import DependencyClient, Hopeless
+from loadgen.sandbox.client import DependencyClient, NotRetryable
 from loadgen.sandbox.habits import Habits, Turn, assumed, confirmed, within
 from loadgen.sandbox.model import MODEL_ID
 from loadgen.sandbox.recent import Recent
@@ -47,6 +47,8 @@ class _GaveUp(Exception):
 
 
 class Agent:
+    """Serves POST /chat, and keeps each conversation's turns."""
+
     def __init__(
         self, model: DependencyClient, tools: DependencyClient, habits: Habits, random: Random
     ) -> None:
@@ -93,7 +95,7 @@ class Agent:
         raise _GaveUp(502, f"gave up on the model: no answer after {_MAX_STEPS} steps")
 
     async def _run(self, call: ToolCall, trace: Mapping[str, str]) -> str:
-        """The tool's result. The model is told of its own mistakes, so that it can mend them."""
+        """Run a tool call and return its result. The model's own mistakes are returned as text."""
         if call.name not in _DESCRIPTIONS:
             return f"Error: there is no tool {call.name}"
         try:
@@ -112,9 +114,9 @@ class Agent:
 
 @contextmanager
 def _giving_up_on(dependency: str) -> Iterator[None]:
-    """503 when the retries ran out, 502 when the failure was not one to retry."""
+    """Turn a failed call into an error reply: 503 if the retries ran out, or else 502."""
     try:
         yield
-    except (Retryable, Hopeless) as error:
+    except (Retryable, NotRetryable) as error:
         status = 503 if isinstance(error, Retryable) else 502
         raise _GaveUp(status, f"gave up on {dependency}: {error}") from error

@@ -41,12 +41,12 @@ POLICIES: dict[PolicyName, RetryPolicy] = {
 }
 
 
-class Hopeless(Exception):
+class NotRetryable(Exception):
     """A failure that the policy does not retry."""
 
 
 def open_session() -> aiohttp.ClientSession:
-    """With no cap on connections and no timeout or resend of its own, to hide no policy's doing."""
+    """Return a session with no connection cap, timeout or resend to hide what a policy does."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(),
@@ -118,4 +118,4 @@ class DependencyClient:
             return reply
         if response.status < 300 or response.status in self.policy.retry.statuses:
             raise Retryable(reply.error, retry_after_s(response.headers, time.time()))
-        raise Hopeless(reply.error)
+        raise NotRetryable(reply.error)

@@ -1,11 +1,11 @@
-"""What the reference agent keeps in mind, and what it takes on trust."""
+"""Weaknesses that the reference agent can be given: a short memory, guessing and blind trust."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from loadgen.sandbox.client import Hopeless
+from loadgen.sandbox.client import NotRetryable
 from loadgen.sandbox.words import ids_in
 from loadgen.workload.tokens import TOKEN_CHARS
 
@@ -22,7 +22,7 @@ class Habits:
 
 
 def within(window: int | None, turns: list[Turn]) -> list[Turn]:
-    """The latest whole turns that fit."""
+    """Return the latest whole turns that fit in a window of this many tokens."""
     if window is None:
         return turns
     room = window * TOKEN_CHARS
@@ -34,17 +34,17 @@ def within(window: int | None, turns: list[Turn]) -> list[Turn]:
 
 
 def assumed(turns: list[Turn], random: Random) -> Turn:
-    """A message that the user never sent, where none of theirs in view holds an id."""
+    """Return a made-up user message with an id, if none of the user's own holds one."""
     if any(ids_in(turn[0]["content"]) for turn in turns):
         return []
     return [{"role": "user", "content": f"It is about A-{random.randrange(10_000, 100_000)}."}]
 
 
 async def confirmed(read: Callable[[], Awaitable[str]]) -> str:
-    """Reads until two replies agree."""
+    """Read until two replies agree, and return that reply."""
     seen = set()
     for _ in range(_MAX_READS):
         if (reply := await read()) in seen:
             return reply
         seen.add(reply)
-    raise Hopeless(f"no two of {_MAX_READS} replies agree")
+    raise NotRetryable(f"no two of {_MAX_READS} replies agree")

@@ -35,7 +35,10 @@ class IntendedCall(NamedTuple):
 def calls_for(
     message: str, earlier: str, tools: Sequence[Function], insist: bool
 ) -> list[IntendedCall]:
-    """`earlier` is what was said before. With `insist` there is a call even if none fits."""
+    """Return the tool calls that a message asks for.
+
+    `earlier` is what was said before. With `insist` there is a call even if none fits.
+    """
     calls: dict[bytes, IntendedCall] = {}
     for tool, clause in _asked(message, tools):
         before, _, after = message.partition(clause)
@@ -56,7 +59,10 @@ def calls_for(
 
 
 def _asked(message: str, tools: Sequence[Function]) -> Iterator[tuple[Function, str]]:
-    """Each clause asks for one tool at most; one that asks for none continues the one before."""
+    """Yield each tool that is asked for, with its clause.
+
+    A clause asks for one tool at most. One that asks for none continues the clause before.
+    """
     for sentence in sentences_in(message):
         tool, clause = None, ""
         for part in _JOINT.split(sentence):
@@ -74,7 +80,7 @@ def _asked(message: str, tools: Sequence[Function]) -> Iterator[tuple[Function, 
 
 
 def _fit(tool: Function, words: set[str], question: bool) -> int:
-    """0 if the tool is not asked for; otherwise more for more words in common."""
+    """Score a tool: 0 if it is not asked for, and otherwise more for more words in common."""
     name, description = _words_of_tool(tool.name), _words_of_tool(tool.description or "")
     fields = set(_words_of_tool(" ".join(field for field, _ in _required(tool))))
     shared = 2 * len(words & set(name)) + len(words & {*description, *fields})
@@ -106,7 +112,7 @@ def _takes_id(name: str, schema: dict[str, Any]) -> bool:
 
 
 def _arguments(tool: Function, ids: list[str], clause: str, context: str) -> dict[str, Any]:
-    """None stands for a value that the conversation does not hold."""
+    """Fill in a tool's required arguments, with None where the conversation has no value."""
     strings = iter([*ids, *names_in(clause), *reversed(ids_in(context))])
     numbers = iter([*numbers_in(clause), *reversed(numbers_in(context))])
     arguments: dict[str, Any] = {}

@@ -44,7 +44,10 @@ class _Refused(Exception):
 
 
 class Simulator:
-    """A request holds a slot for overhead + prefill x input tokens + per_token x output tokens."""
+    """A model server with a fixed number of slots and a queue.
+
+    A request holds a slot for overhead + prefill x input tokens + per_token x output tokens.
+    """
 
     def __init__(self, settings: SimulatedModel, seed: int) -> None:
         self._settings = settings
@@ -55,9 +58,10 @@ class Simulator:
     async def respond(
         self, body: bytes, api: Api = APIS["openai"]
     ) -> AsyncIterator[SimulatedResponse]:
-        """Enters when the first bytes are due: after the prefill if streamed, else at the end.
+        """Yield the response when its first bytes are due.
 
-        Leaving early, or being cancelled, is the caller hanging up.
+        That is after the prefill if it is streamed, and otherwise at the end. Leaving the block
+        early, or being cancelled, means that the caller has hung up.
         """
         settings = self._settings
         try:

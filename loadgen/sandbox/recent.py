@@ -1,4 +1,4 @@
-"""A memory that forgets what was written longest ago, so that a long run cannot exhaust it."""
+"""A bounded mapping that drops its oldest entry, so that a long run cannot exhaust memory."""
 
 from collections import OrderedDict
 from typing import Generic, TypeVar

@@ -36,7 +36,7 @@ _STDIN = 0
 
 @dataclass(frozen=True)
 class Settings:
-    """A port of 0 means any free one."""
+    """The options of `loadgen sandbox`. A port of 0 means any free one."""
 
     host: str = "127.0.0.1"
     agent_port: int = 8000
@@ -54,7 +54,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Addresses:
-    """URLs with no path."""
+    """The URLs of the three servers, with no path."""
 
     agent: str
     model: str
@@ -64,7 +64,7 @@ class Addresses:
 def serve(
     settings: Settings, on_ready: Callable[[Addresses], None], until_stdin_closes: bool = False
 ) -> None:
-    """Blocks until SIGINT or SIGTERM. Watching stdin lets it die with a parent that was killed."""
+    """Serve until SIGINT or SIGTERM. With `until_stdin_closes` it also ends with its parent."""
 
     async def main() -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
@@ -82,7 +82,7 @@ def serve(
 
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Addresses]:
-    """The sandbox on the caller's event loop."""
+    """Run the sandbox on the caller's event loop."""
     policy = POLICIES[settings.policy]
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(open_session())
@@ -149,7 +149,7 @@ def _listen(name: str, host: str, port: int) -> socket.socket:
 async def _site(
     listener: socket.socket, routes: list[web.RouteDef], cancels: bool
 ) -> AsyncIterator[str]:
-    """Gives its URL. With `cancels`, a handler is cancelled when its caller hangs up."""
+    """Serve the routes and yield the URL. With `cancels`, a hang-up cancels the handler."""
     at_work: set[anyio.CancelScope] = set()
 
     @web.middleware

@@ -25,7 +25,7 @@ class Slots:
         self._waiting: deque[Ticket] = deque()
 
     def join(self, work_s: float) -> Ticket | None:
-        """None when the queue is full."""
+        """Take a slot or a place in the queue. Return None if the queue is full."""
         ticket = Ticket(anyio.current_time(), work_s)
         if self._free:
             self._free -= 1
@@ -45,7 +45,7 @@ class Slots:
             self._release(ticket, anyio.current_time())
 
     def backlog_s(self) -> float:
-        """How long the slots need for the requests that are waiting."""
+        """Return how long the slots need for the requests that are waiting."""
         return sum(ticket.work_s for ticket in self._waiting) / self._count
 
     def _start(self, ticket: Ticket, at_s: float) -> None:

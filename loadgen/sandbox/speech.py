@@ -37,7 +37,7 @@ def speak(request: Prompt) -> Speech:
 
 
 def slip(speech: Speech, random: Random) -> Speech:
-    """The same speech with one character of one value miscopied, if it holds a value."""
+    """Return the speech with one character of one value miscopied, if it holds a value."""
     if not speech.calls:
         return Speech(_miscopy(speech.text, random))
     places = [
@@ -58,7 +58,7 @@ def slip(speech: Speech, random: Random) -> Speech:
 
 
 def _said(messages: Sequence[PromptMessage]) -> str:
-    """The user's own words; a receipt number in an answer must not become "it"."""
+    """Return only the user's words, so that a receipt number in an answer never becomes "it"."""
     return "\n".join(each.text for each in messages if each.role == "user")
 
 

@@ -72,7 +72,7 @@ class Shop:
         return web.json_response(asdict(self._ledger))
 
     async def _work(self) -> web.Response | None:
-        """Count a request and take time over it. The reply, if it fails before doing anything."""
+        """Count a request and take time over it. Return an error reply if it is to fail."""
         self._ledger.requests += 1
         fails = self._random.random() < self._error_rate
         await anyio.sleep(self._random.uniform(*_LATENCY_S))

@@ -21,7 +21,10 @@ _SYNONYMS = (
 
 
 def ids_in(text: str) -> list[str]:
-    """Values like A-17, 20481, ABCDEFGH or an email address, once each, in order of last sight."""
+    """Return the ids in a text, once each, in order of their last mention.
+
+    An id is a value like A-17, 20481, ABCDEFGH or an email address.
+    """
     found = [value for value in _VALUE.findall(text) if _is_id(value)]
     return list(dict.fromkeys(reversed(found)))[::-1]
 
@@ -31,12 +34,15 @@ def numbers_in(text: str) -> list[str]:
 
 
 def names_in(text: str) -> list[str]:
-    """What is in quotes, or has a capital letter in mid-sentence."""
+    """Return what is in quotes, or has a capital letter in mid-sentence."""
     return [quoted or capitalised for quoted, capitalised in _NAME.findall(text)]
 
 
 def words_in(text: str) -> list[str]:
-    """Lower case and singular, with snake_case and camelCase split and synonyms made one."""
+    """Return a text's words in lower case and singular, with synonyms made one.
+
+    snake_case and camelCase are split into words.
+    """
     words = (word.lower() for word in _WORD.findall(text))
     return [_root(word) for word in words if not _FILLER.fullmatch(word)]
 

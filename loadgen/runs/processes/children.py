@@ -1,4 +1,4 @@
-"""Gives the supervisor a line to the swarm and to the gateway, and sees them end."""
+"""Connects the supervisor to the swarm and to the gateway, and waits for them to end."""
 
 import os
 import signal
@@ -21,6 +21,8 @@ _POLL_S = 0.01
 
 
 class Child:
+    """The supervisor's connection to the swarm or to the gateway."""
+
     def __init__(self, name: str, stream: UNIXSocketStream, launched: Launched | None) -> None:
         self.name = name
         self._launched = launched
@@ -29,13 +31,13 @@ class Child:
         self._sending = anyio.Lock()
 
     async def send(self, message: control.ControlMessage) -> None:
-        """Whoever is receiving learns that the child has gone, so this need not say."""
+        """Send a message. If the child has gone this does nothing, as `receive` will tell."""
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async with self._sending:
                 await self._stream.send(control.encode(message))
 
     async def receive(self) -> control.ControlMessage | None:
-        """None once the child has gone."""
+        """Return the next message, or None once the child has gone."""
         try:
             return control.decode(await self._lines.receive_until(b"\n", control.MAX_BYTES))
         except (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError):
@@ -48,12 +50,12 @@ class Child:
         await self._stream.aclose()
 
     async def fatal_signal(self) -> str | None:
-        """The name of the signal that killed a child that has gone, if one did."""
+        """Return the name of the signal that killed the child, if one did."""
         code = await _exit_code(self._launched, 1) if self._launched else None
         return next((each.name for each in signal.Signals if code == -each), None)
 
-    def last_words(self) -> str:
-        return self._launched.last_words() if self._launched else ""
+    def output_tail(self) -> str:
+        return self._launched.output_tail() if self._launched else ""
 
 
 async def _exit_code(launched: Launched, within_s: float) -> int | None:
@@ -89,13 +91,13 @@ def swarm_child(swarm: Swarm) -> AbstractAsyncContextManager[Child]:
 
 @asynccontextmanager
 async def gateway_child(profile: Profile) -> AsyncIterator[Child]:
-    """The gateway that stands between runs if there is one, or else a new one."""
-    standing = socket.socket(socket.AF_UNIX)
-    if standing.connect_ex(str(socket_path(profile))) == 0:
-        async with _connected("gateway", standing) as child:
+    """Connect to the gateway of `loadgen gateway` if one is running, or else start one."""
+    daemon = socket.socket(socket.AF_UNIX)
+    if daemon.connect_ex(str(socket_path(profile))) == 0:
+        async with _connected("gateway", daemon) as child:
             yield child
         return
-    standing.close()
+    daemon.close()
     link = socket.socketpair()
     command = [sys.executable, "-P", "-m", "loadgen.gateway", "--fd", str(link[1].fileno())]
     async with _supervised("gateway", Launched(command, os.environ, link)) as child:

@@ -15,7 +15,7 @@ from loadgen.errors import BadInput, Cancelled
 from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, WORKERS
 from loadgen.runs.shipped import shipped
 
-_LAST_WORDS = 2000  # characters of a failed child's output
+_TAIL_CHARS = 2000  # characters of a failed child's output
 
 
 class Launched:
@@ -42,9 +42,9 @@ class Launched:
     def closed(self) -> bool:
         return self._output.closed
 
-    def last_words(self) -> str:
+    def output_tail(self) -> str:
         self._output.seek(0)
-        return self._output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
+        return self._output.read().decode(errors="replace")[-_TAIL_CHARS:].strip()
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -92,12 +92,12 @@ def locust_command(locustfile: Path | None) -> list[str]:
 
 
 def locust_environ() -> dict[str, str]:
-    """Locust reads its options from the environment too, and these are for another run."""
+    """Return this process's environment without the LOCUST_ options, which are another run's."""
     return {name: value for name, value in os.environ.items() if not name.startswith("LOCUST_")}
 
 
 def worker_options(swarm: Swarm) -> tuple[list[str], dict[str, str]]:
-    """Locust's options and environment for this many workers."""
+    """Return Locust's options and environment for this many workers."""
     environ, local = locust_environ(), swarm.processes
     if swarm.bind and not swarm.remote_workers:
         raise BadInput("--bind is where remote workers connect; add --workers N, or leave it out")
@@ -139,7 +139,7 @@ def launch(swarm: Swarm) -> Launched:
 
 @contextmanager
 def ahead(swarm: Swarm) -> Iterator[Swarm]:
-    """For one run: Locust loads while the caller imports what it needs and reads the profile."""
+    """Start Locust for one run now, so that it loads while the caller reads the profile."""
     launched = None
     try:
         launched = launch(swarm)

@@ -1,4 +1,4 @@
-"""`python -m locust`, sooner.
+"""Runs `python -m locust` with a faster start.
 
 As gevent patches the process it reads every installed package's entry points 25 times over, which
 is a third of Locust's start. Here they are read once, and no garbage is sought among imports.

@@ -13,7 +13,11 @@ _NO_CLASS = "has no user class of loadgen's; subclass AgentUser, from loadgen.sw
 
 
 def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> None:
-    """For a Locust that will print straight to the terminal, and whose 1 would read as FAIL."""
+    """Raise BadInput if Locust cannot load this file.
+
+    Use it before starting a Locust that prints straight to the terminal, where its exit code 1
+    would read as FAIL.
+    """
     if path is None:
         return
     listing = subprocess.run(
@@ -33,7 +37,7 @@ def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> Non
 
 
 def locustfile_error(path: Path, output: str) -> str:
-    """One line, from what Locust printed as it gave up."""
+    """Return a one-line error, made from what Locust printed as it gave up."""
     if CHILD_FLAG in output:
         return f"{path}: {_NO_CLASS}"
     lines = output.splitlines() or ["it printed nothing"]

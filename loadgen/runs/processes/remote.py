@@ -18,7 +18,7 @@ _ANSWER_S = 5.0
 
 
 def work_for(master: str, processes: int, locustfile: Path | None, wait_s: float) -> int:
-    """The exit code: the worst of the workers'."""
+    """Run workers for a master until its run ends. Return the worst of their exit codes."""
     host, port = split_address(master)
     command = [*locust_command(locustfile), "--worker", "--loglevel", "ERROR"]
     workers: list[subprocess.Popen[bytes]] = []
@@ -51,8 +51,11 @@ def work_for(master: str, processes: int, locustfile: Path | None, wait_s: float
 
 
 def _await_master(host: str, port: int, wait_s: float) -> str:
-    """The IP address that answered. Locust would retry in silence, whatever was there."""
-    until_s, said = time.monotonic() + wait_s, False
+    """Wait for a master, and return the IP address that answered.
+
+    Locust itself would retry in silence, whatever was listening there.
+    """
+    until_s, announced = time.monotonic() + wait_s, False
     while True:
         try:
             with socket.create_connection((host, port), _ANSWER_S) as probe:
@@ -66,7 +69,7 @@ def _await_master(host: str, port: int, wait_s: float) -> str:
                 f"found no master at {host}:{port} ({why}); give --master the --bind address of "
                 "a `loadgen run --workers N`"
             )
-        if not said:
+        if not announced:
             print(f"Waiting up to {wait_s:g} s for a master at {host}:{port} ({why}).", flush=True)
-            said = True
+            announced = True
         time.sleep(0.5)

@@ -13,12 +13,13 @@ from loadgen.runs.supervise import Options
 
 
 def become_web_ui(profile: Path, options: Options, web_bind: str) -> NoReturn:
-    """The web address and its password are checked by the swarm, as for plain `locust`."""
+    """Replace this process with Locust. The swarm checks the web address and the password."""
     require_loadable(options.swarm.locustfile, lambda said: load_file(profile).secrets.mask(said))
     host, port = split_address(web_bind)
     command = [*locust_command(options.swarm.locustfile), "--loglevel", "WARNING"]
     command += [f"--web-host={host}", f"--web-port={port}", f"--loadgen-profile={profile}"]
-    command += [f"--loadgen-out={options.out}"] if options.out else []
+    if options.out:
+        command.append(f"--loadgen-out={options.out}")
     workers, environ = worker_options(options.swarm)
     if options.metrics:
         free_port(*split_address(options.metrics), "--metrics")

@@ -23,7 +23,7 @@ class ForecastRow(NamedTuple):
 
 
 def forecast(plan: Plan) -> tuple[list[ForecastRow], list[str]]:
-    """A row for each stage, and sentences that sum them up."""
+    """Return a row for each stage, and sentences that sum them up."""
     parts = [plan.unloaded(), plan.production(), *plan.depths(), *plan.faults()]
     parts += plan.drills(plan.dependencies)
     loads = [plan.signoff.load]
@@ -53,7 +53,7 @@ def _row(plan: Plan, stage: Stage) -> ForecastRow:
 
 
 def _steps_per_turn(plan: Plan) -> int:
-    """A turn that uses a tool asks the model twice."""
+    """Return the likely model calls in a turn: two if it uses a tool."""
     return 2 if any(plan.profile.all_dependencies.values()) else 1
 
 

@@ -20,11 +20,11 @@ MAX_SEARCH_STEPS = 12
 _BRACKET = 1.06  # the search ends when what failed is within this of what passed
 _AIM = 0.94  # of the throughput at which an overloaded step levelled off
 _LOWEST = 1 / 16  # of production
-_TASKS_A_STAGE = 5
+_TASK_LENGTHS_PER_STAGE = 5
 _FAULT_SHARE = 0.1
 _FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
 _FEWEST_DEEP_TASKS = 30
-_SHORTEST_UPSET_S, _SHORTEST_WATCH_S = 3.0, 12.0  # less than these cannot show a storm
+_SHORTEST_DISRUPTION_S, _SHORTEST_WATCH_S = 3.0, 12.0  # less than these cannot show a storm
 
 
 class Part(NamedTuple):
@@ -35,6 +35,8 @@ class Part(NamedTuple):
 
 
 class Plan:
+    """Makes the stages of a sign-off from its profile."""
+
     def __init__(self, profile: Profile, signoff: Signoff) -> None:
         if signoff.users and any(task.data and task.data.order == "once" for task in profile.tasks):
             raise BadInput(
@@ -50,12 +52,12 @@ class Plan:
 
     @property
     def stage_s(self) -> float:
-        """A load takes one task's length to build up, so long tasks need longer stages."""
-        return max(self.signoff.stage, _TASKS_A_STAGE * self.task_s)
+        """The length of a stage. Long tasks need longer ones, as load takes a task to build up."""
+        return max(self.signoff.stage, _TASK_LENGTHS_PER_STAGE * self.task_s)
 
     @property
     def dependencies(self) -> list[str]:
-        """Those that something could cope with failing: a bare endpoint has no such thing."""
+        """The dependencies to break. A bare endpoint is left out: nothing could cope for it."""
         profile = self.profile
         loops = profile.own_tools or (profile.mcp_servers and profile.target.kind != "mcp")
         own = profile.own_dependencies if loops or profile.target.retry else {}
@@ -68,7 +70,7 @@ class Plan:
         return Stage.model_validate(spec | {"rate": load, "arrivals": self.signoff.arrivals})
 
     def _exact(self, stage: Stage) -> Stage:
-        """The same random arrivals, stretched so that the stage offers its rate exactly."""
+        """Return the stage with its random arrivals stretched to offer its rate exactly."""
         if not isinstance(stage.rate, float) or not stage.duration:
             return stage
         tasks = max(1, round(stage.rate * stage.duration))
@@ -85,7 +87,7 @@ class Plan:
         )
 
     def _as_production(self, name: str, role: str, faults: Sequence[Fault] = ()) -> Stage:
-        """The production stage's very tasks and times, which makes that stage its control."""
+        """Return a stage with the production stage's tasks and times, which is then its control."""
         signoff = self.signoff
         stage = self.stage(
             name, role, signoff.load, self.stage_s, draws="production", faults=faults
@@ -99,7 +101,7 @@ class Plan:
         return Part("production", [warm, self._as_production("production", "load")])
 
     def depths(self) -> Iterator[Part]:
-        """Deeper tasks arrive less often, so that turns a second stay as in production."""
+        """Yield a part for each depth. Deep tasks arrive less often, for equal turns a second."""
         signoff, seen = self.signoff, set()
         for depth in sorted(signoff.depths):
             turns = tuple(turns_at(task, depth) for task in self.profile.tasks)
@@ -116,13 +118,18 @@ class Plan:
             yield Part("depth", [stage])
 
     def faults(self, attempts: dict[tuple[str, str | None], int] | None = None) -> Iterator[Part]:
-        """`attempts` are those of the production stage, by dependency and by tool, once known."""
+        """Yield a part for each fault.
+
+        `attempts` counts those of the production stage, by dependency and by tool, once they are
+        known.
+        """
         faults = self.signoff.faults
         for place, fault in enumerate(self._suite(attempts) if faults is None else faults, 1):
             stage = self._as_production(f"fault {place}: {fault.label}", "drill", [fault])
             yield Part("fault", [stage])
 
     def _suite(self, attempts: dict[tuple[str, str | None], int] | None) -> Iterator[Fault]:
+        """Yield the standard faults for each dependency that production load calls."""
         for name in self.dependencies:
             specs = signoff_faults("all")
             if self._is_model(name):
@@ -149,31 +156,33 @@ class Plan:
         return [tool for tool in self.profile.all_dependencies[name] if tools[tool].writes]
 
     def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
-        """The outage is the model's, or else the first of these dependencies'."""
+        """Yield the outage and burst drills. The outage hits a model, or else the first given."""
         signoff, slo, load = self.signoff, self.profile.slo, self.signoff.load
-        before_s = max(self.stage_s / 5, _SHORTEST_UPSET_S)
-        upset_s = max(self.stage_s / 10, _SHORTEST_UPSET_S)
+        before_s = max(self.stage_s / 5, _SHORTEST_DISRUPTION_S)
+        disruption_s = max(self.stage_s / 10, _SHORTEST_DISRUPTION_S)
         allowed_s = slo.recovery if slo and slo.recovery else 0
-        after_s = max(self.stage_s - before_s - upset_s, 1.25 * allowed_s + 2, _SHORTEST_WATCH_S)
+        after_s = max(
+            self.stage_s - before_s - disruption_s, 1.25 * allowed_s + 2, _SHORTEST_WATCH_S
+        )
         if dependencies and "outage" in signoff.drills:
             fault = {"dependency": min(dependencies, key=lambda name: not self._is_model(name))}
             fault |= {
                 "kind": "status",
                 "after": format_seconds(before_s),
-                "for": format_seconds(upset_s),
+                "for": format_seconds(disruption_s),
             }
-            lasts_s = before_s + upset_s + after_s
+            lasts_s = before_s + disruption_s + after_s
             yield Part("outage", [self.stage("outage", "drill", load, lasts_s, faults=[fault])])
         if "burst" in signoff.drills:
             stages = [
                 self.stage("before the burst", "drill", load, before_s),
-                self.stage("burst", "drill", load * signoff.burst, upset_s),
+                self.stage("burst", "drill", load * signoff.burst, disruption_s),
                 self.stage("after the burst", "drill", load, after_s),
             ]
             yield Part("burst", stages)
 
     def search(self, load: float) -> Part:
-        """Long enough for a flawless step to pass, within reason."""
+        """Return a step of the capacity search, long enough to pass if flawless, within reason."""
         slo, lasts_s = self.profile.slo, self.stage_s
         if slo and self.signoff.rate:
             shares = [slo.success or 0] + [share for _, share, _ in slo.percentiles()]
@@ -183,25 +192,28 @@ class Plan:
         return Part("search", [self._exact(self.stage(name, "explore", load, lasts_s))])
 
     def next_load(self, steps: Sequence[Step]) -> float | None:
-        """Double until something gives way, then close in on it. None ends the search."""
+        """Return the next load to try, or None to end the search.
+
+        The load doubles until a step fails, and then closes in on the limit.
+        """
         ordered = ordered_steps(steps, open_model=bool(self.signoff.rate))
         best, above = bracket(ordered)
-        wall = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
+        first_failed = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
         if len(steps) > MAX_SEARCH_STEPS or not ordered:
             return None
-        if wall is None:
+        if first_failed is None:
             load = min(2 * ordered[-1].load, self.top)
         elif best and above:
             load = self._between(best.load, above)
-        elif below := [step.load for step in ordered if step.load < wall.load]:
-            load = self._between(below[-1], wall)
+        elif below := [step.load for step in ordered if step.load < first_failed.load]:
+            load = self._between(below[-1], first_failed)
         else:
             load = (
-                min(wall.load / 2, _AIM * wall.served)
-                if wall.served < wall.load / 2
-                else wall.load / 2
+                min(first_failed.load / 2, _AIM * first_failed.served)
+                if first_failed.served < first_failed.load / 2
+                else first_failed.load / 2
             )
-            load = max(load, wall.load / 4)
+            load = max(load, first_failed.load / 4)
         load = float(f"{load:.3g}") if self.signoff.rate else round(load)
         tried = any(abs(load - step.load) <= 0.01 * load for step in steps)
         return None if tried or load < self.signoff.load * _LOWEST else min(load, self.top)

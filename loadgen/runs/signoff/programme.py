@@ -24,10 +24,12 @@ _FEWER_ANSWERS = 0.34  # two of a probe's six tasks may fail by chance
 
 
 class _Halted(Exception):
-    """The rest of the programme would mean nothing."""
+    """Ends a sign-off early, because the rest of it would mean nothing."""
 
 
 class SignOff:
+    """Runs the parts of a plan in order, and then the capacity search."""
+
     def __init__(self, session: Session, plan: Plan) -> None:
         self._session = session
         self._plan = plan
@@ -60,15 +62,15 @@ class SignOff:
         for name in sorted(set(plan.dependencies) - set(seen)):
             self._session.note(f"Faults on {name}: production load made no call to it.")
         for part in [*plan.depths(), *plan.faults(attempts), *plan.drills(seen)]:
-            await self._settle()
+            await self._await_recovery()
             await self._run(part)
         while (load := plan.next_load(steps)) is not None:
-            await self._settle()
+            await self._await_recovery()
             evidence = await self._run(plan.search(load))
             steps.append(judge_step(evidence, evidence.run.stages[-1]))
 
     async def _run(self, part: Part) -> Evidence:
-        """The evidence of this part alone, with the unloaded tasks to hold it against."""
+        """Run one part. Return its evidence, with the unloaded tasks to compare it with."""
         session = self._session
         for stage in part.stages:
             await session.issue(stage, "settle" if stage.role == "warmup" else part.purpose)
@@ -83,8 +85,8 @@ class SignOff:
             self._last = part.stages[-1].name
         return Evidence(assemble(session.info, tasks, list(self._calls.read()), self._all_events))
 
-    async def _settle(self) -> None:
-        """Probe with a few tasks until they fare as they did without load."""
+    async def _await_recovery(self) -> None:
+        """Probe with a few tasks until they do as well as they did without load."""
         session, signoff = self._session, self._plan.signoff
         allowed_s = signoff.settle or max(2 * signoff.stage, 60)
         until_s, pause_s = session.now_s() + allowed_s, 0.5
@@ -95,7 +97,7 @@ class SignOff:
             probe = Stage.model_validate(_PROBE | tasks | {"name": f"settle {self._probes}"})
             evidence = await self._run(Part("settle", [probe]))
             unloaded, probed = (evidence.of(evidence.run.stages[at]) for at in (0, -1))
-            if _fares_like(probed, unloaded):
+            if _performs_like(probed, unloaded):
                 return
             if session.now_s() >= until_s:
                 waited = words.duration(allowed_s)
@@ -106,12 +108,12 @@ class SignOff:
 
 
 def _attempts(scope: Scope) -> Counter[tuple[str, str | None]]:
-    """By dependency and tool; under the tool None, all of the dependency's."""
+    """Count attempts by dependency and tool. The tool None counts all of a dependency's."""
     pairs = list(zip(scope.calls["dependency"], scope.calls["tool"], strict=True))
     return Counter((name, None) for name, _ in pairs) + Counter(p for p in pairs if p[1])
 
 
-def _fares_like(probed: Scope, unloaded: Scope) -> bool:
+def _performs_like(probed: Scope, unloaded: Scope) -> bool:
     answered, usual = probed.answered, unloaded.answered
     if not answered.any() or answered.mean() < usual.mean() - _FEWER_ANSWERS:
         return False

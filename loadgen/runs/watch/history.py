@@ -31,45 +31,47 @@ Entry = Header | Pin | DriftCheck | Delivery
 
 
 class History:
+    """The checks, baselines and webhook deliveries of one watch."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.trend = Trend()
-        self._told = 0  # the last check that the webhook has heard of
+        self._last_delivered = 0  # the last check that the webhook has heard of
         self._failed: DriftCheck | None = None
-        self._headed = False
+        self._has_header = False
         tail = Tail[Entry](path, Entry)
         for entry in tail.read():
-            self._take(entry)
+            self._apply(entry)
         if tail.torn:  # or the next line would be lost with it
             self._append(b"\n")
             for entry in tail.read():
-                self._take(entry)
+                self._apply(entry)
         self.damaged = tail.damaged
-        if not self._headed:
+        if not self._has_header:
             self.add(Header(FORMAT))
 
     @property
-    def owed(self) -> DriftCheck | None:
+    def pending_alarm(self) -> DriftCheck | None:
         """The alarm that the webhook has yet to hear of, even if that drift has ended since."""
         alarm = self.trend.alarm
-        return alarm if alarm and alarm.number != self._told else self._failed
+        return alarm if alarm and alarm.number != self._last_delivered else self._failed
 
     def add(self, *entries: Entry) -> None:
-        self._append(encode_lines([self._take(entry) for entry in entries]))
+        self._append(encode_lines([self._apply(entry) for entry in entries]))
 
-    def _take(self, entry: Entry) -> Entry:
+    def _apply(self, entry: Entry) -> Entry:
         if isinstance(entry, DriftCheck):
             return self.trend.add(entry)
         if isinstance(entry, Pin):
             self.trend.repin(entry)
             self._failed = None
         elif isinstance(entry, Delivery):
-            self._failed = None if entry.delivered else self.owed
-            self._told = entry.check if entry.delivered else self._told
+            self._failed = None if entry.delivered else self.pending_alarm
+            self._last_delivered = entry.check if entry.delivered else self._last_delivered
         elif entry.format > FORMAT:
             raise BadInput(f"{self.path}: format {entry.format} is from a newer loadgen; upgrade")
         else:
-            self._headed = True
+            self._has_header = True
         return entry
 
     def _append(self, lines: bytes) -> None:
@@ -81,7 +83,7 @@ class History:
 
 @contextmanager
 def opened(folder: Path) -> Iterator[History]:
-    """The lock ends with the process, so a killed watch leaves none behind."""
+    """Lock and open a folder's history. A killed watch leaves no lock behind."""
     if RunFolder(folder).info.exists():
         raise BadInput(f"{folder}: holds a run; give --out a folder for the watch alone")
     path = folder / "history.jsonl"

@@ -23,11 +23,11 @@ from loadgen.runs import folder as folders
 from loadgen.runs import programmes
 from loadgen.runs.session import Session
 from loadgen.runs.supervise import Options, Programme, Ran
-from loadgen.runs.watch import webhook as watch_webhook
+from loadgen.runs.watch import webhook
 from loadgen.runs.watch.history import Delivery, History
 
-Conduct = Callable[[Loaded, Programme, Options], Ran]
-_NAMED = 10  # differences in a refusal
+RunProgramme = Callable[[Loaded, Programme, Options], Ran]
+_MAX_LISTED = 10  # differences in a refusal
 _POLL_S = 0.2
 
 
@@ -37,6 +37,8 @@ def default_folder(name: str) -> Path:
 
 
 class Watch:
+    """Runs the checks of one watch, and adds each to its history."""
+
     def __init__(self, loaded: Loaded, history: History, baseline: Path | None) -> None:
         self._loaded, self._history = loaded, history
         self._folder = history.path.parent
@@ -44,13 +46,13 @@ class Watch:
         self._baseline = self._pin(baseline) if baseline else self._pinned()
 
     def checks(
-        self, conduct: Conduct, every_s: float, times: int | None
+        self, run_programme: RunProgramme, every_s: float, times: int | None
     ) -> Iterator[tuple[DriftCheck, Ran]]:
-        """One at each multiple of `every_s`. Those that fall within a long check are skipped."""
+        """Run a check at each multiple of `every_s`, skipping any that fall within a long one."""
         first_s = time.monotonic()
         for done in count(1):
             try:
-                yield self._check(conduct)
+                yield self._check(run_programme)
             except Cancelled:
                 if done == 1:
                     raise
@@ -65,23 +67,23 @@ class Watch:
                 return
 
     def notify(self, url: str) -> str | None:
-        """Delivers the alarm that is owed, if one is, and says how that went."""
-        check, pin = self._history.owed, self._history.trend.pin
+        """Deliver the pending alarm, if there is one, and return a sentence on how that went."""
+        check, pin = self._history.pending_alarm, self._history.trend.pin
         if check is None or pin is None:
             return None
-        cause = watch_webhook.deliver(url, self._loaded.name, check, pin)
+        cause = webhook.deliver(url, self._loaded.name, check, pin)
         self._history.add(Delivery(check.number, cause is None))
         if cause:
             return f"The webhook failed ({cause}); it will be tried again at the next check."
         return f"The webhook was told of the drift at check {check.number}."
 
-    def _check(self, conduct: Conduct) -> tuple[DriftCheck, Ran]:
+    def _check(self, run_programme: RunProgramme) -> tuple[DriftCheck, Ran]:
         trend = self._history.trend
         name = f"{trend.count + 1:05}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
         try:
-            ran = conduct(self._loaded, self._stages, Options("watch", self._folder / name))
+            ran = run_programme(self._loaded, self._stages, Options("watch", self._folder / name))
         finally:
-            self._heed_signals()  # the run's event loop has put the default handlers back
+            self._catch_signals()  # the run's event loop has put the default handlers back
         side = ComparedRun("", name, ran.evidence.run)
         check = check_of(trend.count + 1, side, self._baseline)
         if check.state == "baseline":
@@ -94,11 +96,11 @@ class Watch:
     async def _stages(self, session: Session) -> None:
         # The run still hears each signal, through its loop's wake-up socket. This way the watch
         # does too, even of one that comes while the reports are being written.
-        self._heed_signals()
+        self._catch_signals()
         self._stopping |= session.stopping.is_set()
         await programmes.stages(session)
 
-    def _heed_signals(self) -> None:
+    def _catch_signals(self) -> None:
         def stop(*_: object) -> None:
             self._stopping = True
 
@@ -112,7 +114,7 @@ class Watch:
         )
         if reason := baseline_problem(side):
             raise BadInput(f"{path}: cannot be the baseline; pin another run. {reason}")
-        self._require_alike(run, path)
+        self._require_same_work(run, path)
         # Cron gives the same --baseline each time, which must not start the CUSUM afresh.
         if (pin := self._history.trend.pin) is None or pin.key != run.info.key:
             self._history.add(pin_of(side))
@@ -128,18 +130,19 @@ class Watch:
                 f"{folder.path}: the pinned baseline is gone or damaged; restore it, or pin "
                 "another run with --baseline"
             )
-        self._require_alike(side.run, folder.path)
+        self._require_same_work(side.run, folder.path)
         return side
 
-    def _require_alike(self, baseline: RunTables, path: Path) -> None:
+    def _require_same_work(self, baseline: RunTables, path: Path) -> None:
         planned = _planned(self._loaded, baseline)
         found = config_diff.differences(baseline, planned, ("the baseline", "the profile"))
         if (old := baseline.info.seed) != (new := planned.info.seed):  # it draws other tasks
             found.append(f"seed: {old} in the baseline, {new} in the profile")
         if found:
             lines = [f"{self._loaded.source.name}: no longer matches the baseline, {path}."]
-            lines += [f"- {self._loaded.secrets.mask(text)}" for text in found[:_NAMED]]
-            lines += [f"- and {len(found) - _NAMED} more"] * (len(found) > _NAMED)
+            lines += [f"- {self._loaded.secrets.mask(text)}" for text in found[:_MAX_LISTED]]
+            if len(found) > _MAX_LISTED:
+                lines.append(f"- and {len(found) - _MAX_LISTED} more")
             lines += [
                 "Undo the change, pin a run of this profile with --baseline, or start a new "
                 "history with --out."
@@ -148,7 +151,7 @@ class Watch:
 
 
 def _planned(loaded: Loaded, baseline: RunTables) -> RunTables:
-    """The work that the profile would be given, so that a mismatch is refused before any load."""
+    """Return the run that the profile would make, so that a mismatch is refused before load."""
     stages = []
     for index, stage in enumerate(loaded.profile.stages):
         spec = stage.model_dump(mode="json", exclude_none=True)

@@ -23,11 +23,12 @@ def require_url(url: str) -> None:
 
 
 def deliver(url: str, name: str, check: DriftCheck, pin: Pin) -> str | None:
-    """Gives the cause if it failed."""
+    """Post a drift alarm to the webhook. Return the cause if that failed."""
+    label = " (simulated)" if check.simulated else ""
     body = {
         "event": "drift",
         "text": f"{name}: success has drifted down to {words.percent(check.success.rate)}, "
-        f"{change(check)} points from the baseline{' (simulated)' * check.simulated}.",
+        f"{change(check)} points from the baseline{label}.",
         "name": name,
         "check": check.number,
         "started": check.started,

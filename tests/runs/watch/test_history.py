@@ -26,7 +26,7 @@ def check(number, succeeded=190):
 def test_the_first_format_opens(tmp_path):
     (tmp_path / "history.jsonl").write_text(FORMAT_1)
     with opened(tmp_path) as history:
-        assert (history.damaged, history.trend.count, history.owed.number) == (0, 2, 2)
+        assert (history.damaged, history.trend.count, history.pending_alarm.number) == (0, 2, 2)
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path):
@@ -68,6 +68,6 @@ def test_a_long_history_keeps_a_bounded_trend_and_reopens_to_the_same_one(tmp_pa
 def test_a_failed_delivery_is_owed_even_after_the_drift_has_ended(tmp_path):
     with opened(tmp_path) as history:
         history.add(PIN, check(1, 0), Delivery(1, False), *(check(n, 200) for n in range(2, 9)))
-        assert (history.trend.alarm, history.owed.number) == (None, 1)
+        assert (history.trend.alarm, history.pending_alarm.number) == (None, 1)
         history.add(Delivery(1, True))
-        assert history.owed is None
+        assert history.pending_alarm is None
