@@ -10,6 +10,8 @@ from loadgen.wire.llm.apis import APIS, Api
 
 
 class Completion(NamedTuple):
+    """A model's complete reply, as bytes and as read."""
+
     api: Api
     body: bytes
     reply: Reply
@@ -18,7 +20,8 @@ class Completion(NamedTuple):
     def streamed(self) -> bool:
         return self.reply.data is None
 
-    def saying(self, said: Reply, finish: Finish | None = None) -> bytes:
+    def rewritten(self, said: Reply, finish: Finish | None = None) -> bytes:
+        """Return the body with the text and tool calls of `said` in place of its own."""
         if self.streamed:
             events = sse.events_in(self.body, "text/event-stream") or []
             return self.api.server.reword_stream(events, said, finish)
@@ -34,7 +37,7 @@ class Completion(NamedTuple):
 
 
 def read(body: bytes, content_type: str) -> Completion | None:
-    """None where the body is not a whole, good reply of a model."""
+    """Read a body as a model's reply. Return None if it is not a complete, good one."""
     for api in APIS.values():
         reader = api.reader()
         reader.start(200, content_type)

@@ -38,6 +38,7 @@ def partial(value: Any, fault: Fault, random: Random) -> Any:
 
 
 def schema_drift(value: Any, fault: Fault, random: Random) -> Any:
+    """Rename a field, change its type, or drop it."""
     fields = [(p, item) for p, item in _targets(value, fault) if p and isinstance(p[-1], str)]
     if not fields:
         return value
@@ -82,13 +83,16 @@ def inject_text(value: Any, fault: Fault, random: Random) -> Any:
 
 def _walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     yield path, value
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    if isinstance(value, dict):
+        for key, item in value.items():
             yield from _walk(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _walk(item, (*path, index))
 
 
 def _targets(value: Any, fault: Fault) -> list[tuple[Path, Any]]:
-    """Every place, or those that `field` names: "total" at any depth, or "order.total"."""
+    """Return every place, or those that `field` names: "total" at any depth, "order.total"."""
     return [
         (path, item)
         for path, item in _walk(value)
@@ -127,7 +131,7 @@ def _wrong_number(number: float, random: Random) -> float:
 
 
 def _wrong_text(text: str, random: Random) -> str:
-    """Every occurrence of one value changes alike, so that the text agrees with itself."""
+    """Change one value in a text, everywhere that it occurs, so that the text stays consistent."""
     pattern = _FACT if _FACT.search(text) else _WORD
     right = random.choice(pattern.findall(text))
     if right.isdigit():

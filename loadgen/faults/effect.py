@@ -27,7 +27,9 @@ Rewrite = Callable[[bytes, str], bytes | None]
 ErrorBody = Callable[[int, str], bytes]
 
 
-class MadeUp(NamedTuple):
+class InjectedReply(NamedTuple):
+    """A reply that a fault sends in place of the upstream's."""
+
     status: int
     headers: dict[str, str]  # with lower-case names
     body: bytes
@@ -39,7 +41,7 @@ class Effect:
     at: tuple[int, int]  # for CallRecord.fault_at
     delay_s: float = 0.0
     forward: bool = True  # whether the upstream gets the request
-    reply: MadeUp | None = None
+    reply: InjectedReply | None = None
     rewrite: Rewrite | None = None
     ending: Literal["complete", "reset", "hang"] = "complete"
     hang_s: float | None = None  # None is until the caller gives up
@@ -47,16 +49,16 @@ class Effect:
 
     @property
     def silent(self) -> bool:
-        """The caller gets not even a status."""
+        """Whether the caller gets nothing, not even a status."""
         return self.ending != "complete" and self.rewrite is None
 
     @property
     def needs_reply(self) -> bool:
-        """It fires only once the upstream has given a whole, good reply."""
+        """Whether the fault fires only after the upstream has given a complete, good reply."""
         return self.forward and (self.rewrite is not None or self.silent)
 
     def body_for(self, body: bytes, content_type: str) -> bytes | None:
-        """What the caller gets in place of a good body; None where the fault does not fire."""
+        """Return the body to send in place of a good one, or None if the fault does not fire."""
         if self.rewrite is None:
             return b""
         try:

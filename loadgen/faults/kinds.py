@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from loadgen.failures import FailureKind
 from loadgen.faults import edits, rewrites
-from loadgen.faults.effect import Effect, ErrorBody, MadeUp
+from loadgen.faults.effect import Effect, ErrorBody, InjectedReply
 from loadgen.profile.models.stages import DEFAULT_STATUS, Fault, FaultKind
 from loadgen.profile.models.values import draw_s
 from loadgen.wire.llm import openai_server
@@ -145,7 +145,7 @@ def _http_error(hit: Hit, status: int, wait_s: float | None) -> Effect:
         wait_ms = math.ceil(round(wait_s * 1000, 6))
         headers |= {"retry-after": str(math.ceil(wait_ms / 1000)), "retry-after-ms": str(wait_ms)}
     body = hit.error_body(status, f"HTTP {status}, injected by loadgen")
-    return hit.effect(forward=False, reply=MadeUp(status, headers, body))
+    return hit.effect(forward=False, reply=InjectedReply(status, headers, body))
 
 
 # The web UI's presets and the sign-off's stages follow the order of the rows.

@@ -15,6 +15,8 @@ class Charge(NamedTuple):
 
 
 class Quota:
+    """One worker's share of a rate limit, over a sliding window."""
+
     def __init__(self, fault: Fault, workers: int) -> None:
         share = (fault.requests or fault.tokens or 1) / workers
         self.counts_tokens = fault.tokens is not None
@@ -43,7 +45,7 @@ class Quota:
                 break
         return charge.at_s + self._period_s - now_s
 
-    def settle(self, charge: Charge, tokens: int, now_s: float) -> None:
+    def correct(self, charge: Charge, tokens: int, now_s: float) -> None:
         """Replace the estimate made from a request's size by what its reply says was used."""
         if tokens > charge.amount:
             self._charge(tokens - charge.amount, now_s)

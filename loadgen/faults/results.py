@@ -12,6 +12,7 @@ _SAID = ("content", "structuredContent")
 def edited(
     result: Json, edit: Callable[[Any], Any], edit_text: Callable[[str], str]
 ) -> Json | None:
+    """Return a tool's result with the edit applied, or None if that changes nothing."""
     blocks, value = result["content"], result.get("structuredContent")
     texts = [block["text"] for block in blocks if _is_text(block)]
     if value is None:
@@ -33,7 +34,10 @@ def edited(
 
 
 def stale(result: Json, earlier: Json) -> Json | None:
-    """All but what the tool said is kept, as the earlier result may be of another revision."""
+    """Return the result with the content of an earlier one, or None if that changes nothing.
+
+    The other keys are kept, as the earlier result may be of another protocol revision.
+    """
     kept = {key: value for key, value in result.items() if key not in _SAID}
     changed = kept | {key: earlier[key] for key in _SAID if key in earlier}
     return None if changed == result else changed

@@ -39,7 +39,7 @@ def edited(
 
 
 def first_part(body: bytes, content_type: str) -> bytes | None:
-    """About half of the body. A stream is cut between events, before any that ends it."""
+    """Return about half of the body. A stream is cut between events, before any that ends it."""
     events = sse.events_in(body, content_type)
     if events is None:
         return body[: len(body) // 2] if body else None
@@ -48,16 +48,18 @@ def first_part(body: bytes, content_type: str) -> bytes | None:
 
 
 def ended_early(body: bytes, content_type: str) -> bytes | None:
+    """Return half of the body. A model's unstreamed reply stays valid, and ends for "length"."""
     whole = completions.read(body, content_type)
     if whole is None or whole.streamed:
         return first_part(body, content_type)
     text, calls = whole.reply.text, whole.reply.tool_calls
     if calls and (arguments := calls[-1].arguments):
-        return whole.saying(whole.with_arguments(-1, arguments[: len(arguments) // 2]), "length")
-    return whole.saying(whole.with_text(text[: len(text) // 2]), "length") if text else None
+        return whole.rewritten(whole.with_arguments(-1, arguments[: len(arguments) // 2]), "length")
+    return whole.rewritten(whole.with_text(text[: len(text) // 2]), "length") if text else None
 
 
 def malformed(body: bytes, content_type: str) -> bytes | None:
+    """Return the first part of the body, followed by bytes that no parser accepts."""
     part = first_part(body, content_type)
     if part is None:
         return None
@@ -73,11 +75,12 @@ def malformed(body: bytes, content_type: str) -> bytes | None:
 
 
 def stale(body: bytes, content_type: str, earlier: bytes, earlier_type: str) -> bytes | None:
+    """Return the body with the content of an earlier reply, in this reply's own framing."""
     now, then = completions.read(body, content_type), completions.read(earlier, earlier_type)
     if now and then and now.api is then.api:
         if said(now.reply) == said(then.reply):
             return None
-        return now.saying(then.reply, finish_of(then.reply.tool_calls))
+        return now.rewritten(then.reply, finish_of(then.reply.tool_calls))
     if result := mcp_server.result_in(body, content_type):
         before = mcp_server.result_in(earlier, earlier_type)
         altered = results.stale(result, before) if before else None
@@ -94,9 +97,11 @@ def _edited_completion(
     calls = completion.reply.tool_calls
     for place in random.sample(range(len(calls)), len(calls)):
         if changed := _edited_data(calls[place].arguments.encode(), edit):
-            return completion.saying(completion.with_arguments(place, changed.decode()))
+            return completion.rewritten(completion.with_arguments(place, changed.decode()))
     text = _edited_text(completion.reply.text, edit)
-    return None if text == completion.reply.text else completion.saying(completion.with_text(text))
+    return (
+        None if text == completion.reply.text else completion.rewritten(completion.with_text(text))
+    )
 
 
 def _edited_text(text: str, edit: Callable[[Any], Any]) -> str:

@@ -34,7 +34,7 @@ _Slot = tuple[Owner | None, str, str | None, str | None]  # task, dependency, to
 
 @dataclass
 class Attempt:
-    """Plain data, as is a `Hit`, since the gateway sends both between its processes."""
+    """One attempt at a call. It is plain data, as the gateway sends it between its processes."""
 
     dependency: str
     tool: str | None
@@ -42,11 +42,11 @@ class Attempt:
     key: str  # digests.request_key
     started_s: float
     request_bytes: int = 0
-    # Estimates that its reply will settle, each with the place of its quota's fault.
+    # Estimates that its reply will correct, each with the place of its quota's fault.
     charges: list[tuple[tuple[int, int], Charge]] = field(default_factory=list, init=False)
 
 
-class _Armed(NamedTuple):
+class _StageFault(NamedTuple):
     fault: Fault
     at: tuple[int, int]
     draws: str
@@ -58,16 +58,18 @@ class _Stage:
     start_s: float
     end_s: float
     draws: str
-    faults: list[_Armed]
+    faults: list[_StageFault]
 
 
 class Injector:
+    """Chooses a fault for each attempt, from the stages that it has been given."""
+
     def __init__(self, seed: int, workers: int = 1) -> None:
-        """Each of the `workers` has an injector of its own, and that share of each quota."""
+        """Start with no stages. Each of the `workers` has its own injector and share of a quota."""
         self._seed = seed
         self._workers = workers
         self._stages: dict[int, _Stage] = {}
-        self._hit: set[str] = set()
+        self._faulted: set[str] = set()
         self._stale: set[tuple[str, str | None]] = set()
         self._token_quotas: dict[tuple[int, int], Quota] = {}
         self._metered: set[tuple[str, str | None]] = set()  # by one of those
@@ -80,19 +82,19 @@ class Injector:
             if earlier.end_s == math.inf:
                 earlier.end_s = stage.start_s
         draws = str(stage.spec.get("draws") or stage.spec.get("name"))
-        armed = []
+        stage_faults = []
         for place, fault in enumerate(map(Fault.model_validate, stage.spec.get("faults") or ())):
             definition = KINDS[fault.kind]
             quota = Quota(fault, self._workers) if definition.needs_quota else None
-            armed.append(_Armed(fault, (stage.index, place), draws, quota))
-            self._hit.add(fault.dependency)
+            stage_faults.append(_StageFault(fault, (stage.index, place), draws, quota))
+            self._faulted.add(fault.dependency)
             if quota and quota.counts_tokens:
                 self._token_quotas[stage.index, place] = quota
                 self._metered.add((fault.dependency, fault.tool))
             if definition.needs_earlier_reply:
                 self._stale.add((fault.dependency, fault.tool))
         end_s = math.inf if stage.end_s is None else stage.end_s
-        self._stages[stage.index] = _Stage(stage.start_s, end_s, draws, armed)
+        self._stages[stage.index] = _Stage(stage.start_s, end_s, draws, stage_faults)
 
     def cut(self, at_s: float) -> None:
         for stage in self._stages.values():
@@ -103,12 +105,12 @@ class Injector:
         return hit.effect_for() if hit else None
 
     def count(self, attempt: Attempt) -> tuple[int, int]:
-        """Its number among the task's attempts at the dependency, and among those at the tool."""
+        """Count an attempt. Return its number in the task, at the dependency and at the tool."""
         place = attempt.owner, attempt.dependency
         return self._count((*place, None, "any tool")), self._count((*place, attempt.tool, None))
 
     def hit(self, attempt: Attempt) -> Hit | None:
-        """Counts the attempt, and gives the first fault that has an effect on it."""
+        """Count an attempt, and return the first fault that has an effect on it."""
         owner, dependency, tool = attempt.owner, attempt.dependency, attempt.tool
         at_dependency, at_tool = self.count(attempt)
         own = self._stages.get(owner.stage) if owner else None
@@ -131,13 +133,13 @@ class Injector:
 
     def may_hit(self, dependency: str) -> bool:
         """Whether any stage so far has a fault for it."""
-        return dependency in self._hit
+        return dependency in self._faulted
 
     def wants_bodies(self, dependency: str, tool: str | None) -> bool:
         """Whether `observe` has a use for the body."""
         return (dependency, tool) in self._stale or (dependency, None) in self._stale
 
-    def heeds_replies(self, dependency: str, tool: str | None) -> bool:
+    def depends_on_replies(self, dependency: str, tool: str | None) -> bool:
         """Whether what `observe` was told can alter a choice."""
         metered = (dependency, tool) in self._metered or (dependency, None) in self._metered
         return metered or self.wants_bodies(dependency, tool)
@@ -153,7 +155,7 @@ class Injector:
         """Take note of a good reply as the upstream gave it. `tokens` is input plus output."""
         if tokens is not None:
             for at, charge in attempt.charges:
-                self._token_quotas[at].settle(charge, tokens, now_s)
+                self._token_quotas[at].correct(charge, tokens, now_s)
         if body is None or len(body) > MAX_BODY_BYTES:
             return
         if not self.wants_bodies(attempt.dependency, attempt.tool):
@@ -165,7 +167,7 @@ class Injector:
         if attempt.owner:
             self._remember((*place, None), body, content_type)
 
-    def _active_faults(self, attempt: Attempt, task_stage: _Stage | None) -> list[_Armed]:
+    def _active_faults(self, attempt: Attempt, task_stage: _Stage | None) -> list[_StageFault]:
         """Return the faults that apply to this attempt, in the order in which they are tried."""
         now_s = attempt.started_s
         stages = reversed(self._stages.values())
@@ -204,7 +206,7 @@ class Injector:
         return count
 
     def _earlier(self, attempt: Attempt) -> tuple[bytes, str] | None:
-        """The task's first reply to this request, or else its latest from this tool."""
+        """Return the task's first reply to this request, or else its latest from this tool."""
         place = (attempt.owner, attempt.dependency, attempt.tool)
         return self._replies.get((*place, attempt.key)) or self._replies.get((*place, None))
 

@@ -1,1 +1,1 @@
-"""The proxy before an agent's dependencies: faults, stubs and the call ledger."""
+"""The proxy in front of an agent's dependencies: injects faults, serves stubs, records calls."""

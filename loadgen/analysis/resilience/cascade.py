@@ -33,7 +33,7 @@ Values = NDArray[np.float64]
 
 
 class Cell(msgspec.Struct, frozen=True):
-    """Turns count from 1, and each stands for a band of `Cascade.band` turns."""
+    """One cell of the error matrix. Turns count from 1, in bands of `Cascade.band` turns."""
 
     corrupted: int
     turn: int
@@ -42,6 +42,8 @@ class Cell(msgspec.Struct, frozen=True):
 
 
 class Cascade(msgspec.Struct, frozen=True):
+    """How a corrupted reply spreads to the later turns of its task."""
+
     tasks: int  # whose first fault corrupted a reply, and that have a control
     length: Estimate  # extra wrong turns from the corrupted one on, in tasks with no other fault
     band: int
@@ -49,6 +51,8 @@ class Cascade(msgspec.Struct, frozen=True):
 
 
 class FaultRecovery(msgspec.Struct, frozen=True):
+    """How many tasks got over a fault, and how soon."""
+
     tasks: int  # that a fault fired on
     success: Estimate
     # Means, from the first fault to the end of the turn from which every answer was right.
@@ -56,7 +60,7 @@ class FaultRecovery(msgspec.Struct, frozen=True):
     turns: Estimate  # 1 is the turn of the fault itself
 
 
-class _Hit(NamedTuple):
+class _FiredFault(NamedTuple):
     turn: int  # from 0
     at_s: float
     corrupts: bool
@@ -70,7 +74,7 @@ class _Case(NamedTuple):
     usual: Values  # the control's share of wrong answers at the same turns
     controls: int
     alone: bool  # it met no later fault
-    kind: tuple[Any, ...]
+    group: tuple[Any, ...]
 
 
 def _fired(scope: Scope) -> pd.DataFrame:
@@ -78,7 +82,7 @@ def _fired(scope: Scope) -> pd.DataFrame:
     return scope.calls_with(*columns, where=scope.of_calls("fault").notna())
 
 
-def _hits(scope: Scope) -> dict[str, list[_Hit]]:
+def _hits(scope: Scope) -> dict[str, list[_FiredFault]]:
     """The faults of each task that met one, in order."""
     fired = _fired(scope)
     tasks = scope.tasks[share_a_task(scope.tasks, fired)]
@@ -87,7 +91,7 @@ def _hits(scope: Scope) -> dict[str, list[_Hit]]:
     for task, at_s, kind in fired[["task", "started_s", "fault"]].to_numpy():
         if task in starts_s:
             turn = max(bisect_right(starts_s[task], at_s) - 1, 0)
-            hits[task].append(_Hit(turn, at_s, kind in CONTENT_FAULTS))
+            hits[task].append(_FiredFault(turn, at_s, kind in CONTENT_FAULTS))
     return dict(hits)
 
 
@@ -118,21 +122,24 @@ def fault_recovery(scope: Scope) -> FaultRecovery | None:
 
 
 def cascade(scope: Scope, others: Scope, loads: dict[int, object]) -> Cascade | None:
-    """The control is the tasks of `others` with the same name, depth and load that met no fault."""
+    """Compare corrupted tasks with a control. Return None if there are none to compare.
+
+    The control is the tasks of `others` with the same name, depth and load that met no fault.
+    """
     if not _fired(scope)["fault"].isin(CONTENT_FAULTS).any():
         return None
     clean = non_probe_tasks(others)
     clean = clean[
         ~share_a_task(clean, _fired(others)) & ~clean["stage"].isin(untied_faults(others))
     ]
-    alike, controls = _kinds(clean, loads), {}
+    control_groups, controls = _groups(clean, loads), {}
     hits, tasks, cases = _hits(scope), non_probe_tasks(scope), {}
-    for kind, own in _kinds(tasks[tasks["id"].isin(hits)], loads).items():
-        if kind not in alike:
+    for group, own in _groups(tasks[tasks["id"].isin(hits)], loads).items():
+        if group not in control_groups:
             continue
         # Where turns branch, a task may take more of them than its depth.
-        width = max(own["depth"].max(), own["turns"].max(), alike[kind]["turns"].max())
-        controls[kind] = _wrong(alike[kind], others, width)
+        width = max(own["depth"].max(), own["turns"].max(), control_groups[group]["turns"].max())
+        controls[group] = _wrong(control_groups[group], others, width)
         usual: dict[int, tuple[int, Values]] = {}
         wrongs = _wrong(own, scope, width).clip(max=1)
         for row, task, wrong in zip(own.index, own["id"], wrongs, strict=True):
@@ -140,13 +147,13 @@ def cascade(scope: Scope, others: Scope, loads: dict[int, object]) -> Cascade | 
             if first >= len(wrong) or not any(h.corrupts for h in hits[task] if h.turn == first):
                 continue
             if first not in usual:
-                usual[first] = _usual(controls[kind], first)
+                usual[first] = _control_rates(controls[group], first)
             count, shares = usual[first]
             later = next((hit.turn for hit in hits[task] if hit.turn > first), None)
             known = int(np.isfinite(wrong + shares)[first:later].sum())
             if count >= BATCHES and known:
                 span = slice(first, first + known)
-                cases[row] = _Case(first, wrong[span], shares[span], count, later is None, kind)
+                cases[row] = _Case(first, wrong[span], shares[span], count, later is None, group)
     if not cases:
         return None
     ordered = [cases[row] for row in sorted(cases)]
@@ -154,7 +161,8 @@ def cascade(scope: Scope, others: Scope, loads: dict[int, object]) -> Cascade | 
     return Cascade(len(ordered), _length(ordered, controls), band, _matrix(ordered, band))
 
 
-def _kinds(tasks: pd.DataFrame, loads: dict[int, object]) -> dict[tuple[Any, ...], pd.DataFrame]:
+def _groups(tasks: pd.DataFrame, loads: dict[int, object]) -> dict[tuple[Any, ...], pd.DataFrame]:
+    """Group the finished tasks by name, depth and load."""
     tasks = tasks[~tasks["outcome"].isin(_UNFINISHED)]
     labels = tasks["stage"].map({stage: str(load) for stage, load in loads.items()})
     return dict(iter(tasks.groupby([tasks["name"], tasks["depth"], labels])))
@@ -173,25 +181,25 @@ def _wrong(tasks: pd.DataFrame, scope: Scope, width: int) -> Values:
     return rows
 
 
-def _usual(control: Values, turn: int) -> tuple[int, Values]:
-    """How many controls got as far as this turn, and their share of wrong answers at each."""
+def _control_rates(control: Values, turn: int) -> tuple[int, Values]:
+    """Return how many controls reached this turn, and their share of wrong answers by turn."""
     reached = control[control[:, turn] < _LOST].clip(max=1)
     with np.errstate(invalid="ignore"):
         return len(reached), np.nansum(reached, axis=0) / np.isfinite(reached).sum(axis=0)
 
 
 def _length(cases: list[_Case], controls: dict[tuple[Any, ...], Values]) -> Estimate:
-    """Its interval adds the control's own error to that of the corrupted tasks."""
+    """Estimate the cascade length. Its interval includes the control's own error."""
     alone = [case for case in cases if case.alone]
     mean = mean_of([(case.wrong - case.usual).sum() for case in alone], floor=-math.inf)
     if mean.rate is None or mean.high is None:
         return mean
-    weights = {kind: np.zeros(rows.shape[1]) for kind, rows in controls.items()}
+    weights = {group: np.zeros(rows.shape[1]) for group, rows in controls.items()}
     for case in alone:
-        weights[case.kind][case.turn : case.turn + len(case.wrong)] += 1 / len(alone)
+        weights[case.group][case.turn : case.turn + len(case.wrong)] += 1 / len(alone)
     variance = sum(
-        (np.nan_to_num(controls[kind]).clip(max=1) @ own).var(ddof=1) / len(controls[kind])
-        for kind, own in weights.items()
+        (np.nan_to_num(controls[group]).clip(max=1) @ own).var(ddof=1) / len(controls[group])
+        for group, own in weights.items()
         if own.any()
     )
     # Where n tasks all agree, 3 in n may yet be a turn off.
@@ -200,7 +208,7 @@ def _length(cases: list[_Case], controls: dict[tuple[Any, ...], Values]) -> Esti
 
 
 def _matrix(cases: list[_Case], band: int) -> list[Cell]:
-    """A task counts once in a cell, with its mean over the band."""
+    """Return the error matrix. A task counts once in a cell, with its mean over the band."""
     cells = defaultdict(list)
     for case in cases:
         bands = (case.turn + np.arange(len(case.wrong))) // band - case.turn // band

@@ -59,7 +59,7 @@ class LocalFaults:
         return None if self.injector.may_hit(dependency) else self.injector.count
 
     async def choose(self, attempt: Attempt) -> Choice:
-        if self.injector.heeds_replies(attempt.dependency, attempt.tool):
+        if self.injector.depends_on_replies(attempt.dependency, attempt.tool):
             await self._catch_up()
         return self.choose_now(attempt)
 

@@ -119,9 +119,9 @@ class ProcessPool:
         return _HandOff(child.handoff, list(dependencies).index(name), serve_here)
 
     def _receive(self, message: object, respond: Respond) -> None:
-        faults, run_state = self.faults, self.gateway.ledger
+        faults, run_state = self.faults, self.gateway.run_state
         if isinstance(message, Attempt):
-            if faults and faults.injector.heeds_replies(message.dependency, message.tool):
+            if faults and faults.injector.depends_on_replies(message.dependency, message.tool):
                 self._tasks.start_soon(_choose, faults, message, respond)
             else:
                 respond(faults and faults.choose_now(message))
@@ -147,8 +147,8 @@ class ProcessPool:
 
     def _mark_lost(self, number: int, channel: IpcChannel, how: str) -> None:
         self.lost = self.lost or f"The gateway's process {number} of {self.processes} {how}."
-        if self.gateway.ledger:
-            self.gateway.ledger.problem(self.lost)
+        if self.gateway.run_state:
+            self.gateway.run_state.problem(self.lost)
         self._children[channel].process.kill()
         channel.close()
 

@@ -65,8 +65,8 @@ class _PoolWorker:
         index, descriptors, _, _ = socket.recv_fds(handoff, INDEX_BYTES, 1)
         if descriptors:
             self._tasks.start_soon(self._connect, int.from_bytes(index), descriptors[0])
-        elif self._gateway.ledger:  # the kernel had no descriptor to give it
-            self._gateway.ledger.problem(OUT_OF_CONNECTIONS)
+        elif self._gateway.run_state:  # the kernel had no descriptor to give it
+            self._gateway.run_state.problem(OUT_OF_CONNECTIONS)
 
     async def _connect(self, index: int, descriptor: int) -> None:
         connect = asyncio.get_running_loop().connect_accepted_socket
@@ -74,7 +74,7 @@ class _PoolWorker:
             await connect(self._servers[index], socket.socket(fileno=descriptor))
 
     def _handle(self, message: object, respond: Respond) -> None:
-        gateway, run_state = self._gateway, self._gateway.ledger
+        gateway, run_state = self._gateway, self._gateway.run_state
         if isinstance(message, Start):
             faults = RemoteFaults(self.first)
             gateway.begin_run(RunState(message, faults, self.first.tell, self._process))

@@ -30,11 +30,11 @@ _SILENT = logging.Logger("silent", logging.CRITICAL)
 
 
 class Gateway:
-    """One process's part: a server for each dependency, and the ledger of the run under way."""
+    """One process's part: a server for each dependency, and the state of the run under way."""
 
     def __init__(self, profile: Profile) -> None:
         self.dependencies = profile.dependencies
-        self.ledger: RunState | None = None
+        self.run_state: RunState | None = None
         self.before_unrecorded: Callable[[], Awaitable[object]] | None = None
         self.servers = {
             name: web.Server(
@@ -64,14 +64,14 @@ class Gateway:
             for connection in server.connections:
                 connection.force_close()
 
-    def begin_run(self, ledger: RunState) -> None:
-        self.ledger = ledger
-        self.tasks.start_soon(ledger.keep)
+    def begin_run(self, run_state: RunState) -> None:
+        self.run_state = run_state
+        self.tasks.start_soon(run_state.keep)
 
     def end_run(self) -> None:
-        ledger, self.ledger = self.ledger, None
-        if ledger:
-            ledger.close()
+        run_state, self.run_state = self.run_state, None
+        if run_state:
+            run_state.close()
 
     def reseed(self, seed: int) -> None:
         """Start the stubs and the simulated model afresh."""
@@ -84,7 +84,7 @@ class Gateway:
         method, target = request.method, request.raw_path
         if method == "CONNECT" or not target.startswith("/"):
             raise web.HTTPBadRequest(text="loadgen's gateway is a base URL, not a forward proxy")
-        if self.ledger is None and self.before_unrecorded:
+        if self.run_state is None and self.before_unrecorded:
             await self.before_unrecorded()
         tool, parameters = self._routes[name].match(method, target)
         body = await self._read(name, request)
@@ -92,10 +92,10 @@ class Gateway:
         call = ProxiedRequest(
             name, dependency, method, target, request.headers, body, tool, parameters
         )
-        if self.ledger and not call.counts and batches_calls(parse_json(call.content)):
-            self.ledger.problem(f"tool calls to {name} came in a batch, which cannot be counted")
+        if self.run_state and not call.counts and batches_calls(parse_json(call.content)):
+            self.run_state.problem(f"tool calls to {name} came in a batch, which cannot be counted")
         try:
-            exchange = Exchange(request, call, self.ledger)
+            exchange = Exchange(request, call, self.run_state)
         except Exception as error:
             self._failed(name, error)
             raise
@@ -113,8 +113,8 @@ class Gateway:
 
     def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """asyncio tells of a connection that it could not accept in no other way."""
-        if self.ledger and getattr(context.get("exception"), "errno", None) in EXHAUSTED:
-            self.ledger.problem(OUT_OF_CONNECTIONS)
+        if self.run_state and getattr(context.get("exception"), "errno", None) in EXHAUSTED:
+            self.run_state.problem(OUT_OF_CONNECTIONS)
         else:
             loop.default_exception_handler(context)
 
@@ -125,9 +125,9 @@ class Gateway:
         async for chunk in request.content.iter_any():
             body += chunk
             if len(body) > MAX_REQUEST_BYTES:
-                if self.ledger:  # the agent met a failure that was loadgen's own
+                if self.run_state:  # the agent met a failure that was loadgen's own
                     limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
-                    self.ledger.problem(f"a request to {name} was over the gateway's {limit}")
+                    self.run_state.problem(f"a request to {name} was over the gateway's {limit}")
                 raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
         return bytes(body)
 
@@ -140,8 +140,10 @@ class Gateway:
 
     def _failed(self, name: str, error: Exception) -> None:
         """One request that cannot be handled voids the run, and leaves the others served."""
-        if self.ledger:
-            self.ledger.problem(f"the gateway failed on a call to {name} ({type(error).__name__})")
+        if self.run_state:
+            self.run_state.problem(
+                f"the gateway failed on a call to {name} ({type(error).__name__})"
+            )
 
 
 @asynccontextmanager
