@@ -1,4 +1,4 @@
-"""Sends one user's requests and keeps its connections; the swarm's only door to HTTP."""
+"""Sends one user's requests and keeps its connections. All of the swarm's HTTP goes through it."""
 
 import re
 import ssl
@@ -69,7 +69,7 @@ def warm(options: HttpOptions) -> None:
 
 
 class Http:
-    """One for each user. Its greenlets may send at once, and each gets its own connection."""
+    """One user's HTTP client. Its greenlets may send at once, and each gets its own connection."""
 
     def __init__(self, options: HttpOptions) -> None:
         self._options = options
@@ -125,7 +125,7 @@ class Http:
             exchange.abort()
 
     def _keep_idle(self, transport: _Transport, after: _ReplyKind) -> None:
-        transport.rest()
+        transport.watch_idle()
         timer = gevent.get_hub().loop.timer(IDLE_S, ref=False)
         timer.start(self._drop, transport)
         self._idle[transport] = _Idle(after, time.monotonic(), timer)
@@ -168,8 +168,8 @@ def _new_transport(options: HttpOptions) -> _Transport:
 
 @cache
 def _ssl_context(options: HttpOptions) -> ssl.SSLContext:
-    """Shared, because loading the certificates takes 30 to 50 ms."""
-    context = _trusting(options.ca)
+    """Return the TLS context. It is cached, because loading certificates takes 30 to 50 ms."""
+    context = _context_with_ca(options.ca)
     if options.cert:
         try:
             context.load_cert_chain(options.cert, options.key, _refuse_passphrase)
@@ -183,13 +183,13 @@ def _ssl_context(options: HttpOptions) -> ssl.SSLContext:
 
 
 def _refuse_passphrase() -> str:
-    """Or OpenSSL would ask for one on the terminal."""
+    """Refuse a key with a passphrase, which OpenSSL would ask for on the terminal."""
     raise CallError(
         FailureKind.GENERATOR, f"{_NO_CERTIFICATE}: its key has a passphrase; give one without"
     )
 
 
-def _trusting(ca: str | None) -> ssl.SSLContext:
+def _context_with_ca(ca: str | None) -> ssl.SSLContext:
     try:
         if ca:
             return ssl.create_default_context(cafile=ca)
@@ -200,7 +200,7 @@ def _trusting(ca: str | None) -> ssl.SSLContext:
 
 
 def _prepare(request: Request) -> Request:
-    """A copy that is safe to write, with what `httpx.Client` would have added."""
+    """Return a copy that is safe to write, with the headers that `httpx.Client` would add."""
     method, address, given = request.method, request.address, request.headers
     if address.flaw:
         raise CallError(FailureKind.UNREACHABLE, address.flaw)

@@ -17,7 +17,7 @@ _lookups: dict[tuple[bytes, int], tuple[float, gevent.Greenlet]] = {}
 
 
 def dial(host: bytes, port: int) -> _socket.socket:
-    """A connected, non-blocking socket without gevent's wrapper, which costs time on each read."""
+    """Return a connected, non-blocking socket, without gevent's wrapper, which slows each read."""
     failures: list[tuple[int, OSError]] = []
     for family, address in _addresses(host, port):
         try:
@@ -74,7 +74,7 @@ def _addresses(host: bytes, port: int) -> list[_Address]:
 
 
 def _resolve(host: bytes, port: int) -> list[_Address] | OSError:
-    """Return the error, since gevent prints one that ends a greenlet."""
+    """Look up a host. An error is returned, since gevent prints one that ends a greenlet."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except OSError as error:

@@ -59,7 +59,7 @@ class FastTransport:
         self._held_s = 0.0  # when the last of them came
 
     def send(self, request: Request, exchange: ResponseStream) -> None:
-        """Returns when the reply has ended. Raises CallError, or the exchange's TimeUp."""
+        """Send a request, and wait until its reply has ended. Raises CallError or TimeUp."""
         if not self._open:
             try:
                 self._connect(request.address.origin)
@@ -74,7 +74,7 @@ class FastTransport:
         except OSError as error:
             failure = from_os_error(error, connecting=False)
         except TimeUp:
-            self._release()  # the reply may have been completed by what is held
+            self._flush_held()  # the reply may have been completed by what is held
             raise
         finally:
             self._stop_reading()
@@ -82,8 +82,8 @@ class FastTransport:
         if failure is not None:
             raise failure
 
-    def rest(self) -> None:
-        """Nothing to do: the read watcher stays on, and closes an idle connection that stirs."""
+    def watch_idle(self) -> None:
+        """Do nothing: the read watcher stays on, and closes an idle connection on any input."""
 
     def is_reusable(self) -> bool:
         if self._open:
@@ -109,7 +109,7 @@ class FastTransport:
             with suppress(OSError):  # then times are those of the reads
                 self._socket.setsockopt(_socket.SOL_SOCKET, STAMP_OPTION, 1)
         if context is not None:
-            self._shake_hands(context, host.decode())
+            self._handshake(context, host.decode())
         self._read_watcher = gevent.get_hub().loop.io(self._socket.fileno(), _READABLE, ref=False)
 
     def _watch(self, priority: int) -> None:
@@ -117,7 +117,7 @@ class FastTransport:
         self._read_watcher.priority = priority
         self._read_watcher.start(self._on_readable)
 
-    def _shake_hands(self, context: ssl.SSLContext, host: str) -> None:
+    def _handshake(self, context: ssl.SSLContext, host: str) -> None:
         # TLS runs on memory buffers, so that no decrypted byte can hide from the read watcher.
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
@@ -163,7 +163,7 @@ class FastTransport:
         try:
             self._flush()
         except OSError as error:
-            self._settle(from_os_error(error, connecting=False))
+            self._finish(from_os_error(error, connecting=False))
             return
         if not self._unsent:
             self._write_watcher.stop()
@@ -183,15 +183,15 @@ class FastTransport:
                 held.append(data)
                 self._held_s = at_s
             else:
-                self._take(data, at_s, closed)
+                self._handle_read(data, at_s, closed)
         except BlockingIOError:
             pass
         except OSError as error:
-            self._settle(from_os_error(error, connecting=False))
+            self._finish(from_os_error(error, connecting=False))
         except Exception as error:  # raised here, it would reach the hub and not the sender
-            self._settle(error)
+            self._finish(error)
 
-    def _take(self, data: bytes, at_s: float, closed: bool) -> None:
+    def _handle_read(self, data: bytes, at_s: float, closed: bool) -> None:
         message, exchange = self._message, self._exchange
         if message is None or exchange is None:
             if data or closed:
@@ -202,38 +202,38 @@ class FastTransport:
         if data:
             message.feed(data, at_s)
         if message.ended:
-            self._settle(keep=message.keep_alive and not closed and not self._unsent)
+            self._finish(keep=message.keep_alive and not closed and not self._unsent)
         elif closed:
             message.feed_eof()
-            self._settle()
+            self._finish()
         else:
             exchange.await_more(at_s)
             if self._held is None and exchange.can_wait:
                 self._held = []
                 self._watch(_HOLDING)
-                self._polls.follow(self, self._check_on)
+                self._polls.follow(self, self._check_quiet_stream)
 
     def _feed_held(self, message: ResponseParser, held: list[bytes]) -> None:
         data = b"".join(held)
         held.clear()
         message.feed(data, self._held_s)
 
-    def _check_on(self, now_s: float) -> None:
-        """A stream that has gone quiet may be complete, or have failed, and been left open."""
+    def _check_quiet_stream(self, now_s: float) -> None:
+        """Decode the held reads of a quiet stream, which may be complete or have failed."""
         if self._held and (now_s - self._held_s >= SWEEP_S or len(self._held) >= _MOST_HELD):
             try:
-                self._take(b"", self._held_s, closed=False)
+                self._handle_read(b"", self._held_s, closed=False)
             except Exception as error:
-                self._settle(error)
+                self._finish(error)
 
-    def _release(self) -> None:
+    def _flush_held(self) -> None:
         """Give the reader what is held, on the way to a failure that it may make harmless."""
         if self._held and self._message:
             with suppress(CallError):
                 self._feed_held(self._message, self._held)
 
     def _decrypt(self, tls: ssl.SSLObject, data: bytes) -> tuple[bytes, bool]:
-        """The plain bytes, and whether the peer has closed the session."""
+        """Return the plain bytes, and whether the peer has closed the session."""
         self._incoming.write(data)
         plain = b""
         with suppress(ssl.SSLWantReadError):
@@ -245,8 +245,9 @@ class FastTransport:
             self._write(self._outgoing.read())
         return plain, False
 
-    def _settle(self, failure: Exception | None = None, *, keep: bool = False) -> None:
-        self._release()
+    def _finish(self, failure: Exception | None = None, *, keep: bool = False) -> None:
+        """End the exchange and wake the sender. With `keep` the connection stays open."""
+        self._flush_held()
         if self._message is not None:
             # The sender runs after the other reads that are due, so it does not delay them.
             gevent.get_hub().loop.run_callback(self._waiter.switch, failure)

@@ -54,8 +54,8 @@ class HttpxTransport(httpx.HTTPTransport):
             raise
         exchange.end()
 
-    def rest(self) -> None:
-        """Close the connection if it stirs while idle, which httpx does not do for HTTP/2."""
+    def watch_idle(self) -> None:
+        """Close the connection on any input while idle, which httpx does not do for HTTP/2."""
         if (descriptor := self._descriptor()) >= 0:
             self._idle_watcher = gevent.get_hub().loop.io(descriptor, _READABLE, ref=False)
             self._idle_watcher.start(self.close)
@@ -80,7 +80,7 @@ class HttpxTransport(httpx.HTTPTransport):
 
 
 def _call_error(error: httpx.TransportError) -> CallError:
-    """httpx's own messages are not passed on: they can quote the host and the headers."""
+    """Convert httpx's error. Its message is not passed on, as it can quote host and headers."""
     connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
     cause = error.__cause__.args[0] if error.__cause__ and error.__cause__.args else None
     if isinstance(cause, OSError):

@@ -19,6 +19,8 @@ Ancillary = list[tuple[int, int, bytes]]
 
 
 class Polls:
+    """Times each poll of this process's event loop, and checks on streams with held reads."""
+
     def __init__(self) -> None:
         # A transport that is holding a stream's reads, to the function that checks on it.
         self._streams: dict[object, Callable[[float], None]] = {}

@@ -16,11 +16,14 @@ _GRACE_S = {Progress.FINISHED: 1.0, Progress.DONE: 0.05}
 
 
 class TimeUp(BaseException):
-    """Thrown into the sending greenlet. Not an Exception, so that no library swallows it."""
+    """Ends a request at its timeout. It is not an Exception, so that no library swallows it."""
 
 
 class ResponseStream:
-    """A transport calls `start`, then `feed` and `await_more` in turn, then `end`."""
+    """Passes one reply to its reader, within a timeout.
+
+    A transport calls `start`, then `feed` and `await_more` in turn, then `end`.
+    """
 
     def __init__(self, reader: Reader, timeout_s: float) -> None:
         self.response: Response | None = None
@@ -62,7 +65,7 @@ class ResponseStream:
                     break
 
     def await_more(self, at_s: float) -> None:
-        """The message goes on after the read at `at_s`, though the reply may be complete."""
+        """Wait for more after the read at `at_s`, but only briefly if the reply is complete."""
         if (grace_s := _GRACE_S.get(self._reader.progress)) is not None:
             self._wait_until(at_s + grace_s)
 

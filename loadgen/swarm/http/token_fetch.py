@@ -26,9 +26,13 @@ class _Grant(msgspec.Struct):
 
 
 def fetch_token(auth: Auth, options: HttpOptions, folder: Path, secrets: TokenSecrets) -> Token:
-    """Raises NoToken."""
+    """Fetch a token, and add it to the secrets to mask. Raises NoToken."""
     try:
-        token = _printed(auth.command, folder) if auth.command else _granted(auth, options, secrets)
+        token = (
+            _token_from_command(auth.command, folder)
+            if auth.command
+            else _token_from_grant(auth, options, secrets)
+        )
     except NoToken as error:
         raise NoToken(secrets.excerpt(str(error))) from None
     if not re.fullmatch(r"[!#-~]+", token.value):
@@ -37,7 +41,7 @@ def fetch_token(auth: Auth, options: HttpOptions, folder: Path, secrets: TokenSe
     return Token(token.value, min(token.lasts_s, auth.every or math.inf))
 
 
-def _granted(auth: Auth, options: HttpOptions, secrets: TokenSecrets) -> Token:
+def _token_from_grant(auth: Auth, options: HttpOptions, secrets: TokenSecrets) -> Token:
     # RFC 6749, 2.3.1: every issuer takes the client's credentials this way.
     pair = f"{quote_plus(auth.client_id or '')}:{quote_plus(auth.client_secret or '')}"
     basic = base64.b64encode(pair.encode()).decode()
@@ -67,7 +71,7 @@ def _granted(auth: Auth, options: HttpOptions, secrets: TokenSecrets) -> Token:
     return Token(grant.access_token, grant.expires_in or math.inf)
 
 
-def _printed(command: list[str], folder: Path) -> Token:
+def _token_from_command(command: list[str], folder: Path) -> Token:
     try:
         ran = subprocess.run(
             command,

@@ -27,7 +27,7 @@ class Token(NamedTuple):
 
 
 class NoToken(Exception):
-    """The message is the cause."""
+    """A token could not be fetched. The message is the cause."""
 
 
 class TokenSecrets(Secrets):
@@ -55,10 +55,10 @@ class TokenSecrets(Secrets):
 
 
 class Bearer:
-    """Only its own greenlet fetches, so any number of users cause one request at a time."""
+    """Holds a bearer token and renews it, with one request at a time for all users."""
 
     def __init__(self, origin: Origin, fetch: Callable[[], Token]) -> None:
-        """Raises NoToken."""
+        """Fetch the first token. Raises NoToken."""
         self._origin = origin
         self._fetch = fetch
         self._refused = Event()

@@ -14,7 +14,7 @@ _WRAPPERS = ("task", "message", "statusUpdate", "artifactUpdate")
 
 
 class A2AReply(jsonrpc.RpcReply):
-    """`text` is the task's artifacts, or else its last word; `data` is its last data part."""
+    """An A2A reply. `text` is the task's artifacts or last message; `data` its last data part."""
 
     task: str | None = None
     context: str | None = None
@@ -25,8 +25,9 @@ class A2AReply(jsonrpc.RpcReply):
 
 
 class A2AReader(StreamReader):
-    """`resumed` is the reply that interrupted this task. Nothing that it said is an answer again.
+    """Reads the reply to one A2A request.
 
+    `resumed` is the reply that interrupted this task; its text does not count as an answer again.
     With `waited`, the server was asked to hold its reply until the task had dealt with the message.
     """
 
@@ -78,7 +79,7 @@ class A2AReader(StreamReader):
             self._fail(FailureKind.MALFORMED, "the reply is not a JSON-RPC result", shown(raw))
 
     def _read_result(self, item: dict[str, Any], at_s: float | None) -> None:
-        """The versions label their results differently, but give them the same fields."""
+        """Read one result by its fields, which both versions share, and not by its label."""
         reply = self._reply
         if isinstance(item.get("contextId"), str):
             reply.context = item["contextId"]
@@ -159,6 +160,6 @@ def _is_users(message: dict[str, Any]) -> bool:
 
 
 def _text_in(parts: list[Any]) -> str:
-    """The text parts, which are pieces of one text; failing those, the data parts as JSON."""
+    """Join the text parts. If there are none, return the data parts as JSON."""
     text = "".join(part["text"] for part in parts if isinstance(part.get("text"), str))
     return text or "\n".join(as_text(part["data"]) for part in parts if "data" in part)

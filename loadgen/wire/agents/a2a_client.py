@@ -2,12 +2,16 @@
 
 from typing import Any, Literal, NamedTuple
 
+from loadgen.wire.core.readers import objects_in
+
 CARD_PATH = "/.well-known/agent-card.json"
 
 Mode = Literal["stream", "wait", "poll"]
 
 
 class Card(NamedTuple):
+    """What loadgen needs from an agent's card: where to send, and in which version."""
+
     url: str  # of its JSON-RPC interface
     legacy: bool  # version 0.3, and not 1.0
     streams: bool
@@ -18,7 +22,7 @@ class Card(NamedTuple):
         return {} if self.legacy else {"a2a-version": "1.0"}
 
     def send(self, mode: Mode, text: str, ids: dict[str, str]) -> tuple[str, dict[str, Any]]:
-        """The method and its params. `ids` are the messageId, contextId and taskId."""
+        """Return a request's method and params. `ids` are the messageId, contextId and taskId."""
         if self.legacy:
             message = {"kind": "message", "role": "user", "parts": [{"kind": "text", "text": text}]}
             params = {"message": message | ids, "configuration": {"blocking": mode != "poll"}}
@@ -37,7 +41,7 @@ class Card(NamedTuple):
 
 
 def read_card(card: Any) -> Card | None:
-    """Its newest JSON-RPC interface that loadgen speaks, if it has one."""
+    """Return the card's newest JSON-RPC interface that loadgen speaks, if it has one."""
     if not isinstance(card, dict):
         return None
     capabilities = card.get("capabilities")
@@ -45,8 +49,8 @@ def read_card(card: Any) -> Card | None:
     main = {"url": card.get("url"), "transport": card.get("preferredTransport") or "JSONRPC"}
     found = []
     for listed in (card.get("supportedInterfaces"), [main], card.get("additionalInterfaces")):
-        for each in listed if isinstance(listed, list) else ():
-            if not isinstance(each, dict) or not isinstance(each.get("url"), str):
+        for each in objects_in(listed):
+            if not isinstance(each.get("url"), str):
                 continue
             binding = str(each.get("protocolBinding") or each.get("transport")).upper()
             usual = "1.0" if "protocolBinding" in each else "0.3"

@@ -12,7 +12,7 @@ _SPEECH = ("START", "CONTENT", "CHUNK")
 
 
 class AgUiReader(StreamReader):
-    """`thread` and `state` hold what the run has done so far, also if it is cut short.
+    """Reads the events of one run into `thread` and `state`, even if the run is cut short.
 
     The reply's `text` is all that the assistant said; its `data` is the run's result or state.
     """
@@ -50,7 +50,7 @@ class AgUiReader(StreamReader):
             self._count_delta(None, at_s)
         elif kind == "REASONING_ENCRYPTED_VALUE":
             of_call = event.get("subtype") == "tool-call"
-            self.thread.seal(
+            self.thread.set_encrypted_value(
                 _word(event, "entityId"), _word(event, "encryptedValue"), of_call, at_s
             )
         elif kind == "MESSAGES_SNAPSHOT":
@@ -121,7 +121,7 @@ def _word(event: dict[str, Any], key: str) -> str:
 
 
 def _usage(given: Any) -> Usage:
-    """There is an entry for each model. A total is unknown if any part of it is."""
+    """Add up the usage of each model. A total is unknown if any part of it is."""
     entries = [each for each in (given if isinstance(given, list) else [given]) if each]
 
     def total(key: str) -> int | None:

@@ -21,7 +21,7 @@ class Revealed:
 
 
 class Thread:
-    """Grows from the messages that were sent, of which the last is the user's."""
+    """A thread's messages. It starts from those that were sent, of which the last is the user's."""
 
     def __init__(self, sent: list[ThreadMessage]) -> None:
         self.messages = list(sent)
@@ -49,7 +49,7 @@ class Thread:
         return call_id in self._calls_by_id and self._calls_by_id[call_id].result is None
 
     def start_call(self, call_id: str, name: str, parent: str | None, at_s: float) -> None:
-        """An id that comes again after its result is a new call; before it, the same one anew."""
+        """Start a tool call. A repeated id restarts its call, or is a new one after a result."""
         if self.is_open(call_id):
             self._calls_by_id[call_id].function["arguments"] = ""
             return
@@ -73,7 +73,7 @@ class Thread:
             message |= {"toolCallId": call_id, "content": content}
             self._note_result(message, at_s)
 
-    def seal(self, identity: str, value: str, of_call: bool, at_s: float) -> None:
+    def set_encrypted_value(self, identity: str, value: str, of_call: bool, at_s: float) -> None:
         """Keep a provider's opaque value, which must go back with its message or call."""
         entity = (self._entities if of_call else self._by_id).get(identity)
         if entity is not None:

@@ -30,7 +30,7 @@ def _compiled(path: str) -> ParsedResult:
 
 
 class AgentReader(StreamReader):
-    """Each path is applied to the JSON body, or to the JSON data of each event of a stream.
+    """Reads a reply by applying each path to its JSON body, or to each event of a stream.
 
     `done` marks the last event of a stream: a path that is truthy there, or `event:NAME`.
     """

@@ -7,7 +7,10 @@ from email.utils import parsedate_to_datetime
 
 
 def retry_after_s(headers: Mapping[str, str], now_epoch_s: float) -> float | None:
-    """`retry-after-ms` wins over `Retry-After`, as in the vendors' SDKs. A past date means 0."""
+    """Return the wait that a reply asks for, or None. A date in the past means 0.
+
+    `retry-after-ms` wins over `Retry-After`, as in the vendors' SDKs.
+    """
     values = {name.lower(): value for name, value in headers.items()}
     wait_ms = _amount(values.get("retry-after-ms", ""))
     if wait_ms is not None:

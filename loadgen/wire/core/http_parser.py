@@ -13,6 +13,8 @@ _MAX_HEAD_BYTES = 2**20
 
 
 class Receiver(Protocol):
+    """What a `ResponseParser` passes a reply to."""
+
     def start(self, status: int, headers: list[tuple[bytes, bytes]], at_s: float) -> None: ...
 
     def feed(self, data: bytes, at_s: float) -> None: ...
@@ -58,7 +60,7 @@ class ResponseParser:
             raise CallError(FailureKind.CONNECTION, NOT_HTTP)
 
     def feed_eof(self) -> None:
-        """The peer closed in good order, which ends only a body of no stated length."""
+        """Handle an orderly close by the peer, which ends only a body of no stated length."""
         headers = {name.lower(): value.lower() for name, value in self._headers}
         chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
         if not self._started or chunked or b"content-length" in headers:

@@ -20,7 +20,7 @@ class Inflater:
         return self._member is not None and not self._member.eof
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """In steps, so that whoever reads them can bound the memory used. Raises CallError."""
+        """Yield the decoded bytes in pieces, so that memory stays bounded. Raises CallError."""
         more = bool(data)
         while more:
             if self._member is None or self._member.eof:

@@ -13,7 +13,7 @@ class RpcReply(Reply):
 
 
 def request(method: str, params: dict[str, Any], number: int | None) -> dict[str, Any]:
-    """Without a number it is a notification."""
+    """Build a request, or a notification if it has no number."""
     identity = {} if number is None else {"id": number}
     return {"jsonrpc": "2.0", **identity, "method": method, "params": params}
 
@@ -25,7 +25,10 @@ def error_code(message: Any) -> int | None:
 
 
 def is_refusal(code: int | None) -> bool:
-    """Unreadable, invalid, no such method, bad parameters: the request was never acted on."""
+    """Return whether an error code means that the request was never acted on.
+
+    Those are: unreadable, invalid, no such method, and bad parameters.
+    """
     return code in (-32700, -32600, -32601, -32602)
 
 

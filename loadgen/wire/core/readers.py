@@ -29,7 +29,7 @@ _CHARSET = re.compile(r'charset="?([\w-]+)')
 
 
 def parse_json(data: bytes) -> Any:
-    """The value, or NOT_JSON."""
+    """Return the JSON value in the bytes, or NOT_JSON."""
     try:
         return msgspec.json.decode(data.removeprefix(sse.BOM))
     except JSON_ERRORS:
@@ -78,7 +78,7 @@ def server_message(data: bytes) -> str:
 
 
 def token_count(value: Any) -> int | None:
-    """A whole number that is not negative; anything else is unknown."""
+    """Return the value if it is a whole number from 0 up, and otherwise None for unknown."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return value if type(value) is int and 0 <= value < 2**53 else None

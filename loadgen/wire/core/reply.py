@@ -66,7 +66,7 @@ def finish_of(tool_calls: Sequence[ToolCall]) -> Finish:
 
 
 class Stream(NamedTuple):
-    """A model's events ready to send, apart so that a server can pace them."""
+    """A model's events, ready to send. They are kept apart so that a server can pace them."""
 
     opening: bytes  # what comes before any token
     tokens: list[bytes]  # one for each piece of text, then one for each tool call

@@ -88,30 +88,30 @@ class Decoder:
 
 
 def encode(data: bytes, event: str | None = None) -> bytes:
-    """One event. Any line break in `data` is read back as a line feed."""
+    """Encode one event. Any line break in `data` is read back as a line feed."""
     lines = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\ndata: ")
     name = b"event: %b\n" % event.encode() if event else b""
     return b"%bdata: %b\n\n" % (name, lines)
 
 
 def encode_typed(event: dict[str, Any]) -> bytes:
-    """An event named after its `type`; Anthropic's SDK drops one that has no name."""
+    """Encode an event named after its `type`, as Anthropic's SDK drops one with no name."""
     return encode(msgspec.json.encode(event), event["type"])
 
 
 def events_in(body: bytes, content_type: str) -> list[bytes] | None:
-    """A stream's events as they were sent, which join to give it back; None for other bodies."""
+    """Split a stream into its raw events, which join to give it back. None for other bodies."""
     streamed = "event-stream" in content_type.lower() or body.startswith((b"data:", b"event:"))
     return _EVENT.findall(body) if streamed else None
 
 
 def decoded(event: bytes) -> Event:
-    """The name and the data of one of those; both are empty for a comment."""
+    """Return the name and the data of a raw event. Both are empty for a comment."""
     return next(iter(Decoder().feed(event + b"\n\n")), ("", b""))
 
 
 def object_of(event: bytes) -> dict[str, Any]:
-    """Its data, or an empty object where that is not a JSON object."""
+    """Return a raw event's data as a JSON object, or an empty one if it is not one."""
     try:
         return msgspec.json.decode(decoded(event)[1], type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -119,6 +119,6 @@ def object_of(event: bytes) -> dict[str, Any]:
 
 
 def with_data(event: bytes, data: bytes) -> bytes:
-    """An event of the same name."""
+    """Return a raw event with the same name and other data."""
     name = decoded(event)[0]
     return encode(data, None if name == "message" else name)

@@ -36,7 +36,11 @@ _PIECES = {
 
 
 def headers(api_key: str | None) -> dict[str, str]:
-    """The SDK sends the key as a bearer token; older versions and many proxies use x-api-key."""
+    """Return the request headers.
+
+    The key is sent twice: the SDK sends a bearer token, but older versions and many proxies use
+    x-api-key.
+    """
     key = {"x-api-key": api_key, "authorization": f"Bearer {api_key}"} if api_key else {}
     return {"anthropic-version": _VERSION, **key}
 
@@ -56,7 +60,10 @@ def request(system: str | None, turns: list[Any], tools: Sequence[ToolSpec], str
 
 
 def sent_back(message: Json) -> list[Json]:
-    """The API refuses an empty text or an empty turn, though it may write one itself."""
+    """Return the turns that a reply adds to the conversation.
+
+    Empty texts and turns are left out: the API refuses them, though it may write one itself.
+    """
     blocks = [b for b in message["content"] if b.get("type") != "text" or b.get("text")]
     return [message | {"content": blocks}] if blocks else []
 
@@ -89,7 +96,7 @@ class _Block:
 
 
 class MessagesReader(StreamReader):
-    """A refusal, or a reply cut at the token limit, is an answer for the checks to judge."""
+    """Reads a Messages reply. A refusal, or a reply cut at the token limit, is still an answer."""
 
     _ends_plainly = True
 
@@ -166,7 +173,7 @@ class MessagesReader(StreamReader):
                 self._count_delta(piece if key == "text" else None, at_s)
 
     def _read_usage(self, usage: Any) -> None:
-        """Counts are running totals, and one that is left out stands as it was."""
+        """Update the token counts. They are running totals, and one that is left out is kept."""
         counts = self._counts
         for name, value in object_in(usage).items():
             if (tokens := token_count(value)) is not None:
@@ -214,5 +221,5 @@ class MessagesReader(StreamReader):
 
 
 def input_of(arguments: str) -> Json:
-    """A block can hold only an object, so arguments that were cut short become an empty one."""
+    """Return a call's arguments as an object, or an empty one if they were cut short."""
     return object_in(parse_json(arguments.encode()))

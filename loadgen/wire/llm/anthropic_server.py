@@ -115,7 +115,7 @@ def reword_stream(events: list[bytes], said: Reply, finish: Finish | None) -> by
 
 
 def _messages(turn: _Turn) -> Iterator[Json]:
-    """The turn as messages of Chat Completions."""
+    """Convert a turn to messages of Chat Completions."""
     calls, had_results = [], False
     for block in objects_in(turn.content):
         if block.get("type") == "tool_use":

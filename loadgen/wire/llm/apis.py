@@ -36,7 +36,10 @@ class ApiClient(Protocol):
     def request(
         self, system: str | None, turns: list[Any], tools: Sequence[ToolSpec], stream: bool
     ) -> Json:
-        """All but the model's name, with None for fields to leave out. `turns` may be encoded."""
+        """Build a request without the model's name, with None for fields to leave out.
+
+        `turns` may be encoded already.
+        """
 
     def sent_back(self, message: Json) -> list[Json]:
         """The turns that a `Reply.message` adds to the conversation."""
@@ -48,7 +51,7 @@ class ApiServer(Protocol):
     """What a stand-in for a model, or a fault, sends. `finish` follows from the reply if None."""
 
     def read_request(self, body: bytes) -> Prompt:
-        """Raises one of JSON_ERRORS."""
+        """Parse a request's body. Raises one of JSON_ERRORS."""
 
     def streams_usage(self, request: Json) -> bool: ...
 
@@ -87,12 +90,14 @@ class ApiServer(Protocol):
 
 
 class Api(NamedTuple):
+    """One model API: its client's side, its server's side and its reader."""
+
     reader: Callable[[], Reader]
     client: ApiClient
     server: ApiServer
 
     def url(self, base: str) -> str:
-        """`base` may already end with the API's path, or with the /v1 that starts it."""
+        """Return the URL to post to. `base` may already end with the API's path, or with /v1."""
         base, mark, query = base.partition("?")
         path = self.client.PATH
         base = base.rstrip("/").removesuffix(path)

@@ -136,7 +136,7 @@ class ChatReader(StreamReader):
             self._write_message()
 
     def _read_events(self, events: list[Event], at_s: float) -> None:
-        """A run of plain tokens is checked by its decoder alone, with no Python call for each."""
+        """Read a batch of events. Plain tokens are decoded together, with no Python call each."""
         tokens: list[_Token] = []
         if self._pieces and len(events) > 1:
             names, payloads = zip(*events, strict=True)

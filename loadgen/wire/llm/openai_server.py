@@ -99,7 +99,7 @@ def _first_choice(chunk: Json) -> Json:
 
 
 def _calls_of(said: Reply) -> list[Json]:
-    """With the provider's own fields, which it may need back."""
+    """Return a reply's tool calls with the provider's own fields, which it may need back."""
     sent = objects_in(object_in(said.message).get("tool_calls"))
     return [
         fields | {"function": fields["function"] | {"arguments": call.arguments}}
@@ -126,7 +126,7 @@ def _call(call: ToolCall) -> Json:
 
 
 def _usage(usage: Usage) -> Json | None:
-    """An unknown count is left out, never written as 0."""
+    """Return the `usage` object. An unknown count is left out, never written as 0."""
     counts: Json = {}
     if usage.input is not None:
         counts["prompt_tokens"] = usage.input

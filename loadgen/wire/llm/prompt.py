@@ -46,7 +46,7 @@ class PromptMessage(msgspec.Struct):
 
 
 class Prompt(msgspec.Struct):
-    """Fields that are not named here, the model's name among them, are accepted and ignored."""
+    """A request to a model. Other fields, such as the model's name, are accepted and ignored."""
 
     messages: Annotated[list[PromptMessage], msgspec.Meta(min_length=1)]
     tools: list[PromptTool] | None = None
@@ -57,7 +57,7 @@ class Prompt(msgspec.Struct):
     max_completion_tokens: _Limit | None = None
 
     def input_tokens(self) -> int:
-        """Those of each message's text and tool calls, and of the tools as JSON."""
+        """Count the tokens of each message's text and tool calls, and of the tools as JSON."""
         texts = [msgspec.json.encode(self.tools).decode()] if self.tools else []
         for message in self.messages:
             texts.append(message.text)

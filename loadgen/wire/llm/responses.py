@@ -42,7 +42,7 @@ def request(system: str | None, turns: list[Any], tools: Sequence[ToolSpec], str
 
 
 def sent_back(message: Json) -> list[Json]:
-    """Every item, since a tool call is refused without the reasoning that led to it."""
+    """Return all of a reply's items, as a tool call is refused without its reasoning."""
     return objects_in(message["output"])
 
 
@@ -51,7 +51,7 @@ def results(results: Sequence[ToolResult]) -> list[Json]:
 
 
 class _Event(msgspec.Struct, gc=False):
-    """Indices and sequence numbers are not read, as llama.cpp sends none."""
+    """One event of a stream. Indices and sequence numbers are not read: llama.cpp sends none."""
 
     type: str = ""
     delta: Any = None
@@ -64,7 +64,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class ResponsesReader(StreamReader):
-    """A refusal, or a reply cut at the token limit, is an answer for the checks to judge."""
+    """Reads a Responses reply. A refusal, or one cut at the token limit, is still an answer."""
 
     _ends_plainly = True
 

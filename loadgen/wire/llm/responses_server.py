@@ -90,7 +90,7 @@ def reword_stream(events: list[bytes], said: Reply, finish: Finish | None) -> by
 
 
 def _turn(item: Json) -> Json | None:
-    """The item as a message of Chat Completions; None for reasoning and the like."""
+    """Convert an item to a message of Chat Completions, or None for reasoning and the like."""
     if is_call(item):
         return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), "function": item}]}
     if item.get("type") == "function_call_output":
@@ -140,7 +140,7 @@ def _part(text: str) -> Json:
 
 
 def _usage(usage: Usage) -> Json | None:
-    """The API has no way to give one count without the other."""
+    """Return the `usage` object, or None unless both counts are known, as the API needs both."""
     if usage.input is None or usage.output is None:
         return None
     return {
@@ -153,7 +153,7 @@ def _usage(usage: Usage) -> Json | None:
 
 
 def _streamed(response: Json, pieces: Sequence[str]) -> Stream:
-    """`pieces` make up the text of the response's one message."""
+    """Turn a response into events. `pieces` make up the text of its one message."""
     numbers = count()
     tokens: list[bytes] = []
     waiting: list[bytes] = []  # events that go out with the next token

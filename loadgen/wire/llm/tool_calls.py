@@ -26,6 +26,8 @@ class _Call:
 
 
 class ToolCalls:
+    """Collects the tool calls of one reply."""
+
     def __init__(self) -> None:
         self._calls: list[_Call] = []
         self._by_index: dict[int, _Call] = {}

@@ -22,7 +22,10 @@ _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
 def stateless_headers(method: str, params: dict[str, Any], schema: Any = None) -> dict[str, str]:
-    """The parts of the body that are repeated for routers. `schema` is the tool's inputSchema."""
+    """Return the headers that repeat parts of the body for routers.
+
+    `schema` is the tool's inputSchema.
+    """
     headers = {"mcp-protocol-version": STATELESS_VERSION, "mcp-method": method}
     if method == "tools/call":
         headers["mcp-name"] = header_value(params["name"])

@@ -9,13 +9,13 @@ from loadgen.wire.core.reply import Progress
 
 
 class McpReply(jsonrpc.RpcReply):
-    """`text` is the text of a tool's result, and `data` its structuredContent or text as JSON."""
+    """An MCP reply. `text` is a tool's text, and `data` its structuredContent or text as JSON."""
 
     result: dict[str, Any] | None = None  # as it came, also with isError
 
 
 class McpReader(StreamReader):
-    """With `tool_call`, a result that is not shaped like a tool's is a failure too."""
+    """Reads one reply. With `tool_call`, a result that is not shaped like a tool's is a failure."""
 
     _reply: McpReply
 
@@ -53,7 +53,7 @@ class McpReader(StreamReader):
             self._reply.text = text_in(self._reply.result)
 
     def _read_messages(self, value: Any) -> bool:
-        """Whether the reply was among them, and not only notifications or the server's requests."""
+        """Read JSON-RPC messages, and return whether the reply was among them."""
         for message in value if isinstance(value, list) else [value]:
             if not isinstance(message, dict) or "method" in message:
                 continue
@@ -88,7 +88,7 @@ class McpReader(StreamReader):
 
 
 def text_in(result: dict[str, Any]) -> str:
-    """What a tool's result says in words; failing that, its structuredContent as JSON."""
+    """Return the text of a tool's result, or else its structuredContent as JSON."""
     content = result.get("content")
     texts = [_text_of(block) for block in content] if isinstance(content, list) else []
     if not any(texts) and result.get("structuredContent") is not None:

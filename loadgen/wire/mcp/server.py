@@ -38,23 +38,23 @@ def invocation_in(message: Any) -> Invocation | None:
 
 
 def batches_calls(message: Any) -> bool:
-    """Only the revision of 2025-03-26 allowed it."""
+    """Return whether a message is a batch with tool calls, as only revision 2025-03-26 allowed."""
     return any(map(invocation_in, objects_in(message)))
 
 
 def asks_for_input(reply: Reply | None) -> bool:
-    """The tool has not run: the client is to send the call again, with an answer."""
+    """Return whether the server asks for input. If so, the tool has not run yet."""
     result = reply.result if isinstance(reply, McpReply) else None
     return object_in(result).get("resultType") == "input_required"
 
 
 def ends(message: Json) -> bool:
-    """Whether it is the reply, and not a notification or a request of the server's."""
+    """Return whether a message is the reply, and not a notification or the server's request."""
     return "jsonrpc" in message and ("result" in message or "error" in message)
 
 
 def result_in(body: bytes, content_type: str) -> Json | None:
-    """None where the body does not hold the result of a tool."""
+    """Return the tool result in a body, or None if it holds none."""
     events = sse.events_in(body, content_type)
     messages = [object_in(parse_json(body))] if events is None else map(sse.object_of, events)
     result = object_in(next(filter(ends, messages), {}).get("result"))
@@ -62,7 +62,7 @@ def result_in(body: bytes, content_type: str) -> Json | None:
 
 
 def with_result(body: bytes, content_type: str, result: Json) -> bytes:
-    """The same reply, under the same id and after the same notifications, with another result."""
+    """Return the reply with another result, under the same id and after the same notifications."""
     events = sse.events_in(body, content_type)
     if events is None:
         return msgspec.json.encode(parse_json(body) | {"result": result})
