@@ -20,7 +20,7 @@ class AgUiReader(StreamReader):
     def __init__(self, messages: list[ThreadMessage], state: Any) -> None:
         super().__init__()
         self.thread = Thread(messages)
-        self.state = state
+        self.state = self._sent_state = state
         self._message_id = self._call_id = ""  # a chunk without an id continues the last
         self._finished = False
 
@@ -58,7 +58,8 @@ class AgUiReader(StreamReader):
         elif kind == "STATE_SNAPSHOT":
             self.state = event.get("snapshot")
         elif kind == "STATE_DELTA":
-            self.state = patched(self.state, event.get("delta"))
+            is_ours = self.state is not self._sent_state  # the caller's own must not be altered
+            self.state = patched(self.state, event.get("delta"), in_place=is_ours)
         elif kind == "RUN_ERROR":
             self._reply.usage = _usage(event.get("usage"))
             self._fail(

@@ -1,69 +1,26 @@
-"""Applies the JSON Patch (RFC 6902) of an AG-UI STATE_DELTA, and never alters its argument."""
+"""Applies the JSON Patch (RFC 6902) of an AG-UI STATE_DELTA."""
 
-import re
 from typing import Any
 
+import jsonpatch
 
-def patched(state: Any, patch: Any) -> Any:
-    """A patch that does not fit changes nothing, as in AG-UI's own client."""
-    changed = state
+# The library lets built-in errors through for some malformed patches.
+_DOES_NOT_FIT = (
+    jsonpatch.JsonPatchException,
+    jsonpatch.JsonPointerException,
+    LookupError,
+    TypeError,
+    ValueError,
+    RecursionError,
+)
+
+
+def patched(state: Any, patch: Any, *, in_place: bool = False) -> Any:
+    """Return the patched state. A patch that does not fit changes nothing, as in AG-UI's client.
+
+    With `in_place` the state itself is altered, which saves copying all of it for each event.
+    """
     try:
-        for step in patch:
-            changed = _applied(changed, step)
-    except (LookupError, TypeError, ValueError, RecursionError):
+        return jsonpatch.JsonPatch(patch).apply(state, in_place=in_place, atomic=True)
+    except _DOES_NOT_FIT:
         return state
-    return changed
-
-
-def _applied(state: Any, step: Any) -> Any:
-    op, path = step["op"], _path(step["path"])
-    if op in ("add", "replace"):
-        return _edited(state, path, op, step["value"])
-    if op == "remove":
-        return _edited(state, path, op)
-    if op in ("copy", "move"):
-        source = _path(step["from"])
-        value = _found(state, source)
-        return _edited(
-            state if op == "copy" else _edited(state, source, "remove"), path, "add", value
-        )
-    if op == "test" and _found(state, path) == step["value"]:
-        return state
-    raise ValueError(op)
-
-
-def _path(pointer: Any) -> list[str]:
-    first, *names = str.split(pointer, "/")
-    if first:
-        raise ValueError(pointer)
-    return [name.replace("~1", "/").replace("~0", "~") for name in names]
-
-
-def _key(holder: Any, name: str) -> Any:
-    if isinstance(holder, dict):
-        return name
-    if not isinstance(holder, list) or not re.fullmatch(r"-|0|[1-9][0-9]*", name):
-        raise LookupError(name)
-    return len(holder) if name == "-" else int(name)
-
-
-def _found(state: Any, path: list[str]) -> Any:
-    for name in path:
-        state = state[_key(state, name)]
-    return state
-
-
-def _edited(holder: Any, path: list[str], op: str, value: Any = None) -> Any:
-    if not path:
-        return value
-    key = _key(holder, path[0])
-    copy = holder.copy()
-    if len(path) > 1 or op == "replace":
-        copy[key] = _edited(holder[key], path[1:], op, value)
-    elif op == "remove":
-        del copy[key]
-    elif isinstance(copy, list) and key <= len(copy):
-        copy.insert(key, value)
-    else:
-        copy[key] = value
-    return copy

@@ -117,3 +117,16 @@ def test_state_is_patched_by_rfc_6902_and_the_old_one_is_kept(step, after):
     before = {"a": [1, 2]}
     assert patched(before, [step]) == after
     assert patched(before, [step, {"op": "test", "path": "/a", "value": 0}]) == {"a": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    "unfit", [None, "[]", [1], [{"op": []}], [{"op": "remove", "path": "/a/9"}]]
+)
+def test_deltas_spare_the_state_that_was_sent_and_one_that_does_not_fit_changes_nothing(unfit):
+    sent, add = {"a": []}, {"op": "add", "path": "/a/-", "value": 1}
+    partly_fit = [add, *unfit] if isinstance(unfit, list) else unfit
+    deltas = [told("STATE_DELTA", delta=each) for each in (partly_fit, [add], partly_fit, [add])]
+    reader = AgUiReader([ASKED], sent)
+    reader.start(200, "text/event-stream")
+    reader.feed(b"".join([*deltas, END]), 0.0)
+    assert (reader.finish().data, sent) == ({"a": [1, 1]}, {"a": []})
