@@ -18,7 +18,7 @@ from loadgen.analysis.slo.capacity_search import find_capacity
 from loadgen.analysis.slo.objectives import judge_run
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.paired import paired_shares
-from loadgen.analysis.summary import Failure, StageFigures, Summary
+from loadgen.analysis.summary import FailureGroup, StageFigures, Summary
 from loadgen.records import FORMAT, Outcome
 
 _LISTED_FAILURES = 20
@@ -118,14 +118,14 @@ def _against_control(evidence: Evidence, stage: StageRun) -> Estimate | None:
     return paired_shares(good["outcome_x"], good["outcome_y"])
 
 
-def _failures(evidence: Evidence) -> list[Failure]:
+def _failures(evidence: Evidence) -> list[FailureGroup]:
     """The commonest failures, each with its earliest example."""
     tasks = evidence.where(lambda stage: stage.spec.role not in ("warmup", "explore")).tasks
     failed = tasks[tasks["outcome"] != Outcome.SUCCEEDED].fillna({"reason": "no reason given"})
     counts = failed.groupby(["outcome", "reason"], sort=False).size()
     examples = failed.drop_duplicates(["outcome", "reason"]).to_dict("records")
     failures = [
-        Failure(
+        FailureGroup(
             task["outcome"],
             task["reason"],
             int(counts[task["outcome"], task["reason"]]),

@@ -42,7 +42,7 @@ class StageFigures(Figures, frozen=True, kw_only=True):
     probes: dict[str, ProbeFigures] | None
 
 
-class Failure(msgspec.Struct, frozen=True):
+class FailureGroup(msgspec.Struct, frozen=True):
     """One entry of `failures`: the tasks that had one outcome for one reason."""
 
     outcome: str
@@ -75,7 +75,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     cost: CostFigures
     capacity: Capacity | None
     # From here on, every stage but warm-up.
-    failures: list[Failure]
+    failures: list[FailureGroup]
     dependencies: dict[str, DependencyFigures]
     retries: dict[str, RetryTiming]
     storms: list[Storm]

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.horizon import faulted_stages
-from loadgen.analysis.slo import run_objectives, stage_objectives
+from loadgen.analysis.slo import recovery_objective, run_objectives, stage_objectives
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judge import Judge
 from loadgen.analysis.slo.judgement import Judgement, unmeasured
@@ -62,7 +62,7 @@ OBJECTIVES: dict[str, Objective] = {
     "process": PerStage(stage_objectives.process, uses_calls=True),
     "probes": PerStage(stage_objectives.probes),
     "fixed_gap": PerStage(stage_objectives.fixed_gap),
-    "recovery": PerRun(run_objectives.recovery),
+    "recovery": PerRun(recovery_objective.recovery),
     "holds_to_depth": PerRun(run_objectives.holds_to_depth),
     "fault_recovery": PerFaultedStage(run_objectives.fault_recovery_share),
     "fault_recovery_time": PerFaultedStage(run_objectives.fault_recovery_time),

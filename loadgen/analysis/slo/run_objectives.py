@@ -1,4 +1,4 @@
-"""The objectives that belong to a whole run: recovery, depth, what follows faults, and headroom.
+"""The objectives that belong to a whole run: depth, what follows faults, and headroom.
 
 Each has a row in `objectives.py`.
 """
@@ -15,7 +15,6 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.degradation import non_probe_tasks, points_of, success_by
 from loadgen.analysis.metrics.horizon import cascade_in, faulted_stages, probes_of
 from loadgen.analysis.resilience.cascade import fault_recovery, untied_faults
-from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judge import Judge
 from loadgen.analysis.slo.judgement import Judgement, Result, result_of, unmeasured
@@ -40,35 +39,6 @@ class JudgedRun:
         evidence = self.evidence
         judges = [Judge(evidence.of(s), s.end_s - s.start_s, stage=s.spec.name) for s in stages]
         return judges or [Judge(evidence.whole.in_stages([]), 0)]
-
-
-def recovery(run: JudgedRun, limit_s: float) -> Iterator[Judgement]:
-    """Judges the time to recover from each outage or burst."""
-    roles = {stage.spec.name: stage.spec.role for stage in run.evidence.run.stages}
-    seen = [each for each in run.evidence.recoveries if roles[each.stage] != "explore"]
-    for each in seen:
-        yield _one_recovery(each, limit_s)
-    if not seen:
-        note = "No outage or burst ended while load went on; give a fault `after` and `for`."
-        yield unmeasured("recovery", f"at most {words.duration(limit_s)}", limit_s, note)
-
-
-def _one_recovery(seen: Recovery, limit_s: float) -> Judgement:
-    result: Result
-    if seen.recovery_s is not None:
-        result = "pass" if seen.recovery_s <= limit_s else "fail"
-    else:
-        result = "fail" if seen.observed_s >= limit_s else "inconclusive"
-    return Judgement(
-        objective="recovery",
-        stage=seen.stage,
-        result=result,
-        wanted=f"at most {words.duration(limit_s)}",
-        measured=seen.finding,
-        limit=limit_s,
-        value=Estimate(seen.recovery_s),
-        note="Keep the load on for longer afterwards." if result == "inconclusive" else None,
-    )
 
 
 def holds_to_depth(run: JudgedRun, depth: int) -> Iterator[Judgement]:

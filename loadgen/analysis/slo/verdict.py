@@ -7,8 +7,8 @@ from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.resilience.failure_modes import FailureMode
+from loadgen.analysis.slo import harms, overload, stability
 from loadgen.analysis.slo.capacity import Capacity
-from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.summary import Verdict
 from loadgen.failures import FailureKind
@@ -53,71 +53,17 @@ def never_reached(scope: Scope) -> str | None:
 
 
 def _harms(evidence: Evidence, capacity: Capacity | None, allow: Sequence[str]) -> Iterator[str]:
-    """The harms that fail any SLO that does not allow them."""
-    outcomes, tasks = evidence.outcomes, evidence.measured.tasks
-
-    def example(column: str) -> str:
-        """Names one harmed task, from the stage that had the most."""
-        harmed = tasks[tasks[column] > 0]
-        if harmed.empty:
-            return ""
-        stage = harmed["stage"].mode().iloc[0]
-        task = harmed["id"][harmed["stage"] == stage].iloc[0]
-        return f', as in task {task} of "{evidence.run.stages[stage].spec.name}"'
-
-    for storm in evidence.storms:
-        if storm.self_sustaining and "storms" not in allow:
-            yield (
-                f"A retry storm on {storm.dependency} sustained itself after its trigger had "
-                f"ended, at up to {storm.peak_amplification:.1f} attempts a call."
-            )
-    if outcomes.duplicate_writes and "duplicate_writes" not in allow:
-        count = words.counted(outcomes.duplicate_writes, "duplicate write")
-        yield f"The agent made {count}{example('duplicate_writes')}."
-    if outcomes.leaks and "leaks" not in allow:
-        count = words.counted(outcomes.leaks, "task")
-        yield f"Another task's data appeared in {count}{example('leaks')}."
-    yield from _overload(evidence, capacity)
-
-
-def _overload(evidence: Evidence, capacity: Capacity | None) -> Iterator[str]:
-    """Says so if the target fell behind production load.
-
-    A short stage can meet its objectives at a load that the target cannot sustain.
-    """
-    for stage in evidence.run.stages:
-        if stage.purpose != "production":
-            continue
-        steps = capacity.steps if capacity else [judge_step(evidence, stage)]
-        for step in steps:
-            if step.stage == stage.spec.name and step.result == "fail" and step.saturated:
-                yield f"The target cannot sustain production load: {step.gave_way}."
+    """What fails any SLO that does not allow it."""
+    yield from stability.failures(evidence, allow)
+    yield from harms.failures(evidence, allow)
+    yield from overload.failures(evidence, capacity)
 
 
 def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
-    """The possible harms that the records can neither show nor rule out."""
+    """What keeps any SLO from passing."""
     yield from (note.text for note in evidence.run.notes if note.unsettles)
-    if unexplained := evidence.outcomes.unexplained_calls:
-        yield (
-            f"{words.counted(unexplained, 'call')} beyond what `expect_calls` allows could not be "
-            "tied to a task; put a mark in the tool's arguments, or pass `traceparent` on."
-        )
-    unconfirmed = evidence.outcomes.unconfirmed_writes
-    if unconfirmed and "duplicate_writes" not in allow:
-        yield (
-            f"{words.counted(unconfirmed, 'write')} may have run twice: each was repeated, with no "
-            "idempotency key, after an attempt whose fate nobody saw."
-        )
-    if "storms" in allow:
-        return
-    unknown = [storm for storm in evidence.storms if storm.self_sustaining is None]
-    for recovery in evidence.recoveries:
-        going = any(s.start_s <= recovery.end_s + recovery.observed_s for s in unknown)
-        if going and recovery.storm and recovery.recovery_s is None:
-            yield (
-                f'A retry storm had not been seen to end after "{recovery.stage}"; keep the load '
-                "on for longer, to tell whether it sustains itself."
-            )
+    yield from harms.doubts(evidence, allow)
+    yield from stability.doubts(evidence, allow)
 
 
 def decide(
@@ -166,8 +112,8 @@ def _without_slo(
         exit_code = EXIT_CODES["inconclusive"]
     elif no_success:
         exit_code = EXIT_CODES["fail"]
-    harms = _harms(evidence, capacity, allow=[])
-    return Decision("none", exit_code, [*void, *no_success, "The profile sets no `slo`.", *harms])
+    seen = _harms(evidence, capacity, allow=[])
+    return Decision("none", exit_code, [*void, *no_success, "The profile sets no `slo`.", *seen])
 
 
 def _passed(evidence: Evidence, judged: list[Judgement]) -> str:
