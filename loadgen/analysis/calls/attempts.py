@@ -14,13 +14,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loadgen.analysis.calls.untraced_calls import group_shared, lifetimes_of, shared_requests
+from loadgen.analysis.calls.wasted_tokens import WASTE_COLUMNS, wasted_tokens
 from loadgen.analysis.data.tables import RunTables
 from loadgen.failures import FailureKind
 
 DEPENDENCY_COLUMNS = [
-    "dependency", "tool", "tied", "logical", "failed", "uncertain", "input_tokens", "output_tokens",
-    "failure",
-]  # fmt: skip
+    "dependency",
+    "tool",
+    "tied",
+    "logical",
+    "failed",
+    "uncertain",
+    *WASTE_COLUMNS,
+]
 _MOST_CODES = np.iinfo(np.int64).max
 
 
@@ -138,15 +144,3 @@ def _counts(rows: pd.DataFrame) -> tuple[int, int, int, float]:
         int(np.count_nonzero(np.bincount(own))) for own in (logical, logical[~rows["failed"]])
     )
     return calls, len(rows), calls - succeeded, len(rows) / calls
-
-
-def wasted_tokens(rows: pd.DataFrame) -> int | None:
-    """The tokens of every attempt but each call's first success; None if no tokens are known."""
-    tokens = rows["input_tokens"].add(rows["output_tokens"], fill_value=0)
-    if tokens.isna().all():
-        return None
-    useful = rows.loc[~rows["failed"], "logical"].drop_duplicates().index
-    wasted = int(tokens.sum() - tokens[useful].sum())
-    # A model goes on working for a caller who has left, and nobody hears what that cost.
-    kinds = set(rows["failure"][rows["failed"] & tokens.isna()].unique())
-    return None if not wasted and kinds - {FailureKind.STATUS, FailureKind.REDIRECT} else wasted

@@ -12,8 +12,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.calls.attempts import measured, wasted_tokens
+from loadgen.analysis.calls.attempts import measured
 from loadgen.analysis.calls.retry_timing import retry_timings
+from loadgen.analysis.calls.wasted_tokens import WASTE_COLUMNS, wasted_tokens
 from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.storm_detection import (
     MOST,
@@ -34,7 +35,7 @@ MIN_SHRINK = 0.05  # a backlog that falls by less between two halves of the watc
 BACKLOG_SAMPLES = 100
 _COLUMNS = [
     "tool", "key", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain",
-    "dependency", "fault", "retry_after_s", "input_tokens", "output_tokens", "failure", "stage",
+    "dependency", "fault", "retry_after_s", "stage", *WASTE_COLUMNS,
     "task_code", "tied",
 ]  # fmt: skip
 
