@@ -97,7 +97,7 @@ def default_text(kind: Any, field: FieldInfo) -> str:
     if default in (None, "", [], {}) or isinstance(default, Model):
         return ""
     if type_text(kind).startswith("duration"):
-        return f"`{values.spell_seconds(default)}`"
+        return f"`{values.format_seconds(default)}`"
     return f"`{default if isinstance(default, str) else json.dumps(default)}`"
 
 
