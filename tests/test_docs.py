@@ -140,7 +140,9 @@ def test_every_shipped_python_file_is_used():
 def test_every_block_is_of_a_kind_that_is_run():
     """tests/docs/test_profiles.py runs whatever YAML is left. With no language it is output."""
     assert {block.language for block in blocks()} <= {"sh", "yaml", "python", ""}
-    assert claims.blocks_left("python") == [], "run it in tests/docs/test_commands.py"
+    # The architecture page shows pieces of the package's own source, which cannot run alone.
+    left = [block for block in claims.blocks_left("python") if block.page != "architecture.md"]
+    assert left == [], "run it in tests/docs/test_commands.py"
     bare = [block.text for block in blocks() if not block.language]
     assert [text for text in bare if re.match(r"\w+:\s|(import|from|def) ", text)] == []
 
