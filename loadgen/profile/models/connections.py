@@ -11,9 +11,13 @@ class Auth(Model):
     """Where bearer tokens come from: an OAuth client-credentials grant, or a command."""
 
     token_url: Url | None = None
+    """The OAuth token endpoint."""
     client_id: Name | None = None
+    """Required with `token_url`."""
     client_secret: Name | None = None
+    """Required with `token_url`."""
     scope: Name | None = None
+    """The OAuth scope to ask for."""
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     """A program and its arguments, which prints a token. Each worker runs it, with no shell."""
     every: Span | None = None
@@ -37,6 +41,7 @@ class Connection(Model):
     proxy: Url | None = None
     """Proxies named in the environment are not used."""
     http2: bool = False
+    """Use HTTP/2 over TLS. It costs more CPU."""
     ca: Name | None = None
     """A file of certificates to trust in place of the usual ones."""
     cert: Name | None = None

@@ -51,7 +51,9 @@ class Stub(Model):
     reply: Any = "ok"
     """Text or JSON. Templates in it see the call's arguments by name and as `args`."""
     status: Status = 200
+    """The reply's HTTP status."""
     latency: Delay = 0
+    """How long the reply takes."""
     error_rate: Share = 0
     """The share of attempts answered with 503."""
 
@@ -67,6 +69,7 @@ class SimulatedModel(Model):
     """A model made of slots, a queue and a clock."""
 
     slots: Count = 16
+    """Requests served at once."""
     queue: Length | None = None
     """Requests that may wait for a slot; more get 429. No limit when left out."""
     overhead: Delay = 0.02
@@ -95,17 +98,22 @@ class Route(Model):
     polls: bool = False
     """Repeating it is normal, and no loop."""
     stub: ServedStub | None = None
+    """A made-up reply for this tool alone."""
 
 
 class Dependency(Model):
     kind: Literal["http", "mcp", "openai", "responses", "anthropic"]
+    """The protocol: `http` or `mcp` for tools, and the others for a model."""
     listen: Annotated[Name, AfterValidator(_address)]
     """Where the agent is pointed. A port alone means loopback."""
     upstream: Url | None = None
     """The real service. The request's path is added to it unchanged."""
     stub: ServedStub | None = None
+    """A made-up reply, in place of `upstream`."""
     simulate: SimulatedModel | None = None
+    """A simulated model, in place of `upstream`."""
     tools: dict[str, Route] = {}
+    """Its tools, by name."""
     idempotency_key: Name = "Idempotency-Key"
     """The header, or else the argument, that makes a repeated write harmless."""
     ignore: list[Name] = []

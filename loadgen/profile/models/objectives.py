@@ -107,6 +107,7 @@ class Slo(Objectives):
     faults: Objectives | None = None
     """Objectives for each stage of a sign-off's fault suite."""
     allow: list[Literal["storms", "duplicate_writes", "leaks"]] = []
+    """Findings that do not fail the run."""
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
@@ -121,6 +122,7 @@ class Price(Model):
     input: Amount = 0
     """For a million tokens."""
     output: Amount = 0
+    """For a million tokens."""
     cached: Amount | None = None
     """For a million input tokens read from a cache; as `input` when left out."""
     call: Amount = 0
@@ -131,6 +133,7 @@ class Cost(Model):
     prices: dict[str, Price] = {}
     """By dependency."""
     currency: Name = "USD"
+    """The unit of the prices, for reports."""
     cap: Positive | None = None
     """Stop the run when it has spent this much."""
     expected_per_task: Positive | None = None
@@ -147,7 +150,9 @@ class Cost(Model):
 
 class Benchmark(Model):
     name: Name = "benchmark"
+    """Shown in reports."""
     completion: Share | None = None
+    """The claimed success rate."""
     results: Name | None = None
     """A tau-bench results file, or CSV or JSON Lines of task, trial and result."""
 

@@ -42,13 +42,21 @@ class Wording(Model):
     filler: Phrases | None = None
     """The turns in between."""
     fact: Phrases | None = None
+    """States a value. It uses `subject` and `value`."""
     question: Phrases | None = None
+    """Asks for a value. It uses `subject`."""
     correction: Phrases | None = None
+    """Changes a value. It uses `subject` and `value`."""
     decoy: Phrases | None = None
+    """Gives a false value. It uses `subject` and `value`."""
     expired: Phrases | None = None
+    """Gives a value that is out of date. It uses `subject` and `value`."""
     rule: Phrases | None = None
+    """States a rule. It uses `limit`, `above` and `below`."""
     request: Phrases | None = None
+    """Asks for the rule to be applied. It uses `amount`."""
     bounds: Phrases | None = None
+    """States a value's range. It uses `subject`, `low` and `high`."""
     doubts: Phrases | None = None
     """More phrases that show that the agent abstains, asks or rejects a result."""
 
@@ -87,6 +95,7 @@ class ProbeKeys(Model):
     context: Annotated[Count, Field(le=2_000_000)] | None = None
     """Pads what a probe says to this many tokens, at four characters each."""
     wording: Wording | None = None
+    """Your own words for a probe."""
 
     @property
     def probe_depths(self) -> list[int]:

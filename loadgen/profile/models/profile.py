@@ -40,21 +40,31 @@ class Profile(Model):
     name: Name | None = None
     """The file's name when left out."""
     seed: Whole = 0
+    """Decides the arrivals, the task mix, the variables and the faults."""
     deadline: Span = 60
     """For one whole task, less its think time."""
     target: AnyTarget
+    """What is tested. Its `kind` decides which keys it takes."""
     tasks: list[Task] = Field(min_length=1)
+    """What the users do."""
     dependencies: dict[str, Dependency] = {}
+    """The models and tools that the agent calls through the gateway."""
     stages: list[Stage] = Field([], max_length=MAX_STAGES)
+    """The load, one stage after another."""
     signoff: Signoff | None = None
+    """Production load, from which a sign-off plans its own stages."""
     benchmark: Benchmark | None = None
+    """A claimed score, shown beside the measured success rate."""
     slo: Slo | None = None
+    """The objectives that decide the verdict."""
     cost: Cost | None = None
+    """Prices, and a cap on spend."""
     max_repeats: Annotated[Count, Field(ge=2)] = 10
     """A failed task that made one call more often than this, to the same effect, has looped."""
     transcripts: Annotated[Whole, Field(ge=0)] = 20
     """The most tasks whose words are stored, in each stage and worker, failures first."""
     generator: Generator = Generator()
+    """Limits of loadgen's own processes."""
     simulated: bool = False
     """Label every report as simulated. The sandbox sets this by itself."""
 

@@ -64,12 +64,17 @@ def kind_label(kind: str, status: int | None) -> str:
 
 class Fault(Model):
     dependency: Name
+    """The name of the dependency to break."""
     kind: FaultKind
+    """What goes wrong."""
     tool: Name | None = None
+    """Only attempts at this tool."""
     probability: Share = 1
+    """The share of attempts that it hits."""
     after: Duration | None = None
     """From this long into the stage."""
     lasts: Span | None = Field(None, alias="for")
+    """For this long."""
     step: Count | None = None
     """Only a task's Nth attempt at this dependency, or at `tool`."""
 
@@ -78,16 +83,21 @@ class Fault(Model):
     status: Annotated[Whole, Field(ge=400, le=599)] | None = None
     """503 when left out."""
     retry_after: Duration | None = None
+    """status: the Retry-After header to send."""
     requests: Count | None = None
+    """rate_limit: the requests allowed in each period."""
     tokens: Count | None = None
+    """rate_limit: the tokens allowed in each period."""
     per: Span | None = None
     """The period of a rate limit's quota; 1s when left out."""
     clean: bool | None = None
     """truncate: end the reply properly, but early, instead of breaking the connection."""
     change: Literal["rename", "retype", "drop"] | None = None
+    """schema_drift: what happens to the field."""
     field: Name | None = None
     """The JSON field to alter; a seeded choice when left out."""
     text: Text | None = None
+    """inject_text: the text to add."""
 
     @property
     def windowed(self) -> bool:
@@ -115,7 +125,9 @@ class Ramp(Model):
     """A straight line over the stage's duration."""
 
     start: Amount = Field(alias="from")
+    """The load at the start."""
     end: Amount = Field(alias="to")
+    """The load at the end."""
 
     @model_validator(mode="after")
     def _sends_something(self) -> Self:
@@ -151,7 +163,9 @@ def ends(load: float | Ramp) -> tuple[float, float]:
 
 class Stage(Model):
     name: Name
+    """Shown in reports."""
     role: Role = "load"
+    """What the stage counts toward. A `load` stage must meet the SLO."""
     rate: Annotated[Annotated[Rate, VALUE] | Annotated[Ramp, MAPPING], BY_SHAPE] | None = None
     """Tasks a second, started on schedule however the target fares: the open model."""
     users: Annotated[Annotated[Users, VALUE] | Annotated[Ramp, MAPPING], BY_SHAPE] | None = None
@@ -159,12 +173,15 @@ class Stage(Model):
     arrivals: Annotated[Annotated[Arrivals, VALUE] | Annotated[Replay, MAPPING], BY_SHAPE] = (
         "poisson"
     )
+    """How the starts of tasks are spread in time."""
     burst: Count | None = None
     """bursty: the mean number of tasks that arrive together; 10 when left out."""
     duration: Span | None = None
+    """How long the stage starts tasks."""
     tasks: Annotated[Count, Field(le=200_000_000)] | None = None
     """With `duration` as well, whichever comes first; with neither, the data or trace ends it."""
     faults: list[Fault] = []
+    """Failures to inject during this stage."""
     depth: Depth | None = None
     """Stretch every task to this many turns."""
     deadline: Span | None = None
@@ -205,18 +222,23 @@ class Signoff(Model):
     rate: Rate | None = None
     """Production load, in tasks a second."""
     users: Users | None = None
+    """Production load, as a number of users, in place of `rate`."""
     stage: Span = 300
     """How long each stage lasts."""
     arrivals: Arrivals = "poisson"
+    """How the starts of tasks are spread in time."""
     search_up_to: Rate | None = None
     """The most load that the capacity search may try; four times production when left out."""
     baseline_tasks: Count = 100
+    """How many tasks to run without load."""
     trials: Count = 4
     """Trials of each unloaded task, for pass^k."""
     depths: list[Depth] = [1, 5, 10, 20]
+    """The numbers of turns to test."""
     faults: list[Fault] | None = None
     """In place of the standard suite; each gets a stage of its own."""
     drills: list[Literal["outage", "burst"]] = ["outage", "burst"]
+    """Which drills to run."""
     burst: Annotated[Positive, Field(gt=1)] = 3
     """The burst drill's load, as a multiple of production."""
     settle: Span | None = None

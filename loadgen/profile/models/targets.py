@@ -33,6 +33,7 @@ class Retry(Model):
     backoff: Duration = 0.5
     """The first wait; each later one doubles."""
     max_backoff: Duration = 8
+    """The wait stops doubling here."""
     jitter: bool = True
     """Wait a random time between none and the backoff."""
     retry_after: bool = True
@@ -53,12 +54,15 @@ class Tool(Model):
     """A tool that the model may call and loadgen runs."""
 
     description: Text = ""
+    """What the model is told that the tool does."""
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
     """JSON Schema of its arguments, as the model is told."""
     http: Annotated[str, AfterValidator(_request_line)] | None = None
     """Method and URL. Arguments fill each {name}; the rest go in the query or a JSON body."""
     headers: Headers = {}
+    """Sent with the `http` request."""
     stub: Stub | None = None
+    """A made-up reply, in place of `http`."""
     writes: bool = False
     """It changes something, so running it twice is a duplicate write."""
     idempotent: bool = False
@@ -93,7 +97,9 @@ class BaseTarget(Model):
 
 class Endpoint(BaseTarget, Connection):
     url: Url
+    """Where the requests go. For a model, the base URL as its SDK takes it."""
     headers: Headers = {}
+    """Sent with every request."""
 
 
 def _done(value: str) -> str:
@@ -105,7 +111,9 @@ class HttpTarget(Endpoint):
 
     kind: Literal["http"]
     method: Literal["POST", "PUT", "PATCH", "GET"] = "POST"
+    """GET sends no body."""
     body: Any = {"conversation": "{{ task_id }}", "message": "{{ message }}"}
+    """What each turn sends. Its templates can also use `message` and `history`."""
     answer: JmesPath | None = None
     """Picks the answer from the reply, or each piece of it from the events of a stream."""
     error: JmesPath | None = None
@@ -113,13 +121,16 @@ class HttpTarget(Endpoint):
     done: Annotated[Text, AfterValidator(_done)] | None = None
     """True of a stream's last event, or `event:NAME`. A stream that ends without it errored."""
     input_tokens: JmesPath | None = None
+    """Picks the agent's own count of tokens read."""
     output_tokens: JmesPath | None = None
+    """Picks the agent's own count of tokens written."""
 
 
 class McpTools(Model):
     """How an MCP server's tools are used."""
 
     revision: Literal["auto", "handshake", "stateless"] = "auto"
+    """The style of the protocol. `auto` uses the one that the server speaks."""
     writes: list[Name] = []
     """Tools that change something, so that running one twice is a duplicate write."""
     polls: list[Name] = []
@@ -130,7 +141,9 @@ class McpServer(McpTools):
     """An MCP server whose tools the model may call."""
 
     url: Url
+    """The server's Streamable HTTP endpoint."""
     headers: Headers = {}
+    """Sent with every request to this server."""
     only: list[Name] | None = None
     """The tools to offer; all that it lists when left out."""
 
@@ -199,12 +212,17 @@ class ModelTarget(Endpoint):
 
     kind: Literal["openai", "responses", "anthropic"]
     model: Name
+    """The model's name."""
     api_key: Text | None = None
+    """The provider's key. It is masked in all output."""
     system: Text | None = None
+    """The system prompt."""
     stream: bool = True
+    """Ask for streamed replies. Without them there is no TTFT."""
     body: dict[str, Any] = {}
     """More fields for each request, such as max_tokens."""
     tools: dict[str, Tool] = {}
+    """Tools that the model may call, by name. loadgen runs them."""
     mcp: dict[str, McpServer] = {}
     """Servers whose tools are offered too. Their calls are recorded under these names."""
     max_steps: Count = 20

@@ -19,6 +19,7 @@ from loadgen.profile.models.values import (
 
 class ExpectCall(Model):
     tool: Name
+    """The tool's name."""
     args: dict[str, Any] = {}
     """Arguments that the call must have; it may have more."""
     times: Annotated[Whole, Field(ge=0)] | None = None
@@ -40,15 +41,21 @@ def _path_alone(value: Any) -> Any:
 
 class Task(ProbeKeys):
     name: Name
+    """Shown in reports."""
     weight: Positive = 1
+    """Its share of the mix, relative to the other tasks."""
     marks: list[Variable] = Field([], max_length=32)
     """Variables that get a fresh, unguessable value which names this task wherever it turns up."""
     data: Annotated[Data, BeforeValidator(_path_alone, Data | str)] | None = None
+    """A file whose rows give the task its values."""
     vars: Variables = {}
+    """Variables for the templates, drawn once for each task."""
     tools: Any = None
     """A list of {name, description, parameters}, offered to the model in this task and not run."""
     turns: list[Turn] = []
+    """The conversation."""
     expect_calls: list[ExpectCall] = []
+    """Tool calls that the agent must make, or must not make."""
     expect_order: list[Name] | None = None
     """Tools that should be called in this order. It gives the process score, not the outcome."""
     fixed: Share | None = None

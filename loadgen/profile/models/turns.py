@@ -68,6 +68,7 @@ class Draw(Model):
     decimal: tuple[Number, Number] | None = Field(None, alias="float")
     """A number between these two, with two decimals."""
     choice: list[Any] | None = Field(None, min_length=1)
+    """One of these."""
     words: Annotated[Count, Field(le=1_000_000)] | None = None
     """That many words of filler."""
 
@@ -88,15 +89,21 @@ class Check(Model):
     """One test of an answer, or of the part of it that `jmespath` picks."""
 
     contains: Name | None = None
+    """The answer has this text."""
     absent: Name | None = None
+    """The answer does not have this text."""
     equals: Any = None
+    """The trimmed answer is this, or is JSON equal to it."""
     regex: Regex | None = None
+    """This pattern matches somewhere in the answer."""
     number: Text | None = None
     """Some number in the answer is this one, give or take `tolerance`."""
     tolerance: Amount = 0
+    """How far from `number` the answer may be."""
     json_schema: Annotated[dict[str, Any], AfterValidator(_json_schema)] | None = Field(
         None, alias="schema"
     )
+    """The JSON fits this JSON Schema."""
     python: PythonName | None = None
     """`file.py:function` or `package.module:function`, called with the answer and the variables."""
     calls: Any = None
@@ -104,6 +111,7 @@ class Check(Model):
     jmespath: JmesPath | None = None
     """Alone, it must find something true; beside another test it picks what is tested."""
     ignore_case: bool = False
+    """For `contains`, `absent`, `equals` and `regex`."""
 
     @property
     def tests(self) -> list[str]:
@@ -137,6 +145,7 @@ class Save(Model):
     regex: Regex | None = None
     """The first group, or the whole match."""
     jmespath: JmesPath | None = None
+    """Picks the value from JSON."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -161,16 +170,21 @@ class Turn(Model):
     name: Name | None = None
     """For a branch to `go` to."""
     say: Text | None = None
+    """The user's message."""
     call: Name | None = None
     """One of the target's tools, called directly with `args`."""
     args: dict[str, Any] = {}
+    """The arguments of `call`."""
     vars: Variables = {}
     """Drawn again each time the turn repeats."""
     think: Delay | None = None
     """A pause before the turn, left out of latency and of the deadline."""
     repeat: Annotated[Count, Field(le=MAX_DEPTH)] | None = None
+    """Take this turn this many times."""
     expect: list[Check] = []
+    """Checks of the answer. If one fails, the task is wrong."""
     save: dict[Variable, Save] = {}
+    """Values to take from the answer, by name, for later turns."""
     next: list[Branch] | None = None
     """The first branch that fits the answer is taken; with none, the turn below."""
 

@@ -208,10 +208,15 @@ class Spread(Model):
     """A random duration: uniform (min, max), exponential (mean) or log-normal (median, p95)."""
 
     min: Duration | None = None
+    """The shortest. It goes with `max`."""
     max: Duration | None = None
+    """The longest."""
     mean: Span | None = None
+    """The mean. It stands alone."""
     median: Span | None = None
+    """The median. It goes with `p95`."""
     p95: Span | None = None
+    """The 95th percentile."""
 
     @model_validator(mode="after")
     def _is_one_distribution(self) -> Self:
