@@ -36,6 +36,15 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
 
 
+class Uncounted(StrEnum):
+    """Why an attempt lacks token counts."""
+
+    UNSENT = "unsent"  # it never reached the dependency, so not even a fee is due
+    FREE = "free"  # the model refused it, or it asked for nothing that is billed
+    OMITTED = "omitted"  # a whole reply came without them
+    ABANDONED = "abandoned"  # the model had the request, and its reply was not seen to the end
+
+
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """A line of a JSON Lines file; defaults are left out."""
 
@@ -107,6 +116,7 @@ class TaskRecord(Record):
     probe: ProbeRecord | None = None
     worker: int = 0
     failure: FailureKind | None = None  # None for a task that the generator saw succeed
+    uncounted_requests: int | None = None  # that the agent worked on and gave no token counts for
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.failure is None:
@@ -145,6 +155,10 @@ class CallRecord(Record):
     reply_body: str | None = None
     process: int = 0  # which of the gateway's processes carried it
     failure: FailureKind | None = None  # None means that the caller got a whole, usable reply
+    uncounted: Uncounted | None = None
+    prompt_bytes: int | None = None  # the size of a request to a model
+    seen_output_tokens: int | None = None  # these two only where token counts are lacking
+    output_limit: int | None = None  # the request's max_tokens
 
     def __post_init__(self) -> None:
         if self.error is not None and self.failure is None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, StageRun
-from loadgen.analysis.metrics.cost import spend_gaps
+from loadgen.analysis.metrics.cost import estimated_at, spend_gaps
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
@@ -59,6 +59,11 @@ class Evidence:
     def cost_gaps(self) -> list[str]:
         """The reasons why the spend shown is less than the true one, if there are any."""
         return spend_gaps(self.whole, self.cost) if self.cost and self.cost.prices else []
+
+    @cached_property
+    def cost_is_estimated(self) -> bool:
+        """Whether some of the spend shown is an estimate."""
+        return bool(self.cost and estimated_at(self.whole, self.cost))
 
     def shortfalls(self, stage: StageRun) -> list[str]:
         """The ways in which loadgen itself failed to deliver or measure a stage's load."""

@@ -20,6 +20,7 @@ from loadgen.faults.effect import Effect
 from loadgen.faults.kinds import KINDS, Hit
 from loadgen.faults.quota import Charge, Quota
 from loadgen.profile.models.stages import Fault
+from loadgen.recording.usage import prompt_bytes, reply_allowance
 from loadgen.records import StageStarted
 from loadgen.workload.marks import MARK_SHAPE, Owner
 
@@ -42,8 +43,13 @@ class Attempt:
     key: str  # digests.request_key
     started_s: float
     request_bytes: int = 0
+    reply_tokens: int = 0  # what a token quota should hold back for a model's reply
     # Estimates that its reply will correct, each with the place of its quota's fault.
     charges: list[tuple[tuple[int, int], Charge]] = field(default_factory=list, init=False)
+
+    def size_for_model(self, request: bytes) -> None:
+        """Set the two sizes as they are for a request to a model."""
+        self.request_bytes, self.reply_tokens = prompt_bytes(request), reply_allowance(request)
 
 
 class _StageFault(NamedTuple):
@@ -152,7 +158,10 @@ class Injector:
         body: bytes | None = None,
         content_type: str = "",
     ) -> None:
-        """Take note of a good reply as the upstream gave it. `tokens` is input plus output."""
+        """Take note of a reply as the upstream gave it. Only a good one has a `body`.
+
+        `tokens` is input plus output: 0 if the model did no work, and None if it is not known.
+        """
         if tokens is not None:
             for at, charge in attempt.charges:
                 self._token_quotas[at].correct(charge, tokens, now_s)
@@ -166,6 +175,10 @@ class Injector:
             self._remember((*place, attempt.key), body, content_type)
         if attempt.owner:
             self._remember((*place, None), body, content_type)
+
+    def unkept_quotas(self) -> list[str]:
+        """A sentence for each token quota that this worker has found it cannot keep."""
+        return [quota.problem for quota in self._token_quotas.values() if quota.problem]
 
     def _active_faults(self, attempt: Attempt, task_stage: _Stage | None) -> list[_StageFault]:
         """Return the faults that apply to this attempt, in the order in which they are tried."""
@@ -192,7 +205,7 @@ class Injector:
         return sorted(matching, key=lambda each: (-KINDS[each.fault.kind].priority, each.at))
 
     def _wait_s(self, quota: Quota, at: tuple[int, int], attempt: Attempt) -> float | None:
-        taken = quota.take(attempt.request_bytes, attempt.started_s)
+        taken = quota.take(attempt.request_bytes, attempt.started_s, attempt.reply_tokens)
         if not isinstance(taken, Charge):
             return taken
         if quota.counts_tokens:

@@ -13,10 +13,11 @@ from loadgen.failures import Failure, FailureKind
 from loadgen.profile.secrets import Secrets
 from loadgen.recording.commits import committed
 from loadgen.recording.digests import reply_digest
-from loadgen.records import CallRecord
+from loadgen.recording.usage import ModelExchange, note_usage
+from loadgen.records import CallRecord, Uncounted
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.readers import as_text
-from loadgen.wire.core.reply import Reply, Usage
+from loadgen.wire.core.reply import Reply
 from loadgen.workload.marks import Marks
 
 _MAX_NAME_CHARS = 100
@@ -45,7 +46,7 @@ class Observed:
     forwarded: bool = False
     upstream_status: int | None = None
     upstream_reply: Reply | None = None
-    usage: Usage = field(default_factory=Usage)
+    billable: ModelExchange | None = None
     # The injected fault that fired, if one did.
     fault: str | None = None
     fault_at: tuple[int, int] | None = None
@@ -88,9 +89,6 @@ class Recorder:
             revealed=seen.revealed,
             polls=seen.polls,
             leaked=seen.leaked,
-            input_tokens=seen.usage.input,
-            output_tokens=seen.usage.output,
-            cached_tokens=seen.usage.cached,
             process=self._process,
         )
         if failure := _failure_of(seen):
@@ -99,6 +97,10 @@ class Recorder:
             record.retry_after_s = retry_after_s(seen.headers, time.time())
         elif seen.reply is not None:
             record.reply = reply_digest(marks, seen.reply)
+        if not (seen.forwarded or seen.revealed):
+            record.uncounted = Uncounted.UNSENT
+        elif seen.model:
+            note_usage(record, seen.billable)
         if seen.args:
             record.args = marks.digest_args(seen.args, self._secrets)
         if seen.idempotency_key not in (None, ""):

@@ -14,13 +14,16 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
     """The figures of cost and tokens that were measured."""
     cost = summary.cost
     each, daily = cost.per_completed_task, cost.failures_per_day
+    under_load = ["Under load"]
+    if cost.estimated_attempts:
+        under_load.append("Partly estimated")
     if each.rate is not None:
         notes = []
         if each.low is not None:
             notes = [f"95% interval {words.number(max(each.low, 0))} to {words.number(each.high)}"]
         yield KeyFigure("Per completed task", money(evidence, each.rate), notes)
     if cost.retry_share is not None:
-        yield KeyFigure("Spent on retries", words.percent(cost.retry_share), ["Under load"])
+        yield KeyFigure("Spent on retries", words.percent(cost.retry_share), under_load)
     if cost.spent is not None:
         yield KeyFigure("Spent by this run", money(evidence, cost.spent), ["In all its stages"])
     if cost.spend_per_day is not None:
@@ -34,6 +37,8 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
         counts = {kind: n for kind, n in asdict(summary.tokens).items() if n is not None}
         total = counts.get("input", 0) + counts.get("output", 0)
         notes = [", ".join(f"{count:,} {kind}" for kind, count in counts.items())]
+        if cost.estimated_attempts:
+            notes.append("Only those that were reported")
         yield KeyFigure("Tokens under load", f"{total:,}", notes)
     tokens = {
         "Tokens a step": cost.tokens_per_step,
@@ -41,7 +46,7 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
     }
     for name, value in tokens.items():
         if value is not None:
-            yield KeyFigure(name, words.number(value), ["Under load"])
+            yield KeyFigure(name, words.number(value), under_load)
 
 
 def harm_facts(evidence: Evidence, summary: Summary) -> list[KeyFigure]:

@@ -87,9 +87,11 @@ def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
 
 
 def money(evidence: Evidence, amount: float) -> str:
-    """An amount with its currency, marked as a lower bound if some spend was not counted."""
+    """An amount with its currency, marked if it is an estimate or leaves some spend out."""
     cost = evidence.cost or Cost()
     text = f"{words.number(amount)} {cost.currency}"
+    if evidence.cost_is_estimated:
+        text += " (estimated)"
     return f"≥ {text}" if evidence.cost_gaps else text
 
 

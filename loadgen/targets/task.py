@@ -181,7 +181,9 @@ class TaskRun:
         record.turns = self._turns
         record.expected = self._expected
         record.leaked = list(self._leaked)
-        record.input_tokens, record.output_tokens = self._caller.agent_tokens
+        usage = self._caller.agent_usage
+        record.input_tokens, record.output_tokens = usage.input, usage.output
+        record.uncounted_requests = usage.uncounted_requests
         record.context = self._chars // TOKEN_CHARS if self._turns else None
         record.order = self._order
         record.fixed = self.fixed

@@ -176,6 +176,8 @@ class Contrast:
                 yield f"Only {side.letter} ran: {', '.join(own)}."
             if side.cost_gaps:
                 yield f"The cost of {side.letter} is not known: {'; '.join(side.cost_gaps)}."
+            elif side.evidence.cost_is_estimated:
+                yield f"The cost of {side.letter} is partly estimated, and so is any change in it."
 
 
 def _direction(change: Change, floor: float = 0.0) -> Literal["up", "down"] | None:

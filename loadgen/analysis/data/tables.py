@@ -16,6 +16,7 @@ from loadgen.analysis.data.columns import (
     gc_paused,
     table,
 )
+from loadgen.analysis.data.token_estimates import call_estimates, task_estimates
 from loadgen.profile.models.stages import Stage
 from loadgen.records import (
     CallRecord,
@@ -58,6 +59,7 @@ class RunTables:
     schedule and calls in the order of their start. Beyond that:
 
     - Tasks and calls have `task_code`, a number for the task's id, by which they are joined.
+    - Both have the columns of `token_estimates.py`.
     - A task's `turns` is their count, and `first_turn` is the row in `turns` at which they begin.
     - A call has the `stage` of its task or, with no task, of its time, and `tied` if it has a task.
       Its digests are numbers, and its bodies and `process` are left out.
@@ -134,7 +136,7 @@ def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd
         "name": names.texts(columns["name"]),
         "outcome": outcomes.categories(columns["outcome"]),
     }
-    return table(columns | labelled), table(turns.finish())
+    return table(columns | task_estimates(columns) | labelled), table(turns.finish())
 
 
 def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, int]:
@@ -163,7 +165,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
         "dependency": dependencies.categories(columns["dependency"]),
         "tool": tools.texts(columns["tool"]),
     }
-    return table(columns | labelled), len(revealed)
+    return table(columns | call_estimates(columns) | labelled), len(revealed)
 
 
 def _reorder(columns: dict[str, Array], rows: Array) -> None:

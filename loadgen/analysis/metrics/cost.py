@@ -9,11 +9,20 @@ import pandas as pd
 from loadgen.analysis.data.columns import Array
 from loadgen.analysis.data.tables import lookup_by_task
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.metrics.tool_use import tokens_per_step
+from loadgen.analysis.metrics.tokens import (
+    BASES,
+    TOKEN_COLUMNS,
+    Basis,
+    estimated_attempts,
+    tokens_of,
+    tokens_per_step,
+    total_tokens,
+    widened,
+)
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
 from loadgen.profile.models.objectives import Cost, Price
 from loadgen.profile.models.targets import AGENT
-from loadgen.records import Outcome
+from loadgen.records import Outcome, Uncounted
 
 _MILLION = 1_000_000
 Amount = TypeVar("Amount", float, Array, "pd.Series[float]")
@@ -31,6 +40,9 @@ class CostFigures(msgspec.Struct, frozen=True, kw_only=True):
     tasks_per_day: int | None
     failures_per_day: Estimate
     spend_per_day: float | None
+    # Where this has entries, the spend and token figures, wasted tokens too, include estimates.
+    estimated_attempts: dict[str, int] = {}  # by dependency, in the whole run
+    estimated_spend: float | None = None  # the part of `spent` that is an estimate
 
 
 def token_spend(price: Price, read: Amount, written: Amount, cached: Amount | int = 0) -> Amount:
@@ -42,66 +54,88 @@ def call_fee(dependency: str, price: Price) -> float:
     return 0 if dependency == AGENT else price.call  # an agent's requests are priced by the turn
 
 
-def spend_by_call(scope: Scope, cost: Cost) -> "pd.Series[float]":
-    calls = scope.calls_with("dependency", "input_tokens", "output_tokens", "cached_tokens")
+def prices_tokens(price: Price | None) -> bool:
+    return price is not None and bool(price.input or price.output)
+
+
+def spend_by_call(scope: Scope, cost: Cost, basis: Basis = "likely") -> "pd.Series[float]":
+    calls = scope.calls_with("dependency", "cached_tokens", "uncounted", *TOKEN_COLUMNS)
+    read, written = (tokens_of(calls, kind, basis).to_numpy() for kind in ("input", "output"))
+    cached = calls["cached_tokens"].fillna(0).to_numpy()
+    if basis == "likely":
+        cached = cached + calls["likely_cached"].to_numpy()
     spend = np.zeros(len(calls))
     for name, price in cost.prices.items():
         own = (calls["dependency"] == name).to_numpy()
-        read, written, cached = (
-            calls[f"{kind}_tokens"].fillna(0).to_numpy()[own]
-            for kind in ("input", "output", "cached")
-        )
-        spend[own] = token_spend(price, read, written, cached) + call_fee(name, price)
+        spend[own] = token_spend(price, read[own], written[own], cached[own])
+        if fee := call_fee(name, price):
+            spend[own & (calls["uncounted"].to_numpy() != Uncounted.UNSENT)] += fee
     return pd.Series(spend, calls.index)
 
 
-def spend_by_task(scope: Scope, cost: Cost) -> "pd.Series[float]":
+def spend_by_task(scope: Scope, cost: Cost, basis: Basis = "likely") -> "pd.Series[float]":
     """Each task's spend. Calls tied to no task are spread over all, so the sum is the total."""
-    tasks, by_call = scope.tasks, spend_by_call(scope, cost)
+    tasks, by_call = scope.tasks, spend_by_call(scope, cost, basis)
     by_task = by_call.groupby(scope.of_calls("task_code"), sort=False).sum()
     spend = pd.Series(lookup_by_task(by_task, tasks, 0), tasks.index)
     spend += (by_call.sum() - spend.sum()) / max(len(tasks), 1)
-    return spend + _reported_spend(tasks, cost)
+    return spend + _agent_spend(tasks, cost, basis)
 
 
-def total_spend(scope: Scope, cost: Cost) -> float:
-    return float(spend_by_call(scope, cost).sum() + _reported_spend(scope.tasks, cost).sum())
+def total_spend(scope: Scope, cost: Cost, basis: Basis = "likely") -> float:
+    by_call, by_agent = spend_by_call(scope, cost, basis), _agent_spend(scope.tasks, cost, basis)
+    return float(by_call.sum() + by_agent.sum())
 
 
-def _reported_spend(tasks: pd.DataFrame, cost: Cost) -> "pd.Series[float]":
+def _agent_spend(tasks: pd.DataFrame, cost: Cost, basis: Basis) -> "pd.Series[float]":
     price = cost.prices.get(AGENT)
     if price is None:
         return pd.Series(0.0, index=tasks.index)
-    read, written = tasks["input_tokens"].fillna(0), tasks["output_tokens"].fillna(0)
+    read, written = tokens_of(tasks, "input", basis), tokens_of(tasks, "output", basis)
     return token_spend(price, read, written) + tasks["turns"] * price.call
 
 
 def spend_gaps(scope: Scope, cost: Cost) -> list[str]:
-    """The reasons why the spend shown is less than the true one, if there are any."""
-    calls = scope.calls_with("dependency", "model", "failed", "input_tokens", "output_tokens")
-    called = set(calls["dependency"].unique())
-    found = [
-        f'no call to "{name}" was seen'
-        for name, price in cost.prices.items()
-        if name != AGENT and name not in called and (price.input or price.output)
-    ]
-    uncounted = calls["input_tokens"].isna() | calls["output_tokens"].isna()
-    replies = calls["model"] & ~calls["failed"]
-    for name, unknown in uncounted[replies].groupby(calls["dependency"][replies]).sum().items():
-        price = cost.prices.get(str(name))
-        if price is None and AGENT not in cost.prices:
+    """The spend that could be neither counted nor estimated, as reasons."""
+    calls = scope.calls_with("dependency", "model", "failed", "uncounted", *TOKEN_COLUMNS)
+    found = []
+    for name, price in cost.prices.items():
+        # A stage or a task need not use a tool, but some part of the run should.
+        called = calls if prices_tokens(price) else scope.run_calls
+        has_price = prices_tokens(price) or price.call
+        if name != AGENT and has_price and not (called["dependency"] == name).any():
+            found.append(f'no call to "{name}" was seen')
+    free = calls["uncounted"].isin([Uncounted.UNSENT, Uncounted.FREE])
+    billed = ~free & (~calls["failed"] | (calls["estimated"] > 0) | calls["input_tokens"].notna())
+    lacking = calls["input_tokens"].isna() | calls["output_tokens"].isna()
+    unknown = billed & lacking & (calls["estimated"] == 0)
+    for name in calls["dependency"][billed & calls["model"]].unique():
+        if name not in cost.prices and not prices_tokens(cost.prices.get(AGENT)):
             found.append(f'"{name}" has no price')
-        elif price and unknown and (price.input or price.output):
-            found.append(f'{unknown:,} replies from "{name}" gave no token counts')
-    price, succeeded = cost.prices.get(AGENT), scope.having(Outcome.SUCCEEDED)
+    for source, count in calls["dependency"][unknown].value_counts().items():
+        if count and source != AGENT and prices_tokens(cost.prices.get(str(source))):
+            found.append(f'{count:,} replies from "{source}" gave no token counts')
+    agent = cost.prices.get(AGENT)
     for kind in ("input", "output"):
-        if price and getattr(price, kind) and scope.tasks[f"{kind}_tokens"][succeeded].isna().any():
+        known = scope.tasks[f"{kind}_tokens"].notna() | (scope.tasks[f"likely_{kind}"] > 0)
+        worked = scope.answered if known.any() else scope.tasks["turns"] > 0
+        if agent and getattr(agent, kind) and (worked & ~known).any():
             found.append(f"the agent reported no {kind} tokens (set target.{kind}_tokens)")
     return found
 
 
+def estimated_at(scope: Scope, cost: Cost) -> list[str]:
+    """The dependencies whose spend is partly an estimate."""
+    return [name for name in estimated_attempts(scope) if prices_tokens(cost.prices.get(name))]
+
+
 def cost_per_success(scope: Scope, cost: Cost) -> Estimate:
-    return ratio_of(spend_by_task(scope, cost), scope.having(Outcome.SUCCEEDED))
+    """All spend over the successes. Its interval covers how far any estimates may be off."""
+
+    def ratio(basis: Basis) -> Estimate:
+        return ratio_of(spend_by_task(scope, cost, basis), scope.having(Outcome.SUCCEEDED))
+
+    return widened(*map(ratio, BASES)) if estimated_at(scope, cost) else ratio("reported")
 
 
 def cost_figures(whole: Scope, load: Scope, success: Estimate, cost: Cost | None) -> CostFigures:
@@ -110,7 +144,7 @@ def cost_figures(whole: Scope, load: Scope, success: Estimate, cost: Cost | None
         priced = None  # nothing could be priced, which is not the same as free
     spend = total_spend(load, priced) if priced else None
     retries = load.narrowed(False, load.of_calls("attempt") > 1)
-    tokens = (load.tokens.input or 0) + (load.tokens.output or 0)
+    tokens = total_tokens(load)
     volume = cost.tasks_per_day if cost else None
     failures = Estimate()
     if volume and success.rate is not None:
@@ -121,9 +155,13 @@ def cost_figures(whole: Scope, load: Scope, success: Estimate, cost: Cost | None
         retry_share = float(spend_by_call(retries, priced).sum() / spend)
     if spend and volume and len(load.tasks):
         spend_per_day = spend / len(load.tasks) * volume
+    spent = estimated_spend = None
+    if priced:
+        spent = total_spend(whole, priced)
+        estimated_spend = spent - total_spend(whole, priced, "reported")
     return CostFigures(
         currency=priced.currency if priced else None,
-        spent=total_spend(whole, priced) if priced else None,
+        spent=spent,
         per_completed_task=cost_per_success(load, priced) if priced else Estimate(),
         retry_share=retry_share,
         tokens_per_step=tokens_per_step(load).rate or None,
@@ -131,4 +169,6 @@ def cost_figures(whole: Scope, load: Scope, success: Estimate, cost: Cost | None
         tasks_per_day=volume,
         failures_per_day=failures,
         spend_per_day=spend_per_day,
+        estimated_attempts=estimated_attempts(whole),
+        estimated_spend=estimated_spend,
     )

@@ -9,6 +9,7 @@ from loadgen.analysis.metrics.degradation import Knees, by_context, knee_of
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.ladder import DepthPoint, on_rung, rung_of
 from loadgen.analysis.metrics.probes import ProbeFigures, probe_figures
+from loadgen.analysis.metrics.tokens import tokens_per_step
 from loadgen.analysis.metrics.tool_use import FixedGap, Process
 from loadgen.analysis.resilience.cascade import Cascade, FaultRecovery, cascade, fault_recovery
 from loadgen.analysis.stats.intervals import Estimate, rate_of
@@ -85,7 +86,7 @@ def horizon(
         cascade=cascade_in(evidence, faulted),
         fault_recovery=recovery,
         churn=rate_of(tool_use.repeated_reads(load)),
-        tokens_per_step=tool_use.tokens_per_step(load),
+        tokens_per_step=tokens_per_step(load),
         tokens_by_step=tool_use.tokens_by_step(load),
         process=process,
         fixed=tool_use.fixed_gap(load),

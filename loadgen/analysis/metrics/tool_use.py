@@ -1,4 +1,4 @@
-"""Measures how tasks did their work: churn, tokens a step, order of calls, fixed values."""
+"""Measures how tasks did their work: churn, tokens by step, order of calls, fixed values."""
 
 import math
 from collections import defaultdict
@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from loadgen.analysis.calls.attempts import codes
 from loadgen.analysis.calls.side_effects import rounds_of, took_effect
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.stats.intervals import Estimate, rate_of, ratio_of, weighted_sum
+from loadgen.analysis.metrics.tokens import all_tokens, model_steps
+from loadgen.analysis.stats.intervals import Estimate, rate_of, weighted_sum
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
@@ -55,40 +56,15 @@ def repeated_reads(scope: Scope) -> "pd.Series[bool]":
     return repeated[counted].iloc[np.argsort(codes(reads["task_code"][counted]), kind="stable")]
 
 
-def _counted_calls(scope: Scope) -> pd.DataFrame:
-    counted = scope.of_calls("input_tokens").notna()
-    calls = scope.calls_with("task_code", "tied", "input_tokens", "output_tokens", where=counted)
-    return calls.assign(tokens=calls["input_tokens"] + calls["output_tokens"].fillna(0))
-
-
-def tokens_per_step(scope: Scope) -> Estimate:
-    """Mean tokens a step: a call to a model or, where only the agent counts tokens, a turn."""
-    calls = _counted_calls(scope)
-    if len(calls):
-        owners = np.where(calls["tied"], calls["task_code"], -1 - np.arange(len(calls)))
-        by_task = calls["tokens"].groupby(owners, sort=False)
-        return ratio_of(by_task.sum(), by_task.size())
-    tokens = scope.tasks["input_tokens"].add(scope.tasks["output_tokens"], fill_value=0).dropna()
-    return ratio_of(tokens, scope.tasks["turns"][tokens.index])
-
-
-def lacks_tokens(scope: Scope) -> bool:
-    """Whether some step that was answered has no count, or half of one."""
-    counts = ["input_tokens", "output_tokens"]
-    replies = scope.calls_with(*counts, where=scope.of_calls("model") & ~scope.of_calls("failed"))
-    rows = replies if replies["input_tokens"].notna().any() else scope.tasks[scope.answered]
-    return bool(rows[counts].isna().to_numpy().any())
-
-
 def tokens_by_step(scope: Scope) -> dict[str, float]:
     """The mean tokens of a task's nth call to a model, by the first step of each band."""
-    calls = _counted_calls(scope)
+    calls = model_steps(scope)
     calls = calls[calls["tied"]]
     if calls.empty:
         return {}
     steps = calls.groupby("task_code", sort=False).cumcount()
     width = math.ceil((steps.max() + 1) / BANDS)
-    means = calls["tokens"].groupby(steps // width * width + 1).mean()
+    means = all_tokens(calls).groupby(steps // width * width + 1).mean()
     return {str(step): float(mean) for step, mean in means.items()}
 
 

@@ -6,6 +6,7 @@ from loadgen.analysis import words
 from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.probes import unscored
+from loadgen.analysis.metrics.tokens import estimated_attempts
 from loadgen.analysis.slo.capacity import Capacity, backlog_grows, task_length_s
 
 _NOTABLE_SHARE = 0.05
@@ -48,6 +49,11 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
             )
         if figures.uncertain > _NOTABLE_SHARE:
             yield f"Tasks sent {name} identical requests, so its retries may be undercounted."
+    for name, count in estimated_attempts(evidence.whole).items():
+        yield (
+            f"Tokens are estimated for {count:,} of the attempts at {name}, which were abandoned "
+            "or gave no token counts. Spend, wasted tokens and tokens a step include the estimates."
+        )
     if missing := evidence.cost_gaps:
         yield f"The true spend is higher than shown: {'; '.join(missing)}."
     if proxy := evidence.run.info.profile.get("target", {}).get("proxy"):

@@ -10,8 +10,8 @@ import pandas as pd
 from msgspec.structs import replace
 
 from loadgen.analysis import words
-from loadgen.analysis.metrics import tool_use
-from loadgen.analysis.metrics.cost import cost_per_success, spend_gaps
+from loadgen.analysis.metrics import tokens, tool_use
+from loadgen.analysis.metrics.cost import cost_per_success, estimated_at, spend_gaps
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.probes import probe_figures
 from loadgen.analysis.slo.judge import Judge
@@ -20,6 +20,8 @@ from loadgen.analysis.stats.intervals import Estimate, rate_of, ratio_of
 from loadgen.analysis.stats.latency import elapsed_ms, is_timed, latencies_ms
 from loadgen.profile.models.objectives import PercentileLimit
 from loadgen.records import Outcome
+
+_ASK_FOR_USAGE = "In OpenAI streams, set stream_options.include_usage."
 
 
 def success(judge: Judge, limit: float) -> Iterator[Judgement]:
@@ -93,18 +95,37 @@ def cost_per_task(judge: Judge, limit: float) -> Iterator[Judgement]:
     cost = judge.cost
     if cost is None:  # a profile that has this objective and no prices is refused
         return
-    missing = spend_gaps(judge.scope, cost)
-    doubt = f"The true spend is higher: {'; '.join(missing)}." if missing else None
-    value = cost_per_success(judge.scope, cost)
-    yield judge.amount(
+    scope, doubt = judge.scope, None
+    estimated = estimated_at(scope, cost)
+    if missing := spend_gaps(scope, cost):
+        doubt = f"The true spend is higher: {'; '.join(missing)}."
+    elif silent := [name for name in tokens.never_counted(scope) if name in estimated]:
+        doubt = f'"{silent[0]}" gave no token counts, so its spend is a guess. {_ASK_FOR_USAGE}'
+    value = cost_per_success(scope, cost)
+    judgement = judge.amount(
         "cost_per_task", value, limit, lambda v: f"{words.number(v)} {cost.currency}", doubt
     )
+    yield _marked_as_estimate(judgement, doubt) if estimated else judgement
 
 
 def tokens_per_step(judge: Judge, limit: float) -> Iterator[Judgement]:
-    tokens = tool_use.tokens_per_step(judge.scope)
-    doubt = "Some replies gave no token counts." if tool_use.lacks_tokens(judge.scope) else None
-    yield judge.amount("tokens_per_step", tokens, limit, words.number, doubt)
+    scope = judge.scope
+    value, doubt = tokens.tokens_per_step(scope), tokens.step_doubt(scope)
+    judgement = judge.amount("tokens_per_step", value, limit, words.number, doubt)
+    yield _marked_as_estimate(judgement, doubt) if tokens.estimated_attempts(scope) else judgement
+
+
+def _marked_as_estimate(judgement: Judgement, doubt: str | None) -> Judgement:
+    """Says that an amount is partly estimated, which a longer run would not change."""
+    if judgement.value.rate is None:
+        return judgement
+    note = judgement.note
+    if note and not doubt and judgement.value.high is not None:
+        note = (
+            "Some attempts were abandoned or gave no token counts. Set max_tokens in the model's "
+            f"requests, to bound what they can have used. {_ASK_FOR_USAGE}"
+        )
+    return replace(judgement, measured=f"an estimated {judgement.measured}", note=note)
 
 
 def churn(judge: Judge, limit: float) -> Iterator[Judgement]:

@@ -20,6 +20,7 @@ from loadgen.gateway.proxy.run_state import RunState
 from loadgen.gateway.proxy.sources import Responder, refusal, whole
 from loadgen.gateway.proxy.upstream import StreamedResponse
 from loadgen.recording.recorder import Observed
+from loadgen.recording.usage import tokens_used, was_refused
 from loadgen.wire.core.reply import Progress, Reply
 from loadgen.wire.mcp.reader import McpReader
 
@@ -261,9 +262,15 @@ class Exchange:
         if not (self._run and attempt and (attempt.charges or self._wants_body)):
             return
         if received.status < 300 and received.failure is None:
-            usage, body = received.usage, received.body if self._wants_body else None
-            tokens = None if usage.input is None else usage.input + (usage.output or 0)
+            reply, body = received.completion, received.body if self._wants_body else None
+            tokens = tokens_used(self._call.content, reply) if reply and self._call.api else None
             self._run.faults.observe(Observation(attempt, tokens, body, received.content_type))
+        elif was_refused(received.status):
+            self._release_quota()
+
+    def _release_quota(self) -> None:
+        if self._run and self._attempt and self._attempt.charges and self._seen.model:
+            self._run.faults.observe(Observation(self._attempt, 0, None, ""))
 
     def _end_whole(self, sent: ResponseTap, at_s: float) -> None:
         """End an attempt whose reply was whole, at a time from before its last write.
@@ -294,6 +301,8 @@ class Exchange:
         if self._run and self._write_record in self._run.unanswered:
             self._run.unanswered.remove(self._write_record)
             self._end_short(FailureKind.STOPPED)
+            if not self._seen.forwarded:
+                self._release_quota()
             self._run.end(self._seen, self._call, self._received, self._sent)
             self._run = None  # if still in flight, it goes on as it would between runs
 

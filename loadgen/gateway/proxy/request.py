@@ -22,6 +22,7 @@ from loadgen.wire.mcp.reader import McpReader
 from loadgen.workload.marks import Marks, Owner
 
 MAX_REQUEST_BYTES = 64 * 2**20
+_FREE_PATHS = ("/count_tokens", "/input_tokens", "/tokenize", "/moderations", "/cancel", "/files")
 _UNDECLARED = Route()
 _PARAMETER = re.compile(r"\{([^{}/]+)\}")
 
@@ -99,6 +100,12 @@ class ProxiedRequest:
         # A background job is only accepted here; its reply is fetched later.
         job = b'"background"' in self.content and self.args.get("background")
         return None if job and not self.args.get("stream") else api_at(self.path)
+
+    @property
+    def billable(self) -> bool:
+        """Whether it asks a model for work, unlike a list of models or a count of tokens."""
+        is_free = self.method != "POST" or self.path.endswith(_FREE_PATHS)
+        return self.dependency.is_model and not is_free
 
     def reader(self) -> Reader | None:
         """For a protocol whose failures can come inside HTTP 200."""

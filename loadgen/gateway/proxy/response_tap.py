@@ -9,7 +9,7 @@ import msgspec
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core.readers import NOT_JSON, parse_json
-from loadgen.wire.core.reply import Reader, Reply, Usage
+from loadgen.wire.core.reply import Reader, Reply
 
 HELD_BYTES = 2**20
 _OPENING_EVENTS = 2
@@ -67,10 +67,6 @@ class ResponseTap:
         if self.failure is None:
             return self.completion is not None
         return self.failure.kind not in _MAY_BE_UNFINISHED
-
-    @property
-    def usage(self) -> Usage:
-        return self.completion.usage if self.completion else Usage()
 
     @cached_property
     def failure(self) -> Failure | None:

@@ -15,6 +15,7 @@ from loadgen.gateway.proxy.excerpts import excerpt
 from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.recording.recorder import Observed, Recorder
+from loadgen.recording.usage import ModelExchange
 from loadgen.records import Health, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.mcp.server import asks_for_input
 from loadgen.workload.marks import Marks
@@ -66,7 +67,10 @@ class RunState:
             seen.writes, seen.polls = call.declared.writes, call.declared.polls
             if call.tool in call.dependency.tools:
                 self._declared_tools.add(call.tool)
-        return Attempt(call.name, call.tool, owner, seen.key, seen.started_s, len(call.content))
+        attempt = Attempt(call.name, call.tool, owner, seen.key, seen.started_s, len(call.content))
+        if seen.model and not self.faults.count_only(call.name) and call.billable:
+            attempt.size_for_model(call.content)
+        return attempt
 
     def end(
         self,
@@ -80,8 +84,9 @@ class RunState:
             return  # the attempt is the round that follows, in which the tool runs
         if call.invocation and received and received.status == 202:
             self.problem(f"{call.name} answers on a separate stream; serve it over Streamable HTTP")
-        if received:
-            seen.usage = received.usage
+        if call.billable:
+            status, reply = (received.status, received.completion) if received else (None, None)
+            seen.billable = ModelExchange(call.content, status, reply)
         if sent:
             seen.reply = sent.content
         record = self._recorder.record(seen)

@@ -41,6 +41,11 @@ def _cost(console: Console, summary: Summary) -> Parts:
             f"A completed task costs {words.number(cost.per_completed_task.rate)} {cost.currency}, "
             f"and {words.percent(cost.retry_share)} of the spend went on retries."
         )
+    if cost.estimated_spend:
+        sentences.append(
+            f"These are estimates: {words.number(cost.estimated_spend)} {cost.currency} of the "
+            "spend is for attempts that were abandoned or gave no token counts."
+        )
     if (failures := cost.failures_per_day).rate is not None:
         sentences.append(
             f"At {cost.tasks_per_day:,} tasks a day, about {failures.rate:,.0f} would fail "

@@ -254,6 +254,7 @@ class Worker:
         if shared.simulated and "simulated" not in self._reported:
             self._reported.add("simulated")
             self._events.append(Simulated())
+        engine.problems += shared.injector.unkept_quotas()
         if engine.problems and "problem" not in self._reported:
             self._reported.add("problem")
             text = shared.loaded.secrets.excerpt(engine.problems[0])

@@ -53,6 +53,7 @@ class AttemptResult:
     upstream: Reply | None = None  # as it was before any fault
     upstream_body: bytes | None = None  # only of a good reply
     upstream_type: str = ""
+    reader: Reader | None = None  # of the upstream's reply, however little of it came
 
 
 class _Tee:
@@ -133,7 +134,7 @@ def make_attempt(
 def _forward(call: Call, upstream: Send, keep: bool, until_s: float, result: AttemptResult) -> None:
     real = call.reader()
     reader = _Tee(real) if keep else real
-    result.forwarded = True
+    result.forwarded, result.reader = True, real
     try:
         response = result.response = upstream(call.request, reader, until_s - time.monotonic())
         complete_early = reader.progress is not Progress.OPEN

@@ -20,6 +20,7 @@ from loadgen.targets.core.context import Ended, Job, Network, Once, Shared, time
 from loadgen.targets.core.cookies import CookieJar
 from loadgen.targets.core.requests import Request, Response, encode_json
 from loadgen.targets.core.retry import Retryable, RetryBudget, policy
+from loadgen.targets.core.usage import AgentUsage, model_exchange, quota_tokens
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.jsonrpc import RpcReply
@@ -37,7 +38,7 @@ class Caller:
         self.job = job
         self.sent_s: float | None = None  # of the turn's first request, on the monotonic clock
         self.first_token_s: float | None = None
-        self.agent_tokens: tuple[int | None, int | None] = (None, None)
+        self.agent_usage = AgentUsage()
         self._network = network
         self._target = shared.loaded.profile.target
         self.traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
@@ -183,6 +184,8 @@ class Caller:
         attempt = Attempt(
             call.dependency, call.tool, self.job.owner, key, started_s, len(request.content)
         )
+        if shared.has_faults and call.dependency == MODEL:
+            attempt.size_for_model(request.content)
         effect = shared.injector.choose(attempt) if own and shared.has_faults else None
         keep_body = shared.injector.wants_bodies(call.dependency, call.tool)
         result = AttemptResult(Reply(failure=Failure(FailureKind.STOPPED)))
@@ -197,11 +200,9 @@ class Caller:
         finally:
             if own:
                 self._record(call, number, attempt, result)
+            if call.dependency == AGENT:
+                self.agent_usage.add(call, result)
         self._note_headers(request, result.response)
-        if call.dependency == AGENT:
-            usage = (result.upstream or result.reply).usage  # a failure has its cost too
-            read, written = self.agent_tokens
-            self.agent_tokens = (_sum(read, usage.input), _sum(written, usage.output))
         failure = result.reply.failure
         if failure and failure.kind is FailureKind.GENERATOR:
             raise Ended(failure.kind, str(failure))
@@ -224,10 +225,8 @@ class Caller:
     def _record(self, call: Call, number: int, attempt: Attempt, result: AttemptResult) -> None:
         shared, reply, use, fault = self.shared, result.reply, call.use, result.fault
         now_s = shared.now_s()
-        good = result.upstream if result.upstream and not result.upstream.failure else None
-        usage = (good or reply).usage
-        if good and shared.has_faults:
-            tokens = _sum(usage.input, usage.output)
+        if shared.has_faults:
+            tokens = quota_tokens(call, result, call.dependency == MODEL)
             shared.injector.observe(
                 attempt, now_s, tokens, result.upstream_body, result.upstream_type
             )
@@ -250,7 +249,7 @@ class Caller:
             failure=reply.failure,
         )
         if seen.model:
-            seen.usage = usage
+            seen.billable = model_exchange(call, result)
         if result.response:
             seen.status, seen.headers = result.response.status, result.response.headers
         if fault:
@@ -271,7 +270,3 @@ def _failure_of(error: CallError, call: Call) -> Failure:
     if error.kind is FailureKind.TIMEOUT:
         return Failure(error.kind, "no reply within the timeout", f"from {call.place}")
     return error.failure
-
-
-def _sum(one: int | None, other: int | None) -> int | None:
-    return None if one is None and other is None else (one or 0) + (other or 0)

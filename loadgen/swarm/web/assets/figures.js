@@ -92,7 +92,7 @@ function surroundings({ live, settled, has_gateway }) {
     card("Amplification", el("table", {}, rows.length ? rows : row("no calls seen", NOTHING)),
       note(settled ? "Attempts a call" : "Attempts a call, in the last seconds")),
     card("Spend and health", el("table", {},
-      row("spend", spent),
+      row(cost.estimated_spend ? "spend (estimated)" : "spend", spent),
       row(`generator lag, ${rank}`, lag(health.generator_lag_ms)),
       row(`gateway lag, ${rank}`, has_gateway ? lag(health.gateway_lag_ms) : "no gateway"))));
 }
