@@ -251,6 +251,7 @@ class RunInfo(msgspec.Struct):
     max_repeats: int = 10
     max_lag_s: float | None = None
     production: float | None = None  # a sign-off's production load
+    warnings: list[str] = []  # about the profile and its files, known before the run
 
 
 class RunFolder:

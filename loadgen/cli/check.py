@@ -25,11 +25,17 @@ def check(
     from loadgen.runs.claim import read_claim
     from loadgen.runs.processes.launch import Swarm
     from loadgen.runs.supervise import Options
+    from loadgen.workload.echo import echo_warnings
 
     loaded, console = load_file(profile), new_console()
-    read_claim(loaded)
+    warnings = list(loaded.source.warnings)
+    read_claim(loaded, warnings.append)
     console.print(printable(f"{profile} is valid."), soft_wrap=True)
     if offline:
+        if locustfile is None:
+            warnings += echo_warnings(loaded, functions={})
+        for warning in warnings:
+            console.print(printable(loaded.secrets.mask(f"Warning: {warning}")), soft_wrap=True)
         return
     with tempfile.TemporaryDirectory() as folder:
         options = Options("check", Path(folder), Swarm(locustfile), checking=True)

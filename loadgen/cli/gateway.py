@@ -17,6 +17,8 @@ def gateway(profile: shared.ProfilePath) -> None:
             print(loaded.secrets.mask(f"{name} listens on {dependency.listen}"))
         if (processes := loaded.profile.generator.gateway_processes) > 1:
             print(f"{processes} processes share the connections.")
+        for warning in loaded.source.warnings:
+            print(loaded.secrets.mask(f"Warning: {warning}"))
         print("Between runs nothing is recorded or injected. Press Ctrl-C to stop.", flush=True)
 
     serve(loaded, announce)

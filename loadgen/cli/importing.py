@@ -24,5 +24,6 @@ def import_(
 
     draft = draft_from(file, out or Path("profiles", f"{file.stem}.yaml"), answers)
     lines = [*draft.found, *(f"wrote {path}" for path in draft.write())]
+    lines += [f"Warning: {warning}" for warning in draft.warnings]
     lines.append(f"Point its `target` at your own, then run `loadgen check {draft.path}`.")
     print("\n".join(map(printable, lines)))

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from loadgen.profile.files.document import Document
-from loadgen.profile.load import MAX_BYTES, Loaded, Source, load, read_text, secrets_of
+from loadgen.profile.load import Loaded, Source, load, read_source, secrets_of
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.references import mistakes
 
@@ -27,4 +27,4 @@ def load_settings(source: Source) -> Loaded:
 
 
 def load_settings_file(path: Path) -> Loaded:
-    return load_settings(Source(str(path), read_text(path, MAX_BYTES), str(path.resolve().parent)))
+    return load_settings(read_source(path))

@@ -8,7 +8,8 @@ from loadgen.importers import bfcl, otel, sharegpt
 from loadgen.importers.draft import Draft, NotImportable
 from loadgen.importers.spans import holds_spans, spans_in
 from loadgen.profile.files.tables import read_table
-from loadgen.profile.load import MAX_TABLE_BYTES, Source, load, read_text
+from loadgen.profile.files.text import Warn, read_text
+from loadgen.profile.load import MAX_TABLE_BYTES, Source, load
 
 MAX_BYTES = 2**30
 _KINDS = "OTLP JSON, Tempo or Jaeger traces, ShareGPT conversations, or BFCL tasks"
@@ -17,13 +18,15 @@ _KINDS = "OTLP JSON, Tempo or Jaeger traces, ShareGPT conversations, or BFCL tas
 def draft_from(path: Path, out: Path, answers: Path | None) -> Draft:
     if not out.name:
         raise BadInput(f"{out}: is a folder; give --out the profile's file, like profiles/own.yaml")
-    documents, draft = _documents(path), Draft(out)
+    draft = Draft(out)
+    documents = _documents(path, draft.warnings.append)
     first = documents[0]
     try:
         if "conversations" in first:
             sharegpt.from_conversations(draft, documents)
         elif {"question", "function"} <= first.keys():
-            bfcl.from_tasks(draft, documents, _documents(answers or _answers_beside(path)))
+            expected = _documents(answers or _answers_beside(path), draft.warnings.append)
+            bfcl.from_tasks(draft, documents, expected)
         elif holds_spans(first):
             otel.from_spans(draft, (span for each in documents for span in spans_in(each)))
         else:
@@ -43,8 +46,8 @@ def draft_from(path: Path, out: Path, answers: Path | None) -> Draft:
     return draft
 
 
-def _documents(path: Path) -> list[dict[str, Any]]:
-    text = read_text(path, MAX_BYTES)
+def _documents(path: Path, warn: Warn) -> list[dict[str, Any]]:
+    text = read_text(path, MAX_BYTES, warn)
     rows = read_table(str(path), text).rows if text.lstrip().startswith(("{", "[")) else []
     if not rows:
         raise BadInput(f"{path}: holds no JSON objects; import takes {_KINDS}")

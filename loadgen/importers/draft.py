@@ -24,6 +24,7 @@ class Draft:
     profile: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     found: list[str] = field(default_factory=list)  # sentences on what the source held
+    warnings: list[str] = field(default_factory=list)
 
     def add_rows(self, label: str, rows: list[dict[str, Any]]) -> str:
         """Adds a data file of these rows, and returns its name.

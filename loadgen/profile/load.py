@@ -1,7 +1,6 @@
 """Reads a profile: file to `Source`, which can be sent to a worker, and `Source` to models."""
 
 import importlib
-import io
 import os
 import pathlib
 import re
@@ -11,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import charset_normalizer
 import msgspec
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -19,6 +17,7 @@ from pydantic_core import ErrorDetails
 from loadgen.errors import BadInput
 from loadgen.profile.files.datasets import Dataset, read_dataset
 from loadgen.profile.files.document import Document
+from loadgen.profile.files.text import read_text
 from loadgen.profile.files.traces import Trace, read_trace, timed
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Replay, Stage
@@ -30,7 +29,6 @@ from loadgen.profile.templates import is_template
 
 MAX_BYTES = 2 * 2**20
 MAX_TABLE_BYTES = 32 * 2**20  # of all data and traces together: each process is sent them whole
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # UTF-16 is tried only after a byte-order mark
 # A number from the environment in one of these is a setting that the figures show anyway.
 _SETTING, _TIME = r"[\d.]+\w{0,3}%?", r"[\d.]{1,5}(ms|s|m|h)"  # nor is a timeout a secret
 _SETTINGS = {"seed", "deadline", "stages", "signoff", "slo", "cost", "benchmark", "generator"}
@@ -43,6 +41,7 @@ class Source(msgspec.Struct):
     text: str
     directory: str
     files: dict[str, str] = {}  # the text of each file that it names, by that name
+    warnings: list[str] = []  # about how it and those files were decoded
 
 
 @dataclass(frozen=True)
@@ -71,33 +70,14 @@ class Loaded:
         return masked
 
 
-def read_text(path: pathlib.Path, max_bytes: int) -> str:
-    """A user's text file: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except OSError as error:
-        raise BadInput(f"{path}: cannot be read ({error.strerror}); check the path") from None
-    if len(data) > max_bytes:
-        raise BadInput(f"{path}: is larger than the limit of {max_bytes // 2**20} MiB; shorten it")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
-        raise BadInput(f"{path}: is a workbook or an archive, not text; save it as CSV in UTF-8")
-    # With chunk_size=0 no text is sampled, so the first encoding that fits is taken. Judging by
-    # samples refused 63 of 400 Windows-1252 tables, and misread 1 of 300 in UTF-8.
-    decoded = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, chunk_size=0, steps=1, preemptive_behaviour=False
-    ).best()
-    if decoded is None:
-        raise BadInput(f"{path}: is not UTF-8 text; save it as UTF-8")
-    text = str(decoded)
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise BadInput(f"{path}:{line}: holds a zero byte; remove it, or save the file as UTF-8")
-    return io.StringIO(text, newline=None).read()
+def read_source(path: pathlib.Path) -> Source:
+    warnings: list[str] = []
+    text = read_text(path, MAX_BYTES, warnings.append)
+    return Source(str(path), text, str(path.resolve().parent), warnings=warnings)
 
 
 def load_file(path: pathlib.Path) -> Loaded:
-    return load(Source(str(path), read_text(path, MAX_BYTES), str(path.resolve().parent)))
+    return load(read_source(path))
 
 
 def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
@@ -269,7 +249,8 @@ def import_named(reference: str, source: Source) -> Any:
 def _text_of(name: str, source: Source, max_bytes: int) -> str:
     """A file that the profile names. It is kept in `source`, as a worker may have no copy."""
     if name not in source.files:
-        source.files[name] = read_text(pathlib.Path(source.directory, name), max_bytes)
+        path = pathlib.Path(source.directory, name)
+        source.files[name] = read_text(path, max_bytes, source.warnings.append)
     return source.files[name]
 
 

@@ -35,7 +35,7 @@ class ProgressDisplay:
         self._live.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(printable(text))
+        self._console.print(printable(text), soft_wrap=True)
 
     def show(self, figures: "LiveFigures") -> None:
         minutes, seconds = divmod(int(figures.elapsed_s), 60)

@@ -26,9 +26,11 @@ def print_check(console: Console, evidence: Evidence) -> int:
         print_task(console, evidence, task_id)
     console.print(f"\n{counts.succeeded} of {words.counted(counts.scheduled, 'task')} succeeded.")
     dependencies = dependency_figures(evidence.whole.calls)
-    notes = [*run.problems, *warnings(evidence, dependencies), *blind_spots(evidence, dependencies)]
+    notes = [*run.problems, *blind_spots(evidence, dependencies)]
     if notes:
         console.print(bullets(notes))
+    for warning in warnings(evidence, dependencies):
+        console.print(printable(f"Warning: {warning}"), soft_wrap=True)
     return EXIT_CODES["fail"] if counts.succeeded < counts.scheduled or run.problems else 0
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from loadgen.analysis.metrics.ladder import pass_k
 from loadgen.errors import BadInput
 from loadgen.profile.files.tables import Table, read_table
-from loadgen.profile.load import Loaded, read_text
+from loadgen.profile.files.text import Warn, read_text
+from loadgen.profile.load import Loaded
 from loadgen.records import Claim
 
 MAX_BYTES = 512 * 2**20  # tau-bench keeps whole trajectories
@@ -19,7 +20,7 @@ _WORDS |= dict.fromkeys(("false", "fail", "failed", "failure", "no", "error", "e
 _FULL_MARKS = 1 - 1e-6  # as tau-bench has it: partial credit is a failure
 
 
-def read_claim(loaded: Loaded) -> Claim | None:
+def read_claim(loaded: Loaded, warn: Warn) -> Claim | None:
     """Return the profile's benchmark claim, or None if it has none. Raises BadInput."""
     benchmark = loaded.profile.benchmark
     if benchmark is None:
@@ -28,15 +29,15 @@ def read_claim(loaded: Loaded) -> Claim | None:
     if benchmark.completion is not None:
         return Claim(name, benchmark.completion)
     try:
-        return claim_from(Path(loaded.source.name).parent / str(benchmark.results), name)
+        return claim_from(Path(loaded.source.name).parent / str(benchmark.results), name, warn)
     except BadInput as error:
         cause = loaded.secrets.mask(f"results: {error}")
         raise loaded.document.error(("benchmark", "results"), cause) from None
 
 
-def claim_from(path: Path, name: str) -> Claim:
+def claim_from(path: Path, name: str, warn: Warn) -> Claim:
     """Work out a claim from a results file. Raises BadInput."""
-    table = read_table(str(path), read_text(path, MAX_BYTES), (*_TASK, *_TRIAL, *_RESULT))
+    table = read_table(str(path), read_text(path, MAX_BYTES, warn), (*_TASK, *_TRIAL, *_RESULT))
     if not table.rows:
         raise BadInput(f"{path}: holds no results; each row needs a task and a result")
     task_at, trial_at, result_at = (table.column(*names) for names in (_TASK, _TRIAL, _RESULT))

@@ -71,7 +71,9 @@ def release_reserve(folder: RunFolder) -> None:
         (folder.path / _RESERVE).unlink()
 
 
-def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim | None) -> RunInfo:
+def describe(
+    loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim | None, warnings: list[str]
+) -> RunInfo:
     """Return the contents of run.json, with secrets masked."""
     profile, stored = loaded.profile, loaded.stored()
     dependencies = profile.dependencies.values()
@@ -105,6 +107,7 @@ def describe(loaded: Loaded, command: str, key: str, ready: Ready, claim: Claim 
         max_repeats=profile.max_repeats,
         max_lag_s=profile.generator.max_lag,
         production=profile.signoff.load if profile.signoff and command == "signoff" else None,
+        warnings=[mask(warning) for warning in warnings],
     )
 
 

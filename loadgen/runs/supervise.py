@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import anyio
 import msgspec
+from anyio import to_thread
 
 from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
@@ -20,6 +21,7 @@ from loadgen.runs.processes.children import Child, gateway_child, swarm_child
 from loadgen.runs.processes.launch import Swarm
 from loadgen.runs.processes.locustfile import locustfile_error
 from loadgen.runs.session import Session
+from loadgen.workload.echo import echo_warnings
 
 if TYPE_CHECKING:  # pandas is imported late, while the children are starting
     from loadgen.analysis.evidence import Evidence
@@ -30,6 +32,7 @@ Programme = Callable[[Session], Awaitable[None]]
 
 _POLL_S = 0.25
 _POLLS_PER_UPDATE = 4
+_ECHO_LIMIT_S = 10.0
 _GIVE_UP_S = 15.0  # on a target to which no connection was ever made
 _HUNG_S, _HUNG_AFTER_ABORT_S = 30.0, 5.0  # without the health that a child writes each second
 
@@ -100,6 +103,9 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
                 count, (host, port) = options.swarm.remote_workers, options.swarm.address
                 view.say(f"Waiting on {host}:{port} for {count} from `loadgen worker`.")
             sessions.append(await _open(loaded, folder, options, children))
+            if not options.checking:  # a check lists them at its end
+                for warning in sessions[0].info.warnings:
+                    view.say(f"Warning: {warning}")
             await _run_programme(sessions[0], programme, children, views, bool(options.swarm.link))
             group.cancel_scope.cancel()
         ran = report_on(folder, not options.checking, sessions[0].problems)
@@ -138,14 +144,28 @@ async def _open(
     import loadgen.analysis.live.monitor  # noqa: F401
     from loadgen.runs.claim import read_claim
 
-    claim = read_claim(loaded)
+    warnings = list(loaded.source.warnings)
+    claim = read_claim(loaded, warnings.append)
     early: list[control.ChangeLoad] = []
     # The gateway first: it can refuse at once, and the swarm may be waiting for remote workers.
     *_, ready = [await _await_ready(child, loaded, options, early) for child in reversed(children)]
     _require_known_tasks(loaded, ready.tasks)
-    info = folders.describe(loaded, options.command, key, ready, claim)
+    if not ready.workflow_hash:  # or else a locustfile replaces the profile's tasks
+        warnings += await _echo_warnings(loaded, options.checking)
+    info = folders.describe(loaded, options.command, key, ready, claim, warnings)
     folders.create(folder, info)
     return Session(loaded, folder, info, children, early)
+
+
+async def _echo_warnings(loaded: Loaded, checking: bool) -> list[str]:
+    """Return the warnings about checks that an echo passes.
+
+    Only `loadgen check` tries Python checks, as they may cost money. One may hang, hence the limit.
+    """
+    functions = loaded.functions if checking else {}
+    with anyio.move_on_after(_ECHO_LIMIT_S):
+        return await to_thread.run_sync(echo_warnings, loaded, functions, abandon_on_cancel=True)
+    return []
 
 
 def _require_known_tasks(loaded: Loaded, tasks: list[str]) -> None:

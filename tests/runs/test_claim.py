@@ -11,11 +11,11 @@ OBJECTS = [{"task": task, "trial": trial, "result": bool(result)} for task, tria
 
 def claim(tmp_path, text, encoding="utf-8"):
     (tmp_path / "results").write_bytes(text.encode(encoding))
-    return claim_from(tmp_path / "results", "suite")
+    return claim_from(tmp_path / "results", "suite", print)
 
 
 def test_tau_bench_gives_the_published_pass_k(public_data):
-    found = claim_from(public_data / "taubench_gpt-4o_airline_rewards.json", "tau-bench")
+    found = claim_from(public_data / "taubench_gpt-4o_airline_rewards.json", "tau-bench", print)
     assert found.pass_k == pytest.approx({"1": 0.420, "2": 0.273, "3": 0.220, "4": 0.200}, abs=5e-4)
     assert (found.tasks, found.trials) == (50, 200)
 

@@ -16,6 +16,7 @@ _MOST = 0.5
 def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
     """Sentences on what may make the figures misleading."""
     load, slo = evidence.load, evidence.slo
+    yield from evidence.run.info.warnings
     for stage in evidence.run.stages:
         spec = stage.spec
         steady = spec.role == "load" and spec.load[0] == spec.load[1] and not stage.purpose

@@ -163,7 +163,7 @@ def _planned(loaded: Loaded, baseline: RunTables) -> RunTables:
         stages.append(StageRun(index, Stage.model_validate(spec), 0, 0))
     return dataclasses.replace(
         baseline,
-        info=folders.describe(loaded, "watch", "", Ready(), None),
+        info=folders.describe(loaded, "watch", "", Ready(), None, warnings=[]),
         stages=stages,
         tasks=baseline.tasks.assign(deadline_s=loaded.profile.deadline),
     )

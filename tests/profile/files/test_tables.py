@@ -8,7 +8,7 @@ import pytest
 from loadgen.errors import BadInput
 from loadgen.profile.files.cells import numbers
 from loadgen.profile.files.tables import read_table
-from loadgen.profile.load import read_text
+from loadgen.profile.files.text import read_text
 
 PIECES = ["007", "a", "é", "€", ",", ";", "\t", '"', "\n", " ", "{{ x }}", "|", "1,5", "[", "{"]
 COLUMNS = ["id", "question", "answer"]
@@ -45,7 +45,7 @@ def test_rows_survive_however_they_are_saved(tmp_path):
         text = text.replace("\n", random.choice(["\n", "\r\n", "\r"]))
         encoding = random.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
         (tmp_path / "t").write_bytes(text.encode(encoding))
-        table = read_table("t", read_text(tmp_path / "t", 2**20), COLUMNS)
+        table = read_table("t", read_text(tmp_path / "t", 2**20, print), COLUMNS)
         assert [[row[table.column(c)] for c in COLUMNS] for row in table.rows] == rows, seed
 
 
@@ -101,7 +101,7 @@ def test_a_broken_table_is_refused_with_its_line(text, message):
 def test_bytes_that_would_be_misread_are_refused(tmp_path, data, message):
     (tmp_path / "t").write_bytes(data)
     with pytest.raises(BadInput, match=message):
-        read_text(tmp_path / "t", 2**20)
+        read_text(tmp_path / "t", 2**20, print)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,9 @@ def test_bytes_that_would_be_misread_are_refused(tmp_path, data, message):
 def test_text_is_read_exactly_however_odd_it_looks(tmp_path, text, encodings):
     for encoding in ["utf-8", "utf-8-sig", "utf-16", *encodings]:
         (tmp_path / "t").write_bytes(text.encode(encoding))
-        assert read_text(tmp_path / "t", 2**20) == text, encoding
+        warnings = []
+        assert read_text(tmp_path / "t", 2**20, warnings.append) == text, encoding
+        assert len(warnings) == (encoding == "cp1252" and not text.isascii()), encoding
 
 
 def column(cells, delimiter=";", **options):
