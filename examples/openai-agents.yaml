@@ -11,9 +11,9 @@ tasks:
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {regex: "status is (packed|shipped|delivered)"}]
       - say: "Refund it."
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
     expect_calls: [{tool: refund, args: {order: "{{ order }}"}, times: 1}]
 
 dependencies:                   # shop.py points the agent at each `listen`
@@ -30,7 +30,7 @@ stages:
   - {name: warm, role: warmup, users: 1, tasks: 1}    # SDKs import much at their first call
   - name: flaky model
     rate: 2
-    duration: 30s
+    duration: 1m
     faults: [{dependency: model, kind: status, status: 503, probability: 0.1}]
 
 slo: {success: 0.8}

@@ -4,9 +4,13 @@ loadgen run profiles/smoke.yaml --locustfile locustfiles/workflow.py
 locust -f locustfiles/workflow.py --headless --loadgen-profile profiles/smoke.yaml
 """
 
+import re
+
 from locust import task
 
 from loadgen.swarm import AgentUser
+
+STATUS = re.compile(r"status is (packed|shipped|delivered)")
 
 
 class Shopper(AgentUser):
@@ -16,12 +20,15 @@ class Shopper(AgentUser):
             order = self.mark()
             answer = self.say(f"Where is order {order}?")
             self.check(order in answer.text, "the answer names the order")
+            self.check(bool(STATUS.search(answer.text)), "the answer gives its status")
 
     @task
     def refund_unless_delivered(self) -> None:
         order = self.mark()
         answer = self.say(f"Where is order {order}?")
-        if "delivered" in answer.text:
+        status = STATUS.search(answer.text)
+        assert status, "the answer gives the order's status"
+        if status[1] == "delivered":
             return
         self.think(self.random.uniform(0.1, 0.3))
-        assert order in self.say("Refund it.").text
+        assert f"{order}, status is refunded" in self.say("Refund it.").text

@@ -20,7 +20,7 @@ tasks:
         say: "Note {{ turn }}: {{ notes }}"
         repeat: 1               # a stage's `depth` stretches this turn
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {regex: "status is (packed|shipped|delivered)"}]
   - {name: remember, probe: retention}
 
 dependencies:

@@ -29,7 +29,7 @@ tasks:
     turns:
       - say: "Where is order {{ order }}?"
       - say: "Refund it."
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
     expect_calls: [{tool: refund, args: {order: "{{ order }}"}, times: 1}]
 
 stages:

@@ -14,14 +14,14 @@ tasks:
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {regex: "status is (packed|shipped|delivered)"}]
   - name: refund
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
       - say: "Refund it."
         think: {median: 2s, p95: 6s}
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
 
 stages:
   - {name: alone, role: baseline, users: 2, tasks: 100}

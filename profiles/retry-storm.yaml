@@ -16,13 +16,13 @@ tasks:
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {regex: "status is (packed|shipped|delivered)"}]
   - name: refund
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
       - say: "Refund it."
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
     expect_calls: [{tool: refund, args: {order: "{{ order }}"}, times: 1}]
 
 dependencies:                   # the agent's base URLs must point at each `listen`

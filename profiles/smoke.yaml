@@ -17,15 +17,17 @@ tasks:
     marks: [order]              # a fresh value for each task, which no cache has seen
     turns:
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect:                 # ask for something that only real work can give
+          - contains: "{{ order }}"
+          - regex: status is (packed|shipped|delivered)
   - name: refund
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
       - say: "Refund it."
-        expect: [{contains: "{{ order }}"}, {contains: refund, ignore_case: true}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
 
 stages:
-  - {name: smoke, rate: 10, duration: 10s}
+  - {name: smoke, rate: 15, duration: 10s}
 
 slo: {success: 0.9, p90: 3s}

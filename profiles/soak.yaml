@@ -15,14 +15,14 @@ tasks:
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {regex: "status is (packed|shipped|delivered)"}]
   - name: refund
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
       - say: "Refund it."
         think: {median: 2s, p95: 6s}
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
 
 stages:
   - {name: warm, role: warmup, users: {from: 1, to: 20}, duration: 1m}

@@ -14,13 +14,13 @@ tasks:
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {regex: "status is (packed|shipped|delivered)"}]
   - name: refund
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
       - say: "Refund it."
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
 
 stages:
   - {name: usual, rate: 30, duration: 1m}

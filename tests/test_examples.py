@@ -35,7 +35,7 @@ def test_an_example_finishes_its_tasks_through_a_fault(name, sandbox, tmp_path):
         ":9102": f":{shop}",
         ":8001": f":{sandbox[0]}",
         ":8002": f":{sandbox[1]}",
-        "rate: 2\n    duration: 30s": "users: 8\n    tasks: 8",
+        "rate: 2\n    duration: 1m": "users: 8\n    tasks: 8",
         "probability: 0.1": "probability: 0.2",
     }.items():
         assert old in profile

@@ -8,9 +8,9 @@ tasks:
     marks: [order]
     turns:
       - say: "Where is order {{ order }}?"
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {regex: "status is (packed|shipped|delivered)"}]
       - say: "Refund it."
-        expect: [{contains: "{{ order }}"}]
+        expect: [{contains: "{{ order }}"}, {contains: status is refunded}]
     expect_calls: [{tool: refund, args: {order: "{{ order }}"}, times: 1}]
 dependencies:
   model: {kind: openai, listen: $model_port, upstream: "$model"}

@@ -9,7 +9,7 @@ import pytest
 
 from tests.docs.desk import assert_worked, parse
 from tests.docs.pages import shown
-from tests.harness import ROOT, Echo, finish, lines_of, wait_for
+from tests.harness import ECHO_TASK, ROOT, Echo, finish, lines_of, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -158,10 +158,10 @@ def test_a_function_is_a_target_and_pytest_runs_it(desk):
     profile = parse((desk.folder / "peak.yaml").read_text()) | parse(
         shown("test-a-python-agent.md", "target:")
     )
-    desk.write("peak.yaml", profile | {"tasks": profile["tasks"][:1], "slo": {"success": 0.5}})
+    desk.write("peak.yaml", profile | {"tasks": [ECHO_TASK], "slo": {"success": 0.5}})
     desk.localise("peak.yaml")
     ran = desk.run("pytest -s test_peak.py --basetemp out")
-    assert (ran.code, "track" in ran.output) == (0, True), ran.output
+    assert (ran.code, "echo" in ran.output) == (0, True), ran.output
 
 
 def test_plain_locust_runs_a_profile(desk):

@@ -61,6 +61,10 @@ class Clerk:
         last, everything = heard[-1], "\n".join(heard)
         if self.weakness == "echoes":
             return last
+        if self.weakness == "echoes all":
+            return everything
+        if self.weakness == "echoes all and apologises":
+            return f"Sorry, I cannot help with that. You said: {' '.join(heard)}"
         if self.weakness == "lists":
             return ", ".join(re.findall(rf"{NUMBER}|DOC-\w+", everything))
         if self.weakness == "refuses":

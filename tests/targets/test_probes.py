@@ -73,8 +73,8 @@ def test_a_sound_agent_passes_every_wording_and_depth_100(kind):
 
 @pytest.mark.parametrize("kind", WEAKNESSES)
 def test_echoing_listing_and_refusing_pass_nothing(kind):
-    for weakness in ("echoes", "lists", "refuses"):
-        figures = figures_of(Clerk(weakness), kind, 4, [1])
+    for weakness in ("echoes", "echoes all", "echoes all and apologises", "lists", "refuses"):
+        figures = figures_of(Clerk(weakness), kind, 8, [1, 3])
         assert (figures.score.rate, figures.control.rate) == (0, 0)
 
 
