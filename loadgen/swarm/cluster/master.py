@@ -109,7 +109,7 @@ class Master:
                 self._send_order(peer, control.Begin(message.origin_s + peer.offset_s))
             self._background.spawn(self._watch)
         elif isinstance(message, control.Drain):
-            self._background.spawn(self._drain, math.inf)
+            self._background.spawn(self._drain, math.inf, message.final)
         elif isinstance(message, control.Live):
             self.live = message
         elif isinstance(message, StageStarted):
@@ -175,11 +175,11 @@ class Master:
             gevent.sleep(0.03 if any(peer.clock_samples for peer in behind) else 0.1)
         return True
 
-    def _drain(self, within_s: float) -> None:
+    def _drain(self, within_s: float, final: bool = False) -> None:
         """Wait until each worker has answered or is lost."""
         for peer in self._peers.values():
             peer.drains_due += 1
-        self._broadcast(control.Drain())
+        self._broadcast(control.Drain(final))
         _wait(lambda: not any(peer.drains_due for peer in self._peers.values()), within_s)
         self.tell(control.Drained())
 

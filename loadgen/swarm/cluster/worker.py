@@ -136,7 +136,7 @@ class Worker:
         elif isinstance(message, control.Abort):
             self._background.spawn(engine.abort)
         elif isinstance(message, control.Drain):
-            self._background.spawn(self._drain, engine)
+            self._background.spawn(self._drain, engine, message.final)
 
     def _open(self, message: control.Open, order: Order) -> None:
         self._end()
@@ -224,8 +224,8 @@ class Worker:
                 break
         self._runner.quit()
 
-    def _drain(self, engine: Engine) -> None:
-        engine.drain()
+    def _drain(self, engine: Engine, final: bool) -> None:
+        engine.drain(final)
         if self._remote:
             send_stats(self._runner)  # or Locust's own table would miss the last seconds
         self._flush(engine, control.Drained())

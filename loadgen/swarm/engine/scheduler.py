@@ -1,12 +1,10 @@
 """Runs stages within one worker: starts each task on schedule and hands it to a Locust user."""
 
 import math
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, count, takewhile
-from pathlib import Path
 from typing import Any
 
 import gevent
@@ -17,6 +15,7 @@ from gevent.pool import Group
 from loadgen.failures import FailureKind
 from loadgen.profile.models.stages import Stage
 from loadgen.records import StageStarted, TaskRecord
+from loadgen.swarm.engine.user_hooks import explain, run_hook
 from loadgen.swarm.engine.users import (
     AgentUser,
     Connections,
@@ -34,6 +33,8 @@ from loadgen.workload.replay import TraceRow
 from loadgen.workload.rows import DataFeeder, DataShard, OutOfRows, draw_task
 
 _IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
+_SHORTEST_HOOK_LIMIT_S = 10.0  # a login may well take longer than a task is allowed
+_ON_STOP_AFTER_ABORT_S = 2.0
 _SHORT_SLEEP_S = 0.02
 _MOST_IN_A_ROW = 100  # tasks started between two polls of the loop
 _UserClass = type[AgentUser]
@@ -76,6 +77,7 @@ class Engine:
         self._stages: list[_ActiveStage] = []
         self._scheduling = Group()  # open stages' dispatchers and closed stages' users
         self._users = Group()
+        self._hook_limit_s = max(self._profile.deadline, _SHORTEST_HOOK_LIMIT_S)
         self._idle: dict[_UserClass, dict[Waiter, Any]] = {cls: {} for cls in self._task_options}
         self._user_by_number: dict[
             int, gevent.Greenlet
@@ -102,13 +104,22 @@ class Engine:
             woken, stage.woken = stage.woken, Event()
             woken.set()
 
-    def drain(self) -> None:
+    def drain(self, final: bool = False) -> None:
+        """Wait for the stages to end. If `final`, also for every user's `on_stop`."""
         self._scheduling.join()
         while self.in_flight:
             gevent.sleep(0.01)
+        if final:
+            for idle in self._idle.values():
+                while idle:
+                    waiter, timer = idle.popitem()
+                    timer.stop()
+                    self._loop.run_callback(waiter.switch, None)
+            self._users.join()
 
     def abort(self) -> None:
         self.cut(-math.inf)
+        self._hook_limit_s = _ON_STOP_AFTER_ABORT_S
         self._scheduling.kill()
         self._users.kill()
         for job in list(self.in_flight.values()):  # handed to a user who never began
@@ -162,7 +173,7 @@ class Engine:
             timer.stop()
             self._loop.run_callback(waiter.switch, work)
         else:
-            self._spawn(user_class, partial(self._assigned_work, user_class, work))
+            self._spawn(user_class, partial(self._assigned_work, user_class, work), job)
 
     def _assigned_work(
         self, user_class: _UserClass, work: _Work | None, user: AgentUser
@@ -197,8 +208,10 @@ class Engine:
             jobs = partial(
                 self._closed_loop_work, stage, indices, until_s, self._user_by_number.get(number)
             )
-            self._user_by_number[number] = self._spawn(user_class, jobs)
-            self._scheduling.add(self._user_by_number[number])
+            if (user := self._spawn(user_class, jobs)) is None:
+                return
+            self._user_by_number[number] = user
+            self._scheduling.add(user)
 
     def _closed_loop_work(
         self,
@@ -276,26 +289,54 @@ class Engine:
         return values
 
     def _spawn(
-        self, user_class: _UserClass, jobs: Callable[[AgentUser], Iterator[_Work]]
-    ) -> gevent.Greenlet:
-        user = user_class(self._environment)
+        self,
+        user_class: _UserClass,
+        jobs: Callable[[AgentUser], Iterator[_Work]],
+        first: Job | None = None,
+    ) -> gevent.Greenlet | None:
+        """Start a user, who may have been given a `first` task. None if it cannot be made."""
+        made: list[AgentUser] = []
+        if not self._hook(
+            user_class, "__init__", lambda: made.append(user_class(self._environment)), first
+        ):
+            return None
+        user = made[0]
         user.loadgen_state = UserState()
-        user.loadgen_state.serve = partial(self._serve, user, jobs(user))
+        user.loadgen_state.serve = partial(self._serve, user, jobs(user), first)
         greenlet = user.start(self._environment.runner.user_greenlets)
         self._users.add(greenlet)
         self._watch(greenlet)
         return greenlet
 
-    def _serve(self, user: AgentUser, jobs: Iterator[_Work]) -> None:
+    def _serve(self, user: AgentUser, jobs: Iterator[_Work], first: Job | None) -> None:
+        del user.loadgen_state.serve  # a cycle, which only a full collection would free
+        if not self._hook(type(user), "on_start", user.on_start, first):
+            return
         network = Connections(self._options)
         try:
-            user.on_start()
             for work in jobs:
                 self._perform(user, work, network)
         finally:
             network.http.close()
-            del user.loadgen_state.serve  # a cycle, which only a full collection would free
-            user.on_stop()  # type: ignore[no-untyped-call]
+            self._hook(type(user), "on_stop", user.on_stop)
+
+    def _hook(
+        self, user_class: _UserClass, name: str, hook: Callable[[], object], job: Job | None = None
+    ) -> bool:
+        """Run a hook of a user class. If it fails, void the run and wait for that user no more."""
+        if getattr(user_class, name) is getattr(AgentUser, name):  # Locust's own needs no timer
+            hook()
+            return True
+
+        def failed(greenlet: gevent.Greenlet, problem: str) -> None:
+            self.problems.append(problem)
+            self.cut(self.shared.now_s())
+            self._scheduling.discard(greenlet)
+            self._users.discard(greenlet)
+            if job and job.owner.id in self.in_flight:
+                self._finish(record_of(self.shared, job, _STOPPED))
+
+        return run_hook(f"{user_class.__name__}.{name}", hook, self._hook_limit_s, failed)
 
     def _perform(self, user: AgentUser, work: _Work, network: Connections) -> None:
         job, option, values = work
@@ -312,7 +353,7 @@ class Engine:
         except Ended as early:
             ended = early
         except Exception as error:
-            ended = Ended(FailureKind.STOPPED, "the task's own code failed", _explain(error))
+            ended = Ended(FailureKind.STOPPED, "the task's own code failed", explain(error))
             self.problems.append(f'The task "{job.name}" could not be run: {ended.detail}')
         finally:
             self._finish(task.record(ended))
@@ -332,13 +373,8 @@ class Engine:
 
     def _watch(self, greenlet: gevent.Greenlet) -> None:
         greenlet.link_exception(
-            lambda failed: self.problems.append(f"A user failed: {_explain(failed.exception)}")
+            lambda failed: self.problems.append(f"A user failed: {explain(failed.exception)}")
         )
 
 
 _STOPPED = Ended(FailureKind.STOPPED)
-
-
-def _explain(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
