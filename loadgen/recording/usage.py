@@ -11,7 +11,7 @@ import msgspec
 from loadgen.failures import FailureKind
 from loadgen.records import CallRecord, Uncounted
 from loadgen.wire.core.readers import JSON_ERRORS
-from loadgen.wire.core.reply import Reply
+from loadgen.wire.core.reply import Reply, Usage
 from loadgen.workload.tokens import TOKEN_CHARS
 
 _PROXY_TIMEOUTS = (504, 524)  # a proxy gave up, and the model behind it may have gone on
@@ -69,9 +69,21 @@ def seen_output_tokens(reply: Reply) -> int:
     return max(reply.deltas, -(-len(said.encode(errors="replace")) // TOKEN_CHARS))
 
 
+def believed_usage(reply: Reply) -> Usage:
+    """A reply's token counts, less the zeros that some servers send when they do not count."""
+    usage = reply.usage
+    if usage.input and usage.output:
+        return usage
+    written = None if usage.output == 0 and seen_output_tokens(reply) else usage.output
+    return (
+        Usage(usage.input, written, usage.cached) if usage.input else Usage(None, written or None)
+    )
+
+
 def tokens_used(request: bytes, reply: Reply) -> int:
     """The input and output tokens of a whole reply: its own counts, or else by their sizes."""
-    read, written = reply.usage.input, reply.usage.output
+    usage = believed_usage(reply)
+    read, written = usage.input, usage.output
     if read is None:
         read = prompt_bytes(request) // TOKEN_CHARS
     return read + (seen_output_tokens(reply) if written is None else written)
@@ -90,7 +102,7 @@ def note_usage(record: CallRecord, exchange: ModelExchange | None) -> None:
     request, status, reply = exchange
     record.prompt_bytes = prompt_bytes(request)
     if reply:
-        usage = reply.usage
+        usage = believed_usage(reply)
         record.input_tokens, record.output_tokens = usage.input, usage.output
         record.cached_tokens = usage.cached
         if reply.failure and reply.failure.kind is FailureKind.ENDED_EARLY:

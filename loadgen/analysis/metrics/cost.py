@@ -117,11 +117,17 @@ def spend_gaps(scope: Scope, cost: Cost) -> list[str]:
             found.append(f'{count:,} replies from "{source}" gave no token counts')
     agent = cost.prices.get(AGENT)
     for kind in ("input", "output"):
-        known = scope.tasks[f"{kind}_tokens"].notna() | (scope.tasks[f"likely_{kind}"] > 0)
-        worked = scope.answered if known.any() else scope.tasks["turns"] > 0
-        if agent and getattr(agent, kind) and (worked & ~known).any():
+        if agent and getattr(agent, kind) and _agent_is_silent(scope, kind):
             found.append(f"the agent reported no {kind} tokens (set target.{kind}_tokens)")
     return found
+
+
+def _agent_is_silent(scope: Scope, kind: str) -> bool:
+    """Whether the agent did work whose tokens are not known. A count that is always 0 is none."""
+    reported, likely = scope.tasks[f"{kind}_tokens"], scope.tasks[f"likely_{kind}"]
+    if reported.sum() + likely.sum() == 0:
+        return bool(scope.answered.any() or scope.tasks["turns"].any())
+    return bool((scope.answered & reported.isna() & (likely == 0)).any())
 
 
 def estimated_at(scope: Scope, cost: Cost) -> list[str]:
