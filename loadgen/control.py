@@ -63,6 +63,12 @@ class Abort(msgspec.Struct, tag="abort"):
     """Record the tasks in flight as interrupted, now."""
 
 
+class CutOff(msgspec.Struct, tag="cut_off"):
+    """The spend cap is reached: the gateway refuses further calls to these dependencies."""
+
+    dependencies: list[str]
+
+
 class Drain(msgspec.Struct, tag="drain"):
     """Asks for `Drained` once the stages issued have ended and all records are on disk."""
 
@@ -97,7 +103,7 @@ class Live(msgspec.Struct, tag="live"):
 
 
 ControlMessage = (
-    Open | Ready | Refused | Begin | StageStarted | Cut | Abort | Drain | Drained | Problem
+    Open | Ready | Refused | Begin | StageStarted | Cut | CutOff | Abort | Drain | Drained | Problem
     | ChangeLoad | Stop | Live
 )  # fmt: skip
 

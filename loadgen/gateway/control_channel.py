@@ -69,6 +69,9 @@ async def serve_run(
                     pool.tell(message)
                 elif isinstance(message, control.Cut):
                     faults.injector.cut(message.at_s)
+                elif isinstance(message, control.CutOff):
+                    run_state.cut_off.update(message.dependencies)
+                    pool.tell(message)
                 elif isinstance(message, control.Drain):
                     await asyncio.gather(pool.ask(message), run_state.drain(message.final))
                     channel.send(control.Drained())

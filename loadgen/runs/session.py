@@ -166,6 +166,13 @@ class Session:
         planned = unfinished or self.info.command == "signoff"
         await self.stop("The run was stopped before its stages had ended." if planned else None)
 
+    async def cut_off(self, dependencies: list[str]) -> None:
+        """Interrupt the tasks in flight, and have the gateway refuse calls to these."""
+        for child in self._children.copy():
+            if child is not self._swarm:
+                await child.send(control.CutOff(dependencies))
+        await self._swarm.send(control.Abort())
+
     async def listen(self, child: Child) -> None:
         """Handle a child's messages. If it dies, void the run."""
         while (message := await child.receive()) is not None:

@@ -21,6 +21,7 @@ from loadgen.runs.processes.children import Child, gateway_child, swarm_child
 from loadgen.runs.processes.launch import Swarm
 from loadgen.runs.processes.locustfile import locustfile_error
 from loadgen.runs.session import Session
+from loadgen.runs.spend_cap import SpendCap
 from loadgen.workload.echo import echo_warnings
 
 if TYPE_CHECKING:  # pandas is imported late, while the children are starting
@@ -227,14 +228,12 @@ async def _watch(
 ) -> None:
     """Update the views, and stop the run at the spend cap or when a child hangs."""
     cost = session.loaded.profile.cost
+    cap = SpendCap(cost, session, monitor, views[0].say) if cost and cost.cap else None
     while True:
         for _ in range(_POLLS_PER_UPDATE):
             await anyio.sleep(_POLL_S)
-            if cost and cost.cap and not session.stopping.is_set():
-                monitor.read(session.now_s())
-                if monitor.spent >= cost.cap:
-                    cap = f"{cost.cap:g} {session.loaded.secrets.mask(cost.currency)}"
-                    await session.stop(f"The run was stopped at its spend cap of {cap}.")
+            if cap:
+                await cap.keep()
         now_s = session.now_s()
         monitor.read(now_s)
         if session.problems:  # the supervisor's own write may be the one that failed

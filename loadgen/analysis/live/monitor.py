@@ -13,15 +13,15 @@ import numpy as np
 from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import LEAKED, final_outcomes
 from loadgen.analysis.data.tables import RunTables, assemble
+from loadgen.analysis.live.in_flight import InFlight
 from loadgen.analysis.live.retries import RecentRetries
-from loadgen.analysis.metrics.cost import call_fee, token_spend
+from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.metrics.health import lag_ms
 from loadgen.analysis.stats.intervals import BATCHES, Estimate, rate_from
 from loadgen.analysis.stats.latency import TIMED, Histogram, Percentiles
 from loadgen.failures import FailureKind
 from loadgen.profile.models.objectives import Cost
-from loadgen.profile.models.targets import AGENT
 from loadgen.records import (
     CallRecord,
     Event,
@@ -71,6 +71,7 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
     generator_lag_ms: float | None
     gateway_lag_ms: float | None
     simulated: bool
+    spend_is_estimated: bool = False
 
 
 class _Successes:
@@ -159,11 +160,12 @@ class Monitor:
 
     def __init__(self, folder: RunFolder, info: RunInfo) -> None:
         self.tasks_read = self.calls_read = 0
-        self.spent = 0.0
         self.reached_target = False
         self.heard_s: dict[str, float] = {}  # when each source's health was last read
         self._info = info
         self._cost = Cost.model_validate(info.cost or {})
+        self.spend = LiveSpend(self._cost)
+        self.in_flight = InFlight()
         self._tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
         self._calls = Tail[CallRecord](folder.calls, CallRecord)
         self._events = Tail[Event](folder.events, Event)
@@ -172,7 +174,6 @@ class Monitor:
         self._stages: list[StageStarted] = []
         self._waiting: deque[TaskRecord] = deque()
         self._calls_of: dict[str, list[CallRecord]] = {}
-        self._seen_tools: set[str | None] = set()
         self._untied_tools: set[str | None] = set()
         self._retries = RecentRetries(lambda calls: self._run([], calls))
         self._health: deque[Health] = deque()
@@ -198,7 +199,9 @@ class Monitor:
             task.failure is not FailureKind.UNREACHABLE for task in tasks
         )
         if self._cost.prices:
-            self.spent += self._spend(tasks, calls)
+            self.spend.add(tasks, calls)
+        if self._cost.cap:
+            self.in_flight.add(self._health, tasks, now_s)
         self._waiting += tasks
         self._retries.add(calls)
         for call in calls:
@@ -209,19 +212,11 @@ class Monitor:
         self._count_ended(now_s, final)
         self._forget(now_s)
 
-    def _spend(self, tasks: list[TaskRecord], calls: list[CallRecord]) -> float:
-        prices, spend = self._cost.prices, 0.0
-        self._seen_tools.update(call.tool for call in calls if not call.revealed)
-        for call in calls:
-            twice = call.revealed and call.tool in self._seen_tools
-            if (price := prices.get(call.dependency)) and not twice:
-                tokens = call.input_tokens or 0, call.output_tokens or 0, call.cached_tokens or 0
-                spend += token_spend(price, *tokens) + call_fee(call.dependency, price)
-        if price := prices.get(AGENT):
-            for task in tasks:
-                reported = token_spend(price, task.input_tokens or 0, task.output_tokens or 0)
-                spend += reported + len(task.turns) * price.call
-        return spend
+    @property
+    def running_stages(self) -> list[StageStarted]:
+        """The stages issued, less those that were cut short or have been found to be over."""
+        ended = {event.index for event in self._stage_events if isinstance(event, StageEnded)}
+        return [stage for stage in self._stages if stage.index not in ended]
 
     def _run(self, tasks: Sequence[TaskRecord], calls: Sequence[CallRecord]) -> RunTables:
         return assemble(self._info, tasks, calls, [*self._stage_events, *self._health])
@@ -293,7 +288,8 @@ class Monitor:
             claim=self._info.claim.rate if self._info.claim else None,
             amplification=amplification,
             storms=storms,
-            spent=self.spent if self._cost.prices else None,
+            spent=self.spend.total if self._cost.prices else None,
+            spend_is_estimated=self.spend.estimated,
             currency=self._cost.currency if self._cost.prices else None,
             generator_lag_ms=lag_ms(self._health, "generator", 0.95),
             gateway_lag_ms=lag_ms(self._health, "gateway", 0.95),

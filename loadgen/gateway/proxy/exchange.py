@@ -118,6 +118,9 @@ class Exchange:
     async def _forward(self, source: Responder) -> None:
         if self._caller_gone:
             return
+        if self._run and self._call.name in self._run.cut_off:
+            await self._relay(refusal(self._call, 402, "loadgen: the run's spend cap is reached"))
+            return
         self._awaiting_commit, self._seen.forwarded = self._call.declared.writes, True
         try:
             async with source(self._call) as response:

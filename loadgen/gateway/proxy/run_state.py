@@ -33,6 +33,7 @@ class RunState:
         self.over = anyio.Event()
         # Each attempt that is not yet recorded, as the function that records it as it stands.
         self.unanswered: set[Callable[[], None]] = set()
+        self.cut_off: set[str] = set()  # dependencies that the spend cap has closed
         self._folder = RunFolder(Path(start.folder))
         self._origin_s = start.origin_s
         self._process = process

@@ -233,9 +233,9 @@ def test_a_starved_process_is_named_with_the_mend(rig, module, source, mend):
 
 @pytest.mark.slow
 def test_the_spend_cap_stops_the_run_with_nothing_lost(rig):
-    rig.start(cost={"prices": {"agent": {"call": 0.5}}, "cap": 10})
+    rig.start(cost={"prices": {"agent": {"call": 0.5}}, "cap": 50})
     ran = rig.finish()
-    assert_void(ran, "stopped at its spend cap of 10 USD")
+    assert_void(ran, "stopped at its spend cap of 50 USD")
     assert sorted(task["id"] for task in ran.tasks) == rig.agent.ids
-    assert ran.summary["cost"]["spent"] == 0.5 * len(rig.agent.ids) >= 10
+    assert 25 <= ran.summary["cost"]["spent"] == 0.5 * len(rig.agent.ids) <= 50
     assert ran.summary["tasks"]["succeeded"] == len(rig.agent.ids) < 400
