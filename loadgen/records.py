@@ -117,6 +117,7 @@ class TaskRecord(Record):
     worker: int = 0
     failure: FailureKind | None = None  # None for a task that the generator saw succeed
     uncounted_requests: int | None = None  # that the agent worked on and gave no token counts for
+    row: int | None = None  # which of its data file's distinct rows it had, from 0
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.failure is None:
@@ -229,6 +230,14 @@ class Claim(msgspec.Struct):
     trials: int | None = None
 
 
+class DataFile(msgspec.Struct, frozen=True):
+    """The file that a task takes its rows from."""
+
+    file: str
+    order: str
+    rows: int  # distinct ones
+
+
 class RunInfo(msgspec.Struct):
     """The contents of run.json, written once before any load is sent."""
 
@@ -252,6 +261,7 @@ class RunInfo(msgspec.Struct):
     max_lag_s: float | None = None
     production: float | None = None  # a sign-off's production load
     warnings: list[str] = []  # about the profile and its files, known before the run
+    data: dict[str, DataFile] = {}  # by task name; without files whose rows are interchangeable
 
 
 class RunFolder:

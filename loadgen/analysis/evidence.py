@@ -7,6 +7,7 @@ from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.metrics.cost import estimated_at, spend_gaps
+from loadgen.analysis.metrics.coverage import Coverage, coverage
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
@@ -64,6 +65,10 @@ class Evidence:
     def cost_is_estimated(self) -> bool:
         """Whether some of the spend shown is an estimate."""
         return bool(self.cost and estimated_at(self.whole, self.cost))
+
+    def coverage(self, scope: Scope) -> list[Coverage]:
+        """How much of each data file these tasks covered."""
+        return coverage(self.run.info.data, scope.tasks, self.whole.tasks)
 
     def shortfalls(self, stage: StageRun) -> list[str]:
         """The ways in which loadgen itself failed to deliver or measure a stage's load."""

@@ -49,6 +49,7 @@ def summarise(evidence: Evidence) -> Summary:
         objectives=judged,
         stages=[_stage(evidence, stage) for stage in run.stages],
         by_task={name: load.named(name).figures for name in sorted(load.tasks["name"].unique())},
+        data=evidence.coverage(load),
         ladder=ladder(evidence),
         benchmark=run.info.claim,
         depth=depth,

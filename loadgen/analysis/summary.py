@@ -8,6 +8,7 @@ from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.calls.loops import Loop
 from loadgen.analysis.calls.retry_timing import RetryTiming
 from loadgen.analysis.metrics.cost import CostFigures
+from loadgen.analysis.metrics.coverage import Coverage
 from loadgen.analysis.metrics.figures import Figures
 from loadgen.analysis.metrics.health import HealthFigures
 from loadgen.analysis.metrics.horizon import Horizon
@@ -67,6 +68,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     objectives: list[Judgement]
     stages: list[StageFigures]
     by_task: dict[str, Figures]
+    data: list[Coverage]
     ladder: list[Rung]
     benchmark: Claim | None
     depth: list[DepthPoint]

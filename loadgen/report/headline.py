@@ -18,7 +18,7 @@ RUNGS = {
     "load": "load without faults",
     "faults": "load with faults",
 }
-_RESULTS = {"fail": "Missed", "inconclusive": "Not settled", "pass": "Met"}  # the worst first
+_RESULTS = {"fail": "Missed", "inconclusive": "Not proven", "pass": "Met"}  # the worst first
 
 
 class Recommendation(NamedTuple):
@@ -109,6 +109,9 @@ def _success(summary: Summary) -> KeyFigure:
     if len(stages) > 1:  # an average can hide the one stage that failed
         lowest = words.percent(min(stage.success.rate or 0 for stage in stages))
         notes.append(f"Worst of {len(stages):,} stages: {lowest}")
+    if summary.data:
+        covered, rows = sum(d.covered for d in summary.data), sum(d.rows for d in summary.data)
+        notes.append(f"On {covered:,} of {words.counted(rows, 'distinct data row')}")
     return KeyFigure(name, words.percent(summary.success.rate), notes)
 
 

@@ -25,7 +25,7 @@ def junit_xml(evidence: Evidence, summary: Summary) -> bytes:
         where = f' in "{judgement.stage}"' if judgement.stage else ""
         lines = [judgement.sentence]
         if recommendation.void:
-            lines.insert(0, "The run is not valid, so this is not settled.")
+            lines.insert(0, "The run is not valid, so this is not proven.")
         _case(suite, judgement.subject + where, recommendation.result(judgement), lines)
     totals = {key: str(len(suite.findall(f"testcase/{tag}"))) for key, tag in _COUNTS.items()}
     totals |= {"tests": str(len(suite)), "time": f"{evidence.run.end_s:.3f}"}

@@ -17,6 +17,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.load import Loaded
 from loadgen.records import FORMAT, Claim, RunFolder, RunInfo
 from loadgen.version import __version__
+from loadgen.workload.rows import data_files
 
 _LIBRARIES = ("locust", "httpx", "hdrhistogram", "pandas", "tenacity", "anyio")
 # Held back on disk and given up when the load ends, so that a full disk still leaves a report.
@@ -108,6 +109,7 @@ def describe(
         max_lag_s=profile.generator.max_lag,
         production=profile.signoff.load if profile.signoff and command == "signoff" else None,
         warnings=[mask(warning) for warning in warnings],
+        data=data_files(loaded),
     )
 
 

@@ -221,6 +221,7 @@ def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
         detail=excerpt(ended.detail) if ended and ended.detail else None,
         worker=shared.worker,
         failure=ended.kind if ended else None,
+        row=job.row,
     )
 
 

@@ -16,6 +16,7 @@ from loadgen.profile.files.tables import with_pauses
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.models.tasks import Task
+from loadgen.records import DataFile
 from loadgen.workload.arrivals import offsets_s, seeded
 from loadgen.workload.probes.arms import Arm, arm_of
 
@@ -180,16 +181,37 @@ class DataShard:
         """The variables from this draw's row. Draws must be asked for in rising order."""
         if task.data is None:
             return {}
-        data, pool = self._loaded.data[task.name], _pool(task)
+        return self._loaded.data[task.name].values(self._place(task, draw))
+
+    def row(self, task: Task, draw: int) -> int | None:
+        """Which of the file's distinct rows this draw has. None where that does not matter."""
+        if task.data is None or task.data.interchangeable:
+            return None
+        return self._loaded.data[task.name].numbers[self._place(task, draw)]
+
+    def _place(self, task: Task, draw: int) -> int:
+        size, pool = len(self._loaded.data[task.name].rows), _pool(task)
         if pool is None:
-            random = seeded(self._loaded.profile.seed, self._stage, f"row {draw}")
-            return data.values(random.randrange(len(data.rows)))
+            return seeded(self._loaded.profile.seed, self._stage, f"row {draw}").randrange(size)
         number = self._rows.of(draw)
         if pool not in self._spans:
-            return data.values(number % len(data.rows))
+            return number % size
         if number >= len(self._spans[pool]):
             raise OutOfRows(
                 f'The stage "{self._stage.name}" used up its {len(self._spans[pool]):,} rows of '
                 f"{pool[1]}, which `order: once` never repeats; add rows or send fewer tasks."
             )
-        return data.values(self._spans[pool][number])
+        return self._spans[pool][number]
+
+
+def data_files(loaded: Loaded) -> dict[str, DataFile]:
+    """Each task's file as run.json holds it, by the task's name as its records hold it."""
+    return {
+        loaded.secrets.excerpt(task.name): DataFile(
+            loaded.secrets.mask(os.path.normpath(task.data.file)),
+            task.data.order,
+            max(loaded.data[task.name].numbers) + 1,
+        )
+        for task in loaded.profile.tasks
+        if task.data and not task.data.interchangeable
+    }

@@ -28,7 +28,7 @@ def cascading(count=600, depth=10, length=3, noise=0.0, seed=1, **fields):
     return tasks, calls
 
 
-def remembering(limit, depths=(5, 10, 11, 20), each=40, stage=0):
+def remembering(limit, depths=(5, 10, 11, 20), each=80, stage=0):
     """Retention probes and their controls, for an agent that keeps `limit` turns."""
     return [
         task(

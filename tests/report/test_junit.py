@@ -18,7 +18,7 @@ GREEN = "system-out"
     ("tasks", "slo", "events", "exit_code", "tags"),
     [
         (steady(200), {"success": 0.9, "p95": "5s"}, [], 0, [GREEN, GREEN, GREEN]),
-        (steady(200, 2), {"success": 0.9, "p95": "5s"}, [], 1, ["failure", "failure", GREEN]),
+        (steady(200, 4), {"success": 0.9, "p50": "5s"}, [], 1, ["failure", "failure", GREEN]),
         (steady(9), {"success": 0.99}, [], 3, ["error", "error"]),
         (steady(200), {"success": 0.9}, LOST, 3, ["error", "error"]),
         (steady(200, 2), {"success": 0.9}, LOST, 3, ["error", "error"]),

@@ -48,7 +48,7 @@ def test_it_stays_short_and_a_missed_objective_is_never_the_one_left_out():
         task(f"T{n}x{k}", n * 60 + k, outcome="errored" if n == 24 else "succeeded", stage=n,
              index=k, reason="no")
         for n in range(25)
-        for k in range(9)
+        for k in range(20)
     ]  # fmt: skip
     text = rendered(report_markdown(*analysed(tasks, stages=stages, slo={"success": 0.5}))).text
     assert "Missed success step 24" in text and "And 5 more objectives" in text

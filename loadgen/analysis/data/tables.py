@@ -196,6 +196,14 @@ def share_a_task(rows: pd.DataFrame, others: pd.DataFrame) -> Array:
     return lookup_by_task(pd.Series(True, others["task_code"].to_numpy()), rows, False)
 
 
+def data_rows(tasks: pd.DataFrame) -> Array | None:
+    """A number for each task's name and data row together, or -1. None if no task has a row."""
+    if tasks["row"].isna().all():
+        return None
+    names, distinct = pd.factorize(tasks["name"])
+    return (tasks["row"] * len(distinct) + names).fillna(-1).to_numpy(np.int64)
+
+
 def _stages(events: Iterable[Event], run_end_s: float) -> list[StageRun]:
     started: list[StageStarted] = []
     ended: dict[int, float] = {}

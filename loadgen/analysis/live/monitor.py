@@ -18,7 +18,7 @@ from loadgen.analysis.live.retries import RecentRetries
 from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.metrics.health import lag_ms
-from loadgen.analysis.stats.intervals import BATCHES, Estimate, rate_from
+from loadgen.analysis.stats.intervals import BATCHES, Estimate, by_rows, rate_from
 from loadgen.analysis.stats.latency import TIMED, Histogram, Percentiles
 from loadgen.failures import FailureKind
 from loadgen.profile.models.objectives import Cost
@@ -116,6 +116,8 @@ class _RunningTotals:
         self._outcomes: Counter[str] = Counter()
         self._reasons: Counter[str] = Counter()
         self._successes = _Successes()
+        self._row_uses: Counter[tuple[str, int]] = Counter()
+        self._row_successes: Counter[tuple[str, int]] = Counter()
         self._latency = Histogram(_HIGHEST_MS)
         self._deadline_ms: float | None = None
 
@@ -125,7 +127,10 @@ class _RunningTotals:
         self._outcomes.update(outcomes)
         self._successes.add(outcome == succeeded for outcome in outcomes)
         latencies_ms = []
-        for task, _, reason in tasks:
+        for task, outcome, reason in tasks:
+            if task.row is not None:
+                self._row_uses[task.name, task.row] += 1
+                self._row_successes[task.name, task.row] += outcome == succeeded
             if reason and (reason in self._reasons or len(self._reasons) < _MAX_REASONS):
                 self._reasons[reason] += 1
             if task.outcome is timed_out:
@@ -136,9 +141,10 @@ class _RunningTotals:
         self._latency.add(latencies_ms)
 
     def figures(self) -> RunningFigures:
+        uses, successes = list(self._row_uses.values()), list(self._row_successes.values())
         return RunningFigures(
             Counts(self._successes.count, **{str(k): n for k, n in self._outcomes.items()}),
-            self._successes.rate(),
+            by_rows(self._successes.rate(), self._successes.count, uses, successes),
             self._latency.percentiles(),
             self._deadline_ms,
             next((reason for reason, _ in self._reasons.most_common(1)), None),

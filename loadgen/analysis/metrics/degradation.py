@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.stats.intervals import Estimate, rate_of
+from loadgen.analysis.metrics.figures import Scope, share_having
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.records import Outcome
 
 _SMALLEST_CONTEXT = 1024  # tokens; below this, size is not what makes a task hard
@@ -53,8 +53,8 @@ def non_probe_tasks(scope: Scope) -> pd.DataFrame:
 
 
 def success_by(tasks: pd.DataFrame, sizes: "pd.Series[int]") -> dict[str, Estimate]:
-    succeeded = tasks["outcome"] == Outcome.SUCCEEDED
-    return {str(size): rate_of(own) for size, own in succeeded.groupby(sizes)}
+    groups = tasks[["name", "row", "outcome"]].groupby(sizes)
+    return {str(size): share_having(own, Outcome.SUCCEEDED).estimate for size, own in groups}
 
 
 def by_context(scope: Scope) -> dict[str, Estimate]:
@@ -64,6 +64,6 @@ def by_context(scope: Scope) -> dict[str, Estimate]:
     """
     tasks = scope.tasks
     known = scope.answered & tasks["context"].notna() & tasks["probe"].isna()
-    tasks = tasks.loc[known, ["context", "outcome"]]
+    tasks = tasks.loc[known, ["context", "name", "row", "outcome"]]
     powers = np.ceil(np.log2(tasks["context"].clip(lower=_SMALLEST_CONTEXT)))
     return success_by(tasks, pd.Series(2**powers, index=tasks.index).astype(int))

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from loadgen.analysis.data.columns import Array
-from loadgen.analysis.data.tables import share_a_task
+from loadgen.analysis.data.tables import data_rows, share_a_task
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.analysis.stats.latency import (
@@ -21,6 +21,7 @@ from loadgen.analysis.stats.latency import (
     latencies_ms,
     percentiles_of,
 )
+from loadgen.analysis.stats.shares import Observed
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
@@ -119,6 +120,10 @@ class Scope:
         """Which tasks have this final outcome."""
         return self.tasks["outcome"] == outcome
 
+    def share_having(self, outcome: Outcome) -> Observed:
+        """The share of tasks with this final outcome."""
+        return share_having(self.tasks, outcome)
+
     @cached_property
     def lifetimes_s(self) -> "pd.Series[float]":
         """How long each task lasted by the wall clock, think time included."""
@@ -170,7 +175,7 @@ class Scope:
         answered = turns["place"] < (tasks["turns"] - ~is_timed(tasks)).to_numpy()[turns["owner"]]
         return Figures(
             tasks=self.counts,
-            success=rate_of(self.having(Outcome.SUCCEEDED)),
+            success=self.share_having(Outcome.SUCCEEDED).estimate,
             latency_ms=percentiles_of(latencies_ms(tasks)),
             deadline_ms=float(late_s.min() * 1000) if len(late_s) else None,
             turn_ms=percentiles_of(turns["ms"][answered]),
@@ -182,6 +187,11 @@ class Scope:
                 rate_of(self.of_calls("failed")[self.to_tools]), rate_of(self.tool_calls_failed)
             ),
         )
+
+
+def share_having(tasks: pd.DataFrame, outcome: Outcome) -> Observed:
+    """The share of these tasks with this final outcome."""
+    return Observed.of(tasks["outcome"] == outcome, data_rows(tasks))
 
 
 def _total(values: "pd.Series[float]") -> int | None:

@@ -11,8 +11,8 @@ from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.degradation import non_probe_tasks
-from loadgen.analysis.metrics.figures import Counts, Scope
-from loadgen.analysis.stats.intervals import Estimate, rate_of
+from loadgen.analysis.metrics.figures import Counts, Scope, share_having
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.records import Outcome
 
 RungName = Literal["benchmark", "baseline", "load", "faults"]
@@ -58,7 +58,7 @@ def ladder(evidence: Evidence) -> list[Rung]:
     names: tuple[RungName, ...] = ("baseline", "load", "faults")
     for name in names:
         scope = on_rung(evidence, name)
-        success, counts = rate_of(scope.having(Outcome.SUCCEEDED)), scope.counts
+        success, counts = scope.share_having(Outcome.SUCCEEDED).estimate, scope.counts
         if success.rate is None:
             continue
         shares = {
@@ -96,12 +96,12 @@ def own_pass_k(scope: Scope, trials: int) -> dict[str, float] | None:
 
 def by_depth(scope: Scope) -> list[DepthPoint]:
     # A Python workflow's depth is known only if it ran to its end, which would flatter the deep.
-    tasks = non_probe_tasks(scope)[["depth", "outcome", "turns", "first_turn"]]
+    tasks = non_probe_tasks(scope)[["depth", "name", "row", "outcome", "turns", "first_turn"]]
     return [
         DepthPoint(
             int(str(turns)),
             len(group),
-            rate_of(group["outcome"] == Outcome.SUCCEEDED),
+            share_having(group, Outcome.SUCCEEDED).estimate,
             _product(turns_of(group, scope.run_turns[["passed"]])),
         )
         for turns, group in tasks.groupby("depth")

@@ -44,6 +44,12 @@ def probe_figures(scope: Scope) -> dict[str, ProbeFigures]:
     return {str(kind): _figures(str(kind), own) for kind, own in rows.groupby("kind", sort=False)}
 
 
+def injected_tasks(scope: Scope, kind: str) -> pd.DataFrame:
+    """The tasks that make up a probe's score, each with its `depth` and whether it `passed`."""
+    rows = _rows(scope.tasks)
+    return rows[(rows["kind"] == kind) & rows["scored"] & ~rows["control"]]
+
+
 def unscored(tasks: pd.DataFrame) -> str | None:
     """Why these tasks of one probe cannot be scored, or None if they can."""
     return _unscored(_rows(tasks))

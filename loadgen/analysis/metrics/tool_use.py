@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from loadgen.analysis.calls.attempts import codes
 from loadgen.analysis.calls.side_effects import rounds_of, took_effect
+from loadgen.analysis.data.tables import data_rows
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tokens import all_tokens, model_steps
 from loadgen.analysis.stats.intervals import Estimate, rate_of, weighted_sum
+from loadgen.analysis.stats.shares import Observed
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
@@ -86,6 +88,11 @@ def kept_order(scope: Scope) -> "pd.Series[bool]":
     return pd.Series(kept, index=tasks.index, dtype=bool)
 
 
+def order_share(scope: Scope, kept: "pd.Series[bool]") -> Observed:
+    """The share of tasks that kept to their order, from the result of `kept_order`."""
+    return Observed.of(kept, data_rows(scope.tasks.loc[kept.index, ["name", "row"]]))
+
+
 def _keeps(order: list[str], made: list[tuple[str, bool]]) -> bool:
     """Whether these calls keep to the order.
 
@@ -105,7 +112,7 @@ def process(scope: Scope) -> Process | None:
     if kept.empty:
         return None
     lucky = scope.having(Outcome.SUCCEEDED)[kept.index] & ~kept
-    return Process(len(kept), rate_of(kept), rate_of(lucky))
+    return Process(len(kept), order_share(scope, kept).estimate, rate_of(lucky))
 
 
 def fixed_gap(scope: Scope) -> FixedGap | None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from loadgen.analysis.data.tables import share_a_task
 from loadgen.analysis.data.turns import turn_starts_s, turns_of
 from loadgen.analysis.metrics.degradation import non_probe_tasks
-from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.metrics.figures import Scope, share_having
 from loadgen.analysis.metrics.tool_use import BANDS
 from loadgen.analysis.stats.intervals import (
     BATCHES,
@@ -101,9 +101,14 @@ def untied_faults(scope: Scope) -> "pd.Series[int]":
     return fired["stage"][~fired["tied"]]
 
 
+def faulted_tasks(scope: Scope) -> pd.DataFrame:
+    """The tasks that met a fault, and that were let run to their end."""
+    tasks = scope.tasks
+    return tasks[share_a_task(tasks, _fired(scope)) & ~tasks["outcome"].isin(_UNFINISHED)]
+
+
 def fault_recovery(scope: Scope) -> FaultRecovery | None:
-    hits = _hits(scope)
-    tasks = scope.tasks[scope.tasks["id"].isin(hits) & ~scope.tasks["outcome"].isin(_UNFINISHED)]
+    hits, tasks = _hits(scope), faulted_tasks(scope)
     if tasks.empty:
         return None
     times_s, lengths = [], []
@@ -117,7 +122,7 @@ def fault_recovery(scope: Scope) -> FaultRecovery | None:
         if right_from < count:
             times_s.append(max(ends_s[row + right_from] - first.at_s, 0))
             lengths.append(right_from - first.turn + 1)
-    success = rate_of(tasks["outcome"] == Outcome.SUCCEEDED)
+    success = share_having(tasks, Outcome.SUCCEEDED).estimate
     return FaultRecovery(len(tasks), success, mean_of(times_s), mean_of(lengths))
 
 

@@ -31,6 +31,9 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     if slo and slo.success is None and load.counts.succeeded < load.counts.scheduled:
         failed = words.percent(1 - load.counts.succeeded / load.counts.scheduled)
         yield f"{failed} of tasks failed, and the SLO has no `success` objective to judge that."
+    for data in evidence.coverage(load):
+        if data.unreached:
+            yield f"{data.sentence} The figures say nothing of the other rows."
     streamed = load.turns.dropna(subset="ttft_ms")["burst"]
     if streamed.sum() > _MOST * len(streamed):
         yield "Tokens came in one burst: something buffers the stream, so TTFT is overstated."

@@ -1,22 +1,48 @@
 """Compares a measured figure with its limit, and says how much more data an unclear one needs."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
-import pandas as pd
+from msgspec.structs import asdict, replace
+from numpy.typing import ArrayLike
 
 from loadgen.analysis import words
+from loadgen.analysis.metrics.coverage import Coverage
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.slo.judgement import Judgement, result_of
+from loadgen.analysis.slo.judgement import Explained, Judgement, Result, result_of
+from loadgen.analysis.stats.clumps import may_be_lucky, may_be_unlucky
 from loadgen.analysis.stats.intervals import Estimate, autocorrelation_time
+from loadgen.analysis.stats.shares import Observed, count_to_pass, rows_to_pass
 from loadgen.profile.models.objectives import Cost
 
 # Ten batch means are independent only if each batch is several autocorrelation times long.
 _FEWEST_INDEPENDENT = 80
 _UNCORRELATED = 2.0  # independent values come out at up to this by chance
 _NEAR = 0.5  # a queue whose latency stays under this part of a limit cannot decide the matter
+_MARGIN = 1.2  # on advice to run longer, as the figure that it rests on is itself uncertain
+_FEW_UNREACHED = 0.02  # of the tasks' rows: so few can hardly move an amount
+_NO_DATA = "Nothing was measured for it."
+
+
+class Counting(NamedTuple):
+    """What a share counts, as in "48 of 50 tasks succeeded"."""
+
+    noun: str
+    did: str
+
+
+def result_of_share(observed: Observed, limit: float, at_least: bool) -> Result:
+    """Passes or fails by the interval, unless luck with clumped failures could explain that."""
+    result = result_of(observed.estimate, limit, at_least)
+    failed, allowed = (~observed.hits, 1 - limit) if at_least else (observed.hits, limit)
+    if result == "pass" and may_be_lucky(int(failed.sum()), len(failed), allowed):
+        return "inconclusive"
+    if result == "fail" and may_be_unlucky(failed, allowed):
+        return "inconclusive"
+    return result
 
 
 @dataclass(frozen=True)
@@ -28,31 +54,44 @@ class Judge:
     cost: Cost | None = None
     stage: str | None = None
     task: str | None = None
+    data: Sequence[Coverage] = ()
+    allowed_failures: float = 0.0  # the share of these tasks that other objectives let fail
 
     def share(
-        self, key: str, value: Estimate, limit: float, *, at_least: bool, doubt: str | None = None
+        self,
+        key: str,
+        observed: Observed,
+        counting: Counting,
+        limit: float,
+        *,
+        at_least: bool,
+        doubt: str | None = None,
     ) -> Judgement:
         """Judges a share against a lower or an upper limit.
 
         `doubt` says why the share may be off either way, and makes the result inconclusive.
         """
-        result = "inconclusive" if doubt else result_of(value, limit, at_least)
-        measured, note = "no data", doubt
-        if value.rate is not None:
-            measured = f"{words.percent(value.rate, limit)} ({words.interval(value, limit)})"
-        if result == "inconclusive" and not doubt:
-            note = self._how_much_longer(value, limit)
-        return Judgement(
-            objective=key,
-            stage=self.stage,
-            task=self.task,
-            result=result,
-            wanted=f"at {'least' if at_least else 'most'} {words.limit_percent(limit)}",
-            measured=measured,
-            limit=limit,
-            value=value,
-            note=note,
-        )
+        result = result_of_share(observed, limit, at_least)
+        if result == "inconclusive" and self._fails_on_own_rows(observed, limit, at_least):
+            result, observed = "fail", Observed(observed.hits)
+        value = observed.estimate
+        judgement = self._of_share(key, result, value, limit, at_least)
+        if doubt or value.low is None or value.high is None:
+            return replace(judgement, result="inconclusive", note=doubt or _NO_DATA)
+        if result == "inconclusive":
+            note = self._why_unclear(observed, counting, limit, at_least)
+            return Explained(**asdict(replace(judgement, note=note)))
+        # The share of tasks that could be added, and all fail, before the limit is passed.
+        good, needed = (value.low, limit) if at_least else (1 - value.high, 1 - limit)
+        return self._if_rows_reached(judgement, spare=1 - needed / good if good else 1)
+
+    def gap(self, key: str, value: Estimate, limit: float, doubt: str | None) -> Judgement:
+        """Judges a difference of two shares against an upper limit."""
+        judgement = self._of_share(key, result_of(value, limit, False), value, limit, False)
+        if doubt or judgement.result == "inconclusive":
+            note = doubt or self._to_narrow(value, limit)
+            return replace(judgement, result="inconclusive", note=note)
+        return self._if_rows_reached(judgement, _FEW_UNREACHED)
 
     def amount(
         self,
@@ -68,16 +107,14 @@ class Judge:
         `doubt` says why the amount may be too low. It can then fail, but not pass.
         """
         result = result_of(value, limit, at_least=False)
-        measured, note = "no data", "Nothing was measured for it."
+        measured, note = "no data", self._to_narrow(value, limit)
         if value.rate is not None:
-            measured, note = show(value.rate), "There is too little data; run it longer."
-        if value.rate is not None and value.low is not None and value.high is not None:
+            measured = show(value.rate)
+        if value.low is not None and value.high is not None:
             measured += f" ({words.number(max(value.low, 0))} to {words.number(value.high)})"
-            if gap := abs(value.rate - limit):
-                note = _sentence(self._longer(((value.high - value.rate) / gap) ** 2))
         if doubt and result != "fail":
             result, note = "inconclusive", doubt
-        return Judgement(
+        judgement = Judgement(
             objective=key,
             stage=self.stage,
             task=self.task,
@@ -88,9 +125,10 @@ class Judge:
             value=value,
             note=note if result == "inconclusive" else None,
         )
+        return self._if_rows_reached(judgement, _FEW_UNREACHED)
 
     def if_long_enough(
-        self, judgement: Judgement, times_ms: "pd.Series[float]", limit_ms: float
+        self, judgement: Judgement, times_ms: ArrayLike, limit_ms: float
     ) -> Judgement:
         """Makes a pass inconclusive if the stage was too short for how slowly `times_ms` vary.
 
@@ -98,7 +136,7 @@ class Judge:
         """
         if judgement.result != "pass":
             return judgement
-        series = times_ms.to_numpy()
+        series = np.asarray(times_ms, dtype=np.float64)
         if not len(series) or np.quantile(series, 0.99) < _NEAR * limit_ms:
             return judgement
         correlated = autocorrelation_time(series)
@@ -106,36 +144,113 @@ class Judge:
         if correlated <= _UNCORRELATED or len(series) >= needed:
             return judgement
         note = (
-            "Latency moves in waves that come near the limit, and the stage saw too few of them; "
-            + self._longer(needed / len(series))
+            "Latency moves in waves that come near the limit, and the stage saw too few of them. "
+            + self._run_longer(_MARGIN * needed / len(series))
         )
-        return msgspec.structs.replace(judgement, result="inconclusive", note=note)
+        return replace(judgement, result="inconclusive", note=note)
 
-    def _how_much_longer(self, value: Estimate, limit: float) -> str:
-        """Advice on how long to run for the interval of a share to clear its limit.
+    def _of_share(
+        self, key: str, result: Result, value: Estimate, limit: float, at_least: bool
+    ) -> Judgement:
+        measured = "no data"
+        if value.rate is not None:
+            measured = f"{words.percent(value.rate, limit)} ({words.interval(value, limit)})"
+        return Judgement(
+            objective=key,
+            stage=self.stage,
+            task=self.task,
+            result=result,
+            wanted=f"at {'least' if at_least else 'most'} {words.limit_percent(limit)}",
+            measured=measured,
+            limit=limit,
+            value=value,
+        )
 
-        A bound b of a score interval has n (p - b)^2 = z^2 b (1 - b). Solve for n with b the limit.
-        """
-        if value.rate is None or value.low is None or value.high is None:
-            return "Nothing was measured for it."
-        if limit in (0, 1):
-            return (
-                f"No sample can show {limit:.0%}; ask for something like {abs(limit - 0.001):.1%}."
-            )
-        if value.rate == limit:
-            return "It is exactly at its limit, and a longer run may not settle it."
+    def _fails_on_own_rows(self, observed: Observed, limit: float, at_least: bool) -> bool:
+        """Whether the limit is missed on the files as they are, whatever other rows would show."""
+        if observed.rows is None or any(each.covered < each.rows for each in self.data):
+            return False
+        return result_of_share(Observed(observed.hits), limit, at_least) == "fail"
+
+    def _if_rows_reached(self, judgement: Judgement, spare: float) -> Judgement:
+        """Makes a pass inconclusive if over `spare` of the workload is in rows never reached."""
+        unreached = [each.tasks * each.unreached / each.rows for each in self.data]
+        if judgement.result != "pass" or sum(unreached) <= max(spare, 0) * len(self.scope.tasks):
+            return judgement
+        worst = self.data[int(np.argmax(unreached))]
+        note = (
+            f"{worst.sentence} The other rows may be harder. Run enough tasks to reach them, or "
+            "set `order: random`; if no row is harder than another, set `interchangeable: true`."
+        )
+        return replace(judgement, result="inconclusive", note=note)
+
+    def _why_unclear(
+        self, observed: Observed, counting: Counting, limit: float, at_least: bool
+    ) -> str:
+        """Says what was counted, why it shows neither a pass nor a fail, and what to do."""
+        count, hits = len(observed.hits), int(observed.hits.sum())
+        seen = f"{hits:,} of {words.counted(count, counting.noun)} {counting.did}"
+        if hits == count > 1:
+            seen = f"All {words.counted(count, counting.noun)} {counting.did}"
+        wanted = words.limit_percent(limit) if at_least else f"at most {words.limit_percent(limit)}"
+        failing, allowed = (1 - hits / count, 1 - limit) if at_least else (hits / count, limit)
+        if not allowed:
+            instead = words.limit_percent(abs(limit - 0.001))
+            return f"{seen}, but no number of them can show {wanted}. Ask for {instead} instead."
+        if math.isclose(failing, allowed):
+            return f"{seen}. That is exactly the limit, so a longer run may not decide it either."
+        if failing < allowed and (advice := self._more_rows(observed, limit, at_least)):
+            return f"{seen}, but they repeat too few data rows to show {wanted}. {advice}"
+        factor = _MARGIN * max(_to_clear(observed.estimate, limit), 1)
+        if failing > allowed:
+            advice = self._run_longer(max(factor, 2))
+            return f"{seen}. That misses {words.limit_percent(limit)}, but may be chance. {advice}"
+        needed = count_to_pass(allowed, failing) / count
+        advice = self._run_longer(max(factor, _MARGIN * needed) if failing else needed)
+        verb = "is" if count == 1 else "are"
+        return f"{seen}, but {count:,} {verb} too few to show {wanted}. {advice}"
+
+    def _more_rows(self, observed: Observed, limit: float, at_least: bool) -> str | None:
+        """Advice on rows, if repeating these rows more often would not bring a pass."""
+        value, by_task = observed.estimate, Observed(observed.hits).estimate
+        if not self.data or value == by_task or result_of(value, limit, at_least) == "pass":
+            return None
+        rows = sum(each.rows for each in self.data)
+        needed = rows_to_pass(1 - limit if at_least else limit)
+        used_up = all(each.covered == each.rows for each in self.data)
+        if rows >= needed and not (used_up and result_of(by_task, limit, at_least) == "pass"):
+            return None
+        needed = max(needed, math.ceil(rows * _to_clear(value, limit) - 1e-6))
+        files = " and ".join(dict.fromkeys(each.file for each in self.data))
+        return (
+            f"Give {files} at least {needed:,} distinct rows, in place of {rows:,}; "
+            "if no row is harder than another, set `interchangeable: true`."
+        )
+
+    def _to_narrow(self, value: Estimate, limit: float) -> str:
+        """Advice on how long to run for an interval, which shrinks with the root, to clear."""
+        if value.rate is None:
+            return _NO_DATA
+        if value.low is None or value.high is None or value.rate == limit:
+            return "There is too little data; run it longer."
         bound = value.low if value.rate > limit else value.high
-        if not 0 < bound < 1 or value.rate < 0:  # a difference of shares, which has no such bound
-            return _sentence(self._longer(((value.rate - bound) / (value.rate - limit)) ** 2))
-        size_now = bound * (1 - bound) / (value.rate - bound) ** 2
-        size_needed = limit * (1 - limit) / (value.rate - limit) ** 2
-        return _sentence(self._longer(size_needed / size_now))
+        factor = ((bound - value.rate) / (limit - value.rate)) ** 2
+        return self._run_longer(_MARGIN * max(factor, 1))
 
-    def _longer(self, factor: float) -> str:
-        factor = max(factor, 1.0) * 1.2  # a margin, as the estimate is itself uncertain
-        tasks = words.number(round(len(self.scope.tasks) * factor))
-        return f"run it for about {words.duration(self.length_s * factor)} ({tasks} tasks)."
+    def _run_longer(self, factor: float) -> str:
+        tasks = words.counted(math.ceil(len(self.scope.tasks) * factor - 1e-6), "task")
+        named = f' named "{self.task}"' if self.task else ""
+        return f"Run at least {tasks}{named} (about {words.duration(self.length_s * factor)})."
 
 
-def _sentence(advice: str) -> str:
-    return f"To settle it, {advice}"
+def _to_clear(value: Estimate, limit: float) -> float:
+    """How many times more data the interval of a share needs to clear its limit.
+
+    A bound b of a score interval has n (p - b)^2 = z^2 b (1 - b). Solve for n with b the limit.
+    """
+    share = value.rate or 0.0
+    bound = (value.low if share > limit else value.high) or 0.0
+    if not 0 < bound < 1:
+        return 1.0
+    size_now = bound * (1 - bound) / (share - bound) ** 2
+    return limit * (1 - limit) / (share - limit) ** 2 / size_now

@@ -27,12 +27,25 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         return self.objective + (f' of "{self.task}"' if self.task else "")
 
     @property
-    def sentence(self) -> str:
-        where = f' in "{self.stage}"' if self.stage else ""
-        verb = {"pass": "met", "fail": "missed", "inconclusive": "is not settled"}[self.result]
-        text = f"{self.subject}{where} {verb}: {self.measured}, against {self.wanted}."
+    def heading(self) -> str:
+        """The subject and its stage, to begin a sentence with."""
+        text = self.subject + (f' in "{self.stage}"' if self.stage else "")
         first = text[0].upper() if self.objective.isalpha() else text[0]  # ttft_p95 stays a key
-        return f"{first}{text[1:]}" + (f" {self.note}" if self.note else "")
+        return first + text[1:]
+
+    @property
+    def sentence(self) -> str:
+        verb = {"pass": "met", "fail": "missed", "inconclusive": "is not proven"}[self.result]
+        text = f"{self.heading} {verb}: {self.measured}, against {self.wanted}."
+        return f"{text} {self.note}" if self.note else text
+
+
+class Explained(Judgement, frozen=True, kw_only=True):
+    """An inconclusive judgement whose note gives the figures too, and so can stand alone."""
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.heading}: {self.note}"
 
 
 def result_of(value: Estimate, limit: float, at_least: bool) -> Result:

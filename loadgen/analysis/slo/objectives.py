@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.horizon import faulted_stages
 from loadgen.analysis.slo import recovery_objective, run_objectives, stage_objectives
 from loadgen.analysis.slo.capacity import Capacity
@@ -94,12 +95,38 @@ def judge_run(evidence: Evidence, capacity: Capacity | None) -> Iterator[Judgeme
 
 def judge_stage(evidence: Evidence, stage: StageRun, wanted: Objectives) -> Iterator[Judgement]:
     """Judges the `PerStage` objectives on one stage, and then those of each named task in it."""
-    scope, length_s = evidence.of(stage), stage.end_s - stage.start_s
-    yield from _judge_scope(Judge(scope, length_s, evidence.cost, stage.spec.name), wanted)
+    yield from _judge_scope(_judge_of(evidence, stage, wanted), wanted)
     if isinstance(wanted, Slo):
         for name, own in wanted.tasks.items():
-            judge = Judge(scope.named(name), length_s, evidence.cost, stage.spec.name, name)
-            yield from _judge_scope(judge, own)
+            yield from _judge_scope(_judge_of(evidence, stage, wanted, name), own)
+
+
+def _judge_of(
+    evidence: Evidence, stage: StageRun, wanted: Objectives, name: str | None = None
+) -> Judge:
+    scope = evidence.of(stage) if name is None else evidence.of(stage).named(name)
+    return Judge(
+        scope,
+        stage.end_s - stage.start_s,
+        evidence.cost,
+        stage.spec.name,
+        name,
+        evidence.coverage(scope),
+        allowed_failures(scope, wanted),
+    )
+
+
+def allowed_failures(scope: Scope, wanted: Objectives) -> float:
+    """The share of these tasks that the `success` objectives let fail. With none, it is 0."""
+    named = wanted.tasks if isinstance(wanted, Slo) else {}
+    allowed = 0.0
+    for name, share in scope.tasks["name"].value_counts(normalize=True).items():
+        level = named.get(str(name), wanted).success
+        if level is None:
+            level = wanted.success
+        if level is not None:
+            allowed += share * (1 - level)
+    return allowed
 
 
 def _judge_scope(judge: Judge, wanted: Objectives) -> Iterator[Judgement]:

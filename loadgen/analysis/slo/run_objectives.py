@@ -12,18 +12,22 @@ from msgspec.structs import replace
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.metrics.degradation import non_probe_tasks, points_of, success_by
-from loadgen.analysis.metrics.horizon import cascade_in, faulted_stages, probes_of
-from loadgen.analysis.resilience.cascade import fault_recovery, untied_faults
+from loadgen.analysis.metrics.degradation import non_probe_tasks
+from loadgen.analysis.metrics.figures import share_having
+from loadgen.analysis.metrics.horizon import cascade_in, faulted_stages
+from loadgen.analysis.metrics.probes import injected_tasks
+from loadgen.analysis.resilience.cascade import fault_recovery, faulted_tasks, untied_faults
 from loadgen.analysis.slo.capacity import Capacity
-from loadgen.analysis.slo.judge import Judge
-from loadgen.analysis.slo.judgement import Judgement, Result, result_of, unmeasured
+from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
+from loadgen.analysis.slo.judgement import Judgement, Result, unmeasured
 from loadgen.analysis.stats.intervals import Estimate
+from loadgen.analysis.stats.shares import Observed
 from loadgen.faults.kinds import CONTENT_FAULTS
 from loadgen.profile.models.objectives import Slo
+from loadgen.records import Outcome
 
 _NO_FAULT = "No fault fired on a task; give a load stage `faults`."
-_Point = tuple[int, str, Estimate]  # a depth, a stage, and the share there
+_Point = tuple[int, str, Observed]  # a depth, a stage, and the share there
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,22 @@ class JudgedRun:
 
     def judges(self, stages: list[StageRun]) -> list[Judge]:
         """A judge for each stage. With no stage, one with no tasks, so that "no data" is said."""
-        evidence = self.evidence
-        judges = [Judge(evidence.of(s), s.end_s - s.start_s, stage=s.spec.name) for s in stages]
-        return judges or [Judge(evidence.whole.in_stages([]), 0)]
+        return [self._judge(s) for s in stages] or [Judge(self.evidence.whole.in_stages([]), 0)]
+
+    def _judge(self, stage: StageRun) -> Judge:
+        """The judge of a stage with faults. Its allowed failures are of the tasks that meet one."""
+        scope, slo = self.evidence.of(stage), self.slo
+        of_stage = slo.faults if stage.purpose == "fault" else slo
+        level = slo.fault_recovery
+        if level is None and of_stage:
+            level = of_stage.success
+        return Judge(
+            scope,
+            stage.end_s - stage.start_s,
+            stage=stage.spec.name,
+            data=self.evidence.coverage(scope),
+            allowed_failures=0.0 if level is None else 1 - level,
+        )
 
 
 def holds_to_depth(run: JudgedRun, depth: int) -> Iterator[Judgement]:
@@ -58,11 +75,11 @@ def holds_to_depth(run: JudgedRun, depth: int) -> Iterator[Judgement]:
             void_reasons += shortfalls  # they void a load stage's run, but not a sweep's
             continue
         scope, name = evidence.of(stage), stage.spec.name
-        own = non_probe_tasks(scope)
-        tasks += [(at, name, v) for at, v in points_of(success_by(own, own["depth"])).items()]
-        for kind, probe in (probes_of(scope) or {}).items():
-            if kind in probes:
-                probes[kind] += [(at, name, v) for at, v in points_of(probe.by_depth).items()]
+        for at, own in non_probe_tasks(scope).groupby("depth"):
+            tasks.append((int(str(at)), name, share_having(own, Outcome.SUCCEEDED)))
+        for kind, points in probes.items():
+            for at, own in injected_tasks(scope, kind).groupby("depth"):
+                points.append((int(str(at)), name, Observed.of(own["passed"])))
     found = [
         _holds(f"holds_to_depth ({kind})", probes[kind], depth, level)
         for kind, level in (slo.probes or {}).items()
@@ -88,34 +105,40 @@ def _holds(key: str, points: list[_Point], depth: int, level: float) -> Judgemen
     )
     reach = min((at for at, _, _ in points if at >= depth), default=None)
     points = sorted((p for p in points if p[0] <= (reach or depth)), key=lambda p: p[0])
-    failed = [
-        p for p in points if p[0] <= depth and result_of(p[2], level, at_least=True) == "fail"
-    ]
-    unmet = [p for p in points if result_of(p[2], level, at_least=True) != "pass"]
+    results = [(point, result_of_share(point[2], level, at_least=True)) for point in points]
+    failed = [point for point, result in results if point[0] <= depth and result == "fail"]
+    unmet = [point for point, result in results if result != "pass"]
     if not points:
         return judgement
-    at, stage, value = (failed or unmet or points[::-1])[0]
+    at, stage, share = (failed or unmet or points[::-1])[0]
+    value = share.estimate
     measured = f"{words.percent(value.rate, level)} ({words.interval(value, level)}) at depth {at}"
     judgement = replace(judgement, stage=stage, value=value, measured=measured)
     if failed or (reach and not unmet):
         return replace(judgement, result="fail" if failed else "pass", note=None)
     if reach and at <= depth:
-        return replace(judgement, note="To settle it, run more tasks of that depth.")
+        return replace(judgement, note="Run more tasks of that depth.")
     return judgement
 
 
 def fault_recovery_share(judge: Judge, limit: float) -> Iterator[Judgement]:
-    found, doubt = fault_recovery(judge.scope), _untied_faults(judge)
-    if found is None:
+    tasks, doubt = faulted_tasks(judge.scope), _untied_faults(judge)
+    if tasks.empty:
         doubt = doubt or _NO_FAULT
-    share = found.success if found else Estimate()
-    yield judge.share("fault_recovery", share, limit, at_least=True, doubt=doubt)
+    share, counting = share_having(tasks, Outcome.SUCCEEDED), Counting("faulted task", "succeeded")
+    yield judge.share("fault_recovery", share, counting, limit, at_least=True, doubt=doubt)
 
 
 def fault_recovery_time(judge: Judge, limit_s: float) -> Iterator[Judgement]:
+    """Judges the mean time. A task that never recovered has none, so too many block a pass."""
     found, doubt = fault_recovery(judge.scope), _untied_faults(judge)
     if found is None:
         doubt = doubt or _NO_FAULT
+    elif (lost := 1 - (found.success.rate or 0)) > judge.allowed_failures + 1e-9:
+        doubt = doubt or (
+            f"{round(lost * found.tasks):,} of the {words.counted(found.tasks, 'task')} that met a "
+            "fault failed, and the mean leaves them out. Set `fault_recovery` to say how many may."
+        )
     time_s = found.time_s if found else Estimate()
     yield judge.amount("fault_recovery_time", time_s, limit_s, words.duration, doubt)
 

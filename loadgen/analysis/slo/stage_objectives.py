@@ -6,74 +6,96 @@ Each function takes a `Judge` and the limit from the profile, and has a row in `
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from msgspec.structs import replace
 
 from loadgen.analysis import words
-from loadgen.analysis.metrics import tokens, tool_use
+from loadgen.analysis.metrics import timeliness, tokens, tool_use
 from loadgen.analysis.metrics.cost import cost_per_success, estimated_at, spend_gaps
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.metrics.probes import probe_figures
-from loadgen.analysis.slo.judge import Judge
+from loadgen.analysis.metrics.probes import injected_tasks, probe_figures
+from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
 from loadgen.analysis.slo.judgement import Judgement
-from loadgen.analysis.stats.intervals import Estimate, rate_of, ratio_of
-from loadgen.analysis.stats.latency import elapsed_ms, is_timed, latencies_ms
+from loadgen.analysis.stats.intervals import Estimate, ratio_of
+from loadgen.analysis.stats.latency import latencies_ms
+from loadgen.analysis.stats.shares import Observed
 from loadgen.profile.models.objectives import PercentileLimit
 from loadgen.records import Outcome
 
 _ASK_FOR_USAGE = "In OpenAI streams, set stream_options.include_usage."
+_SUCCEEDED = Counting("task", "succeeded")
 
 
 def success(judge: Judge, limit: float) -> Iterator[Judgement]:
-    tasks = judge.scope.tasks
-    share = rate_of(judge.scope.having(Outcome.SUCCEEDED))
-    judgement = judge.share("success", share, limit, at_least=True)
+    tasks, share = judge.scope.tasks, judge.scope.share_having(Outcome.SUCCEEDED)
+    judgement = judge.share("success", share, _SUCCEEDED, limit, at_least=True)
     yield judge.if_long_enough(judgement, latencies_ms(tasks), tasks["deadline_s"].min() * 1000)
 
 
 def latency_percentile(judge: Judge, limit: PercentileLimit) -> Iterator[Judgement]:
-    """Judges `p95: 8s` as "at least 95% of tasks finish within 8 s".
-
-    A task that took longer than that to fail is a miss. One that failed sooner is left out.
-    """
-    tasks = judge.scope.tasks
-    late = (elapsed_ms(tasks) > limit.limit_s * 1000) | (tasks["seen"] == Outcome.TIMED_OUT)
-    yield _percentile(judge, limit, ~late[is_timed(tasks) | late], latencies_ms(tasks))
+    """Judges `p95: 8s` as "at least 95% of tasks are answered within 8 s"."""
+    counting = Counting("task", f"finished within {words.duration(limit.limit_s)}")
+    yield _percentile(
+        judge, limit, timeliness.of_tasks(judge.scope, limit.limit_s * 1000), counting
+    )
 
 
 def ttft_percentile(judge: Judge, limit: PercentileLimit) -> Iterator[Judgement]:
-    """Judges `ttft_p95: 1s` as "at least 95% of turns have a first token within 1 s".
-
-    A turn that had no first token after that long is a miss, though it has no TTFT.
-    """
-    turns, limit_ms = judge.scope.turns, limit.limit_s * 1000
-    counted = turns["ttft_ms"].notna()
-    if counted.any():
-        counted |= ~turns["passed"] & (turns["ms"] > limit_ms)
-    within = turns["ttft_ms"][counted] <= limit_ms
-    yield _percentile(judge, limit, within, turns["ttft_ms"].dropna())
+    """Judges `ttft_p95: 1s` as "at least 95% of turns have a first token within 1 s"."""
+    counting = Counting("turn", f"had a first token within {words.duration(limit.limit_s)}")
+    times = timeliness.of_first_tokens(judge.scope, limit.limit_s * 1000)
+    yield _percentile(judge, limit, times, counting)
 
 
 def _percentile(
-    judge: Judge, limit: PercentileLimit, within: "pd.Series[bool]", times_ms: "pd.Series[float]"
+    judge: Judge, limit: PercentileLimit, times: timeliness.Timeliness, counting: Counting
 ) -> Judgement:
-    judgement = judge.share(limit.key, rate_of(within), limit.share, at_least=True)
+    """Fails by the share as measured. Passes only if the share at its worst does too."""
+    measured, worst = times.shares(judge.allowed_failures * len(judge.scope.tasks))
+    judgement = judge.share(limit.key, measured, counting, limit.share, at_least=True)
     judgement = replace(
         judgement,
         wanted=f"{words.limit_percent(limit.share)} within {words.duration(limit.limit_s)}",
         measured=judgement.measured.replace(" (", " within it ("),
     )
-    return judge.if_long_enough(judgement, times_ms, limit.limit_s * 1000)
+    if judgement.result != "pass":
+        return judgement
+    note = None
+    if 2 * len(times.times_ms) < len(times.owner):
+        timed = f"{len(times.times_ms):,} of {words.counted(len(times.owner), counting.noun)}"
+        note = f"Only {timed} could be timed; the others failed or were not streamed."
+    elif result_of_share(worst, limit.share, at_least=True) != "pass":
+        note = _hidden_times(judge, times)
+    if note:
+        return replace(judgement, result="inconclusive", note=note)
+    return judge.if_long_enough(judgement, times.times_ms, limit.limit_s * 1000)
+
+
+def _hidden_times(judge: Judge, times: timeliness.Timeliness) -> str:
+    """Says what keeps a time objective from passing, where the measured times would."""
+    counts, unknown = judge.scope.counts, int(times.unknown.sum())
+    failed = counts.scheduled - counts.succeeded
+    if unknown > failed - judge.allowed_failures * counts.scheduled:
+        return (
+            f"{words.counted(unknown, 'turn')} took longer than that without streaming, so the "
+            "first token may have been late. Set it under `tasks`, for those that stream."
+        )
+    seen = f"{failed:,} of {words.counted(counts.scheduled, 'task')} failed"
+    if judge.allowed_failures:
+        return f"{seen}, more than `success` allows, and a quick failure does not count as on time."
+    return (
+        f"{seen}, and a quick failure does not count as on time. "
+        "Add a `success` objective to say how many may fail."
+    )
 
 
 def silent_failures(judge: Judge, limit: float) -> Iterator[Judgement]:
-    share = rate_of(judge.scope.having(Outcome.WRONG))
-    yield judge.share("silent_failures", share, limit, at_least=False)
+    share, counting = judge.scope.share_having(Outcome.WRONG), Counting("task", "answered wrongly")
+    yield judge.share("silent_failures", share, counting, limit, at_least=False)
 
 
 def tool_failures(judge: Judge, limit: float) -> Iterator[Judgement]:
-    share = rate_of(judge.scope.tool_calls_failed)
-    yield judge.share("tool_failures", share, limit, at_least=False)
+    share, counting = Observed.of(judge.scope.tool_calls_failed), Counting("tool call", "failed")
+    yield judge.share("tool_failures", share, counting, limit, at_least=False)
 
 
 def amplification(judge: Judge, limit: float) -> Iterator[Judgement]:
@@ -129,13 +151,16 @@ def _marked_as_estimate(judgement: Judgement, doubt: str | None) -> Judgement:
 
 
 def churn(judge: Judge, limit: float) -> Iterator[Judgement]:
-    share = rate_of(tool_use.repeated_reads(judge.scope))
-    yield judge.share("churn", share, limit, at_least=False, doubt=_untied_tools(judge.scope))
+    share, doubt = Observed.of(tool_use.repeated_reads(judge.scope)), _untied_tools(judge.scope)
+    counting = Counting("read", "repeated an earlier one")
+    yield judge.share("churn", share, counting, limit, at_least=False, doubt=doubt)
 
 
 def process(judge: Judge, limit: float) -> Iterator[Judgement]:
-    share = rate_of(tool_use.kept_order(judge.scope))
-    yield judge.share("process", share, limit, at_least=True, doubt=_untied_tools(judge.scope))
+    share = tool_use.order_share(judge.scope, tool_use.kept_order(judge.scope))
+    doubt = _untied_tools(judge.scope)
+    counting = Counting("task", "kept to the expected order")
+    yield judge.share("process", share, counting, limit, at_least=True, doubt=doubt)
 
 
 def _untied_tools(scope: Scope) -> str | None:
@@ -153,12 +178,13 @@ def probes(judge: Judge, limits: dict[str, float]) -> Iterator[Judgement]:
         doubt = probe.unscored if probe else f"No task was a {kind} probe."
         if doubt and not doubt.endswith("."):
             doubt = f"It was not scored: {doubt}."
-        score = probe.score if probe else Estimate()
-        yield judge.share(f"probes.{kind}", score, limit, at_least=True, doubt=doubt)
+        score = Observed.of(injected_tasks(judge.scope, kind)["passed"])
+        counting = Counting("probe", "passed")
+        yield judge.share(f"probes.{kind}", score, counting, limit, at_least=True, doubt=doubt)
 
 
 def fixed_gap(judge: Judge, limit: float) -> Iterator[Judgement]:
     fixed = tool_use.fixed_gap(judge.scope)
     doubt = None if fixed else "No task ran with both fixed and fresh values."
     gap = fixed.gap if fixed else Estimate()
-    yield judge.share("fixed_gap", gap, limit, at_least=False, doubt=doubt)
+    yield judge.gap("fixed_gap", gap, limit, doubt)

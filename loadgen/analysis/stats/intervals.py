@@ -1,4 +1,4 @@
-"""95% intervals that allow for failures coming in clusters."""
+"""95% intervals that allow for failures that come in clumps, or from the same data rows."""
 
 import math
 
@@ -30,17 +30,22 @@ def batch_means(values: NDArray[np.float64], batches: int = BATCHES) -> NDArray[
     return np.array([batch.mean() for batch in np.array_split(values, batches)])
 
 
-def rate_of(hits: ArrayLike) -> Estimate:
+def rate_of(hits: ArrayLike, rows: NDArray[np.int64] | None = None) -> Estimate:
     """The share of true values, given in the order in which they happened.
 
     The interval is the wider of Wilson's, and Wilson's with t on the effective sample size
     p(1 - p) / Var(mean), where Var(mean) comes from the means of ten consecutive batches.
+    `rows` numbers the data row of each value, with -1 for none, and may widen it further.
     """
     values = np.asarray(hits, dtype=np.float64)
     if not len(values):
         return Estimate()
     means = batch_means(values) if len(values) >= BATCHES else None
-    return rate_from(float(values.mean()), len(values), means)
+    estimate = rate_from(float(values.mean()), len(values), means)
+    if rows is None:
+        return estimate
+    _, codes = np.unique(rows[rows >= 0], return_inverse=True)
+    return by_rows(estimate, len(values), np.bincount(codes), np.bincount(codes, values[rows >= 0]))
 
 
 def rate_from(share: float, count: int, means: NDArray[np.float64] | None) -> Estimate:
@@ -48,6 +53,30 @@ def rate_from(share: float, count: int, means: NDArray[np.float64] | None) -> Es
     low, high = wilson(share, count)
     if means is not None and (variance := float(means.var(ddof=1)) / BATCHES):
         clustered = wilson(share, share * (1 - share) / variance, T)
+        low, high = min(low, clustered[0]), max(high, clustered[1])
+    return Estimate(share, low, high)
+
+
+def by_rows(estimate: Estimate, count: int, uses: ArrayLike, hits: ArrayLike) -> Estimate:
+    """Widens the interval of a share of `count` values, some of which repeat a data row.
+
+    `uses` and `hits` are each row's totals. Values with no row stand alone. The effective sample
+    size comes from how much the rows differ. However alike they are, the next row may not be, so
+    neither bound is nearer to 0 or 1 than so many rows could show.
+    """
+    sizes, sums = np.asarray(uses, dtype=np.float64), np.asarray(hits, dtype=np.float64)
+    share, low, high = estimate.rate, estimate.low, estimate.high
+    if share is None or low is None or high is None or sizes.max(initial=0) < 2:
+        return estimate
+    alone, alone_hits = count - sizes.sum(), share * count - sums.sum()
+    fewest = float(count**2 / (sizes @ sizes + alone))  # Kish's effective number of rows
+    low, high = min(low, wilson(1, fewest)[0]), max(high, wilson(0, fewest)[1])
+    squares = ((sums - share * sizes) ** 2).sum()
+    squares += alone_hits * (1 - share) ** 2 + (alone - alone_hits) * share**2
+    if 0 < share < 1 and squares > 0:
+        clusters = len(sizes) + alone
+        size = share * (1 - share) * count**2 / squares * (clusters - 1) / clusters
+        clustered = wilson(share, max(float(size), fewest))
         low, high = min(low, clustered[0]), max(high, clustered[1])
     return Estimate(share, low, high)
 

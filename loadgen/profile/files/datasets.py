@@ -24,6 +24,7 @@ _NEVER_EMPTY = ("contains", "absent", "regex")  # empty text is found in any ans
 class Dataset:
     rows: list[Row]
     spellings: dict[str, str]  # the column meant by each name that a template uses
+    numbers: list[int]  # for each row, which of the distinct rows it is; equal rows share a number
 
     def values(self, place: int) -> dict[str, Any]:
         """The variables that a row gives. A null is left out, or it would be sent as "None"."""
@@ -51,7 +52,12 @@ def read_dataset(name: str, text: str, uses: list[TemplateUse]) -> Dataset:
                 raise BadInput(f'{name}: has no column "{asked}", nor is it a variable; {known}')
             spellings[asked] = column
             _check(table, column, use)
-    return Dataset(table.rows, spellings)
+    return Dataset(table.rows, spellings, _numbered(table.rows))
+
+
+def _numbered(rows: list[Row]) -> list[int]:
+    seen: dict[int, int] = {}
+    return [seen.setdefault(hash(repr(row)), len(seen)) for row in with_pauses(rows)]
 
 
 def _reserved_names(use: TemplateUse) -> list[str]:

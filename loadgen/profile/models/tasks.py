@@ -33,6 +33,8 @@ class Data(Model):
     """CSV, TSV, JSON or JSON Lines. Its path starts from the profile's folder."""
     order: Literal["sequential", "random", "once"] = "sequential"
     """sequential starts from the top in each stage and comes round again; once never repeats."""
+    interchangeable: bool | None = None
+    """No row is harder than another, as with a list of ids. Then any few rows stand for all."""
 
 
 def _path_alone(value: Any) -> Any:

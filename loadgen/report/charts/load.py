@@ -25,10 +25,10 @@ _MARKERS: dict[str, dict[str, Any]] = {
     "measured": {"marker": "o", "color": BLUE},
     "passed": {"marker": "o", "color": BLUE},
     "failed": {"marker": "X", "color": RED, "markersize": 8, "markeredgewidth": 0},
-    "not settled": {"marker": "o", "color": MUTED, "markerfacecolor": "white"},
+    "not proven": {"marker": "o", "color": MUTED, "markerfacecolor": "white"},
     "generator lagged": {"marker": "s", "color": MUTED, "markerfacecolor": "white"},
 }
-_RESULTS = {"pass": "passed", "fail": "failed", "inconclusive": "not settled"}
+_RESULTS = {"pass": "passed", "fail": "failed", "inconclusive": "not proven"}
 
 
 class Point(NamedTuple):

@@ -96,6 +96,14 @@ def _totals(plan: Plan, rows: list[ForecastRow]) -> list[str]:
             sentences.append(
                 f"The cap of {cost.cap:g} {cost.currency} would stop it before the end."
             )
+    production = _row(plan, plan.production().stages[-1])
+    if production.tasks < plan.fewest_tasks:
+        needed_s = production.lasts_s * plan.fewest_tasks / production.tasks
+        sentences.append(
+            f"The production stage has about {production.tasks:,.0f} tasks, and even a flawless "
+            f"agent needs {plan.fewest_tasks:,} to pass. Set `stage` to {words.duration(needed_s)} "
+            "or more."
+        )
     if not plan.dependencies:
         sentences.append("Failure modes will not be tested: no dependencies are declared.")
     return sentences

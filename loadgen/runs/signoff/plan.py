@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loadgen.analysis.slo.capacity import Step, bracket, ordered_steps
-from loadgen.analysis.stats.intervals import Z
+from loadgen.analysis.stats.shares import count_to_pass
 from loadgen.errors import BadInput
 from loadgen.faults.kinds import signoff_faults
+from loadgen.profile.models.objectives import Objectives
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Signoff, Stage
 from loadgen.profile.models.targets import AGENT, MODEL
@@ -21,6 +22,7 @@ _BRACKET = 1.06  # the search ends when what failed is within this of what passe
 _AIM = 0.94  # of the throughput at which an overloaded step levelled off
 _LOWEST = 1 / 16  # of production
 _TASK_LENGTHS_PER_STAGE = 5
+_SPARE_TASKS = 1.25  # times what a flawless step needs, so that one failure does not undo it
 _FAULT_SHARE = 0.1
 _FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
 _FEWEST_DEEP_TASKS = 30
@@ -32,6 +34,12 @@ class Part(NamedTuple):
 
     purpose: Purpose
     stages: list[Stage]
+
+
+def _fewest_tasks(wanted: Objectives) -> int:
+    allowed = [1 - limit.share for limit in wanted.percentiles()]
+    allowed += [1 - (wanted.success or 0), wanted.silent_failures or 0]
+    return max((count_to_pass(share) for share in allowed if 0 < share < 1), default=0)
 
 
 class Plan:
@@ -54,6 +62,19 @@ class Plan:
     def stage_s(self) -> float:
         """The length of a stage. Long tasks need longer ones, as load takes a task to build up."""
         return max(self.signoff.stage, _TASK_LENGTHS_PER_STAGE * self.task_s)
+
+    @property
+    def fewest_tasks(self) -> int:
+        """How many tasks a stage needs to meet the SLO's shares of tasks, if none of them fails."""
+        slo, tasks = self.profile.slo, self.profile.tasks
+        if slo is None:
+            return 0
+        weights = sum(task.weight for task in tasks)
+        needs = [_fewest_tasks(slo)]
+        for task in tasks:
+            if task.name in slo.tasks:
+                needs.append(math.ceil(_fewest_tasks(slo.tasks[task.name]) * weights / task.weight))
+        return max(needs)
 
     @property
     def dependencies(self) -> list[str]:
@@ -183,11 +204,9 @@ class Plan:
 
     def search(self, load: float) -> Part:
         """Return a step of the capacity search, long enough to pass if flawless, within reason."""
-        slo, lasts_s = self.profile.slo, self.stage_s
-        if slo and self.signoff.rate:
-            shares = [slo.success or 0] + [share for _, share, _ in slo.percentiles()]
-            needed = max((1.5 * Z**2 * s / (1 - s) for s in shares if s < 1), default=0)
-            lasts_s = min(max(lasts_s, needed / load), 4 * lasts_s)
+        lasts_s = self.stage_s
+        if self.signoff.rate:
+            lasts_s = min(max(lasts_s, _SPARE_TASKS * self.fewest_tasks / load), 4 * lasts_s)
         name = f"search {load:g}" + ("/s" if self.signoff.rate else " users")
         return Part("search", [self._exact(self.stage(name, "explore", load, lasts_s))])
 

@@ -266,9 +266,10 @@ class Engine:
         seed = f"{self._profile.seed}/{spec.draws or spec.name}/{index}"
         job = Job(owner, option.name, random, seed, due_s, deadline_s, spec.depth)
         if issubclass(user_class, ProfileUser):
-            job.arm = stage.data.arm(
-                self._tasks[option.name], index // spec.trials, self.shared.checking
-            )
+            task, draw = self._tasks[option.name], index // spec.trials
+            job.arm = stage.data.arm(task, draw, self.shared.checking)
+            if not self.shared.checking:
+                job.row = stage.data.row(task, draw)
         self.in_flight[owner.id] = job
         return job, option, values
 

@@ -157,6 +157,7 @@ class Job:
     paused_s: float = 0.0
     arm: Arm | None = None  # where the task is a probe
     lent: Lent | None = None
+    row: int | None = None  # which of its data file's distinct rows it has
 
     def left_s(self, now_s: float) -> float:
         return self.scheduled_s + self.paused_s + self.deadline_s - now_s

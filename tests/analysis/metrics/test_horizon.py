@@ -48,7 +48,7 @@ def test_five_percent_error_a_step_compounds_as_theory_says():
     assert holds(found.depth[1].success, 0.35849)
 
 
-def cliff(limit, depths=(5, 10, 11, 20), each=40, **fields):
+def cliff(limit, depths=(5, 10, 11, 20), each=80, **fields):
     return [talk(f"T{d}x{n}", [d <= limit] * d, **fields) for d in depths for n in range(each)]
 
 
@@ -87,7 +87,7 @@ def test_holding_to_a_depth_needs_a_measurement_that_deep(limit, depth, result):
 
 
 def test_a_light_load_cannot_make_up_for_a_heavy_one():
-    tasks = remembering(20, each=200) + remembering(5, each=5, stage=1)
+    tasks = remembering(20, each=200) + remembering(5, each=10, stage=1)
     slo = {"holds_to_depth": 20, "probes": {"retention": 0.9}}
     assert results(slo, tasks, [], [stage("low"), stage("high")]) == ["pass", "fail", "fail"]
 
@@ -164,7 +164,9 @@ def test_recovery_counts_only_tasks_that_met_a_fault():
 def test_fault_objectives_are_judged_and_untied_faults_withhold_a_pass():
     tasks, calls = cascading(200)
     slo = {"fault_recovery": 0.5, "fault_recovery_time": "4s", "cascade_length": 3.5}
-    assert results(slo, tasks, calls, [CORRUPTING]) == ["fail", "pass", "pass"]
+    assert results(slo, tasks, calls, [CORRUPTING]) == ["fail", "inconclusive", "pass"]
+    tolerant = slo | {"fault_recovery": 0}
+    assert results(tolerant, tasks, calls, [CORRUPTING]) == ["pass", "pass", "pass"]
     assert results({"cascade_length": 2.5}, tasks, calls, [CORRUPTING]) == ["fail"]
     calls.append(call(None, 1, fault="corrupt"))
     assert set(results(slo, tasks, calls, [CORRUPTING])) == {"inconclusive"}

@@ -61,8 +61,8 @@ def test_the_verdict_and_its_exit_code(records, slo, verdict, exit_code):
 
 def test_the_estimate_of_how_long_to_run_is_enough():
     [objective] = judged(tasks(100, 20), slo=SLO).objectives
-    needed = int(objective.note.rpartition("(")[2].split()[0])
-    assert (objective.result, needed < 250) == ("inconclusive", True)
+    needed = int(objective.note.partition("Run at least ")[2].split()[0])
+    assert (objective.result, needed < 300) == ("inconclusive", True)
     assert judged(tasks(needed, 20), slo=SLO).verdict == "pass"
 
 
