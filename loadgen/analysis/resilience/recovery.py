@@ -1,239 +1,214 @@
 """Measures how long after each trigger the tasks were succeeding as before.
 
-The tasks scheduled after a trigger are read in order by a CUSUM of the log-likelihood ratio
-between the success share before and a worse one. Goodput is back after the last slump that is
-beyond chance, once no storm is going and, in a closed stage, the users are no longer stuck. It
-counts only if the tasks from then on are themselves good evidence of health.
+`standard.py` says what "as before" is, and `slumps.py` reads the tasks. Goodput is back after the
+last slump, once no storm is going and, in a closed stage, the users are no longer stuck. There are
+three findings: it came back, it is still down, or there were too few tasks to tell.
 """
-
-import math
 
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from loadgen.analysis import words
-from loadgen.analysis.data.tables import RunTables, StageRun
+from loadgen.analysis.data.tables import RunTables
+from loadgen.analysis.resilience import slumps
+from loadgen.analysis.resilience.standard import Standard, standard_for
 from loadgen.analysis.resilience.storms import Storm
-from loadgen.analysis.resilience.triggers import Trigger, find_triggers, stages_after
-from loadgen.analysis.stats.intervals import Z, autocorrelation_time, rate_of, wilson
+from loadgen.analysis.resilience.triggers import Trigger, find_triggers, higher_load, stages_after
 from loadgen.profile.models.objectives import Slo
 from loadgen.records import Outcome
 
-MIN_BEFORE = 20  # with fewer tasks there is no level before
-BEFORE_TASKS = 1000  # enough to fix the level within a few points
-HEALTHY = 0.9  # the level where there is no "before" and no objective for success
-BROKEN = 0.25  # a level before that is lower than this is nothing to return to
-HIGHEST_LEVEL = 0.98  # so that a stray failure after a spotless start is no slump
-DEEP_SLUMP, MILD_SLUMP = 0.5, 0.85  # shares of the level that the CUSUM looks for
-ALARM = 5.0  # plus ln(tasks): chance raises a false alarm in under e^-5 of runs
-EVIDENCE = 3.0  # health must be e^3, or 20, times as likely as a slump
-ABOUT = 0.95  # a share that is this near the one before, give or take chance, is the same
-LEAST = 0.75  # of the share before: a lower one is not the same, however few the tasks
-MIN_HEALTHY_TASKS = 10
-MIN_HEALTHY_S = 2.0  # a shorter good stretch may be a flap
-MEANT_S = 5.0  # a calm of this long after a stage is worth judging
-STUCK_FACTOR = 2.0  # times the 95th percentile before: a closed user's goodput has halved
-QUEUED_S = 1.0  # and an open stage's task may always take this much longer
+FLICKER = 0.1  # a good stretch that is shorter than this part of the slump may be a flap
 STUCK_USERS = 0.1  # the share of users that may still be stuck
 CUT_SHORT = 0.2  # where this share of tasks is interrupted, those that ended are a biased sample
 
 
 class Recovery(msgspec.Struct, frozen=True):
+    """One entry of `recoveries`. Its durations run from the trigger's end."""
+
     trigger: str
     stage: str
     start_s: float  # these two are the trigger's
     end_s: float
-    recovery_s: float | None  # None: not recovered within `observed_s`
+    recovery_s: float | None  # None: not seen to recover within `observed_s`
     observed_s: float
     storm: bool
+    tasks: int = 0  # those that it was judged on
+    succeeded: int = 0  # of those, and about as quickly as before
+    down_s: float = 0.0  # how long it was surely down
+    still_down: bool = False  # when the watch ended, by more than chance
 
     @property
     def finding(self) -> str:
-        if self.recovery_s is None:
+        if self.recovery_s is not None:
+            return f"recovered in {words.duration(self.recovery_s)}"
+        if self.still_down:
             return f"not recovered within {words.duration(self.observed_s)}"
-        return f"recovered in {words.duration(self.recovery_s)}"
+        return f"not seen to recover in {words.counted(self.tasks, 'task')}"
 
 
 def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list[Recovery]:
-    """The recovery from each trigger that ended while load went on.
+    """The recovery from each trigger that was followed by load, or was meant to be.
 
     `tasks` has the final outcomes.
     """
-    tasks = tasks[["stage", "scheduled_s", "ended_s", "outcome"]].assign(
-        good=tasks["outcome"] == Outcome.SUCCEEDED,
+    slo = Slo.model_validate(run.info.slo) if run.info.slo else None
+    tasks = tasks[["stage", "name", "scheduled_s", "ended_s", "deadline_s", "outcome"]].assign(
+        succeeded=tasks["outcome"] == Outcome.SUCCEEDED,
         took_s=tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"],
     )
+    apart = [s.index for s in run.stages if s.spec.role == "explore" or s.purpose == "settle"]
+    calm = ~tasks["stage"].isin(apart)
     found = []
-    upsets: list[tuple[Trigger, float]] = []  # each with the time at which its effects were over
     for trigger in find_triggers(run):
-        own = [
-            s for s in storms if s.start_s < trigger.watched_until_s and s.end_s > trigger.start_s
-        ]
-        observed_s = trigger.watched_until_s - trigger.end_s
-        back_s = _back_s(run, tasks, trigger, own, upsets) if observed_s else None
-        upsets.append((trigger, trigger.watched_until_s if back_s is None else back_s))
-        # Where one stage merely gives way to the next, nobody meant to watch for a recovery.
-        meant = trigger.windowed or trigger.stage.spec.role == "drill" or observed_s >= MEANT_S
-        if observed_s and meant and trigger.stage.spec.role != "warmup":
-            found.append(
-                Recovery(
-                    trigger.label,
-                    trigger.stage.spec.name,
-                    trigger.start_s,
-                    trigger.end_s,
-                    None if back_s is None else back_s - trigger.end_s,
-                    observed_s,
-                    bool(own),
-                )
-            )
+        recovery = None
+        if trigger.followed_until_s > trigger.end_s or trigger.has_end:
+            stage = next(iter(stages_after(run, trigger.end_s)), trigger.stage)
+            standard = standard_for(run, tasks[calm], trigger, stage, slo)
+            recovery = _recovery(run, tasks, trigger, standard, storms, slo)
+            if _is_worth_listing(run, trigger, recovery, standard):
+                found.append(recovery)
+        if trigger.dependencies or trigger.stage.spec.role == "drill":
+            calm &= _untouched(tasks, trigger, recovery)
     return found
 
 
-def _back_s(
+def _untouched(tasks: pd.DataFrame, trigger: Trigger, recovery: Recovery | None) -> pd.Series:
+    """Which tasks ended before a trigger, or began once the target was seen to be back.
+
+    A target that stays degraded must not become the standard for the next trigger.
+    """
+    untouched = tasks["ended_s"] <= trigger.start_s
+    if recovery and recovery.recovery_s is not None:
+        untouched |= tasks["scheduled_s"] >= trigger.end_s + recovery.recovery_s
+    return untouched
+
+
+def _is_worth_listing(
+    run: RunTables, trigger: Trigger, recovery: Recovery, standard: Standard
+) -> bool:
+    """Whether somebody meant to watch for this recovery, or it shows something all the same."""
+    if trigger.stage.spec.role == "warmup":
+        return False
+    following = stages_after(run, trigger.end_s)[:1]
+    watches = any(stage.spec.role == "drill" and not stage.spec.faults for stage in following)
+    if trigger.windowed or trigger.stage.spec.role == "drill" or watches:
+        return True
+    if recovery.recovery_s is not None or recovery.still_down:
+        return True
+    bad = recovery.tasks - recovery.succeeded
+    return bad > 1 and recovery.succeeded < slumps.LEAST * standard.share * recovery.tasks
+
+
+def _recovery(
     run: RunTables,
     tasks: pd.DataFrame,
     trigger: Trigger,
+    standard: Standard,
     storms: list[Storm],
-    upsets: list[tuple[Trigger, float]],
-) -> float | None:
-    if any(storm.self_sustaining and storm.trigger == trigger.label for storm in storms):
-        return None
-    before = _before(tasks, trigger, upsets)
-    after = _after(tasks, trigger)
-    stage = stages_after(run, trigger.end_s)[0]
-    back_s = max([trigger.end_s] + [storm.end_s for storm in storms])
-    slow_s = _slow_s(run, stage, before)
-    before = before.assign(good=before["good"] & (before["took_s"] <= slow_s))
-    after = after.assign(good=after["good"] & (after["took_s"] <= slow_s))
-    if stage.spec.users:
-        back_s = max(back_s, _unstuck_s(tasks, trigger, stage, slow_s))
+    slo: Slo | None,
+) -> Recovery:
+    """Judges the tasks under steady load, and those of later stages too if that settles nothing."""
+    own = [s for s in storms if s.start_s < trigger.watched_until_s and s.end_s > trigger.start_s]
+    holding = [] if slo and "storms" in slo.allow else own
+    steady = _watch(run, tasks, trigger, trigger.watched_until_s, standard, holding)
+    steady = msgspec.structs.replace(steady, storm=bool(own))
+    if steady.recovery_s is not None or trigger.followed_until_s == trigger.watched_until_s:
+        return steady
 
-    level = _level(run, before["good"])
-    good = after["good"].to_numpy()
-    alarm = (ALARM + math.log(len(good) + 1)) * autocorrelation_time(before["good"])
-    # The trigger has only just ended, so a slump at the very start needs no further proof.
-    first = _after_last_slump(_scores(good, level, DEEP_SLUMP), alarm, head_start=alarm)
-    first += _after_last_slump(_scores(good[first:], level, MILD_SLUMP), alarm, head_start=0)
-    if first == len(good):
-        return None
-    if first:
-        back_s = max(back_s, float(after["scheduled_s"].iloc[first]))
+    first, *rest = stages_after(run, trigger.end_s)
+    later = [stage for stage in rest if stage.start_s < trigger.followed_until_s]
+    no_easier = all(s.spec.load == first.spec.load or higher_load(s, first) for s in later)
+    no_harder = all(s.spec.load == first.spec.load or higher_load(first, s) for s in later)
+    longer = _watch(run, tasks, trigger, trigger.followed_until_s, standard, holding)
+    if longer.recovery_s is not None:
+        # A target that gets better only once the load is eased has not recovered.
+        counts = no_easier or steady.succeeded >= slumps.DEEP_SLUMP * standard.share * steady.tasks
+    else:
+        counts = no_harder and not steady.still_down
+    return msgspec.structs.replace(longer, storm=bool(own)) if counts else steady
 
-    since = after[after["scheduled_s"] >= back_s]
-    seen = (
-        len(since) >= MIN_HEALTHY_TASKS
-        and since["ended_s"].max() - back_s >= MIN_HEALTHY_S
-        and trigger.watched_until_s - back_s >= MIN_HEALTHY_S
-        and _is_no_lucky_streak(since["good"].to_numpy(), good[:first], level)
-        and _is_about_as_before(since["good"], before["good"], level)
+
+def _watch(
+    run: RunTables,
+    tasks: pd.DataFrame,
+    trigger: Trigger,
+    until_s: float,
+    standard: Standard,
+    storms: list[Storm],
+) -> Recovery:
+    """What the tasks between the trigger's end and `until_s` show."""
+    tasks = tasks.assign(good=tasks["succeeded"] & (tasks["took_s"] <= standard.slow_s))
+    after = _after(tasks, trigger.end_s, until_s)
+    good, since_s = after["good"].to_numpy(), after["scheduled_s"].to_numpy() - trigger.end_s
+    observed_s = until_s - trigger.end_s
+    slump = slumps.slump_length(good, standard)
+    storm_s = max([0.0] + [storm.end_s - trigger.over_s for storm in storms])
+    stuck_s, many_stuck_s = _stuck_s(run, tasks, trigger, standard)
+
+    back_s = max(storm_s, stuck_s)
+    if slump:
+        back_s = max(back_s, float(since_s[slump]) if slump < len(good) else observed_s)
+    sustained = any(storm.self_sustaining and storm.trigger == trigger.label for storm in storms)
+    recovered = (
+        not sustained
+        and observed_s - back_s > FLICKER * back_s
+        and slumps.shows_health(after[since_s >= back_s], good[:slump], standard)
     )
-    return back_s if seen else None
 
-
-def _is_no_lucky_streak(since: NDArray[np.bool_], slump: NDArray[np.bool_], level: float) -> bool:
-    """Whether health explains these tasks far better than the slump going on would.
-
-    The longer the slump, the more chances it had to end on a streak, and the more is asked.
-    """
-    late = slump[len(slump) // 2 :]
-    depth = late.mean() / level if len(late) >= MIN_HEALTHY_TASKS else DEEP_SLUMP
-    evidence = -_scores(since, level, min(max(depth, DEEP_SLUMP), MILD_SLUMP)).sum()
-    return bool(evidence >= EVIDENCE + math.log(len(slump) + 1))
-
-
-def _is_about_as_before(since: pd.Series, before: pd.Series, level: float) -> bool:
-    """A test of two shares; with no "before" to go by, of one share against `level`."""
-    if not before.mean() >= BROKEN:
-        share = float(since.mean())
-        return share >= LEAST * level and wilson(share, len(since))[1] >= ABOUT * level
-    pooled = pd.concat([before, since]).mean()
-    variance = (
-        pooled * (1 - pooled) * (1 / len(before) + 1 / len(since)) * autocorrelation_time(before)
+    sure = None if recovered else slumps.last_sure_start(good, standard)
+    still_down = sure is not None and slumps.may_be_luck(good[slump:], good[:slump])
+    if not still_down:
+        sure = slumps.last_sure_start(good[:slump], standard)
+    down_s = max(storm_s, many_stuck_s, 0.0 if sure is None else float(since_s[sure]))
+    if sustained or many_stuck_s >= observed_s > 0:
+        down_s, still_down = observed_s, True
+    return Recovery(
+        trigger.label,
+        trigger.stage.spec.name,
+        trigger.start_s,
+        trigger.end_s,
+        recovery_s=back_s if recovered else None,
+        observed_s=observed_s,
+        storm=bool(storms),
+        tasks=len(good),
+        succeeded=int(good.sum()),
+        down_s=min(down_s, observed_s),
+        still_down=still_down,
     )
-    lowest = max(ABOUT * before.mean() - Z * math.sqrt(variance), LEAST * before.mean())
-    return bool(since.mean() >= lowest)
 
 
-def _before(
-    tasks: pd.DataFrame, trigger: Trigger, upsets: list[tuple[Trigger, float]]
-) -> pd.DataFrame:
-    """The latest tasks that no trigger touched, from the last stage that has enough of them."""
-    calm = tasks["ended_s"] <= trigger.start_s
-    for earlier, over_s in upsets:
-        calm &= (tasks["ended_s"] <= earlier.start_s) | (tasks["scheduled_s"] >= over_s)
-    before = tasks[calm]
-    sizes = before["stage"].value_counts()
-    last: int = max(sizes.index[sizes >= MIN_BEFORE], default=-1)
-    return before[before["stage"] == last].tail(BEFORE_TASKS)
-
-
-def _after(tasks: pd.DataFrame, trigger: Trigger) -> pd.DataFrame:
-    """The tasks that show how the target fared between this trigger and whatever came next."""
-    after = tasks[tasks["scheduled_s"].between(trigger.end_s, trigger.watched_until_s, "left")]
+def _after(tasks: pd.DataFrame, from_s: float, until_s: float) -> pd.DataFrame:
+    """The tasks that show how the target fared between a trigger and whatever came next."""
+    after = tasks[tasks["scheduled_s"].between(from_s, until_s, "left")]
     stopped = (after["outcome"] == Outcome.INTERRUPTED).to_numpy()
     share_from_here = np.cumsum(stopped[::-1])[::-1] / np.arange(len(after), 0, -1)
     after = after[~stopped & ~np.logical_or.accumulate(stopped & (share_from_here >= CUT_SHORT))]
-    if (tasks["scheduled_s"] >= trigger.watched_until_s).any():
-        # What comes next may spoil tasks that are still running. They are cut by start and not
-        # by end, which would leave out the slow failures and keep the quick successes.
-        usual_s = after.loc[after["good"], "took_s"].quantile(0.95)
-        after = after[~(after["scheduled_s"] > trigger.watched_until_s - usual_s)]
+    if (tasks["scheduled_s"] >= until_s).any() and not after["good"][
+        after["ended_s"] > until_s
+    ].all():
+        # What comes next may have spoilt tasks that were still running. They are cut by start and
+        # not by end, which would leave out the slow failures and keep the quick successes.
+        usual_s = tasks.loc[tasks["good"], "took_s"].quantile(0.95)
+        after = after[~(after["scheduled_s"] > until_s - usual_s)]
     return after
 
 
-def _level(run: RunTables, good: pd.Series) -> float:
-    """The low end of the share before, so that a lucky start sets no bar that cannot be met."""
-    before = rate_of(good)
-    if before.low is not None and (before.rate or 0) >= BROKEN:
-        return min(before.low, HIGHEST_LEVEL)
-    return min(float((run.info.slo or {}).get("success") or HEALTHY), HIGHEST_LEVEL)
+def _stuck_s(
+    run: RunTables, tasks: pd.DataFrame, trigger: Trigger, standard: Standard
+) -> tuple[float, float]:
+    """How long a closed stage's users stayed in the tasks in which the trigger had caught them.
 
-
-def _slow_s(run: RunTables, stage: StageRun, before: pd.DataFrame) -> float:
-    """How long a task may take and still be goodput. Only the same load sets a standard.
-
-    Under a long deadline, tasks queued behind a backlog all succeed once the load has stopped.
+    The first time is until nearly all were free, and the second until too few were left to prove it.
     """
-    load = (stage.spec.rate, stage.spec.users)
-    alike = [other.index for other in run.stages if (other.spec.rate, other.spec.users) == load]
-    took_s = before.loc[before["stage"].isin(alike), "took_s"]
-    usual_s = [STUCK_FACTOR * float(took_s.quantile(0.95))] if len(took_s) else []
-    if stage.spec.users:
-        return max(usual_s, default=math.inf)
-    wanted = Slo.model_validate(run.info.slo).latency_percentiles() if run.info.slo else []
-    limits_s = [each.limit_s for each in wanted]
-    return max(limits_s or [each + QUEUED_S for each in usual_s], default=math.inf)
-
-
-def _unstuck_s(tasks: pd.DataFrame, trigger: Trigger, stage: StageRun, slow_s: float) -> float:
-    """When nearly all users were free of the tasks in which the trigger had caught them."""
-    caught = tasks[tasks["scheduled_s"] < trigger.end_s]
+    stage = next(iter(stages_after(run, trigger.end_s)), trigger.stage)
+    if not stage.spec.users:
+        return 0.0, 0.0
+    caught = tasks[(tasks["scheduled_s"] < trigger.end_s) & (tasks["ended_s"] > trigger.over_s)]
     hung = caught["outcome"].isin([Outcome.TIMED_OUT, Outcome.INTERRUPTED])
-    ends_s = np.sort(caught.loc[hung | (caught["took_s"] > slow_s), "ended_s"])[::-1]
+    # The time that a task spent in the trigger itself is not held against it.
+    slow = caught["ended_s"] - trigger.over_s > standard.slow_s
+    longest_first = np.sort(caught.loc[hung | slow, "ended_s"] - trigger.over_s)[::-1]
     spared = int(STUCK_USERS * max(stage.spec.load))
-    return float(ends_s[spared]) if len(ends_s) > spared else trigger.end_s
-
-
-def _scores(good: NDArray[np.bool_], level: float, slump: float) -> NDArray[np.float64]:
-    """Each task's log-likelihood ratio of a success share of `slump` x `level` to `level`."""
-    return np.where(good, math.log(slump), math.log((1 - slump * level) / (1 - level)))
-
-
-def _after_last_slump(scores: NDArray[np.float64], alarm: float, head_start: float) -> int:
-    """How many tasks come before the end of the last slump.
-
-    That is the last peak to which the CUSUM climbed by `alarm`. Measuring each climb from the
-    trough before it finds a brief relapse even in the shadow of a long slump.
-    """
-    end, height, trough = 0, head_start, 0.0
-    peak = head_start if head_start else -math.inf
-    for place, score in enumerate(scores.tolist(), 1):
-        height += score
-        trough = min(trough, height)
-        if height > peak > -math.inf or height - trough >= alarm:
-            end, peak, trough = place, height, height
-        elif height < peak - alarm:
-            peak = -math.inf
-    return end
+    many = max(spared, slumps.MIN_BAD_TASKS - 1)
+    return float(longest_first[spared:].max(initial=0)), float(longest_first[many:].max(initial=0))

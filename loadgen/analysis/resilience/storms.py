@@ -3,7 +3,7 @@
 `storm_detection.py` finds them. A storm has ended by itself if fresh calls mostly succeeded
 afterwards under the same load. It is self-sustaining if instead it was still going when that load
 stopped or changed, well after its trigger and the retries of that time were over, and the number of
-open calls was not falling.
+open calls was not falling. Lengths of time are measured against the run's own calls and triggers.
 """
 
 import math
@@ -17,25 +17,25 @@ from loadgen.analysis.calls.retry_timing import retry_timings
 from loadgen.analysis.calls.wasted_tokens import WASTE_COLUMNS, wasted_tokens
 from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.storm_detection import (
+    MIN_CALLERS,
+    MIN_FRESH_CALLS,
     MOST,
     SURE_Z,
-    WINDOW_ATTEMPTS,
     Episode,
     find_episodes,
     mostly_failed,
-    window_numbers,
 )
 from loadgen.analysis.resilience.triggers import Trigger, find_triggers, steady_until_s
 
-LONE_LOOPS = 5  # fewer tasks than this repeating a call at one time are loops, not a storm
 CHAIN_QUANTILE = 0.9  # of how long the storm's calls took: an ordinary chain of retries
-LONGEST_CHAIN_S = 30.0  # calls that retry for longer than this are the storm, not its tail
-MIN_OUTLAST_S = 5.0  # how long a storm must be seen to go on beyond those chains
+CHAIN_ATTEMPTS = 5  # calls that go on for longer than this are the storm, not its tail
+FIRST_FAILURES = 15  # those that show what set a storm off
+PEAK_PARTS = 10
 MIN_SHRINK = 0.05  # a backlog that falls by less between two halves of the watch is level
 BACKLOG_SAMPLES = 100
 _COLUMNS = [
-    "tool", "key", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain",
-    "dependency", "fault", "retry_after_s", "stage", *WASTE_COLUMNS,
+    "tool", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain", "dependency",
+    "fault", "fault_at", "retry_after_s", "input_tokens", "output_tokens", "failure", "stage",
     "task_code", "tied",
 ]  # fmt: skip
 
@@ -44,7 +44,7 @@ class Storm(msgspec.Struct, frozen=True):
     dependency: str
     start_s: float
     end_s: float
-    peak_amplification: float  # attempts a call, of the calls begun in its worst window
+    peak_amplification: float  # attempts a call, of the calls begun in its worst tenth
     self_sustaining: bool | None  # None where the records cannot tell
     trigger: str | None
     recovery_s: float | None  # from the trigger's end to the storm's; None if that was not seen
@@ -56,21 +56,23 @@ class Storm(msgspec.Struct, frozen=True):
 def find_storms(run: RunTables, calls: pd.DataFrame, lagging_s: set[int]) -> list[Storm]:
     """Finds the storms, in order of start. Second n of `lagging_s` runs from n to n + 1.
 
-    It needs no healthy stretch to compare with, so it also works on the last seconds of a run.
+    It needs no healthy stretch to compare with, so it also works on the last calls of a run.
     """
     troubled = calls.loc[calls["failed"] & (calls["attempt"] > 1), "dependency"].unique()
     if not len(troubled):
         return []
     baselines = [stage.index for stage in run.stages if stage.spec.role == "baseline"]
     attempts = np.bincount(calls["logical"])
+    failures = np.bincount(calls["logical"], calls["failed"])
+    counted = measured(run, calls)
     triggers = find_triggers(run)
     storms = []
     for dependency in troubled:
-        rows = calls.loc[calls["dependency"] == dependency, _COLUMNS]
+        rows = calls.loc[counted & (calls["dependency"] == dependency), _COLUMNS]
         rows = rows.assign(
             caller=np.where(rows["tied"], rows["task_code"], -1 - rows["logical"]),
             call_attempts=attempts[rows["logical"]],
-            counts=measured(run, rows),
+            call_failures=failures[rows["logical"]],
             lagging=np.floor(rows["started_s"]).isin(lagging_s),
             loaded=~rows["stage"].isin(baselines),
         )
@@ -83,15 +85,16 @@ def find_storms(run: RunTables, calls: pd.DataFrame, lagging_s: set[int]) -> lis
 
 
 def _without_lone_loops(rows: pd.DataFrame, most_repeats: int) -> pd.DataFrame:
-    failures = rows[rows["failed"]]
-    repeats = failures.groupby(["caller", "key"], sort=False)["started_s"].agg(
-        ["size", "min", "max"]
-    )
-    loops = repeats[repeats["size"] > most_repeats]
+    """Keeps only the first attempts of a call that loops while few others do.
+
+    One fast loop would otherwise outnumber the attempts of every other task.
+    """
+    looping = rows[rows["call_failures"] > most_repeats]
+    loops = looping.groupby("logical")["started_s"].agg(["min", "max"])
     begun = np.searchsorted(np.sort(loops["min"]), loops["max"], side="right")
     together = begun - np.searchsorted(np.sort(loops["max"]), loops["min"])
-    lone = loops.index.get_level_values(0)[together < LONE_LOOPS]
-    return rows[~rows["caller"].isin(lone)] if len(lone) else rows
+    lone = rows["logical"].isin(loops.index[together < MIN_CALLERS])
+    return rows[~lone | (rows["attempt"] <= CHAIN_ATTEMPTS)]
 
 
 def _storm(
@@ -103,9 +106,7 @@ def _storm(
     triggers: list[Trigger],
 ) -> Storm:
     within = rows[rows["started_s"].between(episode.start_s, episode.end_s)]
-    spans = rows.groupby("logical").agg(from_s=("started_s", "min"), to_s=("ended_s", "max"))
-    own = spans.loc[within.loc[within["failed"], "logical"].unique()]
-    chain_s = min(float((own["to_s"] - own["from_s"]).quantile(CHAIN_QUANTILE)), LONGEST_CHAIN_S)
+    chain_s = _chain_s(rows, within)
     trigger = _trigger_of(dependency, episode, within, chain_s, triggers)
 
     outlasted = trigger is not None and episode.end_s > trigger.end_s - chain_s
@@ -117,9 +118,9 @@ def _storm(
     sustaining = recovery_s = None
     if episode.is_over_in(after):
         sustaining = False
-        recovery_s = max(episode.end_s - trigger.end_s, 0.0) if trigger else None
+        recovery_s = max(episode.end_s - trigger.over_s, 0.0) if trigger else None
     elif trigger and episode.end_s > (trigger.end_s + trigger.watched_until_s) / 2:
-        sustaining = _sustains_itself(rows, spans, trigger.end_s + chain_s, trigger.watched_until_s)
+        sustaining = _sustains_itself(rows, trigger, chain_s)
 
     peak = _peak_amplification(within)
     return Storm(
@@ -136,15 +137,26 @@ def _storm(
     )
 
 
+def _chain_s(rows: pd.DataFrame, within: pd.DataFrame) -> float:
+    """How long one of the storm's calls takes, with its retries and the waits between them."""
+    own = rows["logical"].isin(within.loc[within["failed"], "logical"])
+    spans = _spans(rows[own & (rows["attempt"] <= CHAIN_ATTEMPTS)])
+    return float((spans["to_s"] - spans["from_s"]).quantile(CHAIN_QUANTILE)) if len(spans) else 0.0
+
+
+def _spans(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.groupby("logical").agg(from_s=("started_s", "min"), to_s=("ended_s", "max"))
+
+
 def _trigger_of(
     dependency: str, episode: Episode, within: pd.DataFrame, chain_s: float, triggers: list[Trigger]
 ) -> Trigger | None:
     """The storm's trigger: the latest to begin before it, or else the fault that kept it going."""
     failures = within[within["failed"]]
-    begun_s = failures["started_s"].iloc[min(WINDOW_ATTEMPTS, len(failures) - 1)] + chain_s
-    causes = [t for t in triggers if t.start_s <= begun_s and t.end_s >= episode.start_s - chain_s]
+    begun_s = failures["started_s"].iloc[min(FIRST_FAILURES, len(failures) - 1)] + chain_s
+    causes = [t for t in triggers if t.start_s <= begun_s and t.over_s >= episode.start_s - chain_s]
     injected = failures["fault"].notna()
-    direct = injected.iloc[:WINDOW_ATTEMPTS].mean() > MOST
+    direct = injected.iloc[:FIRST_FAILURES].mean() > MOST
     trigger = max(
         causes,
         key=lambda t: (direct and dependency in t.dependencies, t.start_s, bool(t.dependencies)),
@@ -153,26 +165,36 @@ def _trigger_of(
     for later in triggers:
         if trigger and dependency in later.dependencies and later.start_s < episode.end_s:
             watch = failures["started_s"].between(trigger.end_s, later.end_s, "neither")
-            unwatched = trigger.watched_until_s - trigger.end_s < chain_s + MIN_OUTLAST_S
+            unwatched = not _watched_long_enough(trigger, chain_s)
             if injected[watch].mean() > MOST or (unwatched and watch.any()):
                 trigger = later
     return trigger
 
 
-def _sustains_itself(
-    rows: pd.DataFrame, spans: pd.DataFrame, from_s: float, until_s: float
-) -> bool | None:
+def _watched_long_enough(trigger: Trigger, chain_s: float) -> bool:
+    """Whether the load stayed on for long enough to tell a storm from the trigger's tail.
+
+    That is until the trigger's retries were over, and then for another chain of retries and for as
+    long as the trigger had lasted: a backlog may take as long to drain as it took to build.
+    """
+    beyond_s = trigger.watched_until_s - trigger.over_s - chain_s
+    return beyond_s >= max(chain_s, trigger.end_s - trigger.start_s)
+
+
+def _sustains_itself(rows: pd.DataFrame, trigger: Trigger, chain_s: float) -> bool | None:
     """Judges the time from when a trigger's retries were over until the load changed."""
-    middle_s = (from_s + until_s) / 2
-    late = rows[rows["started_s"].between(middle_s, until_s)]
+    from_s, until_s = trigger.over_s + chain_s, trigger.watched_until_s
+    late = rows[rows["started_s"].between((from_s + until_s) / 2, until_s)]
     if (
-        until_s - from_s < MIN_OUTLAST_S
+        not _watched_long_enough(trigger, chain_s)
+        or late["caller"].nunique() < MIN_FRESH_CALLS
         or not mostly_failed(late)
         or late.loc[late["failed"], "fault"].notna().mean() > MOST
     ):
         return None
     # The first third is left out: a backlog may fall from the trigger's height and then stay.
     times_s = np.linspace(from_s + (until_s - from_s) / 3, until_s, BACKLOG_SAMPLES)
+    spans = _spans(rows)
     begun = np.searchsorted(np.sort(spans["from_s"]), times_s)
     backlog = begun - np.searchsorted(np.sort(spans["to_s"]), times_s)
     earlier, later = (float(half.mean()) for half in np.split(backlog, 2))
@@ -180,12 +202,13 @@ def _sustains_itself(
 
 
 def _peak_amplification(within: pd.DataFrame) -> float:
-    """Attempts a call, in the storm's worst window.
+    """Attempts a call, in the storm's worst tenth.
 
     Counting a call's attempts where it began keeps a wave of late retries from inflating it.
     """
-    calls = within.drop_duplicates("logical")
-    return float(calls["call_attempts"].groupby(window_numbers(calls["started_s"])).mean().max())
+    attempts = within.drop_duplicates("logical")["call_attempts"].to_numpy()
+    parts = min(max(len(attempts) // MIN_FRESH_CALLS, 1), PEAK_PARTS)
+    return float(max(part.mean() for part in np.array_split(attempts, parts)))
 
 
 def _advice(

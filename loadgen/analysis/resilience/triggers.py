@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from loadgen.analysis.data.tables import RunTables, StageRun
 
-LONGEST_PAUSE_S = 5.0  # a longer wait between stages lets a backlog drain: the load has stopped
+LONGEST_PAUSE = 0.1  # of a stage; a longer wait before it lets a backlog drain
 SAME_TIME_S = 0.001  # absorbs rounding in sums of durations
 
 
@@ -24,7 +24,15 @@ class Trigger:
     end_s: float
     dependencies: frozenset[str] = frozenset()  # those with the faults; none for higher load
     windowed: bool = False
+    has_end: bool = False  # the profile says how long it lasts
+    last_fired_s: float = 0.0
     watched_until_s: float = 0.0  # `end_s` where nothing could be seen afterwards
+    followed_until_s: float = 0.0  # the same, but on through changes of load
+
+    @property
+    def over_s(self) -> float:
+        """When it stopped acting. A stage's fault follows its slow tasks into the next stage."""
+        return max(self.end_s, self.last_fired_s)
 
 
 def find_triggers(run: RunTables) -> list[Trigger]:
@@ -34,9 +42,13 @@ def find_triggers(run: RunTables) -> list[Trigger]:
     watched = []
     for trigger in sorted(triggers, key=lambda trigger: trigger.end_s):
         later_s = [t.start_s for t in triggers if t.start_s >= trigger.end_s - SAME_TIME_S]
-        until_s = min([steady_until_s(run, trigger.end_s), *later_s])
-        until_s = until_s if until_s > trigger.end_s + SAME_TIME_S else trigger.end_s
-        watched.append(replace(trigger, watched_until_s=until_s))
+        followed_s = min([_ordinary_until_s(run, trigger.end_s), *later_s])
+        watched_s = min([steady_until_s(run, trigger.end_s), *later_s])
+        if watched_s <= trigger.end_s + SAME_TIME_S:
+            watched_s = trigger.end_s
+        if followed_s <= watched_s + SAME_TIME_S:
+            followed_s = watched_s
+        watched.append(replace(trigger, watched_until_s=watched_s, followed_until_s=followed_s))
     return watched
 
 
@@ -50,25 +62,44 @@ def steady_until_s(run: RunTables, at_s: float) -> float:
     until_s = at_s
     for stage in stages:
         same = (stage.spec.rate, stage.spec.users) == (stages[0].spec.rate, stages[0].spec.users)
+        paused = stage.start_s - until_s > LONGEST_PAUSE * (stage.end_s - stage.start_s)
         # A sign-off's probes between stages are there to let the target rest.
-        if not same or stage.purpose == "settle" or stage.start_s - until_s > LONGEST_PAUSE_S:
+        if not same or paused or stage.purpose == "settle":
+            break
+        until_s = stage.end_s
+    return until_s
+
+
+def _ordinary_until_s(run: RunTables, at_s: float) -> float:
+    """When the stages after `at_s` gave way to a rest, or to a search for the target's limits."""
+    until_s = at_s
+    for stage in stages_after(run, at_s):
+        if stage.purpose == "settle" or stage.spec.role == "explore":
             break
         until_s = stage.end_s
     return until_s
 
 
 def _faults(run: RunTables, stages: list[StageRun]) -> list[Trigger]:
-    fired = set(filter(None, run.calls["fault_at"].to_numpy()))
+    fired = run.calls.loc[run.calls["fault_at"].notna(), ["fault_at", "started_s"]]
+    last_fired_s = dict(zip(fired["fault_at"], fired["started_s"], strict=True))
     triggers = []
     for stage in stages:
         for place, fault in enumerate(stage.spec.faults):
             start_s = stage.start_s + (fault.after or 0)
             end_s = min(start_s + fault.lasts, stage.end_s) if fault.lasts else stage.end_s
-            if (stage.index, place) in fired and start_s < end_s:
-                dependencies = frozenset([fault.dependency])
-                triggers.append(
-                    Trigger(fault.label, stage, start_s, end_s, dependencies, fault.windowed)
+            if (stage.index, place) in last_fired_s and start_s < end_s:
+                trigger = Trigger(
+                    fault.label,
+                    stage,
+                    start_s,
+                    end_s,
+                    dependencies=frozenset([fault.dependency]),
+                    windowed=fault.windowed,
+                    has_end=fault.lasts is not None,
+                    last_fired_s=last_fired_s[stage.index, place],
                 )
+                triggers.append(trigger)
     return triggers
 
 
@@ -101,15 +132,16 @@ def _joined(earlier: Trigger, later: Trigger) -> Trigger:
         label=" and ".join(dict.fromkeys([*earlier.label.split(" and "), later.label])),
         start_s=earlier.start_s,
         dependencies=earlier.dependencies | later.dependencies,
+        last_fired_s=max(earlier.last_fired_s, later.last_fired_s),
     )
 
 
 def _higher_loads(stages: list[StageRun]) -> list[Trigger]:
     triggers = []
     for place, (stage, following) in enumerate(pairwise(stages)):
-        if _higher(stage, following):
+        if higher_load(stage, following):
             first = place
-            while first and _higher(stages[first - 1], following):
+            while first and higher_load(stages[first - 1], following):
                 first -= 1
             unit = "users" if stage.spec.users else "tasks a second"
             label = f"load of {max(stage.spec.load):g} {unit}"
@@ -117,7 +149,7 @@ def _higher_loads(stages: list[StageRun]) -> list[Trigger]:
     return triggers
 
 
-def _higher(stage: StageRun, other: StageRun) -> bool:
+def higher_load(stage: StageRun, other: StageRun) -> bool:
     """Whether `stage` has the higher load. A rate and a number of users cannot be compared."""
     alike = bool(stage.spec.users) == bool(other.spec.users)
     return alike and max(stage.spec.load) > max(other.spec.load)

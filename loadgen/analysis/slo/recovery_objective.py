@@ -3,29 +3,41 @@
 from collections.abc import Iterator
 
 from loadgen.analysis import words
+from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.slo.judgement import Judgement, Result, unmeasured
 from loadgen.analysis.slo.run_objectives import JudgedRun
+from loadgen.analysis.slo.stability import how_to_settle, judged_recoveries
 from loadgen.analysis.stats.intervals import Estimate
+
+_NEAR_THE_LIMIT = (
+    "Too few tasks began near the limit to tell which side of it the agent came back on. "
+    "To settle it, run the drill at a higher rate."
+)
 
 
 def recovery(run: JudgedRun, limit_s: float) -> Iterator[Judgement]:
     """Judges the time to recover from each outage or burst."""
-    roles = {stage.spec.name: stage.spec.role for stage in run.evidence.run.stages}
-    seen = [each for each in run.evidence.recoveries if roles[each.stage] != "explore"]
+    seen = judged_recoveries(run.evidence)
     for each in seen:
-        yield _one_recovery(each, limit_s)
+        yield _one_recovery(run.evidence, each, limit_s)
     if not seen:
         note = "No outage or burst ended while load went on; give a fault `after` and `for`."
         yield unmeasured("recovery", f"at most {words.duration(limit_s)}", limit_s, note)
 
 
-def _one_recovery(seen: Recovery, limit_s: float) -> Judgement:
-    result: Result
-    if seen.recovery_s is not None:
-        result = "pass" if seen.recovery_s <= limit_s else "fail"
+def _one_recovery(evidence: Evidence, seen: Recovery, limit_s: float) -> Judgement:
+    """Passes on healthy tasks from within the limit, and fails on a sure slump beyond it."""
+    result: Result = "inconclusive"
+    note = None
+    if _back_in_time(evidence, seen, limit_s):
+        result = "pass"
+    elif seen.down_s >= limit_s:
+        result = "fail"
+    elif seen.recovery_s is None:
+        note = how_to_settle(evidence, seen, limit_s)
     else:
-        result = "fail" if seen.observed_s >= limit_s else "inconclusive"
+        note = _NEAR_THE_LIMIT
     return Judgement(
         objective="recovery",
         stage=seen.stage,
@@ -34,5 +46,13 @@ def _one_recovery(seen: Recovery, limit_s: float) -> Judgement:
         measured=seen.finding,
         limit=limit_s,
         value=Estimate(seen.recovery_s),
-        note="Keep the load on for longer afterwards." if result == "inconclusive" else None,
+        note=note,
     )
+
+
+def _back_in_time(evidence: Evidence, seen: Recovery, limit_s: float) -> bool:
+    """Whether it was back within the limit, and a task began in time to show that."""
+    if seen.recovery_s is None:
+        return False
+    since_s = evidence.whole.tasks["scheduled_s"] - seen.end_s
+    return bool(since_s.between(seen.recovery_s, limit_s).any())

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.resilience.recovery import Recovery
+from loadgen.records import Outcome
+
+# With no `slo.recovery`, an agent has this many times the longer of the trigger and a task.
+_PATIENCE = 5
+_FEWEST_TASKS = 40  # after a trigger; enough to show health in spite of a stray failure or two
 
 
 def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
@@ -13,17 +20,88 @@ def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
                 f"A retry storm on {storm.dependency} sustained itself after its trigger had "
                 f"ended, at up to {storm.peak_amplification:.1f} attempts a call."
             )
+    for recovery in _never_back(evidence):
+        if _stayed_down(evidence, recovery):
+            yield f"The agent did not come back {_after(recovery)}: {_tally(recovery)}."
 
 
 def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
     """Why the run cannot pass, though it has not failed."""
+    for recovery in _never_back(evidence):
+        if not _stayed_down(evidence, recovery):
+            yield (
+                f"The agent was not seen to come back {_after(recovery)}: {_tally(recovery)}. "
+                + how_to_settle(evidence, recovery)
+            )
     if "storms" in allow:
         return
     unknown = [storm for storm in evidence.storms if storm.self_sustaining is None]
     for recovery in evidence.recoveries:
-        going = any(s.start_s <= recovery.end_s + recovery.observed_s for s in unknown)
+        until_s = recovery.end_s + recovery.observed_s
+        going = any(s.start_s <= until_s and s.end_s > recovery.start_s for s in unknown)
         if going and recovery.storm and recovery.recovery_s is None:
             yield (
                 f'A retry storm had not been seen to end after "{recovery.stage}"; keep the load '
                 "on for longer, to tell whether it sustains itself."
             )
+
+
+def judged_recoveries(evidence: Evidence) -> list[Recovery]:
+    """All but those of a stage that explores, as it overloads the target on purpose."""
+    roles = {stage.spec.name: stage.spec.role for stage in evidence.run.stages}
+    return [recovery for recovery in evidence.recoveries if roles[recovery.stage] != "explore"]
+
+
+def how_to_settle(evidence: Evidence, recovery: Recovery, limit_s: float = 0.0) -> str:
+    """Advice on how long to keep the load on after a trigger."""
+    stage = next(stage for stage in evidence.run.stages if stage.spec.name == recovery.stage)
+    if recovery.tasks >= _FEWEST_TASKS / 4:
+        gap_s = recovery.observed_s / recovery.tasks
+    else:
+        gap_s = (stage.end_s - stage.start_s) / max(len(evidence.of(stage).tasks), 1)
+    needed_s = max(2 * recovery.observed_s, max(limit_s, recovery.down_s) + _FEWEST_TASKS * gap_s)
+    return (
+        f"To settle it, keep the same load on for about {words.duration(needed_s)} afterwards "
+        f"({words.counted(round(needed_s / gap_s), 'task')})."
+    )
+
+
+def _never_back(evidence: Evidence) -> list[Recovery]:
+    """The triggers after which the agent was never seen healthy, not even after a later one.
+
+    Where `slo.recovery` is set, that objective judges them instead.
+    """
+    if evidence.slo and evidence.slo.recovery:
+        return []
+    seen = judged_recoveries(evidence)
+    return [
+        recovery
+        for recovery in seen
+        if recovery.recovery_s is None
+        and not any(r.recovery_s is not None and r.start_s >= recovery.end_s for r in seen)
+    ]
+
+
+def _stayed_down(evidence: Evidence, recovery: Recovery) -> bool:
+    """Whether the agent was down for so long that it is not merely slow to come back."""
+    if not recovery.still_down:
+        return False
+    if recovery.storm and evidence.slo and "storms" in evidence.slo.allow:
+        return False
+    whole = evidence.whole
+    before = whole.having(Outcome.SUCCEEDED) & (whole.tasks["scheduled_s"] < recovery.start_s)
+    task_s = float(whole.lifetimes_s[before].median()) if before.any() else 0.0
+    return recovery.observed_s >= _PATIENCE * max(recovery.end_s - recovery.start_s, task_s)
+
+
+def _after(recovery: Recovery) -> str:
+    return f'after {recovery.trigger} in "{recovery.stage}"'
+
+
+def _tally(recovery: Recovery) -> str:
+    if not recovery.tasks:
+        return "no task could show it"
+    return (
+        f"in the next {words.duration(recovery.observed_s)}, {recovery.succeeded:,} of "
+        f"{words.counted(recovery.tasks, 'task')} succeeded in good time"
+    )
