@@ -84,7 +84,7 @@ def _is_about_as_before(good: pd.Series, standard: Standard) -> bool:
 def _one_kind_is_down(since: pd.DataFrame, before: pd.DataFrame) -> bool:
     """Whether the tasks of one name have collapsed. A rare one hardly moves the overall share."""
     now, then = (tasks.groupby("name")["good"].agg(["mean", "size"]) for tasks in (since, before))
-    both = now.join(then, how="inner", rsuffix="_before")
+    both = pd.concat([now, then], axis=1, join="inner")
     return any(
         share < DEEP_SLUMP * usual
         and surprise(share, count, usual, usual_count) >= EVIDENCE + math.log(len(both))

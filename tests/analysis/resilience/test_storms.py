@@ -92,7 +92,8 @@ def test_a_storm_whose_open_calls_are_falling_is_draining() -> None:
     for number in range(600):
         start_s, served_s = number / 30, 20 + number / 10
         for at_s in range(int(served_s - start_s)):
-            calls.append(call(str(number), start_s + at_s, 0.9, error="timeout", fault_at=(0, 0)))
+            fired = (0, 0) if start_s + at_s < 20 else None
+            calls.append(call(str(number), start_s + at_s, 0.9, error="timeout", fault_at=fired))
         calls.append(call(str(number), served_s))
     run = build_run([], calls, [stage("drill", 70, faults=[fault(0, 20, kind="timeout")])])
     (storm,) = storms_of(run)
