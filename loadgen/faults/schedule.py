@@ -4,9 +4,10 @@
     effect = injector.choose(attempt)         # once, before it is sent; see effect.py
     injector.observe(attempt, now_s, tokens, body, content_type)  # after a good upstream reply
 
-A fault with `after` or `for` goes by the clock within its stage. Any other goes by the stage of
-the attempt's task, or by the clock where the task is not known. The choice is a hash of the seed,
-the fault, the task and how many attempts that task has made, so timing and workers do not alter it.
+A fault applies to the tasks of its own stage, for as long as they run. One with `after` or `for`
+applies only while its window is open, and also to what is left of a warm-up. Where the task is not
+known, the stage is the latest to have begun. The choice is a hash of the seed, the fault, the task
+and how many attempts that task has made, so timing and workers do not alter it.
 """
 
 import hashlib
@@ -65,6 +66,7 @@ class _Stage:
     end_s: float
     draws: str
     faults: list[_StageFault]
+    warms_up: bool
 
 
 class Injector:
@@ -100,7 +102,8 @@ class Injector:
             if definition.needs_earlier_reply:
                 self._stale.add((fault.dependency, fault.tool))
         end_s = math.inf if stage.end_s is None else stage.end_s
-        self._stages[stage.index] = _Stage(stage.start_s, end_s, draws, stage_faults)
+        warms_up = stage.spec.get("role") == "warmup"
+        self._stages[stage.index] = _Stage(stage.start_s, end_s, draws, stage_faults, warms_up)
 
     def cut(self, at_s: float) -> None:
         for stage in self._stages.values():
@@ -183,14 +186,15 @@ class Injector:
     def _active_faults(self, attempt: Attempt, task_stage: _Stage | None) -> list[_StageFault]:
         """Return the faults that apply to this attempt, in the order in which they are tried."""
         now_s = attempt.started_s
-        stages = reversed(self._stages.values())
-        current = next((stage for stage in stages if stage.start_s <= now_s < stage.end_s), None)
+        begun = (s for s in reversed(self._stages.values()) if s.start_s <= min(now_s, s.end_s))
+        current = next(begun, None)
         if attempt.owner is None:
             task_stage = current
         active = []
         if task_stage:
             active += [each for each in task_stage.faults if not each.fault.windowed]
-        if current:
+        exposed = task_stage is None or task_stage is current or task_stage.warms_up
+        if current and exposed and now_s < current.end_s:
             for each in current.faults:
                 if each.fault.windowed:
                     opens_s = current.start_s + (each.fault.after or 0)

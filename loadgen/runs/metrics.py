@@ -63,7 +63,7 @@ def _metrics_of(figures: LiveFigures) -> Iterator[Metric]:
     yield _metric(
         "amplification",
         "gauge",
-        "Attempts a call, over the last seconds.",
+        "Attempts a call, of the latest calls.",
         "dependency",
         figures.amplification,
     )

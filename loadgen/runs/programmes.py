@@ -7,6 +7,7 @@ import anyio
 from pydantic import ValidationError
 
 from loadgen.control import ChangeLoad
+from loadgen.faults.isolation import could_harm_earlier_tasks
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.references import fault_mistakes
@@ -36,7 +37,10 @@ async def stages(session: Session) -> None:
                 return
 
         group.start_soon(await_change)
-        for stage in session.loaded.profile.stages:
+        profile = session.loaded.profile
+        for place, stage in enumerate(profile.stages):
+            if place and could_harm_earlier_tasks(profile, profile.stages[place - 1], stage):
+                await session.drain()
             await session.issue(stage)
         await session.drain()
         group.cancel_scope.cancel()

@@ -68,11 +68,29 @@ def test_a_step_counts_attempts_at_the_tool_or_else_at_the_dependency():
         assert not any(faults.choose(attempt(tool="b")) for _ in range(3))
 
 
-def test_a_window_goes_by_the_clock_whatever_the_stage_of_the_task():
+@pytest.mark.parametrize(("task", "of_stage"), [(0, 1), (None, 0)])
+def test_a_window_goes_by_the_clock_for_its_own_tasks_and_for_untied_calls(task, of_stage):
     outage = stage({"kind": "reset", "after": "5s", "for": "2s"}, index=1, start_s=10, end_s=20)
     faults = injector(stage(end_s=10), outage)
-    effects = [faults.choose(attempt(0, at_s)) for at_s in (5.5, 14.99, 15, 16.99, 17)]
+    times_s = (5.5, 14.99, 15, 16.99, 17)
+    effects = [faults.choose(attempt(task, at_s, of_stage=of_stage)) for at_s in times_s]
     assert [effect and effect.at for effect in effects] == [None, None, (1, 0), (1, 0), None]
+
+
+@pytest.mark.parametrize(("role", "hit"), [("load", False), ("drill", False), ("warmup", True)])
+def test_a_window_passes_over_an_earlier_stages_tasks_unless_they_warm_up(role, hit):
+    outage = stage({"kind": "reset", "for": "5s"}, index=1, start_s=10, end_s=20)
+    assert bool(injector(stage(end_s=10, role=role), outage).choose(attempt(0, 12))) == hit
+
+
+def test_a_window_closes_with_its_stage():
+    faults = injector(stage({"kind": "reset", "for": "50s"}, end_s=10), stage(index=1, start_s=10))
+    late = [attempt(0, 12), attempt(0, 12, of_stage=1), attempt(at_s=12)]
+    assert not any(map(faults.choose, late))
+
+
+def test_an_untied_call_meets_the_last_stages_fault_while_its_tasks_finish():
+    assert injector(stage({"kind": "reset"}, end_s=10)).choose(attempt(at_s=15))
 
 
 def test_other_faults_follow_the_task_or_else_the_clock():

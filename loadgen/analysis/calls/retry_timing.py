@@ -12,7 +12,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-NOISE_S = 0.02  # timers and a busy event loop move a wait by about this much
+# What a measurement can resolve, whatever the agent's pace: timers and a busy event loop move a
+# wait by about this much. It shapes advice only, and no verdict.
+NOISE_S = 0.02
 EARLY_SHARE = 0.05  # a retry this much sooner than asked, or NOISE_S if more, still obeys
 MIN_WAITS = 10  # fewer cannot show a pattern
 MIN_GROWTH = 0.25  # the gentlest backoff in common use multiplies by 1.3

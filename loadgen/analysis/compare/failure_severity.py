@@ -52,9 +52,11 @@ def recoveries(before: ComparedRun, after: ComparedRun) -> dict[str, tuple[Recov
 
 
 def recovery_words(recovery: Recovery) -> str:
-    if recovery.recovery_s is None:
+    if recovery.recovery_s is not None:
+        return words.duration(recovery.recovery_s)
+    if recovery.still_down:
         return f"not within {words.duration(recovery.observed_s)}"
-    return words.duration(recovery.recovery_s)
+    return "not seen"
 
 
 def find_worse_failures(side: ComparedRun, other: ComparedRun, headline: Samples) -> list[str]:
@@ -63,7 +65,7 @@ def find_worse_failures(side: ComparedRun, other: ComparedRun, headline: Samples
     found = [*_shares(headline, faults, other.letter), *_harms(side, other, faults)]
     for name, (theirs, own) in recoveries(other, side).items():
         if theirs.recovery_s is not None:
-            at_least_s = own.observed_s if own.recovery_s is None else own.recovery_s
+            at_least_s = own.down_s if own.recovery_s is None else own.recovery_s
             if at_least_s > max(_SLOWER * theirs.recovery_s, theirs.recovery_s + _SLOWER_BY_S):
                 found.append(
                     f"Recovery after {name}: {recovery_words(own)}, against "

@@ -36,7 +36,7 @@ from loadgen.records import (
     TaskRecord,
 )
 
-_WINDOW_S = 15.0  # of calls and health, for what is happening now
+_HEALTH_S = 15.0  # loadgen's own lag is shown for this long
 _CALLS_DELAY_S = 0.5  # a task waits this long for the gateway to write its calls
 _FORGET_S = 600.0  # calls whose task never turns up
 _HIGHEST_MS = 24 * 3600 * 1000.0
@@ -64,7 +64,7 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
     current: RunningFigures  # the tasks of this stage that have ended
     load: RunningFigures  # those of all load stages
     claim: float | None
-    amplification: dict[str, float]  # over the last seconds
+    amplification: dict[str, float]  # of the latest calls
     storms: list[str]  # the dependencies that are in one now
     spent: float | None
     currency: str | None
@@ -209,7 +209,7 @@ class Monitor:
         if self._cost.cap:
             self.in_flight.add(self._health, tasks, now_s)
         self._waiting += tasks
-        self._retries.add(calls)
+        self._retries.add(tasks, calls, now_s)
         for call in calls:
             if call.task:
                 self._calls_of.setdefault(call.task, []).append(call)
@@ -262,8 +262,7 @@ class Monitor:
         return {task: _EndedTask(by_id[task], *rest) for task, *rest in changed.to_numpy()}
 
     def _forget(self, now_s: float) -> None:
-        self._retries.forget(now_s - _WINDOW_S)
-        while self._health and self._health[0].at_s < now_s - _WINDOW_S:
+        while self._health and self._health[0].at_s < now_s - _HEALTH_S:
             self._health.popleft()
         old = [task for task, of in self._calls_of.items() if of[-1].ended_s < now_s - _FORGET_S]
         for task in old:

@@ -61,16 +61,31 @@ def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list
     calm = ~tasks["stage"].isin(apart)
     found = []
     for trigger in find_triggers(run):
+        stage = next(iter(stages_after(run, trigger.end_s)), trigger.stage)
+        standard = standard_for(run, tasks[calm], trigger, stage, slo)
         recovery = None
-        if trigger.followed_until_s > trigger.end_s or trigger.has_end:
-            stage = next(iter(stages_after(run, trigger.end_s)), trigger.stage)
-            standard = standard_for(run, tasks[calm], trigger, stage, slo)
+        watched = trigger.followed_until_s > trigger.end_s
+        if watched or trigger.has_end or _ends_the_run_down(run, tasks, trigger, standard):
             recovery = _recovery(run, tasks, trigger, standard, storms, slo)
             if _is_worth_listing(run, trigger, recovery, standard):
                 found.append(recovery)
         if trigger.dependencies or trigger.stage.spec.role == "drill":
             calm &= _untouched(tasks, trigger, recovery)
     return found
+
+
+def _ends_the_run_down(
+    run: RunTables, tasks: pd.DataFrame, trigger: Trigger, standard: Standard
+) -> bool:
+    """Whether a drill's fault lasted to the end, when far more tasks were failing than it hit."""
+    if trigger.stage.spec.role != "drill" or stages_after(run, trigger.end_s):
+        return False
+    middle_s = (trigger.start_s + trigger.end_s) / 2
+    late = tasks.loc[tasks["scheduled_s"] >= middle_s, "succeeded"]
+    fired = (run.calls["fault_at"].notna() & (run.calls["started_s"] >= middle_s)).sum()
+    unexplained, spared = (~late).sum() - fired, len(late) - fired
+    lost = 1 - slumps.DEEP_SLUMP * standard.share
+    return bool(unexplained >= max(slumps.MIN_BAD_TASKS, lost * spared))
 
 
 def _untouched(tasks: pd.DataFrame, trigger: Trigger, recovery: Recovery | None) -> pd.Series:
@@ -160,7 +175,9 @@ def _watch(
     still_down = sure is not None and slumps.may_be_luck(good[slump:], good[:slump])
     if not still_down:
         sure = slumps.last_sure_start(good[:slump], standard)
-    down_s = max(storm_s, many_stuck_s, 0.0 if sure is None else float(since_s[sure]))
+    # A stray failure may lengthen a storm, so its last few tasks prove nothing.
+    sure_storm_s = storm_s - slumps.MIN_BAD_TASKS * observed_s / max(len(good), 1)
+    down_s = max(sure_storm_s, many_stuck_s, 0.0 if sure is None else float(since_s[sure]))
     if sustained or many_stuck_s >= observed_s > 0:
         down_s, still_down = observed_s, True
     return Recovery(
@@ -199,7 +216,7 @@ def _stuck_s(
 ) -> tuple[float, float]:
     """How long a closed stage's users stayed in the tasks in which the trigger had caught them.
 
-    The first time is until nearly all were free, and the second until too few were left to prove it.
+    The first time is until nearly all were free, and the second until only a handful were left.
     """
     stage = next(iter(stages_after(run, trigger.end_s)), trigger.stage)
     if not stage.spec.users:

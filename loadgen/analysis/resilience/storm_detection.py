@@ -114,10 +114,11 @@ def _failing_stretches(failed: NDArray[np.bool_], usual_failures: float) -> list
 def _joined(rows: pd.DataFrame, stretches: list[_Stretch]) -> list[_Stretch]:
     """Joins the waves of one storm, such as a quota or synchronised backoff makes.
 
-    A lull between waves has fewer calls than either of them, and no new fault ends it.
+    A lull between waves has fewer calls than either of them, and no new fault ends it. The lulls
+    of one quota may have more.
     """
     begun = np.append(0, (rows["attempt"] == 1).cumsum())
-    faults = rows["fault_at"].to_numpy()
+    faults, kinds = rows["fault_at"].to_numpy(), rows["fault"].to_numpy()
     joined: list[_Stretch] = []
     for stretch in stretches:
         while joined:
@@ -125,7 +126,7 @@ def _joined(rows: pd.DataFrame, stretches: list[_Stretch]) -> list[_Stretch]:
             lull = begun[stretch.first] - begun[last.end]
             waves = min(begun[each.end] - begun[each.first] for each in (last, stretch))
             new_fault = faults[stretch.first] not in (None, faults[last.end - 1])
-            if lull > waves or new_fault:
+            if new_fault or (lull > waves and kinds[stretch.first] != "rate_limit"):
                 break
             stretch = _Stretch(joined.pop().first, stretch.end)
         joined.append(stretch)

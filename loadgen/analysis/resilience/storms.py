@@ -35,8 +35,7 @@ MIN_SHRINK = 0.05  # a backlog that falls by less between two halves of the watc
 BACKLOG_SAMPLES = 100
 _COLUMNS = [
     "tool", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain", "dependency",
-    "fault", "fault_at", "retry_after_s", "input_tokens", "output_tokens", "failure", "stage",
-    "task_code", "tied",
+    "fault", "fault_at", "retry_after_s", "stage", "task_code", "tied", *WASTE_COLUMNS,
 ]  # fmt: skip
 
 
@@ -156,6 +155,9 @@ def _trigger_of(
     begun_s = failures["started_s"].iloc[min(FIRST_FAILURES, len(failures) - 1)] + chain_s
     causes = [t for t in triggers if t.start_s <= begun_s and t.over_s >= episode.start_s - chain_s]
     injected = failures["fault"].notna()
+    if not causes and injected.mean() > MOST:  # chance failures just before it hid its start
+        own = (t for t in triggers if dependency in t.dependencies)
+        causes = [t for t in own if episode.start_s <= t.start_s < episode.end_s][:1]
     direct = injected.iloc[:FIRST_FAILURES].mean() > MOST
     trigger = max(
         causes,

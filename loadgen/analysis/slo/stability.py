@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.resilience.recovery import Recovery
+from loadgen.analysis.resilience.spill import escaped_share
 from loadgen.records import Outcome
 
 # With no `slo.recovery`, an agent has this many times the longer of the trigger and a task.
 _PATIENCE = 5
 _FEWEST_TASKS = 40  # after a trigger; enough to show health in spite of a stray failure or two
+_MOST_ESCAPED = 0.25
 
 
 def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
@@ -32,6 +34,14 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
             yield (
                 f"The agent was not seen to come back {_after(recovery)}: {_tally(recovery)}. "
                 + how_to_settle(evidence, recovery)
+            )
+    for stage in evidence.run.stages:
+        judged = stage.spec.role == "load"
+        if judged and (share := escaped_share(evidence.run, stage)) > _MOST_ESCAPED:
+            yield (
+                f'The tasks of "{stage.spec.name}" spent {words.percent(share)} of their time in '
+                "later stages, where its faults miss calls that are tied to no task. Put a mark in "
+                "what each task says, make the stage longer, or put it last."
             )
     if "storms" in allow:
         return

@@ -12,7 +12,7 @@ from loadgen.analysis.slo.capacity import task_length_s
 from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.models.stages import Stage
-from loadgen.records import CallRecord, Event, Note, Tail, TaskRecord
+from loadgen.records import CallRecord, Event, Note, Outcome, Tail, TaskRecord
 from loadgen.runs.session import Session
 from loadgen.runs.signoff.plan import Part, Plan
 
@@ -21,6 +21,7 @@ _PROBE_TASKS = 6
 _SLOWER = 1.5  # times the unloaded p90, with a floor for scheduling noise
 _NOISE_MS = 50.0
 _FEWER_ANSWERS = 0.34  # two of a probe's six tasks may fail by chance
+_FEWER_RIGHT = 0.5  # and three may be wrong where the same tasks were right before
 
 
 class _Halted(Exception):
@@ -116,6 +117,9 @@ def _attempts(scope: Scope) -> Counter[tuple[str, str | None]]:
 def _performs_like(probed: Scope, unloaded: Scope) -> bool:
     answered, usual = probed.answered, unloaded.answered
     if not answered.any() or answered.mean() < usual.mean() - _FEWER_ANSWERS:
+        return False
+    right = probed.having(Outcome.SUCCEEDED)
+    if right.mean() < unloaded.having(Outcome.SUCCEEDED).head(len(right)).mean() - _FEWER_RIGHT:
         return False
     usual_ms = elapsed_ms(unloaded.tasks)[usual].groupby(unloaded.tasks["name"]).quantile(0.9)
     limits_ms = _SLOWER * probed.tasks["name"].map(usual_ms).astype(float) + _NOISE_MS

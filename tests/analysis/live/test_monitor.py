@@ -84,13 +84,26 @@ def test_spend_prices_tokens_cached_tokens_calls_and_the_agents_turns(tmp_path):
     assert feed(5, [ended], [used, call("a", dependency="agent")]).spent == 10.25 + 3.5
 
 
-def test_amplification_is_of_the_calls_still_active_or_else_of_all_recent_ones(tmp_path):
+def test_amplification_is_of_the_latest_calls(tmp_path):
     feed = monitored(tmp_path)
-    calm = [call(f"c{n}", 1) for n in range(6)]
     tried = [call("a", 8, error="HTTP 503"), call("a", 8.5), call("b", 9)]
-    assert feed(10, [], calm + tried).amplification == {"orders": 3 / 2}
-    assert feed(14).amplification == {"orders": 9 / 8}
-    assert feed(30).amplification == {}
+    assert feed(10, [], tried).amplification == {"orders": 3 / 2}
+    calm = [call(f"c{n}", 10 + n) for n in range(20)]
+    assert feed(30, [], calm).amplification == {"orders": 1}
+
+
+@pytest.mark.parametrize("gap_s", [0.01, 5])
+def test_a_storm_shows_from_its_tenth_task_until_calls_succeed_at_any_pace(tmp_path, gap_s):
+    feed, shown = monitored(tmp_path), []
+    for n in range(0, 100, 5):
+        calls = []
+        for place in range(n, n + 5):
+            errors = ["HTTP 503"] * 3 if 40 <= place < 60 else [None]
+            for k, error in enumerate(errors):
+                sent = {"error": error, "key": f"the time is {k}", "call": 0}
+                calls.append(call(str(place), (place + k / 3) * gap_s, gap_s / 4, **sent))
+        shown += [n + 5] if feed((n + 5) * gap_s, [], calls).storms else []
+    assert set(range(50, 65, 5)) <= set(shown) <= set(range(45, 80, 5))
 
 
 def test_a_storm_shows_while_it_goes_on(tmp_path):
@@ -98,7 +111,7 @@ def test_a_storm_shows_while_it_goes_on(tmp_path):
     calls = [call(str(n), n / 10 + k / 2, error="HTTP 503") for n in range(80) for k in range(3)]
     figures = feed(9, [], sorted(calls, key=lambda each: each.ended_s))
     assert (figures.storms, figures.amplification) == (["orders"], {"orders": 3})
-    assert feed(14).storms == []
+    assert feed(15).storms == []
 
 
 @pytest.mark.parametrize("count", [7, 95, 2047, 10_001])

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.failures import FailureKind
-from loadgen.records import CallRecord, TaskRecord
 from loadgen.profile.models.stages import Fault
+from loadgen.records import CallRecord, TaskRecord
 from tests.analysis.builders import build_run, task
 
 NETWORK_S = 0.02

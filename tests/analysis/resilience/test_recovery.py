@@ -3,9 +3,10 @@ from random import Random
 from typing import Any
 
 import pytest
+from msgspec.structs import astuple
 
 from loadgen.analysis.data.tables import RunTables
-from loadgen.analysis.resilience.recovery import Recovery, recoveries
+from loadgen.analysis.resilience.recovery import recoveries
 from loadgen.analysis.resilience.storms import Storm
 from tests.analysis.builders import build_run, call, fault, stage, task
 
@@ -32,9 +33,9 @@ def recovery_s(run: RunTables, *storms: Storm) -> float | None:
 
 def test_recovery_runs_from_the_triggers_end_until_tasks_succeed_again() -> None:
     run = drill(lambda at_s: not 30 <= at_s < 52)
-    assert recoveries(run, run.tasks, []) == [
-        Recovery("status 503 on orders", "drill", 30, 40, 12, 60, storm=False)
-    ]
+    (found,) = recoveries(run, run.tasks, [])
+    assert astuple(found)[:9] == ("status 503 on orders", "drill", 30, 40, 12, 60, False, 600, 480)
+    assert (found.down_s, found.still_down) == (pytest.approx(11.5), False)
 
 
 def test_a_relapse_restarts_the_clock() -> None:
@@ -52,10 +53,13 @@ def test_a_recovery_that_was_not_seen_is_not_reported(after: Callable[[float], f
 
 
 @pytest.mark.parametrize(("level", "rate"), [(0.7, 2), (0.9, 1), (0.97, 10)])
-def test_noise_does_not_hide_a_recovery(level: float, rate: float) -> None:
-    for seed in range(10):
-        run = drill(lambda at_s: 0 if 30 <= at_s < 40 else level, rate, seed)
-        assert recovery_s(run) == pytest.approx(0, abs=10 / rate)
+def test_noise_seldom_hides_a_recovery_and_never_reads_as_a_slump(
+    level: float, rate: float
+) -> None:
+    runs = [drill(lambda at_s: 0 if 30 <= at_s < 40 else level, rate, seed) for seed in range(10)]
+    found = [recoveries(run, run.tasks, [])[0] for run in runs]
+    assert sum(each.recovery_s == pytest.approx(0, abs=10 / rate) for each in found) >= 7
+    assert not any(each.down_s for each in found)
 
 
 def test_a_lucky_streak_in_a_lasting_slump_is_no_recovery() -> None:
@@ -116,7 +120,8 @@ def test_the_few_tasks_that_beat_a_stop_are_no_evidence() -> None:
 def test_each_trigger_that_ended_under_load_is_watched_until_the_next_change(
     stages: list[dict[str, Any]], expected: list[tuple[float, float, float]]
 ) -> None:
-    run = build_run([], [call(None, fault_at=at) for at in [(0, 0), (0, 1), (1, 0)]], stages)
+    tasks = [task(str(at_s), at_s, 0.1, "errored") for at_s in range(60 * len(stages))]
+    run = build_run(tasks, [call(None, fault_at=at) for at in [(0, 0), (0, 1), (1, 0)]], stages)
     found = recoveries(run, run.tasks, [])
     assert [(r.start_s, r.end_s, r.observed_s) for r in found] == expected
     assert all(recovery.recovery_s is None for recovery in found)

@@ -111,6 +111,29 @@ def test_flakiness_is_no_storm_while_patient_retries_keep_goodput_up() -> None:
     assert storms_of(simulate(stage("flaky", 200), policy=Policy(10, 0.5, 2), flaky=0.6)) == []
 
 
+def test_the_waves_of_a_quota_are_one_storm() -> None:
+    quota = fault(20, 120, dependency="api", kind="rate_limit", requests=16, per="30s")
+    assert len(storms_of(simulate(stage("s", 200, rate=1, faults=[quota])))) == 1
+
+
+def test_an_outage_of_ten_tasks_is_a_storm_and_one_of_three_is_not() -> None:
+    for tasks, storms in [(10, 1), (3, 0)]:
+        calls = [call(f"calm {n}", 5 * n) for n in [*range(40), *range(60, 80)]]
+        calls += [
+            call(str(n), 200 + 5 * n + k, error="503") for n in range(tasks) for k in range(3)
+        ]
+        assert len(storms_of(build_run([], calls, [stage("s", 400, rate=0.2)]))) == storms
+
+
+def test_a_fault_that_follows_slow_tasks_into_the_next_stage_sustains_no_storm() -> None:
+    calls = [call(f"calm {n}", n) for n in [*range(60), *range(180, 240)]]
+    failure = {"error": "503", "fault": "status", "fault_at": (1, 0)}
+    calls += [call(str(n), 120 + n + k / 4, **failure) for n in range(60) for k in range(3)]
+    stages = [stage("a"), stage("b", faults=[fault()]), stage("c", 120)]
+    (storm,) = storms_of(build_run([], calls, stages))
+    assert (storm.self_sustaining, storm.recovery_s) == (False, 0)
+
+
 def test_two_outages_are_two_storms() -> None:
     storms = storms_of(simulate(stage(faults=[OUTAGE, fault(35, 10, dependency="api")])))
     assert [round(storm.start_s) for storm in storms] == [10, 35]

@@ -91,7 +91,7 @@ function surroundings({ live, settled, has_gateway }) {
   const spent = cost.spent == null ? "not measured" : `${number(cost.spent)} ${cost.currency}`;
   return el("div.stack", {},
     card("Amplification", el("table", {}, rows.length ? rows : row("no calls seen", NOTHING)),
-      note(settled ? "Attempts a call" : "Attempts a call, in the last seconds")),
+      note(settled ? "Attempts a call" : "Attempts a call, of the latest calls")),
     card("Spend and health", el("table", {},
       row(estimated ? "spend (estimated)" : "spend", spent),
       row(`generator lag, ${rank}`, lag(health.generator_lag_ms)),
