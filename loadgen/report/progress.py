@@ -73,7 +73,7 @@ def _counts(figures: "LiveFigures") -> str:
     if current.latency_ms.count:
         parts.append(f"p95 {words.latency(current.latency_ms.p95, current.deadline_ms)}")
     if figures.spent is not None:
-        about = "about " if figures.spend_is_estimated else ""
+        about = "about " if figures.estimated_spend else ""
         parts.append(printable(f"{about}{words.number(figures.spent)} {figures.currency}"))
     return ", ".join(parts)
 

@@ -35,7 +35,8 @@ class SpendCap:
         self._session = session
         self._monitor = monitor
         self._say = say
-        self._name = f"spend cap of {cost.cap:g} {session.loaded.secrets.mask(cost.currency)}"
+        self._amount = f"{cost.cap:g} {session.loaded.secrets.mask(cost.currency)}"
+        self._name = f"spend cap of {self._amount}"
         self._gaps_since_s: dict[str, float] = {}
         self._told: set[str] = set()
         self._cut_off = False
@@ -78,7 +79,7 @@ class SpendCap:
             self._say(f"No more tasks start: those in flight may reach the {self._name}.")
         if likely and likely > _MARGIN * self._cap:
             self._say(f"The cap may not be kept: they would take the spend to about {likely:.3g}.")
-        await self._session.stop(f"The run was stopped at its {self._name}.")
+        await self._session.stop(f"The run was stopped at its spend cap of {self._amount}.")
 
     async def _tell_gaps(self, now_s: float) -> None:
         """Say once what the cap does not cover, and stop the run if it covers no tokens at all."""

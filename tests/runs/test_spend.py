@@ -120,6 +120,28 @@ def test_the_cap_is_kept_with_much_in_flight(tmp_path, serve, load, steps, delay
     assert ran.summary["cost"]["spent"] == pytest.approx(EACH * len(model.billed_s), rel=0.02)
 
 
+def test_the_cap_is_kept_by_an_agent_that_works_on_after_its_deadline(tmp_path, serve):
+    model, stages = Model(delay_s=1), [{"name": "load", "rate": 3, "duration": "60s"}]
+    more = {"cost": {"prices": PRICES, "cap": 70 * EACH}, "deadline": "2s"}
+    ran = run(tmp_path, through_the_gateway(serve, model, stages, steps=30, **more))
+    assert ran.code == 3 and 35 <= len(model.billed_s) <= 77
+
+
+def test_the_expected_cost_keeps_the_cap_before_any_task_has_ended(tmp_path, serve):
+    asked = []
+
+    async def agent(request):
+        asked.append(message := (await request.json())["message"])
+        await asyncio.sleep(8)
+        return web.json_response({"reply": message, "read": 2000, "written": 400})
+
+    cost = {"prices": {"agent": PRICES["model"]}, "cap": 20 * EACH, "expected_per_task": EACH}
+    profile = profile_for(serve(agent), [{"name": "load", "rate": 5, "duration": "60s"}], cost=cost)
+    profile["target"] |= {"input_tokens": "read", "output_tokens": "written"}
+    ran = run(tmp_path, profile)
+    assert 10 <= len(asked) == ran.summary["tasks"]["succeeded"] <= 20
+
+
 def test_a_run_that_fits_under_its_cap_is_left_alone(tmp_path, serve):
     model, stages = Model(delay_s=1), [{"name": "load", "rate": 5, "tasks": 20}]
     cost = {"prices": PRICES, "cap": 50 * EACH}

@@ -131,7 +131,7 @@ def _output(calls: Table, abandoned: Array) -> tuple[Array, Array]:
     """
     seen, limit = calls["seen_output_tokens"], calls["output_limit"]
     lengths = np.where(np.isnan(calls["output_tokens"]) & ~abandoned, seen, calls["output_tokens"])
-    lengths = lengths[~np.isnan(lengths)]
+    lengths = lengths[lengths > 0]
     usual = np.fmin(lengths.mean() if len(lengths) else np.nan, limit)
     likely = np.where(abandoned | np.isnan(seen), np.fmax(seen, usual), seen)
     return likely, np.fmax(likely, np.nan_to_num(limit, nan=LONGEST_REPLY_TOKENS))

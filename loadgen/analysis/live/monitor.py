@@ -71,7 +71,7 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
     generator_lag_ms: float | None
     gateway_lag_ms: float | None
     simulated: bool
-    spend_is_estimated: bool = False
+    estimated_spend: float = 0.0  # the part of `spent` that is an estimate
 
 
 class _Successes:
@@ -294,7 +294,7 @@ class Monitor:
             amplification=amplification,
             storms=storms,
             spent=self.spend.total if self._cost.prices else None,
-            spend_is_estimated=self.spend.estimated,
+            estimated_spend=self.spend.estimated,
             currency=self._cost.currency if self._cost.prices else None,
             generator_lag_ms=lag_ms(self._health, "generator", 0.95),
             gateway_lag_ms=lag_ms(self._health, "gateway", 0.95),

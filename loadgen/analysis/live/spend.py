@@ -25,7 +25,7 @@ class LiveSpend:
 
     def __init__(self, cost: Cost) -> None:
         self.total = 0.0
-        self.estimated = False  # some of the total is an estimate
+        self.estimated = 0.0  # the part of the total that is an estimate
         self.answered_tasks = 0
         self._cost = cost
         self._ended_tasks = self._priced_calls = 0
@@ -124,6 +124,7 @@ class LiveSpend:
         for name in self._guessed.keys() & self._examples.keys():
             for call, guess in self._guessed.pop(name):
                 self._charge(call, -guess)
+                self.estimated -= guess
                 uncounted.setdefault(name, []).append(call)
         for name, own in uncounted.items():
             self._estimate(name, own)
@@ -135,7 +136,7 @@ class LiveSpend:
         estimates = call_estimates(columns.finish())
         tokens = (estimates[f"likely_{kind}"] for kind in ("input", "output", "cached"))
         spends = token_spend(self._cost.prices[name], *tokens).tolist()
-        self.estimated = True
+        self.estimated += sum(spends)
         self._with_tokens.add(name)
         for call, spend in zip(calls, spends, strict=False):
             self._charge(call, spend)
@@ -165,7 +166,7 @@ class LiveSpend:
             estimates = task_estimates(_usage_of([*self._uncounted_tasks, *self._task_examples]))
             spends = token_spend(price, estimates["likely_input"], estimates["likely_output"])
             self.total += float(spends.sum())
-            self.estimated = True
+            self.estimated += float(spends.sum())
             self._uncounted_tasks.clear()
 
 

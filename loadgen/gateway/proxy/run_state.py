@@ -17,6 +17,7 @@ from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.recording.recorder import Observed, Recorder
 from loadgen.recording.usage import ModelExchange
 from loadgen.records import Health, Problem, Record, RunFolder, StageStarted
+from loadgen.wire.core.reply import Reply
 from loadgen.wire.mcp.server import asks_for_input
 from loadgen.workload.marks import Marks
 
@@ -87,6 +88,8 @@ class RunState:
             self.problem(f"{call.name} answers on a separate stream; serve it over Streamable HTTP")
         if call.billable:
             status, reply = (received.status, received.completion) if received else (None, None)
+            if call.path.endswith("/embeddings"):
+                reply = Reply()  # it writes no tokens
             seen.billable = ModelExchange(call.content, status, reply)
         if sent:
             seen.reply = sent.content

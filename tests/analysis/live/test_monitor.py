@@ -137,3 +137,12 @@ def test_memory_does_not_grow_with_the_number_of_tasks(tmp_path):
     finally:
         tracemalloc.stop()
     assert held[15] - held[7] < 8 * 1024  # under a byte a task
+
+
+def test_an_abandoned_attempt_is_priced_again_once_a_reply_has_been_counted(tmp_path):
+    model = {"dependency": "model", "model": True, "prompt_bytes": 400}
+    feed = monitored(tmp_path, cost={"prices": {"model": {"input": 10**6, "output": 10**6}}})
+    lost = call("a", error="caller gave up", uncounted="abandoned", **model)
+    assert feed(1, [], [lost]).spent == 100
+    figures = feed(2, [], [call("a", input_tokens=800, output_tokens=200, **model)])
+    assert (figures.spent, figures.estimated_spend) == (2000, 1000)

@@ -87,13 +87,12 @@ function surroundings({ live, settled, has_gateway }) {
   };
   // The live lag covers only the last seconds, so an ended run shows the report's.
   const [health, cost, rank] = settled ? [settled.health, settled.cost, "p99"] : [live, live, "p95"];
-  const estimated = cost.estimated_spend || cost.spend_is_estimated;
   const spent = cost.spent == null ? "not measured" : `${number(cost.spent)} ${cost.currency}`;
   return el("div.stack", {},
     card("Amplification", el("table", {}, rows.length ? rows : row("no calls seen", NOTHING)),
       note(settled ? "Attempts a call" : "Attempts a call, of the latest calls")),
     card("Spend and health", el("table", {},
-      row(estimated ? "spend (estimated)" : "spend", spent),
+      row(cost.estimated_spend ? "spend (estimated)" : "spend", spent),
       row(`generator lag, ${rank}`, lag(health.generator_lag_ms)),
       row(`gateway lag, ${rank}`, has_gateway ? lag(health.gateway_lag_ms) : "no gateway"))));
 }
