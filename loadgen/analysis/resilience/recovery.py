@@ -106,11 +106,12 @@ def _is_worth_listing(
     if trigger.stage.spec.role == "warmup":
         return False
     following = stages_after(run, trigger.end_s)[:1]
-    watches = any(stage.spec.role == "drill" and not stage.spec.faults for stage in following)
-    if trigger.windowed or trigger.stage.spec.role == "drill" or watches:
+    calm_follows = any(not stage.spec.faults for stage in following)
+    watches = calm_follows and following[0].spec.role == "drill"
+    if trigger.windowed or trigger.stage.spec.role == "drill" or watches or recovery.still_down:
         return True
-    if recovery.recovery_s is not None or recovery.still_down:
-        return True
+    if recovery.recovery_s is not None:
+        return calm_follows  # or else it is only the lead-in to the next fault
     bad = recovery.tasks - recovery.succeeded
     return bad > 1 and recovery.succeeded < slumps.LEAST * standard.share * recovery.tasks
 
