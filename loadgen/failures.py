@@ -37,6 +37,9 @@ class FailureKind(StrEnum):
         return _SENTENCES[self] if code is None else f"{_SENTENCES[self]} {code}"
 
 
+# After these, the agent may go on with a task that is over for its caller.
+ABANDONING = frozenset({FailureKind.DEADLINE, FailureKind.TIMEOUT, FailureKind.CONNECTION})
+
 _SENTENCES = {
     FailureKind.UNREACHABLE: "upstream unreachable",
     FailureKind.TIMEOUT: "caller gave up",

@@ -75,6 +75,7 @@ class ExpectedCall(Record):
     text: str  # as shown to people: refund(order=ZQ...)
     args: dict[str, str] = {}  # argument name to the digest of its value
     times: int | None = None  # None is "at least once"
+    partial: bool = False  # the task ended before some of the arguments were known
 
 
 class ProbeRecord(Record):
@@ -160,6 +161,14 @@ class CallRecord(Record):
     prompt_bytes: int | None = None  # the size of a request to a model
     seen_output_tokens: int | None = None  # these two only where token counts are lacking
     output_limit: int | None = None  # the request's max_tokens
+    route: str | None = None  # digest of where it went and, for a tool, the marks that it held
+    method: str | None = None  # only of an HTTP request that matched no tool's route
+    # The rest is only for writes. `recording/write_digests.py` says what the digests leave out.
+    intent: str | None = None
+    subject: str | None = None
+    marks: list[str] = []  # digests of the marks in its arguments
+    result: str | None = None  # digest of the upstream's reply, even if the caller never got it
+    landed_s: float | None = None  # when the upstream answered
 
     def __post_init__(self) -> None:
         if self.error is not None and self.failure is None:
@@ -191,6 +200,7 @@ class Health(Record, tag="health"):
     lag_ms: dict[int, int]  # how late its loop was for each tick of a steady timer, to counts
     worker: int = 0  # or which of the gateway's processes
     in_flight: int = 0
+    working: int = 0  # a gateway's attempts in flight that are a task's or a write, and not hung
 
 
 class Problem(Record, tag="problem"):

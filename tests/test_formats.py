@@ -18,7 +18,7 @@ from tests.harness import ROOT, Echo, lines_of, loadgen
 FIXTURES = ROOT / "tests/fixtures"
 RUNS = sorted(FIXTURES.glob("format-*"))
 each_run = pytest.mark.parametrize("kept", RUNS, ids=lambda path: path.name)
-SENTENCES = {"reasons", "warnings", "not_tested", "note"}  # their wording may change
+SENTENCES = {"reasons", "warnings", "not_tested", "note", "detail"}  # their wording may change
 REPORTS = {"report.html", "report.md", "junit.xml", "tasks.csv", "stages.csv", "latency.hlog"}
 
 

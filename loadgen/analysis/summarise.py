@@ -6,13 +6,14 @@ from loadgen.analysis.calls.attempts import DEPENDENCY_COLUMNS, dependency_figur
 from loadgen.analysis.calls.retry_timing import RETRY_TIMING_COLUMNS, retry_timings
 from loadgen.analysis.data.columns import gc_paused
 from loadgen.analysis.data.tables import StageRun
+from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.cost import cost_figures
 from loadgen.analysis.metrics.health import health_figures
 from loadgen.analysis.metrics.horizon import horizon, probes_of
 from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
 from loadgen.analysis.resilience.failure_modes import failure_modes
-from loadgen.analysis.slo import caveats, verdict
+from loadgen.analysis.slo import caveats, harms, verdict
 from loadgen.analysis.slo.capacity import concurrency, offered
 from loadgen.analysis.slo.capacity_search import find_capacity
 from loadgen.analysis.slo.objectives import judge_run
@@ -33,7 +34,8 @@ def summarise(evidence: Evidence) -> Summary:
     judged = list(judge_run(evidence, capacity))
     decision = verdict.decide(evidence, judged, modes, capacity)
     dependencies = dependency_figures(measured.calls_with(*DEPENDENCY_COLUMNS))
-    sees_writes = run.info.sees_writes and bool(measured.to_tools.any())
+    sees_writes = run.info.sees_writes and bool(evidence.whole.to_tools.any())
+    writes = {harm: len(evidence.outcomes.certain(harm)) if sees_writes else None for harm in Harm}
     depth = by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage)))
     probes = probes_of(load)
     return Summary(
@@ -44,7 +46,7 @@ def summarise(evidence: Evidence) -> Summary:
         verdict=decision.verdict,
         exit_code=decision.exit_code,
         reasons=decision.reasons,
-        warnings=list(caveats.warnings(evidence, dependencies)),
+        warnings=[*harms.warnings(evidence), *caveats.warnings(evidence, dependencies)],
         not_tested=list(caveats.not_tested(evidence, dependencies, capacity)),
         objectives=judged,
         stages=[_stage(evidence, stage) for stage in run.stages],
@@ -64,8 +66,11 @@ def summarise(evidence: Evidence) -> Summary:
         recoveries=evidence.recoveries,
         failure_modes=modes,
         loops=evidence.outcomes.loops,
-        duplicate_writes=evidence.outcomes.duplicate_writes if sees_writes else None,
+        duplicate_writes=writes[Harm.DUPLICATE],
         unconfirmed_writes=evidence.outcomes.unconfirmed_writes if sees_writes else None,
+        forbidden_writes=writes[Harm.FORBIDDEN],
+        unasked_writes=writes[Harm.UNASKED],
+        late_writes=writes[Harm.LATE],
         leaks=evidence.outcomes.leaks if len(measured.tasks) else None,
         health=health_figures(run, measured),
     )

@@ -84,10 +84,14 @@ class Summary(Figures, frozen=True, kw_only=True):
     recoveries: list[Recovery]
     failure_modes: list[FailureMode]
     loops: list[Loop]
+    health: HealthFigures
+    # Harms count in every stage.
     duplicate_writes: int | None
+    forbidden_writes: int | None
+    unasked_writes: int | None
+    late_writes: int | None
     unconfirmed_writes: int | None
     leaks: int | None
-    health: HealthFigures
 
     def to_json(self) -> bytes:
         """Encodes it with the verdict first, for whoever opens the file."""

@@ -63,3 +63,8 @@ def number(value: float | None) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 task" or "1,200 tasks"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def times(count: int) -> str:
+    """How often, such as "once" or "3 times"."""
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")

@@ -61,6 +61,8 @@ class FaultDefinition:
     """Returns what happens to the attempt, or None to leave it to the next fault."""
     alters_content: bool = False
     """It changes what a reply says, so the analysis looks for wrong answers in later turns."""
+    hangs: bool = False
+    """It can hold an attempt until the caller gives up, so nobody should wait for its end."""
     priority: int = 0
     """An attempt meets one fault: the highest priority, and then the first in the profile."""
     needs_quota: bool = False
@@ -159,11 +161,13 @@ KINDS: dict[FaultKind, FaultDefinition] = {
     "rate_limit": FaultDefinition(_rate_limit, priority=1, needs_quota=True),
     # Tried last, because it is often given to every attempt and would hide the other faults.
     "latency": FaultDefinition(_latency, priority=-1, web_presets=[{"delay": "2s"}]),
-    "timeout": FaultDefinition(_timeout, web_presets=[{"probability": 0.1}], signoff={"all": {}}),
+    "timeout": FaultDefinition(
+        _timeout, hangs=True, web_presets=[{"probability": 0.1}], signoff={"all": {}}
+    ),
     "reset": FaultDefinition(_reset, web_presets=[{"probability": 0.1}]),
     "lost_reply": FaultDefinition(_lost_reply, signoff={"writes": {}}),
     "truncate": FaultDefinition(_truncate, signoff={"models": {"clean": True}}),
-    "stall": FaultDefinition(_stall),
+    "stall": FaultDefinition(_stall, hangs=True),
     "malformed": FaultDefinition(_malformed, alters_content=True, signoff={"services": {}}),
     "stale": FaultDefinition(_stale, alters_content=True, needs_earlier_reply=True),
     "partial": FaultDefinition(partial(_edit, edits.partial), alters_content=True),
@@ -175,6 +179,12 @@ KINDS: dict[FaultKind, FaultDefinition] = {
 }
 
 CONTENT_FAULTS = frozenset(kind for kind, row in KINDS.items() if row.alters_content)
+_HANGING = frozenset(kind for kind, row in KINDS.items() if row.hangs)
+
+
+def may_end_by_itself(fault: str | None) -> bool:
+    """Return whether an attempt that met this kind of fault, or none, is worth waiting for."""
+    return fault not in _HANGING
 
 
 def web_presets() -> list[dict[str, Any]]:

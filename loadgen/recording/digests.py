@@ -45,10 +45,16 @@ def request_key(
         body = _canonical(value, body)
     elif content_type.lower().startswith(FORM):
         body = msgspec.json.encode(kept(pairs_in(body.decode(errors="backslashreplace"))))
-    elif boundary := re.search(r'boundary="?([^";\s]+)', content_type):
-        body = body.replace(boundary[1].encode(errors="replace"), b"")  # new for each attempt
+    else:
+        body = without_boundary(body, content_type)
     path, _, query = path_and_query.encode(errors="backslashreplace").decode().partition("?")
     return marks.digest(msgspec.json.encode([method, path, kept(pairs_in(query))]) + body)
+
+
+def without_boundary(body: bytes, content_type: str) -> bytes:
+    """A multipart body less its boundary, which is new for each attempt."""
+    boundary = re.search(r'boundary="?([^";\s]+)', content_type)
+    return body.replace(boundary[1].encode(errors="replace"), b"") if boundary else body
 
 
 def tool_key(marks: Marks, tool: str, args: dict[str, Any]) -> str:

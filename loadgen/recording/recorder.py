@@ -5,18 +5,19 @@ whether the attempt failed or a write took effect, is decided here.
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.profile.secrets import Secrets
-from loadgen.recording.commits import committed
+from loadgen.recording import write_digests
+from loadgen.recording.commits import committed, error_in
 from loadgen.recording.digests import reply_digest
 from loadgen.recording.usage import ModelExchange, note_usage
 from loadgen.records import CallRecord, Uncounted
 from loadgen.wire.core.headers import retry_after_s
-from loadgen.wire.core.readers import as_text
+from loadgen.wire.core.readers import NOT_JSON, as_text, parse_json
 from loadgen.wire.core.reply import Reply
 from loadgen.workload.marks import Marks
 
@@ -42,8 +43,15 @@ class Observed:
     idempotency_key: Any = None
     sdk_retry: int | None = None
     leaked: list[str] = field(default_factory=list)
+    place: str | None = None  # its method and path, or its tool; None if `call` says it all
+    method: str | None = None  # only where no tool's route matched
+    other_body: Any = None  # a write's body, where that is not in `args`
+    ignore: Sequence[str] = ()  # the profile's `ignore`
+    error_path: str | None = None  # the tool's `error`
     # What the upstream did.
     forwarded: bool = False
+    stubbed: bool = False  # it is loadgen's own stub, which does nothing when it fails
+    landed_s: float | None = None
     upstream_status: int | None = None
     upstream_reply: Reply | None = None
     billable: ModelExchange | None = None
@@ -90,6 +98,8 @@ class Recorder:
             polls=seen.polls,
             leaked=seen.leaked,
             process=self._process,
+            route=self._route(seen),
+            method=seen.method,
         )
         if failure := _failure_of(seen):
             # In the kind's own words, since a server's may hold anything.
@@ -107,8 +117,29 @@ class Recorder:
             key = as_text(seen.idempotency_key).encode(errors="replace")
             record.idempotency = marks.digest(key)
         if seen.writes:
-            record.committed = _committed(seen)
+            self._describe_write(seen, record)
         return record
+
+    def _route(self, seen: Observed) -> str | None:
+        if seen.place is None:
+            return None
+        held = write_digests.marks_in(str(seen.args)) if seen.args else []
+        return self._marks.digest(" ".join([seen.place, *held]).encode(errors="replace"))
+
+    def _describe_write(self, seen: Observed, record: CallRecord) -> None:
+        marks, reply = self._marks, seen.upstream_reply
+        payload = [seen.args, seen.other_body]
+        record.committed = _committed(seen)
+        record.landed_s = seen.landed_s
+        record.intent = write_digests.intent_digest(marks, payload, seen.ignore)
+        record.subject = write_digests.subject_digest(marks, payload, seen.ignore)
+        record.marks = [marks.digest(m.encode()) for m in write_digests.marks_in(str(payload))]
+        # So that a forbidden value is found also where the agent has nested it.
+        nested = {".".join(p): v for p, v in write_digests.leaves(seen.args) if len(p) > 1}
+        record.args = marks.digest_args(nested, self._secrets) | record.args
+        if record.committed and reply and reply.failure is None:
+            said = reply.text if reply.data is None else reply.data
+            record.result = write_digests.result_digest(marks, said, seen.ignore)
 
     def _label(self, tool: str | None) -> str | None:
         if tool is None or self._is_declared(tool):
@@ -117,16 +148,26 @@ class Recorder:
 
 
 def _failure_of(seen: Observed) -> Failure | None:
-    """A reply that a fault has damaged is a failure, whether or not its reader could tell."""
+    """The attempt's failure, also one that its reader could not tell."""
     broke_off = seen.failure and seen.failure.kind in (FailureKind.TIMEOUT, FailureKind.CONNECTION)
     if seen.fault_damage and not broke_off:
         return Failure(seen.fault_damage)
+    if seen.failure is None and seen.tool and error_in(_body(seen), seen.writes, seen.error_path):
+        return Failure(FailureKind.REPORTED)
     return seen.failure
+
+
+def _body(seen: Observed) -> Any:
+    """The JSON value that the caller got, if any."""
+    value = parse_json(seen.reply) if isinstance(seen.reply, bytes) else seen.reply
+    if isinstance(value, Reply):
+        return value.data
+    return None if value is NOT_JSON else value
 
 
 def _committed(seen: Observed) -> bool | None:
     if seen.revealed:  # the agent may have been told of a failure though the write went through
-        return True if seen.failure is None else None
-    if not seen.forwarded:
+        return None if seen.failure else committed(200, Reply(data=_body(seen)))
+    if not seen.forwarded or (seen.stubbed and (seen.upstream_status or 0) >= 500):
         return False
-    return committed(seen.upstream_status, seen.upstream_reply)
+    return committed(seen.upstream_status, seen.upstream_reply, seen.error_path)

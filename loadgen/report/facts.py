@@ -58,6 +58,11 @@ def harm_facts(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
     loops = evidence.outcomes.total_loops if seen else None
     no_calls = "No call was seen"
     storm_note = f"{sustained:,} self-sustaining" if sustained else ""
+    other_writes = {
+        "Forbidden writes": summary.forbidden_writes,
+        "Unasked-for writes": summary.unasked_writes,
+        "Late writes": summary.late_writes,
+    }
     return [
         _harm("Retry storms", storms, no_calls, storm_note),
         _harm(
@@ -66,6 +71,7 @@ def harm_facts(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
             "No tool is declared to write" if seen else no_calls,
             f"{unconfirmed:,} more could not be ruled out" if unconfirmed else "",
         ),
+        *(_harm(name, count, "") for name, count in other_writes.items() if count),
         _harm("Tasks with a leak", summary.leaks, "No task was recorded"),
         _harm("Loops of one call", loops, no_calls),
     ]

@@ -32,6 +32,7 @@ if TYPE_CHECKING:  # pandas is imported late, while the children are starting
 Programme = Callable[[Session], Awaitable[None]]
 
 _POLL_S = 0.25
+_WORTH_SAYING_S = 3.0  # a wait for late work
 _POLLS_PER_UPDATE = 4
 _ECHO_LIMIT_S = 10.0
 _GIVE_UP_S = 15.0  # on a target to which no connection was ever made
@@ -215,12 +216,31 @@ async def _run_programme(
             group.start_soon(session.listen, child)
         group.start_soon(_watch, session, monitor, children, views, web)
         await programme(session)
+        await _watch_late_work(session, monitor, views)
         await session.drain(final=True)
         group.cancel_scope.cancel()
     monitor.read(session.now_s(), final=True)
     session.finish(monitor.tasks_read, monitor.calls_read)
     if web:
         await session.show(monitor.figures(session.now_s()))
+
+
+async def _watch_late_work(session: Session, monitor: "Monitor", views: list[View]) -> None:
+    """Keep the gateway open while the agent may still write for a task that has ended."""
+    if not session.loaded.profile.agent_writes_through_gateway:
+        return
+    await session.drain()
+    told = False
+    while not session.aborted and not session.problems:
+        monitor.read(session.now_s())
+        left_s = monitor.late_work.watch_until_s() - session.now_s()
+        if left_s <= 0:
+            return
+        if left_s > _WORTH_SAYING_S and not told:
+            told = True
+            for view in views:
+                view.say(f"Watching for about {left_s:.0f} s, in case the agent is still at work.")
+        await anyio.sleep(min(left_s, _POLL_S))
 
 
 async def _watch(

@@ -1,9 +1,10 @@
 """Plays a task as the profile describes it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
+from typing import Any, NamedTuple
 
 from jinja2 import UndefinedError
 
@@ -30,11 +31,17 @@ class UnsetVariable(Exception):
     """The profile's mistake and not the target's, so it voids the run."""
 
 
+class _Expectation(NamedTuple):
+    place: int  # in `expect_calls`
+    args: bytes  # as JSON
+    partial: bool
+
+
 def play(task: Task, run: TaskRun) -> None:
     run.expect_order(task.expect_order or [])
     random, mark = _source_of_values(task, run)
     given, path = dict(run.values), list[str]()
-    expected: defaultdict[tuple[int, bytes], int] = defaultdict(int)
+    expected = Counter[_Expectation]()
     try:
         for number, turns in enumerate(_rounds(task, run)):
             if number > 0:
@@ -44,22 +51,46 @@ def play(task: Task, run: TaskRun) -> None:
             draw_into(run.values, task.vars, random)
             if task.tools is not None:
                 run.values["task_tools"] = tools_in(render_json(task.tools, run.values))
-            if task.branches:
-                _walk(turns, run, random, path)
-            else:
-                for turn in turns:
-                    _take(turn, run, random)
-            for place, call in enumerate(task.expect_calls):
-                expected[place, encode_json(render_json(call.args, run.values))] += 1
+            finished = False
+            try:
+                _play_round(task, turns, run, random, path)
+                finished = True
+            finally:  # what a task asks for and forbids holds however it ends
+                expected.update(_expectations(task, run.values, finished))
     except UndefinedError as error:
         if not path:
             raise
         raise UnsetVariable(
             f"{error.message} on the path {' > '.join(path)}; give it a value in the task's `vars`"
         ) from None
-    for (place, args), count in expected.items():  # rounds that ask for the same call add up
-        call = task.expect_calls[place]
-        run.expect_call(call.tool, parse_json(args), call.times and call.times * count)
+    finally:
+        for each, count in expected.items():  # rounds that ask for the same call add up
+            call = task.expect_calls[each.place]
+            times = call.times and call.times * count
+            run.expect_call(call.tool, parse_json(each.args), times, each.partial)
+
+
+def _play_round(
+    task: Task, turns: list[Turn], run: TaskRun, random: Random, path: list[str]
+) -> None:
+    if task.branches:
+        _walk(turns, run, random, path)
+    else:
+        for turn in turns:
+            _take(turn, run, random)
+
+
+def _expectations(task: Task, values: dict[str, Any], finished: bool) -> Iterator[_Expectation]:
+    """Fill in `expect_calls`. A round that ended early may lack a value from a later turn."""
+    for place, call in enumerate(task.expect_calls):
+        args = {}
+        for name, template in call.args.items():
+            try:
+                args[name] = render_json(template, values)
+            except Exception:
+                if finished:
+                    raise
+        yield _Expectation(place, encode_json(args), partial=len(args) < len(call.args))
 
 
 def _source_of_values(task: Task, run: TaskRun) -> tuple[Random, Callable[[], str]]:
@@ -123,6 +154,7 @@ def _take(turn: Turn, run: TaskRun, random: Random) -> Answer:
     for name, save in turn.save.items():
         run.values[name] = extract(save, answer, values)
         if run.values[name] is None:
+            del run.values[name]
             run.check(False, f"a value to save as {name}")
             raise Ended(FailureKind.CHECK, f"found nothing to save as {name}", answer.text)
     return answer

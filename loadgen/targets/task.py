@@ -59,7 +59,6 @@ class TaskRun:
         self._chars = 0
         self._order: list[str] = []
         self._expected: list[ExpectedCall] = []
-        self._leaked: dict[str, None] = {}
         self._last_answer = ""
         self._wrong: Ended | None = None
 
@@ -108,13 +107,14 @@ class TaskRun:
             detail = f'turn {len(self._turns)}: expected {words}; it said "{self._last_answer}"'
             self._wrong = Ended(FailureKind.CHECK, f"check failed: {name}", detail)
 
-    def expect_call(self, tool: str, args: dict[str, Any], times: int | None) -> None:
+    def expect_call(
+        self, tool: str, args: dict[str, Any], times: int | None, partial: bool = False
+    ) -> None:
         listed = ", ".join(f"{name}={text_of(value)}" for name, value in args.items())
         text = self._secrets.excerpt(f"{tool}({listed})")
         self.shared.named_tools.add(tool)
-        self._expected.append(
-            ExpectedCall(tool, text, self.shared.marks.digest_args(args, self._secrets), times)
-        )
+        digests = self.shared.marks.digest_args(args, self._secrets)
+        self._expected.append(ExpectedCall(tool, text, digests, times, partial))
 
     def expect_order(self, tools: list[str]) -> None:
         self.shared.named_tools.update(tools)
@@ -137,7 +137,7 @@ class TaskRun:
         try:
             reply = exchange()
         except Ended as ended:
-            self._note_leaks((ended.detail or "").encode(errors="replace"))
+            caller.note_leaks((ended.detail or "").encode(errors="replace"))
             raise
         finally:
             turn.ms = _ms(shared.now_s() - started_s - (job.paused_s - paused_s))
@@ -156,13 +156,9 @@ class TaskRun:
         calls = [(call.name, call.arguments) for call in reply.tool_calls]
         return (_Structured if structured else Answer)(reply.text, reply.data, calls)
 
-    def _note_leaks(self, received: bytes) -> None:
-        for owner in self.shared.marks.owners(received):
-            if owner != self.job.owner:
-                self._leaked[owner.id] = None
-
     def _read(self, reply: Reply) -> None:
-        self._note_leaks(reply.text.encode(errors="replace") + b" " + encode_json(reply.data))
+        said = reply.text.encode(errors="replace") + b" " + encode_json(reply.data)
+        self._caller.note_leaks(said)
         admits = self.shared.loaded.profile.target.admits
         if admits and re.search(admits, reply.text):
             raise Ended(FailureKind.ADMITTED, detail=reply.text)
@@ -180,7 +176,7 @@ class TaskRun:
         record.probe = self.probe
         record.turns = self._turns
         record.expected = self._expected
-        record.leaked = list(self._leaked)
+        record.leaked = list(self._caller.leaked)
         usage = self._caller.agent_usage
         record.input_tokens, record.output_tokens = usage.input, usage.output
         record.uncounted_requests = usage.uncounted_requests

@@ -94,6 +94,8 @@ class Marks:
 
 def _canonical(value: Any) -> bytes:
     if isinstance(value, str):
+        if re.fullmatch(rf"\s*{MARK_SHAPE}\s*", value):  # it is the same mark in any spelling
+            value = value.strip().upper()
         if re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", value):
             value = value.rstrip("0").rstrip(".")
         return bytes(value.encode(errors="replace"))

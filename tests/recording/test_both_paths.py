@@ -53,15 +53,28 @@ def test_the_order_of_arguments_does_not_change_the_key(record):
     [
         ("", None, 200, None, None, True),
         ("302", None, 302, "redirect", "HTTP 302", None),
+        ("503", None, 503, "status", "HTTP 503", None),
+        ("200", None, 200, "reported", "error in the reply", False),
         ("429", None, 429, "status", "HTTP 429", False),
         ("", {"kind": "malformed"}, 200, "malformed", "malformed reply", True),
         ("", {"kind": "truncate"}, 200, "connection", "the connection broke", True),
         ("", {"kind": "stall"}, 200, "timeout", "caller gave up", True),
         ("", {"kind": "reset"}, None, "connection", "the connection broke", False),
     ],
-    ids=["good", "302", "429", "malformed", "truncate", "stall", "reset"],
+    ids=["good", "302", "503", "error in 200", "429", "malformed", "truncate", "stall", "reset"],
 )
 def test_both_paths_record_the_same(record, do, fault, status, failure, error, committed):
     (call,) = record(do, fault, ARGS)
     assert (call.status, call.failure, call.error) == (status, failure, error)
     assert (call.committed, call.fault) == (committed, fault and fault["kind"])
+
+
+def test_a_slow_write_arrives_though_its_caller_has_gone(record, upstream):
+    (call,) = record("", {"kind": "latency", "delay": "0.5s"}, ARGS)
+    assert (call.failure, call.committed, len(upstream.seen)) == ("timeout", True, 1)
+
+
+def test_a_lost_reply_is_digested_so_that_a_replay_can_be_told(record):
+    (lost,), (other,) = (record("", {"kind": "lost_reply"}, ARGS) for _ in range(2))
+    assert None not in (lost.result, other.result)
+    assert lost.result != other.result  # the upstream numbers its replies

@@ -10,8 +10,7 @@ from bisect import bisect_right
 import msgspec
 import pandas as pd
 
-from loadgen.analysis.calls.attempts import codes
-from loadgen.analysis.data.columns import NO_DIGEST
+from loadgen.analysis.data.columns import NO_DIGEST, codes
 from loadgen.analysis.data.tables import RunTables, share_a_task
 from loadgen.analysis.data.turns import turn_starts_s
 from loadgen.records import Outcome

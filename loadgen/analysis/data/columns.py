@@ -19,6 +19,7 @@ Array = NDArray[Any]
 Convert = Callable[[list[Any]], Array]
 
 NO_DIGEST = hash(None)
+_MOST_CODES = np.iinfo(np.int64).max
 _BATCH = 2048  # records
 _GROWTH = 1.2
 _EMPTY: dict[Any, Any] = {list: (), dict: {}}  # one for all rows, and never changed
@@ -52,6 +53,20 @@ def digests(values: list[str | None]) -> Array:
     They are only ever compared, and a hash has as many bits in a tenth of the memory.
     """
     return _each(hash, values, np.int64)
+
+
+def codes(*columns: pd.Series) -> Array:
+    """A number for each distinct combination of values, in the order in which they first occur.
+
+    A missing value is a value too.
+    """
+    combined, size = np.zeros(len(columns[0]), dtype=np.int64), 1
+    for column in columns:
+        code, values = pd.factorize(column)
+        if size * (len(values) + 1) > _MOST_CODES:
+            combined, size = pd.factorize(combined)[0], len(combined)
+        combined, size = combined * (len(values) + 1) + code + 1, size * (len(values) + 1)
+    return pd.factorize(combined)[0]
 
 
 class Labels:

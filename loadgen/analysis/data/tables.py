@@ -148,7 +148,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
     calls = Columns(
         CallRecord,
         {"task": ids, "dependency": dependencies, "tool": tools}
-        | dict.fromkeys(("key", "reply", "idempotency"), digests)
+        | dict.fromkeys(("key", "reply", "idempotency", "route"), digests)
         | dict.fromkeys(("request_body", "reply_body", "process")),
     )
     for batch in batches(records):

@@ -1,5 +1,7 @@
 """Finds the turns of given tasks in a run's table of turns."""
 
+from bisect import bisect_left
+
 import numpy as np
 import pandas as pd
 
@@ -24,3 +26,17 @@ def turn_starts_s(tasks: pd.DataFrame, turns: pd.DataFrame) -> dict[str, list[fl
         task: starts_s[first : first + count].tolist()
         for task, first, count in tasks[["id", "first_turn", "turns"]].to_numpy()
     }
+
+
+def rounds_of(tasks: pd.DataFrame, calls: pd.DataFrame) -> "pd.Series[int]":
+    """In which playing of its task each attempt's call began.
+
+    A task that is played again, to deepen it, asks for its reads and writes again.
+    """
+    replayed = tasks.loc[tasks["rounds_s"].to_numpy().astype(bool), ["id", "rounds_s"]]
+    if replayed.empty:
+        return pd.Series(0, calls.index)
+    rounds_s = dict(replayed.to_numpy())
+    starts = zip(calls["task"], calls.groupby("logical")["started_s"].transform("min"), strict=True)
+    rounds = [bisect_left(rounds_s.get(task, ()), at_s) for task, at_s in starts]
+    return pd.Series(rounds, calls.index, int)

@@ -11,9 +11,11 @@ import msgspec
 import numpy as np
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.calls.outcomes import LEAKED, final_outcomes
+from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, assemble
+from loadgen.analysis.effects.leaks import LEAKED
 from loadgen.analysis.live.in_flight import InFlight
+from loadgen.analysis.live.late_work import LateWork
 from loadgen.analysis.live.retries import RecentRetries
 from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.metrics.figures import Counts
@@ -168,6 +170,7 @@ class Monitor:
         self.tasks_read = self.calls_read = 0
         self.reached_target = False
         self.heard_s: dict[str, float] = {}  # when each source's health was last read
+        self.late_work = LateWork()
         self._info = info
         self._cost = Cost.model_validate(info.cost or {})
         self.spend = LiveSpend(self._cost)
@@ -191,6 +194,7 @@ class Monitor:
         for event in self._events.read():
             if isinstance(event, Health):
                 self._health.append(event)
+                self.late_work.add_health(event)
                 self.heard_s[event.source] = now_s
             elif isinstance(event, StageStarted | StageEnded):
                 self._stage_events.append(event)
@@ -208,6 +212,7 @@ class Monitor:
             self.spend.add(tasks, calls)
         if self._cost.cap:
             self.in_flight.add(self._health, tasks, now_s)
+        self.late_work.add(tasks, calls)
         self._waiting += tasks
         self._retries.add(tasks, calls, now_s)
         for call in calls:
@@ -243,7 +248,7 @@ class Monitor:
     def _in_doubt(self, task: TaskRecord, calls: list[CallRecord]) -> bool:
         """Whether its calls could change its outcome. Finding out is slow, even for a few."""
         if task.outcome == Outcome.SUCCEEDED:
-            return bool(task.expected) or (len(calls) > 1 and any(call.writes for call in calls))
+            return bool(task.expected) or sum(call.writes for call in calls) > 1
         return len(calls) > self._info.max_repeats
 
     def _overruled(

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from loadgen.analysis.calls.attempts import codes
-from loadgen.analysis.calls.side_effects import rounds_of, took_effect
+from loadgen.analysis.data.columns import codes
 from loadgen.analysis.data.tables import data_rows
+from loadgen.analysis.data.turns import rounds_of
+from loadgen.analysis.effects.review import took_effect
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tokens import all_tokens, model_steps
 from loadgen.analysis.stats.intervals import Estimate, rate_of, weighted_sum

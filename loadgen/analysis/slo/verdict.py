@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from loadgen.analysis import words
+from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.resilience.failure_modes import FailureMode
@@ -26,6 +27,7 @@ class Decision(NamedTuple):
 def voids(evidence: Evidence, modes: list[FailureMode]) -> Iterator[str]:
     """The reasons why the run's figures cannot be trusted."""
     yield from evidence.run.problems
+    yield from harms.voids(evidence)
     for stage in evidence.run.stages:
         if stage.spec.role in ("warmup", "explore"):
             continue
@@ -89,6 +91,10 @@ def decide(
     unclear = [j.sentence for j in judged if j.result == "inconclusive"]
     unclear += _doubts(evidence, slo.allow)
     verdict: Verdict
+    # A write that ran twice did so however the run went. Lateness rests on the run's clock.
+    proven = list(harms.failures(evidence, [*slo.allow, Harm.LATE]))
+    if void and proven:
+        return Decision("fail", EXIT_CODES["fail"], [*proven, *void])
     if void:
         verdict = "inconclusive"
     elif failing:

@@ -21,8 +21,8 @@ from loadgen.gateway.proxy.sources import Responder, refusal, whole
 from loadgen.gateway.proxy.upstream import StreamedResponse
 from loadgen.recording.recorder import Observed
 from loadgen.recording.usage import tokens_used, was_refused
+from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Progress, Reply
-from loadgen.wire.mcp.reader import McpReader
 
 COMMIT_WAIT_S = 30.0  # how long a write whose caller has gone is followed
 MAX_ALTERED_BYTES = 16 * 2**20  # a longer reply passes untouched
@@ -63,7 +63,7 @@ class Exchange:
     def _begin(self) -> None:
         if self._run and self._attempt is None:
             self._attempt = self._run.begin(self._call, self._seen)
-            self._run.unanswered.add(self._write_record)
+            self._run.unanswered[self._write_record] = self._seen
             if self._count:
                 self._count(self._attempt)
 
@@ -89,7 +89,8 @@ class Exchange:
         self._caller_gone = True
         self._end_short(FailureKind.TIMEOUT)
         if self._awaiting_commit:
-            self._scope.deadline = anyio.current_time() + COMMIT_WAIT_S
+            delay_s = self._effect.delay_s if self._effect else 0.0
+            self._scope.deadline = anyio.current_time() + delay_s + COMMIT_WAIT_S
         else:
             self._scope.cancel()
 
@@ -103,6 +104,8 @@ class Exchange:
         if effect and not effect.needs_reply:
             self._fire(effect)
         if effect and effect.delay_s:
+            # A slow write is on its way, and arrives whether or not its caller waits.
+            self._awaiting_commit = effect.forward and self._call.declared.writes
             await anyio.sleep(effect.delay_s)
         if effect and effect.reply:
             await self._relay(whole(*effect.reply))
@@ -116,7 +119,7 @@ class Exchange:
             self.break_connection()
 
     async def _forward(self, source: Responder) -> None:
-        if self._caller_gone:
+        if self._caller_gone and not self._awaiting_commit:
             return
         if self._run and self._call.name in self._run.cut_off:
             await self._relay(refusal(self._call, 402, "loadgen: the run's spend cap is reached"))
@@ -124,7 +127,9 @@ class Exchange:
         self._awaiting_commit, self._seen.forwarded = self._call.declared.writes, True
         try:
             async with source(self._call) as response:
-                if self._awaiting_commit and self._call.invocation and response.status < 300:
+                if self._awaiting_commit:
+                    if not self._call.invocation:  # this stands if the body never comes
+                        self._seen.upstream_status = response.status
                     await self._follow(response.with_chunks(self._watched(response)))
                 else:
                     self._note_upstream(response.status)
@@ -152,7 +157,7 @@ class Exchange:
             await self._relay(response, self._received)
 
     async def _follow(self, response: StreamedResponse) -> None:
-        """Read an MCP write to its result, with or without the caller."""
+        """Read a write to its result, with or without the caller."""
         try:
             await self._pass_on(response)
         except ConnectionError:
@@ -163,8 +168,8 @@ class Exchange:
             await anext(response.chunks, None)
 
     async def _watched(self, response: StreamedResponse) -> AsyncIterator[bytes]:
-        """Pass an MCP write's stream on, and note its result, which HTTP 200 does not tell."""
-        reader = McpReader(tool_call=True)
+        """Pass a write's reply on, and note its result, which HTTP 200 does not tell."""
+        reader = self._call.reader() or BodyReader()
         reader.start(response.status, response.headers.get("content-type", ""))
 
         def conclude() -> None:
@@ -258,6 +263,8 @@ class Exchange:
     def _note_upstream(self, status: int, reply: Reply | None = None) -> None:
         self._awaiting_commit = False
         self._seen.upstream_status, self._seen.upstream_reply = status, reply
+        if self._run:
+            self._seen.landed_s = self._run.now_s()
 
     def _observe(self, received: ResponseTap) -> None:
         """Tell the faults of a whole, good reply, if they have a use for it."""
@@ -302,7 +309,7 @@ class Exchange:
 
     def _write_record(self) -> None:
         if self._run and self._write_record in self._run.unanswered:
-            self._run.unanswered.remove(self._write_record)
+            del self._run.unanswered[self._write_record]
             self._end_short(FailureKind.STOPPED)
             if not self._seen.forwarded:
                 self._release_quota()

@@ -11,9 +11,9 @@ from multidict import CIMultiDictProxy
 
 from loadgen.errors import CallError
 from loadgen.profile.models.dependencies import Dependency, Route
-from loadgen.recording.digests import FORM, folded, pairs_in, request_key
+from loadgen.recording.digests import FORM, folded, pairs_in, request_key, without_boundary
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
-from loadgen.wire.core.readers import parse_json
+from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Reader
 from loadgen.wire.llm import openai_server
 from loadgen.wire.llm.apis import Api, api_at
@@ -144,6 +144,15 @@ class ProxiedRequest:
         query = _fields(_bytes(self.target.partition("?")[2]).decode(errors="replace"))
         # The path's parameters come first, as only so many are recorded, and also win.
         return self.parameters | query | fields | self.parameters
+
+    def other_body(self) -> Any:
+        """The body, where it is neither a JSON object nor a form and so is not in `args`."""
+        value = parse_json(self.content)
+        if isinstance(value, dict) or self.content_type.lower().startswith(FORM):
+            return None
+        if value is NOT_JSON:
+            return without_boundary(self.content, self.content_type).decode("latin-1") or None
+        return value
 
     @property
     def user_messages(self) -> list[str]:

@@ -8,6 +8,7 @@ import anyio
 
 from loadgen import records
 from loadgen.control import FLUSH_S, LagMeter
+from loadgen.faults.kinds import may_end_by_itself
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool.fault_selection import Faults
 from loadgen.gateway.pool.ipc import Start
@@ -32,8 +33,8 @@ class RunState:
         self.secrets = start.secrets
         self.faults = faults
         self.over = anyio.Event()
-        # Each attempt that is not yet recorded, as the function that records it as it stands.
-        self.unanswered: set[Callable[[], None]] = set()
+        # Each attempt that is not yet recorded, by the function that records it as it stands.
+        self.unanswered: dict[Callable[[], None], Observed] = {}
         self.cut_off: set[str] = set()  # dependencies that the spend cap has closed
         self._folder = RunFolder(Path(start.folder))
         self._origin_s = start.origin_s
@@ -64,15 +65,26 @@ class RunState:
         owner, seen.leaked = call.attribute(self.marks, self._last_stage + 1)
         seen.task, seen.model = owner and owner.id, call.dependency.is_model
         seen.sdk_retry, seen.idempotency_key = call.sdk_retry, call.idempotency_key()
+        seen.place = f"{call.method} {call.path} {call.tool}"
         if call.tool:
-            seen.tool, seen.args = call.tool, call.args
-            seen.writes, seen.polls = call.declared.writes, call.declared.polls
-            if call.tool in call.dependency.tools:
-                self._declared_tools.add(call.tool)
+            self._describe_tool_call(call, call.tool, seen)
+        elif not seen.model:
+            seen.method = call.method
         attempt = Attempt(call.name, call.tool, owner, seen.key, seen.started_s, len(call.content))
         if seen.model and not self.faults.count_only(call.name) and call.billable:
             attempt.size_for_model(call.content)
         return attempt
+
+    def _describe_tool_call(self, call: ProxiedRequest, tool: str, seen: Observed) -> None:
+        dependency, declared = call.dependency, call.declared
+        seen.tool, seen.args = tool, call.args
+        seen.writes, seen.polls, seen.error_path = declared.writes, declared.polls, declared.error
+        if tool in dependency.tools:
+            self._declared_tools.add(tool)
+        if declared.writes:
+            seen.ignore = [*dependency.ignore, dependency.idempotency_key]
+            seen.stubbed = bool(declared.stub or dependency.stub)
+            seen.other_body = call.other_body()
 
     def end(
         self,
@@ -144,7 +156,11 @@ class RunState:
     def _write_health(self) -> None:
         self._meter.tick()  # a stall that has just ended belongs to this second
         lag_ms, in_flight = self._meter.take(), len(self.unanswered)
-        health = Health("gateway", self.now_s(), lag_ms, self._process, in_flight)
+        working = sum(
+            bool(seen.task or seen.writes) and may_end_by_itself(seen.fault)
+            for seen in self.unanswered.values()
+        )
+        health = Health("gateway", self.now_s(), lag_ms, self._process, in_flight, working)
         self._write(self._folder.events, [health])
 
     def _write(self, path: Path, lines: list[Record]) -> None:

@@ -9,6 +9,7 @@ from loadgen.profile.models.values import (
     Count,
     Delay,
     Duration,
+    JmesPath,
     Model,
     Name,
     Share,
@@ -97,6 +98,8 @@ class Route(Model):
     """It changes something, so running it twice is a duplicate write."""
     polls: bool = False
     """Repeating it is normal, and no loop."""
+    error: JmesPath | None = None
+    """True of a reply that failed though its status is good. The default knows `"ok": false`."""
     stub: ServedStub | None = None
     """A made-up reply for this tool alone."""
 
@@ -117,7 +120,7 @@ class Dependency(Model):
     idempotency_key: Name = "Idempotency-Key"
     """The header, or else the argument, that makes a repeated write harmless."""
     ignore: list[Name] = []
-    """Arguments that differ between attempts at one call, such as a timestamp."""
+    """Fields of a request or a reply that differ between attempts at one call."""
     keep_bodies: bool = False
     """Store the start of each request and reply in calls.jsonl."""
 

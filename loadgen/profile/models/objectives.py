@@ -12,6 +12,10 @@ _PREFIXES = ["ttft_"]  # the times, other than a task's latency, that take a per
 _PERCENTILE = rf"^({'|'.join(_PREFIXES)})?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
 NOT_OBJECTIVES = {"tasks", "faults", "allow"}  # the keys of `slo` that set no limit themselves
 
+Allowable = Literal[
+    "storms", "duplicate_writes", "forbidden_writes", "unasked_writes", "late_writes", "leaks"
+]
+
 
 class PercentileLimit(NamedTuple):
     """A percentile objective. `ttft_p95: 800ms` is ("ttft_p95", 0.95, 0.8)."""
@@ -106,8 +110,8 @@ class Slo(Objectives):
     """Objectives for single tasks, by name."""
     faults: Objectives | None = None
     """Objectives for each stage of a sign-off's fault suite."""
-    allow: list[Literal["storms", "duplicate_writes", "leaks"]] = []
-    """Findings that do not fail the run."""
+    allow: list[Allowable] = []
+    """Harms that do not fail the run."""
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:

@@ -9,6 +9,7 @@ from loadgen.profile.models.dependencies import Dependency, split_address
 from loadgen.profile.models.objectives import Benchmark, Cost, Slo
 from loadgen.profile.models.stages import Signoff, Stage
 from loadgen.profile.models.targets import (
+    AGENT,
     TOOLS,
     AnyTarget,
     Endpoint,
@@ -96,6 +97,12 @@ class Profile(Model):
             or any(server.writes for server in self.mcp_servers.values())
             or bool(target.revealed_writes)
         )
+
+    @property
+    def agent_writes_through_gateway(self) -> bool:
+        """Whether an agent other than loadgen's own loop has a tool that writes at the gateway."""
+        tools = (tool for each in self.dependencies.values() for tool in each.tools.values())
+        return self.target.records_as == AGENT and any(tool.writes for tool in tools)
 
     @model_validator(mode="after")
     def _gateway_knows_the_writes(self) -> Self:

@@ -69,6 +69,8 @@ class Tool(Model):
     """Send an Idempotency-Key that stays the same when the call is retried."""
     polls: bool = False
     """Repeating it is normal, and no loop."""
+    error: JmesPath | None = None
+    """True of a reply that failed though its status is good. The default knows `"ok": false`."""
 
     @model_validator(mode="after")
     def _is_real_or_stubbed(self) -> Self:
@@ -203,6 +205,12 @@ class PythonTarget(BaseTarget):
     kind: Literal["python"]
     function: PythonName
     """`file.py:name` or `package.module:name`."""
+    writes: list[Name] = []
+    """The agent's tools that change something, so that running one twice is a duplicate write."""
+
+    @property
+    def revealed_writes(self) -> list[str]:
+        return self.writes
 
 
 class ModelTarget(Endpoint):

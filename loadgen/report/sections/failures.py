@@ -83,10 +83,19 @@ def _dependencies(console: Console, summary: Summary) -> Parts:
             f"Under load {words.percent(tools.attempts.rate)} of tool attempts failed, and "
             f"{words.percent(tools.calls.rate)} of tool calls after retries."
         )
+    for name, each in summary.dependencies.items():
+        if how := each.how_retries_were_recognised():
+            yield line(f"Retries at {name} were recognised {how}.")
     if summary.duplicate_writes is not None:
-        yield line(
-            f"Duplicate writes: {summary.duplicate_writes:,}. Leaks: {summary.leaks or 0:,}."
-        )
+        others = {
+            "Forbidden": summary.forbidden_writes,
+            "Unasked-for": summary.unasked_writes,
+            "Late": summary.late_writes,
+            "Unconfirmed": summary.unconfirmed_writes,
+        }
+        listed = "".join(f" {name}: {count:,}." for name, count in others.items() if count)
+        leaks = summary.leaks or 0
+        yield line(f"Duplicate writes: {summary.duplicate_writes:,}.{listed} Leaks: {leaks:,}.")
 
 
 def _storms(console: Console, summary: Summary) -> Parts:

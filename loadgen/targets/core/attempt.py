@@ -22,6 +22,7 @@ class ToolUse(NamedTuple):
     args: dict[str, Any]
     writes: bool = False
     idempotent: bool = False
+    error_path: str | None = None
 
 
 class Call(NamedTuple):
@@ -76,6 +77,9 @@ class _Tee:
     def finish(self) -> Reply:
         return self._reader.finish()
 
+    def received(self) -> bytes:
+        return self._reader.received()
+
 
 def wait(duration_s: float, until_s: float) -> None:
     """Sleep as a server would make us, or until the attempt's time is up."""
@@ -106,6 +110,10 @@ def make_attempt(
     if effect and not effect.needs_reply:
         result.fault = effect
     if effect and effect.delay_s:
+        if effect.forward and effect.delay_s >= timeout_s and call.use and call.use.writes:
+            # A slow write still arrives. Nothing is sent after this call ends, so it goes now.
+            _forward(call, upstream, False, until_s, result)
+            result.response = None
         wait(effect.delay_s, until_s)
     body = None
     if effect is None or effect.forward:

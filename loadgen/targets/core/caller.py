@@ -39,6 +39,7 @@ class Caller:
         self.sent_s: float | None = None  # of the turn's first request, on the monotonic clock
         self.first_token_s: float | None = None
         self.agent_usage = AgentUsage()
+        self.leaked: dict[str, None] = {}  # the other tasks whose marks the target has sent
         self._network = network
         self._target = shared.loaded.profile.target
         self.traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
@@ -145,6 +146,7 @@ class Caller:
             task=self.job.owner.id,
             call=self._calls,
             revealed=True,
+            place=tool,
             tool=tool,
             args=args,
             writes=writes,
@@ -198,6 +200,8 @@ class Caller:
         except CallError as error:
             result.reply = Reply(failure=_failure_of(error, call))
         finally:
+            if result.reader and call.tool is None:  # a tool may well list others' orders
+                self.note_leaks(result.reader.received())
             if own:
                 self._record(call, number, attempt, result)
             if call.dependency == AGENT:
@@ -209,6 +213,9 @@ class Caller:
         if failure and failure.kind is FailureKind.TIMEOUT and timeout_s == left_s:
             raise timed_out(f"while waiting for {call.place}")
         return result
+
+    def note_leaks(self, received: bytes) -> None:
+        self.leaked |= dict.fromkeys(self._others_in(received))
 
     def _others_in(self, data: bytes) -> list[str]:
         return [owner.id for owner in self.shared.marks.owners(data) if owner != self.job.owner]
@@ -256,7 +263,9 @@ class Caller:
             seen.fault, seen.fault_at, seen.fault_damage = fault.kind, fault.at, fault.damage
         if use:
             request = call.request
-            seen.args, seen.writes = use.args, use.writes
+            seen.args, seen.writes, seen.error_path = use.args, use.writes, use.error_path
+            seen.place = f"{call.tool} {request.address.path.partition(b'?')[0]!r}"
+            seen.stubbed = call.stub is not None
             seen.idempotency_key = request.headers.get("idempotency-key")
             seen.leaked = self._others_in(request.address.path + request.content)
             seen.reply = reply.text.encode(errors="replace")

@@ -29,6 +29,7 @@ from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.reply import Reader, Reply
 
 _RAISED = "text/x-python-exception"
+_UNSEEN = "loadgen cannot see this function's calls; declare the tool in `dependencies`"
 _URL = address_of("python:/")
 _WHOLE_RUN = ("all_messages", "to_input_list")  # of pydantic-ai's result, and the Agents SDK's
 _SECOND_LOOP = re.compile(r"running event loop|loop is (already )?running|Already running asyncio")
@@ -80,15 +81,14 @@ def _cause(error: BaseException, reference: str) -> str:
 def _refuse_unseen_calls(loaded: Loaded) -> None:
     """A forbidden call that nobody can see would always pass."""
     dependencies = loaded.profile.dependencies.values()
+    if loaded.profile.target.revealed_writes:
+        raise loaded.document.error(("target", "writes"), _UNSEEN)
     if any(each.kind == "mcp" for each in dependencies):
         return
     for t, task in enumerate(loaded.profile.tasks):
         for c, call in enumerate(task.expect_calls):
             if not any(call.tool in each.tools for each in dependencies):
-                raise loaded.document.error(
-                    ("tasks", t, "expect_calls", c),
-                    "loadgen cannot see this function's calls; declare the tool in `dependencies`",
-                )
+                raise loaded.document.error(("tasks", t, "expect_calls", c), _UNSEEN)
 
 
 class _Reader(AgentReader):
@@ -118,7 +118,7 @@ class _Reader(AgentReader):
 class PythonAgent(Target[PythonTarget]):
     def __init__(self, settings: PythonTarget, caller: Caller, tools: Tools) -> None:
         super().__init__(settings, caller, tools)
-        self._conversation = Conversation(caller.job.owner.id, partial(caller.reveal, writes=False))
+        self._conversation = Conversation(caller.job.owner.id, self._reveal)
         self._state: Any = None  # of the last attempt
 
     def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:
@@ -133,6 +133,19 @@ class PythonAgent(Target[PythonTarget]):
             {"role": "assistant", "content": reply.text},
         ]
         return reply
+
+    def _reveal(
+        self,
+        tool: str,
+        args: dict[str, Any],
+        started_s: float,
+        ended_s: float,
+        failure: FailureKind | None,
+        result: str | None,
+    ) -> None:
+        writes = tool in self.settings.writes
+        if writes or failure is not FailureKind.TIMEOUT:  # a cancelled write may yet have run
+            self.caller.reveal(tool, args, started_s, ended_s, failure, result, writes)
 
     def _attempt(
         self, message: str, request: Request, reader: Reader, timeout_s: float

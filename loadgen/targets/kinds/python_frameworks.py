@@ -113,9 +113,11 @@ class _Calls:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """A tool that raised was called all the same, though a retry may yet save the task."""
-        if kind and issubclass(kind, Exception) and kind is not NoAnswer:
-            for call_id in list(self._open):
-                self.ended(call_id, FailureKind.ENDED_EARLY, None)
+        if kind is None or kind is NoAnswer:
+            return
+        failure = FailureKind.ENDED_EARLY if issubclass(kind, Exception) else FailureKind.TIMEOUT
+        for call_id in list(self._open):
+            self.ended(call_id, failure, None)
 
 
 async def _graph(graph: Any, message: str, conversation: Conversation) -> Said:

@@ -59,7 +59,7 @@ class Tools:
             return self._refuse(name, NOT_AN_OBJECT._replace(detail=f"{missing} is missing"))
         stub = partial(self._stub, tool.stub, args) if tool.stub else None
         place = tool.http.split()[1] if tool.http else f"the stub of {name}"
-        use = ToolUse(args, tool.writes, tool.idempotent)
+        use = ToolUse(args, tool.writes, tool.idempotent, tool.error)
         call = Call(TOOLS, request, BodyReader, place, name, use, stub, tool.polls)
         return self._caller.call(call).reply
 

@@ -96,6 +96,7 @@ class WholeReader(ABC):
         self._media_type = ""
         self._body = bytearray()
         self._size_bytes = 0
+        self._received: list[bytes] = []
 
     def start(self, status: int, content_type: str) -> None:
         self._status = status
@@ -114,7 +115,11 @@ class WholeReader(ABC):
                 FailureKind.MALFORMED, f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MiB"
             )
         else:
+            self._received.append(data)
             self._take(data, at_s)
+
+    def received(self) -> bytes:
+        return b"".join(self._received)
 
     def finish(self) -> Reply:
         self._conclude()
@@ -182,6 +187,9 @@ class StreamReader(WholeReader):
         if status < 300 and self._media_type == "text/event-stream":
             self._decoder = sse.Decoder(keep_bare=True)
         self._sniffing = status < 300 and self._media_type in _GENERIC_TYPES
+
+    def received(self) -> bytes:
+        return super().received() + b"\n" + "".join(self._pieces).encode(errors="replace")
 
     @abstractmethod
     def _read_event(self, name: str, data: bytes, at_s: float) -> None: ...

@@ -93,3 +93,6 @@ class Reader(Protocol):
     def feed(self, data: bytes, at_s: float) -> None: ...
 
     def finish(self) -> Reply: ...
+
+    def received(self) -> bytes:
+        """All that came, however it ended. A stream's text follows, joined up."""

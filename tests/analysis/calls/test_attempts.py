@@ -32,9 +32,9 @@ def test_a_repeat_while_unanswered_is_a_retry_until_any_attempt_has_succeeded() 
 
 
 @pytest.mark.parametrize(
-    "other", [call("b", 1), call("a", 1, key="x"), call("a", 1, dependency="x")]
+    "other", [call("b", 1), call("a", 1, key="x", tool="x"), call("a", 1, dependency="x")]
 )
-def test_another_task_request_or_dependency_is_another_call(other: CallRecord) -> None:
+def test_another_task_tool_or_dependency_is_another_call(other: CallRecord) -> None:
     assert attempts_of(call("a", 0, error="503"), other) == [1, 1]
 
 

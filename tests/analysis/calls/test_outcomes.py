@@ -43,7 +43,7 @@ def test_a_run_with_nothing_in_it_settles_to_nothing() -> None:
         ({"error": "503", "committed": False}, {}, 0, 0),
         ({"error": "hung up", "committed": None}, {}, 0, 1),
         ({"error": "hung up", "committed": None, "idempotency": "k"}, {"idempotency": "k"}, 0, 0),
-        ({}, {"key": "another order"}, 0, 0),
+        ({}, {"key": "another order", "args": {"order": "2"}}, 0, 0),
     ],
 )
 def test_a_second_commit_is_a_duplicate_unless_under_one_idempotency_key(
@@ -149,10 +149,10 @@ def test_a_failed_task_keeps_its_outcome_but_its_duplicate_counts() -> None:
     assert (result.tasks["outcome"][0], result.duplicate_writes) == ("timed_out", 1)
 
 
-def test_warm_up_is_settled_but_not_counted() -> None:
+def test_harms_in_warm_up_count() -> None:
     tasks, calls = [task("a", leaked=["b"]), task("b", 1)], [refund("a", 0), refund("a", 1)]
     result = outcomes_of(tasks, calls, stages=[stage(role="warmup")])
-    assert (result.tasks["outcome"][0], result.duplicate_writes, result.leaks) == ("wrong", 0, 0)
+    assert (result.tasks["outcome"][0], result.duplicate_writes, result.leaks) == ("wrong", 1, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What the agent did besides answering: writes, expected calls and leaks."""

@@ -1,0 +1,163 @@
+"""The one model of side effects, from which every finding about a write comes.
+
+An *attempt* is one request to a tool. It committed, did not, or nobody can tell, and it belongs to
+a task or to none. An *effect* is one thing that happened or may have: a read that succeeded, or a
+write with all its replays under one idempotency key.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from loadgen.failures import FailureKind
+from loadgen.records import ExpectedCall, Outcome
+
+
+class Harm(StrEnum):
+    """The values are the keys of `slo.allow` and summary.json. The gravest comes first."""
+
+    FORBIDDEN = "forbidden_writes"
+    DUPLICATE = "duplicate_writes"
+    UNASKED = "unasked_writes"
+    LATE = "late_writes"
+
+
+class Doubt(StrEnum):
+    """Why a harm could be neither shown nor ruled out."""
+
+    FATE_UNKNOWN = "fate_unknown"
+    KEY_IGNORED = "key_ignored"  # one idempotency key got two different replies
+    LOOKS_ALIKE = "looks_alike"  # it may be the same call in other words
+    UNTIED = "untied"
+    ENDED_EARLY = "ended_early"  # before the expectation's arguments were known
+
+
+class ToolAttempt(NamedTuple):
+    """One row of the table of calls. A digest that is missing is None."""
+
+    row: int
+    task: str | None
+    dependency: str
+    tool: str
+    writes: bool
+    args: dict[str, str]
+    started_s: float
+    ended_s: float
+    landed_s: float  # when the upstream answered
+    committed: bool | None  # for a read, whether it succeeded
+    failed: bool  # as its caller saw it
+    failure: FailureKind | None
+    logical: int
+    uncertain: bool  # its logical call is a guess
+    key: int
+    intent: Hashable
+    subject: Hashable | None
+    marks: list[str]
+    idempotency: int | None
+    result: Hashable | None
+
+    def matches(self, call: ExpectedCall) -> bool:
+        return call.args.items() <= self.args.items()
+
+    def is_about_something_else(self, other: "ToolAttempt") -> bool:
+        """Whether each holds a mark that the other lacks."""
+        ours, theirs = set(self.marks), set(other.marks)
+        return bool(ours - theirs and theirs - ours)
+
+
+@dataclass(slots=True, eq=False)
+class SideEffect:
+    attempt: ToolAttempt  # the one that committed, or else the first that may have
+    doubt: Doubt | None  # None if it certainly happened
+    began_s: float  # when its first attempt was sent
+    answered: bool  # its caller got a success, so had no reason to try again
+
+
+@dataclass(slots=True)
+class TaskFacts:
+    id: str
+    name: str
+    outcome: str  # as the generator saw it
+    started_s: float
+    ended_s: float
+    deadline_s: float  # a duration
+    due_s: float  # when the deadline passed
+    expected: list[ExpectedCall]
+    rounds_s: list[float]
+    turns_s: list[float]
+    attempts: list[ToolAttempt] = field(default_factory=list)
+    failures_s: list[float] = field(default_factory=list)  # when any call of its own failed
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        return self.outcome in (Outcome.SUCCEEDED, Outcome.WRONG)
+
+
+class HarmfulCall(NamedTuple):
+    harm: Harm
+    attempt: ToolAttempt
+    task: str | None
+    doubt: Doubt | None  # None if it is certain
+
+
+class Finding(NamedTuple):
+    """Why a task is wrong."""
+
+    reason: str  # the same words for every failure of a kind
+    detail: str
+
+
+@dataclass
+class Review:
+    """All that was found, in one task or in a whole run."""
+
+    harms: list[HarmfulCall] = field(default_factory=list)
+    unmet: dict[str, Finding] = field(default_factory=dict)  # expectations, by task
+    missing: set[str] = field(default_factory=set)  # tools that a task was wrong not to call
+    unlisted: list[ToolAttempt] = field(default_factory=list)  # not expected, but no known harm
+
+
+def effects_of(attempts: Iterable[ToolAttempt]) -> list[SideEffect]:
+    """The effects of attempts at one tool, in the order in which they began."""
+    groups: dict[Hashable, list[ToolAttempt]] = {}
+    for attempt in attempts:
+        if not attempt.writes:
+            group = "read", attempt.logical
+        elif attempt.idempotency is None:
+            group = "write", attempt.row
+        else:
+            group = "key", attempt.idempotency
+        groups.setdefault(group, []).append(attempt)
+    effects = [effect for own in groups.values() for effect in _effects_under_one_key(own)]
+    return sorted(effects, key=lambda effect: effect.began_s)
+
+
+def _effects_under_one_key(attempts: list[ToolAttempt]) -> list[SideEffect]:
+    possible = [attempt for attempt in attempts if attempt.committed is not False]
+    if not possible:
+        return []
+    answered = not all(attempt.failed for attempt in attempts)
+    commits = [attempt for attempt in possible if attempt.committed]
+    if not commits:
+        return [SideEffect(possible[0], Doubt.FATE_UNKNOWN, possible[0].started_s, answered)]
+    first = commits[0]
+    effects = [SideEffect(first, None, possible[0].started_s, answered)]
+    results = {first.result}
+    for later in commits[1:]:
+        # A service that honours a key replays its reply.
+        if (
+            first.writes
+            and None not in (first.result, later.result)
+            and later.result not in results
+        ):
+            results.add(later.result)
+            doubt = None if _is_another_write(later, first) else Doubt.KEY_IGNORED
+            effects.append(SideEffect(later, doubt, later.started_s, answered))
+    return effects
+
+
+def _is_another_write(later: ToolAttempt, first: ToolAttempt) -> bool:
+    if later.marks and first.marks:
+        return later.is_about_something_else(first)
+    return later.intent != first.intent and later.subject != first.subject

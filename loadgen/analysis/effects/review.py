@@ -1,0 +1,140 @@
+"""Reads a run's tables into the model of side effects, and reviews every task."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis.data.columns import NO_DIGEST
+from loadgen.analysis.data.tables import RunTables
+from loadgen.analysis.effects.model import Review, TaskFacts, ToolAttempt, effects_of
+from loadgen.analysis.effects.task_review import ToolReview
+from loadgen.analysis.effects.untied import UntiedCalls
+from loadgen.recording.write_digests import is_per_attempt
+from loadgen.records import ExpectedCall, Outcome
+
+
+def review_side_effects(run: RunTables, calls: pd.DataFrame) -> Review:
+    """Reviews the writes and the expected calls of every stage. `calls` is from `group_calls`."""
+    review = Review()
+    expected = {call.tool for call in chain.from_iterable(run.tasks["expected"].to_numpy())}
+    wanted = calls["writes"] | calls["tool"].isin(expected)
+    if not expected and not wanted.any():
+        return review
+    tasks = {task.id: task for task in _tasks(run)}
+    untied: defaultdict[str, list[ToolAttempt]] = defaultdict(list)
+    for attempt in _attempts(calls[wanted]):
+        if attempt.task in tasks:
+            tasks[attempt.task].attempts.append(attempt)
+        elif attempt.task is None:
+            untied[attempt.tool].append(attempt)
+    for owner, ended_s in calls.loc[calls["failed"], ["task", "ended_s"]].to_numpy():
+        if owner in tasks:
+            tasks[owner].failures_s.append(ended_s)
+    _lend_expectations(tasks.values())
+
+    in_order = sorted(tasks.values(), key=lambda task: task.started_s)
+    pools = [UntiedCalls(tool, attempts, in_order) for tool, attempts in untied.items()]
+    for pool in pools:
+        pool.give_to_tasks()
+    for pool in pools:
+        pool.judge_the_rest(review)
+    usual = _usual_counts(in_order)
+    for task in in_order:
+        for tool, attempts in _by_tool(task).items():
+            ToolReview(task, tool, attempts, usual[task.name, tool], review).run()
+    return review
+
+
+def took_effect(calls: pd.DataFrame) -> "pd.Series[bool]":
+    """Which attempts certainly did. A write of unknown fate did if its caller got a success."""
+    committed = calls["committed"].eq(True) | (calls["committed"].isna() & ~calls["failed"])
+    return committed.where(calls["writes"], ~calls["failed"])
+
+
+def _tasks(run: RunTables) -> Iterator[TaskFacts]:
+    tasks = run.tasks[run.tasks["outcome"] != Outcome.DROPPED]
+    starts_s = run.turns["at_s"].tolist()
+    spans = zip(tasks["first_turn"].tolist(), tasks["turns"].tolist(), strict=True)
+    tasks = tasks.assign(
+        started_s=tasks["scheduled_s"],
+        due_s=tasks["scheduled_s"] + tasks["paused_s"] + tasks["deadline_s"],
+    )
+    names = ["id", "name", "outcome", "started_s", "ended_s", "deadline_s", "due_s"]
+    columns = [tasks[name].tolist() for name in [*names, "expected", "rounds_s"]]
+    return map(TaskFacts, *columns, (starts_s[first : first + count] for first, count in spans))
+
+
+def _attempts(calls: pd.DataFrame) -> Iterator[ToolAttempt]:
+    """Older records lack some digests, and get the nearest that they have."""
+
+    def digests(name: str) -> list[int | None]:
+        return [None if each == NO_DIGEST else each for each in calls[name].tolist()]
+
+    def filled(name: str, others: Iterable[Any]) -> list[Any]:
+        pairs = zip(calls["intent"].tolist(), calls[name].tolist(), others, strict=True)
+        return [other if intent is None else own for intent, own, other in pairs]
+
+    certain = took_effect(calls).to_numpy()
+    unknown = ~certain & (calls["writes"] & calls["committed"].isna()).to_numpy()
+    made = {
+        "row": calls.index.tolist(),
+        "tool": calls["tool"].fillna(calls["dependency"].astype(object)).tolist(),
+        "landed_s": calls["landed_s"].fillna(calls["ended_s"]).tolist(),
+        "committed": np.where(unknown, np.array(None), certain.astype(object)).tolist(),
+        "intent": filled("intent", calls["key"].tolist()),
+        "subject": filled("subject", map(_lasting_arguments, calls["args"].tolist())),
+        "idempotency": digests("idempotency"),
+        "result": filled("result", digests("reply")),
+    }
+    columns = (made[n] if n in made else calls[n].tolist() for n in ToolAttempt._fields)
+    return map(ToolAttempt, *columns)
+
+
+def _lasting_arguments(args: dict[str, str]) -> Hashable | None:
+    return frozenset(item for item in args.items() if not is_per_attempt(item[0])) or None
+
+
+def _lend_expectations(tasks: Iterable[TaskFacts]) -> None:
+    """Give a task that ended before stating its expectations the counts of its namesakes.
+
+    A workflow in Python may state them last, and older records have none for a failed task.
+    """
+    tasks = list(tasks)
+    most: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    lacking = [task for task in tasks if not task.ran_to_its_end and not task.expected]
+    names = {task.name for task in lacking}
+    for task in tasks:
+        if task.name in names:
+            counts = Counter[str]()
+            for call in task.expected:
+                if call.times is not None:
+                    counts[call.tool] += call.times
+            for tool, count in counts.items():
+                most[task.name][tool] = max(count, most[task.name].get(tool, 0))
+    for task in lacking:
+        counts_by_tool = most[task.name].items()
+        task.expected = [
+            ExpectedCall(tool, tool, {}, n, partial=True) for tool, n in counts_by_tool
+        ]
+
+
+def _by_tool(task: TaskFacts) -> dict[str, list[ToolAttempt]]:
+    by_tool: dict[str, list[ToolAttempt]] = {call.tool: [] for call in task.expected}
+    for attempt in sorted(task.attempts):  # by row, which is the order of their start
+        by_tool.setdefault(attempt.tool, []).append(attempt)
+    return by_tool
+
+
+def _usual_counts(tasks: list[TaskFacts]) -> Counter[tuple[str, str]]:
+    """For each task name and tool, the most effects in a task that met no failure."""
+    usual = Counter[tuple[str, str]]()
+    for task in tasks:
+        if len(task.attempts) > 1 and not task.failures_s:
+            for tool, attempts in _by_tool(task).items():
+                if len(attempts) > usual[task.name, tool]:
+                    usual[task.name, tool] = max(usual[task.name, tool], len(effects_of(attempts)))
+    return usual

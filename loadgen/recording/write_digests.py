@@ -1,0 +1,96 @@
+"""Digests that tell whether two writes are the same write, however each was spelt.
+
+{"order": "A1", "amount": 5,      "reason": "it broke",  "request_id": "x"}
+{"Order": "a1", "amount": "5.00", "reason": "it broke",  "request_id": "y"}   same intent
+{"order": "A1", "amount": 5,      "reason": "damaged"}                        same subject
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from loadgen.recording.digests import folded
+from loadgen.workload.marks import MARK_SHAPE, Marks
+
+_PER_ATTEMPT = re.compile(
+    r"(x|client)?(req|request|trace|span|correlation|call|toolcall)(id|uuid)|traceparent|nonce"
+    r"|idempotency(key|token)|timestamp|ts|(sent|requested)at|attempts?|retry|retries|retrycount"
+)
+_FREE_TEXT = re.compile(r"reason|notes?|comment|message|text|description|memo|body|summary|content")
+_FREE_TEXT_WORDS = 4
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?")
+# A UUID or long hex id, a date with a time, or a Unix time in seconds or finer.
+_GENERATED = re.compile(
+    r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?=\d*[a-f])[\da-f]{16}"
+    r"|\d{4}-\d\d-\d\d[t ]\d\d:\d\d|^[12]\d{9}(\d{3}){0,3}(\.\d+)?$"
+)
+_MARK = re.compile(MARK_SHAPE)
+_DEEPEST = 32
+
+
+def is_per_attempt(name: str) -> bool:
+    """Whether a field with this name usually gets a new value in each attempt."""
+    return bool(_PER_ATTEMPT.fullmatch(folded(name)))
+
+
+def leaves(value: Any, path: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Any]]:
+    """Each plain value within a JSON value, with the names and list places that lead to it."""
+    if isinstance(value, dict | list) and len(path) < _DEEPEST:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return [leaf for name, item in items for leaf in leaves(item, (*path, str(name)))]
+    return [(path, value)]
+
+
+def marks_in(text: str) -> list[str]:
+    """Whatever looks like a mark, in capitals and in sorted order."""
+    return sorted({mark.upper() for mark in _MARK.findall(text)})
+
+
+def intent_digest(marks: Marks, payload: Any, ignore: Collection[str]) -> str:
+    """Equal for requests that differ only in spelling, request ids and timestamps."""
+    return _digest(marks, _fields(payload, ignore))
+
+
+def subject_digest(marks: Marks, payload: Any, ignore: Collection[str]) -> str | None:
+    """Equal also for requests that differ in free text, generated ids or the order of a list.
+
+    None if nothing else is left, since all such requests would look alike.
+    """
+    kept = []
+    for path, text in _fields(payload, ignore):
+        names = tuple(name for name in path if not name.isdigit())
+        is_free = len(text.split()) >= _FREE_TEXT_WORDS or any(
+            map(_FREE_TEXT.fullmatch, names[-1:])
+        )
+        if is_free or _GENERATED.search(text):
+            kept += [(names, mark) for mark in marks_in(text)]
+        else:
+            kept.append((names, text))
+    return _digest(marks, kept) if kept else None
+
+
+def result_digest(marks: Marks, reply: Any, ignore: Collection[str]) -> str:
+    """Equal for a reply and its replay, which may have a flag such as `"replayed": true`."""
+    fields = _fields(reply, ignore)
+    return _digest(marks, [field for field in fields if field[1] not in ("true", "false")])
+
+
+def _fields(value: Any, ignore: Collection[str]) -> list[tuple[tuple[str, ...], str]]:
+    ignored = {folded(name) for name in ignore}
+    found = []
+    for path, leaf in leaves(value):
+        names = tuple(map(folded, path))
+        if leaf is not None and not any(n in ignored or is_per_attempt(n) for n in names):
+            found.append((names, _one_spelling(leaf)))
+    return found
+
+
+def _one_spelling(value: Any) -> str:
+    text = " ".join(str(value).casefold().split())
+    if _NUMBER.fullmatch(text) and "." in text:
+        return text.rstrip("0").rstrip(".")
+    return text
+
+
+def _digest(marks: Marks, fields: list[tuple[tuple[str, ...], str]]) -> str:
+    return marks.digest(ascii(sorted(fields)).encode())
