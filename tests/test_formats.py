@@ -19,6 +19,10 @@ FIXTURES = ROOT / "tests/fixtures"
 RUNS = sorted(FIXTURES.glob("format-*"))
 each_run = pytest.mark.parametrize("kept", RUNS, ids=lambda path: path.name)
 SENTENCES = {"reasons", "warnings", "not_tested", "note", "detail"}  # their wording may change
+# Figures that a release got wrong, by stored run and path, each with the reason for the change.
+CORRECTED = {
+    "format-1-gateway.ladder[2].drop.wrong": "it took in a task that the baseline never ran",
+}
 REPORTS = {"report.html", "report.md", "junit.xml", "tasks.csv", "stages.csv", "latency.hlog"}
 
 
@@ -58,7 +62,8 @@ def test_a_stored_run_gives_every_figure_that_its_release_gave(kept, tmp_path):
     copy = shutil.copytree(kept, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json"))
     ran = report_on(RunFolder(copy))
     assert (ran.evidence.run.problems, ran.unwritten) == ([], [])
-    assert list(losses(then, json.loads(ran.folder.summary.read_text()))) == []
+    changed = losses(then, json.loads(ran.folder.summary.read_text()), kept.name)
+    assert [each for each in changed if each.partition(" ")[0] not in CORRECTED] == []
     assert {path.name for path in copy.iterdir()} >= REPORTS
 
 

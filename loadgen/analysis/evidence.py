@@ -44,6 +44,11 @@ class Evidence:
         return self.where(lambda stage: stage.spec.role == "load")
 
     @cached_property
+    def unloaded(self) -> Scope:
+        """The baseline stages, whose failures and latency are not the load's doing."""
+        return self.where(lambda stage: stage.spec.role == "baseline")
+
+    @cached_property
     def measured(self) -> Scope:
         """Every stage but warm-up."""
         return self.where(lambda stage: stage.spec.role != "warmup")

@@ -14,7 +14,8 @@ from loadgen.analysis.metrics.horizon import horizon, probes_of
 from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
 from loadgen.analysis.resilience.failure_modes import failure_modes
 from loadgen.analysis.slo import caveats, harms, verdict
-from loadgen.analysis.slo.capacity import concurrency, offered
+from loadgen.analysis.slo.backlog import offered
+from loadgen.analysis.slo.capacity import concurrency, goodput
 from loadgen.analysis.slo.capacity_search import find_capacity
 from loadgen.analysis.slo.objectives import judge_run
 from loadgen.analysis.stats.intervals import Estimate
@@ -99,7 +100,7 @@ def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
         start_s=stage.start_s,
         end_s=stage.end_s,
         offered_rate=rate,
-        goodput=None if rate is None else rate * (figures.success.rate or 0),
+        goodput=goodput(stage, scope, evidence.unloaded),
         concurrency=concurrency(stage, scope),
         faults=[fault.label for fault in spec.faults],
         pass_k=own_pass_k(scope, spec.trials),

@@ -29,7 +29,7 @@ def interval(rate: Estimate, limit: float = 0.0) -> str:
 
 def points(difference: float) -> str:
     """Formats a difference of two shares in percentage points, with its sign."""
-    return f"{difference * 100:+.1f}"
+    return f"{round(difference * 100, 1) + 0.0:+.1f}"  # adding zero turns -0.0 into 0.0
 
 
 def duration(value_s: float | None) -> str:
@@ -68,3 +68,8 @@ def counted(count: int, noun: str) -> str:
 def times(count: int) -> str:
     """How often, such as "once" or "3 times"."""
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+
+
+def points_interval(change: Estimate) -> str:
+    """Formats the interval of a difference of two shares, in percentage points."""
+    return f"{points(change.low or 0)} to {points(change.high or 0)}"

@@ -1,9 +1,11 @@
 """What every format opens with: the verdict in plain words, and the key figures."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.ladder import Rung, RungChange
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.slo.verdict import EXIT_CODES, voids
@@ -145,6 +147,33 @@ def _capacity(capacity: Capacity) -> KeyFigure:
     if capacity.unit == "users":
         notes.append("Closed model")
     return KeyFigure("Capacity", value, notes)
+
+
+def ladder_sentences(ladder: list[Rung]) -> list[str]:
+    """How each rung differs from the measured rung above it."""
+    found = []
+    for above, rung in pairwise(ladder):
+        if change := rung.change:
+            text = f"From {RUNGS[above.rung]} to {RUNGS[rung.rung]}: {change.finding}"
+            if change.rows:
+                text += f", on the same rows ({change.rows:,})"
+            elif rung.tasks and 0 < change.tasks < rung.tasks.scheduled:
+                text += ", on the tasks that both ran"
+            found.append(f"{text}.{_causes(change)}")
+    return found
+
+
+def _causes(change: RungChange) -> str:
+    """The kinds of failure that clearly grew, where success fell."""
+    if change.effect != "lower":
+        return ""
+    outcomes = sorted(change.outcomes.items(), key=lambda item: -(item[1].rate or 0))
+    grown = [
+        f"{name.replace('_', ' ')} {words.points(each.rate or 0)}"
+        for name, each in outcomes
+        if (each.low or 0) > 0
+    ]
+    return f" By outcome: {', '.join(grown)}." if grown else ""
 
 
 def failures_cover(summary: Summary) -> str:

@@ -16,7 +16,16 @@ from loadgen.report.sections.table import sections_of
 from loadgen.report.text import printable
 
 _LONGEST_TEXT = 400  # with the limits on rows, this bounds the page whatever a target says
-_FORMAT_FILTERS = ("percent", "interval", "points", "duration", "latency", "number", "counted")
+_FORMAT_FILTERS = (
+    "percent",
+    "interval",
+    "points",
+    "points_interval",
+    "duration",
+    "latency",
+    "number",
+    "counted",
+)
 
 
 def render(template: str, **values: Any) -> str:

@@ -11,6 +11,7 @@ from loadgen.report.headline import (
     Recommendation,
     beyond_objectives,
     key_figures,
+    ladder_sentences,
     recommendation_of,
     worst_first,
 )
@@ -42,7 +43,12 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
         blocks += filter(None, [beyond_objectives(summary), _table(header, rows)])
         if more := len(summary.objectives) - len(rows):
             blocks.append(f"And {more:,} more objectives, none with a worse result.")
-    for title, items in (("Warnings", summary.warnings), ("Not tested", summary.not_tested)):
+    lists = {
+        "Change in success": ladder_sentences(summary.ladder),
+        "Warnings": summary.warnings,
+        "Not tested": summary.not_tested,
+    }
+    for title, items in lists.items():
         if items:
             blocks += [f"**{title}**", _bullets(items)]
     blocks.append("The full evidence is in `report.html`.")

@@ -39,7 +39,9 @@ def test_the_headline_has_measured_figures_and_never_the_claim(story):
 
 def test_each_drop_of_the_ladder_is_split_by_outcome(story):
     text = Page(story).text
-    assert "Succeeded 98.0% 98.0% 88.0% Wrong 2.0% +0.0 +0.0 Errored 0.0% +0.0 +10.0" in text
+    assert "Succeeded 98.0% 98.0% 88.0% Wrong 2.0% no clear change" in text
+    assert "From unloaded to load without faults: no clear change" in text
+    assert "By outcome: errored +10.0." in text
 
 
 def test_each_count_of_a_fault_stands_under_its_own_heading(story):

@@ -21,7 +21,7 @@ from loadgen.analysis.stats.latency import (
     latencies_ms,
     percentiles_of,
 )
-from loadgen.analysis.stats.shares import Observed
+from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
@@ -120,7 +120,7 @@ class Scope:
         """Which tasks have this final outcome."""
         return self.tasks["outcome"] == outcome
 
-    def share_having(self, outcome: Outcome) -> Observed:
+    def share_having(self, outcome: Outcome) -> ObservedShare:
         """The share of tasks with this final outcome."""
         return share_having(self.tasks, outcome)
 
@@ -189,9 +189,9 @@ class Scope:
         )
 
 
-def share_having(tasks: pd.DataFrame, outcome: Outcome) -> Observed:
+def share_having(tasks: pd.DataFrame, outcome: Outcome) -> ObservedShare:
     """The share of these tasks with this final outcome."""
-    return Observed.of(tasks["outcome"] == outcome, data_rows(tasks))
+    return ObservedShare.of(tasks["outcome"] == outcome, data_rows(tasks))
 
 
 def _total(values: "pd.Series[float]") -> int | None:

@@ -5,18 +5,43 @@ from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
+import numpy as np
 import pandas as pd
 
+from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.degradation import non_probe_tasks
 from loadgen.analysis.metrics.figures import Counts, Scope, share_having
 from loadgen.analysis.stats.intervals import Estimate
-from loadgen.records import Outcome
+from loadgen.analysis.stats.paired import matched_shares
+from loadgen.records import DataFile, Outcome
 
 RungName = Literal["benchmark", "baseline", "load", "faults"]
 _MAX_K = 8
+_FAILURES = [str(outcome) for outcome in Outcome if outcome != Outcome.SUCCEEDED]
+
+
+class RungChange(msgspec.Struct, frozen=True, kw_only=True):
+    """How a rung differs from the measured rung above it, on the tasks that both have."""
+
+    # By the interval of `success`. "unknown" is for rungs that have no tasks in common.
+    effect: Literal["lower", "higher", "none", "unknown"]
+    success: Estimate = Estimate()
+    outcomes: dict[str, Estimate] = {}  # the change in each kind of failure's share
+    tasks: int = 0  # of this rung, that were compared
+    rows: int | None = None  # the distinct data rows among them, where rows were matched
+
+    @property
+    def finding(self) -> str:
+        """The change in a few words, such as "12.0 points lower (-15.1 to -8.9)"."""
+        if self.effect == "unknown":
+            return "not compared, as the rows or tasks differ"
+        interval = words.points_interval(self.success)
+        if self.effect == "none":
+            return f"no clear change ({interval} points)"
+        return f"{abs(self.success.rate or 0) * 100:.1f} points {self.effect} ({interval})"
 
 
 class Rung(msgspec.Struct, frozen=True):
@@ -27,8 +52,9 @@ class Rung(msgspec.Struct, frozen=True):
     low: float | None = None
     high: float | None = None
     tasks: Counts | None = None
-    # The change in each kind of failure's share since the measured rung above, or since none.
+    # The rates of `change.outcomes`. On the first measured rung, each kind of failure's share.
     drop: dict[str, float] | None = None
+    change: RungChange | None = None
 
 
 class DepthPoint(msgspec.Struct, frozen=True):
@@ -54,22 +80,71 @@ def on_rung(evidence: Evidence, name: RungName) -> Scope:
 def ladder(evidence: Evidence) -> list[Rung]:
     claim = evidence.run.info.claim
     rungs = [Rung("benchmark", claim.rate)] if claim else []
-    above: dict[str, float] = {}
+    above: Scope | None = None
     names: tuple[RungName, ...] = ("baseline", "load", "faults")
     for name in names:
         scope = on_rung(evidence, name)
         success, counts = scope.share_having(Outcome.SUCCEEDED).estimate, scope.counts
         if success.rate is None:
             continue
-        shares = {
-            str(outcome): getattr(counts, outcome) / counts.scheduled
-            for outcome in Outcome
-            if outcome != Outcome.SUCCEEDED
-        }
-        drop = {outcome: share - above.get(outcome, 0) for outcome, share in shares.items()}
-        rungs.append(Rung(name, success.rate, success.low, success.high, counts, drop))
-        above = shares
+        change = None if above is None else _change(above, scope, evidence.run.info.data)
+        if change:
+            drop = {outcome: each.rate or 0.0 for outcome, each in change.outcomes.items()}
+        else:
+            drop = {outcome: getattr(counts, outcome) / counts.scheduled for outcome in _FAILURES}
+        rungs.append(
+            Rung(name, success.rate, success.low, success.high, counts, drop or None, change)
+        )
+        above = scope
     return rungs
+
+
+def _change(above: Scope, below: Scope, files: dict[str, DataFile]) -> RungChange:
+    """Compares tasks of the same name and data row, so that harder rows are no effect."""
+    columns = ["name", "row", "outcome"]
+    both = pd.concat([above.tasks[columns], below.tasks[columns]], ignore_index=True)
+    both["below"] = both.index >= len(above.tasks)
+    both["row"] = both["row"].mask(both["name"].isin(_sampled_apart(both, files)))
+    both = both[_on_both_rungs(both)]
+    if both.empty:
+        return RungChange(effect="unknown")
+    groups = np.asarray(both.groupby(["name", "row"], dropna=False).ngroup(), dtype=np.intp)
+    lower = both["below"].to_numpy()
+
+    def change_in(outcome: str) -> Estimate:
+        hits = (both["outcome"] == outcome).to_numpy()
+        return matched_shares(hits[~lower], groups[~lower], hits[lower], groups[lower])
+
+    success = change_in(Outcome.SUCCEEDED)
+    effect: Literal["lower", "higher", "none"] = "none"
+    if (success.high or 0) < 0:
+        effect = "lower"
+    elif (success.low or 0) > 0:
+        effect = "higher"
+    return RungChange(
+        effect=effect,
+        success=success,
+        outcomes={outcome: change_in(outcome) for outcome in _FAILURES},
+        tasks=int(lower.sum()),
+        rows=len(both[["name", "row"]].dropna().drop_duplicates()) or None,
+    )
+
+
+def _on_both_rungs(tasks: pd.DataFrame) -> "pd.Series[bool]":
+    return tasks.groupby(["name", "row"], dropna=False)["below"].transform("nunique") == 2
+
+
+def _sampled_apart(tasks: pd.DataFrame, files: dict[str, DataFile]) -> list[str]:
+    """The tasks whose rows are drawn at random, from so many that the rungs have few in common.
+
+    Each rung is then a fair sample of the same file, so they are compared whole.
+    """
+    names = []
+    for name, data in files.items():
+        own = tasks[tasks["name"] == name]
+        if data.order == "random" and _on_both_rungs(own).groupby(own["below"]).mean().max() < 0.5:
+            names.append(name)
+    return names
 
 
 def pass_k(results: Iterable[tuple[int, int]]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from loadgen.analysis.data.tables import data_rows
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.stats.latency import elapsed_ms, latencies_ms
-from loadgen.analysis.stats.shares import Observed
+from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.records import Outcome
 
 Mask = NDArray[np.bool_]
@@ -25,7 +25,7 @@ class Timeliness:
     unknown: Mask  # it was answered, and its time was not seen
     times_ms: NDArray[np.float64]  # the times that were seen
 
-    def shares(self, allowed_failures: float) -> tuple[Observed, Observed]:
+    def shares(self, allowed_failures: float) -> tuple[ObservedShare, ObservedShare]:
         """The share on time, first as measured, and then at its worst.
 
         Up to `allowed_failures` failed tasks are the business of a `success` objective: what broke
@@ -37,8 +37,8 @@ class Timeliness:
         counted = ~(self.broke_off & excused[self.owner])
         rows = data_rows(self.scope.tasks)
         rows = None if rows is None else rows[self.owner]
-        measured = Observed(self.on_time, rows).where(counted & ~self.unknown)
-        worst = Observed(self.on_time & (~failed | excused)[self.owner], rows).where(counted)
+        measured = ObservedShare(self.on_time, rows).where(counted & ~self.unknown)
+        worst = ObservedShare(self.on_time & (~failed | excused)[self.owner], rows).where(counted)
         return measured, worst
 
 

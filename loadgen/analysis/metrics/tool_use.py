@@ -15,7 +15,7 @@ from loadgen.analysis.effects.review import took_effect
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tokens import all_tokens, model_steps
 from loadgen.analysis.stats.intervals import Estimate, rate_of, weighted_sum
-from loadgen.analysis.stats.shares import Observed
+from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.profile.models.targets import AGENT
 from loadgen.records import Outcome
 
@@ -89,9 +89,9 @@ def kept_order(scope: Scope) -> "pd.Series[bool]":
     return pd.Series(kept, index=tasks.index, dtype=bool)
 
 
-def order_share(scope: Scope, kept: "pd.Series[bool]") -> Observed:
+def order_share(scope: Scope, kept: "pd.Series[bool]") -> ObservedShare:
     """The share of tasks that kept to their order, from the result of `kept_order`."""
-    return Observed.of(kept, data_rows(scope.tasks.loc[kept.index, ["name", "row"]]))
+    return ObservedShare.of(kept, data_rows(scope.tasks.loc[kept.index, ["name", "row"]]))
 
 
 def _keeps(order: list[str], made: list[tuple[str, bool]]) -> bool:

@@ -4,19 +4,21 @@ import math
 from collections.abc import Sequence
 
 import msgspec
-import numpy as np
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.slo.backlog import (
+    growth,
+    kept_up_with,
+    offered,
+    task_length_s,
+    typical_task_s,
+)
 from loadgen.analysis.slo.judgement import Judgement, Result
 from loadgen.analysis.stats.intervals import rate_of
-from loadgen.analysis.stats.latency import elapsed_ms, is_timed
 from loadgen.records import Outcome
 
-_GROWTH = 0.02  # seconds of extra wait for each second of load
-_WANDER = 1.0  # a stable queue near its limit wanders by about this times sqrt(tasks)
-_LONG = 0.05  # of a stage: a task that lasts longer than this is long
 _FEWEST_LENGTHS = 3  # of a task, in a stage that can pass
 _AS_GOOD = 0.95  # of the success unloaded: stands in for a success objective where the SLO has none
 _PLATEAU = 0.9  # a failed step that served this much of a lower step's load shows the true limit
@@ -50,62 +52,20 @@ class Capacity(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[Step]
 
 
-def offered(stage: StageRun, scope: Scope) -> float | None:
-    """The tasks a second that a stage offered.
-
-    Users cannot do more than Little's law allows, however many tasks they begin.
-    """
-    length_s = stage.end_s - stage.start_s
-    if length_s <= 0:
-        return None
-    if stage.spec.users:
-        length_s = max(length_s, float(scope.lifetimes_s.sum()) / max(stage.spec.load))
-    return len(scope.tasks) / length_s
-
-
 def concurrency(stage: StageRun, scope: Scope) -> float | None:
     """The mean number of tasks in flight, by Little's law."""
     rate = offered(stage, scope)
     return rate and rate * float(scope.lifetimes_s.mean())
 
 
-def task_length_s(scope: Scope) -> float:
-    """How long a long task lasts by the wall clock, and so how long a load takes to build up."""
-    return float(scope.lifetimes_s[scope.answered].quantile(0.9)) if scope.answered.any() else 0.0
-
-
-def _finishing(stage: StageRun, scope: Scope, reference: Scope) -> tuple[float, float] | None:
-    """How many tasks ended once the load had built up, and in how long. None for short tasks.
-
-    Where tasks are long, the last ones meet a load that is dying down, so their waits show little.
-    """
-    from_s = stage.start_s + task_length_s(reference)
-    if not stage.spec.rate or from_s - stage.start_s < _LONG * (stage.end_s - stage.start_s):
-        return None
-    ended = scope.tasks["ended_s"].between(from_s, stage.end_s)
-    return float(ended.sum()), stage.end_s - from_s
-
-
-def _falls_behind(stage: StageRun, scope: Scope, reference: Scope) -> bool:
-    ended, span_s = _finishing(stage, scope, reference) or (0.0, 0.0)
-    due = (offered(stage, scope) or 0) * span_s
-    # The tasks in flight when the stage ends, which is what is missing, vary like a Poisson count.
-    noise = 3 * math.sqrt(max(len(scope.tasks) - due, 0))
-    return ended < due - max(noise, _GROWTH * due)
-
-
-def backlog_grows(stage: StageRun, scope: Scope) -> bool:
-    """Whether waits lengthen from the second fifth of an open stage to its last, beyond noise."""
-    if not stage.spec.rate or len(scope.tasks) < 25:
-        return False
-    waits_s = np.array_split(elapsed_ms(scope.tasks).to_numpy() / 1000, 5)
-    times_s = np.array_split(scope.tasks["scheduled_s"].to_numpy(), 5)
-    early, late = waits_s[1], waits_s[4]
-    rise_s = late.mean() - early.mean()
-    noise_s = math.sqrt(early.var() / len(early) + late.var() / len(late))
-    wander_s = _WANDER * (stage.end_s - stage.start_s) / math.sqrt(len(scope.tasks))
-    growth_s = _GROWTH * (times_s[4].mean() - times_s[1].mean())
-    return bool(rise_s > max(growth_s, wander_s, 3 * noise_s))
+def goodput(stage: StageRun, scope: Scope, reference: Scope) -> float | None:
+    """Successes a second. Those that only came out of a growing backlog are not counted."""
+    rate = offered(stage, scope)
+    if rate is None or scope.tasks.empty:
+        return rate
+    if growth(stage, scope, reference) != "none":
+        rate = kept_up_with(stage, scope, reference)
+    return rate * (scope.counts.succeeded / len(scope.tasks))
 
 
 def step_of(
@@ -123,27 +83,30 @@ def step_of(
     unsure = [judgement for judgement in judgements if judgement.result == "inconclusive"]
     judges_success = any(judgement.objective == "success" for judgement in judgements)
     success, usual = (rate_of(each.having(Outcome.SUCCEEDED)) for each in (scope, reference))
-    length_s = stage.end_s - stage.start_s
+    length_s, backlog = stage.end_s - stage.start_s, growth(stage, scope, reference)
+    shortest_s = max(_FEWEST_LENGTHS * task_length_s(reference), typical_task_s(scope))
     result: Result = "pass"
     gave_way = None
     if shortfalls:
         result, gave_way = "inconclusive", "the load generator, not the target"
     elif failed:
         result, gave_way = "fail", f"{failed[0].subject}: {failed[0].measured}"
-    elif backlog_grows(stage, scope) or _falls_behind(stage, scope, reference):
+    elif backlog == "clear":
         result, gave_way = "fail", "the backlog kept growing"
     elif not judges_success and (success.high or 0) < _AS_GOOD * (usual.low or 0):
         fall = f"{words.percent(usual.rate)} unloaded to {words.percent(success.rate)}"
         result, gave_way = "fail", f"success fell from {fall}"
-    elif stage.spec.rate and length_s < _FEWEST_LENGTHS * task_length_s(reference):
+    elif stage.spec.rate and length_s < shortest_s:
         result, gave_way = "inconclusive", "the stage was too short for its load to build up"
+    elif backlog == "likely":
+        result, gave_way = "inconclusive", "the backlog may have been growing"
     elif unsure or not scope.counts.succeeded:
         what = f"{unsure[0].subject}: {unsure[0].measured}" if unsure else "no task succeeded"
         result, gave_way = "inconclusive", f"too close to call on {what}"
     return Step(
         stage=stage.spec.name,
         load=round(offered(stage, scope) or 0.0, 6) if stage.spec.rate else stage.spec.load[1],
-        served=_served(stage, scope, reference),
+        served=_answered(scope, reference) * kept_up_with(stage, scope, reference),
         concurrency=concurrency(stage, scope) or 0.0,
         result=result,
         gave_way=gave_way,
@@ -157,30 +120,6 @@ def _answered(scope: Scope, reference: Scope) -> float:
     late = scope.answered.iloc[len(scope.tasks) // 2 :]
     usual = reference.answered.mean() if reference.answered.any() else 1
     return min(float(late.mean() / usual), 1.0) if len(late) else 0.0
-
-
-def _served(stage: StageRun, scope: Scope, reference: Scope) -> float:
-    """The offered rate, less what was refused and what was still queued when the stage ended."""
-    tasks, length_s = scope.tasks, stage.end_s - stage.start_s
-    if tasks.empty or length_s <= 0:
-        return 0.0
-    usual = reference.answered
-    waits_s = elapsed_ms(tasks)[is_timed(tasks)].to_numpy() / 1000
-    queued_s = 0.0
-    if len(waits_s):
-        tenth = max(1, len(waits_s) // 10)
-        base_s = waits_s[:tenth].mean()
-        if usual.any():
-            base_s = min(base_s, elapsed_ms(reference.tasks)[usual].mean() / 1000)
-        # The last tenth stands, on average, a little before the end.
-        queued_s = max(0.0, waits_s[-tenth:].mean() - base_s) / 0.9
-    if stage.spec.rate:
-        length_s += queued_s
-    rate = min(len(tasks) / length_s, offered(stage, scope) or 0)
-    ended, span_s = _finishing(stage, scope, reference) or (0.0, 0.0)
-    if span_s > 0:
-        rate = min(rate, ended / span_s)
-    return float(_answered(scope, reference) * rate)
 
 
 def ordered_steps(steps: Sequence[Step], open_model: bool) -> list[Step]:

@@ -8,9 +8,10 @@ from loadgen.analysis.slo.objectives import judge_stage
 
 def judge_step(evidence: Evidence, stage: StageRun) -> Step:
     """Judges a stage as one load of the search."""
-    reference = evidence.where(lambda other: other.spec.role == "baseline")
     judgements = list(judge_stage(evidence, stage, evidence.slo)) if evidence.slo else []
-    return step_of(stage, evidence.of(stage), reference, judgements, evidence.shortfalls(stage))
+    return step_of(
+        stage, evidence.of(stage), evidence.unloaded, judgements, evidence.shortfalls(stage)
+    )
 
 
 def find_capacity(evidence: Evidence) -> Capacity | None:

@@ -7,7 +7,9 @@ from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.probes import unscored
 from loadgen.analysis.metrics.tokens import estimated_attempts
-from loadgen.analysis.slo.capacity import Capacity, backlog_grows, task_length_s
+from loadgen.analysis.slo.backlog import task_length_s
+from loadgen.analysis.slo.capacity import Capacity
+from loadgen.analysis.slo.overload import growing_backlogs
 
 _NOTABLE_SHARE = 0.05
 _MOST = 0.5
@@ -16,12 +18,11 @@ _MOST = 0.5
 def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
     """Sentences on what may make the figures misleading."""
     load, slo = evidence.load, evidence.slo
+    if slo is None:  # otherwise these are among the verdict's reasons
+        yield from growing_backlogs(evidence)
     yield from evidence.run.info.warnings
     for stage in evidence.run.stages:
         spec = stage.spec
-        steady = spec.role == "load" and spec.load[0] == spec.load[1] and not stage.purpose
-        if steady and backlog_grows(stage, evidence.of(stage)):
-            yield f'The backlog was still growing in "{spec.name}": a longer run would be slower.'
         scope, length_s = evidence.of(stage), stage.end_s - stage.start_s
         cold = stage.index == 0 or not evidence.run.stages[stage.index - 1].spec.rate
         if spec.role == "load" and spec.rate and cold and length_s < 2 * task_length_s(scope):

@@ -15,7 +15,7 @@ from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.judgement import Explained, Judgement, Result, result_of
 from loadgen.analysis.stats.clumps import may_be_lucky, may_be_unlucky
 from loadgen.analysis.stats.intervals import Estimate, autocorrelation_time
-from loadgen.analysis.stats.shares import Observed, count_to_pass, rows_to_pass
+from loadgen.analysis.stats.shares import ObservedShare, count_to_pass, rows_to_pass
 from loadgen.profile.models.objectives import Cost
 
 # Ten batch means are independent only if each batch is several autocorrelation times long.
@@ -34,7 +34,7 @@ class Counting(NamedTuple):
     did: str
 
 
-def result_of_share(observed: Observed, limit: float, at_least: bool) -> Result:
+def result_of_share(observed: ObservedShare, limit: float, at_least: bool) -> Result:
     """Passes or fails by the interval, unless luck with clumped failures could explain that."""
     result = result_of(observed.estimate, limit, at_least)
     failed, allowed = (~observed.hits, 1 - limit) if at_least else (observed.hits, limit)
@@ -60,7 +60,7 @@ class Judge:
     def share(
         self,
         key: str,
-        observed: Observed,
+        observed: ObservedShare,
         counting: Counting,
         limit: float,
         *,
@@ -73,7 +73,7 @@ class Judge:
         """
         result = result_of_share(observed, limit, at_least)
         if result == "inconclusive" and self._fails_on_own_rows(observed, limit, at_least):
-            result, observed = "fail", Observed(observed.hits)
+            result, observed = "fail", ObservedShare(observed.hits)
         value = observed.estimate
         judgement = self._of_share(key, result, value, limit, at_least)
         if doubt or value.low is None or value.high is None:
@@ -166,11 +166,11 @@ class Judge:
             value=value,
         )
 
-    def _fails_on_own_rows(self, observed: Observed, limit: float, at_least: bool) -> bool:
+    def _fails_on_own_rows(self, observed: ObservedShare, limit: float, at_least: bool) -> bool:
         """Whether the limit is missed on the files as they are, whatever other rows would show."""
         if observed.rows is None or any(each.covered < each.rows for each in self.data):
             return False
-        return result_of_share(Observed(observed.hits), limit, at_least) == "fail"
+        return result_of_share(ObservedShare(observed.hits), limit, at_least) == "fail"
 
     def _if_rows_reached(self, judgement: Judgement, spare: float) -> Judgement:
         """Makes a pass inconclusive if over `spare` of the workload is in rows never reached."""
@@ -185,7 +185,7 @@ class Judge:
         return replace(judgement, result="inconclusive", note=note)
 
     def _why_unclear(
-        self, observed: Observed, counting: Counting, limit: float, at_least: bool
+        self, observed: ObservedShare, counting: Counting, limit: float, at_least: bool
     ) -> str:
         """Says what was counted, why it shows neither a pass nor a fail, and what to do."""
         count, hits = len(observed.hits), int(observed.hits.sum())
@@ -210,9 +210,9 @@ class Judge:
         verb = "is" if count == 1 else "are"
         return f"{seen}, but {count:,} {verb} too few to show {wanted}. {advice}"
 
-    def _more_rows(self, observed: Observed, limit: float, at_least: bool) -> str | None:
+    def _more_rows(self, observed: ObservedShare, limit: float, at_least: bool) -> str | None:
         """Advice on rows, if repeating these rows more often would not bring a pass."""
-        value, by_task = observed.estimate, Observed(observed.hits).estimate
+        value, by_task = observed.estimate, ObservedShare(observed.hits).estimate
         if not self.data or value == by_task or result_of(value, limit, at_least) == "pass":
             return None
         rows = sum(each.rows for each in self.data)

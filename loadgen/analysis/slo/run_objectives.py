@@ -21,13 +21,13 @@ from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
 from loadgen.analysis.slo.judgement import Judgement, Result, unmeasured
 from loadgen.analysis.stats.intervals import Estimate
-from loadgen.analysis.stats.shares import Observed
+from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.faults.kinds import CONTENT_FAULTS
 from loadgen.profile.models.objectives import Slo
 from loadgen.records import Outcome
 
 _NO_FAULT = "No fault fired on a task; give a load stage `faults`."
-_Point = tuple[int, str, Observed]  # a depth, a stage, and the share there
+_Point = tuple[int, str, ObservedShare]  # a depth, a stage, and the share there
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def holds_to_depth(run: JudgedRun, depth: int) -> Iterator[Judgement]:
             tasks.append((int(str(at)), name, share_having(own, Outcome.SUCCEEDED)))
         for kind, points in probes.items():
             for at, own in injected_tasks(scope, kind).groupby("depth"):
-                points.append((int(str(at)), name, Observed.of(own["passed"])))
+                points.append((int(str(at)), name, ObservedShare.of(own["passed"])))
     found = [
         _holds(f"holds_to_depth ({kind})", probes[kind], depth, level)
         for kind, level in (slo.probes or {}).items()

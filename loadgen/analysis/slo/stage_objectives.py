@@ -17,7 +17,7 @@ from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
 from loadgen.analysis.stats.latency import latencies_ms
-from loadgen.analysis.stats.shares import Observed
+from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.profile.models.objectives import PercentileLimit
 from loadgen.records import Outcome
 
@@ -94,7 +94,10 @@ def silent_failures(judge: Judge, limit: float) -> Iterator[Judgement]:
 
 
 def tool_failures(judge: Judge, limit: float) -> Iterator[Judgement]:
-    share, counting = Observed.of(judge.scope.tool_calls_failed), Counting("tool call", "failed")
+    share, counting = (
+        ObservedShare.of(judge.scope.tool_calls_failed),
+        Counting("tool call", "failed"),
+    )
     yield judge.share("tool_failures", share, counting, limit, at_least=False)
 
 
@@ -151,7 +154,10 @@ def _marked_as_estimate(judgement: Judgement, doubt: str | None) -> Judgement:
 
 
 def churn(judge: Judge, limit: float) -> Iterator[Judgement]:
-    share, doubt = Observed.of(tool_use.repeated_reads(judge.scope)), _untied_tools(judge.scope)
+    share, doubt = (
+        ObservedShare.of(tool_use.repeated_reads(judge.scope)),
+        _untied_tools(judge.scope),
+    )
     counting = Counting("read", "repeated an earlier one")
     yield judge.share("churn", share, counting, limit, at_least=False, doubt=doubt)
 
@@ -178,7 +184,7 @@ def probes(judge: Judge, limits: dict[str, float]) -> Iterator[Judgement]:
         doubt = probe.unscored if probe else f"No task was a {kind} probe."
         if doubt and not doubt.endswith("."):
             doubt = f"It was not scored: {doubt}."
-        score = Observed.of(injected_tasks(judge.scope, kind)["passed"])
+        score = ObservedShare.of(injected_tasks(judge.scope, kind)["passed"])
         counting = Counting("probe", "passed")
         yield judge.share(f"probes.{kind}", score, counting, limit, at_least=True, doubt=doubt)
 

@@ -64,6 +64,7 @@ def _harms(evidence: Evidence, capacity: Capacity | None, allow: Sequence[str]) 
 def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
     """What keeps any SLO from passing."""
     yield from (note.text for note in evidence.run.notes if note.unsettles)
+    yield from overload.doubts(evidence)
     yield from harms.doubts(evidence, allow)
     yield from stability.doubts(evidence, allow)
 

@@ -15,22 +15,22 @@ _MOST_FAILURES = 100  # with room for more than this, the interval asks more tha
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedShare:
     """True-or-false values in the order in which they happened."""
 
     hits: NDArray[np.bool_]
     rows: NDArray[np.int64] | None = None  # the data row of each, or -1 where it has none
 
     @classmethod
-    def of(cls, hits: ArrayLike, rows: NDArray[np.int64] | None = None) -> "Observed":
+    def of(cls, hits: ArrayLike, rows: NDArray[np.int64] | None = None) -> "ObservedShare":
         return cls(np.asarray(hits, dtype=np.bool_), rows)
 
     @cached_property
     def estimate(self) -> Estimate:
         return rate_of(self.hits, self.rows)
 
-    def where(self, wanted: NDArray[np.bool_]) -> "Observed":
-        return Observed(self.hits[wanted], None if self.rows is None else self.rows[wanted])
+    def where(self, wanted: NDArray[np.bool_]) -> "ObservedShare":
+        return ObservedShare(self.hits[wanted], None if self.rows is None else self.rows[wanted])
 
 
 def count_to_pass(allowed: float, seen: float = 0.0) -> int:

@@ -20,7 +20,7 @@ _FILLS: dict[str, dict[str, Any]] = {
     "dropped": {"facecolor": "white", "hatch": "xxxx", "edgecolor": MUTED},
     "interrupted": {"facecolor": RULE, "hatch": "...", "edgecolor": MUTED},
 }
-_ROW, _BAR = 54, 0.42
+_ROW, _BAR = 72, 0.32
 
 
 def ladder_chart(rungs: list[Rung]) -> Chart | None:
@@ -28,18 +28,21 @@ def ladder_chart(rungs: list[Rung]) -> Chart | None:
         return None
     with canvas.drawing(canvas.HALF, _ROW * len(rungs) + 68) as figure:
         axes = canvas.panel(figure, 12, 42, 20, _ROW * len(rungs))
-        axes.set(xlim=(0, 1), ylim=(len(rungs) - 0.1, -0.1), yticks=[])
+        axes.set(xlim=(0, 1), ylim=(len(rungs) - 0.05, -0.05), yticks=[])
         canvas.ticks(axes.xaxis, words.limit_percent)
         named: set[str] = set()
         for row, rung in enumerate(rungs):
-            axes.text(0, row + 0.22, _name(rung))
-            axes.text(1, row + 0.22, words.percent(rung.rate), ha="right", weight="bold")
-            _bar(axes, row + 0.54, rung, named)
+            axes.text(0, row + 0.16, _name(rung))
+            axes.text(1, row + 0.16, words.percent(rung.rate), ha="right", weight="bold")
+            _bar(axes, row + 0.4, rung, named)
+            if rung.change:
+                color = INK if rung.change.effect in ("lower", "higher") else MUTED
+                axes.text(0, row + 0.83, rung.change.finding.capitalize(), color=color)
         canvas.legend(axes, 4)
         label = "; ".join(f"{_name(rung)}: {words.percent(rung.rate)}" for rung in rungs)
-        caption = (
-            "See where the pale bar shortens, and what takes its place. Whiskers are 95% intervals."
-        )
+        caption = "Each bar covers all of its tasks. Whiskers are 95% intervals."
+        if any(rung.change for rung in rungs):
+            caption += " The line under a bar compares it with the bar above, on the same rows."
         if rungs[0].tasks is None:
             caption += " The outlined bar is a claim, not a measurement."
         return Chart("The ladder", caption, canvas.svg(figure, f"Success rate by rung. {label}."))
@@ -63,4 +66,4 @@ def _bar(axes: "Axes", y: float, rung: Rung, named: set[str]) -> None:
             left += share
     # Under the bar, where no dark fill can hide it.
     ends: Any = [rung.low, rung.high]
-    axes.plot(ends, [y + 0.29] * 2, "|-", color=INK, linewidth=1, markersize=5, clip_on=False)
+    axes.plot(ends, [y + 0.22] * 2, "|-", color=INK, linewidth=1, markersize=5, clip_on=False)

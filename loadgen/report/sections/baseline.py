@@ -12,14 +12,18 @@ from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts.ladder import ladder_chart
 from loadgen.report.console import Cell, Parts, glyph, heading, line, table
-from loadgen.report.headline import RUNGS, with_fault_note
+from loadgen.report.headline import RUNGS, ladder_sentences, with_fault_note
 from loadgen.report.sections.section import Link, Section
 
 _BAR = 28
 
 
 def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
-    return {"rungs": RUNGS, "ladder_chart": ladder_chart(summary.ladder)}
+    return {
+        "rungs": RUNGS,
+        "changes": ladder_sentences(summary.ladder),
+        "ladder_chart": ladder_chart(summary.ladder),
+    }
 
 
 def _ladder(console: Console, summary: Summary) -> Parts:
@@ -34,11 +38,8 @@ def _ladder(console: Console, summary: Summary) -> Parts:
         spread = f"{words.percent(rung.low)} to {words.percent(rung.high)}"
         name = RUNGS[rung.rung]
         rows.append([name, bar, words.percent(rung.rate), spread if rung.tasks else "claimed"])
-        lost = sorted((rung.drop or {}).items(), key=lambda item: -item[1])
-        parts = [f"{n.replace('_', ' ')} {words.points(v)}" for n, v in lost[:2] if v >= 0.0005]
-        if parts:
-            rows.append(["", Text(", ".join(parts), "dim"), "", ""])
     yield table([""] * 4, rows, left=2)
+    yield from map(line, ladder_sentences(summary.ladder))
     if summary.tasks.scheduled:
         tasks = words.counted(summary.tasks.scheduled, "task")
         where = with_fault_note("the load stages", summary)

@@ -8,7 +8,7 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.slo.capacity import task_length_s
+from loadgen.analysis.slo.backlog import task_length_s
 from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.models.stages import Stage

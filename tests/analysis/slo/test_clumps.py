@@ -6,7 +6,7 @@ import pytest
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.judge import result_of_share
 from loadgen.analysis.stats.clumps import may_be_lucky
-from loadgen.analysis.stats.shares import Observed, count_to_pass
+from loadgen.analysis.stats.shares import ObservedShare, count_to_pass
 from loadgen.analysis.summarise import summarise
 from tests.analysis.builders import build_run, task
 
@@ -41,7 +41,7 @@ CLUMPED = [fixed, geometric, blocks]
 def share_of(result, agent, count, failing, limit=0.95, runs=1000):
     random = np.random.default_rng([count, runs])
     results = [
-        result_of_share(Observed(~agent(random, count, failing)), limit, at_least=True)
+        result_of_share(ObservedShare(~agent(random, count, failing)), limit, at_least=True)
         for _ in range(runs)
     ]
     return results.count(result) / runs
@@ -68,7 +68,7 @@ def test_an_agent_with_half_the_failures_allowed_seldom_fails(agent, count):
 
 def test_a_bad_agent_still_fails_soon():
     assert share_of("fail", independent, 50, 0.26) >= 0.95
-    assert result_of_share(Observed.of([False] * 10), 0.95, at_least=True) == "fail"
+    assert result_of_share(ObservedShare.of([False] * 10), 0.95, at_least=True) == "fail"
 
 
 def test_a_run_with_no_failure_is_lucky_as_often_as_theory_says():
