@@ -79,7 +79,7 @@ def test_a_call_is_known_by_its_tool_and_arguments_and_owned_through_its_meta(ru
 @pytest.mark.parametrize(
     ("reply", "error", "committed"),
     [
-        ({"result": GOOD["result"] | {"isError": True}}, "the tool reported an error", False),
+        ({"result": GOOD["result"] | {"isError": True}}, "the tool reported an error", None),
         ({"error": {"code": -32603, "message": "words"}}, "JSON-RPC error -32603", None),
         ({"result": {}}, "malformed reply", None),
     ],
@@ -117,7 +117,7 @@ def test_a_write_is_followed_to_its_result_after_the_caller_has_gone(run, client
     client.get(run.url)  # by whose end the gateway has seen the hang-up
     RELEASED.set()
     [got] = until(run.on_disk)
-    assert (got.error, got.committed) == ("caller gave up", not failed)
+    assert (got.error, got.committed) == ("caller gave up", None if failed else True)
 
 
 @pytest.mark.parametrize(

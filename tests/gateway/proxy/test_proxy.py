@@ -121,15 +121,13 @@ def test_an_idempotency_key_is_recorded_and_leaves_the_key_alone(gateway, client
 
 
 @pytest.mark.parametrize(
-    ("status", "committed"), [(201, True), (409, False), (503, False), (500, None), (504, None)]
+    ("status", "committed"), [(409, False), (501, False), (503, None), (500, None), (504, None)]
 )
 def test_the_status_of_a_write_tells_whether_it_ran(gateway, client, status, committed):
     client.post(f"{gateway.urls['shop']}/refunds", headers={"x-do": str(status)})
     (call,) = gateway.calls()
     assert (call.status, call.committed) == (status, committed)
-    assert (call.error, call.retry_after_s) == (
-        (None, None) if committed else (f"HTTP {status}", 7)
-    )
+    assert (call.error, call.retry_after_s) == (f"HTTP {status}", 7)
 
 
 def test_a_redirect_is_passed_on_and_leads_back_through_the_gateway(gateway, upstream, client):

@@ -46,7 +46,7 @@ def test_a_result_gives_its_text_and_data(fields, text, data):
 @pytest.mark.parametrize(
     ("message", "error", "took_effect"),
     [
-        (result(content=texts("no"), isError=True), "the tool reported an error: no", False),
+        (result(content=texts("no"), isError=True), "the tool reported an error: no", None),
         (result(resultType="input_required"), "the result is not final", False),
         ({"id": 1, "error": {"code": -32602, "message": "x"}}, "JSON-RPC error -32602: x", False),
         ({"id": 1, "error": {"code": -32603, "message": "x"}}, "JSON-RPC error -32603: x", None),
