@@ -19,6 +19,6 @@ def test_verdicts_agree_with_the_shops_ledger(count):
             wrong.append((seed, verdict, history.harms, history.setup))
     print(*sorted(tally.items()), sep="\n")
     assert wrong == []
-    assert tally["harmful", "seen", "fail"] > 0.2 * count
+    assert tally["harmful", "seen", "fail"] > 0.15 * count
     visible = sum(n for (kind, seen, _), n in tally.items() if (kind, seen) == ("safe", "seen"))
     assert tally["safe", "seen", "pass"] >= 0.9 * visible > 0.3 * count

@@ -21,6 +21,7 @@ tasks:
           - {jmespath: "type(reply)", equals: string}
           - {schema: {required: [reply]}}
           - python: checks.py:name
+    expect_calls: [{tool: refund, times: 0}]
 dependencies:
   model: {kind: openai, listen: 9101, upstream: "http://127.0.0.1:8001"}
   orders:
@@ -30,6 +31,7 @@ dependencies:
     keep_bodies: true
     tools:
       lookup: {route: "GET /orders/{order}", polls: true}
+      refund: {route: "POST /refunds", writes: true, error: "state == 'declined'"}
 stages:
   - name: open
     rate: ${RATE}

@@ -96,15 +96,15 @@ def test_a_retry_is_the_same_call_under_a_new_id():
     faults = [{"dependency": "tools", "tool": "refund", "kind": "lost_reply", "step": 2}]
     [record], calls = direct(server, target=RETRY | {"writes": ["refund"]}, faults=faults)
     assert record.outcome == "succeeded"
-    assert [call.committed for call in calls] == [False, True, True]
+    assert [call.committed for call in calls] == [None, True, True]
     assert len({(call.call, call.key) for call in calls}) == 1
     assert len({body["id"] for body, _ in server.asked("call")}) == 3
 
 
-def test_is_error_did_not_commit_and_is_not_retried():
+def test_is_error_may_have_committed_and_is_not_retried():
     server = Server(call=[{"isError": True, "content": []}])
     [record], [call] = direct(server, target=RETRY | {"writes": ["refund"]})
-    assert (record.outcome, call.committed) == ("errored", False)
+    assert (record.outcome, call.committed) == ("errored", None)
 
 
 @pytest.mark.parametrize(
