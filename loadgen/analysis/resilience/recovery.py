@@ -61,31 +61,16 @@ def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list
     calm = ~tasks["stage"].isin(apart)
     found = []
     for trigger in find_triggers(run):
-        stage = next(iter(stages_after(run, trigger.end_s)), trigger.stage)
-        standard = standard_for(run, tasks[calm], trigger, stage, slo)
         recovery = None
-        watched = trigger.followed_until_s > trigger.end_s
-        if watched or trigger.has_end or _ends_the_run_down(run, tasks, trigger, standard):
+        if trigger.followed_until_s > trigger.end_s or trigger.has_end:
+            stage = next(iter(stages_after(run, trigger.end_s)), trigger.stage)
+            standard = standard_for(run, tasks[calm], trigger, stage, slo)
             recovery = _recovery(run, tasks, trigger, standard, storms, slo)
             if _is_worth_listing(run, trigger, recovery, standard):
                 found.append(recovery)
         if trigger.dependencies or trigger.stage.spec.role == "drill":
             calm &= _untouched(tasks, trigger, recovery)
     return found
-
-
-def _ends_the_run_down(
-    run: RunTables, tasks: pd.DataFrame, trigger: Trigger, standard: Standard
-) -> bool:
-    """Whether a drill's fault lasted to the end, when far more tasks were failing than it hit."""
-    if trigger.stage.spec.role != "drill" or stages_after(run, trigger.end_s):
-        return False
-    middle_s = (trigger.start_s + trigger.end_s) / 2
-    late = tasks.loc[tasks["scheduled_s"] >= middle_s, "succeeded"]
-    fired = (run.calls["fault_at"].notna() & (run.calls["started_s"] >= middle_s)).sum()
-    unexplained, spared = (~late).sum() - fired, len(late) - fired
-    lost = 1 - slumps.DEEP_SLUMP * standard.share
-    return bool(unexplained >= max(slumps.MIN_BAD_TASKS, lost * spared))
 
 
 def _untouched(tasks: pd.DataFrame, trigger: Trigger, recovery: Recovery | None) -> pd.Series:
@@ -139,7 +124,9 @@ def _recovery(
     longer = _watch(run, tasks, trigger, trigger.followed_until_s, standard, holding)
     if longer.recovery_s is not None:
         # A target that gets better only once the load is eased has not recovered.
-        counts = no_easier or steady.succeeded >= slumps.DEEP_SLUMP * standard.share * steady.tasks
+        failing = steady.succeeded < slumps.DEEP_SLUMP * standard.share * steady.tasks
+        storming = any(storm.end_s > trigger.watched_until_s for storm in holding)
+        counts = no_easier or not (failing or storming)
     else:
         counts = no_harder and not steady.still_down
     return msgspec.structs.replace(longer, storm=bool(own)) if counts else steady

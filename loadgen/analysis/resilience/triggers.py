@@ -139,14 +139,27 @@ def _joined(earlier: Trigger, later: Trigger) -> Trigger:
 def _higher_loads(stages: list[StageRun]) -> list[Trigger]:
     triggers = []
     for place, (stage, following) in enumerate(pairwise(stages)):
-        if higher_load(stage, following):
+        if higher_load(stage, following) or _is_odd_burst(stages[place - 1 : place + 2]):
             first = place
             while first and higher_load(stages[first - 1], following):
                 first -= 1
             unit = "users" if stage.spec.users else "tasks a second"
             label = f"load of {max(stage.spec.load):g} {unit}"
+            if not max(stage.spec.load):
+                label = "the load of a trace"
             triggers.append(Trigger(label, stage, stages[first].start_s, stage.end_s))
     return triggers
+
+
+def _is_odd_burst(three: list[StageRun]) -> bool:
+    """Whether the middle stage is a drill that loads the target in another way than the others.
+
+    Users, clumps of tasks and a trace cannot be compared with a steady rate, but may well be more.
+    """
+    ways = [(bool(s.spec.users), s.spec.arrivals == "bursty", s.spec.replay) for s in three]
+    if len(three) < 3 or three[1].spec.role != "drill" or three[1].spec.faults:
+        return False
+    return ways[0] == ways[2] != ways[1] and three[2].purpose != "settle"
 
 
 def higher_load(stage: StageRun, other: StageRun) -> bool:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.resilience.recovery import Recovery
+from loadgen.analysis.resilience.slumps import DEEP_SLUMP, MIN_BAD_TASKS
 from loadgen.analysis.resilience.spill import escaped_share
+from loadgen.analysis.resilience.triggers import SAME_TIME_S
 from loadgen.records import Outcome
 
 # With no `slo.recovery`, an agent has this many times the longer of the trigger and a task.
@@ -35,6 +37,7 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
                 f"The agent was not seen to come back {_after(recovery)}: {_tally(recovery)}. "
                 + how_to_settle(evidence, recovery)
             )
+    yield from _down_at_the_end(evidence)
     for stage in evidence.run.stages:
         judged = stage.spec.role == "load"
         if judged and (share := escaped_share(evidence.run, stage)) > _MOST_ESCAPED:
@@ -90,6 +93,24 @@ def _never_back(evidence: Evidence) -> list[Recovery]:
         if recovery.recovery_s is None
         and not any(r.recovery_s is not None and r.start_s >= recovery.end_s for r in seen)
     ]
+
+
+def _down_at_the_end(evidence: Evidence) -> Iterator[str]:
+    """Says so if the run ends in a drill whose last tasks mostly failed, with no fault to blame."""
+    last = next((s for s in reversed(evidence.run.stages) if s.end_s > s.start_s), None)
+    if last is None or last.spec.role != "drill" or last.purpose == "fault":
+        return
+    if any(r.end_s + r.observed_s >= last.end_s - SAME_TIME_S for r in judged_recoveries(evidence)):
+        return  # that recovery has been judged on these very tasks
+    scope, middle_s = evidence.of(last), (last.start_s + last.end_s) / 2
+    late = scope.having(Outcome.SUCCEEDED)[scope.tasks["scheduled_s"] >= middle_s]
+    fired = (scope.of_calls("fault_at").notna() & (scope.of_calls("started_s") >= middle_s)).sum()
+    usual = evidence.load.figures.success.rate or 1.0
+    if (~late).sum() - fired >= max(MIN_BAD_TASKS, (1 - DEEP_SLUMP * usual) * (len(late) - fired)):
+        yield (
+            f'The run ended while most tasks of "{last.spec.name}" were failing, so the agent was '
+            "not seen to come back. Add a drill after it, at the usual load and with no faults."
+        )
 
 
 def _stayed_down(evidence: Evidence, recovery: Recovery) -> bool:

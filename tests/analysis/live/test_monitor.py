@@ -100,7 +100,7 @@ def test_a_storm_shows_from_its_tenth_task_until_calls_succeed_at_any_pace(tmp_p
         for place in range(n, n + 5):
             errors = ["HTTP 503"] * 3 if 40 <= place < 60 else [None]
             for k, error in enumerate(errors):
-                sent = {"error": error, "key": f"the time is {k}", "call": 0}
+                sent = {"error": error, "key": f"the time is {k}"}
                 calls.append(call(str(place), (place + k / 3) * gap_s, gap_s / 4, **sent))
         shown += [n + 5] if feed((n + 5) * gap_s, [], calls).storms else []
     assert set(range(50, 65, 5)) <= set(shown) <= set(range(45, 80, 5))

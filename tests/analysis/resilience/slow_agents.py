@@ -27,6 +27,7 @@ HELD_OUT_HABITS = {
     "fixed wait": Policy(5, 5.0, obeys=False),
     "breaker": Policy(3, 1.0, breaker_s=15),
     "fallback": Policy(3, 0.5, factor=2, falls_back=True),
+    "rewording": Policy(4, 1.0, factor=1.5, jitter=0.5, rewords=True),
 }
 
 

@@ -122,14 +122,19 @@ def test_an_agent_that_one_drill_degraded_is_not_the_standard_for_the_next():
 
 
 @pytest.mark.parametrize(("afterwards", "verdict"), [(healthy, "pass"), (wrong, "fail")])
-def test_a_burst_is_watched_as_an_outage_is(afterwards, verdict):
-    stages = [PEAK, stage("burst", 30, rate=2, role="drill"), later()]
+@pytest.mark.parametrize("burst", [{"rate": 2}, {"rate": RATE, "arrivals": "bursty"}])
+def test_a_burst_is_watched_as_an_outage_is(burst, afterwards, verdict):
+    stages = [PEAK, stage("burst", 30, role="drill", **burst), later()]
     assert judged(stages, afterwards, fired=[], outage_s=(400, 430)).verdict == verdict
 
 
 @pytest.mark.parametrize(("afterwards", "verdict"), [(healthy, "pass"), (dead, "inconclusive")])
 def test_an_agent_that_a_last_drills_rare_fault_kills_does_not_pass(afterwards, verdict):
     assert judged([PEAK, later(faults=[fault(probability=0.01)])], afterwards).verdict == verdict
+
+
+def test_a_run_that_ends_in_a_burst_with_the_agent_down_does_not_pass():
+    assert judged([PEAK, later(rate=2)], dead, fired=[]).verdict == "inconclusive"
 
 
 def test_allowing_storms_does_not_allow_a_dead_agent():

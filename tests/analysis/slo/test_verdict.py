@@ -68,7 +68,7 @@ def test_the_estimate_of_how_long_to_run_is_enough():
 
 def test_each_load_stage_must_meet_the_slo_and_no_other_stage_is_held_to_it():
     stages = [stage("warm", role="warmup"), stage("a"), stage("b"), stage("drill", role="drill")]
-    records = tasks(50, 1) + tasks(5000, start=60, stage=1) + tasks(50, 1, start=180, stage=3)
+    records = tasks(50, 1) + tasks(5000, start=60, stage=1) + tasks(50, 3, start=180, stage=3)
     assert (
         judged(records + tasks(200, start=120, stage=2), stages=stages, slo=SLO).verdict == "pass"
     )
