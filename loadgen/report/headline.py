@@ -20,6 +20,7 @@ RUNGS = {
     "load": "load without faults",
     "faults": "load with faults",
 }
+_NOTABLE_GAP = 0.01
 _RESULTS = {"fail": "Missed", "inconclusive": "Not proven", "pass": "Met"}  # the worst first
 
 
@@ -159,7 +160,11 @@ def ladder_sentences(ladder: list[Rung]) -> list[str]:
                 text += f", on the same rows ({change.rows:,})"
             elif rung.tasks and 0 < change.tasks < rung.tasks.scheduled:
                 text += ", on the tasks that both ran"
-            found.append(f"{text}.{_causes(change)}")
+            text += f".{_causes(change)}"
+            gap = rung.rate - above.rate
+            if change.rows and abs(gap - (change.success.rate or 0)) >= _NOTABLE_GAP:
+                text += " The overall rates cover different rows, so do not subtract them."
+            found.append(text)
     return found
 
 

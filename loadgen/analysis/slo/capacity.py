@@ -100,9 +100,11 @@ def step_of(
         result, gave_way = "inconclusive", "the stage was too short for its load to build up"
     elif backlog == "likely":
         result, gave_way = "inconclusive", "the backlog may have been growing"
-    elif unsure or not scope.counts.succeeded:
-        what = f"{unsure[0].subject}: {unsure[0].measured}" if unsure else "no task succeeded"
-        result, gave_way = "inconclusive", f"too close to call on {what}"
+    elif unsure:
+        why = (unsure[0].note or unsure[0].measured).partition(". ")[0].removesuffix(".")
+        result, gave_way = "inconclusive", f"{unsure[0].subject} is not proven ({why})"
+    elif not scope.counts.succeeded:
+        result, gave_way = "inconclusive", "no task succeeded"
     return Step(
         stage=stage.spec.name,
         load=round(offered(stage, scope) or 0.0, 6) if stage.spec.rate else stage.spec.load[1],

@@ -23,7 +23,7 @@ _FEWEST_INDEPENDENT = 80
 _UNCORRELATED = 2.0  # independent values come out at up to this by chance
 _NEAR = 0.5  # a queue whose latency stays under this part of a limit cannot decide the matter
 _MARGIN = 1.2  # on advice to run longer, as the figure that it rests on is itself uncertain
-_FEW_UNREACHED = 0.02  # of the tasks' rows: so few can hardly move an amount
+FEW_UNREACHED = 0.02  # of the tasks' rows: so few can hardly move a figure
 _NO_DATA = "Nothing was measured for it."
 
 
@@ -91,7 +91,7 @@ class Judge:
         if doubt or judgement.result == "inconclusive":
             note = doubt or self._to_narrow(value, limit)
             return replace(judgement, result="inconclusive", note=note)
-        return self._if_rows_reached(judgement, _FEW_UNREACHED)
+        return self._if_rows_reached(judgement, FEW_UNREACHED)
 
     def amount(
         self,
@@ -125,7 +125,7 @@ class Judge:
             value=value,
             note=note if result == "inconclusive" else None,
         )
-        return self._if_rows_reached(judgement, _FEW_UNREACHED)
+        return self._if_rows_reached(judgement, FEW_UNREACHED)
 
     def if_long_enough(
         self, judgement: Judgement, times_ms: ArrayLike, limit_ms: float

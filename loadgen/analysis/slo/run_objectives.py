@@ -18,7 +18,7 @@ from loadgen.analysis.metrics.horizon import cascade_in, faulted_stages
 from loadgen.analysis.metrics.probes import injected_tasks
 from loadgen.analysis.resilience.cascade import fault_recovery, faulted_tasks, untied_faults
 from loadgen.analysis.slo.capacity import Capacity
-from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
+from loadgen.analysis.slo.judge import FEW_UNREACHED, Counting, Judge, result_of_share
 from loadgen.analysis.slo.judgement import Judgement, Result, unmeasured
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.shares import ObservedShare
@@ -66,15 +66,20 @@ def holds_to_depth(run: JudgedRun, depth: int) -> Iterator[Judgement]:
     evidence, slo = run.evidence, run.slo
     tasks: list[_Point] = []
     probes: dict[str, list[_Point]] = {kind: [] for kind in slo.probes or ()}
-    void_reasons: list[str] = []
+    doubts: list[str] = []
     for stage in evidence.run.stages:
         sweep = stage.spec.role == "explore" and stage.spec.depth and not stage.spec.faults
         if stage.spec.role != "load" and not sweep:
             continue
         if sweep and (shortfalls := evidence.shortfalls(stage)):
-            void_reasons += shortfalls  # they void a load stage's run, but not a sweep's
+            doubts += shortfalls  # they void a load stage's run, but not a sweep's
             continue
         scope, name = evidence.of(stage), stage.spec.name
+        doubts += [
+            f'In "{name}", {data.sentence} Set `order: random`.'
+            for data in evidence.coverage(scope)
+            if data.unreached > FEW_UNREACHED * data.rows
+        ]
         for at, own in non_probe_tasks(scope).groupby("depth"):
             tasks.append((int(str(at)), name, share_having(own, Outcome.SUCCEEDED)))
         for kind, points in probes.items():
@@ -84,11 +89,11 @@ def holds_to_depth(run: JudgedRun, depth: int) -> Iterator[Judgement]:
         _holds(f"holds_to_depth ({kind})", probes[kind], depth, level)
         for kind, level in (slo.probes or {}).items()
     ]
-    if slo.success is not None and (tasks or void_reasons or not probes):
+    if slo.success is not None and (tasks or doubts or not probes):
         found.insert(0, _holds("holds_to_depth", tasks, depth, slo.success))
     for judgement in found:
-        if void_reasons and judgement.result != "fail":
-            yield replace(judgement, result="inconclusive", note=void_reasons[0])
+        if doubts and judgement.result != "fail":
+            yield replace(judgement, result="inconclusive", note=doubts[0])
         else:
             yield judgement
 

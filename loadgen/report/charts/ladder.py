@@ -20,7 +20,7 @@ _FILLS: dict[str, dict[str, Any]] = {
     "dropped": {"facecolor": "white", "hatch": "xxxx", "edgecolor": MUTED},
     "interrupted": {"facecolor": RULE, "hatch": "...", "edgecolor": MUTED},
 }
-_ROW, _BAR = 72, 0.32
+_ROW, _BAR = 78, 0.3
 
 
 def ladder_chart(rungs: list[Rung]) -> Chart | None:
@@ -37,7 +37,9 @@ def ladder_chart(rungs: list[Rung]) -> Chart | None:
             _bar(axes, row + 0.4, rung, named)
             if rung.change:
                 color = INK if rung.change.effect in ("lower", "higher") else MUTED
-                axes.text(0, row + 0.83, rung.change.finding.capitalize(), color=color)
+                text = rung.change.finding
+                text = f"Same rows: {text}" if rung.change.rows else text.capitalize()
+                axes.text(0, row + 0.8, text, color=color)
         canvas.legend(axes, 4)
         label = "; ".join(f"{_name(rung)}: {words.percent(rung.rate)}" for rung in rungs)
         caption = "Each bar covers all of its tasks. Whiskers are 95% intervals."

@@ -44,6 +44,8 @@ def _ladder(console: Console, summary: Summary) -> Parts:
         tasks = words.counted(summary.tasks.scheduled, "task")
         where = with_fault_note("the load stages", summary)
         yield line(f"{tasks} in {where}: {_outcomes(summary.tasks)}.")
+    for data in summary.data:
+        yield line(data.sentence)
 
 
 def _outcomes(counts: Counts) -> str:

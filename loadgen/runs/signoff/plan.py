@@ -123,7 +123,10 @@ class Plan:
 
     def depths(self) -> Iterator[Part]:
         """Yield a part for each depth. Deep tasks arrive less often, for equal turns a second."""
-        signoff, seen = self.signoff, set()
+        signoff, slo, seen = self.signoff, self.profile.slo, set()
+        fewest: float = _FEWEST_DEEP_TASKS
+        if slo and slo.holds_to_depth and slo.success and slo.success < 1:
+            fewest = max(fewest, _SPARE_TASKS * count_to_pass(1 - slo.success))
         for depth in sorted(signoff.depths):
             turns = tuple(turns_at(task, depth) for task in self.profile.tasks)
             if turns in seen:
@@ -131,7 +134,7 @@ class Plan:
             seen.add(turns)
             stretch, load = max(1.0, max(turns) / self.mean_depth), signoff.load
             if signoff.rate:
-                load = max(load / stretch, min(load, _FEWEST_DEEP_TASKS / self.stage_s))
+                load = max(load / stretch, min(load, fewest / self.stage_s))
             deadline = format_seconds(self.profile.deadline * stretch)
             stage = self.stage(
                 f"depth {depth}", "explore", load, self.stage_s, depth=depth, deadline=deadline

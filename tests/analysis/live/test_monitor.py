@@ -4,6 +4,7 @@ import gc
 import tracemalloc
 from random import Random
 
+import numpy as np
 import pytest
 from msgspec.structs import astuple
 
@@ -35,6 +36,16 @@ def monitored(tmp_path, *stages, **fields):
 def test_nothing_measured_is_none_and_not_zero(tmp_path):
     figures = monitored(tmp_path)(1)
     assert figures.load.success.rate is figures.load.latency_ms.p95 is figures.spent is None
+
+
+def test_repeated_rows_widen_the_live_interval_as_they_do_the_reports(tmp_path):
+    rows = np.arange(200) % 8
+    tasks = [
+        task(str(n), n / 10, outcome="succeeded" if row else "wrong", row=int(row))
+        for n, row in enumerate(rows)
+    ]
+    live = monitored(tmp_path)(30, tasks).load.success
+    assert astuple(live) == pytest.approx(astuple(rate_of(rows > 0, rows)))
 
 
 def test_warm_up_is_left_out_of_the_load_but_not_of_the_spend(tmp_path):

@@ -42,7 +42,7 @@ def test_harder_rows_are_not_blamed_on_load():
     assert (rung.change.effect, rung.change.rows, rung.change.tasks) == ("none", 100, 100)
     assert "no clear change" in report_markdown(evidence, summary)
     assert "on the same rows (100)" in ladder_sentences(summary.ladder)[0]
-    assert "No clear change" in ladder_chart(summary.ladder).svg
+    assert "Same rows: no clear change" in ladder_chart(summary.ladder).svg
 
 
 def test_a_real_drop_is_found_among_rows_that_always_fail():

@@ -14,6 +14,7 @@ from loadgen.analysis.slo.capacity_search import find_capacity, judge_step
 from loadgen.analysis.summarise import summarise
 from loadgen.profile.load import Source, load
 from loadgen.records import Finished, StageStarted
+from loadgen.runs.signoff.forecast import forecast
 from loadgen.runs.signoff.plan import Plan
 from loadgen.workload.arrivals import length_s, offsets_s
 from tests.analysis.builders import info, task
@@ -104,6 +105,16 @@ def test_production_must_be_sustainable_and_have_its_headroom(limit, headroom, v
     slo = LOOSE | ({"headroom": headroom} if headroom else {})
     plan = plan_of(signoff={"rate": 10, "stage": "30s"}, slo=slo)
     assert summarise(simulated_signoff(plan, limit)).verdict == verdict
+
+
+def test_stages_are_sized_for_the_objectives_or_the_plan_says_that_they_are_not():
+    slo = {"success": 0.95, "holds_to_depth": 20}
+    plan = plan_of(signoff={"rate": 1, "stage": "100s"}, slo=slo)
+    assert plan.search(1.5).stages[0].tasks >= 184
+    assert any("needs 184 to pass" in sentence for sentence in forecast(plan)[1])
+    roomy = plan_of(signoff={"rate": 1, "stage": "300s"}, slo=slo)
+    assert all(part.stages[0].rate * 300 >= 184 for part in roomy.depths())
+    assert not any("to pass" in sentence for sentence in forecast(roomy)[1])
 
 
 def test_each_fault_gets_the_very_tasks_and_times_of_production():
