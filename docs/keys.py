@@ -107,7 +107,7 @@ def cell(text: str | None) -> str:
 
 def section(model: type[Model], paths: list[str]) -> str:
     page = EXPLAINED_IN[max(filter(paths[0].startswith, EXPLAINED_IN), key=len)]
-    places = ", ".join(f"`{path}`" if path else "the top level" for path in paths)
+    places = ", ".join(f"`{path}`" if path else "the top level" for path in dict.fromkeys(paths))
     lines = [
         f"## {model.__name__}",
         "",

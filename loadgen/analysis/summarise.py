@@ -28,6 +28,7 @@ _LISTED_FAILURES = 20
 
 @gc_paused()
 def summarise(evidence: Evidence) -> Summary:
+    """Compute every figure of a run, judge its objectives, and decide its verdict."""
     run, load, measured = evidence.run, evidence.load, evidence.measured
     figures = load.figures
     modes = failure_modes(run, evidence.whole.tasks, evidence.whole.calls)

@@ -47,7 +47,7 @@ for command in (
 ):
     app.command()(command)
 app.command("import")(importing.import_)
-app.command(hidden=True)(run.attend)
+app.command("attend", hidden=True)(run.supervise_locust)
 
 
 def _version(wanted: bool) -> None:

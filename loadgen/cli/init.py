@@ -11,10 +11,10 @@ from loadgen.errors import BadInput
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path(),
 ) -> None:
-    """Write starter profiles and locustfiles. A file that exists is left alone."""
+    """Write starter profiles, locustfiles and example agents. A file that exists is left alone."""
     from loadgen.runs.shipped import shipped
 
-    for kind in ("profiles", "locustfiles"):
+    for kind in ("profiles", "locustfiles", "examples"):
         for source in sorted(path for path in shipped(kind).iterdir() if path.is_file()):
             path = folder / kind / source.name
             try:

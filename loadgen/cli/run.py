@@ -40,7 +40,7 @@ def run(
         shared.report_and_exit(shared.run_with_progress(loaded, programmes.stages, options))
 
 
-def attend(
+def supervise_locust(
     profile: shared.ProfilePath,
     fd: Annotated[int, typer.Option()],
     out: shared.Out = None,

@@ -68,7 +68,10 @@ class Observed:
 
 
 class Recorder:
-    """`is_declared` says whether the user named a tool; any other name is a target's own text."""
+    """Makes the records of one process, with digests in place of anything that may be secret.
+
+    `is_declared` says whether the user named a tool. Any other name is masked.
+    """
 
     def __init__(
         self, marks: Marks, secrets: Secrets, is_declared: Callable[[str], bool], process: int = 0
@@ -79,6 +82,7 @@ class Recorder:
         self._process = process
 
     def record(self, seen: Observed) -> CallRecord:
+        """Return the record of one attempt. The caller writes it to the run folder."""
         marks = self._marks
         record = CallRecord(
             dependency=seen.dependency,

@@ -166,7 +166,7 @@ class Session:
         planned = unfinished or self.info.command == "signoff"
         await self.stop("The run was stopped before its stages had ended." if planned else None)
 
-    async def cut_off(self, dependencies: list[str]) -> None:
+    async def close_dependencies(self, dependencies: list[str]) -> None:
         """Interrupt the tasks in flight, and have the gateway refuse calls to these."""
         for child in self._children.copy():
             if child is not self._swarm:

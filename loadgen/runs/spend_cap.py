@@ -72,7 +72,7 @@ class SpendCap:
             self._cut_off = True
             await self._stop(None)
             self._say(f"Tasks in flight are interrupted, to keep the {self._name}.")
-            await session.cut_off(list(self._cost.prices))
+            await session.close_dependencies(list(self._cost.prices))
 
     async def _stop(self, likely: float | None) -> None:
         if not self._session.stopping.is_set():

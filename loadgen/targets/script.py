@@ -38,6 +38,7 @@ class _Expectation(NamedTuple):
 
 
 def play(task: Task, run: TaskRun) -> None:
+    """Take the task's turns, apply their checks, and note the calls that it expects."""
     run.expect_order(task.expect_order or [])
     random, mark = _source_of_values(task, run)
     given, path = dict(run.values), list[str]()

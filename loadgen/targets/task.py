@@ -74,6 +74,8 @@ class TaskRun:
         time.sleep(duration_s)
 
     def say(self, message: str) -> Answer:
+        """Send one message to the target as a timed turn, and return its answer."""
+
         def run() -> Reply:
             values = {**self.values, "message": message}
             if not self._opened:

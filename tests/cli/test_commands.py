@@ -13,6 +13,7 @@ def test_init_writes_starters_that_are_valid_and_keeps_what_is_there(tmp_path):
     (tmp_path / "profiles").mkdir()
     (tmp_path / "profiles/soak.yaml").write_text("mine")
     assert loadgen("init", cwd=tmp_path).code == 0
+    assert (tmp_path / "examples/langgraph.yaml").exists()
     assert (tmp_path / "profiles/soak.yaml").read_text() == "mine"
     for kind in ("profiles", "locustfiles"):
         shipped = {path.name for path in (ROOT / kind).iterdir() if path.is_file()}

@@ -72,6 +72,7 @@ class Exchange:
             self._begin()
 
     async def run(self, source: Responder) -> None:
+        """Answer the request from `source`, through any fault, and record the attempt."""
         try:
             with self._scope:
                 await self._serve(source)

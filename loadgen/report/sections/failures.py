@@ -64,7 +64,7 @@ def _dependencies(console: Console, summary: Summary) -> Parts:
         return
     yield heading("Dependencies")
     yield table(
-        ["", "calls", "attempts", "amplification", "failed calls", "no task"],
+        ["", "calls", "attempts", "amplification", "failed calls", "unattributed"],
         (
             (
                 name,

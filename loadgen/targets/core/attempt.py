@@ -36,9 +36,11 @@ class Call(NamedTuple):
     use: ToolUse | None = None
     stub: Send | None = None
     polls: bool = False
-    errand: bool = False  # it only prepares for calls, so it meets no fault and is not recorded
+    preparatory: bool = (
+        False  # it only prepares for calls, so it meets no fault and is not recorded
+    )
     renew: Callable[[], Request] | None = None  # for a retry that may not repeat the bytes
-    witness: Callable[[Any], None] | None = None  # gets each reader of a real reply, even if cut
+    on_reader: Callable[[Any], None] | None = None  # gets each reader of a real reply, even if cut
 
 
 @dataclass
@@ -151,8 +153,8 @@ def _forward(call: Call, upstream: Send, keep: bool, until_s: float, result: Att
         result.forwarded = error.kind not in (FailureKind.UNREACHABLE, FailureKind.GENERATOR)
         raise
     finally:
-        if call.witness:
-            call.witness(real)
+        if call.on_reader:
+            call.on_reader(real)
     result.upstream_status = response.status
     if complete_early and reply.ended_s:
         result.lingered_s = time.monotonic() - reply.ended_s

@@ -178,7 +178,7 @@ class Caller:
         if left_s <= 0:
             raise timed_out(f"before it could call {call.place}")
         timeout_s = min(left_s, self._target.timeout or left_s)
-        own = not call.errand and shared.is_own(call.dependency, call.tool)
+        own = not call.preparatory and shared.is_own(call.dependency, call.tool)
         if call.tool and call.use:  # the model chose the order of these arguments
             key = tool_key(shared.marks, call.tool, call.use.args)
         else:
@@ -191,7 +191,7 @@ class Caller:
         effect = shared.injector.choose(attempt) if own and shared.has_faults else None
         keep_body = shared.injector.wants_bodies(call.dependency, call.tool)
         result = AttemptResult(Reply(failure=Failure(FailureKind.STOPPED)))
-        if not call.errand:
+        if not call.preparatory:
             self.sent_s = self.sent_s or time.monotonic()
         try:
             make_attempt(

@@ -20,7 +20,7 @@ class AgentUsage:
             self.input = (self.input or 0) + usage.input
         if usage.output is not None:
             self.output = (self.output or 0) + usage.output
-        if usage.input is None and usage.output is None and not (call.errand or call.polls):
+        if usage.input is None and usage.output is None and not (call.preparatory or call.polls):
             # Unlike a model, an agent may have done much of the work before it answers with a 500.
             turned_away = 300 <= (result.upstream_status or 0) < 500
             self.uncounted_requests += result.forwarded and not turned_away

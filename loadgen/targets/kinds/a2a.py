@@ -60,7 +60,7 @@ class A2AAgent(Target[A2ATarget]):
         if not base.path.endswith(".json"):
             base = base.copy_with(path=base.path.rstrip("/") + CARD_PATH)
         request = build_request("GET", str(base), headers, None)
-        call = Call(AGENT, request, BodyReader, self.settings.url, errand=True)
+        call = Call(AGENT, request, BodyReader, self.settings.url, preparatory=True)
         reply = self.caller.call(call).reply
         if failure := reply.failure:
             reason = f"no agent card, {failure.reason}"

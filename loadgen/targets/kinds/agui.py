@@ -43,7 +43,7 @@ class AgUiAgent(Target[AgUiTarget]):
             self._last = AgUiReader(messages, body["state"])
             return self._last
 
-        return caller.answer(Call(AGENT, request, reader, target.url, witness=self._reveal))
+        return caller.answer(Call(AGENT, request, reader, target.url, on_reader=self._reveal))
 
     def _reveal(self, reader: AgUiReader) -> None:
         """The calls of a run that failed, or whose reply was lost, were made all the same."""

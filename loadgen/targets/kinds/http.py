@@ -15,6 +15,8 @@ from loadgen.wire.core.reply import Reply
 
 
 class DeployedAgent(Target[HttpTarget]):
+    """Sends each turn as the request that the profile describes, and keeps the history."""
+
     def __init__(self, settings: HttpTarget, caller: Caller, tools: Tools) -> None:
         super().__init__(settings, caller, tools)
         self._history: list[dict[str, str]] = []

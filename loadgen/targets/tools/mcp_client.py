@@ -134,7 +134,7 @@ class McpClient:
         method = "notifications/initialized"
         request = self._http("POST", session, jsonrpc.request(method, {}, None), values)
         result = self._caller.call(
-            Call(self.name, request, BodyReader, self.server.url, errand=True)
+            Call(self.name, request, BodyReader, self.server.url, preparatory=True)
         )
         # Its empty body is often labelled as JSON, so only the status counts.
         if result.reply.failure and not 200 <= _status(result) < 300:
@@ -145,7 +145,7 @@ class McpClient:
         self, method: str, params: dict[str, Any], session: dict[str, str] | None, values: Values
     ) -> AttemptResult:
         build = partial(self._request, method, params, session, values)
-        call = Call(self.name, build(), McpReader, self.server.url, errand=True, renew=build)
+        call = Call(self.name, build(), McpReader, self.server.url, preparatory=True, renew=build)
         return self._caller.call(call)
 
     def _request(

@@ -1,4 +1,4 @@
-"""Reads a tool's reply: the body as it came, and its value when it is JSON."""
+"""Reads any reply whole: the body as it came, and its value when it is JSON."""
 
 from typing import Any
 
