@@ -44,7 +44,8 @@ def pointed(name, *args):
 def shortened(name):
     """With less load for less time."""
     with pointed(name) as profile:
-        yield shorten(profile)
+        shorten(profile)
+        yield profile
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "profiles").glob("*.yaml")))
