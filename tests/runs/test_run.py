@@ -178,7 +178,7 @@ def test_secrets_reach_the_target_and_nothing_else(serve, tmp_path):
         profile,
         env={"KEY": secret, "AGENT_URL": url, "WAIT": "5s", "ROLE": "echo"} | proxies,
     )
-    assert [each["result"] for each in ran.summary["objectives"]] == ["inconclusive", "fail"]
+    assert [each["value"]["rate"] for each in ran.summary["objectives"]] == [0.5, 0]
     assert seen == [(f"Bearer {secret}", typed)] * 4
     for text in [ran.output, *(path.read_text() for path in ran.folder.iterdir())]:
         assert not any(hidden in text for hidden in (secret, typed, url, "\x1b"))
