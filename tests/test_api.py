@@ -33,7 +33,12 @@ def test_importing_loadgen_costs_nothing_and_offers_only_the_api():
     assert all(callable(getattr(loadgen, name)) for name in loadgen.__all__)
     code = "import loadgen, sys; print(*(m for m in sys.modules if m.startswith('loadgen')))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert set(loaded.split()) == {"loadgen", "loadgen.errors", "loadgen.version"}
+    assert set(loaded.split()) == {
+        "loadgen",
+        "loadgen.errors",
+        "loadgen.failures",
+        "loadgen.version",
+    }
 
 
 @pytest.mark.slow
