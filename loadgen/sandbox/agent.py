@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
 from itertools import chain
 from random import Random
 from urllib.parse import quote
@@ -11,8 +13,8 @@ from aiohttp import web
 
 from loadgen.sandbox.client import DependencyClient, NotRetryable
 from loadgen.sandbox.habits import Habits, Turn, assumed, confirmed, within
-from loadgen.sandbox.model import MODEL_ID
 from loadgen.sandbox.recent import Recent
+from loadgen.sandbox.requests import TOOL_DESCRIPTIONS, chat_body, refund_body
 from loadgen.targets.core.retry import Retryable
 from loadgen.wire.core.readers import JSON_ERRORS
 from loadgen.wire.core.reply import ToolCall
@@ -21,14 +23,6 @@ _CONVERSATIONS = 10_000
 _TURNS = 200  # of each conversation; older ones are forgotten
 _MAX_STEPS = 8
 _TRACE_HEADERS = ("traceparent", "tracestate")
-
-_SYSTEM = {"role": "system", "content": "You help the customers of a shop with their orders."}
-_ORDER = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
-_DESCRIPTIONS = {"lookup": "Look up the status of an order.", "refund": "Refund an order."}
-_TOOLS = [
-    {"type": "function", "function": {"name": name, "description": text, "parameters": _ORDER}}
-    for name, text in _DESCRIPTIONS.items()
-]
 
 
 class _Chat(msgspec.Struct):
@@ -59,7 +53,11 @@ class Agent:
         self._conversations = Recent[list[Turn]](_CONVERSATIONS)
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/chat", self._chat)]
+        return [web.post("/chat", self._chat), web.get("/ledger", self._show_ledger)]
+
+    async def _show_ledger(self, request: web.Request) -> web.Response:
+        counts = {"model": asdict(self._model.counts), "tools": asdict(self._tools.counts)}
+        return web.json_response(counts)
 
     async def _chat(self, request: web.Request) -> web.Response:
         try:
@@ -81,8 +79,8 @@ class Agent:
         earlier = within(self._habits.window, earlier)
         guess = assumed([*earlier, turn], self._random) if self._habits.guesses else []
         for _ in range(_MAX_STEPS):
-            messages = [_SYSTEM, *guess, *chain.from_iterable(earlier), *turn]
-            body = {"model": MODEL_ID, "messages": messages, "tools": _TOOLS}
+            messages = [*guess, *chain.from_iterable(earlier), *turn]
+            body = partial(chat_body, messages)
             with _giving_up_on("the model"):
                 reply = await self._model.call("/v1/chat/completions", trace, body)
             turn.append(reply.message)
@@ -90,26 +88,34 @@ class Agent:
                 return reply.text
             for call in reply.tool_calls:
                 with _giving_up_on(f"the tool {call.name}"):
-                    result = await self._run(call, trace)
+                    result = await self._run(call, messages, trace)
                 turn.append({"role": "tool", "tool_call_id": call.id, "content": result})
         raise _GaveUp(502, f"gave up on the model: no answer after {_MAX_STEPS} steps")
 
-    async def _run(self, call: ToolCall, trace: Mapping[str, str]) -> str:
+    async def _run(self, call: ToolCall, messages: Turn, trace: Mapping[str, str]) -> str:
         """Run a tool call and return its result. The model's own mistakes are returned as text."""
-        if call.name not in _DESCRIPTIONS:
+        if call.name not in TOOL_DESCRIPTIONS:
             return f"Error: there is no tool {call.name}"
         try:
             arguments = msgspec.json.decode(call.arguments, type=_Arguments)
         except JSON_ERRORS as error:
             return f"Error: {error}"
         if call.name == "refund":
-            return (await self._tools.call("/refunds", trace, arguments, writes=True)).text
+            if not _user_named(arguments.order, messages):
+                return "Error: the customer did not name that order"
+            body = partial(refund_body, arguments.order)
+            return (await self._tools.call("/refunds", trace, body, writes=True)).text
         path = f"/orders/{quote(arguments.order, safe='')}"
 
         async def read() -> str:
             return (await self._tools.call(path, trace)).text
 
         return await (read() if self._habits.trusts else confirmed(read))
+
+
+def _user_named(order: str, messages: Turn) -> bool:
+    """Return whether the user named this order, so that a miscopied id never gets a refund."""
+    return any(order in each["content"] for each in messages if each["role"] == "user")
 
 
 @contextmanager

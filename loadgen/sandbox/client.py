@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from random import Random
 from typing import Literal
 from uuid import uuid4
@@ -13,6 +14,7 @@ import msgspec
 from tenacity import AsyncRetrying
 
 from loadgen.profile.models.targets import Retry
+from loadgen.sandbox.requests import Sending
 from loadgen.targets.core.retry import Retryable, RetryBudget, policy
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.reply import Reader, Reply
@@ -66,6 +68,12 @@ async def _never_resend(
 
 
 @dataclass
+class CallCounts:
+    calls: int = 0  # things that the agent wanted done
+    attempts: int = 0  # requests that it sent for them
+
+
+@dataclass
 class DependencyClient:
     """Calls one dependency. All conversations share its retry budget."""
 
@@ -75,25 +83,42 @@ class DependencyClient:
     policy: RetryPolicy
     timeout_s: float
     random: Random
+    counts: CallCounts = field(default_factory=CallCounts)
 
     def __post_init__(self) -> None:
         ratio = self.policy.retry.budget
         self._budget = None if ratio is None else RetryBudget(ratio)
 
     async def call(
-        self, path: str, trace: Mapping[str, str], body: object = None, *, writes: bool = False
+        self,
+        path: str,
+        trace: Mapping[str, str],
+        body: Callable[[Sending], object] | None = None,
+        *,
+        writes: bool = False,
     ) -> Reply:
-        """POST the body, or GET without one. Raises Retryable or Hopeless when it gives up."""
-        headers, data = dict(trace), None
-        if body is not None:
-            headers["Content-Type"], data = "application/json", msgspec.json.encode(body)
+        """POST what `body` gives for each attempt, or GET without one.
+
+        Raises Retryable or NotRetryable when it gives up.
+        """
+        headers, numbers = dict(trace), count(1)
+        if body:
+            headers["Content-Type"] = "application/json"
         if writes and self.policy.idempotent:
             # Not seeded: a restarted agent must not reuse keys that the shop has seen.
             headers["Idempotency-Key"] = uuid4().hex
         if self._budget:
             self._budget.deposit()
-        retrying = AsyncRetrying(**policy(self.policy.retry, self._budget, self.random))
-        return await retrying(self._attempt, self.url + path, headers, data)
+
+        async def send() -> Reply:
+            attempt = Sending(next(numbers), str(uuid4()))
+            data = msgspec.json.encode(body(attempt)) if body else None
+            self.counts.attempts += 1
+            named = headers | {"X-Request-Id": attempt.request_id}
+            return await self._attempt(self.url + path, named, data)
+
+        self.counts.calls += 1
+        return await AsyncRetrying(**policy(self.policy.retry, self._budget, self.random))(send)
 
     async def _attempt(self, url: str, headers: dict[str, str], data: bytes | None) -> Reply:
         reader = self.reader()

@@ -34,7 +34,7 @@ class Shop:
         self._error_rate = error_rate
         self._ledger = Ledger()
         self._refunded = Recent[bool](_REMEMBERED)
-        self._keys = Recent[bool](_REMEMBERED)
+        self._receipts = Recent[str | None](_REMEMBERED)  # by idempotency key and order
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -62,11 +62,10 @@ class Shop:
             order = msgspec.json.decode(body, type=_Refund).order
         except JSON_ERRORS as error:
             return web.json_response({"error": f'send {{"order": "ID"}}: {error}'}, status=400)
-        if self._is_new(request.headers.get("Idempotency-Key"), order):
-            self._ledger.refunds += 1
-            self._ledger.double_refunds += self._refunded.get(order, False)
-            self._refunded.put(order, True)
-        return web.json_response({"order": order, "status": "refunded", "amount": _total(order)})
+        receipt = self._pay_once(order, request.headers.get("Idempotency-Key"))
+        return web.json_response(
+            {"order": order, "status": "refunded", "amount": _total(order), "receipt": receipt}
+        )
 
     async def _show_ledger(self, request: web.Request) -> web.Response:
         return web.json_response(asdict(self._ledger))
@@ -80,13 +79,20 @@ class Shop:
             return web.json_response({"error": "the simulated shop is unavailable"}, status=503)
         return None
 
-    def _is_new(self, key: str | None, order: str) -> bool:
+    def _pay_once(self, order: str, key: str | None) -> str:
+        """Refund the order and return the receipt. A key that was seen gets its old receipt."""
         if not key:
-            return True
+            return self._pay(order)
         scoped = f"{key}\n{order}"
-        seen = self._keys.get(scoped, False)
-        self._keys.put(scoped, True)
-        return not seen
+        receipt = self._receipts.get(scoped, None) or self._pay(order)
+        self._receipts.put(scoped, receipt)
+        return receipt
+
+    def _pay(self, order: str) -> str:
+        self._ledger.refunds += 1
+        self._ledger.double_refunds += self._refunded.get(order, False)
+        self._refunded.put(order, True)
+        return f"R-{self._ledger.refunds}"
 
 
 def _number(order: str) -> int:

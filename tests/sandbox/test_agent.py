@@ -6,7 +6,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from tests.sandbox.rig import ledger, sandbox
+from loadgen.profile.models.dependencies import SimulatedModel
+from tests.sandbox.rig import INSTANT, ledger, sandbox
 
 pytestmark = pytest.mark.anyio
 
@@ -126,3 +127,38 @@ async def test_only_blind_carries_on_after_its_caller_hung_up(policy, carries_on
         await asyncio.wait([waiter], timeout=10 if carries_on else 0.8)
         waiter.cancel()
     assert retried.is_set() == carries_on
+
+
+@pytest.mark.parametrize(("policy", "attempts", "keys"), [("blind", 8, 0), ("budgeted", 3, 1)])
+async def test_each_attempt_at_a_refund_has_new_words_and_a_new_id(policy, attempts, keys):
+    bodies = []
+
+    async def busy(request, count):
+        bodies.append(await request.json())
+        return web.Response(status=503)
+
+    async with agent_before("tools", busy, policy=policy) as (agent, seen):
+        await chat(*agent, "Refund A-17")
+    distinct = {name: len({body[name] for body in bodies}) for name in bodies[0]}
+    assert distinct == {"order": 1, "reason": attempts, "request_id": attempts}
+    assert len({headers["X-Request-Id"] for _, headers in seen}) == attempts
+    assert len({headers.get("Idempotency-Key") for _, headers in seen} - {None}) == keys
+
+
+async def test_each_attempt_at_the_model_tells_the_time():
+    prompts = []
+
+    async def busy(request, count):
+        prompts.append((await request.json())["messages"][0]["content"])
+        await asyncio.sleep(0.005)
+        return web.Response(status=503)
+
+    async with agent_before("model", busy, policy="blind") as (agent, _):
+        await chat(*agent, "Hello")
+    assert len(set(prompts)) == 8
+
+
+async def test_a_miscopied_order_is_never_refunded():
+    async with sandbox(model=SimulatedModel(**INSTANT, slip_rate=1)) as agent:
+        _, answer = await chat(*agent, "Refund A-17")
+        assert (answer["reply"][:5], (await ledger(*agent))["refunds"]) == ("Sorry", 0)

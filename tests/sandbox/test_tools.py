@@ -32,6 +32,17 @@ async def test_each_request_refunds_again_unless_its_key_was_seen(keys, refunds)
     assert counts == {"requests": 3, "refunds": refunds, "double_refunds": refunds - 1}
 
 
+async def test_a_repeated_key_gets_the_same_reply_however_the_request_is_worded():
+    async def reply(key, reason):
+        sent, headers = {"order": "A-17", "reason": reason}, {"Idempotency-Key": key}
+        async with http.post(f"{addresses.tools}/refunds", json=sent, headers=headers) as response:
+            return await response.read()
+
+    async with sandbox() as (addresses, http):
+        first, other, again = [await reply(*each) for each in ("ax", "bx", "ay")]
+    assert first == again != other
+
+
 async def test_a_request_that_failed_refunded_nothing():
     async with sandbox(tool_error_rate=0.5) as shop:
         statuses = await asyncio.gather(*(refund(*shop) for _ in range(30)))
