@@ -194,6 +194,8 @@ def _sustains_itself(rows: pd.DataFrame, trigger: Trigger, chain_s: float) -> bo
         or late.loc[late["failed"], "fault"].notna().mean() > MOST
     ):
         return None
+    if late["failed"].all():  # open calls then fall only because callers give up
+        return True
     # The first third is left out: a backlog may fall from the trigger's height and then stay.
     times_s = np.linspace(from_s + (until_s - from_s) / 3, until_s, BACKLOG_SAMPLES)
     spans = _spans(rows)

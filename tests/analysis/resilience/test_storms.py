@@ -100,6 +100,18 @@ def test_a_storm_whose_open_calls_are_falling_is_draining() -> None:
     assert (storm.self_sustaining, storm.recovery_s) == (False, None)
 
 
+def test_a_backlog_that_falls_only_because_callers_give_up_is_not_draining() -> None:
+    calls = []
+    for number in range(700):
+        start_s = number / 10
+        for at_s in range(30 if start_s < 25 else 4):  # the early callers try for longer
+            fired = (0, 0) if start_s + at_s < 20 else None
+            calls.append(call(str(number), start_s + at_s, 0.9, error="timeout", fault_at=fired))
+    run = build_run([], calls, [stage("drill", 70, faults=[fault(0, 20, kind="timeout")])])
+    (storm,) = storms_of(run)
+    assert storm.self_sustaining is True
+
+
 def test_a_storm_on_a_flaky_dependency_ends_when_failures_are_back_to_usual() -> None:
     for seed in range(5):
         (storm,) = storms_of(Simulation(Scenario([stage(faults=[OUTAGE])], flaky=0.5), seed).run)
