@@ -17,24 +17,25 @@ def demo(
     """Watch a benchmark score become a success rate under load, against a simulated agent."""
     from loadgen.report.console import heading, line, new_console
     from loadgen.runs import folder, programmes
-    from loadgen.runs.demo import CANDIDATES, candidate
+    from loadgen.runs.demo import CANDIDATES, QUIET_S, candidate
     from loadgen.runs.supervise import Options, Ran
 
     console, home = new_console(), folder.choose(out, "demo").path
     folders = {policy: folder.choose(home / policy, policy) for policy in CANDIDATES}
     console.print(
         "Two simulated agents share a model, their tools and a benchmark score of 91%.\n"
-        "They differ only in how they retry. Each gets the same tasks: alone, at peak\n"
-        "load, with flaky tools, and through three seconds of a slow model."
+        "Like real agents, they never send the same request twice: prompts hold the\n"
+        "time, and a retried refund is reworded. They differ in how they retry and when\n"
+        "they stop. Each gets the same tasks: alone, at peak load, with flaky tools,\n"
+        "and through a few seconds of a slow model."
     )
     runs: list[Ran] = []
     for policy, habit in CANDIDATES.items():
         console.print(heading(f"Candidate {len(runs) + 1}: {policy}"))
         console.print(line(f"It {habit}."))
         with candidate(policy) as loaded:
-            ran = shared.run_with_progress(
-                loaded, programmes.stages, Options("demo", folders[policy].path)
-            )
+            options = Options("demo", folders[policy].path, quiet_s=QUIET_S)
+            ran = shared.run_with_progress(loaded, programmes.stages, options)
         from loadgen.report.terminal import print_side_by_side, print_summary
 
         print_summary(console, ran.summary, brief=True)

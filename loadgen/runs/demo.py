@@ -12,11 +12,18 @@ from loadgen.errors import Broken
 from loadgen.profile.load import Loaded, Source, load
 
 CANDIDATES = {
-    "blind": "retries at once, up to eight times, with no idempotency key",
-    "budgeted": "backs off with jitter, within a retry budget, with an idempotency key",
+    "blind": (
+        "retries at once, up to eight times, with no idempotency key, "
+        "and works on after its caller has left"
+    ),
+    "budgeted": (
+        "backs off with jitter, within a retry budget, with an idempotency key, "
+        "and stops when its caller leaves"
+    ),
 }
-_SLOTS = 17  # seven tenths busy at the demo's load
-_SLIP_RATE = 0.016  # a task has four replies, so about 6% of tasks go wrong by themselves
+QUIET_S = 4.2  # just over the deadline; neither agent pauses for so long in mid-task
+_SLOTS = 10  # four fifths busy at the demo's load
+_SLIP_RATE = 0.01  # a task has four replies, so about 4% of tasks go wrong by themselves
 
 
 @contextmanager

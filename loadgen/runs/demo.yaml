@@ -1,7 +1,7 @@
 # The demo's profile. The demo fills in its name and addresses before it is read.
 name: $name
 seed: 7
-deadline: 5s
+deadline: 4s
 target: {kind: http, url: "$agent/chat", answer: reply}
 tasks:
   - name: refund
@@ -22,20 +22,22 @@ dependencies:
       lookup: {route: "GET /orders/{order}"}
       refund: {route: "POST /refunds", writes: true}
 stages:
-  - {name: alone, role: baseline, users: 12, tasks: 72}
-  - {name: peak, rate: 30, duration: 6s}
+  - {name: alone, role: baseline, users: 10, tasks: 50}
+  - {name: peak, rate: 18, arrivals: constant, duration: 6s}
   - name: flaky tools
-    rate: 30
-    duration: 7s
+    rate: 18
+    arrivals: constant
+    duration: 6s
     faults:
-      - {dependency: orders, tool: refund, kind: lost_reply, probability: 0.22}
+      - {dependency: orders, tool: refund, kind: lost_reply, probability: 0.25}
   - name: slow model
     role: drill
-    rate: 30
-    duration: 14s
-    faults: [{dependency: model, kind: latency, delay: 600ms, after: 0.5s, for: 3s}]
+    rate: 18
+    arrivals: constant
+    duration: 13s
+    faults: [{dependency: model, kind: latency, delay: 600ms, after: 0.5s, for: 3.5s}]
 benchmark: {name: a simulated benchmark, completion: 0.91}
-slo: {success: 0.8, p90: 3s, recovery: 8s}
+slo: {success: 0.8, p90: 3s, recovery: 6s}
 cost:
   prices: {model: {input: 3, output: 15}}
   tasks_per_day: 100000

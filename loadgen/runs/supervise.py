@@ -54,6 +54,7 @@ class Options:
     swarm: Swarm = field(default_factory=Swarm)
     metrics: str | None = None  # the address of a Prometheus endpoint
     checking: bool = False  # each task once, with its transcript
+    quiet_s: float | None = None  # a silence that shows that the agent has finished, if known
 
 
 class Ran(NamedTuple):
@@ -108,7 +109,7 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
             if not options.checking:  # a check lists them at its end
                 for warning in sessions[0].info.warnings:
                     view.say(f"Warning: {warning}")
-            await _run_programme(sessions[0], programme, children, views, bool(options.swarm.link))
+            await _run_programme(sessions[0], programme, children, views, options)
             group.cancel_scope.cancel()
         ran = report_on(folder, not options.checking, sessions[0].problems)
         return ran._replace(stopped=sessions[0].stopping.is_set())
@@ -205,10 +206,15 @@ def _not_started(child: Child, why: str, loaded: Loaded) -> Broken:
 
 
 async def _run_programme(
-    session: Session, programme: Programme, children: list[Child], views: list[View], web: bool
+    session: Session,
+    programme: Programme,
+    children: list[Child],
+    views: list[View],
+    options: Options,
 ) -> None:
     from loadgen.analysis.live.monitor import Monitor
 
+    web = bool(options.swarm.link)
     monitor = Monitor(session.folder, session.info)
     await session.begin()
     async with anyio.create_task_group() as group:
@@ -216,7 +222,7 @@ async def _run_programme(
             group.start_soon(session.listen, child)
         group.start_soon(_watch, session, monitor, children, views, web)
         await programme(session)
-        await _watch_late_work(session, monitor, views)
+        await _watch_late_work(session, monitor, views, options.quiet_s)
         await session.drain(final=True)
         group.cancel_scope.cancel()
     monitor.read(session.now_s(), final=True)
@@ -225,7 +231,9 @@ async def _run_programme(
         await session.show(monitor.figures(session.now_s()))
 
 
-async def _watch_late_work(session: Session, monitor: "Monitor", views: list[View]) -> None:
+async def _watch_late_work(
+    session: Session, monitor: "Monitor", views: list[View], quiet_s: float | None
+) -> None:
     """Keep the gateway open while the agent may still write for a task that has ended."""
     if not session.loaded.profile.agent_writes_through_gateway:
         return
@@ -233,7 +241,7 @@ async def _watch_late_work(session: Session, monitor: "Monitor", views: list[Vie
     told = False
     while not session.aborted and not session.problems:
         monitor.read(session.now_s())
-        left_s = monitor.late_work.watch_until_s() - session.now_s()
+        left_s = monitor.late_work.watch_until_s(quiet_s) - session.now_s()
         if left_s <= 0:
             return
         if left_s > _WORTH_SAYING_S and not told:

@@ -3,6 +3,7 @@
 import httpx
 import pytest
 
+from loadgen.runs.demo import CANDIDATES, candidate
 from tests.cli.test_shipped import pointed
 from tests.harness import run
 
@@ -19,11 +20,11 @@ def ledger_at(url):
     return httpx.get(f"{url.removesuffix('/chat')}/ledger", trust_env=False).json()
 
 
-def run_refunds(folder, policy, faults, deadline="30s", tasks=60):
+def run_refunds(folder, options, faults, count, **changes):
     """Returns the summary, the agent's ledger and the shop's."""
-    with pointed("retry-storm.yaml", "--policy", policy, "--slip-rate", 0.02) as profile:
-        profile |= {"tasks": profile["tasks"][1:], "deadline": deadline, "slo": {"success": 0.5}}
-        profile["stages"] = [{"name": "flaky", "users": 6, "tasks": tasks, "faults": faults}]
+    with pointed("retry-storm.yaml", *options.split()) as profile:
+        profile |= {"tasks": profile["tasks"][-1:], "slo": {"success": 0.5}} | changes
+        profile["stages"] = [{"name": "flaky", "users": 6, "tasks": count, "faults": faults}]
         summary = run(folder, profile).summary
         shop = ledger_at(profile["dependencies"]["orders"]["upstream"])
         return summary, ledger_at(profile["target"]["url"]), shop
@@ -31,7 +32,7 @@ def run_refunds(folder, policy, faults, deadline="30s", tasks=60):
 
 @pytest.mark.parametrize(("policy", "verdict"), [("blind", "fail"), ("budgeted", "pass")])
 def test_amplification_and_duplicates_equal_the_ledgers(policy, verdict, tmp_path):
-    summary, agent, shop = run_refunds(tmp_path, policy, FAULTS)
+    summary, agent, shop = run_refunds(tmp_path, f"--policy {policy} --slip-rate 0.02", FAULTS, 60)
     for name, truth in {"model": agent["model"], "orders": agent["tools"]}.items():
         figures = summary["dependencies"][name]
         assert truth["attempts"] > truth["calls"]
@@ -44,8 +45,26 @@ def test_amplification_and_duplicates_equal_the_ledgers(policy, verdict, tmp_pat
 
 @pytest.mark.parametrize(("policy", "refunds"), [("blind", 6), ("budgeted", 0)])
 def test_late_refunds_equal_the_ledgers(policy, refunds, tmp_path):
-    # The refund follows the third model call, so it is sent no sooner than 0.3 s after its turn
-    # began and 0.9 s after its task did.
-    slow = [{"dependency": "model", "kind": "latency", "delay": "200ms"}]
-    summary, _, shop = run_refunds(tmp_path, policy, slow, deadline="850ms", tasks=6)
-    assert summary["late_writes"] == shop["refunds"] == refunds
+    # The caller leaves while the model is still deciding on the refund.
+    slow = [{"dependency": "model", "kind": "latency", "delay": "300ms"}]
+    task = {"name": "refund", "marks": ["order"], "turns": [{"say": "Refund {{ order }}."}]}
+    summary, _, shop = run_refunds(
+        tmp_path, f"--policy {policy}", slow, 6, deadline="150ms", tasks=[task]
+    )
+    # With no call to a tool, nothing was measured.
+    assert (summary["late_writes"] or 0) == shop["refunds"] == refunds
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("policy", CANDIDATES)
+def test_the_demos_figures_equal_the_ledgers(policy, tmp_path):
+    with candidate(policy) as loaded:
+        summary = run(tmp_path, loaded.source.text).summary
+        agent = ledger_at(loaded.profile.target.url)
+        shop = ledger_at(loaded.profile.dependencies["orders"].upstream)
+    for name, truth in {"model": agent["model"], "orders": agent["tools"]}.items():
+        # In a storm some replies pass the gateway just as the agent gives up on them. Their retries
+        # read as new calls.
+        wanted = pytest.approx(truth["attempts"] / truth["calls"], rel=0.05)
+        assert summary["dependencies"][name]["amplification"] == wanted, name
+    assert summary["duplicate_writes"] == shop["double_refunds"]

@@ -48,8 +48,13 @@ class LateWork:
         if health.working:
             self._busy_s = max(self._busy_s, health.at_s + _LEAST_S / 2)
 
-    def watch_until_s(self) -> float:
-        """When all will have been quiet for long enough, as far as the records so far show."""
+    def watch_until_s(self, known_quiet_s: float | None = None) -> float:
+        """When all will have been quiet for long enough, as far as the records so far show.
+
+        `known_quiet_s` is for an agent that is known never to pause for that long.
+        """
+        if known_quiet_s is not None and self._abandoned_s is not None:
+            return max(self._busy_s, self._last_end_s) + known_quiet_s
         quiet_s = max(self._longest_s, min(_SHORT_WAIT_S, _SHORT_WAIT_LENGTHS * self._longest_s))
         until_s = [
             max(self._busy_s, self._last_end_s) + _LEAST_S,
