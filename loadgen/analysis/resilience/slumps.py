@@ -54,6 +54,7 @@ def shows_health(since: pd.DataFrame, slump: NDArray[np.bool_], standard: Standa
     return (
         len(since) >= MIN_HEALTHY_TASKS
         and _is_no_lucky_streak(since["good"].to_numpy(), slump, standard.level)
+        and _is_clearly_better(since["good"].to_numpy(), slump, standard)
         and _is_about_as_before(since["good"], standard)
         and wilson(float(since["succeeded"].mean()), len(since))[1] >= standard.promised
         and not _one_kind_is_down(since, standard.before)
@@ -69,6 +70,20 @@ def _is_no_lucky_streak(since: NDArray[np.bool_], slump: NDArray[np.bool_], leve
     depth = late.mean() / level if len(late) >= MIN_HEALTHY_TASKS else DEEP_SLUMP
     evidence = -_scores(since, level, min(max(depth, DEEP_SLUMP), MILD_SLUMP)).sum()
     return bool(evidence >= EVIDENCE + math.log(len(slump) + 1))
+
+
+def _is_clearly_better(
+    since: NDArray[np.bool_], slump: NDArray[np.bool_], standard: Standard
+) -> bool:
+    """Whether the end of a long, sure slump is as well proved as a slump has to be.
+
+    An agent that is only partly back has good spells, and the watch may end in one.
+    """
+    late = slump[len(slump) // 2 :]
+    if len(late) < MIN_HEALTHY_TASKS or last_sure_start(slump, standard) is None:
+        return True
+    evidence = surprise(late.mean(), len(late), since.mean(), len(since))
+    return bool(evidence >= ALARM + math.log(len(slump)))
 
 
 def _is_about_as_before(good: pd.Series, standard: Standard) -> bool:
