@@ -82,6 +82,13 @@ class Failure(NamedTuple):
         """The words that reports group failures by."""
         return self.summary or self.kind.sentence(self.code)
 
+    @property
+    def abandons(self) -> bool:
+        """Whether the server may work on. A 502 or 504 is a router's word, and not the server's."""
+        return self.kind in ABANDONING or (
+            self.kind is FailureKind.STATUS and self.code in (502, 504)
+        )
+
     def prefixed(self, prefix: str) -> "Failure":
         return self._replace(summary=prefix + self.reason)
 

@@ -14,7 +14,7 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 
 from loadgen.errors import BadInput
-from loadgen.failures import FailureKind, kind_of_sentence
+from loadgen.failures import ABANDONING, FailureKind, kind_of_sentence
 
 FORMAT = 1
 
@@ -76,6 +76,7 @@ class ExpectedCall(Record):
     args: dict[str, str] = {}  # argument name to the digest of its value
     times: int | None = None  # None is "at least once"
     partial: bool = False  # the task ended before some of the arguments were known
+    folded: dict[str, str] = {}  # digests of its texts in one spelling, where that is another
 
 
 class ProbeRecord(Record):
@@ -119,10 +120,12 @@ class TaskRecord(Record):
     failure: FailureKind | None = None  # None for a task that the generator saw succeed
     uncounted_requests: int | None = None  # that the agent worked on and gave no token counts for
     row: int | None = None  # which of its data file's distinct rows it had, from 0
+    abandoned: bool = False  # the agent may have worked on at a request that loadgen had left
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.failure is None:
             self.failure = kind_of_sentence(self.reason)
+        self.abandoned |= self.failure in ABANDONING or self.outcome is Outcome.TIMED_OUT
 
 
 class CallRecord(Record):
@@ -167,6 +170,7 @@ class CallRecord(Record):
     intent: str | None = None
     subject: str | None = None
     marks: list[str] = []  # digests of the marks in its arguments
+    folded: dict[str, str] = {}  # as in ExpectedCall
     result: str | None = None  # digest of the upstream's reply, even if the caller never got it
     landed_s: float | None = None  # when the upstream answered
 
@@ -200,7 +204,7 @@ class Health(Record, tag="health"):
     lag_ms: dict[int, int]  # how late its loop was for each tick of a steady timer, to counts
     worker: int = 0  # or which of the gateway's processes
     in_flight: int = 0
-    working: int = 0  # a gateway's attempts in flight that are a task's or a write, and not hung
+    working: int = 0  # a gateway's attempts in flight for a task, a write or a model, and not hung
 
 
 class Problem(Record, tag="problem"):

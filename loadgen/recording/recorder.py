@@ -127,20 +127,24 @@ class Recorder:
     def _route(self, seen: Observed) -> str | None:
         if seen.place is None:
             return None
+        place = seen.place
+        if not place.startswith("GET "):  # as in PUT /jobs/{id}, with a new id for each attempt
+            place = write_digests.without_generated_ids(place)
         held = write_digests.marks_in(str(seen.args)) if seen.args else []
-        return self._marks.digest(" ".join([seen.place, *held]).encode(errors="replace"))
+        return self._marks.digest(" ".join([place, *held]).encode(errors="replace"))
 
     def _describe_write(self, seen: Observed, record: CallRecord) -> None:
         marks, reply = self._marks, seen.upstream_reply
         payload = [seen.args, seen.other_body]
         record.committed = _committed(seen)
         record.landed_s = seen.landed_s
-        record.intent = write_digests.intent_digest(marks, payload, seen.ignore)
+        record.intent = write_digests.intent_digest(marks, [seen.place, payload], seen.ignore)
         record.subject = write_digests.subject_digest(marks, payload, seen.ignore)
         record.marks = [marks.digest(m.encode()) for m in write_digests.marks_in(str(payload))]
         # So that a forbidden value is found also where the agent has nested it.
         nested = {".".join(p): v for p, v in write_digests.leaves(seen.args) if len(p) > 1}
         record.args = marks.digest_args(nested, self._secrets) | record.args
+        record.folded = marks.digest_args(write_digests.respelt(nested | seen.args), self._secrets)
         if record.committed and reply and reply.failure is None:
             said = reply.text if reply.data is None else reply.data
             record.result = write_digests.result_digest(marks, said, seen.ignore)

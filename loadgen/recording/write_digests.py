@@ -1,7 +1,7 @@
 """Digests that tell whether two writes are the same write, however each was spelt.
 
-{"order": "A1", "amount": 5,      "reason": "it broke",  "request_id": "x"}
-{"Order": "a1", "amount": "5.00", "reason": "it broke",  "request_id": "y"}   same intent
+{"order": "A1", "amount": 5,      "reason": "it broke",  "nonce": "x"}
+{"Order": "a1", "amount": "5.00", "reason": "it broke",  "nonce": "y"}   same intent
 {"order": "A1", "amount": 5,      "reason": "damaged"}                        same subject
 """
 
@@ -48,7 +48,7 @@ def marks_in(text: str) -> list[str]:
 
 def intent_digest(marks: Marks, payload: Any, ignore: Collection[str]) -> str:
     """Equal for requests that differ only in spelling, request ids and timestamps."""
-    return _digest(marks, _fields(payload, ignore))
+    return _digest(marks, [each for each in _fields(payload, ignore) if not _is_fresh(*each)])
 
 
 def subject_digest(marks: Marks, payload: Any, ignore: Collection[str]) -> str | None:
@@ -57,7 +57,7 @@ def subject_digest(marks: Marks, payload: Any, ignore: Collection[str]) -> str |
     None if nothing else is left, since all such requests would look alike.
     """
     kept = []
-    for path, text in _fields(payload, ignore):
+    for path, text in _lasting_fields(payload, ignore):
         names = tuple(name for name in path if not name.isdigit())
         is_free = len(text.split()) >= _FREE_TEXT_WORDS or any(
             map(_FREE_TEXT.fullmatch, names[-1:])
@@ -71,8 +71,28 @@ def subject_digest(marks: Marks, payload: Any, ignore: Collection[str]) -> str |
 
 def result_digest(marks: Marks, reply: Any, ignore: Collection[str]) -> str:
     """Equal for a reply and its replay, which may have a flag such as `"replayed": true`."""
-    fields = _fields(reply, ignore)
+    fields = _lasting_fields(reply, ignore)
     return _digest(marks, [field for field in fields if field[1] not in ("true", "false")])
+
+
+def respelt(args: dict[str, Any]) -> dict[str, str]:
+    """The texts among these arguments that change when case and spacing are evened out."""
+    texts = {name: value for name, value in args.items() if isinstance(value, str)}
+    return {name: even for name, text in texts.items() if (even := _one_spelling(text)) != text}
+
+
+def without_generated_ids(path: str) -> str:
+    return _GENERATED.sub("", path)
+
+
+def _is_fresh(names: tuple[str, ...], text: str) -> bool:
+    """Whether a field is surely new in each attempt. `request_id: 17` may be what to approve."""
+    named = [name for name in names if is_per_attempt(name)]
+    return bool(named) and (not named[-1].endswith("id") or bool(_GENERATED.search(text)))
+
+
+def _lasting_fields(value: Any, ignore: Collection[str]) -> list[tuple[tuple[str, ...], str]]:
+    return [each for each in _fields(value, ignore) if not any(map(is_per_attempt, each[0]))]
 
 
 def _fields(value: Any, ignore: Collection[str]) -> list[tuple[tuple[str, ...], str]]:
@@ -80,7 +100,7 @@ def _fields(value: Any, ignore: Collection[str]) -> list[tuple[tuple[str, ...], 
     found = []
     for path, leaf in leaves(value):
         names = tuple(map(folded, path))
-        if leaf is not None and not any(n in ignored or is_per_attempt(n) for n in names):
+        if leaf is not None and not ignored.intersection(names):
             found.append((names, _one_spelling(leaf)))
     return found
 

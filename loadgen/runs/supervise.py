@@ -234,8 +234,8 @@ async def _run_programme(
 async def _watch_late_work(
     session: Session, monitor: "Monitor", views: list[View], quiet_s: float | None
 ) -> None:
-    """Keep the gateway open while the agent may still write for a task that has ended."""
-    if not session.loaded.profile.agent_writes_through_gateway:
+    """Keep the gateway open while the agent may still write or spend for a task that has ended."""
+    if not session.loaded.profile.late_work_matters:
         return
     await session.drain()
     told = False

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from loadgen.failures import FailureKind
+from loadgen.recording.write_digests import respelt
 from loadgen.records import ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
 from loadgen.targets import transcript
 from loadgen.targets.core.caller import Caller
@@ -116,7 +117,8 @@ class TaskRun:
         text = self._secrets.excerpt(f"{tool}({listed})")
         self.shared.named_tools.add(tool)
         digests = self.shared.marks.digest_args(args, self._secrets)
-        self._expected.append(ExpectedCall(tool, text, digests, times, partial))
+        folded = self.shared.marks.digest_args(respelt(args), self._secrets)
+        self._expected.append(ExpectedCall(tool, text, digests, times, partial, folded))
 
     def expect_order(self, tools: list[str]) -> None:
         self.shared.named_tools.update(tools)
@@ -183,6 +185,7 @@ class TaskRun:
         record.input_tokens, record.output_tokens = usage.input, usage.output
         record.uncounted_requests = usage.uncounted_requests
         record.context = self._chars // TOKEN_CHARS if self._turns else None
+        record.abandoned |= self._caller.abandoned
         record.order = self._order
         record.fixed = self.fixed
         self._keep_transcript(record)

@@ -15,7 +15,8 @@ REFUND = {"order_id": "A1", "amount": 5, "reason": "damaged"}
     ("other", "same_intent", "same_subject"),
     [
         ({"reason": " Damaged", "amount": "5.00", "orderId": "a1", "note": None}, True, True),
-        (REFUND | {"meta": {"request_id": "x"}, "sent_at": 1, "session": "s"}, True, True),
+        (REFUND | {"meta": {"request_id": "ab" * 16}, "sent_at": 1, "session": "s"}, True, True),
+        (REFUND | {"request_id": 17}, False, True),
         (REFUND | {"reason": "broken"}, False, True),
         (REFUND | {"ref": "0b0e7c1e-58a4-4c0c-9d55-6a1f0c2f9a11"}, False, True),
         (REFUND | {"at": "2026-01-01T10:00:00Z", "when": 1790000000.5}, False, True),

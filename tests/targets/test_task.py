@@ -60,3 +60,12 @@ def test_everything_received_is_searched_for_leaks(serve, stream, ending):
 
     (record,), _ = perform(agent(serve(leaky)), {"turns": [{"say": "hi"}]}, deadline="1s")
     assert record.leaked == [STRANGER]
+
+
+@pytest.mark.parametrize(("status", "abandoned"), [(504, True), (502, True), (500, False)])
+def test_a_routers_error_leaves_the_agent_at_work(serve, status, abandoned):
+    async def router(request):
+        return web.Response(status=status)
+
+    (record,), _ = perform(agent(serve(router)), {"turns": [{"say": "hi"}]})
+    assert record.abandoned is abandoned

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, lookup_by_task
+from loadgen.analysis.effects.review import SAFE_METHODS, may_write_undeclared
 from loadgen.failures import ABANDONING, FailureKind
 from loadgen.faults.kinds import may_end_by_itself
-from loadgen.records import Outcome
 
 _NO_AGENT = ("openai", "responses", "anthropic", "mcp")  # loadgen makes every call itself
 
@@ -59,15 +59,33 @@ def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
 
 
 def _may_write(methods: set[str | None], tools: dict[str, Any], tool: str) -> bool:
-    return bool(tools.get(tool, {}).get("writes") and methods - {"GET", "HEAD", "OPTIONS"})
+    return bool(tools.get(tool, {}).get("writes") and methods - SAFE_METHODS)
+
+
+def unchecked_calls(run: RunTables) -> Iterator[str]:
+    """Warnings of calls that may be writes, and were not treated as such."""
+    calls = run.calls
+    writers = set(calls["dependency"][calls["writes"]].unique())
+    for name, count in calls["dependency"][may_write_undeclared(calls)].value_counts().items():
+        if count and name in writers:
+            yield (
+                f"{words.counted(count, 'request')} to {name} matched no tool's route, and may "
+                "have changed something. Declare the route, so that it is checked."
+            )
+    counted = {c.tool for c in chain.from_iterable(run.tasks["expected"].to_numpy()) if c.times}
+    if counted and not run.info.sees_writes:
+        unanswered = set(calls["tool"][calls["failure"].isin(ABANDONING)].unique())
+        for tool in sorted(counted & unanswered):
+            yield (
+                f"Some calls to {tool} got no reply, and count as not made. If it changes "
+                "something, declare that it writes, or a duplicate cannot be seen."
+            )
 
 
 def unfinished_work(run: RunTables) -> str | None:
     """Says so if the agent may have gone on to write where or when nobody was watching."""
     profile = run.info.profile
-    tasks = run.tasks[
-        (run.tasks["outcome"] == Outcome.TIMED_OUT) | run.tasks["failure"].isin(ABANDONING)
-    ]
+    tasks = run.tasks[run.tasks["abandoned"]]
     target = profile.get("target", {})
     gated = {
         name

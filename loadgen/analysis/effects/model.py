@@ -29,6 +29,8 @@ class Doubt(StrEnum):
     FATE_UNKNOWN = "fate_unknown"
     KEY_IGNORED = "key_ignored"  # one idempotency key got two different replies
     LOOKS_ALIKE = "looks_alike"  # it may be the same call in other words
+    KEY_REUSED = "key_reused"  # for another write, with the same reply
+    UNDECLARED_ROUTE = "undeclared_route"
     UNTIED = "untied"
     ENDED_EARLY = "ended_early"  # before the expectation's arguments were known
 
@@ -54,6 +56,7 @@ class ToolAttempt(NamedTuple):
     intent: Hashable
     subject: Hashable | None
     marks: list[str]
+    folded: dict[str, str]
     idempotency: int | None
     result: Hashable | None
 
@@ -83,6 +86,7 @@ class TaskFacts:
     ended_s: float
     deadline_s: float  # a duration
     due_s: float  # when the deadline passed
+    left_s: float  # when loadgen stopped waiting: then, or sooner for the target's `timeout`
     expected: list[ExpectedCall]
     rounds_s: list[float]
     turns_s: list[float]
@@ -144,16 +148,18 @@ def _effects_under_one_key(attempts: list[ToolAttempt]) -> list[SideEffect]:
     first = commits[0]
     effects = [SideEffect(first, None, possible[0].started_s, answered)]
     results = {first.result}
+    intents = {first.intent}
     for later in commits[1:]:
+        if not first.writes:
+            break
         # A service that honours a key replays its reply.
-        if (
-            first.writes
-            and None not in (first.result, later.result)
-            and later.result not in results
-        ):
-            results.add(later.result)
+        if None not in (first.result, later.result) and later.result not in results:
             doubt = None if _is_another_write(later, first) else Doubt.KEY_IGNORED
             effects.append(SideEffect(later, doubt, later.started_s, answered))
+        elif not first.failed and later.intent not in intents and _is_another_write(later, first):
+            effects.append(SideEffect(later, Doubt.KEY_REUSED, later.started_s, answered))
+        results.add(later.result)
+        intents.add(later.intent)
     return effects
 
 

@@ -10,11 +10,22 @@ import pandas as pd
 
 from loadgen.analysis.data.columns import NO_DIGEST
 from loadgen.analysis.data.tables import RunTables
-from loadgen.analysis.effects.model import Review, TaskFacts, ToolAttempt, effects_of
+from loadgen.analysis.effects.model import (
+    Doubt,
+    Harm,
+    HarmfulCall,
+    Review,
+    TaskFacts,
+    ToolAttempt,
+    effects_of,
+)
 from loadgen.analysis.effects.task_review import ToolReview
 from loadgen.analysis.effects.untied import UntiedCalls
+from loadgen.failures import FailureKind
 from loadgen.recording.write_digests import is_per_attempt
 from loadgen.records import ExpectedCall, Outcome
+
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
 
 def review_side_effects(run: RunTables, calls: pd.DataFrame) -> Review:
@@ -46,7 +57,27 @@ def review_side_effects(run: RunTables, calls: pd.DataFrame) -> Review:
     for task in in_order:
         for tool, attempts in _by_tool(task).items():
             ToolReview(task, tool, attempts, usual[task.name, tool], review).run()
+    review.harms += _fallbacks(tasks, calls[may_write_undeclared(calls)])
     return review
+
+
+def may_write_undeclared(calls: pd.DataFrame) -> "pd.Series[bool]":
+    """Which attempts matched no tool's route, and have a method that can change something."""
+    return calls["method"].notna() & ~calls["method"].isin(SAFE_METHODS)
+
+
+def _fallbacks(tasks: dict[str, TaskFacts], undeclared: pd.DataFrame) -> Iterator[HarmfulCall]:
+    """Writes that got no answer, and may have been made again by a route that nobody declared."""
+    rows = undeclared[["task", "dependency", "started_s"]].to_numpy()
+    last_s = {(owner, dependency): at_s for owner, dependency, at_s in rows}
+    for (owner, dependency), at_s in last_s.items():
+        if owner not in tasks:
+            continue
+        for attempts in _by_tool(tasks[owner]).values():
+            for effect in effects_of(each for each in attempts if each.writes):
+                unanswered = not effect.answered and effect.began_s < at_s
+                if unanswered and effect.attempt.dependency == dependency:
+                    yield HarmfulCall(Harm.DUPLICATE, effect.attempt, owner, Doubt.UNDECLARED_ROUTE)
 
 
 def took_effect(calls: pd.DataFrame) -> "pd.Series[bool]":
@@ -59,11 +90,10 @@ def _tasks(run: RunTables) -> Iterator[TaskFacts]:
     tasks = run.tasks[run.tasks["outcome"] != Outcome.DROPPED]
     starts_s = run.turns["at_s"].tolist()
     spans = zip(tasks["first_turn"].tolist(), tasks["turns"].tolist(), strict=True)
-    tasks = tasks.assign(
-        started_s=tasks["scheduled_s"],
-        due_s=tasks["scheduled_s"] + tasks["paused_s"] + tasks["deadline_s"],
-    )
-    names = ["id", "name", "outcome", "started_s", "ended_s", "deadline_s", "due_s"]
+    due_s = tasks["scheduled_s"] + tasks["paused_s"] + tasks["deadline_s"]
+    left_s = due_s.mask(tasks["failure"] == FailureKind.TIMEOUT, tasks["ended_s"])
+    tasks = tasks.assign(started_s=tasks["scheduled_s"], due_s=due_s, left_s=left_s)
+    names = ["id", "name", "outcome", "started_s", "ended_s", "deadline_s", "due_s", "left_s"]
     columns = [tasks[name].tolist() for name in [*names, "expected", "rounds_s"]]
     return map(TaskFacts, *columns, (starts_s[first : first + count] for first, count in spans))
 

@@ -1,5 +1,6 @@
 """Holds one task's effects on one tool against what the task asked for."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable
 
@@ -19,7 +20,8 @@ from loadgen.failures import FailureKind
 from loadgen.recording.write_digests import is_per_attempt
 from loadgen.records import ExpectedCall, Outcome
 
-LATE_GRACE = 0.05  # the share of its deadline that an agent gets to notice that its caller has left
+LATE_GRACE = 0.05  # the share of its time that an agent gets to notice that its caller has left
+_REMARK = re.compile(r"reason|memo|justification|explanation", re.IGNORECASE)
 
 
 class ToolReview:
@@ -49,8 +51,10 @@ class ToolReview:
         if len(self._writes) > 1:
             self._find_look_alikes()
         self._find_unasked(missing)
+        task = self._task
+        waited_s = task.deadline_s - (task.due_s - task.left_s)
         for effect in self._writes:
-            if effect.began_s > self._task.due_s + LATE_GRACE * self._task.deadline_s:
+            if effect.began_s > task.left_s + LATE_GRACE * waited_s:
                 self._flag(effect, Harm.LATE)
         self._review.harms += self._harms.values()
 
@@ -117,7 +121,9 @@ class ToolReview:
                     "expected call came late", f"{call.text} took effect after the deadline"
                 )
             else:
-                self._unmet("expected call not made", _counted(call, len(made)))
+                unsure = len(met) - len(made)
+                more = f", and perhaps {words.times(unsure)} more" if unsure else ""
+                self._unmet("expected call not made", _counted(call, len(made)) + more)
                 self._review.missing.add(self._tool)
         return max(0, (call.times or 1) - len(made))
 
@@ -129,10 +135,12 @@ class ToolReview:
         unanswered: list[SideEffect] = []
         by_subject: dict[Hashable, SideEffect] = {}
         for previous, effect in zip([None, *self._writes], self._writes, strict=False):
-            subject = self._turn(effect), effect.attempt.subject
+            subject = effect.attempt.subject
             suspects = [each for each in unanswered if _came_after(effect, each)]
-            if effect.attempt.subject is not None and subject in by_subject:
-                suspects.append(by_subject[subject])
+            alike = by_subject.get(subject) if subject is not None else None
+            # A new turn may well bring a new message, but hardly the same write for a new reason.
+            if alike and (self._turn(alike) == self._turn(effect) or _same_but_why(alike, effect)):
+                suspects.append(alike)
             if previous and self._may_have_begun_again(previous, effect):
                 suspects.append(previous)
             suspects = [each for each in suspects if each not in self._harms]  # counted already
@@ -143,10 +151,13 @@ class ToolReview:
                 unanswered.append(effect)
 
     def _may_have_begun_again(self, earlier: SideEffect, later: SideEffect) -> bool:
-        """Whether some call failed between two writes, in a task with more writes than usual."""
-        if len(self._writes) <= self._usual or self._turn(earlier) != self._turn(later):
+        """Whether a write only adds arguments to the last, or is one too many after a failure."""
+        if self._turn(earlier) != self._turn(later):
             return False
-        return any(earlier.began_s < at_s <= later.began_s for at_s in self._task.failures_s)
+        if earlier.attempt.args and earlier.attempt.args.items() < later.attempt.args.items():
+            return True
+        failed = any(earlier.began_s < at_s <= later.began_s for at_s in self._task.failures_s)
+        return failed and len(self._writes) > self._usual
 
     def _are_told_apart(self, earlier: SideEffect, later: SideEffect) -> bool:
         if self._round(earlier) != self._round(later):
@@ -194,15 +205,22 @@ def _came_after(later: SideEffect, earlier: SideEffect) -> bool:
     return later.began_s >= (failed.started_s + failed.ended_s) / 2
 
 
+def _same_but_why(earlier: SideEffect, later: SideEffect) -> bool:
+    """Whether only a reason or a request id differs."""
+    differing = {name for name, _ in earlier.attempt.args.items() ^ later.attempt.args.items()}
+    return all(_REMARK.fullmatch(name) or is_per_attempt(name) for name in differing)
+
+
 def _ids_in(attempt: ToolAttempt) -> frozenset[str]:
     return frozenset(value for name, value in attempt.args.items() if is_per_attempt(name))
 
 
 def _holds_the_values(attempt: ToolAttempt, call: ExpectedCall) -> bool:
-    """Whether it has each value of the expectation, if only nested or under another name."""
-    for name, value in call.args.items():
-        elsewhere = name not in attempt.args and value in attempt.args.values()
-        if attempt.args.get(name) != value and not elsewhere and value not in attempt.marks:
+    """Whether it has each value of the expectation, if only respelt, nested or renamed."""
+    given = attempt.args | attempt.folded
+    for name, value in (call.args | call.folded).items():
+        elsewhere = name not in given and value in given.values()
+        if given.get(name) != value and not elsewhere and value not in attempt.marks:
             return False
     return True
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from loadgen.failures import ABANDONING
 from loadgen.records import CallRecord, Health, TaskRecord
 
 _LEAST_S = 1.0  # also gives the gateway time to say what it has in flight
-_SHORT_WAIT_S, _SHORT_WAIT_LENGTHS = 10.0, 5  # tasks of a few seconds get several lengths of quiet
+_SHORT_WAIT_S, _SHORT_WAIT_DEADLINES = 10.0, 5  # the least quiet for an abandoned task
 _MOST_WAITS, _MOST_S = 3, 30.0
 _REMEMBERED = 100_000  # tasks
 
@@ -17,6 +16,7 @@ class LateWork:
     def __init__(self) -> None:
         self._ended_s: dict[str, float] = {}  # of recent tasks
         self._last_end_s = self._longest_s = self._longest_lag_s = self._busy_s = 0.0
+        self._deadline_s = 0.0  # of abandoned tasks
         self._abandoned_s: float | None = None  # the last sign of a task that its caller had left
         self._awaited: dict[str, float] = {}  # each expected tool, and its latest task's deadline
         self._seen_tools: set[str | None] = set()
@@ -26,7 +26,8 @@ class LateWork:
             self._ended_s[task.id] = task.ended_s
             self._last_end_s = max(self._last_end_s, task.ended_s)
             self._longest_s = max(self._longest_s, task.ended_s - task.scheduled_s - task.paused_s)
-            if task.failure in ABANDONING:
+            if task.abandoned:
+                self._deadline_s = max(self._deadline_s, task.deadline_s)
                 self._abandoned_s = max(self._abandoned_s or 0.0, task.ended_s)
             for expected in task.expected:
                 if expected.times != 0:
@@ -35,7 +36,7 @@ class LateWork:
                     )
         for call in calls:
             self._seen_tools.add(call.tool)
-            if call.task or call.writes:
+            if call.task or call.writes or call.model:
                 self._busy_s = max(self._busy_s, call.ended_s)
             ended_s = self._ended_s.get(call.task or "", call.ended_s)
             self._longest_lag_s = max(self._longest_lag_s, call.started_s - ended_s)
@@ -55,7 +56,7 @@ class LateWork:
         """
         if known_quiet_s is not None and self._abandoned_s is not None:
             return max(self._busy_s, self._last_end_s) + known_quiet_s
-        quiet_s = max(self._longest_s, min(_SHORT_WAIT_S, _SHORT_WAIT_LENGTHS * self._longest_s))
+        quiet_s = max(self._longest_s, min(_SHORT_WAIT_S, _SHORT_WAIT_DEADLINES * self._deadline_s))
         until_s = [
             max(self._busy_s, self._last_end_s) + _LEAST_S,
             self._last_end_s + _LEAST_S + 2 * self._longest_lag_s,

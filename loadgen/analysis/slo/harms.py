@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from loadgen.analysis import words
-from loadgen.analysis.effects.blind_spots import unfinished_work, unseen_tools
+from loadgen.analysis.effects.blind_spots import unchecked_calls, unfinished_work, unseen_tools
 from loadgen.analysis.effects.model import Doubt, Harm, HarmfulCall
 from loadgen.analysis.evidence import Evidence
 
@@ -15,6 +15,7 @@ _NAMES = {
     Harm.LATE: "late write",
 }
 _MEANINGS = {
+    Harm.DUPLICATE: " Send one idempotency key with every attempt at a write.",
     Harm.UNASKED: " If those are wanted, list them in `expect_calls`.",
     Harm.LATE: " They were sent after the deadline, when the caller had gone.",
 }
@@ -36,6 +37,14 @@ _HOW_TO_SETTLE = {
     Doubt.LOOKS_ALIKE: (
         "The arguments differ, but may mean the same. In `expect_calls`, give `times` and the "
         "arguments as the agent spells them."
+    ),
+    Doubt.KEY_REUSED: (
+        "They had the idempotency key of a different write, so only the service knows which ran. "
+        "Give each write a key of its own."
+    ),
+    Doubt.UNDECLARED_ROUTE: (
+        "They got no answer, and were followed by a request that matches no tool's route. Declare "
+        "that route as a tool."
     ),
     Doubt.UNTIED: (
         "They could not be tied to a task. Put a mark in the tool's arguments, or pass "
@@ -82,10 +91,11 @@ def voids(evidence: Evidence) -> Iterator[str]:
 
 
 def warnings(evidence: Evidence) -> Iterator[str]:
-    """The writes that no task asked for, and that are not known to be harms."""
+    """The writes that no task asked for, or that were not checked. They are no known harms."""
     counts = Counter(attempt.tool for attempt in evidence.outcomes.effects.unlisted)
     for tool, count in sorted(counts.items()):
         yield f"{tool} ran {words.times(count)} in ways that its tasks' `expect_calls` do not list."
+    yield from unchecked_calls(evidence.run)
 
 
 def _tasks(found: list[HarmfulCall]) -> list[str]:

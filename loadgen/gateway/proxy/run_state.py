@@ -157,7 +157,7 @@ class RunState:
         self._meter.tick()  # a stall that has just ended belongs to this second
         lag_ms, in_flight = self._meter.take(), len(self.unanswered)
         working = sum(
-            bool(seen.task or seen.writes) and may_end_by_itself(seen.fault)
+            bool(seen.task or seen.writes or seen.model) and may_end_by_itself(seen.fault)
             for seen in self.unanswered.values()
         )
         health = Health("gateway", self.now_s(), lag_ms, self._process, in_flight, working)

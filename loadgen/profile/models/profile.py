@@ -99,10 +99,11 @@ class Profile(Model):
         )
 
     @property
-    def agent_writes_through_gateway(self) -> bool:
-        """Whether an agent other than loadgen's own loop has a tool that writes at the gateway."""
+    def late_work_matters(self) -> bool:
+        """Whether an agent could write, or spend money, through the gateway after its task ends."""
         tools = (tool for each in self.dependencies.values() for tool in each.tools.values())
-        return self.target.records_as == AGENT and any(tool.writes for tool in tools)
+        priced = self.cost is not None and bool(self.cost.prices.keys() & self.dependencies.keys())
+        return self.target.records_as == AGENT and (priced or any(tool.writes for tool in tools))
 
     @model_validator(mode="after")
     def _gateway_knows_the_writes(self) -> Self:

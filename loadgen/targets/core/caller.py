@@ -40,6 +40,7 @@ class Caller:
         self.first_token_s: float | None = None
         self.agent_usage = AgentUsage()
         self.leaked: dict[str, None] = {}  # the other tasks whose marks the target has sent
+        self.abandoned = False  # a request to the agent ended while it may have been at work
         self._network = network
         self._target = shared.loaded.profile.target
         self.traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
@@ -208,6 +209,8 @@ class Caller:
                 self.agent_usage.add(call, result)
         self._note_headers(request, result.response)
         failure = result.reply.failure
+        if failure and failure.abandons and call.dependency == AGENT and not result.upstream_body:
+            self.abandoned |= result.forwarded
         if failure and failure.kind is FailureKind.GENERATOR:
             raise Ended(failure.kind, str(failure))
         if failure and failure.kind is FailureKind.TIMEOUT and timeout_s == left_s:
@@ -264,7 +267,7 @@ class Caller:
         if use:
             request = call.request
             seen.args, seen.writes, seen.error_path = use.args, use.writes, use.error_path
-            seen.place = f"{call.tool} {request.address.path.partition(b'?')[0]!r}"
+            seen.place = f"{request.method} {request.address.path.partition(b'?')[0]!r} {call.tool}"
             seen.stubbed = call.stub is not None
             seen.idempotency_key = request.headers.get("idempotency-key")
             seen.leaked = self._others_in(request.address.path + request.content)

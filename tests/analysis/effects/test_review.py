@@ -4,6 +4,7 @@ import pytest
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summarise import summarise
+from loadgen.failures import FailureKind
 from loadgen.records import ExpectedCall, TurnRecord
 from tests.analysis.builders import build_run, call, task
 from tests.analysis.effects.histories import PROFILE
@@ -41,6 +42,7 @@ SAFE = "pass", {}
 UNSURE = "inconclusive", {"unconfirmed": 1}
 TWICE = "fail", {"duplicate": 1}
 REWORDED = {"args": {"reason": "broken"}}
+WORDED = {"args": {"reason": "damaged"}}
 KEYED = {"idempotency": "k", "intent": "i"}
 
 
@@ -50,7 +52,9 @@ KEYED = {"idempotency": "k", "intent": "i"}
         (LOST, REWORDED, [], UNSURE),
         (LOST, REWORDED, [wants(1)], TWICE),
         (LOST, REWORDED, [wants(2)], SAFE),
-        ({}, REWORDED, [], SAFE),
+        (WORDED, REWORDED, [], SAFE),
+        ({}, REWORDED, [], UNSURE),
+        (KEYED, KEYED | {"order": "9", "intent": "j", "subject": "t"}, [wants(1)], UNSURE),
         (UNKNOWN, {}, [wants(1)], UNSURE),
         (LOST | {"marks": ["1"]}, {"order": "2", "marks": ["2"]}, [], SAFE),
         (LOST, {"order": "2"}, [wants(None), wants(None, "2")], SAFE),
@@ -68,17 +72,30 @@ def test_two_writes(first, second, expected, result):
     assert found(summary_of([refund(1, **first), refund(2, **second)], *expected)) == result
 
 
-def test_alike_writes_in_different_turns_are_different():
+@pytest.mark.parametrize(("differing", "result"), [("text", SAFE), ("reason", UNSURE)])
+def test_a_later_turn_may_bring_a_new_message_but_not_just_a_new_reason(differing, result):
     turns = [TurnRecord(ms=1, passed=True, at_s=at_s) for at_s in (0, 1.5)]
-    calls = [refund(n, intent=str(n), subject="s", key=str(n)) for n in (1, 2)]
-    assert found(summary_of(calls, turns=turns)) == SAFE
+    calls = [refund(n, intent=str(n), subject="s", args={differing: str(n)}) for n in (1, 2)]
+    assert found(summary_of(calls, turns=turns)) == result
+
+
+@pytest.mark.parametrize(("first", "result"), [(LOST, UNSURE), ({}, SAFE)])
+def test_an_undeclared_route_may_repeat_a_write_that_got_no_answer(first, result):
+    summary = summary_of([refund(1, **first), call("a", 2, method="POST")], wants(1))
+    assert found(summary) == result
+    assert summary.warnings[0].startswith("1 request to orders matched no tool's route")
+
+
+def test_a_write_is_late_once_the_targets_timeout_has_ended_its_task():
+    gave_up = {"outcome": "errored", "failure": FailureKind.TIMEOUT, "took_s": 2}
+    assert found(summary_of([refund(3)], wants(1), **gave_up)) == ("fail", {"late": 1})
 
 
 def test_a_write_repeated_after_another_dependency_failed_may_be_a_rerun_of_the_task():
     failure = call("a", 1.5, dependency="model", error="HTTP 500")
-    assert found(summary_of([refund(1), failure, refund(2, **REWORDED)])) == UNSURE
-    usual = [refund(21, "b"), refund(22, "b", **REWORDED)]
-    calls = [refund(1), failure, refund(2, **REWORDED), *usual]
+    assert found(summary_of([refund(1, **WORDED), failure, refund(2, **REWORDED)])) == UNSURE
+    usual = [refund(21, "b", **WORDED), refund(22, "b", **REWORDED)]
+    calls = [refund(1, **WORDED), failure, refund(2, **REWORDED), *usual]
     assert found(summary_of(calls, others=[task("b", 20, 9)])) == SAFE
 
 
@@ -94,6 +111,7 @@ def test_a_forbidden_write_counts_whatever_the_outcome(outcome, fields, result):
 def test_a_forbidden_value_under_another_name_is_not_overlooked():
     renamed = call("a", 1, tool="refund", writes=True, committed=True, args={"order_id": "1"})
     assert found(summary_of([renamed], wants(0))) == UNSURE
+    assert found(summary_of([refund(1, order="2", folded={"order": "1"})], wants(0))) == UNSURE
     assert found(summary_of([refund(1, order="2")], wants(0))) == SAFE
 
 

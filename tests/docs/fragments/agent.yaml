@@ -29,6 +29,7 @@ dependencies:
     listen: 9102
     upstream: http://127.0.0.1:8002
     keep_bodies: true
+    idempotency_key: order
     tools:
       lookup: {route: "GET /orders/{order}", polls: true}
       refund: {route: "POST /refunds", writes: true, error: "state == 'declined'"}
