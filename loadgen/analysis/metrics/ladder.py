@@ -35,13 +35,15 @@ class RungChange(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def finding(self) -> str:
-        """The change in a few words, such as "12.0 points lower (-15.1 to -8.9)"."""
+        """The change in a few words, such as "12.0 points lower (8.9 to 15.1)"."""
         if self.effect == "unknown":
             return "not compared, as the rows or tasks differ"
-        interval = words.points_interval(self.success)
+        change = self.success
         if self.effect == "none":
-            return f"no clear change ({interval} points)"
-        return f"{abs(self.success.rate or 0) * 100:.1f} points {self.effect} ({interval})"
+            return f"no clear change ({words.points_interval(change)} points)"
+        least, most = sorted(abs(bound or 0) * 100 for bound in (change.low, change.high))
+        size = abs(change.rate or 0) * 100
+        return f"{size:.1f} points {self.effect} ({least:.1f} to {most:.1f})"
 
 
 class Rung(msgspec.Struct, frozen=True):

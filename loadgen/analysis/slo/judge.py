@@ -23,6 +23,7 @@ _FEWEST_INDEPENDENT = 80
 _UNCORRELATED = 2.0  # independent values come out at up to this by chance
 _NEAR = 0.5  # a queue whose latency stays under this part of a limit cannot decide the matter
 _MARGIN = 1.2  # on advice to run longer, as the figure that it rests on is itself uncertain
+_OUT_OF_REACH = 10  # times both this run and what a perfect agent needs
 FEW_UNREACHED = 0.02  # of the tasks' rows: so few can hardly move a figure
 _NO_DATA = "Nothing was measured for it."
 
@@ -202,6 +203,11 @@ class Judge:
         if failing < allowed and (advice := self._more_rows(observed, limit, at_least)):
             return f"{seen}, but they repeat too few data rows to show {wanted}. {advice}"
         factor = _MARGIN * max(_to_clear(observed.estimate, limit), 1)
+        if failing and factor > _OUT_OF_REACH * max(count_to_pass(allowed) / count, 1):
+            return (
+                f"{seen}. That is so near {words.limit_percent(limit)} that even {_OUT_OF_REACH} "
+                "times as many may not decide it. Improve the agent, or ease the objective."
+            )
         if failing > allowed:
             advice = self._run_longer(max(factor, 2))
             return f"{seen}. That misses {words.limit_percent(limit)}, but may be chance. {advice}"

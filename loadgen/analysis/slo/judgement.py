@@ -41,7 +41,7 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Explained(Judgement, frozen=True, kw_only=True):
-    """An inconclusive judgement whose note gives the figures too, and so can stand alone."""
+    """An inconclusive judgement whose note gives the figures that matter, and so stands alone."""
 
     @property
     def sentence(self) -> str:

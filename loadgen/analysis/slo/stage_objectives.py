@@ -6,7 +6,7 @@ Each function takes a `Judge` and the limit from the profile, and has a row in `
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from loadgen.analysis import words
 from loadgen.analysis.metrics import timeliness, tokens, tool_use
@@ -14,7 +14,7 @@ from loadgen.analysis.metrics.cost import cost_per_success, estimated_at, spend_
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.probes import injected_tasks, probe_figures
 from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
-from loadgen.analysis.slo.judgement import Judgement
+from loadgen.analysis.slo.judgement import Explained, Judgement
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
 from loadgen.analysis.stats.latency import latencies_ms
 from loadgen.analysis.stats.shares import ObservedShare
@@ -64,20 +64,21 @@ def _percentile(
         timed = f"{len(times.times_ms):,} of {words.counted(len(times.owner), counting.noun)}"
         note = f"Only {timed} could be timed; the others failed or were not streamed."
     elif result_of_share(worst, limit.share, at_least=True) != "pass":
-        note = _hidden_times(judge, times)
+        note = _hidden_times(judge, times, limit.limit_s)
     if note:
-        return replace(judgement, result="inconclusive", note=note)
+        return Explained(**asdict(replace(judgement, result="inconclusive", note=note)))
     return judge.if_long_enough(judgement, times.times_ms, limit.limit_s * 1000)
 
 
-def _hidden_times(judge: Judge, times: timeliness.Timeliness) -> str:
+def _hidden_times(judge: Judge, times: timeliness.Timeliness, limit_s: float) -> str:
     """Says what keeps a time objective from passing, where the measured times would."""
     counts, unknown = judge.scope.counts, int(times.unknown.sum())
     failed = counts.scheduled - counts.succeeded
     if unknown > failed - judge.allowed_failures * counts.scheduled:
         return (
-            f"{words.counted(unknown, 'turn')} took longer than that without streaming, so the "
-            "first token may have been late. Set it under `tasks`, for those that stream."
+            f"{words.counted(unknown, 'turn')} took over {words.duration(limit_s)} without "
+            "streaming, so the first token may have been late. Set it under `tasks`, for those "
+            "that stream."
         )
     seen = f"{failed:,} of {words.counted(counts.scheduled, 'task')} failed"
     if judge.allowed_failures:

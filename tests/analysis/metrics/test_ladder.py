@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.metrics.ladder import ladder
+from loadgen.analysis.metrics.ladder import RungChange, ladder
+from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.paired import matched_shares
 from loadgen.analysis.summarise import summarise
 from loadgen.records import DataFile
@@ -76,3 +77,11 @@ def test_with_no_effect_the_interval_holds_zero(agent, rows, failing):
         change = matched_shares(before, groups[0], after, groups[1])
         held.append(change.low <= 0 <= change.high)
     assert np.mean(held) >= 0.92
+
+
+@pytest.mark.parametrize(
+    ("effect", "change"), [("lower", (-0.12, -0.151, -0.089)), ("higher", (0.12, 0.089, 0.151))]
+)
+def test_a_change_whose_direction_is_in_words_has_no_signs(effect, change):
+    finding = RungChange(effect=effect, success=Estimate(*change)).finding
+    assert finding == f"12.0 points {effect} (8.9 to 15.1)"

@@ -113,3 +113,9 @@ def test_too_few_tasks_is_said_in_plain_words():
 def test_one_clump_in_a_short_run_is_no_fail():
     assert judged(12, {"success": 0.95}, failed=range(4, 9)).verdict == "inconclusive"
     assert judged(12, {"success": 0.95}, failed=range(0, 10, 2)).verdict == "fail"
+
+
+@pytest.mark.parametrize("failures", [29, 31])
+def test_a_share_very_near_its_limit_is_not_given_a_huge_count_to_run(failures):
+    [reason] = judged(600, {"success": 0.95}, failed=range(0, 19 * failures, 19)).reasons
+    assert "so near 95%" in reason and "Run at least" not in reason

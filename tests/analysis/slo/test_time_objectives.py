@@ -103,3 +103,9 @@ def test_the_fault_suite_is_allowed_only_its_own_failures(faults, result):
 def test_a_step_that_sheds_its_load_is_no_capacity():
     evidence = Evidence(build_run(mixed(30, QUICK_ERROR), slo={"p95": "8s"}))
     assert judge_step(evidence, evidence.run.stages[0]).result == "fail"
+
+
+def test_quick_failures_are_given_as_the_cause_without_the_share_that_was_on_time():
+    run = build_run(mixed(40, APOLOGY), slo={"success": 0.9, "p90": "8s"})
+    *_, p90 = judge_run(Evidence(run), capacity=None)
+    assert p90.sentence.startswith('p90 in "peak": 400 of 1,000 tasks failed, more than `success`')
