@@ -19,6 +19,7 @@ ABOUT = 0.95  # a share that is this near the one before, give or take chance, i
 ALIKE_LOAD = 0.8  # a stage with this much of another's load sets a standard for it
 SLOW_FACTOR = 2.0  # times the 95th percentile before
 SLOW_MARGIN = 1 / 30  # of the deadline, as a quick task may take twice as long by accident
+MOST_MARGIN = 0.2  # of the geometric mean of a task and its deadline, which may be far longer
 MOST_UNFINISHED = 1 / 3  # with more still running at the trigger, only the quick ones were seen
 
 
@@ -115,4 +116,6 @@ def _slow_s(begun: pd.DataFrame, trigger: Trigger, stage: StageRun, slo: Slo | N
     usual_s = float(took_s.quantile(0.95))
     if limits_s and not stage.spec.users:
         return max(*limits_s, usual_s)
-    return SLOW_FACTOR * usual_s + SLOW_MARGIN * float(begun["deadline_s"].median())
+    deadline_s = float(begun["deadline_s"].median())
+    margin_s = min(SLOW_MARGIN * deadline_s, MOST_MARGIN * math.sqrt(usual_s * deadline_s))
+    return SLOW_FACTOR * usual_s + margin_s

@@ -7,6 +7,8 @@ from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.probes import unscored
 from loadgen.analysis.metrics.tokens import estimated_attempts
+from loadgen.analysis.resilience.storm_detection import MIN_FRESH_CALLS
+from loadgen.analysis.resilience.triggers import higher_load
 from loadgen.analysis.slo.backlog import task_length_s
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.overload import growing_backlogs
@@ -76,8 +78,40 @@ def not_tested(
         yield "Failure modes were not tested, nor retries or writes: no dependencies are declared."
     elif not any(stage.spec.faults for stage in run.stages):
         yield "Failure modes were not tested: no fault was injected."
+    yield from _untested_recovery(evidence)
+    yield from _unseen_storms(evidence)
     if capacity is None and run.info.command == "signoff":
         yield "Capacity: no search was made."
+
+
+def _untested_recovery(evidence: Evidence) -> Iterator[str]:
+    """Says so if the run ends in a drill whose fault or burst lasts to the end."""
+    stages = [stage for stage in evidence.run.stages if stage.end_s > stage.start_s]
+    if not stages or stages[-1].spec.role != "drill" or stages[-1].purpose:
+        return
+    *earlier, last = stages
+    causes = [fault.label for fault in last.spec.faults if fault.lasts is None]
+    usual = [stage for stage in earlier if stage.spec.role == "load"]
+    if usual and all(higher_load(last, stage) for stage in usual):
+        causes.append("the higher load")
+    if causes:
+        yield (
+            f'Recovery from {" and ".join(causes)} in "{last.spec.name}" was not tested: it lasted '
+            "to the end of the run. Add a drill after it, at the usual load and with no faults."
+        )
+
+
+def _unseen_storms(evidence: Evidence) -> Iterator[str]:
+    """Names the dependencies whose failed attempts could not be linked to any retries."""
+    scope = evidence.measured
+    untied_failures = scope.of_calls("failed") & ~scope.of_calls("tied")
+    calls = scope.calls_with("dependency", "attempt", where=untied_failures)
+    for name, failed in calls.groupby("dependency"):
+        if len(failed) >= MIN_FRESH_CALLS and failed["attempt"].max() == 1:
+            yield (
+                f"A retry storm on {name} could have been missed: {len(failed):,} failed attempts "
+                "are tied to no task, so a retry in other bytes looks like a new call."
+            )
 
 
 def blind_spots(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:

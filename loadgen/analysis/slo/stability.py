@@ -1,13 +1,20 @@
 """What storms and outages mean for the verdict, whatever the objectives."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from loadgen.analysis import words
+from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.resilience.slumps import DEEP_SLUMP, MIN_BAD_TASKS
 from loadgen.analysis.resilience.spill import escaped_share
-from loadgen.analysis.resilience.triggers import SAME_TIME_S
+from loadgen.analysis.resilience.triggers import SAME_TIME_S, higher_load, stages_after
+from loadgen.analysis.slo.backlog import growth, task_length_s
+from loadgen.analysis.slo.judge import result_of_share
+from loadgen.analysis.stats.latency import latencies_ms
+from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.records import Outcome
 
 # With no `slo.recovery`, an agent has this many times the longer of the trigger and a task.
@@ -38,6 +45,12 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
                 + how_to_settle(evidence, recovery)
             )
     yield from _down_at_the_end(evidence)
+    for recovery in judged_recoveries(evidence):
+        if slowness := _lasting_slowness(evidence, recovery):
+            yield (
+                f"Tasks succeeded again {_after(recovery)}, but {slowness}. "
+                "Keep the same load on for longer, to see whether the agent gets over it."
+            )
     for stage in evidence.run.stages:
         judged = stage.spec.role == "load"
         if judged and (share := escaped_share(evidence.run, stage)) > _MOST_ESCAPED:
@@ -111,6 +124,65 @@ def _down_at_the_end(evidence: Evidence) -> Iterator[str]:
             f'The run ended while most tasks of "{last.spec.name}" were failing, so the agent was '
             "not seen to come back. Add a drill after it, at the usual load and with no faults."
         )
+
+
+def _lasting_slowness(evidence: Evidence, recovery: Recovery) -> str | None:
+    """How an agent that came back was still too slow at the end of the watch, if it was.
+
+    Recovery holds each task to the longest time limit only. A backlog may be growing under that
+    limit, or a tighter percentile may be missed.
+    """
+    watch = _last_watch(evidence, recovery)
+    if watch is None:
+        return None
+    scope = _begun_in(evidence.of(watch), watch.start_s, watch.end_s)
+    if growth(watch, scope, evidence.unloaded) == "clear":
+        return "they took longer and longer, as a backlog was growing"
+    late_ms = latencies_ms(_begun_in(scope, (watch.start_s + watch.end_s) / 2, watch.end_s).tasks)
+    if evidence.slo is None or late_ms.empty:
+        return None
+    for limit in evidence.slo.latency_percentiles():
+        within = ObservedShare.of(late_ms <= limit.limit_s * 1000)
+        if result_of_share(within, limit.share, at_least=True) == "fail":
+            return (
+                f"only {within.hits.sum():,} of the last {len(late_ms):,} finished within "
+                f"{words.duration(limit.limit_s)}, which misses {limit.key}"
+            )
+    return None
+
+
+def _last_watch(evidence: Evidence, recovery: Recovery) -> StageRun | None:
+    """The part of a drill from when the agent was back until the watch ended.
+
+    None if the drill was harder than the load stages, whose objectives then do not apply to it.
+    """
+    if recovery.recovery_s is None:
+        return None
+    back_s, until_s = recovery.end_s + recovery.recovery_s, recovery.end_s + recovery.observed_s
+    stages = [s for s in stages_after(evidence.run, back_s) if s.start_s < until_s - SAME_TIME_S]
+    if not stages:
+        return None
+    stage, loads = stages[-1], [s for s in evidence.run.stages if s.spec.role == "load"]
+    usual = any(
+        bool(stage.spec.users) == bool(load.spec.users)
+        and stage.spec.depth == load.spec.depth
+        and not higher_load(stage, load)
+        for load in loads
+    )
+    steady = stage.spec.load[0] == stage.spec.load[1] and all(f.windowed for f in stage.spec.faults)
+    if stage.spec.role != "drill" or not usual or not steady:
+        return None
+    if (evidence.whole.tasks["scheduled_s"] >= until_s).any():
+        until_s -= task_length_s(evidence.of(stage))  # what comes next may slow the last tasks
+    watch = replace(stage, start_s=max(back_s, stage.start_s), end_s=min(until_s, stage.end_s))
+    return watch if watch.end_s > watch.start_s else None
+
+
+def _begun_in(scope: Scope, from_s: float, until_s: float) -> Scope:
+    return scope.narrowed(
+        scope.tasks["scheduled_s"].between(from_s, until_s, "left"),
+        scope.of_calls("started_s").between(from_s, until_s, "left"),
+    )
 
 
 def _stayed_down(evidence: Evidence, recovery: Recovery) -> bool:

@@ -156,3 +156,55 @@ def test_an_agent_with_ordinary_failures_passes_an_ordinary_drill():
 def test_a_stage_cannot_pass_if_its_untied_calls_mostly_escaped_its_fault(flaky_s, verdict):
     stages = [stage("flaky", flaky_s, rate=2, faults=[fault(probability=0.1)]), later()]
     assert judged(stages, healthy, fired=[(0, 0, 5)], outage_s=(0, 0)).verdict == verdict
+
+
+@LIMITS
+def test_a_backlog_that_grows_after_a_drill_blocks_a_pass_though_tasks_are_in_time(limit):
+    def falling_behind(since_s, place):
+        return {"took_s": TASK_S + since_s / 4}
+
+    summary = judged([PEAK, drill(400)], falling_behind, {"p80": "5m"} | limit)
+    assert summary.verdict == "inconclusive"
+    assert "a backlog was growing" in summary.reasons[0]
+
+
+@pytest.mark.parametrize(("slow_for_s", "verdict"), [(100, "pass"), (400, "inconclusive")])
+def test_every_percentile_must_be_met_again_after_a_drill(slow_for_s, verdict):
+    def slow(since_s, place):
+        return {"took_s": 4 * TASK_S} if since_s < slow_for_s else {}
+
+    assert judged([PEAK, drill(400)], slow, {"p50": "70s", "p80": "5m"}).verdict == verdict
+
+
+def test_a_long_deadline_does_not_excuse_an_agent_that_stays_slow():
+    def ten_times_slower(at_s):
+        return task(
+            str(at_s), at_s, 1 if at_s < OVER_S else 10, stage=min(at_s // 400, 1), deadline_s=600
+        )
+
+    tasks = [ten_times_slower(at_s) for at_s in range(0, 890, 2)]
+    calls = [call(None, OUTAGE_S, fault_at=(1, 0))]
+    run = build_run(tasks, calls, [PEAK, drill(400)], slo={"success": 0.8})
+    assert summarise(Evidence(run)).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("last", "untested"),
+    [(later(faults=[fault()]), True), (later(rate=2), True), (drill(200), False)],
+    ids=["an outage", "a burst", "an outage that ends"],
+)
+def test_a_drill_that_lasts_to_the_end_is_said_not_to_test_recovery(last, untested):
+    summary = judged([PEAK, last], healthy)
+    assert any(line.startswith("Recovery from") for line in summary.not_tested) == untested
+
+
+@pytest.mark.parametrize("traced", [True, False])
+def test_retries_that_cannot_be_linked_are_said_to_hide_a_storm(traced):
+    tasks = [task(str(n), n, 4, "errored") for n in range(20)]
+    calls = [
+        call(str(n) if traced else None, n + retry, key=f"{n}-{retry}", error="HTTP 503")
+        for n in range(20)
+        for retry in range(3)
+    ]
+    summary = summarise(Evidence(build_run(tasks, calls)))
+    assert any("could have been missed" in line for line in summary.not_tested) != traced
