@@ -1,6 +1,7 @@
 """Runs a programme from start to report: the processes, the signals, and the watch on spend."""
 
 import signal
+import textwrap
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -108,7 +109,7 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
             sessions.append(await _open(loaded, folder, options, children))
             if not options.checking:  # a check lists them at its end
                 for warning in sessions[0].info.warnings:
-                    view.say(f"Warning: {warning}")
+                    view.say(textwrap.fill(f"Warning: {warning}", 80, break_long_words=False))
             await _run_programme(sessions[0], programme, children, views, options)
             group.cancel_scope.cancel()
         ran = report_on(folder, not options.checking, sessions[0].problems)

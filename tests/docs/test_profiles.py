@@ -30,6 +30,7 @@ TOOL = {"name": "play", "description": "Play a song.", "parameters": {"type": "o
 CALL = {"question": "Play a song.", "tools": [TOOL], "ground_truth": [{"name": "play"}]}
 FILES = {
     "quiz.csv": "Question,Unit (SI),Answer\nHow long is 3 km?,m,3000\nHow long is 2 km?,m,2000\n",
+    "orders.csv": "order\nA-1001\nA-1002\n",
     "calls.jsonl": json.dumps(CALL),
     "monday.csv": "offset_s,input_tokens\n0,5\n2,9\n7,4\n",
     "claimed.csv": "task,trial,result\na,1,pass\nb,1,fail\n",

@@ -22,6 +22,12 @@ tasks:
           - {schema: {required: [reply]}}
           - python: checks.py:name
     expect_calls: [{tool: refund, times: 0}]
+  - name: listed
+    data: {file: orders.csv, interchangeable: true}
+    turns: [{say: "Where is order {{ order }}?"}]
+  - name: drawn
+    data: {file: orders.csv, order: random}
+    turns: [{say: "Where is order {{ order }}?"}]
 dependencies:
   model: {kind: openai, listen: 9101, upstream: "http://127.0.0.1:8001"}
   orders:

@@ -36,7 +36,9 @@ def watch(tmp_path, monkeypatch):
     def conduct(loaded, programme, options):
         failed, problem, fields = runs.pop(0)
         folder = RunFolder(options.out)
-        folders.create(folder, folders.describe(loaded, "watch", folders.new_key(), Ready(), None))
+        folders.create(
+            folder, folders.describe(loaded, "watch", folders.new_key(), Ready(), None, [])
+        )
         outcomes = ["errored" if n * failed % 100 < failed else "succeeded" for n in range(100)]
         common = fields | {"deadline_s": loaded.profile.deadline}
         tasks = [task(f"t{n}", n, 1, o, index=n, **common) for n, o in enumerate(outcomes)]
