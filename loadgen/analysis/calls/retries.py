@@ -6,9 +6,10 @@ SDK sends, and last that the task went back to a route where it had just failed.
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -169,7 +170,8 @@ def _join_by_route(run: RunTables, calls: pd.DataFrame, grouping: Grouping) -> N
     open_to_it = (calls["call"].isna() | (calls["route"] != NO_DIGEST)).to_numpy()
     chosen = np.isin(routes, routes[troubled]) & open_to_it
     turns_s = turn_starts_s(run.tasks[share_a_task(run.tasks, calls[chosen])], run.turns)
-    spare = _spare_attempts(run, calls, grouping)
+    # Few runs need it, and it takes a pass over every call.
+    spare = cache(partial(_spare_attempts, run, calls, grouping.sign == RetrySign.NONE))
     tasks, dependencies, tools = (calls[name].to_numpy() for name in ("task", "dependency", "tool"))
     for tries in _tries_by(calls, routes, chosen):
         known: dict[int, _Call] = {}
@@ -218,20 +220,20 @@ def _join_by_sdk_count(calls: list[_Call], grouping: Grouping) -> list[_Call]:
 def _join_after_failure(
     calls: list[_Call],
     turns_s: list[float],
-    spare: dict[Hashable, int],
+    spare: Callable[[], dict[Hashable, int]],
     budget: Hashable,
     grouping: Grouping,
 ) -> None:
-    """A call continues one that failed before it in the same turn, while `spare[budget]` lasts."""
+    """A call continues one that failed before it in its turn, while its task has spare calls."""
     waiting: list[_Call] = []
     for call in calls:
         head = call.tries[0]
         turn = bisect_right(turns_s, head.started_s)
         waiting = [each for each in waiting if bisect_right(turns_s, each.last.started_s) == turn]
         before = next((each for each in waiting if _may_continue(each, head)), None)
-        if before and spare.get(budget, 1) > 0:
-            if budget in spare:
-                spare[budget] -= 1
+        if before and spare().get(budget, 1) > 0:
+            if budget in spare():
+                spare()[budget] -= 1
             _join(before, call, RetrySign.AFTER_FAILURE, grouping)
             waiting.remove(before)
         else:
@@ -254,13 +256,13 @@ def _may_continue(call: _Call, attempt: _Try) -> bool:
     )
 
 
-def _spare_attempts(run: RunTables, calls: pd.DataFrame, grouping: Grouping) -> dict[Hashable, int]:
+def _spare_attempts(run: RunTables, calls: pd.DataFrame, firsts: Array) -> dict[Hashable, int]:
     """By task, dependency and tool: how many more calls it made than any untroubled namesake.
 
     A task that succeeded with no more calls than usual went on to its next step, and did not retry.
     """
     tasks = run.tasks.loc[run.tasks["outcome"] == Outcome.SUCCEEDED, ["id", "name", "turns"]]
-    heads = calls.loc[grouping.sign == RetrySign.NONE, ["task", "dependency", "tool"]]
+    heads = calls.loc[firsts, ["task", "dependency", "tool"]]
     counts = Counter(zip(*(heads[name].tolist() for name in heads), strict=True))
     troubled = set(calls["task"][calls["failed"]].tolist())
     kinds = {task: (name, turns) for task, name, turns in tasks.to_numpy()}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.data.columns import NO_DIGEST
-from loadgen.analysis.data.tables import RunTables
+from loadgen.analysis.data.columns import NO_DIGEST, Array
+from loadgen.analysis.data.tables import RunTables, lookup_by_task, share_a_task
 from loadgen.analysis.effects.model import (
     Doubt,
     Harm,
@@ -35,17 +35,21 @@ def review_side_effects(run: RunTables, calls: pd.DataFrame) -> Review:
     wanted = calls["writes"] | calls["tool"].isin(expected)
     if not expected and not wanted.any():
         return review
-    tasks = {task.id: task for task in _tasks(run)}
+    to_review = run.tasks[run.tasks["outcome"] != Outcome.DROPPED]
+    if calls["tied"][wanted].all():  # or any task could own a call that has none
+        to_review = to_review[~_plainly_fine(to_review, calls, wanted)]
+    ours = share_a_task(calls, to_review) | ~calls["tied"]
+    tasks = {task.id: task for task in _tasks(to_review, run.turns)}
     untied: defaultdict[str, list[ToolAttempt]] = defaultdict(list)
-    for attempt in _attempts(calls[wanted]):
+    for attempt in _attempts(calls[wanted & ours]):
         if attempt.task in tasks:
             tasks[attempt.task].attempts.append(attempt)
         elif attempt.task is None:
             untied[attempt.tool].append(attempt)
-    for owner, ended_s in calls.loc[calls["failed"], ["task", "ended_s"]].to_numpy():
+    for owner, ended_s in calls.loc[calls["failed"] & ours, ["task", "ended_s"]].to_numpy():
         if owner in tasks:
             tasks[owner].failures_s.append(ended_s)
-    _lend_expectations(tasks.values())
+    _lend_expectations(tasks.values(), run.tasks)
 
     in_order = sorted(tasks.values(), key=lambda task: task.started_s)
     pools = [UntiedCalls(tool, attempts, in_order) for tool, attempts in untied.items()]
@@ -86,9 +90,33 @@ def took_effect(calls: pd.DataFrame) -> "pd.Series[bool]":
     return committed.where(calls["writes"], ~calls["failed"])
 
 
-def _tasks(run: RunTables) -> Iterator[TaskFacts]:
-    tasks = run.tasks[run.tasks["outcome"] != Outcome.DROPPED]
-    starts_s = run.turns["at_s"].tolist()
+def _plainly_fine(tasks: pd.DataFrame, calls: pd.DataFrame, wanted: "pd.Series[bool]") -> Array:
+    """The tasks with no call to review, or with just the one that they expected, made in time.
+
+    Most tasks are such, and leaving them out keeps the report of a large run quick.
+    """
+    own = calls.loc[wanted, ["task_code", "tool", "args", "failed", "committed", "ended_s"]]
+    counts = lookup_by_task(own["task_code"].value_counts(), tasks, 0)
+    expected = tasks["expected"].to_numpy()
+    expected_counts = np.fromiter(map(len, expected), int, len(tasks))
+    fine: Array = (counts == 0) & (expected_counts == 0)
+    single = np.flatnonzero((counts == 1) & (expected_counts == 1))
+    places = lookup_by_task(pd.Series(np.arange(len(own)), own["task_code"]), tasks, 0)
+    call = own.take(places[single])
+    sound = ~call["failed"] & call["committed"].ne(False)
+    until_s = np.minimum(tasks["ended_s"], tasks["scheduled_s"] + tasks["deadline_s"])
+    in_time = call["ended_s"].to_numpy() <= np.asarray(until_s)[single]
+    pairs = zip(expected[single], call["tool"].tolist(), call["args"].tolist(), strict=True)
+    matched = [
+        want.times in (1, None) and want.tool == tool and want.args.items() <= args.items()
+        for (want,), tool, args in pairs
+    ]
+    fine[single] = sound.to_numpy() & in_time & np.array(matched, bool)
+    return fine
+
+
+def _tasks(tasks: pd.DataFrame, turns: pd.DataFrame) -> Iterator[TaskFacts]:
+    starts_s = turns["at_s"].tolist()
     spans = zip(tasks["first_turn"].tolist(), tasks["turns"].tolist(), strict=True)
     due_s = tasks["scheduled_s"] + tasks["paused_s"] + tasks["deadline_s"]
     left_s = due_s.mask(tasks["failure"] == FailureKind.TIMEOUT, tasks["ended_s"])
@@ -128,23 +156,21 @@ def _lasting_arguments(args: dict[str, str]) -> Hashable | None:
     return frozenset(item for item in args.items() if not is_per_attempt(item[0])) or None
 
 
-def _lend_expectations(tasks: Iterable[TaskFacts]) -> None:
+def _lend_expectations(tasks: Iterable[TaskFacts], everyone: pd.DataFrame) -> None:
     """Give a task that ended before stating its expectations the counts of its namesakes.
 
     A workflow in Python may state them last, and older records have none for a failed task.
     """
-    tasks = list(tasks)
     most: defaultdict[str, dict[str, int]] = defaultdict(dict)
     lacking = [task for task in tasks if not task.ran_to_its_end and not task.expected]
-    names = {task.name for task in lacking}
-    for task in tasks:
-        if task.name in names:
-            counts = Counter[str]()
-            for call in task.expected:
-                if call.times is not None:
-                    counts[call.tool] += call.times
-            for tool, count in counts.items():
-                most[task.name][tool] = max(count, most[task.name].get(tool, 0))
+    namesakes = everyone["name"].isin({task.name for task in lacking})
+    for name, expected in everyone.loc[namesakes, ["name", "expected"]].to_numpy():
+        counts: dict[str, int] = {}
+        for call in expected:
+            if call.times is not None:
+                counts[call.tool] = counts.get(call.tool, 0) + call.times
+        for tool, count in counts.items():
+            most[name][tool] = max(count, most[name].get(tool, 0))
     for task in lacking:
         counts_by_tool = most[task.name].items()
         task.expected = [
