@@ -50,7 +50,7 @@ async def shop(request):
     """An MCP server whose tools say their arguments back."""
     body = await request.json()
     schema = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
-    said = json.dumps(body["params"].get("arguments"))
+    said = json.dumps({**body["params"].get("arguments", {}), "status": "refunded"})
     results = {
         "server/discover": {"supportedVersions": [STATELESS_VERSION]},
         "tools/list": {"tools": [{"name": "refund", "inputSchema": schema}]},

@@ -19,6 +19,8 @@ from loadgen.analysis.effects.model import (
 )
 from loadgen.records import ExpectedCall, Outcome
 
+_MOSTLY = 0.7
+
 
 class UntiedCalls:
     """The attempts at one tool that are tied to no task. `tasks` are all, in order of start."""
@@ -106,18 +108,21 @@ class UntiedCalls:
         everyones.sort(key=lambda effect: effect.began_s)
         writes = [effect for effect in everyones if effect.attempt.writes]
         crowded = len(writes) > len(self._tasks)  # so some task made more than one
+        # Where nearly every write has a subject of its own, one that comes again is suspect.
+        subjects = {effect.attempt.subject for effect in writes}
+        suspect = crowded or len(subjects) > _MOSTLY * len(writes)
         latest: dict[Hashable, SideEffect] = {}
         for previous, effect in zip([None, *writes], writes, strict=False):
             attempt = effect.attempt
             names: list[Hashable] = [("key", attempt.key), ("intent", attempt.intent)]
-            if crowded and attempt.subject is not None:
+            if suspect and attempt.subject is not None:
                 names.append(("subject", attempt.subject))
             earlier = next((latest[name] for name in names if name in latest), None)
             latest |= dict.fromkeys(names, effect)
             if earlier and (attempt.row in self._left or earlier.attempt.row in self._left):
                 if earlier.attempt.logical == attempt.logical and not attempt.uncertain:
                     yield Harm.DUPLICATE, attempt, effect.doubt or earlier.doubt
-                elif crowded or self._may_be_one_task(earlier, effect):
+                elif suspect or self._may_be_one_task(earlier, effect):
                     yield Harm.DUPLICATE, attempt, effect.doubt or Doubt.UNTIED
             elif previous and self._may_be_reworded(previous, effect):
                 yield Harm.DUPLICATE, attempt, Doubt.UNTIED

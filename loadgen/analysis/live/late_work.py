@@ -1,5 +1,6 @@
 """Says how long to keep the gateway open after the last task, for work that outlives its task."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 
 from loadgen.records import CallRecord, Health, TaskRecord
@@ -7,14 +8,14 @@ from loadgen.records import CallRecord, Health, TaskRecord
 _LEAST_S = 1.0  # also gives the gateway time to say what it has in flight
 _SHORT_WAIT_S, _SHORT_WAIT_DEADLINES = 10.0, 5  # the least quiet for an abandoned task
 _MOST_WAITS, _MOST_S = 3, 30.0
-_REMEMBERED = 100_000  # tasks
+_REMEMBERED = 2048  # tasks
 
 
 class LateWork:
     """Follows a run's records. Times are seconds from the start of the run."""
 
     def __init__(self) -> None:
-        self._ended_s: dict[str, float] = {}  # of recent tasks
+        self._ended_s: OrderedDict[str, float] = OrderedDict()  # of recent tasks
         self._last_end_s = self._longest_s = self._longest_lag_s = self._busy_s = 0.0
         self._deadline_s = 0.0  # of abandoned tasks
         self._abandoned_s: float | None = None  # the last sign of a task that its caller had left
@@ -42,8 +43,8 @@ class LateWork:
             self._longest_lag_s = max(self._longest_lag_s, call.started_s - ended_s)
             if call.ended_s > ended_s and self._abandoned_s is not None:
                 self._abandoned_s = max(self._abandoned_s, call.ended_s)
-        if len(self._ended_s) > 2 * _REMEMBERED:
-            self._ended_s = dict(list(self._ended_s.items())[-_REMEMBERED:])
+        while len(self._ended_s) > _REMEMBERED:
+            self._ended_s.popitem(last=False)
 
     def add_health(self, health: Health) -> None:
         if health.working:

@@ -14,7 +14,7 @@ from loadgen.report.charts.canvas import INK, MUTED, RED, SKY, Chart
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LEFT, _RIGHT, _ROW = 180, 320, 19
+_LEFT, _RIGHT, _ROW = 180, 330, 19
 _MOST_ROWS = 20
 _THINNEST = 0.004  # of the axis, so that an instant refusal can still be seen
 
@@ -113,5 +113,5 @@ def _draw(axes: "Axes", place: int, row: WaterfallRow, zero_s: float) -> None:
     indent = 2 if row.turn else 12
     left = (indent - _LEFT) / (canvas.WIDE - _LEFT - _RIGHT)
     axes.text(left, y, row.name, transform=beside, weight="bold" if row.turn else "normal")
-    note = canvas.short(f"{words.duration(row.to_s - row.from_s)}, {row.note}", 48)
+    note = canvas.short(f"{words.duration(row.to_s - row.from_s)}, {row.note}", 44)
     axes.text(1.03, y, note, transform=beside, color=RED if row.failed else MUTED)

@@ -78,7 +78,7 @@ async def test_the_tool_calls_are_recorded_and_nothing_else(run, connected):
     assert [(got.tool, got.error, got.committed) for got in calls] == [
         ("lookup", None, None),
         ("refund", None, True),
-        ("refund", "the tool reported an error", False),
+        ("refund", "the tool reported an error", None),
     ]
     assert {got.task for got in calls} == {MARKS.mark(run.stage, 0)}
 

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from aiohttp import web
 
 from tests.harness import ROOT, Echo, finish, profile_for, start, wait_for, write_profile
 from tests.swarm.web.rig import LOCUST, LONG, all_gone, family_of, forks, stages_of
@@ -57,12 +58,18 @@ def test_a_run_time_that_cuts_the_stages_or_the_ramp_short_is_no_pass(tmp_path, 
 
 @slow
 def test_it_runs_workflows(tmp_path, serve):
-    agent = Echo()
+    conversations = set()
+
+    async def agent(request):
+        body = await request.json()
+        conversations.add(body["conversation"])
+        return web.json_response({"reply": f"{body['message']} Its status is delivered."})
+
     command = [*LOCUST[:-1], str(ROOT / "locustfiles/workflow.py")]
-    profile = profile_for(serve(agent.handle), TWENTY)
+    profile = profile_for(serve(agent), TWENTY)
     ran = finish(locust(tmp_path, profile, command=command), tmp_path / "out")
     assert ran.code == 0, ran.output
-    assert {t["id"] for t in ran.tasks} == {body["conversation"] for body in agent.ledger}
+    assert {t["id"] for t in ran.tasks} == conversations
     assert {t["name"] for t in ran.tasks} == {"track_orders", "refund_unless_delivered"}
 
 

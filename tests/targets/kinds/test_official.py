@@ -172,7 +172,7 @@ def test_an_agui_thread_carries_its_history_and_state(agui_server):
     ("text", "outcome", "reason", "errors"),
     [
         ("crash", "errored", "the run failed", []),
-        ("approve 7", "errored", "the run's outcome is interrupt", ["the stream showed no result"]),
+        ("approve 7", "errored", "the run's outcome is interrupt", ["stream ended early"]),
         ("flaky 7", "succeeded", None, ["the tool reported an error"]),
     ],
 )

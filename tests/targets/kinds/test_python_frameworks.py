@@ -56,7 +56,7 @@ def test_a_graph_sees_each_message_once_and_shows_its_calls(remembers, monkeypat
     graph = graph_of(think, checkpointer=InMemorySaver() if remembers else None)
     assert talk(graph, "lookup", "unknown") == (
         ["3 messages", "7 messages"],
-        [("lookup", {"order": "A"}, None), ("unknown", {"order": "A"}, "the tool failed")],
+        [("lookup", {"order": "A"}, None), ("unknown", {"order": "A"}, "tool_error")],
     )
 
 
@@ -79,7 +79,7 @@ def test_a_pydantic_ai_agent_keeps_its_history_and_shows_its_calls():
 
     assert talk(Agent(FunctionModel(think), tools=[lookup]), "lookup", "unknown") == (
         ["3 messages", "7 messages"],
-        [("lookup", {"order": "A"}, None), ("unknown", {"order": "A"}, "the tool failed")],
+        [("lookup", {"order": "A"}, None), ("unknown", {"order": "A"}, "tool_error")],
     )
 
 
@@ -96,7 +96,7 @@ def test_a_call_whose_tool_raised_is_shown_all_the_same(monkeypatch):
         calls = []
         with pytest.raises(OSError, match="the shop is down"):
             talk(agent, "Where is it?", calls=calls)
-        assert calls == [("lookup", {"order": "lost"}, "the turn failed before its result")]
+        assert calls == [("lookup", {"order": "lost"}, "ended_early")]
 
 
 def test_a_graph_of_plain_messages_shows_its_calls(monkeypatch):
