@@ -93,6 +93,8 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
 
     # The signals stay caught while the report is written, so that a late Ctrl-C cannot lose it.
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        if options.swarm.interrupted.is_set():
+            raise Cancelled("stopped before any load was sent")
         async with AsyncExitStack() as stack, anyio.create_task_group() as group:
             group.start_soon(handle_signals, signals)
             children = [await stack.enter_async_context(swarm_child(options.swarm))]
@@ -109,7 +111,8 @@ async def _run(loaded: Loaded, programme: Programme, options: Options, view: Vie
             sessions.append(await _open(loaded, folder, options, children))
             if not options.checking:  # a check lists them at its end
                 for warning in sessions[0].info.warnings:
-                    view.say(textwrap.fill(f"Warning: {warning}", 80, break_long_words=False))
+                    for line in textwrap.wrap(f"Warning: {warning}", 80, break_long_words=False):
+                        view.say(line)
             await _run_programme(sessions[0], programme, children, views, options)
             group.cancel_scope.cancel()
         ran = report_on(folder, not options.checking, sessions[0].problems)

@@ -78,6 +78,7 @@ def test_bad_input_exits_2_with_its_cause_and_leaves_nothing_behind(tmp_path, ar
     assert message in ran.words
 
 
+@pytest.mark.slow
 def test_a_taken_port_is_named_with_its_line(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

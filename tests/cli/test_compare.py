@@ -45,6 +45,7 @@ def test_a_real_target_is_no_different_from_itself_and_5_points_worse_is_caught(
     assert worse.code == 1 and "from 100.0% to 95.0%: -5.0 points" in worse.words
 
 
+@pytest.mark.slow
 def test_only_the_gate_turns_a_conclusion_into_an_exit_code(tmp_path):
     write_folder(tmp_path / "bad", steady(400, 5))
     write_folder(tmp_path / "killed", steady(400), finished=False)
@@ -93,6 +94,7 @@ def test_a_run_with_no_task_is_void_and_has_no_figures(tmp_path):
         assert ran.code == 3 and "void 0 - -" in ran.words
 
 
+@pytest.mark.slow
 def test_hostile_names_stay_text_and_simulated_runs_are_labelled(tmp_path):
     folder = write_story(tmp_path / "[red]<i>\x1b[31m", HOSTILE).path.name
     ran = compare(folder, folder, "--out", "page.html")

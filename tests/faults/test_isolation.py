@@ -37,6 +37,7 @@ def test_a_stage_waits_only_if_its_faults_could_reach_measured_tasks(earlier, fa
     assert could_harm_earlier_tasks(profile, *profile.stages) == waits
 
 
+@pytest.mark.slow
 def test_slow_untraced_tasks_never_meet_the_next_stages_outage(serve, tmp_path):
     port = free_port()
 

@@ -46,6 +46,7 @@ def test_a_rebuild_elsewhere_gives_the_same_bytes_whatever_the_users_settings(tm
     assert "Glyph" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_with_nothing_to_draw_never_loads_matplotlib(tmp_path):
     assert rebuild(write_folder(tmp_path, steady(3))).stdout == "False\n"
 

@@ -3,6 +3,7 @@
 import asyncio
 
 import aiohttp
+import pytest
 from aiohttp import web
 
 from loadgen.analysis.live.late_work import LateWork
@@ -11,6 +12,7 @@ from tests.analysis.builders import call, task
 from tests.harness import free_port, profile_for, run
 
 
+@pytest.mark.slow
 def test_a_refund_after_the_last_task_timed_out_is_seen(tmp_path, serve):
     gateway, ledger = free_port(), []
 

@@ -26,6 +26,7 @@ def scrape(port):
     return {match[1]: float(match[2]) for match in found}
 
 
+@pytest.mark.slow
 def test_live_figures_equal_the_ledger_and_the_report(tmp_path, serve):
     served = []
 

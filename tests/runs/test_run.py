@@ -119,6 +119,7 @@ def test_a_two_second_freeze_shows_in_the_tail(serve, tmp_path):
     assert 1850 <= summary["latency_ms"]["p99"] <= 2300
 
 
+@pytest.mark.slow
 def test_stages_follow_each_other_and_users_never_exceed_their_number(serve, tmp_path):
     busy, most = 0, Counter()
 
@@ -189,6 +190,7 @@ def test_secrets_reach_the_target_and_nothing_else(serve, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_unreachable_target_is_named_as_such(tmp_path):
     url = f"http://127.0.0.1:{free_port()}/chat"
     ran = run(
@@ -200,6 +202,7 @@ def test_an_unreachable_target_is_named_as_such(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_broken_check_voids_the_run_and_is_not_blamed_on_the_target(serve, tmp_path):
     (tmp_path / "checks.py").write_text("def fine(answer, values):\n    return undefined\n")
     task = {"name": "t", "turns": [{"say": "hi", "expect": [{"python": "checks.py:fine"}]}]}
@@ -240,6 +243,7 @@ class Mixed(AgentUser):
 """
 
 
+@pytest.mark.slow
 def test_workflows_in_python_have_the_same_outcomes(serve, tmp_path):
     (tmp_path / "flows.py").write_text(WORKFLOWS)
     profile = profile_for(

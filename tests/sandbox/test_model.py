@@ -36,6 +36,7 @@ def reply_to(request, **settings):
 
 
 # The error of these means shrinks with the root of the count; each margin is about 3 deviations.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "margin"), [(15_000, 0.35), pytest.param(400_000, 0.07, marks=pytest.mark.slow)]
 )

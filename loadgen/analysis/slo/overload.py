@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.slo.backlog import growth, kept_up_with, offered
+from loadgen.analysis.slo.backlog import growth, kept_up_with, offered, typical_task_s
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.slo.objectives import allowed_failures
+
+_SAME_RATE = 0.9
+# Of a task's length. An agent that slows all its tasks at once shows no other sign of overload.
+_BUILT_UP = 1 / 3
 
 
 def failures(evidence: Evidence, capacity: Capacity | None) -> Iterator[str]:
@@ -60,6 +64,23 @@ def growing_backlogs(evidence: Evidence) -> Iterator[str]:
                 f'Tasks took longer and longer in "{name}", so a backlog may be growing. '
                 "Hold the load for longer to see whether latency levels off."
             )
+        elif stage.spec.rate and _held_s(evidence, stage) < _BUILT_UP * typical_task_s(scope):
+            task_s = typical_task_s(scope)
+            yield (
+                f'The load of "{name}" never built up: it was held for '
+                f"{words.duration(_held_s(evidence, stage))}, and a task takes about "
+                f"{words.duration(task_s)}. Hold it for at least {words.duration(4 * task_s)}."
+            )
+
+
+def _held_s(evidence: Evidence, stage: StageRun) -> float:
+    """How long the stage lasted, with the stages just before it that reached its rate."""
+    start_s = stage.start_s
+    for before in reversed(evidence.run.stages[: stage.index]):
+        if not before.spec.rate or before.spec.load[1] < _SAME_RATE * stage.spec.load[0]:
+            break
+        start_s = before.start_s
+    return stage.end_s - start_s
 
 
 def _is_ramp_to_a_held_load(evidence: Evidence, stage: StageRun) -> bool:

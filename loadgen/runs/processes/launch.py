@@ -8,8 +8,9 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Event
 
 from loadgen.errors import BadInput, Cancelled
 from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, WORKERS
@@ -68,6 +69,7 @@ class Swarm:
     bind: str | None = None  # where remote workers connect
     link: socket.socket | None = None  # to a Locust that is already running, and started us
     launched: Launched | None = None  # one that was started ahead of the run
+    interrupted: Event = field(default_factory=Event)  # by Ctrl-C, while that one was starting
 
     @property
     def address(self) -> tuple[str, int]:
@@ -141,6 +143,14 @@ def launch(swarm: Swarm) -> Launched:
 def ahead(swarm: Swarm) -> Iterator[Swarm]:
     """Start Locust for one run now, so that it loads while the caller reads the profile."""
     launched = None
+
+    def interrupt(*_: object) -> None:
+        # Python drops an exception that is raised in a finaliser, and imports run many of those.
+        swarm.interrupted.set()
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
     try:
         launched = launch(swarm)
         yield replace(swarm, launched=launched)
@@ -149,5 +159,7 @@ def ahead(swarm: Swarm) -> Iterator[Swarm]:
             raise
         raise Cancelled("stopped before any load was sent") from None
     finally:
+        if signal.getsignal(signal.SIGINT) is interrupt:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         if launched:
             launched.close()

@@ -75,6 +75,7 @@ def test_once_data_is_read_through_by_the_stages_together():
     assert summarise(Evidence(run)).verdict == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("interchangeable", "covered"), [(False, [(2, 3, 1)]), (True, [])])
 def test_a_real_run_counts_equal_rows_as_one(serve, tmp_path, interchangeable, covered):
     (tmp_path / "q.csv").write_text("word\na\nb\na\nc\n")

@@ -42,6 +42,7 @@ def test_the_reference_case_sticks_at_twice_the_load_with_no_goodput() -> None:
     assert msgspec.json.decode(msgspec.json.encode(storm), type=Storm) == storm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "attempts"), [(140, 2), (280, 1)])
 def test_the_reference_case_otherwise_recovers_in_about_two_minutes(
     rate: int, attempts: int

@@ -87,7 +87,7 @@ def test_an_overload_that_slows_every_task_at_once_is_no_pass(use):
     assert all(list(doubts(busy(seed, use, 10, 200, server=shared))) for seed in range(10))
 
 
-@pytest.mark.parametrize(("count", "verdict"), [(100, "inconclusive"), (300, "pass")])
+@pytest.mark.parametrize(("count", "verdict"), [(30, "inconclusive"), (100, "pass"), (300, "pass")])
 def test_a_slow_agent_that_is_still_filling_up_has_no_backlog(count, verdict):
     """At 60 s a task and 2 tasks a second, the count in flight rises for most of the stage."""
     for seed in range(5):

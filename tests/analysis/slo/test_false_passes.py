@@ -54,6 +54,7 @@ def test_a_good_target_with_independent_failures_passes():
     assert np.mean([passes(random.random(1000) < 0.98) for _ in range(4000)]) >= 0.9
 
 
+@pytest.mark.slow
 def test_a_run_that_is_short_beside_its_queues_memory_says_so():
     """Batch means alone pass about 10% of these."""
     random, wanted = (

@@ -56,6 +56,7 @@ def rig(tmp_path, serve):
         yield Rig(tmp_path, serve, terminal)
 
 
+@pytest.mark.slow
 def test_a_killed_command_stops_its_load_and_leaves_every_task(rig):
     rig.agent.delay_s = 0.5
     command = rig.start("--processes", 2, gateway=True)
@@ -145,9 +146,8 @@ def test_a_problem_that_cannot_be_written_down_is_still_told(rig):
     assert_void(rig.report(), "The run did not finish")
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_one_signal_drains(rig, number):
     rig.agent.delay_s = 1.5
     command = rig.start()
@@ -187,7 +187,8 @@ def test_a_second_signal_gives_up_a_child_that_has_hung(rig):
     assert "The gateway stopped answering" in ran.words
 
 
-@pytest.mark.parametrize("remote", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("remote", [0, 1])
 def test_a_signal_during_start_up_leaves_nothing(rig, remote):
     args = ("--workers", 1, "--bind", free_port()) if remote else ()
     command = rig.start("--processes", 2, *args, gateway=True)

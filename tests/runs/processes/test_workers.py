@@ -75,6 +75,7 @@ def drain_once(folder, serve):
     assert {task.get("worker", 0) for task in ran.tasks} == {0, 1}
 
 
+@pytest.mark.slow
 def test_tasks_in_flight_at_the_end_are_all_recorded_once(tmp_path, serve):
     drain_once(tmp_path, serve)
 
@@ -142,6 +143,7 @@ def test_an_early_worker_waits_and_no_secret_crosses_the_wire(tmp_path, serve, t
     terminal.assert_empty()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "args", "cause"),
     [

@@ -90,6 +90,7 @@ def test_long_conversations_do_not_flatter_the_capacity(turns, think_s, limit):
 @pytest.mark.parametrize("queue", [10**9, 20])
 @pytest.mark.parametrize("arrivals", ["poisson", "constant"])
 @pytest.mark.parametrize("limit", [13, 20.3, 39, 77])
+@pytest.mark.slow
 def test_the_search_ends_just_below_a_known_limit(limit, arrivals, queue):
     signoff = {"rate": 10, "stage": "20s", "search_up_to": 100, "arrivals": arrivals}
     evidence = simulated_signoff(plan_of(signoff=signoff, slo=LOOSE, seed=int(limit)), limit, queue)

@@ -474,6 +474,7 @@ def test_an_error_among_held_reads_ends_a_stream_that_is_left_open(client, serve
         assert (reply["text"], reply["error"]) == ("0 1 2 ", "error in the stream: overloaded")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP's packets")
 @both_schemes
 def test_a_busy_loop_does_not_add_to_the_time_of_the_first_token(driver, authority, serve, secure):

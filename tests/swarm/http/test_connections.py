@@ -178,6 +178,7 @@ class Greeter(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 def test_both_transports_present_a_client_certificate(tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -18,7 +18,8 @@ def locust(folder, profile, *args, command=LOCUST):
     return start(*args, command=command, env={"LOADGEN_PROFILE": str(path)})
 
 
-@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 2])
 def test_it_runs_the_stages_and_exits_with_the_verdict(tmp_path, serve, workers):
     agent = Echo(0.05)
     profile = profile_for(serve(agent.handle), TWENTY, slo={"p50": "1ms"})
@@ -30,6 +31,7 @@ def test_it_runs_the_stages_and_exits_with_the_verdict(tmp_path, serve, workers)
     assert "Aggregated" not in ran.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "load"),
     [

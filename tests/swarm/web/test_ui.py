@@ -34,7 +34,8 @@ def stage_is(ui, name):
     wait_for(begun)
 
 
-@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", [1, 2])
 def test_each_start_is_a_run_and_each_change_a_stage(tmp_path, serve, processes):
     agent, out = Echo(0.05), tmp_path / "out"
     url = serve(agent.handle)

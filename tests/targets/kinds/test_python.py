@@ -110,6 +110,7 @@ def saying(*messages, **more):
     return {"name": messages[-1], "turns": [{"say": message} for message in messages]} | more
 
 
+@pytest.mark.slow
 def test_each_way_that_a_function_can_end_has_its_outcome(tmp_path, serve):
     ledger = Ledger()
     earlier = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hi"}]
