@@ -97,8 +97,16 @@ class Columns:
     Missing numbers are NaN and other missing values are None.
     """
 
-    def __init__(self, kind: type[msgspec.Struct], own: Mapping[str, Convert | None]) -> None:
-        """Starts empty. `own` gives some fields their converter, or None to leave them out."""
+    def __init__(
+        self,
+        kind: type[msgspec.Struct],
+        own: Mapping[str, Convert | None],
+        often_unset: Iterable[str] = (),
+    ) -> None:
+        """`own` says how to hold some of the fields, or with None to leave them out.
+
+        A field in `often_unset` takes no memory if no record has it, and is then read-only.
+        """
         fields = _fields(kind)
         self._width, self._rows = len(fields), 0
         self._converters = {
@@ -107,20 +115,34 @@ class Columns:
             if (convert := own.get(field.name, _converter(field.type)))
         }
         self._arrays = {name: convert([]).copy() for name, (_, convert) in self._converters.items()}
+        self._unset = {
+            field.name: field.default_factory() if callable(field.default_factory) else None
+            for field in fields
+            if field.name in often_unset
+        }
 
     def add(self, records: Sequence[msgspec.Struct]) -> None:
         values: list[Any] = reduce(iadd, map(msgspec.structs.astuple, records), [])
         first, self._rows = self._rows, self._rows + len(records)
         for name, (place, convert) in self._converters.items():
+            column = values[place :: self._width]
+            if name in self._unset:
+                if column.count(self._unset[name]) == len(column):
+                    continue
+                self._arrays[name] = convert([self._unset.pop(name)]).repeat(first)
             array = self._arrays[name]
             if len(array) < self._rows:  # in place: joining parts would need twice the memory
                 array.resize(int(_GROWTH * self._rows), refcheck=False)
-            array[first : self._rows] = convert(values[place :: self._width])
+            array[first : self._rows] = convert(column)
 
     def finish(self) -> dict[str, Array]:
         arrays, self._arrays = self._arrays, {}
-        for array in arrays.values():
-            array.resize(self._rows, refcheck=False)
+        for name, array in arrays.items():
+            if name in self._unset:
+                convert = self._converters[name][1]
+                arrays[name] = np.broadcast_to(convert([self._unset[name]]), self._rows)
+            else:
+                array.resize(self._rows, refcheck=False)
         return arrays
 
 

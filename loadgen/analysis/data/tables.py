@@ -37,6 +37,13 @@ from loadgen.records import (
     TurnRecord,
 )
 
+# The fields of a call that only some runs have.
+_OFTEN_UNSET = (
+    "call", "sdk_retry", "retry_after_s", "leaked", "cached_tokens", "prompt_bytes", "uncounted",
+    "seen_output_tokens", "output_limit", "route", "method", "idempotency", "intent", "subject",
+    "marks", "folded", "result", "landed_s",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class StageRun:
@@ -150,6 +157,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
         {"task": ids, "dependency": dependencies, "tool": tools}
         | dict.fromkeys(("key", "reply", "idempotency", "route"), digests)
         | dict.fromkeys(("request_body", "reply_body", "process")),
+        _OFTEN_UNSET,
     )
     for batch in batches(records):
         calls.add(batch)
@@ -171,7 +179,8 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
 def _reorder(columns: dict[str, Array], rows: Array) -> None:
     """Reorders the rows in place, a column at a time, so that the table is never held twice."""
     for name, column in columns.items():
-        columns[name] = column[rows]
+        is_constant = column.strides == (0,)
+        columns[name] = column[: len(rows)] if is_constant else column[rows]
 
 
 def _stage_of(calls: pd.DataFrame, tasks: pd.DataFrame, stages: list[StageRun]) -> Array:

@@ -49,7 +49,7 @@ def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
                 )
     wanted = {(call.tool, name) for call in expected if call.times != 0 for name in call.args}
     for tool in sorted({tool for tool, _ in wanted} & seen):
-        given = set(chain.from_iterable(calls["args"][calls["tool"] == tool].to_numpy()))
+        given = set[str]().union(*calls["args"][calls["tool"] == tool].to_numpy())
         for name in sorted({name for own, name in wanted if own == tool} - given):
             yield BlindSpot(
                 tool,

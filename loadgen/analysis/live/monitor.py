@@ -212,7 +212,8 @@ class Monitor:
             self.spend.add(tasks, calls)
         if self._cost.cap:
             self.in_flight.add(self._health, tasks, now_s)
-        self.late_work.add(tasks, calls)
+        if self._info.profile.get("dependencies"):
+            self.late_work.add(tasks, calls)
         self._waiting += tasks
         self._retries.add(tasks, calls, now_s)
         for call in calls:

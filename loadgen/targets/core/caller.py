@@ -201,7 +201,9 @@ class Caller:
         except CallError as error:
             result.reply = Reply(failure=_failure_of(error, call))
         finally:
-            if result.reader and call.tool is None:  # a tool may well list others' orders
+            # A tool may well list others' orders. A model's whole reply is searched as its answer.
+            searched = call.dependency == AGENT or (call.tool is None and result.reply.failure)
+            if result.reader and searched:
                 self.note_leaks(result.reader.received())
             if own:
                 self._record(call, number, attempt, result)
