@@ -166,4 +166,5 @@ def _effects_under_one_key(attempts: list[ToolAttempt]) -> list[SideEffect]:
 def _is_another_write(later: ToolAttempt, first: ToolAttempt) -> bool:
     if later.marks and first.marks:
         return later.is_about_something_else(first)
-    return later.intent != first.intent and later.subject != first.subject
+    # After a failure, the same key is the agent's own word that this is the same write.
+    return not first.failed and later.intent != first.intent and later.subject != first.subject

@@ -54,6 +54,8 @@ class ToolReview:
         task = self._task
         waited_s = task.deadline_s - (task.due_s - task.left_s)
         for effect in self._writes:
+            if effect.doubt is Doubt.KEY_IGNORED:
+                self._flag(effect, Harm.DUPLICATE)
             if effect.began_s > task.left_s + LATE_GRACE * waited_s:
                 self._flag(effect, Harm.LATE)
         self._review.harms += self._harms.values()

@@ -119,7 +119,9 @@ class UntiedCalls:
                 names.append(("subject", attempt.subject))
             earlier = next((latest[name] for name in names if name in latest), None)
             latest |= dict.fromkeys(names, effect)
-            if earlier and (attempt.row in self._left or earlier.attempt.row in self._left):
+            if effect.doubt is Doubt.KEY_IGNORED and attempt.row in self._left:
+                yield Harm.DUPLICATE, attempt, effect.doubt
+            elif earlier and (attempt.row in self._left or earlier.attempt.row in self._left):
                 if earlier.attempt.logical == attempt.logical and not attempt.uncertain:
                     yield Harm.DUPLICATE, attempt, effect.doubt or earlier.doubt
                 elif suspect or self._may_be_one_task(earlier, effect):

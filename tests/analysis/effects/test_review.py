@@ -60,6 +60,12 @@ KEYED = {"idempotency": "k", "intent": "i"}
         (LOST, {"order": "2"}, [wants(None), wants(None, "2")], SAFE),
         (LOST | KEYED | {"result": "x"}, KEYED | {"result": "x"}, [wants(1)], SAFE),
         (LOST | KEYED | {"result": "x"}, KEYED | {"result": "y"}, [wants(1)], UNSURE),
+        (
+            LOST | KEYED | {"result": "x"},
+            KEYED | {"result": "y", "intent": "j", "subject": "t"},
+            [],
+            UNSURE,
+        ),
         (UNKNOWN | KEYED, KEYED | {"result": "y"}, [wants(1)], SAFE),
         (LOST | {"intent": "i"}, {"intent": "i", "args": {"request_id": "2"}}, [], TWICE),
         ({"intent": "i"}, {"intent": "i", "args": {"request_id": "2"}}, [], UNSURE),
