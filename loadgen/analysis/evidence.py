@@ -6,6 +6,7 @@ from functools import cached_property
 from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, StageRun
+from loadgen.analysis.effects.blind_spots import BlindSpot, unseen_tools
 from loadgen.analysis.metrics.cost import estimated_at, spend_gaps
 from loadgen.analysis.metrics.coverage import Coverage, coverage
 from loadgen.analysis.metrics.figures import Scope
@@ -52,6 +53,11 @@ class Evidence:
     def measured(self) -> Scope:
         """Every stage but warm-up."""
         return self.where(lambda stage: stage.spec.role != "warmup")
+
+    @cached_property
+    def blind_spots(self) -> list[BlindSpot]:
+        """The writes and expectations that no call could have matched."""
+        return list(unseen_tools(self.run))
 
     @cached_property
     def storms(self) -> list[Storm]:

@@ -52,7 +52,7 @@ def committed(
     if status is None:
         return None
     # Only the tool's own `error` can say that a reply which failed did nothing.
-    is_named = bool(expression and reply and error_in(_or_text(reply), True, expression))
+    is_named = bool(expression and reply and error_in(data_or_text(reply), True, expression))
     if status >= 300:
         refused = 400 <= status < 500 and status not in _TIMED_OUT
         return False if refused or is_named or status in _NEVER_RAN else None
@@ -66,5 +66,6 @@ def committed(
     return False if error is BodyError.REFUSED else None
 
 
-def _or_text(reply: Reply) -> Any:
+def data_or_text(reply: Reply) -> Any:
+    """A reply's JSON value, or its text if it has none."""
     return reply.text if reply.data is None else reply.data

@@ -12,7 +12,7 @@ from typing import Any
 from loadgen.failures import Failure, FailureKind
 from loadgen.profile.secrets import Secrets
 from loadgen.recording import write_digests
-from loadgen.recording.commits import committed, error_in
+from loadgen.recording.commits import committed, data_or_text, error_in
 from loadgen.recording.digests import reply_digest
 from loadgen.recording.usage import ModelExchange, note_usage
 from loadgen.records import CallRecord, Uncounted
@@ -146,8 +146,7 @@ class Recorder:
         record.args = marks.digest_args(nested, self._secrets) | record.args
         record.folded = marks.digest_args(write_digests.respelt(nested | seen.args), self._secrets)
         if record.committed and reply and reply.failure is None:
-            said = reply.text if reply.data is None else reply.data
-            record.result = write_digests.result_digest(marks, said, seen.ignore)
+            record.result = write_digests.result_digest(marks, data_or_text(reply), seen.ignore)
 
     def _label(self, tool: str | None) -> str | None:
         if tool is None or self._is_declared(tool):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from loadgen.analysis.data.columns import NO_DIGEST, Array
 from loadgen.analysis.data.tables import RunTables, lookup_by_task, share_a_task
+from loadgen.analysis.data.turns import turn_starts_s
 from loadgen.analysis.effects.model import (
     Doubt,
     Harm,
@@ -116,14 +117,13 @@ def _plainly_fine(tasks: pd.DataFrame, calls: pd.DataFrame, wanted: "pd.Series[b
 
 
 def _tasks(tasks: pd.DataFrame, turns: pd.DataFrame) -> Iterator[TaskFacts]:
-    starts_s = turns["at_s"].tolist()
-    spans = zip(tasks["first_turn"].tolist(), tasks["turns"].tolist(), strict=True)
+    turns_s = turn_starts_s(tasks, turns)
     due_s = tasks["scheduled_s"] + tasks["paused_s"] + tasks["deadline_s"]
     left_s = due_s.mask(tasks["failure"] == FailureKind.TIMEOUT, tasks["ended_s"])
     tasks = tasks.assign(started_s=tasks["scheduled_s"], due_s=due_s, left_s=left_s)
     names = ["id", "name", "outcome", "started_s", "ended_s", "deadline_s", "due_s", "left_s"]
     columns = [tasks[name].tolist() for name in [*names, "expected", "rounds_s"]]
-    return map(TaskFacts, *columns, (starts_s[first : first + count] for first, count in spans))
+    return map(TaskFacts, *columns, (turns_s[task] for task in tasks["id"].tolist()))
 
 
 def _attempts(calls: pd.DataFrame) -> Iterator[ToolAttempt]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from loadgen.analysis import words
-from loadgen.analysis.effects.blind_spots import unchecked_calls, unfinished_work, unseen_tools
+from loadgen.analysis.effects.blind_spots import unchecked_calls, unfinished_work
 from loadgen.analysis.effects.model import Doubt, Harm, HarmfulCall
 from loadgen.analysis.evidence import Evidence
 
@@ -79,7 +79,7 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
         count, example = words.counted(len(found), "call"), _example(evidence, _tasks(found))
         yield f"{count} to {_tools(found)} {_SUSPICIONS[harm]}{example}. {_HOW_TO_SETTLE[doubt]}"
     missing = evidence.outcomes.effects.missing
-    yield from (spot.sentence for spot in unseen_tools(evidence.run) if spot.tool not in missing)
+    yield from (spot.sentence for spot in evidence.blind_spots if spot.tool not in missing)
     if Harm.LATE not in allow and (unfinished := unfinished_work(evidence.run)):
         yield unfinished
 
@@ -87,7 +87,7 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
 def voids(evidence: Evidence) -> Iterator[str]:
     """Says so if tasks were counted as wrong for a call that loadgen could not have seen."""
     if missing := evidence.outcomes.effects.missing:
-        yield from (spot.sentence for spot in unseen_tools(evidence.run) if spot.tool in missing)
+        yield from (spot.sentence for spot in evidence.blind_spots if spot.tool in missing)
 
 
 def warnings(evidence: Evidence) -> Iterator[str]:

@@ -86,16 +86,16 @@ def decide(
     if slo is None:
         return _without_slo(evidence, capacity, void, no_success)
 
+    # A write that ran twice did so however the run went. Lateness rests on the run's clock.
+    if void and (proven := list(harms.failures(evidence, [*slo.allow, Harm.LATE]))):
+        return Decision("fail", EXIT_CODES["fail"], [*proven, *void])
+
     failing = [j.sentence for j in judged if j.result == "fail"]
     failing += _harms(evidence, capacity, slo.allow)
     failing = failing or no_success
     unclear = [j.sentence for j in judged if j.result == "inconclusive"]
     unclear += _doubts(evidence, slo.allow)
     verdict: Verdict
-    # A write that ran twice did so however the run went. Lateness rests on the run's clock.
-    proven = list(harms.failures(evidence, [*slo.allow, Harm.LATE]))
-    if void and proven:
-        return Decision("fail", EXIT_CODES["fail"], [*proven, *void])
     if void:
         verdict = "inconclusive"
     elif failing:
