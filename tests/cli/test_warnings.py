@@ -28,7 +28,7 @@ def test_guessed_encodings_and_weak_checks_are_named_wherever_a_profile_is_used(
     places = {
         "offline": loadgen("check", "profile.yaml", "--offline", cwd=tmp_path).output,
         "check": loadgen("check", "profile.yaml", cwd=tmp_path).output,
-        "start": "\n".join(ran.output.splitlines()[: len(wanted)]),
+        "start": " ".join(ran.output.split("\n\n")[0].splitlines()),  # wrapped to fit
         "summary": "\n".join(Ran(0, ran.output, tmp_path / "out").summary["warnings"]),
     }
     for place, text in places.items():
