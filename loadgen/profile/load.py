@@ -21,7 +21,7 @@ from loadgen.profile.files.text import read_text
 from loadgen.profile.files.traces import Trace, read_trace, timed
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Replay, Stage
-from loadgen.profile.models.targets import PythonTarget
+from loadgen.profile.models.targets.agents import PythonTarget
 from loadgen.profile.models.values import Path, nearest
 from loadgen.profile.references import mistakes, trace_mistakes, uses
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in

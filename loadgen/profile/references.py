@@ -11,7 +11,8 @@ from loadgen.profile.models.calls import calls_in, tools_in
 from loadgen.profile.models.dependencies import Stub, split_address
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Replay, Stage
-from loadgen.profile.models.targets import HttpTarget, ModelTarget
+from loadgen.profile.models.targets.http import HttpTarget
+from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import REQUEST_NAMES, TASK_NAMES, Draw
 from loadgen.profile.models.values import Path, nearest

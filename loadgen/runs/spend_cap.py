@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from loadgen.profile.models.objectives import Cost
-from loadgen.profile.models.targets import AGENT
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.runs.session import Session
 
 if TYPE_CHECKING:

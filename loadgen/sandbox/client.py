@@ -13,7 +13,7 @@ import anyio
 import msgspec
 from tenacity import AsyncRetrying
 
-from loadgen.profile.models.targets import Retry
+from loadgen.profile.models.targets.base import Retry
 from loadgen.sandbox.requests import Sending
 from loadgen.targets.core.retry import Retryable, RetryBudget, policy
 from loadgen.wire.core.headers import retry_after_s

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from loadgen.failures import Failure
-from loadgen.profile.models.targets import ModelTarget
+from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.targets.core.context import Lent
 from loadgen.targets.task import TaskRun

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from loadgen.profile.models.dependencies import Route
 from loadgen.profile.models.profile import Profile
-from loadgen.profile.models.targets import HttpTarget
+from loadgen.profile.models.targets.http import HttpTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.wire.mcp.client import STATELESS_VERSION
 from tests.docs.claims import FRAGMENTS, blocks_left

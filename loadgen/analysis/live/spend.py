@@ -9,7 +9,7 @@ from loadgen.analysis.data.columns import Array, Columns, Labels
 from loadgen.analysis.data.token_estimates import call_estimates, task_estimates
 from loadgen.analysis.metrics.cost import call_fee, prices_tokens, token_spend
 from loadgen.profile.models.objectives import Cost, Price
-from loadgen.profile.models.targets import AGENT
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import CallRecord, Outcome, TaskRecord, Uncounted
 
 _EXAMPLES = 100  # of each dependency's latest replies, to estimate from

@@ -21,7 +21,7 @@ from loadgen.analysis.metrics.tokens import (
 )
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
 from loadgen.profile.models.objectives import Cost, Price
-from loadgen.profile.models.targets import AGENT
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import Outcome, Uncounted
 
 _MILLION = 1_000_000

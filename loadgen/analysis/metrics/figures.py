@@ -22,7 +22,7 @@ from loadgen.analysis.stats.latency import (
     percentiles_of,
 )
 from loadgen.analysis.stats.shares import ObservedShare
-from loadgen.profile.models.targets import AGENT
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import Outcome
 
 _TIMINGS = ["ms", "passed", "at_s", "ttft_ms", "first_answer_ms", "burst"]

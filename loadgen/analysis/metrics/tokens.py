@@ -8,7 +8,7 @@ import pandas as pd
 from loadgen.analysis.data.token_estimates import ESTIMATE_COLUMNS
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
-from loadgen.profile.models.targets import AGENT
+from loadgen.profile.models.targets.base import AGENT
 
 # Only what servers counted; that and the best guess at the rest; that and the most it may be.
 Basis = Literal["reported", "likely", "most"]

@@ -16,7 +16,7 @@ from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.tokens import all_tokens, model_steps
 from loadgen.analysis.stats.intervals import Estimate, rate_of, weighted_sum
 from loadgen.analysis.stats.shares import ObservedShare
-from loadgen.profile.models.targets import AGENT
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import Outcome
 
 BANDS = 20  # steps are grouped so that no table has more than this many

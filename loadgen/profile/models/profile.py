@@ -8,16 +8,10 @@ from pydantic import Field, model_validator
 from loadgen.profile.models.dependencies import Dependency, split_address
 from loadgen.profile.models.objectives import Benchmark, Cost, Slo
 from loadgen.profile.models.stages import Signoff, Stage
-from loadgen.profile.models.targets import (
-    AGENT,
-    TOOLS,
-    AnyTarget,
-    Endpoint,
-    McpServer,
-    McpTarget,
-    ModelTarget,
-    Tool,
-)
+from loadgen.profile.models.targets.base import AGENT, TOOLS, Endpoint
+from loadgen.profile.models.targets.kinds import AnyTarget
+from loadgen.profile.models.targets.mcp import McpServer, McpTarget
+from loadgen.profile.models.targets.model import ModelTarget, Tool
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.values import Count, Model, Name, Span, Whole, nearest, wrong
 

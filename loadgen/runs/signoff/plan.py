@@ -11,7 +11,7 @@ from loadgen.faults.kinds import signoff_faults
 from loadgen.profile.models.objectives import Objectives
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Signoff, Stage
-from loadgen.profile.models.targets import AGENT, MODEL
+from loadgen.profile.models.targets.base import AGENT, MODEL
 from loadgen.profile.models.values import format_seconds
 from loadgen.records import Purpose
 from loadgen.workload.arrivals import length_s

@@ -10,7 +10,8 @@ from typing import Any
 import gevent
 
 from loadgen.profile.load import Loaded
-from loadgen.profile.models.targets import Endpoint, PythonTarget
+from loadgen.profile.models.targets.agents import PythonTarget
+from loadgen.profile.models.targets.base import Endpoint
 from loadgen.swarm.engine.python_executor import execute, warm_loop
 from loadgen.swarm.http.client import HttpOptions, warm
 from loadgen.swarm.http.token_fetch import fetch_token

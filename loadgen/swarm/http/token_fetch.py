@@ -10,7 +10,7 @@ from urllib.parse import quote_plus
 import msgspec
 
 from loadgen.errors import CallError
-from loadgen.profile.models.connections import Auth
+from loadgen.profile.models.targets.connections import Auth
 from loadgen.recording.digests import FORM
 from loadgen.swarm.http.client import Http, HttpOptions
 from loadgen.swarm.http.token_refresh import NoToken, Token, TokenSecrets

@@ -12,7 +12,7 @@ from tenacity import Retrying
 from loadgen.errors import CallError
 from loadgen.failures import Failure, FailureKind
 from loadgen.faults.schedule import Attempt
-from loadgen.profile.models.targets import AGENT, MODEL, TOOLS
+from loadgen.profile.models.targets.base import AGENT, MODEL, TOOLS
 from loadgen.recording.digests import tool_key
 from loadgen.recording.recorder import Observed
 from loadgen.targets.core.attempt import AttemptResult, Call, make_attempt

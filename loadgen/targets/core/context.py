@@ -13,7 +13,7 @@ from loadgen.failures import Failure, FailureKind
 from loadgen.faults.schedule import Injector
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
-from loadgen.profile.models.targets import AGENT
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.recording.recorder import Recorder
 from loadgen.records import CallRecord, Outcome, StageStarted
 from loadgen.targets.core.requests import Request, Response

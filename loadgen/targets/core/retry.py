@@ -5,7 +5,7 @@ from typing import Any
 
 from tenacity import RetryCallState, retry_if_exception_type
 
-from loadgen.profile.models.targets import Retry
+from loadgen.profile.models.targets.base import Retry
 
 _RESERVE = 10.0  # retries in hand at the start, and the most that quiet times can save up
 

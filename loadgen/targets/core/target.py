@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-from loadgen.profile.models.targets import BaseTarget
+from loadgen.profile.models.targets.base import BaseTarget
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.reply import Reply

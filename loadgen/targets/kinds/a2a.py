@@ -8,7 +8,8 @@ from typing import Any, cast
 import httpx
 
 from loadgen.failures import FailureKind
-from loadgen.profile.models.targets import AGENT, A2ATarget
+from loadgen.profile.models.targets.agents import A2ATarget
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.profile.templates import render, render_url
 from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from loadgen.failures import FailureKind
-from loadgen.profile.models.targets import AGENT, AgUiTarget
+from loadgen.profile.models.targets.agents import AgUiTarget
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from loadgen.profile.models.targets import AGENT, HttpTarget
+from loadgen.profile.models.targets.base import AGENT
+from loadgen.profile.models.targets.http import HttpTarget
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller

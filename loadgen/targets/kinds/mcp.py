@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from loadgen.profile.models.targets import McpTarget
+from loadgen.profile.models.targets.mcp import McpTarget
 from loadgen.targets.core.target import Target
 from loadgen.wire.core.reply import Reply
 

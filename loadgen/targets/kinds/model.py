@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from loadgen.failures import FailureKind
-from loadgen.profile.models.targets import MODEL, ModelTarget
+from loadgen.profile.models.targets.base import MODEL
+from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.templates import render, render_json, render_url
 from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller

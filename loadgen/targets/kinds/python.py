@@ -18,7 +18,8 @@ from pydantic import BaseModel
 from loadgen.errors import CallError
 from loadgen.failures import Failure, FailureKind
 from loadgen.profile.load import Loaded, import_named
-from loadgen.profile.models.targets import AGENT, PythonTarget
+from loadgen.profile.models.targets.agents import PythonTarget
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.targets.core.attempt import Call, deliver
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.requests import Request, Response, address_of

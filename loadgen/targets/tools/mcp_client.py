@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from loadgen.failures import Failure, FailureKind
-from loadgen.profile.models.targets import McpServer, McpTarget
+from loadgen.profile.models.targets.mcp import McpServer, McpTarget
 from loadgen.profile.templates import render, render_url
 from loadgen.targets.core.attempt import AttemptResult, Call, ToolUse
 from loadgen.targets.core.caller import Caller

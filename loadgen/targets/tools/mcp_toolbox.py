@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from loadgen.failures import Failure, FailureKind
-from loadgen.profile.models.targets import McpServer, McpTarget
+from loadgen.profile.models.targets.mcp import McpServer, McpTarget
 from loadgen.profile.models.values import nearest
 from loadgen.targets.core.caller import CLOSE_S, Caller
 from loadgen.targets.core.context import Ended

@@ -9,7 +9,8 @@ from typing import Any
 from loadgen.failures import Failure, FailureKind
 from loadgen.faults import stubs
 from loadgen.profile.models.dependencies import Stub
-from loadgen.profile.models.targets import TOOLS, Tool
+from loadgen.profile.models.targets.base import TOOLS
+from loadgen.profile.models.targets.model import Tool
 from loadgen.profile.templates import render
 from loadgen.targets.core.attempt import Call, ToolUse, deliver, wait
 from loadgen.targets.core.caller import Caller

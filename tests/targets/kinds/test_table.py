@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from loadgen.failures import FailureKind
-from loadgen.profile.models.targets import AnyTarget
+from loadgen.profile.models.targets.kinds import AnyTarget
 from loadgen.targets import task
 from loadgen.targets.core.context import Ended
 from loadgen.targets.core.target import Target
