@@ -13,9 +13,9 @@ demo: .venv/.run
 test: .venv/.dev bytecode
 	$(BIN)/pytest -q -n 3 -m "not slow"
 
-# Needs Chromium on PATH, and root for the network namespace.
+# Needs Chromium and npm on PATH, and root for the network namespace.
 test-slow: .venv/.slow bytecode
-	$(PINNED) $(BIN)/pytest -q -n 2 -m "slow and not alone"
+	$(PINNED) $(BIN)/pytest -q -n 2 --dist loadgroup -m "slow and not alone"
 	$(BIN)/pytest -q -m alone
 
 lint: .venv/.dev

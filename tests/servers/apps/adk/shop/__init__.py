@@ -1,0 +1,1 @@
+"""ADK finds the agent in agent.py."""

@@ -1,0 +1,76 @@
+"""The shop agent as a graph, in the shapes that real graphs have."""
+
+import os
+
+import httpx
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import interrupt
+
+BACKEND = os.environ["BACKEND_URL"]
+client = httpx.AsyncClient(base_url=BACKEND, timeout=None)
+
+
+async def run(name, order, config):
+    body = {"order": order, "session": config["configurable"]["thread_id"]}
+    return (await client.post(f"/tools/{name}", json=body)).text
+
+
+@tool
+async def lookup(order: str, config: RunnableConfig) -> str:
+    """Look up an order."""
+    return await run("lookup", order, config)
+
+
+@tool
+async def cancel(order: str, config: RunnableConfig) -> str:
+    """Cancel an order."""
+    return await run("cancel", order, config)
+
+
+@tool
+async def refund(order: str, config: RunnableConfig) -> str:
+    """Refund an order."""
+    if interrupt(f"Refund {order}?") != "approve":
+        return "The user said no."
+    return await run("refund", order, config)
+
+
+def model(**options):
+    return ChatOpenAI(
+        model="scripted", base_url=BACKEND, api_key="x", max_retries=0, stream_usage=True, **options
+    )
+
+
+def shop(llm):
+    tools = [lookup, cancel, refund]
+    bound = llm.bind_tools(tools)
+
+    async def think(state):
+        return {"messages": [await bound.ainvoke(state["messages"])]}
+
+    graph = StateGraph(MessagesState).add_node(think).add_node("tools", ToolNode(tools))
+    graph.add_edge(START, "think").add_edge("tools", "think")
+    return graph.add_conditional_edges("think", tools_condition).compile()
+
+
+inner = model()
+
+
+async def aside(state):
+    """A model call whose words are not for the user, such as a router's or a title's."""
+    await inner.ainvoke("an aside")
+    return {}
+
+
+agent = shop(model())
+unstreamed = shop(model(disable_streaming=True))
+nested = (
+    StateGraph(MessagesState)
+    .add_sequence([("route", aside), ("shop", shop(model())), ("title", aside)])
+    .add_edge(START, "route")
+    .compile()
+)
