@@ -1,5 +1,6 @@
 """What all readers share: telling a stream from a whole body, the size limit, error text."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from http.client import responses
@@ -25,15 +26,41 @@ _GENERIC_TYPES = ("", "text/plain", "application/octet-stream")
 _STREAM_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _SNIFF_BYTES = 256
 _DONE = Progress.DONE  # looked up for every token, and an enum is slow at that
+_BEYOND_STANDARD = re.compile(rb"[:,\[]\s*-?(?:NaN|Infinity)|\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 _CHARSET = re.compile(r'charset="?([\w-]+)')
 
 
 def parse_json(data: bytes) -> Any:
-    """Return the JSON value in the bytes, or NOT_JSON."""
+    """Return the JSON value in the bytes, or NOT_JSON. It also takes what `standard_json` does."""
     try:
-        return msgspec.json.decode(data.removeprefix(sse.BOM))
+        return msgspec.json.decode(data)
+    except JSON_ERRORS:
+        pass
+    try:
+        return msgspec.json.decode(standard_json(data))
     except JSON_ERRORS:
         return NOT_JSON
+
+
+def standard_json(data: bytes) -> bytes:
+    """Respell, for msgspec, the JSON that Python and JavaScript servers send beyond the standard.
+
+    NaN and Infinity become null, and half a surrogate pair becomes U+FFFD. Call it only once
+    msgspec has refused the bytes. Those that are no JSON at all come back as they are.
+    """
+    data = data.removeprefix(sse.BOM)
+    if not _BEYOND_STANDARD.search(data):
+        return data
+    try:
+        value = json.loads(data, parse_constant=lambda _: None)
+        return whole_characters(json.dumps(value, ensure_ascii=False)).encode()
+    except (ValueError, RecursionError):
+        return data
+
+
+def whole_characters(text: str) -> str:
+    """Join the halves of each surrogate pair, and put U+FFFD for a half that stands alone."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def as_text(value: Any) -> str:
