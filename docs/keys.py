@@ -35,12 +35,13 @@ EXPLAINED_IN = {
     "slo": "objectives.md",
     "cost": "cost.md",
 }
-NAMED_TYPES = {
-    "duration": values.Duration,
-    "share": values.Share,
-    "URL": values.Url,
-    "JMESPath": values.JmesPath,
-}
+NAMED_TYPES = [
+    ("duration", values.Duration),
+    ("share", values.Share),
+    ("URL", values.Url),
+    ("URL", values.UrlTemplate),
+    ("JMESPath", values.JmesPath),
+]
 PLAIN_TYPES = {str: "text", int: "whole number", float: "number", bool: "true or false", Any: "any"}
 
 
@@ -71,7 +72,7 @@ def models_in(kind: Any, path: str) -> Iterator[tuple[type[Model], str]]:
 def type_text(kind: Any) -> str:
     origin, args = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        for name, named in NAMED_TYPES.items():
+        for name, named in NAMED_TYPES:
             if all(each in args for each in get_args(named)):
                 return name
         return type_text(args[0])

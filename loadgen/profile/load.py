@@ -20,8 +20,10 @@ from loadgen.profile.files.document import Document
 from loadgen.profile.files.text import read_text
 from loadgen.profile.files.traces import Trace, read_trace, timed
 from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.requests import requests_in
 from loadgen.profile.models.stages import Replay, Stage
 from loadgen.profile.models.targets.agents import PythonTarget
+from loadgen.profile.models.turns import Check
 from loadgen.profile.models.values import Path, nearest
 from loadgen.profile.references import mistakes, trace_mistakes, uses
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in
@@ -29,6 +31,7 @@ from loadgen.profile.templates import is_template
 
 MAX_BYTES = 2 * 2**20
 MAX_TABLE_BYTES = 32 * 2**20  # of all data and traces together: each process is sent them whole
+MAX_UPLOAD_BYTES = 16 * 2**20  # of all uploads together, for the same reason
 # A number from the environment in one of these is a setting that the figures show anyway.
 _SETTING, _TIME = r"[\d.]+\w{0,3}%?", r"[\d.]{1,5}(ms|s|m|h)"  # nor is a timeout a secret
 _SETTINGS = {"seed", "deadline", "stages", "signoff", "slo", "cost", "benchmark", "generator"}
@@ -42,6 +45,7 @@ class Source(msgspec.Struct):
     directory: str
     files: dict[str, str] = {}  # the text of each file that it names, by that name
     warnings: list[str] = []  # about how it and those files were decoded
+    uploads: dict[str, bytes] = {}  # each file that a request sends, by the name in `files`
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,7 @@ def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     refuse(mistakes(profile))
     functions: dict[str, Callable[..., Any]] = {}
     refuse(_read_named_files(profile, source, functions))
+    refuse(_read_uploads(profile, source))
     data: dict[str, Dataset] = {}
     refuse(_read_data(profile, source, data))
     traces: dict[Replay, Trace] = {}
@@ -192,18 +197,55 @@ def _read_named_files(
         except BadInput as error:
             yield ("target", "function"), f"function: {error}"
     modules: dict[str, types.ModuleType] = {}
+    for path, check in _checks_in(profile):
+        if not check.python:
+            continue
+        place, _, name = check.python.rpartition(":")
+        try:
+            modules[place] = modules.get(place) or _import(place, source)
+            functions[check.python] = getattr(modules[place], name)
+        except (Exception, SystemExit) as error:  # its sys.exit(0) would read as a pass
+            cause = f"cannot load {check.python} ({type(error).__name__}: {error})"
+            yield path, f"{cause}; mend the file or name"
+
+
+def _checks_in(profile: Profile) -> Iterable[tuple[Path, Check]]:
     for t, task in enumerate(profile.tasks):
         for u, turn in enumerate(task.turns):
             for c, check in enumerate(turn.expect):
-                if not check.python:
-                    continue
-                place, _, name = check.python.rpartition(":")
-                try:
-                    modules[place] = modules.get(place) or _import(place, source)
-                    functions[check.python] = getattr(modules[place], name)
-                except (Exception, SystemExit) as error:  # its sys.exit(0) would read as a pass
-                    cause = f"cannot load {check.python} ({type(error).__name__}: {error})"
-                    yield ("tasks", t, "turns", u, "expect", c), f"{cause}; mend the file or name"
+                yield ("tasks", t, "turns", u, "expect", c), check
+    for path, request in requests_in(profile):
+        for c, check in enumerate(request.expect):
+            yield (*path, "expect", c), check
+
+
+def _read_uploads(profile: Profile, source: Source) -> Iterable[tuple[Path, str]]:
+    """Keep each file that a request sends in `source`, as a worker may have no copy."""
+    for path, request in requests_in(profile):
+        for field, name in request.files.items():
+            try:
+                if name not in source.uploads:
+                    source.uploads[name] = _upload(name, source)
+            except BadInput as error:
+                yield (*path, "files", field), f"files: {error}"
+
+
+def _upload(name: str, source: Source) -> bytes:
+    if is_template(name):
+        raise BadInput("a file's name cannot be a template, as it is read before the run")
+    path = pathlib.Path(source.directory, name)
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise BadInput(f"{name}: no such file; its path starts from the profile's folder")
+    room = MAX_UPLOAD_BYTES - sum(map(len, source.uploads.values()))
+    try:
+        with path.open("rb") as file:
+            data = file.read(room + 1)
+    except OSError as error:
+        raise BadInput(f"{name}: cannot be read ({error.strerror})") from None
+    if len(data) > room:
+        limit = f"the limit of {MAX_UPLOAD_BYTES // 2**20} MiB"
+        raise BadInput(f"{name}: takes the profile's uploads over {limit}; use smaller files")
+    return data
 
 
 def _read_data(

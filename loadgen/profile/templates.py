@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -28,6 +28,7 @@ _patterns = _environment(lambda value: re.escape(str(value)))
 _urls = _environment(lambda value: quote(str(value), safe=""))
 _urls.filters["urlencode"] = str  # it is done anyway, and must not be done twice
 _LONE = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
+_HOST = re.compile(r"\w+://(?:[^/?#]*@)?([^/?#]*)")
 
 
 @cache
@@ -79,8 +80,19 @@ def render_pattern(text: str, values: _Values) -> str:
 
 
 def render_url(text: str, values: _Values) -> str:
-    """Fill in a URL, in which the values are percent-encoded."""
-    return _compile(_urls, text)(values) if is_template(text) else text
+    """Fill in a URL, in which the values are percent-encoded.
+
+    A value at the very start is itself a URL, and one in the host may hold a port.
+    """
+    if not is_template(text):
+        return text
+    if start := _LONE.match(text):
+        return render(start[0], values) + _compile(_urls, text[start.end() :])(values)
+    url = _compile(_urls, text)(values)
+    if "%" in url and (host := _HOST.match(url)):
+        plain = re.sub("%3A|%5B|%5D", lambda escape: unquote(escape[0]), host[1])
+        return url[: host.start(1)] + plain + url[host.end(1) :]
+    return url
 
 
 def render_json(template: Any, values: _Values) -> Any:

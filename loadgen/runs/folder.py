@@ -82,6 +82,9 @@ def describe(
     resolved, slo, cost = loaded.secrets.mask_json(plain), plain.get("slo"), plain.get("cost")
     files = dict(loaded.source.files)
     agent = files.pop(resolved["target"].get("function", "").rpartition(":")[0], None)
+    files |= {
+        name: hashlib.sha256(data).hexdigest() for name, data in loaded.source.uploads.items()
+    }
     return RunInfo(
         format=FORMAT,
         name=loaded.name,

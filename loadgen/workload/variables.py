@@ -2,6 +2,7 @@
 
 from random import Random
 from typing import Any
+from uuid import uuid4
 
 from loadgen.profile.models.turns import Draw
 from loadgen.profile.templates import render_json
@@ -33,6 +34,8 @@ def _draw(draw: Draw, random: Random) -> Any:
         return round(random.uniform(*draw.decimal), 2)
     if draw.choice:
         return random.choice(draw.choice)
+    if draw.uuid:
+        return str(uuid4())
     return filler(draw.words or 0, random)
 
 

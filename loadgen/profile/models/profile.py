@@ -136,6 +136,8 @@ class Profile(Model):
 
     def gateway_for(self, url: str) -> str | None:
         """The dependency whose listener `url` points at. The gateway records such calls."""
+        if "{" in "/".join(url.partition("?")[0].split("/")[:3]):  # its host is a template
+            return None
         parts = urlsplit(url)
         for name, dependency in self.dependencies.items():
             host, port = split_address(dependency.listen)

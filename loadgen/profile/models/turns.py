@@ -1,7 +1,7 @@
 """The `turns` of a task: what is said, with its variables and checks."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -71,11 +71,13 @@ class Draw(Model):
     """One of these."""
     words: Annotated[Count, Field(le=1_000_000)] | None = None
     """That many words of filler."""
+    uuid: Literal["fresh"] | None = None
+    """A random UUID. It does not come from the seed, so no two runs share one."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if len(self.given("integer", "decimal", "choice", "words")) != 1:
-            raise wrong("give exactly one of: int, float, choice, words")
+        if len(self.given("integer", "decimal", "choice", "words", "uuid")) != 1:
+            raise wrong("give exactly one of: int, float, choice, words, uuid")
         low, high = self.integer or self.decimal or (0, 0)
         if low > high:
             raise wrong("the lower bound comes first; swap them")

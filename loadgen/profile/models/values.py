@@ -140,16 +140,29 @@ def _above_zero(value: float) -> float:
     return value
 
 
-def _url(value: str) -> str:
+def _url(value: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
     try:
         parts = urlsplit(value)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        sound = parts.scheme in schemes and parts.hostname and parts.port != 0
         if re.fullmatch(r"(\d+\.){3}\d+", parts.hostname or ""):
             ipaddress.IPv4Address(parts.hostname)
     except ValueError:
         sound = False
     if not sound or re.search(r"[\s\0-\x1f\x7f]", re.sub(r"\{\{.*?\}\}", "", value)):
-        raise wrong("not a URL; write it like http://127.0.0.1:8000/chat")
+        raise wrong(f"not a URL; write it like {schemes[0]}://127.0.0.1:8000/chat")
+    return value
+
+
+def check_url_template(value: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
+    """Check a URL in which any part, or the whole, may be a template."""
+    example = re.sub(r"\{\{.*?\}\}", "1", re.sub(r"\{%.*?%\}", "\0", value))
+    if value.startswith(("{{", "{%")):
+        example = f"{schemes[0]}://host/{example}"
+    elif "\0" in "/".join(
+        example.split("/")[:3]
+    ):  # which host it names is known only when it is run
+        example = example.replace("://", "://host/", 1)
+    _url(example.replace("\0", ""), schemes)
     return value
 
 
@@ -191,6 +204,7 @@ Duration = Annotated[
 ]
 Span = Annotated[Duration, AfterValidator(_above_zero)]
 Url = Annotated[str, AfterValidator(_url)]
+UrlTemplate = Annotated[str, AfterValidator(check_url_template)]
 JmesPath = Annotated[Text, AfterValidator(valid_jmespath)]
 Headers = Annotated[dict[str, Text], AfterValidator(_headers)]
 

@@ -36,7 +36,10 @@ class Address(NamedTuple):
 
 @lru_cache(maxsize=256)
 def address_of(text: str) -> Address:
-    url = httpx.URL(text)
+    try:
+        url = httpx.URL(text)
+    except (httpx.InvalidURL, UnicodeError):  # a template may be filled in with anything
+        return address_of("")._replace(flaw="the URL is not valid")
     headers = {"host": url.netloc.decode()}
     if url.userinfo:
         credentials = base64.b64encode(f"{url.username}:{url.password}".encode())

@@ -12,7 +12,7 @@ from loadgen.profile.models.values import (
     Headers,
     Model,
     Span,
-    Url,
+    UrlTemplate,
     wrong,
 )
 
@@ -57,7 +57,7 @@ class BaseTarget(Model):
 
 
 class Endpoint(BaseTarget, Connection):
-    url: Url
+    url: UrlTemplate
     """Where the requests go. For a model, the base URL as its SDK takes it."""
     headers: Headers = {}
     """Sent with every request."""
