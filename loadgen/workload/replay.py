@@ -3,13 +3,13 @@
 from functools import cached_property, lru_cache
 from random import Random
 
-from loadgen.profile.files.traces import BLOCK_TOKENS, Trace
+from loadgen.profile.files.traces import Trace
 from loadgen.workload.variables import filler
 
 
 @lru_cache(maxsize=4096)
-def _block(seed: str) -> str:
-    return filler(BLOCK_TOKENS, Random(seed))
+def _block(seed: str, tokens: int) -> str:
+    return filler(tokens, Random(seed))
 
 
 class TraceRow:
@@ -22,6 +22,7 @@ class TraceRow:
         self.input_tokens = trace.input_tokens[place] if trace.input_tokens else 0
         self.output_tokens = trace.output_tokens[place] if trace.output_tokens else 0
         self._ids = trace.blocks[place] if trace.blocks else []
+        self._block_tokens = trace.block_tokens
         self._run = run
         self._task_id = task_id
 
@@ -31,8 +32,8 @@ class TraceRow:
 
         Blocks with the same id have the same text; the rest is the task's own.
         """
-        blocks = [_block(f"{self._run}/{each}") for each in self._ids]
-        spare = len(blocks) * BLOCK_TOKENS - self.input_tokens
+        blocks = [_block(f"{self._run}/{each}", self._block_tokens) for each in self._ids]
+        spare = len(blocks) * self._block_tokens - self.input_tokens
         if spare < 0:
             blocks.append(filler(-spare, Random(self._task_id)))
         elif spare:

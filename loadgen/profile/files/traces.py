@@ -1,30 +1,29 @@
 """Reads a recorded trace: when each request came, how long it was and which prefix it had."""
 
 import json
-import re
 from bisect import bisect_left
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from loadgen.errors import BadInput
-from loadgen.profile.files.cells import is_number, moments_s, numbers
+from loadgen.profile.files.cells import numbers
 from loadgen.profile.files.tables import Table, read_table, with_pauses
+from loadgen.profile.files.times import PER_SECOND, times_s
 from loadgen.profile.models.stages import Replay, Stage
 from loadgen.profile.models.values import format_seconds, nearest
 
+T = TypeVar("T")
 BLOCK_TOKENS = 512  # as in Mooncake's traces
+_SMALLER_BLOCKS = (256, 128, 64, 32, 16, 8)  # Bailian's have 16
 MAX_TOKENS = 10_000_000
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _STEMS = ["timestamp", "arrival time", "arrival", "start time", "datetime", "created at", "ts"]
 _STEMS += ["time", "offset", "date"]
-_TIMES = [f"{stem} {unit}".strip() for stem in _STEMS for unit in ("", *_PER_SECOND, "utc")]
+_TIMES = [f"{stem} {unit}".strip() for stem in _STEMS for unit in ("", *PER_SECOND, "utc")]
 _INPUT = ["input_tokens", "ContextTokens", "input_length", "Request tokens", "prompt_tokens"]
 _OUTPUT = ["output_tokens", "GeneratedTokens", "output_length", "Response tokens"]
 _OUTPUT += ["completion_tokens"]
-_EPOCH_S = (10**9, 4 * 10**9)  # 2001 to 2096: no two units overlap, and no offset is so large
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Trace:
     input_tokens: list[int] | None
     output_tokens: list[int] | None
     blocks: list[list[int | str]] | None
+    block_tokens: int = BLOCK_TOKENS
 
     @property
     def fields(self) -> list[str]:
@@ -54,15 +54,21 @@ def read_trace(replay: Replay, text: str) -> Trace:
     if column is None:
         known = nearest(replay.column or "timestamp", table.columns)
         raise BadInput(f"{table.name}: has no column of times; name it with `column`: {known}")
-    times_s = _times_s(table, column, replay)
-    if len(set(times_s)) < 2:
-        raise BadInput(f'{table.name}: has no pace to replay; "{column}" needs two different times')
-    order = sorted(range(len(times_s)), key=times_s.__getitem__)
     inputs = _tokens(table, _INPUT)
-    columns: list[Any] = [inputs, _tokens(table, _OUTPUT), _blocks(table, inputs)]
+    blocks = _blocks(table) if inputs else None
+    block_tokens = _block_tokens(table, blocks, inputs) if blocks and inputs else None
+    times = times_s(table, column, replay, block_tokens)
+    order = sorted(range(len(times)), key=times.__getitem__)
+    offsets_s = [float(times[place] - times[order[0]]) for place in with_pauses(order)]
+    if not any(offsets_s):
+        raise BadInput(f'{table.name}: has no pace to replay; "{column}" needs two different times')
+
+    def in_order(cells: list[T] | None) -> list[T] | None:
+        return cells and [cells[place] for place in order]
+
+    outputs = in_order(_tokens(table, _OUTPUT))
     return Trace(
-        [float(times_s[place] - times_s[order[0]]) for place in with_pauses(order)],
-        *(cells and [cells[place] for place in order] for cells in columns),
+        offsets_s, in_order(inputs), outputs, in_order(blocks), block_tokens or BLOCK_TOKENS
     )
 
 
@@ -88,57 +94,6 @@ def timed(stage: Stage, replay: Replay, trace: Trace) -> Stage:
         ) from None
 
 
-def _times_s(table: Table, column: str, replay: Replay) -> list[Decimal]:
-    cells = [str(row.get(column, "")).strip() for row in table.rows]
-    if not cells or is_number(cells[0]):
-        return _counted_s(table, column, replay.unit)
-    date = table.column("date")
-    if date and date != column and re.match(r"\d\d?:", cells[0]):
-        cells = [f"{row.get(date)} {cell}" for row, cell in zip(table.rows, cells, strict=True)]
-    times_s = moments_s(table, cells, replay.dates)
-    if len(set(times_s)) < len(cells) and not any(re.search(r":\d\d:\d|T\d{6}", c) for c in cells):
-        raise table.error(
-            0,
-            f'"{cells[0]}" has no seconds, so whole minutes would arrive at once; '
-            "export the times in full, as a spreadsheet cuts them",
-        )
-    return times_s
-
-
-def _counted_s(table: Table, column: str, unit: str | None) -> list[Decimal]:
-    counts = [Decimal(text) for text in numbers(table, column)]
-    for place, row in enumerate(with_pauses(table.rows)):
-        if re.fullmatch(r"\d[.,]\d{1,5}E\+(09|1\d)", str(row[column])):
-            raise table.error(
-                place, f'"{row[column]}" was rounded by a spreadsheet; export the times in full'
-            )
-    if not counts:
-        return []
-    per_second = _PER_SECOND[unit or _unit(table, column, counts)]
-    if max(counts) >= _EPOCH_S[0] * per_second > 2 * min(counts):
-        place = counts.index(min(counts))
-        raise table.error(place, f'"{counts[place]}" is decades before other rows; mend the row')
-    return [count / per_second for count in counts]
-
-
-def _unit(table: Table, column: str, counts: list[Decimal]) -> str:
-    if named := re.search(r"[\W_](s|ms|us|ns)\W*$", column.lower()):
-        return named[1]
-    low, high = min(counts), max(counts)
-    for unit, per_second in _PER_SECOND.items():
-        if _EPOCH_S[0] * per_second <= low and high < _EPOCH_S[1] * per_second:
-            return unit
-    if table.column("hash_ids") and table.column("input_length"):  # Mooncake
-        return "ms"
-    if table.column("Request tokens") and table.column("Response tokens"):  # BurstGPT
-        return "s"
-    raise table.error(
-        0,
-        f'"{column}" runs from {low} to {high} in an unknown unit; '
-        "add `unit: s` (or ms, us, ns) to arrivals, or write dates like 2024-01-31 12:00:05.25",
-    )
-
-
 def _tokens(table: Table, names: list[str]) -> list[int] | None:
     column = table.column(*names)
     if column is None:
@@ -152,12 +107,12 @@ def _tokens(table: Table, names: list[str]) -> list[int] | None:
     return list(map(int, counts))
 
 
-def _blocks(table: Table, inputs: list[int] | None) -> list[list[int | str]] | None:
+def _blocks(table: Table) -> list[list[int | str]] | None:
     column = table.column("hash_ids")
-    if column is None or inputs is None:
+    if column is None:
         return None
     blocks = []
-    for place, (row, tokens) in enumerate(zip(with_pauses(table.rows), inputs, strict=True)):
+    for place, row in enumerate(with_pauses(table.rows)):
         ids = row.get(column) or []
         try:
             ids = json.loads(ids) if isinstance(ids, str) else ids
@@ -165,11 +120,31 @@ def _blocks(table: Table, inputs: list[int] | None) -> list[list[int | str]] | N
             ids = None
         if not isinstance(ids, list) or not all(isinstance(each, int | str) for each in ids):
             raise table.error(place, f'"{column}" is not a list; write it like [0, 1, 2]')
-        if len(ids) > tokens // BLOCK_TOKENS + 1:
-            raise table.error(
-                place,
-                f"{len(ids)} blocks of {BLOCK_TOKENS} tokens are more than its {tokens} tokens; "
-                f'give one id for each {BLOCK_TOKENS} tokens, or remove "{column}"',
-            )
         blocks.append(ids)
     return blocks
+
+
+def _block_tokens(table: Table, blocks: list[list[int | str]], inputs: list[int]) -> int:
+    """How many tokens an id stands for: 512, or the smaller size that the rows' lengths show.
+
+    Blocks of 512 may cover just the start of a prompt. Smaller ones must cover all of it.
+    """
+    rows = list(zip(map(len, blocks), inputs, strict=True))
+    misfits = {
+        BLOCK_TOKENS: [p for p, (n, tokens) in enumerate(rows) if n > tokens // BLOCK_TOKENS + 1]
+    }
+    if not misfits[BLOCK_TOKENS]:
+        return BLOCK_TOKENS
+    for spare in (1, 0):  # the last block of a prompt has an id though it is not full, or has none
+        for size in _SMALLER_BLOCKS:
+            wrong = [p for p, (n, t) in enumerate(rows) if n != (t + spare * (size - 1)) // size]
+            if not wrong:
+                return size
+            misfits[size] = min(misfits.get(size, wrong), wrong, key=len)
+    size = min(misfits, key=lambda size: len(misfits[size]))
+    place = misfits[size][0]
+    raise table.error(
+        place,
+        f"{rows[place][0]} blocks of {size} tokens do not fit its {rows[place][1]} tokens; "
+        f'give one id for each {size} tokens, or remove "hash_ids"',
+    )

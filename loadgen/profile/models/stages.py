@@ -151,8 +151,8 @@ class Replay(Model):
     """How many times faster than it was recorded."""
     column: Name | None = None
     """The column of times, where its name is not a usual one."""
-    unit: Literal["s", "ms", "us", "ns"] | None = None
-    """Of times that are plain numbers, where the file does not show it."""
+    unit: Literal["s", "ms", "us", "ns", "d"] | None = None
+    """Of times that are plain numbers, if the file does not show it; `d` for Excel's dates."""
     dates: Literal["day-first", "month-first"] | None = None
     """How to read 01/02/2024, where the file does not show it."""
 

@@ -114,10 +114,10 @@ def test_other_layouts(text, options):
         ("time\n2024-01-01 10:00:00Z\n2024-01-01 11:00:00", "t:3: .* time zone"),
         ("time\n1/13/2024 10:00\n1/13/2024 10:00\n1/13/2024 10:01", "has no seconds"),
         ("time\n1.70016E+12\n1.70017E+12", "t:2: .* rounded by a spreadsheet"),
-        ("time_s\n1700000000\n0", "t:3: .* decades before"),
+        ("time_s\n1700000000\n0", "t:3: .* 54 years before"),
         ("time_s,input_tokens\n1,5\n2,", 't:3: has no "input_tokens"'),
         ("time_s,input_tokens\n1,5\n2,-1", "t:3: .* whole number"),
-        ('time_s,input_length,hash_ids\n1,32,"[1,2]"\n2,1,[]', "t:2: 2 blocks"),
+        ('time_s,input_length,hash_ids\n1,32,"[1,2,3]"\n2,1,[]', "t:2: 3 blocks of 512"),
         ("when,who\n1,2", "no column of times; name it with `column`"),
         ("time_s\n1\n1", "two different times"),
         ("time_s\n", "two different times"),
@@ -152,3 +152,43 @@ def test_a_replay_is_an_open_stage_that_needs_no_file_once_stored(spec, tasks, l
 def test_what_does_not_go_with_a_replay_is_refused(spec, message):
     with pytest.raises(BadInput, match=message):
         stage(**spec)
+
+
+def hashed(times, size, **columns):
+    """Rows with Mooncake's columns, whose prompts all start with the same two blocks."""
+    rows = []
+    for n, time in enumerate(times):
+        ids = [0, 1, *range(100 * n + 2, 100 * n + 4 + n)]
+        length = len(ids) * size - 3
+        rows.append({"timestamp": time, "input_length": length, "hash_ids": ids} | columns)
+    return "\n".join(map(json.dumps, rows))
+
+
+def test_bailian_traces_are_in_seconds_and_blocks_of_16_tokens():
+    found = trace(hashed([0.114, 1.114, 3.614], 16, chat_id=1, parent_chat_id=-1))
+    assert found.offsets_s == [0, 1, 3.5]
+    one, two = (TraceRow(found, n, "a", str(n)).prompt.split() for n in range(2))
+    assert (len(one), len(two), one[:32]) == (61, 77, two[:32])
+    assert one[32:48] != two[32:48]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        hashed([0.114, 1.114, 300.614], 512),
+        hashed([0, 1, 3], 512),
+        hashed([0, 100, 300], 16),
+        hashed([0, 100, 300], 512, parent_chat_id=-1),
+    ],
+    ids=["decimals", "too fast for milliseconds", "other blocks", "other columns"],
+)
+def test_mooncakes_columns_alone_do_not_mean_milliseconds(text):
+    with pytest.raises(BadInput, match="add `unit: s`"):
+        trace(text)
+    assert trace(text, unit="s").offsets_s[1] >= 1
+
+
+def test_a_row_whose_blocks_are_not_like_the_others_is_named():
+    odd = json.dumps({"timestamp": 9, "input_length": 900, "hash_ids": [1, 2]})
+    with pytest.raises(BadInput, match="t:4: 2 blocks of 16 tokens do not fit its 900"):
+        trace(hashed([0, 1, 2], 16) + "\n" + odd, unit="s")
