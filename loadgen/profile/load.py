@@ -19,6 +19,7 @@ from loadgen.profile.files.datasets import Dataset, read_dataset
 from loadgen.profile.files.document import Document
 from loadgen.profile.files.text import read_text
 from loadgen.profile.files.traces import Trace, read_trace, timed
+from loadgen.profile.files.workbooks import is_workbook
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.requests import requests_in
 from loadgen.profile.models.stages import Replay, Stage
@@ -46,6 +47,10 @@ class Source(msgspec.Struct):
     files: dict[str, str] = {}  # the text of each file that it names, by that name
     warnings: list[str] = []  # about how it and those files were decoded
     uploads: dict[str, bytes] = {}  # each file that a request sends, by the name in `files`
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,8 @@ class Loaded:
 def read_source(path: pathlib.Path) -> Source:
     warnings: list[str] = []
     text = read_text(path, MAX_BYTES, warnings.append)
+    if is_workbook(text):
+        raise BadInput(f"{path}: is a workbook, not a profile; name it in a task's `data`")
     return Source(str(path), text, str(path.resolve().parent), warnings=warnings)
 
 
@@ -254,8 +261,8 @@ def _read_data(
     for place, task in enumerate(profile.tasks):
         if task.data:
             try:
-                text = _table_text(task.data.file, source)
-                data[task.name] = read_dataset(task.data.file, text, uses(profile, place))
+                text = _table_text(task.data.file, source, task.data.encoding)
+                data[task.name] = read_dataset(task.data, text, uses(profile, place), source.warn)
             except BadInput as error:
                 yield ("tasks", place, "data"), f"data: {error}"
 
@@ -268,14 +275,15 @@ def _read_traces(
         if replay := stage.replay:
             try:
                 if replay not in traces:
-                    traces[replay] = read_trace(replay, _table_text(replay.trace, source))
+                    text = _table_text(replay.trace, source, replay.encoding)
+                    traces[replay] = read_trace(replay, text, source.warn)
                 stages[place] = timed(stage, replay, traces[replay])
             except BadInput as error:
                 yield ("stages", place, "arrivals"), f"trace: {error}"
 
 
-def _table_text(name: str, source: Source) -> str:
-    text = _text_of(name, source, MAX_TABLE_BYTES)
+def _table_text(name: str, source: Source, encoding: str | None = None) -> str:
+    text = _text_of(name, source, MAX_TABLE_BYTES, encoding)
     if sum(len(each.encode()) for each in source.files.values()) > MAX_TABLE_BYTES:
         limit = f"the limit of {MAX_TABLE_BYTES // 2**20} MiB"
         raise BadInput(f"{name}: takes the profile's files over {limit}; keep fewer rows")
@@ -288,12 +296,13 @@ def import_named(reference: str, source: Source) -> Any:
     return getattr(_import(place, source), name)
 
 
-def _text_of(name: str, source: Source, max_bytes: int) -> str:
+def _text_of(name: str, source: Source, max_bytes: int, encoding: str | None = None) -> str:
     """A file that the profile names. It is kept in `source`, as a worker may have no copy."""
-    if name not in source.files:
+    key = f"{name} as {encoding}" if encoding else name
+    if key not in source.files:
         path = pathlib.Path(source.directory, name)
-        source.files[name] = read_text(path, max_bytes, source.warnings.append)
-    return source.files[name]
+        source.files[key] = read_text(path, max_bytes, source.warn, encoding)
+    return source.files[key]
 
 
 def _import(place: str, source: Source) -> types.ModuleType:

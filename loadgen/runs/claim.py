@@ -9,6 +9,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.files.tables import Table, read_table
 from loadgen.profile.files.text import Warn, read_text
 from loadgen.profile.load import Loaded
+from loadgen.profile.models.files import TableKeys
 from loadgen.records import Claim
 
 MAX_BYTES = 512 * 2**20  # tau-bench keeps whole trajectories
@@ -29,15 +30,17 @@ def read_claim(loaded: Loaded, warn: Warn) -> Claim | None:
     if benchmark.completion is not None:
         return Claim(name, benchmark.completion)
     try:
-        return claim_from(Path(loaded.source.name).parent / str(benchmark.results), name, warn)
+        path = Path(loaded.source.name).parent / str(benchmark.results)
+        return claim_from(path, name, warn, benchmark)
     except BadInput as error:
         cause = loaded.secrets.mask(f"results: {error}")
         raise loaded.document.error(("benchmark", "results"), cause) from None
 
 
-def claim_from(path: Path, name: str, warn: Warn) -> Claim:
+def claim_from(path: Path, name: str, warn: Warn, keys: TableKeys | None = None) -> Claim:
     """Work out a claim from a results file. Raises BadInput."""
-    table = read_table(str(path), read_text(path, MAX_BYTES, warn), (*_TASK, *_TRIAL, *_RESULT))
+    text = read_text(path, MAX_BYTES, warn, keys.encoding if keys else None)
+    table = read_table(str(path), text, (*_TASK, *_TRIAL, *_RESULT), keys, warn)
     if not table.rows:
         raise BadInput(f"{path}: holds no results; each row needs a task and a result")
     task_at, trial_at, result_at = (table.column(*names) for names in (_TASK, _TRIAL, _RESULT))

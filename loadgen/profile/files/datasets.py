@@ -8,7 +8,9 @@ from typing import Any
 from loadgen.errors import BadInput
 from loadgen.profile.files.cells import is_number, numbers
 from loadgen.profile.files.tables import Row, Table, read_table, with_pauses
+from loadgen.profile.files.text import Warn
 from loadgen.profile.models.calls import calls_in, tools_in
+from loadgen.profile.models.tasks import Data
 from loadgen.profile.models.turns import TASK_NAMES
 from loadgen.profile.models.values import nearest
 from loadgen.profile.references import TemplateUse
@@ -33,8 +35,9 @@ class Dataset:
         return {name: cell for name, cell in row.items() if name not in TASK_NAMES} | {"row": row}
 
 
-def read_dataset(name: str, text: str, uses: list[TemplateUse]) -> Dataset:
-    table = read_table(name, text, [each for use in uses for each in _asked(use)])
+def read_dataset(data: Data, text: str, uses: list[TemplateUse], warn: Warn) -> Dataset:
+    name = data.file
+    table = read_table(name, text, [each for use in uses for each in _asked(use)], data, warn)
     if not table.rows:
         raise BadInput(f"{name}: has no rows; add one under a header that names the columns")
     spellings = {}

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from loadgen.errors import BadInput
 from loadgen.profile.files.cells import numbers
 from loadgen.profile.files.tables import Table, read_table, with_pauses
+from loadgen.profile.files.text import Warn
 from loadgen.profile.files.times import PER_SECOND, times_s
 from loadgen.profile.models.stages import Replay, Stage
 from loadgen.profile.models.values import format_seconds, nearest
@@ -47,9 +48,9 @@ class Trace:
         return fields
 
 
-def read_trace(replay: Replay, text: str) -> Trace:
+def read_trace(replay: Replay, text: str, warn: Warn | None = None) -> Trace:
     names = [replay.column] if replay.column else _TIMES
-    table = read_table(replay.trace, text, [*names, *_INPUT, *_OUTPUT])
+    table = read_table(replay.trace, text, [*names, *_INPUT, *_OUTPUT], replay, warn)
     column = table.column(*names)
     if column is None:
         known = nearest(replay.column or "timestamp", table.columns)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from loadgen.profile.models.files import TableKeys
 from loadgen.profile.models.probes import ProbeKind
 from loadgen.profile.models.values import Amount, Count, Model, Name, Positive, Share, Span, wrong
 
@@ -152,7 +153,7 @@ class Cost(Model):
         return self
 
 
-class Benchmark(Model):
+class Benchmark(TableKeys):
     name: Name = "benchmark"
     """Shown in reports."""
     completion: Share | None = None

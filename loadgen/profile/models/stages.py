@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from loadgen.profile.models.files import TableKeys
 from loadgen.profile.models.turns import MAX_DEPTH
 from loadgen.profile.models.values import (
     BY_SHAPE,
@@ -142,11 +143,11 @@ Depth = Annotated[Count, Field(le=MAX_DEPTH)]
 Arrivals = Literal["poisson", "constant", "bursty"]
 
 
-class Replay(Model):
+class Replay(TableKeys):
     """Arrivals at the times of a recorded trace."""
 
     trace: Name
-    """CSV, TSV, JSON or JSON Lines. Its path starts from the profile's folder."""
+    """CSV, TSV, JSON, JSON Lines, .xlsx or Parquet. Its path starts from the profile's folder."""
     speed: Positive = 1
     """How many times faster than it was recorded."""
     column: Name | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from loadgen.profile.models.branches import refuse_broken
+from loadgen.profile.models.files import TableKeys
 from loadgen.profile.models.probes import ProbeKeys
 from loadgen.profile.models.turns import Turn, Variable, Variables
 from loadgen.profile.models.values import (
@@ -26,11 +27,11 @@ class ExpectCall(Model):
     """Exactly this often; at least once when left out."""
 
 
-class Data(Model):
+class Data(TableKeys):
     """A table with a row for each task. Its columns are variables."""
 
     file: Name
-    """CSV, TSV, JSON or JSON Lines. Its path starts from the profile's folder."""
+    """CSV, TSV, JSON, JSON Lines, .xlsx or Parquet. Its path starts from the profile's folder."""
     order: Literal["sequential", "random", "once"] = "sequential"
     """sequential starts from the top in each stage and comes round again; once never repeats."""
     interchangeable: bool | None = None

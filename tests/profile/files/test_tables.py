@@ -93,7 +93,7 @@ def test_a_broken_table_is_refused_with_its_line(text, message):
         ("q\nこんにちは。".encode("shift_jis"), "is not UTF-8"),
         ("”\n".encode() + b"\xe9", "is not UTF-8"),
         ("q\na".encode("utf-16-le"), ":1: holds a zero byte"),
-        (b"PK\x03\x04", "workbook"),
+        (b"\xd0\xcf\x11\xe0", ".xls workbook"),
         (b"x" * (2**20 + 1), "limit of 1 MiB"),
     ],
     ids=range(5),
