@@ -151,7 +151,7 @@ class Recorder:
     def _label(self, tool: str | None) -> str | None:
         if tool is None or self._is_declared(tool):
             return tool
-        return self._secrets.excerpt(tool, _MAX_NAME_CHARS)
+        return self._secrets.name(tool, _MAX_NAME_CHARS)
 
 
 def _failure_of(seen: Observed) -> Failure | None:

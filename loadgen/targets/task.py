@@ -126,7 +126,7 @@ class TaskRun:
 
     def went(self, name: str) -> None:
         """The last answer chose the branch to this turn."""
-        self._turns[-1].went = self._secrets.excerpt(name)
+        self._turns[-1].went = self._secrets.name(name)
 
     def _turn(self, said: str, exchange: Callable[[], Reply]) -> Answer:
         shared, job, caller = self.shared, self.job, self._caller
@@ -212,7 +212,7 @@ def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
         id=job.owner.id,
         stage=job.owner.stage,
         index=job.owner.place,
-        name=excerpt(job.name),
+        name=shared.loaded.secrets.name(job.name),
         outcome=ended.outcome if ended else Outcome.SUCCEEDED,
         scheduled_s=round(job.scheduled_s, 6),
         ended_s=round(shared.now_s(), 6),

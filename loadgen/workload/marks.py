@@ -72,7 +72,7 @@ class Marks:
         for name, value in islice(args.items(), _MAX_ARGUMENTS):
             digest = self.digest(_canonical(value))
             kept = digest[:_CREDENTIAL_DIGITS] if is_credential(name) else digest
-            digests[secrets.excerpt(name, _MAX_NAME_CHARS)] = kept
+            digests[secrets.name(name, _MAX_NAME_CHARS)] = kept
         return digests
 
     def _hash(self, purpose: bytes, number: int, bits: int) -> int:

@@ -18,9 +18,9 @@ _VALUE = re.compile(r"""(\\*["']).*?(?:(?<!\\)\1|\Z)|[^&\r\n<]+""", re.DOTALL)
 
 
 def excerpt(body: bytes, call: ProxiedRequest, secrets: Secrets) -> str:
-    value = parse_json(body)
+    value, own = parse_json(body), Secrets({})
     try:
-        own = Secrets(dict.fromkeys(_credentials_of(call), HIDDEN))
+        own.add(*_credentials_of(call))
         if isinstance(value, dict | list):
             body = msgspec.json.encode(_without_credentials(value))
     except RecursionError:

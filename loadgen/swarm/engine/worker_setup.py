@@ -15,7 +15,7 @@ from loadgen.profile.models.targets.base import Endpoint
 from loadgen.swarm.engine.python_executor import execute, warm_loop
 from loadgen.swarm.http.client import HttpOptions, warm
 from loadgen.swarm.http.token_fetch import fetch_token
-from loadgen.swarm.http.token_refresh import Bearer, NoToken, TokenSecrets
+from loadgen.swarm.http.token_refresh import Bearer, NoToken
 from loadgen.targets.core.requests import address_of
 from loadgen.targets.kinds.python import Imported, import_target
 from loadgen.targets.kinds.table import target_class
@@ -58,13 +58,12 @@ def _with_tokens(
     if "{" in origin:
         mistake = "tokens go to one host only; take the template out of the url's host"
         raise loaded.document.error(("target", "auth"), mistake)
-    secrets = TokenSecrets(loaded.secrets)
     try:
-        fetch = partial(fetch_token, target.auth, options, folder, secrets)
+        fetch = partial(fetch_token, target.auth, options, folder, loaded.secrets)
         bearer = Bearer(address_of(origin).origin, fetch)
     except NoToken as error:
         raise loaded.document.error(("target", "auth"), f"auth: no token: {error}") from None
-    return replace(loaded, secrets=secrets), replace(options, bearer=bearer)
+    return loaded, replace(options, bearer=bearer)
 
 
 class _YieldingFinder:

@@ -11,9 +11,10 @@ import msgspec
 
 from loadgen.errors import CallError
 from loadgen.profile.models.targets.connections import Auth
+from loadgen.profile.secrets import Secrets
 from loadgen.recording.digests import FORM
 from loadgen.swarm.http.client import Http, HttpOptions
-from loadgen.swarm.http.token_refresh import NoToken, Token, TokenSecrets
+from loadgen.swarm.http.token_refresh import NoToken, Token
 from loadgen.targets.core.requests import build_request
 from loadgen.wire.core.body_reader import BodyReader
 
@@ -25,7 +26,7 @@ class _Grant(msgspec.Struct):
     expires_in: float | None = None
 
 
-def fetch_token(auth: Auth, options: HttpOptions, folder: Path, secrets: TokenSecrets) -> Token:
+def fetch_token(auth: Auth, options: HttpOptions, folder: Path, secrets: Secrets) -> Token:
     """Fetch a token, and add it to the secrets to mask. Raises NoToken."""
     try:
         token = (
@@ -41,7 +42,7 @@ def fetch_token(auth: Auth, options: HttpOptions, folder: Path, secrets: TokenSe
     return Token(token.value, min(token.lasts_s, auth.every or math.inf))
 
 
-def _token_from_grant(auth: Auth, options: HttpOptions, secrets: TokenSecrets) -> Token:
+def _token_from_grant(auth: Auth, options: HttpOptions, secrets: Secrets) -> Token:
     # RFC 6749, 2.3.1: every issuer takes the client's credentials this way.
     pair = f"{quote_plus(auth.client_id or '')}:{quote_plus(auth.client_secret or '')}"
     basic = base64.b64encode(pair.encode()).decode()

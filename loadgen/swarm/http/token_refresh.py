@@ -1,24 +1,20 @@
 """Keeps one worker's bearer token fresh in the background, so that no task waits for it."""
 
 import math
-import re
 import time
 from collections.abc import Callable
 from typing import NamedTuple
-from urllib.parse import quote
 
 import gevent
 from gevent.event import Event
 
 from loadgen.errors import CallError
 from loadgen.failures import FailureKind
-from loadgen.profile.secrets import HIDDEN, Secrets
 from loadgen.targets.core.requests import Origin, Request
 
 _AHEAD_S = 60.0  # a token is renewed this long before it expires, or halfway if that is later
 _IN_TRANSIT_S = 5.0  # and is not sent in its last seconds, or its last tenth if that is shorter
 _PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0  # between fetches that fail, or that a 401 asks for
-_HEAD = 12  # characters by which a token is known in text
 
 
 class Token(NamedTuple):
@@ -28,30 +24,6 @@ class Token(NamedTuple):
 
 class NoToken(Exception):
     """A token could not be fetched. The message is the cause."""
-
-
-class TokenSecrets(Secrets):
-    """A profile's secrets, and every token since.
-
-    A token is known by its start. That finds one that a server has cut short, and keeps the
-    pattern small enough to compile in mid-run.
-    """
-
-    def __init__(self, fixed: Secrets) -> None:
-        self._fixed = fixed
-        self._heads: set[str] = set()
-        self._characters = set("%\\")
-        self._tokens: re.Pattern[str] | None = None
-
-    def add(self, token: str) -> None:
-        spellings = (token, quote(token), quote(token, safe=""), token.replace("/", "\\/"))
-        self._heads.update(spelling[:_HEAD] for spelling in spellings)
-        self._characters.update(*spellings)
-        heads = "|".join(map(re.escape, sorted(self._heads)))
-        self._tokens = re.compile(f"(?:{heads})[{re.escape(''.join(sorted(self._characters)))}]*")
-
-    def mask(self, text: str) -> str:
-        return self._fixed.mask(self._tokens.sub(HIDDEN, text) if self._tokens else text)
 
 
 class Bearer:
