@@ -23,6 +23,7 @@ from loadgen.analysis.summary import Verdict
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.records import RunFolder
 from loadgen.runs.folder import choose
+from loadgen.watchdog import Watchdog
 
 StrPath = str | os.PathLike[str]
 
@@ -163,10 +164,11 @@ def _wait_for(arguments: list[str], environ: dict[str, str]) -> tuple[int, str]:
             stdout=subprocess.DEVNULL,
             stderr=errors,
         )
-        try:
-            child.wait()
-        finally:
-            child.terminate()  # an interrupt or a test's timeout must stop the load too
-            child.wait()
+        with Watchdog(child.pid):
+            try:
+                child.wait()
+            finally:
+                child.terminate()  # an interrupt or a test's timeout must stop the load too
+                child.wait()
         errors.seek(0)
         return child.returncode, errors.read().decode(errors="replace").strip()

@@ -18,6 +18,7 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.models.values import nearest
 from loadgen.records import Problem, RunFolder
 from loadgen.runs import folder as folders
+from loadgen.runs.folder_guard import FolderGuard
 from loadgen.runs.processes.children import Child, gateway_child, swarm_child
 from loadgen.runs.processes.launch import Swarm
 from loadgen.runs.processes.locustfile import locustfile_error
@@ -221,18 +222,29 @@ async def _run_programme(
     web = bool(options.swarm.link)
     monitor = Monitor(session.folder, session.info)
     await session.begin()
-    async with anyio.create_task_group() as group:
-        for child in children:
-            group.start_soon(session.listen, child)
-        group.start_soon(_watch, session, monitor, children, views, web)
-        await programme(session)
-        await _watch_late_work(session, monitor, views, options.quiet_s)
-        await session.drain(final=True)
-        group.cancel_scope.cancel()
+    with FolderGuard(session.folder) as guard:
+        async with anyio.create_task_group() as group:
+            for child in children:
+                group.start_soon(session.listen, child)
+            group.start_soon(_watch, session, monitor, children, views, web)
+            group.start_soon(_stop_on_damage, session, guard)
+            await programme(session)
+            await _watch_late_work(session, monitor, views, options.quiet_s)
+            await session.drain(final=True)
+            group.cancel_scope.cancel()
+        guard.require_folder()
+        if damage := guard.damage():
+            session.report(damage)
     monitor.read(session.now_s(), final=True)
     session.finish(monitor.tasks_read, monitor.calls_read)
     if web:
         await session.show(monitor.figures(session.now_s()))
+
+
+async def _stop_on_damage(session: Session, guard: FolderGuard) -> None:
+    while not (damage := guard.damage()):
+        await anyio.sleep(_POLL_S)
+    await session.stop(damage)
 
 
 async def _watch_late_work(

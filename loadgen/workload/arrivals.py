@@ -9,6 +9,7 @@ from loadgen.profile.models.stages import Stage
 
 _DEFAULT_BURST = 10
 _ROUNDING = 1e-9
+_MOST_DRAWN_AHEAD = 2_000_000  # arrivals; drawing them takes about a second
 
 
 def seeded(seed: int, stage: Stage, purpose: object) -> Random:
@@ -21,10 +22,14 @@ def offsets_s(stage: Stage, seed: int) -> Iterator[float]:
 
 
 def length_s(stage: Stage, seed: int) -> float | None:
-    """How long a stage lasts; None where that depends on how fast the target is."""
+    """How long a stage lasts; None where only running it will tell.
+
+    That is so if it depends on how fast the target is, or on too many arrivals to draw ahead.
+    """
     if stage.tasks is None or stage.replay:
         return stage.duration
-    if stage.users:
+    expected = sum(stage.load) / 2 * (stage.duration or math.inf)
+    if stage.users or min(stage.tasks, expected) > _MOST_DRAWN_AHEAD:
         return None
     return next(islice(_within_duration_s(stage, seed), stage.tasks, None), stage.duration)
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
@@ -15,6 +15,7 @@ from threading import Event
 from loadgen.errors import BadInput, Cancelled
 from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, WORKERS
 from loadgen.runs.shipped import shipped
+from loadgen.watchdog import Watchdog, send_signal
 
 _TAIL_CHARS = 2000  # characters of a failed child's output
 
@@ -38,6 +39,7 @@ class Launched:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        self._watchdog = Watchdog(-self.process.pid)
 
     @property
     def closed(self) -> bool:
@@ -48,12 +50,12 @@ class Launched:
         return self._output.read().decode(errors="replace")[-_TAIL_CHARS:].strip()
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)  # the group has its forked workers too
+        send_signal(-self.process.pid, signal.SIGKILL)  # the group has its forked workers too
 
     def close(self) -> None:
         if not self.closed:
             self.kill()
+            self._watchdog.close()
             self.process.wait()
             self.link.close()
             self._output.close()

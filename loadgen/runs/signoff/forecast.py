@@ -39,7 +39,7 @@ def forecast(plan: Plan) -> tuple[list[ForecastRow], list[str]]:
 def _row(plan: Plan, stage: Stage) -> ForecastRow:
     turns = max(stage.depth or 0, plan.mean_depth)
     if stage.rate:
-        lasts_s = length_s(stage, plan.profile.seed) or 0.0
+        lasts_s = length_s(stage, plan.profile.seed) or (stage.tasks or 0) / stage.load[1]
         tasks = stage.tasks or stage.load[1] * lasts_s
         load = f"{words.number(tasks / lasts_s)}/s"
     else:

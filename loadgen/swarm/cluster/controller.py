@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import gevent
+import psutil
 from pydantic import ValidationError
 
 from loadgen import control
@@ -24,6 +25,7 @@ from loadgen.launch_options import METRICS, WORKERS
 from loadgen.profile.models.stages import Stage
 from loadgen.swarm.cluster.master import Master
 from loadgen.swarm.cluster.worker import REPORT
+from loadgen.watchdog import Watchdog
 
 _SPAWN_RATES = (0.01, 1e9)
 
@@ -84,6 +86,9 @@ class Controller:
         )
         self._environment = environment
         self._runner = environment.runner
+        self._forks = psutil.Process().children() if options.processes else []
+        if self._forks and parent is None:  # or else the supervisor has one for the whole group
+            self._watchdog = Watchdog(*(fork.pid for fork in self._forks))
         self._serving: gevent.Greenlet | None = None
         self._start_due = parent is None and (options.headless or options.autostart)
         self._interrupted = self._locust_stops = False
@@ -93,7 +98,7 @@ class Controller:
         environment.events.quitting.add_listener(self._on_locust_stop)
         gevent.signal_handler(signal.SIGINT, self._interrupt)
         if parent is not None:
-            self.run = ActiveRun(Master(environment, socket.socket(fileno=parent), self.workers))
+            self.run = self._new_run(socket.socket(fileno=parent))
             self._serving = gevent.spawn(self._serve_parent, self.run)
         elif self._start_due:
             environment.process_exit_code = Cancelled.exit_code  # Locust's 0 would read as a pass
@@ -117,7 +122,7 @@ class Controller:
             arguments.append(f"--limit={limit_s}")
         if metrics := os.environ.get(METRICS):
             arguments.append(f"--metrics={metrics}")
-        run = self.run = ActiveRun(Master(self._environment, ours, self.workers))
+        run = self.run = self._new_run(ours)
         self._locust_stops = False
         self._serving = gevent.spawn(
             self._serve_child, run, [*arguments, "--", str(profile)], theirs
@@ -137,6 +142,9 @@ class Controller:
         if self.run and self.busy:
             again, self.run.stopping = self.run.stopping, True
             self.run.master.tell(control.Abort() if again else control.Stop())
+
+    def _new_run(self, link: socket.socket) -> ActiveRun:
+        return ActiveRun(Master(self._environment, link, self.workers, self._forks))
 
     def _next_folder(self) -> Path:
         """Return the next run's folder. The web UI numbers its runs inside the one given."""

@@ -13,7 +13,7 @@ import msgspec
 import psutil
 from gevent.lock import Semaphore
 from gevent.pool import Group
-from locust.runners import STATE_RUNNING, MasterRunner
+from locust.runners import HEARTBEAT_LIVENESS, STATE_RUNNING, MasterRunner
 
 from loadgen import control
 from loadgen.records import Problem, RunFolder, StageStarted, append
@@ -49,7 +49,9 @@ class _Peer:
 class Master:
     """Serves one run, for as long as the supervisor keeps its socket open."""
 
-    def __init__(self, environment: Any, link: socket.socket, workers: int) -> None:
+    def __init__(
+        self, environment: Any, link: socket.socket, workers: int, forks: list[psutil.Process]
+    ) -> None:
         self.live: control.Live | None = None  # the supervisor's newest, for the web UI
         self._environment = environment
         self._runner = environment.runner
@@ -63,12 +65,14 @@ class Master:
         self._environ: ProfileEnvironment
         self._origin_s: float | None = None
         self._background = Group()
-        self._forks = psutil.Process().children() if self._options.processes else []
+        self._forks = forks
         if self._options.headless:
             # Locust polls for idle workers once a second, and would for ever if the run got them.
             self._options.expect_workers = 0
 
     def serve(self) -> None:
+        if self._distributed:
+            self._background.spawn(self._allow_slow_start)
         try:
             with self._link.makefile("rb") as lines:
                 for line in lines:
@@ -87,9 +91,11 @@ class Master:
 
     def tell(self, message: control.ControlMessage) -> None:
         """Send to the supervisor. If it has gone, `serve` is about to end."""
-        orphaned = self._distributed and self._origin_s and not self._runner.worker_count
-        if orphaned and isinstance(message, control.Stop):
+        if isinstance(message, control.Stop) and self._lost_every_worker():
             # Locust stops by itself when its last worker goes, and that is no stop by hand.
+            if self._origin_s is None:
+                self.tell(control.Refused("every worker that had joined went silent", broken=True))
+                return
             for peer in list(self._peers.values()):
                 self._mark_lost(peer, "went silent, and the tasks that it held have no record")
             return
@@ -98,6 +104,23 @@ class Master:
                 self._link.sendall(control.encode(message))
             except OSError:
                 return
+
+    def _lost_every_worker(self) -> bool:
+        if not self._distributed or self._runner.worker_count:
+            return False
+        return self._origin_s is not None or bool(self._runner.clients.missing)
+
+    def _allow_slow_start(self) -> None:
+        """Keep Locust from giving up workers that are too busy for heartbeats before the load.
+
+        A dead fork is seen by its process, and a worker that never opens the run by `_OPEN_S`.
+        """
+        all_forks = len(self._forks) == self._expected
+        while self._origin_s is None:
+            for client in self._runner.clients.all:
+                if all_forks or client.id in self._peers:
+                    client.heartbeat = HEARTBEAT_LIVENESS
+            gevent.sleep(0.5)
 
     def _handle(self, message: control.ControlMessage) -> None:
         if isinstance(message, control.Open):

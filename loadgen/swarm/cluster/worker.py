@@ -86,6 +86,7 @@ class Worker:
         self._background = Group()
         self._events: list[Record] = []
         self._orders = self._reports = 0
+        self._completed = False  # the supervisor has seen the run through to its end
         self._heard_s = time.monotonic()
         self._reported: set[str] = set()
         self._runner.register_message(ORDER, self._receive)
@@ -126,6 +127,8 @@ class Worker:
         message = order.message
         if order.close:
             self._end()
+            if not self._completed:
+                self._announce("The run broke off; see the master's output.", Cancelled.exit_code)
         elif isinstance(message, control.Begin):
             engine.shared.origin_s = message.origin_s
             self._background.spawn(self._report_periodically, engine)
@@ -136,11 +139,13 @@ class Worker:
         elif isinstance(message, control.Abort):
             self._background.spawn(engine.abort)
         elif isinstance(message, control.Drain):
+            self._completed = message.final
             self._background.spawn(self._drain, engine, message.final)
 
     def _open(self, message: control.Open, order: Order) -> None:
         self._end()
         self._orders, self._reports, self._reported = order.number, 0, set()
+        self._completed = False
         self._heard_s = math.inf  # nothing is received until this returns
         try:
             engine = self._engine = self._make_engine(message, order)
