@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The environment variable also reaches the build backend's own install; `-c` would not.
 PINNED := PIP_CONSTRAINT="$(CURDIR)/constraints.txt"
+# The tests' environment is large, and uv installs it in a fraction of pip's time.
+INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --system-certs --compile-bytecode \
+  -c constraints.txt -b constraints.txt
 
 .PHONY: demo test test-slow lint bench schema pins bytecode
 
@@ -15,7 +18,7 @@ test: .venv/.dev bytecode
 
 # Needs Chromium and npm on PATH, and root for the network namespace.
 test-slow: .venv/.slow bytecode
-	$(PINNED) $(BIN)/pytest -q -n 2 --dist loadgroup -m "slow and not alone"
+	$(PINNED) $(BIN)/pytest -q -n 3 --dist loadgroup -m "slow and not alone"
 	$(BIN)/pytest -q -m alone
 
 lint: .venv/.dev
@@ -52,10 +55,13 @@ $(BIN)/python:
 	$(PINNED) $(BIN)/pip install -q -e .
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(PINNED) $(BIN)/pip install -q -e '.[dev]'
+$(BIN)/uv: | $(BIN)/python
+	$(PINNED) $(BIN)/pip install -q uv
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) -e '.[dev]'
 	@touch $@ .venv/.run
 
-.venv/.slow: pyproject.toml constraints.txt | $(BIN)/python
-	$(PINNED) $(BIN)/pip install -q -e '.[dev,slow]'
+.venv/.slow: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) -e '.[dev,slow]'
 	@touch $@ .venv/.dev .venv/.run
