@@ -28,6 +28,8 @@ def check(
     from loadgen.workload.echo import echo_warnings
 
     loaded, console = load_file(profile), new_console()
+    if locustfile is None:
+        loaded.required_tasks()
     warnings = list(loaded.source.warnings)
     read_claim(loaded, warnings.append)
     console.print(printable(f"{profile} is valid."), soft_wrap=True)

@@ -32,6 +32,8 @@ def run(
         from loadgen.runs.supervise import Options
 
         loaded, options = load_file(profile), Options("run", out, swarm, metrics)
+        if locustfile is None:
+            loaded.required_tasks()
         if web:
             from loadgen.runs.processes.web import become_web_ui
 

@@ -29,7 +29,7 @@ Out = Annotated[
 ]
 Locustfile = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Run the workflows in this file in place of the tasks."),
+    typer.Option(metavar="FILE", help="Run the Locust users in this file in place of the tasks."),
 ]
 Processes = Annotated[
     int, typer.Option(metavar="N", min=0, max=1024, help="Workers on this machine, a core each.")

@@ -32,6 +32,8 @@ def signoff(
     loaded = load_file(profile)
     if loaded.profile.signoff is None:
         raise loaded.document.error((), 'missing key "signoff"; add one like {rate: 40, stage: 5m}')
+    if locustfile is None:
+        loaded.required_tasks()
     planned = Plan(loaded.profile, loaded.profile.signoff)
     if plan:
         _print_plan(loaded, planned)

@@ -24,6 +24,7 @@ from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.requests import requests_in
 from loadgen.profile.models.stages import Replay, Stage
 from loadgen.profile.models.targets.agents import PythonTarget
+from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import Check
 from loadgen.profile.models.values import Path, nearest
 from loadgen.profile.references import mistakes, trace_mistakes, uses
@@ -66,6 +67,12 @@ class Loaded:
     @property
     def name(self) -> str:
         return self.secrets.mask(self.profile.name or pathlib.Path(self.source.name).stem)
+
+    def required_tasks(self) -> list[Task]:
+        """The tasks, for a run with no locustfile to take their place. Raises BadInput."""
+        if not self.profile.tasks:
+            raise self.document.error((), 'missing key "tasks"; add some, or give a --locustfile')
+        return self.profile.tasks
 
     def stored(self) -> dict[str, Any]:
         """The profile with its defaults, fit to be written down."""

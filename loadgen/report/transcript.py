@@ -26,7 +26,8 @@ def print_check(console: Console, evidence: Evidence) -> int:
         print_task(console, evidence, task_id)
     console.print(f"\n{counts.succeeded} of {words.counted(counts.scheduled, 'task')} succeeded.")
     dependencies = dependency_figures(evidence.whole.calls)
-    notes = [*run.problems, *blind_spots(evidence, dependencies)]
+    notes = [*run.problems, *(note.text for note in run.notes)]
+    notes += blind_spots(evidence, dependencies)
     if notes:
         console.print(bullets(notes))
     for warning in warnings(evidence, dependencies):

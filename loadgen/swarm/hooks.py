@@ -15,9 +15,11 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, WORKERS
+from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, HELD_BACK, WORKERS
 from loadgen.swarm.cluster.controller import Controller, load_by_hand
 from loadgen.swarm.cluster.worker import Worker
+from loadgen.swarm.locust_internals import own_variables
+from loadgen.swarm.ordinary.listeners import watch_listeners
 from loadgen.swarm.web.access import PASSWORD
 
 _FORKS_S = 20.0
@@ -33,6 +35,14 @@ _IGNORED = {
     "class_picker": "name the user classes on the command line",
     "web_login": f"set {PASSWORD} in the environment",
 }
+
+
+def restore_variables() -> None:
+    """Put back the LOCUST_ variables that are the locustfile's own, and no option of Locust's."""
+    for held in [name for name in os.environ if name.startswith(HELD_BACK)]:
+        name, value = held.removeprefix(HELD_BACK), os.environ.pop(held)
+        if name not in own_variables():
+            os.environ[name] = value
 
 
 @events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
@@ -60,6 +70,9 @@ def _add_options(parser: Any) -> None:
     parser.add_argument(
         CHILD_FLAG, action="store_true", include_in_web_ui=False, help=argparse.SUPPRESS
     )
+    # The locustfile is loaded by now. No run may begin before its `init` listeners have ended.
+    events.init.remove_listener(_join)  # type: ignore[no-untyped-call]
+    events.init.add_listener(_join)  # type: ignore[no-untyped-call]
     parser.set_defaults(web_host="127.0.0.1", master_bind_host="127.0.0.1", only_summary=True)
     if CHILD_FLAG in sys.argv and WORKERS not in os.environ:
         _require_alone(parser.parse_known_args()[0])
@@ -74,6 +87,11 @@ def _require_alone(options: Any) -> None:
         refusal = control.encode(control.Refused(_CONFIGURED))
         os.write(int(os.environ[CONTROL_FD]), refusal)
         sys.exit(BadInput.exit_code)
+
+
+@events.init.add_listener  # type: ignore[untyped-decorator]
+def _before_the_locustfiles_listeners(**_: Any) -> None:
+    watch_listeners()
 
 
 @events.init.add_listener  # type: ignore[untyped-decorator]

@@ -124,6 +124,10 @@ class TaskRun:
         self.shared.named_tools.update(tools)
         self._order = tools
 
+    def add_turn(self, turn: TurnRecord) -> None:
+        """Note a turn that the task took with a client of its own."""
+        self._turns.append(turn)
+
     def went(self, name: str) -> None:
         """The last answer chose the branch to this turn."""
         self._turns[-1].went = self._secrets.name(name)

@@ -117,7 +117,8 @@ def assemble(
     end_s = max([finished.at_s if finished else 0.0, *ends_s])
     stages = _stages(events, end_s)
     call_table["stage"] = _stage_of(call_table, task_table, stages)
-    notes = [event for event in events if isinstance(event, Note)]
+    # Each worker may write the same note.
+    notes = list({event.text: event for event in events if isinstance(event, Note)}.values())
     simulated = info.simulated or any(isinstance(event, Simulated) for event in events)
     return RunTables(
         info, stages, task_table, turn_table, call_table, health, problems, notes, end_s, simulated

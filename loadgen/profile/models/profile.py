@@ -40,8 +40,8 @@ class Profile(Model):
     """For one whole task, less its think time."""
     target: AnyTarget
     """What is tested. Its `kind` decides which keys it takes."""
-    tasks: list[Task] = Field(min_length=1)
-    """What the users do."""
+    tasks: list[Task] = Field([], min_length=1)
+    """What the users do. Needed unless a locustfile has the tasks."""
     dependencies: dict[str, Dependency] = {}
     """The models and tools that the agent calls through the gateway."""
     stages: list[Stage] = Field([], max_length=MAX_STAGES)

@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import Event
 
 from loadgen.errors import BadInput, Cancelled
-from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, WORKERS
+from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, HELD_BACK, WORKERS
 from loadgen.runs.shipped import shipped
 from loadgen.watchdog import Watchdog, send_signal
 
@@ -96,8 +96,11 @@ def locust_command(locustfile: Path | None) -> list[str]:
 
 
 def locust_environ() -> dict[str, str]:
-    """Return this process's environment without the LOCUST_ options, which are another run's."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("LOCUST_")}
+    """Return this process's environment with the LOCUST_ options, another run's, held back."""
+    return {
+        HELD_BACK + name if name.startswith("LOCUST_") else name: value
+        for name, value in os.environ.items()
+    }
 
 
 def worker_options(swarm: Swarm) -> tuple[list[str], dict[str, str]]:

@@ -1,4 +1,4 @@
-"""Runs `python -m locust` with a faster start.
+"""Runs `python -m locust` with loadgen joined to it, whatever the locustfile imports.
 
 As gevent patches the process it reads every installed package's entry points 25 times over, which
 is a third of Locust's start. Here they are read once, and no garbage is sought among imports.
@@ -17,4 +17,5 @@ if __name__ == "__main__":
         with warnings.catch_warnings(record=True):  # Locust's warnings about its own dependencies
             import_module("locust")
         metadata.entry_points = scan
+        import_module("loadgen.swarm.hooks").restore_variables()
     runpy.run_module("locust", run_name="__main__", alter_sys=True)

@@ -9,7 +9,7 @@ from loadgen.launch_options import CHILD_FLAG
 from loadgen.runs.processes.launch import locust_command, locust_environ
 
 _LISTED = "Available Users:"
-_NO_CLASS = "has no user class of loadgen's; subclass AgentUser, from loadgen.swarm"
+_NO_CLASS = "has no user class; subclass Locust's HttpUser, or loadgen's AgentUser"
 
 
 def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> None:
@@ -38,7 +38,7 @@ def require_loadable(path: Path | None, mask: Callable[[str], str] = str) -> Non
 
 def locustfile_error(path: Path, output: str) -> str:
     """Return a one-line error, made from what Locust printed as it gave up."""
-    if CHILD_FLAG in output:
+    if "No User class found" in output:
         return f"{path}: {_NO_CLASS}"
     lines = output.splitlines() or ["it printed nothing"]
     own = [line for line in lines if f'{path.name}", line ' in line]

@@ -56,7 +56,8 @@ class Plan:
         self.top = signoff.search_up_to or 4 * signoff.load
         self.task_s = 0.0  # how long a task lasts, once the unloaded stage has shown it
         weights = sum(task.weight for task in profile.tasks)
-        self.mean_depth = sum(task.weight * task.depth for task in profile.tasks) / weights
+        turns = sum(task.weight * task.depth for task in profile.tasks)
+        self.mean_depth = turns / weights if weights else 1.0
 
     @property
     def stage_s(self) -> float:
@@ -128,7 +129,7 @@ class Plan:
         if slo and slo.holds_to_depth and slo.success and slo.success < 1:
             fewest = max(fewest, _SPARE_TASKS * count_to_pass(1 - slo.success))
         for depth in sorted(signoff.depths):
-            turns = tuple(turns_at(task, depth) for task in self.profile.tasks)
+            turns = tuple(turns_at(task, depth) for task in self.profile.tasks) or (depth,)
             if turns in seen:
                 continue
             seen.add(turns)

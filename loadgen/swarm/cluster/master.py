@@ -17,8 +17,10 @@ from locust.runners import HEARTBEAT_LIVENESS, STATE_RUNNING, MasterRunner
 
 from loadgen import control
 from loadgen.records import Problem, RunFolder, StageStarted, append
-from loadgen.swarm.cluster.worker import ORDER, SILENCE_S, Order, Report, workflow_hash
+from loadgen.swarm.cluster.worker import ORDER, SILENCE_S, Order, Report
 from loadgen.swarm.cluster.worker_config import ProfileEnvironment
+from loadgen.swarm.engine.user_classes import workflow_hash
+from loadgen.swarm.ordinary.listeners import take_listener_error
 
 _CLOCK_SAMPLES = 8
 _OPEN_S = 60.0  # a worker may have slow imports to make for the profile's Python checks
@@ -166,7 +168,10 @@ class Master:
             clients = [client.id for client in self._runner.clients.ready]
         self._runner.stats.clear_all()
         self._runner.update_state(STATE_RUNNING)
+        self._environment.host = self._environment.host or self._environ.url
         self._environment.events.test_start.fire(environment=self._environment)
+        if failed := take_listener_error():
+            return control.Refused(failed)
         peers = [_Peer(client, number) for number, client in enumerate(clients)]
         self._peers = {peer.client: peer for peer in peers}
         # First, as it also shows that each is listening: Locust calls a worker ready before that.

@@ -4,8 +4,6 @@ A lone Locust process is its own master and worker, and speaks to itself the sam
 """
 
 import contextlib
-import hashlib
-import inspect
 import math
 import os
 import sys
@@ -27,10 +25,11 @@ from loadgen.records import Health, Problem, Record, Simulated, StageStarted, en
 from loadgen.swarm.cluster.worker_config import ProfileEnvironment, WorkerConfig
 from loadgen.swarm.engine.python_executor import worst_lag
 from loadgen.swarm.engine.scheduler import Engine
-from loadgen.swarm.engine.users import AgentUser, ProfileUser
+from loadgen.swarm.engine.user_classes import workflow_hash
 from loadgen.swarm.engine.worker_setup import set_up_target
 from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.swarm.locust_internals import send_stats
+from loadgen.swarm.ordinary.listeners import take_listener_error
 from loadgen.targets.core.context import Shared
 from loadgen.version import __version__
 from loadgen.workload.marks import Marks
@@ -63,13 +62,6 @@ class Report(msgspec.Struct):
     events: bytes = b""
     clock: tuple[float, float] | None = None  # an order's `sent_s`, and this worker's time
     left: str | None = None  # why it takes no further part, as in "it ..."
-
-
-def workflow_hash(environment: Any) -> str | None:
-    """Return a hash of the locustfile's Python tasks, or None if it has none."""
-    classes = [c for c in environment.user_classes if not issubclass(c, ProfileUser)]
-    sources = [inspect.getsource(method) for c in classes for method in c.tasks]
-    return hashlib.sha256("".join(sources).encode()).hexdigest()[:16] if sources else None
 
 
 class Worker:
@@ -159,6 +151,7 @@ class Worker:
             self._runner.stats.clear_all()
             self._runner.worker_state = STATE_RUNNING
             self._runner.update_state(STATE_RUNNING)
+            self._environment.host = self._environment.host or self._environ.url
             self._environment.events.test_start.fire(environment=self._environment)
         workflows = workflow_hash(self._environment)
         if workflows or engine.shared.loaded.functions:
@@ -167,16 +160,15 @@ class Worker:
             self._collector = garbage.GarbageCollector(garbage.WORKER)
         # However long the profile's imports took, that was not the master's silence.
         self._note_heartbeat()
-        self._report(control.Ready(1, engine.task_names, workflows))
+        if failed := take_listener_error():
+            self._report(control.Refused(failed))
+            return
+        names = [task.name for task in engine.classes.all_tasks]
+        self._report(control.Ready(1, names, workflows))
 
     def _make_engine(self, message: control.Open, order: Order) -> Engine:
         if order.version != __version__:
             raise BadInput(f"has loadgen {__version__} and the master {order.version}; match them")
-        for user_class in self._environment.user_classes:
-            if not issubclass(user_class, AgentUser):
-                raise BadInput(f"{user_class.__name__} is no AgentUser; subclass that, not User")
-            if not issubclass(user_class, ProfileUser) and not user_class.tasks:
-                raise BadInput(f"{user_class.__name__} has no tasks; mark a method with @task")
         assert order.config is not None
         self._environ = ProfileEnvironment(message.source, message.key)
         with self._environ.unpacked(order.config) as (source, ca):
@@ -260,6 +252,10 @@ class Worker:
             self._reported.add("simulated")
             self._events.append(Simulated())
         engine.problems += shared.injector.unkept_quotas()
+        if failed := take_listener_error():
+            engine.problems.append(failed)
+        self._events += engine.classes.notes
+        engine.classes.notes.clear()
         if engine.problems and "problem" not in self._reported:
             self._reported.add("problem")
             text = shared.loaded.secrets.excerpt(engine.problems[0])

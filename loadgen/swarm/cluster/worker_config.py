@@ -36,6 +36,7 @@ class ProfileEnvironment:
         self._source = source
         document = Document(source.name, source.text, os.environ)
         self._ca = document.data["target"].get("ca")
+        self.url = str(document.data["target"].get("url", "")).rstrip("/")  # Locust's `host`
         used = [(path, name) for path, names in document.variables.items() for name in names]
         self._schedule = {
             name: hashlib.sha256(os.fsencode(f"{key}/{os.environ[name]}")).hexdigest()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, count, takewhile
+from itertools import count, takewhile
 from typing import Any
 
 import gevent
@@ -15,15 +15,9 @@ from gevent.pool import Group
 from loadgen.failures import FailureKind
 from loadgen.profile.models.stages import Stage
 from loadgen.records import StageStarted, TaskRecord
-from loadgen.swarm.engine.user_hooks import explain, run_hook
-from loadgen.swarm.engine.users import (
-    AgentUser,
-    Connections,
-    ProfileUser,
-    TaskOption,
-    UserState,
-    tasks_of,
-)
+from loadgen.swarm.engine.user_classes import UserClass, UserClasses
+from loadgen.swarm.engine.user_hooks import explain, hook_limit_s, run_hook
+from loadgen.swarm.engine.users import AgentUser, Connections, ProfileUser, TaskOption, UserState
 from loadgen.swarm.http.client import HttpOptions
 from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.task import TaskRun, record_of
@@ -32,12 +26,9 @@ from loadgen.workload.marks import Owner
 from loadgen.workload.replay import TraceRow
 from loadgen.workload.rows import DataFeeder, DataShard, OutOfRows, draw_task
 
-_IDLE_USER_S = 2.0  # an open stage's spare user retires after this long
-_SHORTEST_HOOK_LIMIT_S = 10.0  # a login may well take longer than a task is allowed
 _ON_STOP_AFTER_ABORT_S = 2.0
 _SHORT_SLEEP_S = 0.02
 _MOST_IN_A_ROW = 100  # tasks started between two polls of the loop
-_UserClass = type[AgentUser]
 _Work = tuple[Job, TaskOption, dict[str, Any]]  # with the variables from its data and trace
 
 
@@ -63,38 +54,27 @@ class Engine:
         self._workers = workers
         self._options = options
         self._profile = shared.loaded.profile
-        self._task_options: dict[_UserClass, list[TaskOption]] = {
-            user_class: tasks_of(user_class, self._profile)
-            for user_class in environment.user_classes
-        }
-        self._weights = {
-            user_class: list(accumulate(option.weight for option in task_options))
-            for user_class, task_options in self._task_options.items()
-        }
+        self.classes = UserClasses(environment, shared, self._void)
         self._tasks = {task.name: task for task in self._profile.tasks}
         self._loop = gevent.get_hub().loop
         self._feeder = DataFeeder(shared.loaded)
         self._stages: list[_ActiveStage] = []
         self._scheduling = Group()  # open stages' dispatchers and closed stages' users
         self._users = Group()
-        self._hook_limit_s = max(self._profile.deadline, _SHORTEST_HOOK_LIMIT_S)
-        self._idle: dict[_UserClass, dict[Waiter, Any]] = {cls: {} for cls in self._task_options}
+        self._hook_limit_s = hook_limit_s(self._profile)
+        self._idle: dict[UserClass, dict[Waiter, Any]] = {cls: {} for cls in self.classes.tasks}
         self._user_by_number: dict[
             int, gevent.Greenlet
         ] = {}  # closed model: who holds each user number
-
-    @property
-    def task_names(self) -> list[str]:
-        return [
-            option.name for task_options in self._task_options.values() for option in task_options
-        ]
 
     def start(self, issued: StageStarted) -> None:
         spec = Stage.model_validate(issued.spec)
         stage = _ActiveStage(issued.index, spec, issued.start_s, self._feeder.shard_for(spec))
         self._stages.append(stage)
         self.shared.add_stage(issued, stage.spec)
-        run = self._dispatch if stage.spec.rate else self._start_users
+        self.classes.review(spec)
+        closed = self._check_each_class if self.shared.checking else self._start_users
+        run = self._dispatch if spec.rate else closed
         self._watch(self._scheduling.spawn(run, stage))
 
     def cut(self, at_s: float) -> None:
@@ -138,13 +118,14 @@ class Engine:
         """Start each of this worker's tasks at its scheduled time."""
         if not self._sleep_until(stage, stage.start_s):
             return
-        loop, polled, in_a_row = self._loop, None, 0
+        loop, polled, in_a_row, seed = self._loop, None, 0, self._profile.seed
         for index, offset_s in enumerate(self._offsets_s(stage.spec)):
             if index % self._workers != self.shared.worker:
                 continue
             if not self._sleep_until(stage, stage.start_s + offset_s):
                 return
-            user_class = self._class_for(stage, index // stage.spec.trials)
+            purpose = f"class {index // stage.spec.trials}"
+            user_class = self.classes.for_task(partial(seeded, seed, stage.spec, purpose))
             work = self._draw(stage, index, stage.start_s + offset_s, user_class)
             if work is None:
                 return
@@ -161,7 +142,7 @@ class Engine:
             return (offset_s / speed for offset_s in recorded_s[: spec.tasks])
         return offsets_s(spec, self._profile.seed)
 
-    def _assign(self, user_class: _UserClass, work: _Work) -> None:
+    def _assign(self, user_class: UserClass, work: _Work) -> None:
         """Give a task to an idle user or a new one, or drop it if too many are in flight."""
         job, limit = work[0], self._profile.generator.max_in_flight
         if len(self.in_flight) > limit:
@@ -176,11 +157,11 @@ class Engine:
             self._spawn(user_class, partial(self._assigned_work, user_class, work), job)
 
     def _assigned_work(
-        self, user_class: _UserClass, work: _Work | None, user: AgentUser
+        self, user_class: UserClass, work: _Work | None, user: AgentUser
     ) -> Iterator[_Work]:
         """Yield the tasks that one user is given, until it has been idle for too long."""
         idle = self._idle[user_class]
-        with self._loop.timer(_IDLE_USER_S) as retirement:
+        with self._loop.timer(user_class.loadgen_idle_s) as retirement:
             while work is not None:
                 yield work
                 idle[waiter := Waiter()] = retirement
@@ -204,7 +185,7 @@ class Engine:
             from_s, until_s = (stage.start_s + offset_s for offset_s in user_span_s(spec, number))
             if not self._sleep_until(stage, from_s):
                 return
-            user_class = self._class_for(stage, number)
+            user_class = self.classes.for_user(number)
             jobs = partial(
                 self._closed_loop_work, stage, indices, until_s, self._user_by_number.get(number)
             )
@@ -212,6 +193,15 @@ class Engine:
                 return
             self._user_by_number[number] = user
             self._scheduling.add(user)
+
+    def _check_each_class(self, stage: _ActiveStage) -> None:
+        """Have one user of each class do each of its tasks once, one user after another."""
+        for user_class, indices in self.classes.places():
+            jobs = partial(self._closed_loop_work, stage, indices, math.inf, None)
+            if self._sleep_until(stage, stage.start_s) and (user := self._spawn(user_class, jobs)):
+                self._scheduling.add(user)
+                while user in self._scheduling:  # which gives up on a hook that hangs
+                    user.join(_SHORT_SLEEP_S)
 
     def _closed_loop_work(
         self,
@@ -234,28 +224,22 @@ class Engine:
             yield work
             if loop.iteration == polled:  # a task that fails without a request would never let go
                 gevent.sleep(0)
-            due_s = min(self.shared.now_s() + user.wait_time(), until_s)
+            wait_s = 0 if self.shared.checking else user.wait_time()
+            due_s = min(self.shared.now_s() + wait_s, until_s)
 
     # Both.
 
-    def _class_for(self, stage: _ActiveStage, number: int) -> _UserClass:
-        classes = list(self._task_options)
-        if len(classes) == 1:
-            return classes[0]
-        random = seeded(self._profile.seed, stage.spec, f"class {number}")
-        return random.choices(classes, [user_class.weight for user_class in classes])[0]
-
     def _draw(
-        self, stage: _ActiveStage, index: int, due_s: float, user_class: _UserClass
+        self, stage: _ActiveStage, index: int, due_s: float, user_class: UserClass
     ) -> _Work | None:
         """Draw the stage's task number `index`. Return None if the data has run out.
 
         Running out of data voids the run.
         """
         spec = stage.spec
-        task_options, totals = self._task_options[user_class], self._weights[user_class]
+        tasks, totals = self.classes.tasks[user_class], self.classes.task_totals[user_class]
         place, random = draw_task(self._profile.seed, spec, index // spec.trials, totals)
-        option = task_options[index % len(task_options) if self.shared.checking else place]
+        option = self.classes.all_tasks[index] if self.shared.checking else tasks[place]
         owner = Owner(self.shared.marks.mark(stage.index, index), stage.index, index)
         try:
             values = self._values(stage, owner, option, user_class)
@@ -274,7 +258,7 @@ class Engine:
         return job, option, values
 
     def _values(
-        self, stage: _ActiveStage, owner: Owner, option: TaskOption, user_class: _UserClass
+        self, stage: _ActiveStage, owner: Owner, option: TaskOption, user_class: UserClass
     ) -> dict[str, Any]:
         loaded, values = self.shared.loaded, {}
         if issubclass(user_class, ProfileUser):
@@ -291,7 +275,7 @@ class Engine:
 
     def _spawn(
         self,
-        user_class: _UserClass,
+        user_class: UserClass,
         jobs: Callable[[AgentUser], Iterator[_Work]],
         first: Job | None = None,
     ) -> gevent.Greenlet | None:
@@ -311,8 +295,11 @@ class Engine:
 
     def _serve(self, user: AgentUser, jobs: Iterator[_Work], first: Job | None) -> None:
         del user.loadgen_state.serve  # a cycle, which only a full collection would free
+        began_s = self.shared.now_s()
         if not self._hook(type(user), "on_start", user.on_start, first):
             return
+        if first and type(user).on_start is not AgentUser.on_start:  # a login is no part of a task
+            first.paused_s = user.loadgen_state.login_s = self.shared.now_s() - began_s
         network = Connections(self._options)
         try:
             for work in jobs:
@@ -322,7 +309,7 @@ class Engine:
             self._hook(type(user), "on_stop", user.on_stop)
 
     def _hook(
-        self, user_class: _UserClass, name: str, hook: Callable[[], object], job: Job | None = None
+        self, user_class: UserClass, name: str, hook: Callable[[], object], job: Job | None = None
     ) -> bool:
         """Run a hook of a user class. If it fails, void the run and wait for that user no more."""
         if getattr(user_class, name) is getattr(AgentUser, name):  # Locust's own needs no timer
@@ -330,14 +317,17 @@ class Engine:
             return True
 
         def failed(greenlet: gevent.Greenlet, problem: str) -> None:
-            self.problems.append(problem)
-            self.cut(self.shared.now_s())
+            self._void(problem)
             self._scheduling.discard(greenlet)
             self._users.discard(greenlet)
             if job and job.owner.id in self.in_flight:
                 self._finish(record_of(self.shared, job, _STOPPED))
 
         return run_hook(f"{user_class.__name__}.{name}", hook, self._hook_limit_s, failed)
+
+    def _void(self, problem: str) -> None:
+        self.problems.append(problem)
+        self.cut(self.shared.now_s())
 
     def _perform(self, user: AgentUser, work: _Work, network: Connections) -> None:
         job, option, values = work
@@ -357,12 +347,16 @@ class Engine:
             ended = Ended(FailureKind.STOPPED, "the task's own code failed", explain(error))
             self.problems.append(f'The task "{job.name}" could not be run: {ended.detail}')
         finally:
-            self._finish(task.record(ended))
+            record = task.record(ended)
+            user.loadgen_state.discount_login(record)
+            self._finish(record)
 
     def _finish(self, record: TaskRecord) -> None:
         if arm := self.in_flight.pop(record.id).arm:
             record.probe = arm.record  # a task that never began counts against its probe too
         self.records.append(record)
+        if self.classes.all_ordinary:  # Locust's statistics have their requests instead
+            return
         self._environment.events.request.fire(
             request_type="task",
             name=record.name,

@@ -1,16 +1,30 @@
 """Runs a user class's `__init__`, `on_start` and `on_stop`, which may raise or never return."""
 
+import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 import gevent
 
+from loadgen.profile.models.profile import Profile
+
+_SHORTEST_LIMIT_S = 10.0  # a login may well take longer than a task is allowed
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1] / "ordinary"),
+    "src/gevent",  # as its compiled modules name themselves
+)
+
 OnFailure = Callable[[gevent.Greenlet, str], None]
 
 
 class _TooSlow(BaseException):
     """Ends a hook. It is no Exception, so that a retry loop in the hook does not swallow it."""
+
+
+def hook_limit_s(profile: Profile) -> float:
+    return max(profile.deadline, _SHORTEST_LIMIT_S)
 
 
 def run_hook(name: str, hook: Callable[[], object], limit_s: float, failed: OnFailure) -> bool:
@@ -37,5 +51,12 @@ def run_hook(name: str, hook: Callable[[], object], limit_s: float, failed: OnFa
 
 def explain(error: BaseException) -> str:
     """An exception, with the file and line that raised it."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+    return f"{type(error).__name__}: {error} ({own_frame(error)[0]})"
+
+
+def own_frame(error: BaseException) -> tuple[str, traceback.FrameSummary]:
+    """The last frame of an exception that is in no library, and its place as `file.py:12`."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    frame = (own or frames)[-1]
+    return f"{Path(frame.filename).name}:{frame.lineno}", frame

@@ -14,8 +14,9 @@ from locust import User
 
 from loadgen.errors import BadInput
 from loadgen.failures import FailureKind
-from loadgen.profile.models.profile import Profile
+from loadgen.profile.load import Loaded
 from loadgen.profile.models.tasks import Task
+from loadgen.records import TaskRecord
 from loadgen.swarm.http.client import Http, HttpOptions
 from loadgen.targets.core.context import Ended, timed_out
 from loadgen.targets.core.requests import Request, Response
@@ -27,7 +28,7 @@ from loadgen.workload.checks import Answer
 
 T = TypeVar("T")
 _GRACE_S = 0.1  # lets a request's own timeout, which knows more, come before the deadline timer
-_RUN_NOTHING_WHEN_CALLED = (
+RUN_NOTHING_WHEN_CALLED = (
     inspect.iscoroutinefunction,
     inspect.isgeneratorfunction,
     inspect.isasyncgenfunction,
@@ -81,6 +82,12 @@ class UserState:
     serve: Callable[[], None]  # runs the user's tasks, one after another
     task: TaskRun  # the one in progress
     deadline_timer: Any
+    login_s = 0.0  # how long `on_start` kept the user's first task waiting
+
+    def discount_login(self, record: TaskRecord) -> None:
+        """Keep the wait for `on_start` from reading as the generator's lag."""
+        if self.login_s and record.started_s is not None:
+            record.started_s, self.login_s = round(record.started_s - self.login_s, 6), 0.0
 
     def start_deadline_timer(self) -> None:
         """End the workflow at its deadline, even if it is waiting on something of its own."""
@@ -98,6 +105,7 @@ class AgentUser(User):
 
     abstract = True
     loadgen_state: UserState  # set by the engine; not part of the public API
+    loadgen_idle_s = 2.0  # an open stage's spare user retires after this long; nor is this
 
     @property
     def task_id(self) -> str:
@@ -150,13 +158,16 @@ class ProfileUser(AgentUser):
     abstract = True
 
 
-def tasks_of(user_class: type[AgentUser], profile: Profile) -> list[TaskOption]:
+def tasks_of(user_class: type[AgentUser], loaded: Loaded) -> list[TaskOption]:
     """The tasks that a user class runs: the profile's, or its own `@task` methods."""
     if issubclass(user_class, ProfileUser):
-        return [TaskOption(task.name, task.weight, partial(_play, task)) for task in profile.tasks]
+        tasks = loaded.required_tasks()
+        return [TaskOption(task.name, task.weight, partial(_play, task)) for task in tasks]
+    if not user_class.tasks:
+        raise BadInput(f"{user_class.__name__} has no tasks; mark a method with @task")
     weights: Counter[Any] = Counter(user_class.tasks)
     for method in weights:
-        if any(is_kind(method) for is_kind in _RUN_NOTHING_WHEN_CALLED):
+        if any(is_kind(method) for is_kind in RUN_NOTHING_WHEN_CALLED):
             raise BadInput(f"{user_class.__name__}.{method.__name__} would never run; {_PLAIN}")
     return [
         TaskOption(method.__name__, weight, partial(_run_workflow, method))

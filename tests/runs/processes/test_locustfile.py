@@ -6,7 +6,7 @@ from tests.harness import free_port, loadgen, profile_for, run, write_profile
 
 pytestmark = pytest.mark.slow
 SECRET = "s3cret-of-the-agent"
-FOREIGN = "from locust import User\nclass Own(User):\n    tasks = [print]\n"
+NO_USER = "from locust import User\nclass Own(User):\n    abstract = True\n"
 
 
 @pytest.mark.parametrize(
@@ -14,8 +14,8 @@ FOREIGN = "from locust import User\nclass Own(User):\n    tasks = [print]\n"
     [
         ("web", f"import locust\nint({SECRET!r})\n", "own.py:2: Locust could not load it (Value"),
         ("web", "raise SystemExit(0)\n", "own.py: Locust could not load it"),
-        ("web", "import loadgen.swarm\n", "own.py: has no user class of loadgen's"),
-        ("worker", FOREIGN, "own.py: has no user class of loadgen's"),
+        ("web", "import loadgen.swarm\n", "own.py: has no user class;"),
+        ("worker", NO_USER, "own.py: has no user class;"),
     ],
 )
 def test_it_is_refused_in_one_line(tmp_path, command, text, message):
@@ -47,9 +47,9 @@ NESTED = "    @task\n    class go(TaskSet):\n        @task\n        def inner(se
         (HEAD + "    @task\n    def go(self): yield\n", 2, "Own.go would never run"),
         (HEAD + NESTED, 2, "Own.go would never run"),
         (HEAD + WRAPPED, 3, "its body never ran"),
-        (FOREIGN, 2, "own.py: has no user class of loadgen's"),
+        (NO_USER, 2, "own.py: has no user class;"),
     ],
-    ids=["async", "generator", "task set", "wrapped", "foreign"],
+    ids=["async", "generator", "task set", "wrapped", "no user"],
 )
 def test_a_task_that_would_not_run_is_no_pass(tmp_path, text, code, message):
     (tmp_path / "own.py").write_text(text)
