@@ -38,8 +38,8 @@ class RequestRecords:
                 if is_credential(name.replace("_", "-")) and len(value) >= _SHORTEST_SECRET
             }
         )
-        stats.log_request = self._log_request  # type: ignore[method-assign]
-        stats.log_error = self._log_error  # type: ignore[method-assign,assignment]
+        stats.log_request = self._log_request  # type: ignore[method-assign,assignment]
+        stats.log_error = self._log_error  # type: ignore[method-assign]
 
     def mask(self, text: str, requests: list[SentRequest] | None = None) -> str:
         """The text without known secrets, nor the credentials in its URLs or in `requests`."""
