@@ -14,15 +14,11 @@ from loadgen.profile.models.turns import Check, Save
 from loadgen.profile.models.values import as_text
 from loadgen.profile.templates import render, render_json, render_pattern
 from loadgen.workload.calls import calls_match
+from loadgen.workload.numbers import numbers_in
 
 Values = Mapping[str, Any]
 Functions = Mapping[str, Callable[..., Any]]
 
-# Digits inside a word or a version, as in a mark or "v1.2.3", are not a number.
-_NUMBER = re.compile(
-    r"(?<![\w.])(?:[-\u2212][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?+"
-    r"(?:[eE][-+]?\d+)?+(?!\d|\.\d|[A-Za-z]+\d)"
-)
 _FENCE = re.compile(r"\A\s*```\w*\s(.*)```\s*\Z", re.DOTALL)
 
 
@@ -93,10 +89,7 @@ def _regex(subject: Any, check: Check, values: Values) -> bool:
 def _number(subject: Any, check: Check, values: Values) -> bool:
     wanted = float(render(check.number or "", values))
     slack = check.tolerance + 1e-12 * abs(wanted)
-    return any(
-        abs(float(re.sub("[,$€£]", "", found).replace("\u2212", "-")) - wanted) <= slack
-        for found in _NUMBER.findall(text_of(subject))
-    )
+    return any(abs(found - wanted) <= slack for found in numbers_in(text_of(subject)))
 
 
 @cache
