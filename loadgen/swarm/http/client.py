@@ -50,6 +50,7 @@ class HttpOptions:
     cert: str | None = None  # the paths of a client certificate and its key
     key: str | None = None
     bearer: Bearer | None = field(default=None, compare=False)
+    usual_cas_too: bool = False  # `ca` adds to the default trust, and does not replace it
 
 
 class _Idle(NamedTuple):
@@ -169,7 +170,7 @@ def _new_transport(options: HttpOptions) -> _Transport:
 @cache
 def _ssl_context(options: HttpOptions) -> ssl.SSLContext:
     """Return the TLS context. It is cached, because loading certificates takes 30 to 50 ms."""
-    context = _context_with_ca(options.ca)
+    context = _context_with_ca(options.ca, options.usual_cas_too)
     if options.cert:
         try:
             context.load_cert_chain(options.cert, options.key, _refuse_passphrase)
@@ -189,11 +190,14 @@ def _refuse_passphrase() -> str:
     )
 
 
-def _context_with_ca(ca: str | None) -> ssl.SSLContext:
+def _context_with_ca(ca: str | None, usual_too: bool) -> ssl.SSLContext:
     try:
-        if ca:
+        if ca and not usual_too:
             return ssl.create_default_context(cafile=ca)
-        return httpx.create_ssl_context()
+        context = httpx.create_ssl_context()
+        if ca:
+            context.load_verify_locations(ca)
+        return context
     except OSError as error:
         why = "no PEM certificate in it" if isinstance(error, ssl.SSLError) else error.strerror
         raise CallError(FailureKind.GENERATOR, f"the CA bundle cannot be loaded: {why}") from None

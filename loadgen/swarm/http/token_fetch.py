@@ -4,6 +4,7 @@ import base64
 import math
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote_plus
 
@@ -47,13 +48,15 @@ def _token_from_grant(auth: Auth, options: HttpOptions, secrets: Secrets) -> Tok
     pair = f"{quote_plus(auth.client_id or '')}:{quote_plus(auth.client_secret or '')}"
     basic = base64.b64encode(pair.encode()).decode()
     secrets.add(basic)
+    form = {"grant_type": "client_credentials", "scope": auth.scope, "audience": auth.audience}
     request = build_request(
         "POST",
         auth.token_url or "",
         {"authorization": f"Basic {basic}", "accept": "application/json", "content-type": FORM},
-        {"grant_type": "client_credentials"} | ({"scope": auth.scope} if auth.scope else {}),
+        {name: value for name, value in form.items() if value},
     )
-    http, reader = Http(options), BodyReader()
+    # A private target's issuer may be a public service, or be as private as the target.
+    http, reader = Http(replace(options, usual_cas_too=True)), BodyReader()
     try:
         http.send(request, reader, _TIMEOUT_S)
     except CallError as error:

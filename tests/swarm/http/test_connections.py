@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 import pytest
 import trustme
@@ -232,3 +233,33 @@ def test_half_given_credentials_are_refused(settings, words):
     profile["target"] |= settings
     with pytest.raises(BadInput, match=words):
         load(Source("p.yaml", json.dumps(profile), "."))
+
+
+class Issuer(Greeter):
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["content-length"])).decode())
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"access_token": form["audience"][0]}).encode())
+
+
+@pytest.mark.slow
+def test_an_issuer_gets_the_audience_and_may_have_a_usual_certificate(tmp_path, serve, monkeypatch):
+    async def handle(request):
+        return web.Response(text=request.headers["authorization"])
+
+    usual, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    usual.issue_cert("127.0.0.1").configure_cert(context)
+    usual.cert_pem.write_to_path(tmp_path / "usual")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "private")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "usual"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        issuer = f"https://127.0.0.1:{server.server_port}"
+        settings = {"ca": "private", "auth": grant(issuer) | {"audience": "orders"}}
+        try:
+            [answers] = attempts(tmp_path, [(settings, [serve(handle), issuer])])
+        finally:
+            server.shutdown()
+    assert answers == ["Bearer orders", "unreachable"]  # other requests trust `ca` alone

@@ -18,6 +18,8 @@ class Auth(Model):
     """Required with `token_url`."""
     scope: Name | None = None
     """The OAuth scope to ask for."""
+    audience: Name | None = None
+    """The API that the token is for, where the issuer asks for it."""
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     """A program and its arguments, which prints a token. Each worker runs it, with no shell."""
     every: Span | None = None
@@ -30,7 +32,7 @@ class Auth(Model):
         for key in required:
             if getattr(self, key) is None:
                 raise wrong(f'missing key "{key}"; add it')
-        if self.command and (keys := self.given("client_id", "client_secret", "scope")):
+        if self.command and (keys := self.given("client_id", "client_secret", "scope", "audience")):
             raise wrong("goes with token_url, not with a command; remove it", keys[0])
         if self.every is not None and self.every < 1:
             raise wrong("must be at least 1s", "every")
