@@ -20,6 +20,7 @@ class FailureKind(StrEnum):
     ENDED_EARLY = "ended_early"
     MALFORMED = "malformed"
     REPORTED = "reported"  # an error inside HTTP 200
+    NO_ANSWER = "no_answer"  # aborted, filtered or empty, though an SDK would accept it
     RPC_ERROR = "rpc_error"
     TOOL_ERROR = "tool_error"
     RAISED = "raised"  # by a Python target
@@ -51,6 +52,7 @@ _SENTENCES = {
     FailureKind.ENDED_EARLY: "stream ended early",
     FailureKind.MALFORMED: "malformed reply",
     FailureKind.REPORTED: "error in the reply",
+    FailureKind.NO_ANSWER: "the reply was cut off, withheld or empty",
     FailureKind.RPC_ERROR: "JSON-RPC error",
     FailureKind.TOOL_ERROR: "the tool reported an error",
     FailureKind.RAISED: "it raised an exception",

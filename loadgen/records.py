@@ -121,6 +121,8 @@ class TaskRecord(Record):
     uncounted_requests: int | None = None  # that the agent worked on and gave no token counts for
     row: int | None = None  # which of its data file's distinct rows it had, from 0
     abandoned: bool = False  # the agent may have worked on at a request that loadgen had left
+    cached_tokens: int | None = None  # these two are parts of `input_tokens`
+    cache_write_tokens: int | None = None
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.failure is None:
@@ -156,6 +158,7 @@ class CallRecord(Record):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     request_body: str | None = None  # these two only where the profile asks for bodies
     reply_body: str | None = None
     process: int = 0  # which of the gateway's processes carried it

@@ -75,9 +75,14 @@ def believed_usage(reply: Reply) -> Usage:
     if usage.input and usage.output:
         return usage
     written = None if usage.output == 0 and seen_output_tokens(reply) else usage.output
-    return (
-        Usage(usage.input, written, usage.cached) if usage.input else Usage(None, written or None)
-    )
+    if not usage.input:
+        return Usage(None, written or None)
+    return msgspec.structs.replace(usage, output=written)
+
+
+def came_whole(reply: Reply) -> bool:
+    """Whether a reply was seen to its end, even if it was no answer."""
+    return reply.failure is None or reply.failure.kind is FailureKind.NO_ANSWER
 
 
 def tokens_used(request: bytes, reply: Reply) -> int:
@@ -104,12 +109,12 @@ def note_usage(record: CallRecord, exchange: ModelExchange | None) -> None:
     if reply:
         usage = believed_usage(reply)
         record.input_tokens, record.output_tokens = usage.input, usage.output
-        record.cached_tokens = usage.cached
+        record.cached_tokens, record.cache_write_tokens = usage.cached, usage.cache_write or None
         if reply.failure and reply.failure.kind is FailureKind.ENDED_EARLY:
             record.output_tokens = None  # at most a running count, and the model may have gone on
         if record.input_tokens is not None and record.output_tokens is not None:
             return
         record.seen_output_tokens = max(seen_output_tokens(reply), usage.output or 0)
-    whole = reply.failure is None if reply else status is not None and record.failure is None
+    whole = came_whole(reply) if reply else status is not None and record.failure is None
     record.uncounted = Uncounted.OMITTED if whole else Uncounted.ABANDONED
     record.output_limit = output_limit(request)

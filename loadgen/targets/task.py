@@ -187,6 +187,7 @@ class TaskRun:
         record.leaked = list(self._caller.leaked)
         usage = self._caller.agent_usage
         record.input_tokens, record.output_tokens = usage.input, usage.output
+        record.cached_tokens, record.cache_write_tokens = usage.cached, usage.cache_write
         record.uncounted_requests = usage.uncounted_requests
         record.context = self._chars // TOKEN_CHARS if self._turns else None
         record.abandoned |= self._caller.abandoned

@@ -100,6 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif do == "echo":
             said = {"sent": body.decode(), "saw": self.headers["authorization"].split()[1]}
             self.send(json.dumps(said | {"session_token": "minted-by-upstream"}).encode())
+        elif do == "say":
+            self.send(json.dumps(json.loads(body)["reply"]).encode())
         elif do == "gzip":
             self.send(gzip.compress(b'{"a": 1}'), 200, ("content-encoding", "gzip"))
         elif do == "large":

@@ -1,6 +1,7 @@
 """Runs single tasks in this process, over real sockets, without Locust."""
 
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -40,6 +41,10 @@ class ThreadedNetwork:
     def gather(self, jobs):
         with ThreadPoolExecutor(len(jobs)) as pool:
             return list(pool.map(lambda job: job(), jobs))
+
+    def spawn(self, job):
+        threading.Thread(target=job, daemon=True).start()
+        return lambda: None  # a thread cannot be stopped, and ends with its server
 
 
 def perform(target, task, count=1, faults=(), at_once=False, depth=None, **more):

@@ -25,6 +25,7 @@ from loadgen.analysis.calls.untraced_calls import (
 from loadgen.analysis.data.columns import NO_DIGEST, Array, codes
 from loadgen.analysis.data.tables import RunTables, share_a_task
 from loadgen.analysis.data.turns import turn_starts_s
+from loadgen.failures import FailureKind
 from loadgen.records import Outcome
 
 _RETRIABLE_4XX = (408, 409, 425, 429)
@@ -62,6 +63,7 @@ class _Try(NamedTuple):
     polls: bool
     args: dict[str, str]
     route: int
+    failure: FailureKind | None
 
 
 @dataclass(eq=False)
@@ -247,7 +249,8 @@ def _may_continue(call: _Call, attempt: _Try) -> bool:
     if attempt.polls or not call.had_failed_by(attempt.started_s):
         return False
     if last.model:
-        return True
+        # An SDK hands an empty or filtered reply to the agent, whose next call is its next step.
+        return last.failure != FailureKind.NO_ANSWER
     if 400 <= last.status < 500 and last.status not in _RETRIABLE_4XX:
         return False  # the tool has said no, so another request is another question
     # Older records have no route, which would have told one order from another.

@@ -3,7 +3,7 @@
 Calls and tasks each get these columns. They hold what is to be added to the reported counts, so
 they are 0 wherever those are complete:
 
-- `likely_input`, `likely_output` and `likely_cached` are the best guess.
+- `likely_input`, `likely_output`, `likely_cached` and `likely_cache_write` are the best guess.
 - `most_input` and `most_output` are the most that it can reasonably have been.
 - `estimated` is the number of attempts that the row's estimate stands for.
 """
@@ -20,14 +20,15 @@ from loadgen.workload.tokens import TOKEN_CHARS
 
 LONGEST_REPLY_TOKENS = 128_000  # what a model may write where the request sets no limit
 ESTIMATE_COLUMNS = [
-    "likely_input", "likely_output", "likely_cached", "most_input", "most_output", "estimated",
+    "likely_input", "likely_output", "likely_cached", "likely_cache_write", "most_input",
+    "most_output", "estimated",
 ]  # fmt: skip
 _NOT_BILLED = [
     FailureKind.STATUS, FailureKind.REDIRECT, FailureKind.UNREACHABLE, FailureKind.GENERATOR,
 ]  # fmt: skip
 _FACTS = [
     "input_tokens", "output_tokens", "cached_tokens", "prompt_bytes", "seen_output_tokens",
-    "output_limit", "uncounted",
+    "output_limit", "uncounted", "cache_write_tokens",
 ]  # fmt: skip
 
 Table = Mapping[str, Array]
@@ -97,11 +98,15 @@ def _estimate(calls: Table) -> dict[str, Array]:
     likely_output, most_output = _output(calls, abandoned)
     no_input = billed & np.isnan(calls["input_tokens"]) & ~np.isnan(likely_input)
     no_output = billed & np.isnan(calls["output_tokens"]) & (no_input | ~np.isnan(likely_output))
-    cached_share = np.nansum(calls["cached_tokens"]) / max(np.nansum(calls["input_tokens"]), 1)
+    cached_share, write_share = (
+        np.nansum(calls[name]) / max(np.nansum(calls["input_tokens"]), 1)
+        for name in ("cached_tokens", "cache_write_tokens")
+    )
     return {
         "likely_input": np.where(no_input, likely_input, 0),
         "likely_output": np.where(no_output, np.nan_to_num(likely_output), 0),
         "likely_cached": np.where(no_input, likely_input * cached_share, 0),
+        "likely_cache_write": np.where(no_input, likely_input * write_share, 0),
         "most_input": np.where(no_input, most_input, 0),
         "most_output": np.where(no_output, most_output, 0),
         "estimated": no_input | no_output,

@@ -7,7 +7,7 @@ import numpy as np
 
 from loadgen.analysis.data.columns import Array, Columns, Labels
 from loadgen.analysis.data.token_estimates import call_estimates, task_estimates
-from loadgen.analysis.metrics.cost import call_fee, prices_tokens, token_spend
+from loadgen.analysis.metrics.cost import cache_write_gaps, call_fee, prices_tokens, token_spend
 from loadgen.profile.models.objectives import Cost, Price
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import CallRecord, Outcome, TaskRecord, Uncounted
@@ -35,6 +35,7 @@ class LiveSpend:
         self._seen_tools: set[str | None] = set()
         self._called: set[str] = set()
         self._models: set[str] = set()
+        self._cache_writers: set[str] = set()
         self._with_tokens: set[str] = set()  # counted or estimated
         self._examples: dict[str, deque[CallRecord]] = {}
         self._guessed: dict[str, list[tuple[CallRecord, float]]] = {}  # by their size alone
@@ -85,7 +86,7 @@ class LiveSpend:
 
     def gaps(self) -> list[str]:
         """The spend that can be neither counted nor estimated so far, as reasons."""
-        prices, found = self._cost.prices, []
+        prices, found = self._cost.prices, cache_write_gaps(self._cache_writers, self._cost)
         if not prices_tokens(prices.get(AGENT)):
             found += [f'"{name}" has no price' for name in sorted(self._models - prices.keys())]
         if not self.answered_tasks:
@@ -110,8 +111,9 @@ class LiveSpend:
             twice = call.revealed and call.tool in self._seen_tools
             if price is None or twice or call.uncounted is Uncounted.UNSENT:
                 continue
-            tokens = call.input_tokens or 0, call.output_tokens or 0, call.cached_tokens or 0
-            spend = token_spend(price, *tokens) + call_fee(name, price)
+            if call.cache_write_tokens:
+                self._cache_writers.add(name)
+            spend = _reported_spend(price, call) + call_fee(name, price)
             self._charge(call, spend)
             if call.uncounted in _ESTIMATED and prices_tokens(price):
                 uncounted.setdefault(name, []).append(call)
@@ -134,7 +136,8 @@ class LiveSpend:
         columns = Columns(CallRecord, {"dependency": Labels()})
         columns.add([*calls, *examples])
         estimates = call_estimates(columns.finish())
-        tokens = (estimates[f"likely_{kind}"] for kind in ("input", "output", "cached"))
+        kinds = ("input", "output", "cached", "cache_write")
+        tokens = (estimates[f"likely_{kind}"] for kind in kinds)
         spends = token_spend(self._cost.prices[name], *tokens).tolist()
         self.estimated += sum(spends)
         self._with_tokens.add(name)
@@ -153,8 +156,10 @@ class LiveSpend:
 
     def _add_agent(self, tasks: Sequence[TaskRecord], price: Price) -> None:
         for task in tasks:
-            self.total += token_spend(price, task.input_tokens or 0, task.output_tokens or 0)
+            self.total += _reported_spend(price, task)
             self.total += len(task.turns) * price.call
+            if task.cache_write_tokens:
+                self._cache_writers.add(AGENT)
             if task.uncounted_requests:
                 if prices_tokens(price):
                     self._uncounted_tasks.append(task)
@@ -168,6 +173,16 @@ class LiveSpend:
             self.total += float(spends.sum())
             self.estimated += float(spends.sum())
             self._uncounted_tasks.clear()
+
+
+def _reported_spend(price: Price, record: CallRecord | TaskRecord) -> float:
+    return token_spend(
+        price,
+        record.input_tokens or 0,
+        record.output_tokens or 0,
+        record.cached_tokens or 0,
+        record.cache_write_tokens or 0,
+    )
 
 
 def _usage_of(tasks: Sequence[TaskRecord]) -> dict[str, Array]:

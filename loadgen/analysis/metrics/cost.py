@@ -25,6 +25,7 @@ from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import Outcome, Uncounted
 
 _MILLION = 1_000_000
+_CACHE_COLUMNS = ("cached_tokens", "cache_write_tokens")
 Amount = TypeVar("Amount", float, Array, "pd.Series[float]")
 
 
@@ -45,9 +46,18 @@ class CostFigures(msgspec.Struct, frozen=True, kw_only=True):
     estimated_spend: float | None = None  # the part of `spent` that is an estimate
 
 
-def token_spend(price: Price, read: Amount, written: Amount, cached: Amount | int = 0) -> Amount:
+def token_spend(
+    price: Price,
+    read: Amount,
+    written: Amount,
+    cached: Amount | int = 0,
+    cache_write: Amount | int = 0,
+) -> Amount:
+    """The price of these tokens. `cached` and `cache_write` are parts of `read`."""
     saving = 0 if price.cached is None else price.input - price.cached
-    return (read * price.input - cached * saving + written * price.output) / _MILLION
+    extra = 0 if price.cache_write is None else price.cache_write - price.input
+    for_input = read * price.input - cached * saving + cache_write * extra
+    return (for_input + written * price.output) / _MILLION
 
 
 def call_fee(dependency: str, price: Price) -> float:
@@ -59,15 +69,17 @@ def prices_tokens(price: Price | None) -> bool:
 
 
 def spend_by_call(scope: Scope, cost: Cost, basis: Basis = "likely") -> "pd.Series[float]":
-    calls = scope.calls_with("dependency", "cached_tokens", "uncounted", *TOKEN_COLUMNS)
+    calls = scope.calls_with("dependency", "uncounted", *_CACHE_COLUMNS, *TOKEN_COLUMNS)
     read, written = (tokens_of(calls, kind, basis).to_numpy() for kind in ("input", "output"))
-    cached = calls["cached_tokens"].fillna(0).to_numpy()
+    cached, cache_write = (calls[name].fillna(0).to_numpy() for name in _CACHE_COLUMNS)
     if basis == "likely":
         cached = cached + calls["likely_cached"].to_numpy()
+    if basis != "reported":
+        cache_write = cache_write + calls["likely_cache_write"].to_numpy()
     spend = np.zeros(len(calls))
     for name, price in cost.prices.items():
         own = (calls["dependency"] == name).to_numpy()
-        spend[own] = token_spend(price, read[own], written[own], cached[own])
+        spend[own] = token_spend(price, read[own], written[own], cached[own], cache_write[own])
         if fee := call_fee(name, price):
             spend[own & (calls["uncounted"].to_numpy() != Uncounted.UNSENT)] += fee
     return pd.Series(spend, calls.index)
@@ -92,7 +104,8 @@ def _agent_spend(tasks: pd.DataFrame, cost: Cost, basis: Basis) -> "pd.Series[fl
     if price is None:
         return pd.Series(0.0, index=tasks.index)
     read, written = tokens_of(tasks, "input", basis), tokens_of(tasks, "output", basis)
-    return token_spend(price, read, written) + tasks["turns"] * price.call
+    cached, cache_write = (tasks[name].fillna(0) for name in _CACHE_COLUMNS)
+    return token_spend(price, read, written, cached, cache_write) + tasks["turns"] * price.call
 
 
 def spend_gaps(scope: Scope, cost: Cost) -> list[str]:
@@ -119,7 +132,24 @@ def spend_gaps(scope: Scope, cost: Cost) -> list[str]:
     for kind in ("input", "output"):
         if agent and getattr(agent, kind) and _agent_is_silent(scope, kind):
             found.append(f"the agent reported no {kind} tokens (set target.{kind}_tokens)")
-    return found
+    return found + cache_write_gaps(_cache_writers(scope), cost)
+
+
+def _cache_writers(scope: Scope) -> set[str]:
+    writers = scope.of_calls("dependency")[scope.of_calls("cache_write_tokens") > 0]
+    names = set(writers.unique())
+    if (scope.tasks["cache_write_tokens"] > 0).any():
+        names.add(AGENT)
+    return names
+
+
+def cache_write_gaps(writers: set[str], cost: Cost) -> list[str]:
+    """Names those that wrote to a cache and lack its price, which is above that of other input."""
+    return [
+        f'"{name}" wrote tokens to its cache, and has no `cache_write` price'
+        for name, price in cost.prices.items()
+        if name in writers and price.input and price.cache_write is None
+    ]
 
 
 def _agent_is_silent(scope: Scope, kind: str) -> bool:

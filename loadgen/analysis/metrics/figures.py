@@ -45,6 +45,7 @@ class Tokens(msgspec.Struct, frozen=True):
     input: int | None = None
     output: int | None = None
     cached: int | None = None
+    cache_write: int | None = None
 
 
 class ToolFailures(msgspec.Struct, frozen=True):
@@ -163,7 +164,7 @@ class Scope:
         )
         if seen.input is not None or seen.output is not None:
             return seen
-        return Tokens(_total(self.tasks["input_tokens"]), _total(self.tasks["output_tokens"]))
+        return Tokens(*(_total(self.tasks[f"{kind}_tokens"]) for kind in Tokens.__struct_fields__))
 
     @cached_property
     def figures(self) -> Figures:

@@ -20,7 +20,7 @@ from loadgen.gateway.proxy.run_state import RunState
 from loadgen.gateway.proxy.sources import Responder, refusal, whole
 from loadgen.gateway.proxy.upstream import StreamedResponse
 from loadgen.recording.recorder import Observed
-from loadgen.recording.usage import tokens_used, was_refused
+from loadgen.recording.usage import came_whole, tokens_used, was_refused
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Progress, Reply
 
@@ -276,6 +276,9 @@ class Exchange:
             reply, body = received.completion, received.body if self._wants_body else None
             tokens = tokens_used(self._call.content, reply) if reply and self._call.api else None
             self._run.faults.observe(Observation(attempt, tokens, body, received.content_type))
+        elif (reply := received.completion) and came_whole(reply):
+            tokens = tokens_used(self._call.content, reply)
+            self._run.faults.observe(Observation(attempt, tokens, None, ""))
         elif was_refused(received.status):
             self._release_quota()
 
@@ -290,7 +293,7 @@ class Exchange:
         identical call that begins before this one has ended is taken for a retry.
         """
         if not self._ended and self._run:
-            self._end(sent.failure, at_s)
+            self._end(None if sent.resumable else sent.failure, at_s)
             if sent is self._received:
                 self._observe(sent)
 

@@ -10,9 +10,11 @@ import msgspec
 from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Reader, Reply
+from loadgen.wire.mcp.reader import McpReply
 
 HELD_BYTES = 2**20
 _OPENING_EVENTS = 2
+_END_BYTES = 4096
 _MAY_BE_UNFINISHED = (FailureKind.ENDED_EARLY, FailureKind.MALFORMED)
 _NOT_MODIFIED = 304  # an answer to a conditional request, and no redirect
 
@@ -28,6 +30,7 @@ class ResponseTap:
         self.content_type = content_type
         self.fed_s = time.monotonic()  # it is fed each part just before the caller is
         self._held = bytearray()
+        self._tail = b""  # of a body that is too large to hold
         self._overflow: hashlib.blake2b | None = None
         self._reader = reader if 200 <= status < 300 else None
         if self._reader:
@@ -41,6 +44,7 @@ class ResponseTap:
                 return
             self._overflow, data = hashlib.blake2b(), bytes(self._held)
         self._overflow.update(data)
+        self._tail = (self._tail + data[-_END_BYTES:])[-_END_BYTES:]
         if self._reader:
             self._reader.feed(data, 0.0)
 
@@ -48,6 +52,11 @@ class ResponseTap:
     def body(self) -> bytes | None:
         """The whole body, or None where it was too large to hold."""
         return None if self._overflow else bytes(self._held)
+
+    @property
+    def ends(self) -> bytes:
+        """The start and the end of the body, however large it was."""
+        return bytes(self._held[:_END_BYTES] + b"\n" + (self._tail or self._held[-_END_BYTES:]))
 
     @cached_property
     def completion(self) -> Reply | None:
@@ -67,6 +76,11 @@ class ResponseTap:
         if self.failure is None:
             return self.completion is not None
         return self.failure.kind not in _MAY_BE_UNFINISHED
+
+    @property
+    def resumable(self) -> bool:
+        """Whether it is an MCP stream whose client is to fetch the result in another request."""
+        return isinstance(self.completion, McpReply) and self.completion.resumable
 
     @cached_property
     def failure(self) -> Failure | None:

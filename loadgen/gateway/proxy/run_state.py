@@ -17,8 +17,9 @@ from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.recording.recorder import Observed, Recorder
 from loadgen.recording.usage import ModelExchange
-from loadgen.records import Health, Problem, Record, RunFolder, StageStarted
+from loadgen.records import Health, Note, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.core.reply import Reply
+from loadgen.wire.llm.token_counts import embeddings_usage
 from loadgen.wire.mcp.server import asks_for_input
 from loadgen.workload.marks import Marks
 
@@ -101,9 +102,14 @@ class RunState:
         if call.billable:
             status, reply = (received.status, received.completion) if received else (None, None)
             if call.path.endswith("/embeddings"):
-                reply = Reply()  # it writes no tokens
+                reply = Reply(usage=embeddings_usage(received.ends if received else b""))
             seen.billable = ModelExchange(call.content, status, reply)
-        if sent:
+        if sent and sent.resumable and seen.failure is None:
+            self._note(
+                f"{call.name} closed streams for its client to resume. The gateway did not see "
+                "those calls' results, nor how long they took."
+            )
+        elif sent:
             seen.reply = sent.content
         record = self._recorder.record(seen)
         if call.dependency.keep_bodies:
@@ -116,6 +122,11 @@ class RunState:
         if text not in self._reported:
             self._reported.add(text)
             self._report(Problem(self.now_s(), text))
+
+    def _note(self, text: str) -> None:
+        if text not in self._reported:
+            self._reported.add(text)
+            self._write(self._folder.events, [Note(text)])
 
     async def drain(self, final: bool) -> None:
         """Put all on disk. If `final`, also the attempts that a short wait leaves unanswered."""

@@ -130,6 +130,8 @@ class Price(Model):
     """For a million tokens."""
     cached: Amount | None = None
     """For a million input tokens read from a cache; as `input` when left out."""
+    cache_write: Amount | None = None
+    """For a million input tokens written to a cache. Needed if the provider reports any."""
     call: Amount = 0
     """For each attempt."""
 

@@ -68,6 +68,10 @@ class Connections:
                 raise result
         return results
 
+    def spawn(self, job: Callable[[], None]) -> Callable[[], None]:
+        greenlet = gevent.spawn(job)
+        return lambda: greenlet.kill(block=False)
+
 
 def _caught(job: Callable[[], T]) -> T | BaseException:
     try:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from loadgen.errors import CallError
@@ -41,6 +42,8 @@ class Call(NamedTuple):
     )
     renew: Callable[[], Request] | None = None  # for a retry that may not repeat the bytes
     on_reader: Callable[[Any], None] | None = None  # gets each reader of a real reply, even if cut
+    # Sends it by the given `Send`, where one attempt may take several requests.
+    carrier: Callable[[Send, Request, Reader, float], Response] | None = None
 
 
 @dataclass
@@ -109,6 +112,8 @@ def make_attempt(
 ) -> None:
     """Raises CallError where no whole reply came."""
     until_s = time.monotonic() + timeout_s
+    if call.carrier:
+        upstream = partial(call.carrier, upstream)
     if effect and not effect.needs_reply:
         result.fault = effect
     if effect and effect.delay_s:

@@ -24,7 +24,7 @@ from loadgen.targets.core.usage import AgentUsage, model_exchange, quota_tokens
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.jsonrpc import RpcReply
-from loadgen.wire.core.reply import Reply
+from loadgen.wire.core.reply import Reader, Reply
 
 T = TypeVar("T")
 CLOSE_S = 2.0  # how long a target may take to tidy up after a task
@@ -88,6 +88,15 @@ class Caller:
         with suppress(CallError):
             self._network.send(self._add_headers(request), BodyReader(), until_s - time.monotonic())
 
+    def send_aside(self, request: Request, reader: Reader, timeout_s: float) -> Callable[[], None]:
+        """Send something while the task goes on, unrecorded. Returns a function that stops it."""
+
+        def send() -> None:
+            with suppress(CallError):
+                self._network.send(self._add_headers(request), reader, timeout_s)
+
+        return self._network.spawn(send)
+
     def _add_headers(self, request: Request) -> Request:
         request.headers.setdefault("traceparent", self.traceparent)
         if self._cookies:
@@ -110,8 +119,8 @@ class Caller:
             if isinstance(result.reply, RpcReply) and result.reply.refused:
                 return
             status = result.response.status if result.response else 0
-            if result.reply.failure and (status < 300 or status in retry.statuses):
-                headers = result.response.headers if result.response else {}
+            headers = result.response.headers if result.response else {}
+            if result.reply.failure and (status < 300 or _retries(status, headers, retry.statuses)):
                 raise Retryable(str(result.reply.failure), retry_after_s(headers, time.time()))
 
         with suppress(Retryable):
@@ -242,6 +251,8 @@ class Caller:
             shared.injector.observe(
                 attempt, now_s, tokens, result.upstream_body, result.upstream_type
             )
+        if reply.paused and call.tool:
+            return  # the attempt is the round in which the tool runs
         # An agent's own requests are its turns; they are calls only if they can be retried or hit.
         if call.dependency == AGENT and not (self._target.retry or shared.faults_agent):
             return
@@ -275,6 +286,12 @@ class Caller:
             seen.leaked = self._others_in(request.address.path + request.content)
             seen.reply = reply.text.encode(errors="replace")
         shared.calls.append(shared.recorder.record(seen))
+
+
+def _retries(status: int, headers: dict[str, str], statuses: list[int]) -> bool:
+    """Whether to retry a failing status. The server's word comes first, as in the vendors' SDKs."""
+    advice = headers.get("x-should-retry")
+    return advice == "true" if advice in ("true", "false") else status in statuses
 
 
 def _failure_of(error: CallError, call: Call) -> Failure:

@@ -63,6 +63,9 @@ class Network(Protocol):
 
     def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]: ...
 
+    def spawn(self, job: Callable[[], None]) -> Callable[[], None]:
+        """Start a job without waiting, even from a reader. Returns a function that stops it."""
+
 
 class Once(Generic[T]):
     """A value that one caller fetches while the others wait. If it fails, the next one tries."""

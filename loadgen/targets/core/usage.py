@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from loadgen.recording.usage import ModelExchange, tokens_used, was_refused
+from loadgen.recording.usage import ModelExchange, came_whole, tokens_used, was_refused
 from loadgen.targets.core.attempt import AttemptResult, Call
 
 
@@ -12,12 +12,18 @@ class AgentUsage:
 
     input: int | None = None
     output: int | None = None
+    cached: int | None = None
+    cache_write: int | None = None
     uncounted_requests: int = 0
 
     def add(self, call: Call, result: AttemptResult) -> None:
         usage = (result.upstream or result.reply).usage  # a failure has its cost too
         if usage.input is not None:
             self.input = (self.input or 0) + usage.input
+            if usage.cached:
+                self.cached = (self.cached or 0) + usage.cached
+            if usage.cache_write:
+                self.cache_write = (self.cache_write or 0) + usage.cache_write
         if usage.output is not None:
             self.output = (self.output or 0) + usage.output
         if usage.input is None and usage.output is None and not (call.preparatory or call.polls):
@@ -37,7 +43,7 @@ def quota_tokens(call: Call, result: AttemptResult, model: bool) -> int | None:
     reply = result.upstream
     if model and (not result.forwarded or was_refused(result.upstream_status)):
         return 0
-    if reply is None or reply.failure:
+    if reply is None or not came_whole(reply):
         return None
     counted = reply.usage.input is not None or reply.usage.output is not None
     return tokens_used(call.request.content, reply) if model or counted else None

@@ -45,18 +45,20 @@ class ModelLoop(Target[ModelTarget]):
         repeats: _Repeats = defaultdict(int)
         for step in range(1, target.max_steps + 1):
             reply = self._ask(values)
+            if reply.paused:
+                continue
             # A task's own tools are there to be called, and for a check to look at the calls.
             runs_tools = target.tools or target.mcp or self.caller.job.lent
             if not reply.tool_calls or not runs_tools or "task_tools" in values:
                 return reply
             if step < target.max_steps:
                 self._run_tools(reply.tool_calls, values, repeats)
-        last = reply.tool_calls[-1]
-        raise Ended(
-            FailureKind.LOOP,
-            f"no answer within max_steps ({target.max_steps})",
-            f"it was still calling {last.name}({last.arguments})",
-        )
+        if reply.paused:
+            detail = "it was still pausing its turn"
+        else:
+            last = reply.tool_calls[-1]
+            detail = f"it was still calling {last.name}({last.arguments})"
+        raise Ended(FailureKind.LOOP, f"no answer within max_steps ({target.max_steps})", detail)
 
     def _add(self, messages: list[Any]) -> None:
         self._messages += [msgspec.Raw(encode_json(message)) for message in messages]

@@ -1,6 +1,6 @@
 """One task's dealings with one MCP server: its revision, its session, its list and its calls."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -12,13 +12,18 @@ from loadgen.targets.core.attempt import AttemptResult, Call, ToolUse
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Once
 from loadgen.targets.core.requests import Request, build_request
+from loadgen.targets.tools.mcp_stream import ResumingCall
 from loadgen.wire.core import jsonrpc
 from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.core.readers import Json
 from loadgen.wire.core.reply import Reply, ToolSpec
 from loadgen.wire.mcp import client as mcp_client
 from loadgen.wire.mcp.reader import McpReader, McpReply
 
 MAX_PAGES = 1000
+# The official client's waits before it calls again with a `requestState`, and so its limit too.
+_ROUND_WAITS_S = (0.05, 0.1, 0.2, *[0.25] * 7)
+_LISTEN_S = 86_400.0  # the task's end stops it long before
 _SESSION = "mcp-session-id"
 _NOT_UNDERSTOOD = (400, 404, 405, 406, 415, 422)
 _INTERNAL_ERROR = -32603
@@ -49,6 +54,7 @@ class McpClient:
         self._numbers = count(1)
         self._session: Once[dict[str, str]] = Once()  # the headers that name it
         self._closing_requests: list[Request] = []
+        self._stops: list[Callable[[], None]] = []  # of the streams that it listens to
 
     def listing(self, values: Values) -> Listing:
         """Raises Unready."""
@@ -56,30 +62,60 @@ class McpClient:
 
     def call(self, tool: str, args: dict[str, Any], values: Values) -> Reply:
         """Raises Unready."""
+        params = {"name": tool, "arguments": args}
+        reply = self._call_once(params, values)
+        for wait_s in _ROUND_WAITS_S:
+            if not (reply.paused and isinstance(reply, McpReply) and reply.result):
+                return reply
+            self._caller.pause(wait_s, f"while {self.name} had no result yet")
+            reply = self._call_once(params | {"requestState": reply.result["requestState"]}, values)
+        if reply.paused:
+            summary = f"no result after {len(_ROUND_WAITS_S)} rounds of input_required"
+            reply.failure = Failure(FailureKind.MALFORMED, summary)
+            if self._caller.shared.is_own(self.name, tool):
+                self._caller.record_invalid(tool, reply.failure, self.name)
+        return reply
+
+    def close(self, until_s: float) -> None:
+        try:
+            while self._closing_requests:
+                self._caller.send_unrecorded(self._closing_requests.pop(), until_s)
+        finally:
+            while self._stops:
+                self._stops.pop()()
+
+    def _call_once(self, params: Json, values: Values) -> Reply:
         listing, server, caller = self.listing(values), self.server, self._caller
+        tool, args = params["name"], params["arguments"]
         session = None if listing.stateless else self._open_session(values)
         schema = listing.tools[tool].parameters if tool in listing.tools else None
-        params = {"name": tool, "arguments": args}
+        stream = ResumingCall(partial(self._reader, session, values, tool_call=True))
         # An id may not be used twice in a session, or a late reply would be taken for the retry's.
         build = partial(self._request, "tools/call", params, session, values, schema)
         call = Call(
             self.name,
             build(),
-            partial(McpReader, tool_call=True),
+            stream.reader,
             server.url,
             tool,
             ToolUse(args, tool in server.writes),
             polls=tool in server.polls,
             renew=build,
+            carrier=stream.send,
         )
         result = caller.call(call)
         if _status(result) == 404 and session is self._session.value:
             self._session.value = None  # the server has forgotten it; the next call starts anew
         return result.reply
 
-    def close(self, until_s: float) -> None:
-        while self._closing_requests:
-            self._caller.send_unrecorded(self._closing_requests.pop(), until_s)
+    def _reader(
+        self, session: dict[str, str] | None, values: Values, tool_call: bool = False
+    ) -> McpReader:
+        def answer(asked: Json) -> None:
+            request = self._http("POST", session or {}, mcp_client.answer_to(asked), values)
+            self._caller.send_aside(request, BodyReader(), self._caller.left_s)
+
+        return McpReader(tool_call=tool_call, on_request=answer)
 
     def _discover(self, values: Values) -> Listing:
         revision = self.server.revision
@@ -131,6 +167,9 @@ class McpClient:
             raise _malformed("initialize", "its protocolVersion or session id is not valid")
         if _SESSION in session:
             self._closing_requests.append(self._http("DELETE", session, None, values))
+            # A tool may wait for the answer to a request that its server sends on this stream.
+            listen, reader = self._http("GET", session, None, values), self._reader(session, values)
+            self._stops.append(self._caller.send_aside(listen, reader, _LISTEN_S))
         method = "notifications/initialized"
         request = self._http("POST", session, jsonrpc.request(method, {}, None), values)
         result = self._caller.call(
@@ -145,8 +184,9 @@ class McpClient:
         self, method: str, params: dict[str, Any], session: dict[str, str] | None, values: Values
     ) -> AttemptResult:
         build = partial(self._request, method, params, session, values)
-        call = Call(self.name, build(), McpReader, self.server.url, preparatory=True, renew=build)
-        return self._caller.call(call)
+        stream = ResumingCall(partial(self._reader, session, values))
+        call = Call(self.name, build(), stream.reader, self.server.url, preparatory=True)
+        return self._caller.call(call._replace(renew=build, carrier=stream.send))
 
     def _request(
         self,

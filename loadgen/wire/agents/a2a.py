@@ -4,7 +4,15 @@ from typing import Any
 
 from loadgen.failures import FailureKind
 from loadgen.wire.core import jsonrpc
-from loadgen.wire.core.readers import NOT_JSON, StreamReader, as_text, objects_in, parse_json, shown
+from loadgen.wire.core.readers import (
+    NOT_JSON,
+    StreamReader,
+    as_text,
+    object_in,
+    objects_in,
+    parse_json,
+    shown,
+)
 from loadgen.wire.core.reply import Progress
 
 INPUT_REQUIRED = "input_required"
@@ -41,6 +49,7 @@ class A2AReader(StreamReader):
         self._artifacts: dict[str, list[Any]] = {}
         self._last_word: list[Any] = []
         self._answered = False
+        self._spoke = bool(self._earlier.artifacts)  # the agent has sent a part of any kind
 
     def _read_whole(self, body: bytes, value: Any) -> None:
         self._read_message(body, value, None)
@@ -83,7 +92,9 @@ class A2AReader(StreamReader):
         reply = self._reply
         if isinstance(item.get("contextId"), str):
             reply.context = item["contextId"]
-        if isinstance(item.get("artifact"), dict):
+        if not _is_well_formed(item):
+            self._fail(FailureKind.MALFORMED, "the result is not one of A2A", as_text(item))
+        elif isinstance(item.get("artifact"), dict):
             self._read_artifact(item["artifact"], bool(item.get("append")), at_s)
         elif isinstance(item.get("status"), dict):
             whole_task = "taskId" not in item
@@ -93,6 +104,7 @@ class A2AReader(StreamReader):
                 name, parts = _name_of(artifact), objects_in(artifact.get("parts"))
                 if _text_in(parts) != _text_in(self._earlier.artifacts.get(name, [])):
                     self._read_artifact(artifact, False, at_s)
+            self._spoke |= not all(map(_is_users, objects_in(item.get("history"))))
             self._read_status(item["status"], whole_task, at_s)
         elif "parts" in item and not _is_users(item):
             # Within a task's stream a message is only a remark: the status says when it is over.
@@ -133,12 +145,16 @@ class A2AReader(StreamReader):
             )
 
     def _hear(self, parts: list[Any], is_answer: bool, at_s: float | None) -> None:
+        self._spoke |= any(part.get("text") != "" for part in parts)
         if at_s is not None and (text := _text_in(parts)):
             self._count_delta(text if is_answer else None, at_s)
 
     def _end_with(self, parts: list[Any]) -> None:
         self._last_word, self._answered = parts, True
         self.progress = Progress.DONE
+        if not self._spoke and self._reply.state != INPUT_REQUIRED:
+            self._reply.refused = True
+            self._fail(FailureKind.NO_ANSWER, "the reply is empty", "no message and no artifact")
 
     def _compose(self) -> None:
         reply = self._reply
@@ -149,6 +165,24 @@ class A2AReader(StreamReader):
         values = [part["data"] for parts in said for part in parts if "data" in part]
         reply.data = values[-1] if values else None
         reply.artifacts = self._earlier.artifacts | self._artifacts
+
+
+def _is_well_formed(item: dict[str, Any]) -> bool:
+    """Whether a result is a task, a message or an update, and all of its parts can be read."""
+    status, artifacts = item.get("status"), item.get("artifacts") or []
+    if not (isinstance(status, dict) or item.get("artifact") or "parts" in item):
+        return False
+    if not isinstance(artifacts, list):
+        return False
+    holders = [item, item.get("artifact"), object_in(status).get("message"), *artifacts]
+    return all(_has_readable_parts(holder) for holder in holders if holder)
+
+
+def _has_readable_parts(holder: Any) -> bool:
+    if not isinstance(holder, dict):
+        return False
+    parts = holder.get("parts") or []
+    return objects_in(parts) == parts and all(isinstance(p.get("text") or "", str) for p in parts)
 
 
 def _name_of(artifact: dict[str, Any]) -> str:

@@ -4,11 +4,37 @@ from typing import Any
 
 from loadgen.failures import FailureKind
 from loadgen.wire.agents.agui_state import patched
-from loadgen.wire.agents.agui_thread import Thread, ThreadMessage
-from loadgen.wire.core.readers import StreamReader, as_text, parse_json, shown, token_count
+from loadgen.wire.agents.agui_thread import Thread, ThreadMessage, is_answer
+from loadgen.wire.core.readers import (
+    StreamReader,
+    as_text,
+    objects_in,
+    parse_json,
+    server_message,
+    shown,
+    token_count,
+)
 from loadgen.wire.core.reply import Progress, Usage
 
 _SPEECH = ("START", "CONTENT", "CHUNK")
+
+
+class _OpenIds:
+    """Tells which message or call a chunk without an id continues. Subagents run side by side."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._by_subagent: dict[str, str] = {}
+        self._last = ""
+
+    def of(self, event: dict[str, Any]) -> str:
+        subagent = _word(event, "subagentRunId")
+        if given := _word(event, self._key):
+            self._by_subagent[subagent] = self._last = given
+        return self._by_subagent.get(subagent, self._last)
+
+    def end(self, event: dict[str, Any]) -> None:
+        self._by_subagent.pop(_word(event, "subagentRunId"), None)
 
 
 class AgUiReader(StreamReader):
@@ -21,7 +47,9 @@ class AgUiReader(StreamReader):
         super().__init__()
         self.thread = Thread(messages)
         self.state = self._sent_state = state
-        self._message_id = self._call_id = ""  # a chunk without an id continues the last
+        self._messages, self._calls = _OpenIds("messageId"), _OpenIds("toolCallId")
+        self._failed_subagents: set[str] = set()
+        self._showed_activity = False
         self._finished = False
 
     def _read_whole(self, body: bytes, value: Any) -> None:
@@ -32,7 +60,7 @@ class AgUiReader(StreamReader):
             return
         event = parse_json(data)
         kind = event.get("type") if isinstance(event, dict) else None
-        if not isinstance(kind, str):
+        if not isinstance(kind, str) or not _is_well_formed(kind, event):
             self._fail(
                 FailureKind.MALFORMED,
                 "the stream holds something that is no AG-UI event",
@@ -44,6 +72,14 @@ class AgUiReader(StreamReader):
             self._read_speech(event, _word(event, "role") or "assistant", at_s)
         elif family == "REASONING_MESSAGE" and step in _SPEECH:
             self._read_speech(event, "reasoning", at_s)
+        elif kind == "TEXT_MESSAGE_END":
+            self._messages.end(event)
+        elif family == "ACTIVITY":
+            self._showed_activity = True
+        elif kind == "SUBAGENT_ERROR":
+            self._failed_subagents.add(_word(event, "subagentRunId"))
+        elif kind.lower() == "error":  # as proxies and frameworks write it
+            self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
         elif family == "TOOL_CALL":
             self._read_call(event, step, at_s)
         elif kind == "THINKING_TEXT_MESSAGE_CONTENT" and _word(event, "delta"):
@@ -73,28 +109,39 @@ class AgUiReader(StreamReader):
         self._reply.text = self.thread.answer or self._reply.text
         if not self._finished:
             self._fail(FailureKind.ENDED_EARLY, "the stream ended before RUN_FINISHED")
+        elif self._did_nothing():
+            detail = "it has no answer, tool call, result or new state"
+            self._fail(FailureKind.NO_ANSWER, "the reply is empty", detail)
+
+    def _did_nothing(self) -> bool:
+        if self._reply.text.strip() or self.thread.calls or self._showed_activity:
+            return False
+        return bool(self._reply.data == self._sent_state)
 
     def _read_speech(self, event: dict[str, Any], role: str, at_s: float) -> None:
-        self._message_id = _word(event, "messageId") or self._message_id
+        identity, subagent = self._messages.of(event), _word(event, "subagentRunId")
         # Some servers give a message's reasoning the id of the message itself.
-        message = self.thread.message(self._message_id, role)
+        message = self.thread.message(identity, role, subagent)
         if (message.get("role") == "reasoning") != (role == "reasoning"):
-            message = self.thread.message(f"{self._message_id}-{role}", role)
+            message = self.thread.message(f"{identity}-{role}", role, subagent)
         if delta := _word(event, "delta"):
             message["content"] = _word(message, "content") + delta
             if message.get("role") in ("assistant", "reasoning"):
-                self._count_delta(delta if message["role"] == "assistant" else None, at_s)
+                self._count_delta(delta if is_answer(message) else None, at_s)
 
     def _read_call(self, event: dict[str, Any], step: str, at_s: float) -> None:
         thread, name = self.thread, _word(event, "toolCallName")
-        call_id = self._call_id = _word(event, "toolCallId") or self._call_id
+        call_id, subagent = self._calls.of(event), _word(event, "subagentRunId")
         if step == "START" or (step == "CHUNK" and name and not thread.is_open(call_id)):
-            thread.start_call(call_id, name, _word(event, "parentMessageId"), at_s)
+            thread.start_call(call_id, name, _word(event, "parentMessageId"), at_s, subagent)
             self._count_delta(None, at_s)
         if step == "RESULT":
             identity = _word(event, "messageId") or call_id
             thread.add_result(identity, call_id, event.get("content"), at_s)
         elif delta := _word(event, "delta"):
+            if not thread.has_call(call_id):
+                summary = "arguments came before their tool call began"
+                self._fail(FailureKind.MALFORMED, summary, delta)
             thread.add_arguments(call_id, delta, at_s)
             self._count_delta(None, at_s)
 
@@ -105,7 +152,8 @@ class AgUiReader(StreamReader):
         outcome = event.get("outcome") or {}
         outcome = outcome if isinstance(outcome, dict) else {"type": outcome}
         kind = as_text(outcome.get("type", "success"))
-        unanswered = [call.function["name"] for call in self.thread.calls if call.result is None]
+        calls = [call for call in self.thread.calls if call.subagent not in self._failed_subagents]
+        unanswered = [call.function["name"] for call in calls if call.result is None]
         if kind != "success":
             self._fail(FailureKind.REPORTED, f"the run's outcome is {kind}", as_text(outcome))
         elif pending := unanswered or outcome.get("pendingToolCallIds"):
@@ -114,6 +162,19 @@ class AgUiReader(StreamReader):
                 "the run left tool calls for its client to answer",
                 as_text(pending),
             )
+
+
+def _is_well_formed(kind: str, event: dict[str, Any]) -> bool:
+    """Whether an event has what it is read for, so that nothing is lost without a trace."""
+    if kind in ("TEXT_MESSAGE_CONTENT", "TOOL_CALL_ARGS"):
+        return isinstance(event.get("delta"), str)
+    if kind in ("TEXT_MESSAGE_CHUNK", "TOOL_CALL_CHUNK"):
+        return isinstance(event.get("delta"), str | None)
+    if kind == "TOOL_CALL_START":
+        return isinstance(event.get("toolCallName"), str)
+    if kind == "MESSAGES_SNAPSHOT":
+        return objects_in(event.get("messages")) == event.get("messages")
+    return kind != "STATE_DELTA" or isinstance(event.get("delta"), list)
 
 
 def _word(event: dict[str, Any], key: str) -> str:
@@ -131,4 +192,8 @@ def _usage(given: Any) -> Usage:
         ]
         return None if not counts or None in counts else sum(filter(None, counts))
 
-    return Usage(total("inputTokens"), total("outputTokens"), total("cachedInputTokens"))
+    def part(key: str) -> int | None:  # a model that uses no cache leaves it out
+        return sum(token_count(each.get(key)) or 0 for each in objects_in(entries)) or None
+
+    cached, cache_write = part("cachedInputTokens"), part("cacheWriteInputTokens")
+    return Usage(total("inputTokens"), total("outputTokens"), cached, cache_write)

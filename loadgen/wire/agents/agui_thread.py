@@ -18,6 +18,7 @@ class Revealed:
     ended_s: float | None = None
     result: str | None = None
     failure: FailureKind | None = None
+    subagent: str = ""  # the run of the subagent that made it, if one did
 
 
 class Thread:
@@ -34,30 +35,38 @@ class Thread:
 
     @property
     def answer(self) -> str:
-        """All that the agent said to its user in this run."""
-        new = self.messages[self._first_new :]
-        texts = (text_in(each.get("content")) for each in new if each.get("role") == "assistant")
+        """All that the agent said to its user in this run, and nothing that its subagents said."""
+        texts = (
+            text_in(m.get("content")) for m in self.messages[self._first_new :] if is_answer(m)
+        )
         return "\n".join(filter(None, texts))
 
-    def message(self, identity: str, role: str) -> ThreadMessage:
+    def message(self, identity: str, role: str, subagent: str = "") -> ThreadMessage:
         if identity not in self._by_id:
             self._by_id[identity] = {"id": identity, "role": role, "content": ""}
+            if subagent:
+                self._by_id[identity]["subagentRunId"] = subagent
             self.messages.append(self._by_id[identity])
         return self._by_id[identity]
+
+    def has_call(self, call_id: str) -> bool:
+        return call_id in self._calls_by_id
 
     def is_open(self, call_id: str) -> bool:
         return call_id in self._calls_by_id and self._calls_by_id[call_id].result is None
 
-    def start_call(self, call_id: str, name: str, parent: str | None, at_s: float) -> None:
+    def start_call(
+        self, call_id: str, name: str, parent: str | None, at_s: float, subagent: str = ""
+    ) -> None:
         """Start a tool call. A repeated id restarts its call, or is a new one after a result."""
         if self.is_open(call_id):
             self._calls_by_id[call_id].function["arguments"] = ""
             return
         function = {"name": name, "arguments": ""}
         entity = self._entities[call_id] = {"id": call_id, "type": "function", "function": function}
-        holder = self.message(parent or f"{call_id}-{len(self.calls)}", "assistant")
+        holder = self.message(parent or f"{call_id}-{len(self.calls)}", "assistant", subagent)
         holder["toolCalls"] = [*objects_in(holder.get("toolCalls")), entity]
-        self._reveal(call_id, function, at_s)
+        self._reveal(call_id, function, at_s, subagent)
 
     def add_arguments(self, call_id: str, delta: str, at_s: float) -> None:
         if self.is_open(call_id):
@@ -67,9 +76,10 @@ class Thread:
 
     def add_result(self, identity: str, call_id: str, content: Any, at_s: float) -> None:
         if self.is_open(call_id):
-            message = self.message(identity, "tool")
+            subagent = self._calls_by_id[call_id].subagent
+            message = self.message(identity, "tool", subagent)
             if message.get("role") != "tool" or "toolCallId" in message:  # its id was used before
-                message = self.message(f"{identity}-{len(self.messages)}", "tool")
+                message = self.message(f"{identity}-{len(self.messages)}", "tool", subagent)
             message |= {"toolCallId": call_id, "content": content}
             self._note_result(message, at_s)
 
@@ -96,11 +106,11 @@ class Thread:
                 function, call_id = call.get("function"), str(call.get("id"))
                 if isinstance(function, dict) and call_id not in self._calls_by_id:
                     whole = {key: as_text(function.get(key, "")) for key in ("name", "arguments")}
-                    self._reveal(call_id, whole, at_s)
+                    self._reveal(call_id, whole, at_s, as_text(message.get("subagentRunId") or ""))
             self._note_result(message, at_s)
 
-    def _reveal(self, call_id: str, function: dict[str, str], at_s: float) -> None:
-        self._calls_by_id[call_id] = Revealed(function, at_s)
+    def _reveal(self, call_id: str, function: dict[str, str], at_s: float, subagent: str) -> None:
+        self._calls_by_id[call_id] = Revealed(function, at_s, subagent=subagent)
         self.calls.append(self._calls_by_id[call_id])
 
     def _note_result(self, message: ThreadMessage, at_s: float) -> None:
@@ -109,6 +119,10 @@ class Thread:
                 call.result, call.ended_s = text_in(message.get("content")), at_s
             if _reports_failure(message):
                 call.failure = FailureKind.TOOL_ERROR
+
+
+def is_answer(message: ThreadMessage) -> bool:
+    return message.get("role") == "assistant" and not message.get("subagentRunId")
 
 
 def text_in(content: Any) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from http.client import responses
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ MAX_REPLY_BYTES = 64 * 2**20
 MAX_ERROR_CHARS = 8000
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 END_OF_STREAM = b"[DONE]"
 NOT_JSON: Any = object()  # None cannot say so, being JSON's null
@@ -61,6 +62,17 @@ def standard_json(data: bytes) -> bytes:
 def whole_characters(text: str) -> str:
     """Join the halves of each surrogate pair, and put U+FFFD for a half that stands alone."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def shaped(value: Any, shape: type[T]) -> T | None:
+    """Return a value from `parse_json` as this type, or None if it does not fit.
+
+    It is the second try for an event that a typed decoder refuses, as it does NaN.
+    """
+    try:
+        return None if value is NOT_JSON else msgspec.convert(value, shape)
+    except (*JSON_ERRORS, UnicodeEncodeError):
+        return None
 
 
 def as_text(value: Any) -> str:

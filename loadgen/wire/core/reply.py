@@ -35,6 +35,7 @@ class Usage(msgspec.Struct, frozen=True):
     input: int | None = None
     output: int | None = None
     cached: int | None = None  # the part of `input` that came from a prompt cache
+    cache_write: int | None = None  # the part of `input` that was written to one
 
 
 class Reply(msgspec.Struct):
@@ -51,6 +52,7 @@ class Reply(msgspec.Struct):
     last_token_s: float | None = None  # or that of the closing events, if read along with it
     deltas: int = 0  # how many non-empty deltas came
     ended_s: float | None = None  # the last read that held part of the reply
+    paused: bool = False  # the server goes on when it is asked again
 
     @property
     def error(self) -> str | None:

@@ -17,10 +17,12 @@ from loadgen.wire.core.readers import (
     objects_in,
     parse_json,
     server_message,
+    shaped,
     shown,
-    token_count,
 )
-from loadgen.wire.core.reply import Progress, ToolCall, ToolResult, ToolSpec, Usage
+from loadgen.wire.core.reply import Progress, ToolCall, ToolResult, ToolSpec
+from loadgen.wire.llm import endings
+from loadgen.wire.llm.token_counts import messages_usage
 
 PATH = "/v1/messages"
 CONVERSATION = "messages"
@@ -30,9 +32,9 @@ _VERSION = "2026-10-21"
 _PIECES = {
     "text_delta": "text",
     "thinking_delta": "thinking",
-    "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
+_WHOLE_VALUES = ("signature_delta", "compaction_delta")  # they replace what the block has
 
 
 def headers(api_key: str | None) -> dict[str, str]:
@@ -84,19 +86,20 @@ class _Event(msgspec.Struct, gc=False):
     message: Any = None
     usage: Json | None = None
     error: Any = None
+    incomplete: Any = None
 
 
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-@dataclass
+@dataclass(eq=False)
 class _Block:
     fields: Json
     pieces: dict[str, list[str]] = field(default_factory=dict)
 
 
 class MessagesReader(StreamReader):
-    """Reads a Messages reply. A refusal, or a reply cut at the token limit, is still an answer."""
+    """Reads a Messages reply. Its blocks are put together as the SDK does it."""
 
     _ends_plainly = True
 
@@ -104,57 +107,87 @@ class MessagesReader(StreamReader):
         super().__init__()
         self._blocks: list[_Block] = []
         self._by_index: dict[int | None, _Block] = {}
-        self._counts: dict[str, int] = {}
+        self._counts: Json = {}
+        self._stop_reason = ""
+        self._stop_details: Any = None
         self._begun = False
 
     def _read_whole(self, body: bytes, value: Any) -> None:
         message = object_in(value)
+        content = message.get("content")
         self._read_usage(message.get("usage"))
         if message.get("error") or message.get("type") == "error":
             self._fail(FailureKind.REPORTED, "error in the reply", server_message(body))
-        elif message.get("type") != "message" or not isinstance(message.get("content"), list):
+        elif message.get("type") != "message" or objects_in(content) != content:
             self._fail(
                 FailureKind.MALFORMED, "the reply is not a message of the Messages API", shown(body)
             )
         else:
-            self._blocks = [_Block(block) for block in objects_in(message["content"])]
+            self._blocks = [_Block(block) for block in objects_in(content)]
+            self._note_stop(message)
             self._write_message()
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
         try:
             event = _decode(data)
         except JSON_ERRORS:
-            known = name.startswith(("message", "content_block"))
-            if known and data.strip() not in (b"", END_OF_STREAM):
-                # Skipping it could lose part of the answer without a trace.
-                self._fail(
-                    FailureKind.MALFORMED, "an event is not one of the Messages API", shown(data)
-                )
-            return
+            if (odd := self._read_odd(name, data)) is None:
+                return
+            event = odd
         kind = event.type or name
         if kind == "error" or event.error:
             self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
         elif kind == "content_block_delta":
             self._read_delta(event.index, event.delta or {}, at_s)
-        elif kind == "content_block_start":
-            self._begin_block(event.index, event.content_block or {}, at_s)
+        elif kind == "content_block_start" and event.content_block:
+            self._begin_block(event.index, event.content_block, at_s)
+        elif kind == "content_block_stop":
+            if event.incomplete and (block := self._by_index.pop(event.index, None)):
+                self._blocks.remove(block)
         elif kind == "message_start":
-            if self._begun:  # a proxy began again, and the two halves make no one answer
-                self._fail(
-                    FailureKind.REPORTED,
-                    "error in the stream",
-                    "a second message began inside the first",
-                )
-            self._begun = True
-            # The output so far is a token or two, which must not pass for the whole.
-            usage = object_in(object_in(event.message).get("usage"))
-            self._read_usage(usage | {"output_tokens": None})
+            self._begin_message(object_in(event.message), at_s)
         elif kind == "message_delta":
             self._read_usage(event.usage)
-            if (event.delta or {}).get("stop_reason"):
+            if self._note_stop(event.delta or {}):
                 self.progress = Progress.FINISHED
         elif kind == "message_stop":
             self.progress = Progress.DONE
+        elif kind in ("message", "content_block_start"):  # it has no type, or no block
+            self._refuse(shown(data))
+
+    def _read_odd(self, name: str, data: bytes) -> _Event | None:
+        """Read an event that the decoder has refused, and return it if it can be used."""
+        if data.strip() in (b"", END_OF_STREAM):
+            return None
+        event = shaped(parse_json(data), _Event)
+        # The API may add kinds of event, and tells its clients to pass over them.
+        if event is None and name.startswith(("message", "content_block")):
+            self._refuse(shown(data))
+        return event
+
+    def _refuse(self, event: str) -> None:
+        """Fail on an event. Skipping it could lose part of the answer without a trace."""
+        self._fail(FailureKind.MALFORMED, "an event is not one of the Messages API", event)
+
+    def _begin_message(self, message: Json, at_s: float) -> None:
+        if self._begun:  # a proxy began again, and the two halves make no one answer
+            self._fail(
+                FailureKind.REPORTED,
+                "error in the stream",
+                "a second message began inside the first",
+            )
+        self._begun = True
+        # The output so far is a token or two, which must not pass for the whole.
+        self._read_usage(object_in(message.get("usage")) | {"output_tokens": None})
+        self._note_stop(message)
+        for index, block in enumerate(objects_in(message.get("content"))):
+            self._begin_block(index, block, at_s)
+
+    def _note_stop(self, fields: Json) -> bool:
+        """Keep the stop reason, and say whether there is one."""
+        if reason := fields.get("stop_reason"):
+            self._stop_reason, self._stop_details = as_text(reason), fields.get("stop_details")
+        return bool(reason)
 
     def _begin_block(self, index: int | None, fields: Json, at_s: float) -> None:
         self._by_index[index] = block = _Block(fields)
@@ -167,21 +200,36 @@ class MessagesReader(StreamReader):
         block, key = self._by_index.get(index), _PIECES.get(as_text(delta.get("type")))
         if block is None:
             self._fail(FailureKind.MALFORMED, "a delta came before its block began", as_text(delta))
-        elif key and (piece := as_text(delta.get(key) or "")):
+        elif key is None:
+            self._read_rare_delta(block, delta)
+        elif type(piece := delta.get(key)) is not str:
+            self._refuse(as_text(delta))
+        elif piece:
             block.pieces.setdefault(key, []).append(piece)
-            if key != "signature":
-                self._count_delta(piece if key == "text" else None, at_s)
+            self._count_delta(piece if key == "text" else None, at_s)
+
+    def _read_rare_delta(self, block: _Block, delta: Json) -> None:
+        """Add a delta to its block. The text in one of a new kind is taken for the next piece."""
+        kind = delta.get("type")
+        if not isinstance(kind, str):
+            self._refuse(as_text(delta))
+        elif kind == "citations_delta":
+            earlier = objects_in(block.fields.get("citations"))
+            block.fields["citations"] = [*earlier, delta.get("citation")]
+        else:
+            for key, value in delta.items():
+                if key == "type":
+                    continue
+                if isinstance(value, str) and kind not in _WHOLE_VALUES:
+                    block.pieces.setdefault(key, []).append(value)
+                else:
+                    block.fields[key] = value
 
     def _read_usage(self, usage: Any) -> None:
         """Update the token counts. They are running totals, and one that is left out is kept."""
-        counts = self._counts
-        for name, value in object_in(usage).items():
-            if (tokens := token_count(value)) is not None:
-                counts[name] = tokens
-        read, cached = counts.get("input_tokens"), counts.get("cache_read_input_tokens")
-        if read is not None:  # which leaves out what was read from the cache, or written to it
-            read += (cached or 0) + counts.get("cache_creation_input_tokens", 0)
-        self._reply.usage = Usage(read, counts.get("output_tokens"), cached)
+        given = object_in(usage).items()
+        self._counts |= {name: value for name, value in given if value is not None}
+        self._reply.usage = messages_usage(self._counts)
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self.progress is Progress.OPEN:
@@ -218,6 +266,11 @@ class MessagesReader(StreamReader):
         texts = (block.get("text") or "" for block in content if block.get("type") == "text")
         reply.text = "".join(map(as_text, texts))
         reply.message = {"role": "assistant", "content": content}
+        reason, details = self._stop_reason, self._stop_details
+        reply.paused = endings.MESSAGES.get(reason.lower()) is endings.Ending.PAUSE
+        explanation = as_text(details) if details else None
+        if failure := endings.judge_ending(reply, endings.MESSAGES, reason, explanation):
+            self._fail_with(failure)
 
 
 def input_of(arguments: str) -> Json:

@@ -14,16 +14,22 @@ from loadgen.wire.core.readers import (
     Json,
     StreamReader,
     message_in,
+    object_in,
+    parse_json,
     server_message,
+    shaped,
     shown,
-    token_count,
 )
-from loadgen.wire.core.reply import Progress, ToolResult, ToolSpec, Usage
+from loadgen.wire.core.reply import Progress, ToolResult, ToolSpec
 from loadgen.wire.core.sse import Event
+from loadgen.wire.llm import endings
+from loadgen.wire.llm.reasoning import Reasoning
+from loadgen.wire.llm.token_counts import chat_usage
 from loadgen.wire.llm.tool_calls import ToolCalls
 
 PATH = "/chat/completions"
 CONVERSATION = "messages"
+_THOUGHTS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
 def headers(api_key: str | None) -> dict[str, str]:
@@ -54,7 +60,13 @@ class _Message(msgspec.Struct, gc=False):
     refusal: str | None = None
     reasoning: Any = None
     reasoning_content: Any = None
+    reasoning_details: Any = None  # OpenRouter
+    thinking_blocks: Any = None  # LiteLLM
+    extra_content: Any = None  # Gemini's thought signature
     tool_calls: list[dict[str, Any]] | None = None
+    function_call: Any = None  # what came before tool calls
+    audio: dict[str, Any] | None = None
+    images: Any = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -77,7 +89,13 @@ class _Text(msgspec.Struct, gc=False):
     refusal: None = None
     reasoning: None = None
     reasoning_content: None = None
+    reasoning_details: tuple[()] | None = None
+    thinking_blocks: None = None
+    extra_content: None = None
     tool_calls: None = None
+    function_call: None = None
+    audio: None = None
+    images: None = None
 
 
 class _TextChoice(msgspec.Struct, gc=False):
@@ -102,25 +120,23 @@ _decode_token = msgspec.json.Decoder(_Token).decode
 
 
 class ChatReader(StreamReader):
-    """Reads the first choice. A refusal counts as the answer, for the checks to judge."""
+    """Reads the first choice. The model's own refusal is an answer, for the checks to judge."""
 
     _ends_plainly = True
 
     def __init__(self) -> None:
         super().__init__()
         self._tool_calls = ToolCalls()
-        self._reasoning: dict[str, list[str]] = {}
-        self._had_delta = False
+        self._reasoning = Reasoning()
+        self._finish_reason = ""
+        self._had_delta = self._other_output = False
         self._last_other = b""
 
     def _read_whole(self, body: bytes, value: Any) -> None:
-        try:
-            completion = msgspec.convert(None if value is NOT_JSON else value, _Completion)
-        except msgspec.ValidationError:
-            completion = _Completion()
-        self._read_usage(completion.usage or {})
+        completion = shaped(value, _Completion) or _Completion()
+        self._reply.usage = chat_usage(completion.usage or {}, self._reply.usage)
         choice = completion.choices[0] if completion.choices else _Choice()
-        if completion.error or completion.object == "error" or _failed(choice):
+        if completion.error or completion.object == "error" or choice.error:
             self._fail(
                 FailureKind.REPORTED,
                 "error in the reply",
@@ -130,9 +146,10 @@ class ChatReader(StreamReader):
             self._fail(FailureKind.MALFORMED, "the reply is not a chat completion", shown(body))
         else:
             self._reply.text = _answer_in(choice.message)
-            self._keep_reasoning(choice.message)
+            self._keep_the_rest(choice.message, streamed=False)
             for position, call in enumerate(choice.message.tool_calls or ()):
                 self._tool_calls.add(call, position)
+            self._finish_reason = choice.finish_reason or ""
             self._write_message()
 
     def _read_events(self, events: list[Event], at_s: float) -> None:
@@ -153,53 +170,64 @@ class ChatReader(StreamReader):
         try:
             chunk = _decode(data)
         except JSON_ERRORS:
-            self._read_other(name, data)
-            return
+            if (odd := self._read_odd(name, data)) is None:
+                return
+            chunk = odd
         if chunk.usage:
-            self._read_usage(chunk.usage)
+            self._reply.usage = chat_usage(chunk.usage, self._reply.usage)
         if chunk.error or chunk.object == "error":
             self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
-        elif not chunk.choices:
-            self._last_other = data
-        else:
+        elif chunk.choices:
             for choice in chunk.choices:
                 if not choice.index:
                     self._read_choice(choice, data, at_s)
+        elif chunk.choices is None and _is_bare_error(object_in(parse_json(data))):
+            self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
+        else:
+            self._last_other = data
 
-    def _read_other(self, name: str, data: bytes) -> None:
+    def _read_odd(self, name: str, data: bytes) -> _Completion | None:
+        """Read an event that the decoder has refused. Return its chunk, if it has one."""
         if data.strip() == END_OF_STREAM:
             self.progress = Progress.DONE
-        elif name == "message" and data.strip():
+        elif data.strip():
+            value = parse_json(data)
+            if chunk := shaped(value, _Completion):
+                return chunk
             # Skipping it could lose part of the answer without a trace.
-            self._fail(
-                FailureKind.MALFORMED, "an event is not a chat completion chunk", shown(data)
-            )
+            if name == "message" or value is NOT_JSON or isinstance(value, dict):
+                self._fail(
+                    FailureKind.MALFORMED, "an event is not a chat completion chunk", shown(data)
+                )
+        return None
 
     def _read_choice(self, choice: _Choice, data: bytes, at_s: float) -> None:
         if (delta := choice.delta) is None:
             self._last_other = data
+        elif type(delta.content) is str and delta == _Message(delta.content):
+            self._had_delta = True
+            if delta.content:
+                self._count_delta(delta.content, at_s)
         else:
             self._had_delta = True
-            text = delta.content if type(delta.content) is str else None
-            text = text or _answer_in(delta)
-            other = False
-            if delta.reasoning or delta.reasoning_content:
-                self._keep_reasoning(delta)
-                other = True
+            text, other = _answer_in(delta), self._keep_the_rest(delta, streamed=True)
             if delta.tool_calls:
                 other |= sum(map(self._tool_calls.add, delta.tool_calls)) > 0
-            # Content with no text in it is a list of thinking parts.
-            if text or other or delta.content:
+            if text or other:
                 self._count_delta(text, at_s)
-        if choice.finish_reason or choice.error:
-            if _failed(choice):
-                self._fail(
-                    FailureKind.REPORTED,
-                    "error in the stream",
-                    message_in(choice.error) or shown(data),
-                )
-            else:
-                self.progress = Progress.FINISHED
+        if choice.error:
+            self._fail(
+                FailureKind.REPORTED, "error in the stream", message_in(choice.error) or shown(data)
+            )
+        elif choice.finish_reason:
+            self._note_finish(choice.finish_reason)
+            self.progress = Progress.FINISHED
+
+    def _note_finish(self, reason: str) -> None:
+        """Keep the reason until the usage has come too. Routers add a "stop" after any other."""
+        before = endings.CHAT.get(self._finish_reason.lower())
+        if before is endings.Ending.STOP or (before and reason.lower() not in endings.CHAT):
+            self._finish_reason = reason
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self.progress is Progress.OPEN and (unfinished or b"").strip() != END_OF_STREAM:
@@ -215,39 +243,51 @@ class ChatReader(StreamReader):
         if self._reply.failure is None:
             self._write_message()
 
-    def _read_usage(self, usage: dict[str, Any]) -> None:
-        details = usage.get("prompt_tokens_details")
-        read = token_count(usage.get("prompt_tokens"))
-        written = token_count(usage.get("completion_tokens"))
-        cached = token_count(details.get("cached_tokens")) if isinstance(details, dict) else None
-        before = self._reply.usage
-        self._reply.usage = Usage(
-            before.input if read is None else read,
-            before.output if written is None else written,
-            before.cached if cached is None else cached,
-        )
-
-    def _keep_reasoning(self, message: _Message) -> None:
-        for key in ("reasoning", "reasoning_content"):
-            if (piece := getattr(message, key)) and isinstance(piece, str):
-                self._reasoning.setdefault(key, []).append(piece)
+    def _keep_the_rest(self, message: _Message, *, streamed: bool) -> bool:
+        """Keep what is neither answer nor tool call, and say whether the model wrote any."""
+        wrote = False
+        for key in _THOUGHTS:
+            if (value := getattr(message, key)) is not None:
+                self._reasoning.add(key, value, streamed=streamed)
+                wrote |= bool(value)
+        if message.extra_content:
+            self._reasoning.add("extra_content", message.extra_content, streamed=streamed)
+        if isinstance(message.content, list):
+            parts = [part for part in message.content if not isinstance(part.get("text"), str)]
+            self._reasoning.add("content", parts, streamed=streamed)
+            wrote |= bool(parts)
+        if message.function_call or message.audio or message.images:
+            self._other_output = wrote = True
+        return wrote
 
     def _write_message(self) -> None:
-        reply = self._reply
+        reply, kept = self._reply, self._reasoning.fields()
         reply.tool_calls, sent_back = self._tool_calls.finish()
+        if reply.text and "content" in kept:
+            kept["content"].append({"type": "text", "text": reply.text})
         reply.message = {"role": "assistant", "content": reply.text}
         if sent_back:
             reply.message |= {"content": reply.text or None, "tool_calls": sent_back}
-            # Thinking models need their reasoning back until the turn's tool calls are over.
-            reply.message |= {key: "".join(pieces) for key, pieces in self._reasoning.items()}
+        # Beside a tool call, some providers need even their empty reasoning back.
+        reply.message |= {key: value for key, value in kept.items() if value or sent_back}
+        if failure := endings.judge_ending(
+            reply, endings.CHAT, self._finish_reason, other_output=self._other_output
+        ):
+            self._fail_with(failure)
 
 
-def _failed(choice: _Choice) -> bool:
-    return bool(choice.error) or choice.finish_reason == "error"
+def _is_bare_error(event: Json) -> bool:
+    """Whether an event is an error that is not under `error`, as web frameworks write them."""
+    has_code = "code" in event or "status" in event or "statusCode" in event
+    return event.get("type") == "error" or bool(
+        event.get("detail") or (has_code and event.get("message"))
+    )
 
 
 def _answer_in(message: _Message) -> str:
     content = message.content
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if isinstance(part.get("text"), str))
+    if message.audio and isinstance(spoken := message.audio.get("transcript"), str):
+        content = content or spoken
     return content or message.refusal or ""

@@ -11,7 +11,7 @@ from loadgen.wire.core.readers import Json, object_in, objects_in, text_in_parts
 from loadgen.wire.core.reply import Finish, Reply, Stream, ToolCall, Usage
 from loadgen.wire.llm import openai_server
 from loadgen.wire.llm.prompt import Prompt
-from loadgen.wire.llm.responses import ENDINGS, is_call
+from loadgen.wire.llm.responses import ENDINGS, is_call, is_commentary
 
 error = openai_server.error
 
@@ -75,7 +75,7 @@ def reword(whole: Json, said: Reply, finish: Finish | None) -> Json:
     for item in objects_in(object_in(said.message).get("output")):
         if is_call(item):
             items.append(item | {"arguments": next(calls).arguments})
-        elif item.get("type") != "message":
+        elif item.get("type") != "message" or is_commentary(item):
             items.append(item)
         elif not worded:
             items.append(item | {"content": [_part(said.text)]})
@@ -178,7 +178,7 @@ def _streamed(response: Json, pieces: Sequence[str]) -> Stream:
             text, at = text_in_parts(item["content"]), at | {"content_index": 0}
             send("output_item.added", output_index=index, item=item | {"content": []})
             send("content_part.added", part=_part(""), **at)
-            for piece in pieces:
+            for piece in [text] if is_commentary(item) else pieces:
                 send("output_text.delta", token=True, delta=piece, logprobs=[], **at)
             send("output_text.done", text=text, logprobs=[], **at)
             send("content_part.done", part=_part(text), **at)

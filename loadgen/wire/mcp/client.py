@@ -18,6 +18,7 @@ STATELESS_META = {
     "io.modelcontextprotocol/clientCapabilities": {},
     "io.modelcontextprotocol/clientInfo": _CLIENT,
 }
+_NO_SUCH_METHOD = -32601
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
@@ -31,6 +32,14 @@ def stateless_headers(method: str, params: dict[str, Any], schema: Any = None) -
         headers["mcp-name"] = header_value(params["name"])
         headers.update(_mirrored(schema, params["arguments"]))
     return headers
+
+
+def answer_to(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the reply to a server's request. loadgen knows only `ping`."""
+    reply = {"jsonrpc": "2.0", "id": request["id"]}
+    if request["method"] == "ping":
+        return reply | {"result": {}}
+    return reply | {"error": {"code": _NO_SUCH_METHOD, "message": "loadgen does not support it"}}
 
 
 def header_value(text: str) -> str:

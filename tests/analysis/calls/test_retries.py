@@ -3,6 +3,7 @@
 import pytest
 
 from loadgen.analysis.calls.attempts import dependency_figures, group_calls
+from loadgen.failures import FailureKind
 from loadgen.records import TurnRecord
 from tests.analysis.builders import build_run, call, task
 
@@ -97,3 +98,9 @@ def test_samples_that_wait_for_a_free_worker_are_no_retries():
 
 def test_a_request_given_up_without_closing_it_is_retried_all_the_same():
     assert figures_of([asked(n, took_s=3, key="k") for n in range(3)]).amplification == 3
+
+
+@pytest.mark.parametrize(("second", "calls"), [({}, 2), ({"key": "0"}, 1)])
+def test_after_a_reply_that_the_sdk_accepted_only_the_same_request_is_a_retry(second, calls):
+    empty = asked(0, status=200, error="empty", failure=FailureKind.NO_ANSWER)
+    assert figures_of([empty, asked(1, **second)]).calls == calls

@@ -3,7 +3,9 @@
 import pytest
 
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.summarise import summarise
+from loadgen.profile.models.objectives import Cost
 from loadgen.records import TurnRecord, Uncounted
 from tests.analysis.builders import build_run, call, task
 
@@ -79,3 +81,21 @@ def test_spend_that_cannot_be_estimated_is_named(prices, reason):
     summary, objective = judged(ANSWERED, 1000, prices)
     assert objective.result == "inconclusive" and reason in objective.note
     assert any(reason in warning for warning in summary.warnings)
+
+
+@pytest.mark.parametrize("name", ["model", "agent"])
+def test_cache_reads_and_writes_have_their_own_prices_or_nothing_passes(name):
+    counts = {"input_tokens": 1000, "output_tokens": 100}
+    counts |= {"cached_tokens": 500, "cache_write_tokens": 400}
+    tasks, calls = TASKS, [call(t.id, t.ended_s, **counts | MODEL) for t in TASKS]
+    if name == "agent":
+        tasks, calls = [task(t.id, t.scheduled_s, index=t.index, **counts) for t in TASKS], []
+    price = PRICE | {"cached": 100}
+    for more, spent, result in [({"cache_write": 1250}, 75, "pass"), ({}, 65, "inconclusive")]:
+        summary, objective = judged(calls, 5, {name: price | more}, tasks)
+        live = LiveSpend(Cost.model_validate({"prices": {name: price | more}}))
+        live.add(tasks, calls)
+        assert (summary.cost.spent, live.total) == pytest.approx((spent, spent))
+        assert (objective.result, summary.tokens.cache_write) == (result, 40_000)
+        for told in (summary.warnings, live.gaps()):
+            assert any("`cache_write` price" in each for each in told) == (not more)

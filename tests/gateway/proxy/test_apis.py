@@ -54,3 +54,25 @@ def test_an_injected_status_has_the_shape_of_the_api_that_was_called(gateway, cl
     url = gateway.urls["parrot"]
     response, _ = ask(client, url, APIS["anthropic"], [user("hi")], headers=gateway.trace())
     assert response.json()["error"]["type"] == "overloaded_error"
+
+
+def said(client, url, reply):
+    client.post(url, json={"reply": reply}, headers={"x-do": "say"})
+
+
+def test_an_aborted_reply_is_a_failed_attempt_whose_tokens_count(gateway, client):
+    choice = {"message": {"content": "half"}, "finish_reason": "abort"}
+    usage = {"prompt_tokens": 20, "completion_tokens": 424, "total_tokens": 1016}
+    usage["prompt_tokens_details"] = {"cache_write_tokens": 9}
+    url = f"{gateway.urls['model']}/v1/chat/completions"
+    said(client, url, {"choices": [choice], "usage": usage})
+    [call] = gateway.calls()
+    assert (call.failure, call.output_tokens, call.cache_write_tokens) == ("no_answer", 996, 9)
+
+
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_embeddings_are_counted_however_long_their_reply(gateway, client, size):
+    reply = {"data": [{"embedding": [0.25] * size}], "usage": {"prompt_tokens": 8}}
+    said(client, f"{gateway.urls['model']}/v1/embeddings", reply)
+    [call] = gateway.calls()
+    assert (call.input_tokens, call.output_tokens, call.uncounted) == (8, 0, None)

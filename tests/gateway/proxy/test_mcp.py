@@ -24,6 +24,8 @@ async def server(request):
         return web.Response(status=202)
     arguments = message["params"]["arguments"]
     reply = {"jsonrpc": "2.0", "id": message["id"], **arguments.get("reply", GOOD)}
+    if arguments.get("resume"):
+        return web.Response(body=b"id: 1\ndata: \n\n", content_type="text/event-stream")
     if not arguments.get("stream"):
         return web.json_response(reply, status=arguments.get("status", 200))
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
@@ -142,3 +144,9 @@ def test_what_does_not_suit_the_kind_is_refused(fields, words):
     shop = {"kind": "mcp", "listen": 9, "upstream": "http://127.0.0.1:1"} | fields
     with pytest.raises(BadInput, match=words):
         load(source({"shop": {key: value for key, value in shop.items() if value is not None}}))
+
+
+def test_a_stream_that_its_client_is_to_resume_is_no_failure_and_the_run_says_so(run, client):
+    client.post(run.url, json=call("refund", resume=True))
+    assert [(got.error, got.committed, got.reply) for got in run.calls()] == [(None, None, None)]
+    assert "shop closed streams for its client to resume" in run.folder.events.read_text()

@@ -78,3 +78,58 @@ def test_anthropic_gets_its_key_a_limit_and_all_results_in_one_turn(serve):
     assert [turn["role"] for turn in body["messages"]] == ["user", "assistant", "user"]
     results = body["messages"][2]["content"]
     assert [(r["tool_use_id"], r["is_error"]) for r in results] == [("a", False), ("b", True)]
+
+
+@pytest.mark.parametrize(
+    ("reasons", "outcome"),
+    [
+        (["pause_turn", "compaction", "end_turn"], "succeeded"),
+        (["pause_turn"] * 3, "looped"),
+        (["refusal"], "errored"),
+    ],
+)
+def test_a_pause_is_continued_and_a_refused_call_is_not_run(serve, reasons, outcome):
+    sent, turns = [], []
+
+    async def handle(request):
+        sent[:] = (await request.json())["messages"][1:]
+        reason = reasons[len(turns)]
+        content = [{"type": "text", "text": reason}]
+        if reason == "refusal":
+            content.append({"type": "tool_use", "id": "a", "name": "lookup", "input": {}})
+        turns.append({"role": "assistant", "content": content})
+        return web.json_response(turns[-1] | {"type": "message", "stop_reason": reason})
+
+    task = {"turns": [{"say": "hi", "expect": [{"equals": "end_turn"}]}]}
+    [record], calls = perform(target("anthropic", serve(handle), max_steps=3), task)
+    assert (record.outcome, sent) == (outcome, turns[:-1])
+    assert [call.tool for call in calls] == [None] * len(reasons)
+
+
+@pytest.mark.parametrize(
+    ("status", "advice", "attempts"), [(503, "false", 1), (400, "true", 3), (400, "maybe", 1)]
+)
+def test_a_server_may_say_whether_to_retry(serve, status, advice, attempts):
+    async def handle(request):
+        return web.Response(status=status, headers={"x-should-retry": advice})
+
+    _, calls = perform(target("openai", serve(handle), retry={"backoff": "1ms"}), HELLO)
+    assert len(calls) == attempts
+
+
+def test_azure_gets_its_version_and_a_key_that_stays_secret(serve, monkeypatch):
+    seen = []
+
+    async def handle(request):
+        seen.append(
+            (request.path_qs, request.headers["api-key"], "authorization" in request.headers)
+        )
+        return web.Response(status=401, text=f"{request.headers['api-key']} is wrong")
+
+    monkeypatch.setenv("AZURE_KEY", "0123456789abcdef")
+    url = f"{serve(handle)}/openai/deployments/d?api-version=1"
+    azure = {"kind": "openai", "url": url, "model": "d", "headers": {"api-key": "${AZURE_KEY}"}}
+    [record], _ = perform(azure, HELLO)
+    path = "/openai/deployments/d/chat/completions?api-version=1"
+    assert seen == [(path, "0123456789abcdef", False)]
+    assert "is wrong" in record.detail and "0123456789abcdef" not in record.detail

@@ -1,9 +1,11 @@
 from functools import partial
+from random import Random
 
 import pytest
 
 from loadgen.wire.agents.a2a import A2AReader
 from loadgen.wire.agents.a2a_client import Card, read_card
+from tests.wire.fuzzing import warped
 from tests.wire.reading import JSON, encoded, event, read, read_every_way
 
 
@@ -109,3 +111,24 @@ def test_a_card_of_either_shape_gives_its_newest_json_rpc_interface():
     others = [{"url": "other", "transport": "JSONRPC"}]
     old |= {"preferredTransport": "GRPC", "additionalInterfaces": others}
     assert read_card(old) == Card("other", True, True)
+
+
+def test_a_task_that_completes_with_nothing_is_a_failure_and_a_file_is_something(say):
+    assert "is empty" in read(A2AReader(), [encoded(say.task("completed"))], JSON).error
+    file = say.result("artifactUpdate", taskId="t", artifact={"parts": [{"url": "u"}]})
+    assert read(A2AReader(), [event(file), event(say.status("completed"))]).error is None
+
+
+def test_a_result_that_cannot_be_read_is_a_failure(say):
+    for odd in (say.result("newUpdate", text="lost"), say.piece({"value": "lost"})):
+        events = [say.piece("a"), odd, say.status("completed")]
+        assert "not one of A2A" in read(A2AReader(), map(event, events)).error
+
+
+def test_an_odd_card_is_read_or_refused():
+    random = Random(0)
+    interface = {"url": "u", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+    card = {"supportedInterfaces": [interface], "url": "u", "capabilities": {"streaming": True}}
+    for _ in range(1000):
+        found = read_card(warped(card, random))
+        assert found is None or isinstance(found.url, str)

@@ -119,14 +119,50 @@ def test_state_is_patched_by_rfc_6902_and_the_old_one_is_kept(step, after):
     assert patched(before, [step, {"op": "test", "path": "/a", "value": 0}]) == {"a": [1, 2]}
 
 
-@pytest.mark.parametrize(
-    "unfit", [None, "[]", [1], [{"op": []}], [{"op": "remove", "path": "/a/9"}]]
-)
+@pytest.mark.parametrize("unfit", [[1], [{"op": []}], [{"op": "remove", "path": "/a/9"}]])
 def test_deltas_spare_the_state_that_was_sent_and_one_that_does_not_fit_changes_nothing(unfit):
     sent, add = {"a": []}, {"op": "add", "path": "/a/-", "value": 1}
-    partly_fit = [add, *unfit] if isinstance(unfit, list) else unfit
+    partly_fit = [add, *unfit]
     deltas = [told("STATE_DELTA", delta=each) for each in (partly_fit, [add], partly_fit, [add])]
     reader = AgUiReader([ASKED], sent)
     reader.start(200, "text/event-stream")
     reader.feed(b"".join([*deltas, END]), 0.0)
     assert (reader.finish().data, sent) == ({"a": [1, 1]}, {"a": []})
+
+
+def test_a_subagents_text_is_not_the_answer_and_its_failure_is_its_parents_to_handle():
+    events = [
+        told("TEXT_MESSAGE_CHUNK", messageId="s", subagentRunId="sub", delta="a draft"),
+        told("TEXT_MESSAGE_CHUNK", messageId="p", delta="the "),
+        told("TEXT_MESSAGE_CHUNK", subagentRunId="sub", delta=" of it"),
+        told("TOOL_CALL_START", toolCallId="c", toolCallName="f", subagentRunId="sub"),
+        told("SUBAGENT_ERROR", subagentRunId="sub", message="broke"),
+        told("TEXT_MESSAGE_CHUNK", delta="answer"),
+    ]
+    reply = read(reader := new_reader(), [*events, END])
+    assert (reply.error, reply.text, reply.first_answer_s) == (None, "the answer", 1)
+    draft = {"id": "s", "role": "assistant", "content": "a draft of it", "subagentRunId": "sub"}
+    assert reader.thread.messages[1] == draft
+    snapshot = told("MESSAGES_SNAPSHOT", messages=[ASKED, draft])
+    assert "is empty" in read(new_reader(), [events[0], snapshot, END]).error
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        told("TEXT_MESSAGE_CONTENT", messageId="m", content="lost"),
+        told("TOOL_CALL_ARGS", toolCallId="unknown", delta="{}"),
+        told("TOOL_CALL_START", tool_call_id="d", tool_call_name="f"),
+        told("STATE_DELTA", delta="[]"),
+        told("error", message="overloaded"),
+    ],
+)
+def test_an_event_that_cannot_be_used_is_a_failure(odd):
+    assert read(new_reader(), [*RUN[:-1], odd, END]).failure.kind in ("malformed", "reported")
+
+
+def test_the_cache_is_counted_though_only_one_model_has_one():
+    plain = {"inputTokens": 10, "outputTokens": 1}
+    usage = [plain, plain | {"cachedInputTokens": 6, "cacheWriteInputTokens": 3}]
+    reply = read(new_reader(), [*RUN[:-1], told("RUN_FINISHED", usage=usage)])
+    assert reply.usage == Usage(20, 2, 6, 3)

@@ -30,11 +30,14 @@ STOP = sent("message_stop")
 @pytest.mark.parametrize(
     ("ending", "usage"),
     [
-        (REASON + STOP, Usage(123, 7, 20)),
-        (REASON, Usage(123, 7, 20)),
-        (sent("message_delta", usage={"output_tokens": 5}) + REASON + STOP, Usage(123, 7, 20)),
-        (REASON + sent("message_delta", usage={"input_tokens": 4}) + STOP, Usage(124, 7, 20)),
-        (REASON + sent("message_delta", usage={"input_tokens": None}) + STOP, Usage(123, 7, 20)),
+        (REASON + STOP, Usage(123, 7, 20, 100)),
+        (REASON, Usage(123, 7, 20, 100)),
+        (sent("message_delta", usage={"output_tokens": 5}) + REASON + STOP, Usage(123, 7, 20, 100)),
+        (REASON + sent("message_delta", usage={"input_tokens": 4}) + STOP, Usage(124, 7, 20, 100)),
+        (
+            REASON + sent("message_delta", usage={"input_tokens": None}) + STOP,
+            Usage(123, 7, 20, 100),
+        ),
     ],
     ids=range(5),
 )
@@ -44,7 +47,7 @@ def test_input_includes_the_cache_and_counts_are_running_totals(ending, usage):
 
 
 def test_the_count_at_the_start_is_not_taken_for_the_output():
-    assert read(MessagesReader(), [TEXT]).usage == Usage(123, None, 20)
+    assert read(MessagesReader(), [TEXT]).usage == Usage(123, None, 20, 100)
 
 
 @pytest.mark.parametrize(
@@ -78,9 +81,10 @@ def test_thoughts_and_signatures_go_back_unchanged():
         begin(2, "text", text="") + begin(3, "tool_use", id="a", name="f", input={}),
         delta(3, "input_json", partial_json='{"n"') + delta(3, "input_json", partial_json=": 1}"),
         begin(4, "tool_use", id="b", name="g", input={}) + delta(4, "input_json", partial_json=""),
-        REASON + STOP,
+        REASON.replace(b"end_turn", b"tool_use") + STOP,
     ]
     timed = read(MessagesReader(), reads)
+    assert timed.error is None
     assert (timed.first_token_s, timed.first_answer_s) == (1, None)
     reply = read_every_way(MessagesReader, b"".join(reads))
     assert reply.tool_calls == [ToolCall("a", "f", '{"n": 1}'), ToolCall("b", "g", "{}")]
@@ -100,3 +104,30 @@ def test_arguments_cut_short_reach_the_tool_as_invalid_and_go_back_as_an_object(
 
 def test_an_empty_turn_is_not_sent_back():
     assert anthropic.sent_back(read(MessagesReader(), [START, STOP]).message) == []
+
+
+def test_every_kind_of_block_goes_back_as_the_sdk_builds_it():
+    blocks = [
+        begin(0, "compaction", content=None),
+        delta(0, "compaction", content="so far", encrypted_content="sealed"),
+        begin(1, "tool_use", id="a", name="f", input={}),
+        sent("content_block_stop", index=1, incomplete=True),
+        begin(1, "new_kind", note=""),
+        delta(1, "new_kind", note="a") + delta(1, "new_kind", note="b"),
+        begin(2, "text", text="") + delta(2, "citations", citation={"n": 1}),
+        delta(2, "text", text="hi"),
+    ]
+    reply = read(MessagesReader(), [START, *blocks, REASON, STOP])
+    assert (reply.error, reply.tool_calls) == (None, [])
+    assert reply.message["content"] == [
+        {"type": "compaction", "content": "so far", "encrypted_content": "sealed"},
+        {"type": "new_kind", "note": "ab"},
+        {"type": "text", "text": "hi", "citations": [{"n": 1}]},
+    ]
+
+
+def test_content_may_come_with_the_start_of_the_message():
+    call = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
+    start = sent("message_start", message={"content": [call], "stop_reason": "tool_use"})
+    reply = read(MessagesReader(), [start, STOP])
+    assert (reply.error, reply.tool_calls) == (None, [ToolCall("a", "f", "{}")])

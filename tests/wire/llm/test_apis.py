@@ -1,14 +1,12 @@
 """What holds for every model API."""
 
-import json
-
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from loadgen.wire.core.reply import ToolCall, Usage
 from loadgen.wire.llm.apis import APIS, api_at
-from tests.wire.reading import JSON, SSE, encoded, event, read
+from tests.wire.reading import JSON, read
 
 every_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
@@ -21,6 +19,7 @@ USAGE = Usage(5, 4, 2)
 @given(st.lists(st.text(min_size=1), max_size=3), st.integers(0, 2), st.integers(1, 200))
 def test_replies_are_read_back_as_written(api, pieces, count, size):
     text, calls = "".join(pieces), CALLS[:count]
+    assume(text.strip() or calls)
     stream = api.server.stream("m", pieces, calls, USAGE)
     assert len(stream.tokens) == len(pieces) + count
     body = stream.joined()
@@ -48,30 +47,6 @@ def test_the_reply_of_another_api_is_a_failure(api):
         whole = read(api.reader(), [other.server.completion("m", "a", [], USAGE)], JSON)
         streamed = read(api.reader(), [other.server.stream("m", ["a"], [], USAGE).joined()])
         assert (whole.error is None) == (streamed.error is None) == (other is api)
-
-
-def spoiled(value, random):
-    if random.random() < 0.06:
-        return random.choice([None, 1, "x", [], [1], {}, {"type": []}, True])
-    if isinstance(value, dict):
-        return {key: spoiled(item, random) for key, item in value.items()}
-    return [spoiled(item, random) for item in value] if isinstance(value, list) else value
-
-
-@every_api
-@settings(seeded, max_examples=100)
-@given(st.randoms(use_true_random=True))
-def test_no_field_of_the_wrong_type_makes_a_reader_raise(api, random):
-    lines = api.server.stream("m", ["a"], CALLS, USAGE).joined().split(b"\n")
-    events = [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
-    whole = json.loads(api.server.completion("m", "a", CALLS, USAGE))
-    for reads, content_type in [
-        ([event(spoiled(each, random)) for each in events], SSE),
-        ([encoded(spoiled(whole, random))], JSON),
-    ]:
-        reply = read(api.reader(), reads, content_type)
-        assert isinstance(reply.text, str)
-        assert reply.error or isinstance(api.client.sent_back(reply.message), list)
 
 
 @pytest.mark.parametrize(

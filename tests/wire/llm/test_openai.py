@@ -234,3 +234,50 @@ def test_an_odd_chunk_among_tokens_is_read_as_it_would_be_alone(odd, name):
     token = event({"choices": [{"delta": {"content": "a"}}]})
     body = token * 3 + name + event(odd) + token * 2 + b"data: [DONE]\n\n"
     assert read_every_way(ChatReader, body).text.startswith("aaa")  # each split gives the same
+
+
+def test_reasoning_details_go_back_as_whole_signed_blocks():
+    def detail(**fields):
+        return delta(content="x", reasoning_details=[{"index": 0, "format": "f"} | fields])
+
+    sealed = [{"type": "reasoning.encrypted", "data": data} for data in "ab"]
+    reply = stream(
+        HI,
+        detail(type="reasoning.text", text="Let", signature=None),
+        detail(type="reasoning.text", text=" me"),
+        detail(type="reasoning.text", signature="sig"),
+        detail(type="reasoning.text", text="Next"),
+        *(detail(**each) for each in sealed),
+        DONE,
+    )
+    signed = {"type": "reasoning.text", "text": "Let me", "signature": "sig"}
+    blocks = [signed, {"type": "reasoning.text", "text": "Next"}, *sealed]
+    assert reply.message["reasoning_details"] == [{"index": 0, "format": "f"} | b for b in blocks]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_content": "hm"},
+        {"extra_content": {"google": {"thought_signature": "sig"}}},
+        {"thinking_blocks": [{"type": "thinking", "thinking": "hm", "signature": "sig"}]},
+        {"content": [{"type": "thinking", "thinking": [{}]}, {"type": "text", "text": "hi"}]},
+    ],
+)
+def test_a_providers_reasoning_goes_back_unchanged(fields):
+    message = {"role": "assistant", "content": "hi"} | fields
+    whole = read(ChatReader(), [encoded({"choices": [{"message": message}]})], JSON)
+    assert whole.message == stream(delta(**message), DONE).message == message
+
+
+@pytest.mark.parametrize(
+    ("odd", "error"),
+    [
+        (event({"detail": "overloaded"}), "error in the stream: overloaded"),
+        (event({"code": 503, "message": "overloaded"}), "error in the stream: overloaded"),
+        (b"event: chunk\ndata: {oops\n\n", "an event is not a chat completion chunk: {oops"),
+        (b"event: progress\n" + event({"message": "searching"}), None),
+    ],
+)
+def test_an_event_that_is_no_chunk_is_passed_over_only_if_it_is_harmless(odd, error):
+    assert stream(HI, odd, DONE).error == error

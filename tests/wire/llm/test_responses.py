@@ -2,6 +2,7 @@
 
 import pytest
 
+from loadgen.faults import completions
 from loadgen.wire.core.reply import ToolCall, Usage
 from loadgen.wire.llm import responses
 from loadgen.wire.llm.responses import ResponsesReader
@@ -90,3 +91,22 @@ def test_reasoning_is_the_first_token_and_not_the_answer():
     reads = [sent(f"{kind}.delta", delta=delta) for kind, delta in deltas]
     reply = read(ResponsesReader(), [*reads, ended()])
     assert (reply.text, reply.first_token_s, reply.first_answer_s, reply.deltas) == ("a", 1, 2, 2)
+
+
+ASIDE = {"type": "message", "id": "a", "phase": "commentary", "content": [{"text": "One moment."}]}
+
+
+@pytest.mark.parametrize("announced", [ASIDE, {"type": "message", "id": "a"}])
+def test_commentary_is_sent_back_and_is_not_the_answer(announced):
+    aside = sent("output_item.added", item=announced)
+    aside += sent("output_text.delta", delta="One moment.") + sent("output_item.done", item=ASIDE)
+    reply = read(ResponsesReader(), [aside, TEXT, ended(output=[ASIDE, SAID])])
+    assert (reply.text, responses.sent_back(reply.message)) == ("é\u2028!", [ASIDE, SAID])
+    assert reply.first_answer_s == (1 if announced is ASIDE else 0)
+    assert "is empty" in read(ResponsesReader(), [aside, ended()]).error
+
+
+def test_a_fault_rewords_the_answer_and_leaves_the_commentary():
+    whole = completions.read(ended(output=[ASIDE, SAID]), "text/event-stream")
+    reply = read(ResponsesReader(), [whole.rewritten(whole.with_text("other"))])
+    assert (reply.text, reply.message["output"][0]) == ("other", ASIDE)

@@ -1,14 +1,8 @@
-"""Whatever JSON stands in the fields of MCP, A2A and AG-UI, a reader gives a reply."""
-
-from random import Random
-
-import pytest
+"""Good streams of MCP, A2A and AG-UI, for tests to damage."""
 
 from loadgen.wire.agents.a2a import A2AReader
-from loadgen.wire.agents.a2a_client import read_card
 from loadgen.wire.agents.agui import AgUiReader
 from loadgen.wire.mcp.reader import McpReader
-from tests.wire.reading import JSON, encoded, event, read
 
 PARTS = [{"text": "é"}, {"data": {"n": 1}}]
 ARTIFACT = {"artifactId": "a", "parts": PARTS}
@@ -44,32 +38,3 @@ STORIES = {
     ],
 }
 READERS = {"mcp": McpReader, "a2a": A2AReader, "agui": lambda: AgUiReader(THREAD[:1], {})}
-
-
-def warped(value, random):
-    if random.random() < 0.06:
-        return random.choice([None, True, 0, -1.5, "", "m", [], [None], [[]], {}, {"text": {}}])
-    if isinstance(value, dict):
-        return {k: warped(v, random) for k, v in value.items() if random.random() > 0.03}
-    return [warped(item, random) for item in value] if isinstance(value, list) else value
-
-
-@pytest.mark.parametrize("protocol", STORIES)
-def test_odd_fields_never_raise_and_read_alike_however_they_are_split(protocol):
-    random, story, new_reader = Random(protocol), STORIES[protocol], READERS[protocol]
-    for _ in range(1000):
-        messages = [warped(each, random) for each in [*random.choices(story, k=3), *story]]
-        body = b"".join(map(event, messages))
-        cut = random.randrange(len(body))
-        one, two = read(new_reader(), [body]), read(new_reader(), [body[:cut], body[cut:]])
-        assert (one.text, one.error, one.data) == (two.text, two.error, two.data)
-        assert isinstance(read(new_reader(), [encoded(messages[0])], JSON).text, str)
-
-
-def test_an_odd_card_is_read_or_refused():
-    random = Random(0)
-    interface = {"url": "u", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
-    card = {"supportedInterfaces": [interface], "url": "u", "capabilities": {"streaming": True}}
-    for _ in range(1000):
-        found = read_card(warped(card, random))
-        assert found is None or isinstance(found.url, str)

@@ -1,0 +1,69 @@
+"""Whatever an agent sends, the gateway can make a record of it."""
+
+import gzip
+import json
+
+import pytest
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from loadgen.gateway.pool.ipc import Start
+from loadgen.gateway.proxy.request import ProxiedRequest, Routes
+from loadgen.gateway.proxy.run_state import RunState
+from loadgen.profile.load import load
+from loadgen.profile.secrets import Secrets
+from loadgen.recording.digests import FORM
+from loadgen.recording.recorder import Observed
+from loadgen.records import CallRecord, RunFolder, Tail
+from tests.gateway.rig import MARKS, source
+from tests.wire.fuzzing import damaged, rounds, warped
+
+SAID = [{"role": "user", "content": [{"text": MARKS.mark(0, n)}]} for n in range(2)]
+ARGS = {"order": MARKS.mark(0, 0), "items": [{"n": 1.5}], "idempotency_key": "k"}
+CALL = {"id": 1, "method": "tools/call", "params": {"name": "pay", "arguments": ARGS, "_meta": {}}}
+REQUESTS = {
+    "openai": (b"/v1/chat/completions", {"messages": SAID, "max_tokens": 5, "background": 0}, {}),
+    "http": (b"/pay/7?a=1&a=%C3%A9", ARGS, {"pay": {"route": "POST /pay/{id}", "writes": True}}),
+    "mcp": (b"/mcp", CALL, {"pay": {"writes": True}}),
+}
+
+
+class NoFaults:
+    def count_only(self, name):
+        return None
+
+
+def as_aiohttp_reads(data):
+    return data.decode(errors="surrogateescape")
+
+
+@pytest.mark.parametrize("kind", REQUESTS)
+def test_no_request_goes_unrecorded(kind, tmp_path):
+    path, value, tools = REQUESTS[kind]
+    given = {"kind": kind, "listen": 9, "upstream": "http://127.0.0.1:1", "keep_bodies": True}
+    dependency = load(source({"d": given | {"tools": tools}})).profile.dependencies["d"]
+    run = RunState(Start(str(tmp_path), "key", 0.0, Secrets({})), NoFaults(), print)
+    routes, count = Routes(dependency), 0
+    for random in rounds(kind, 150):
+        body = damaged(json.dumps(warped(value, random)).encode(), random)
+        headers = {
+            "content-type": random.choice([b"application/json", FORM.encode(), b"a; boundary=b"]),
+            "traceparent": MARKS.traceparent(0, 0).encode(),
+            random.choice(["x-stainless-retry-count", "idempotency-key"]): b"1",
+        }
+        if random.random() < 0.2:
+            body, headers["content-encoding"] = (
+                damaged(gzip.compress(body, mtime=0), random),
+                b"gzip",
+            )
+        texts = CIMultiDict({k: as_aiohttp_reads(damaged(v, random)) for k, v in headers.items()})
+        target = as_aiohttp_reads(random.choice([path, damaged(path, random)]))
+        route = routes.match("POST", target)
+        call = ProxiedRequest(
+            "d", dependency, "POST", target, CIMultiDictProxy(texts), body, *route
+        )
+        run.begin(call, seen := Observed("d", "", 0, forwarded=True))
+        run.end(seen, call, None, None)
+        assert call.error_body(503, "no")
+        count += 1
+    run.close()
+    assert len(list(Tail(RunFolder(tmp_path).calls, CallRecord).read())) == count
