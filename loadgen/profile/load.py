@@ -17,7 +17,8 @@ from pydantic_core import ErrorDetails
 from loadgen.errors import BadInput
 from loadgen.profile.files.datasets import Dataset, read_dataset
 from loadgen.profile.files.document import Document
-from loadgen.profile.files.text import read_text
+from loadgen.profile.files.row_checks import row_mistakes
+from loadgen.profile.files.text import read_text, within_memory
 from loadgen.profile.files.traces import Trace, read_trace, timed
 from loadgen.profile.files.workbooks import is_workbook
 from loadgen.profile.models.profile import Profile
@@ -48,6 +49,7 @@ class Source(msgspec.Struct):
     files: dict[str, str] = {}  # the text of each file that it names, by that name
     warnings: list[str] = []  # about how it and those files were decoded
     uploads: dict[str, bytes] = {}  # each file that a request sends, by the name in `files`
+    rows_checked: bool = False  # so that the processes that are sent it need not try each row again
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
@@ -101,6 +103,8 @@ def load_file(path: pathlib.Path) -> Loaded:
 def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     document = Document(source.name, source.text, environ)
     secrets = secrets_of(document, environ)
+    for warning in document.warnings:
+        source.warn(warning)
 
     def refuse(found: Iterable[tuple[Path, str]]) -> None:
         errors = [str(document.error(path, secrets.mask(message))) for path, message in found]
@@ -118,6 +122,10 @@ def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     refuse(_read_uploads(profile, source))
     data: dict[str, Dataset] = {}
     refuse(_read_data(profile, source, data))
+    if not source.rows_checked:
+        for place, task in enumerate(profile.tasks):
+            refuse(row_mistakes(profile, place, data.get(task.name)))
+        source.rows_checked = True
     traces: dict[Replay, Trace] = {}
     stages = list(profile.stages)
     refuse(_read_traces(stages, source, traces))
@@ -269,7 +277,9 @@ def _read_data(
         if task.data:
             try:
                 text = _table_text(task.data.file, source, task.data.encoding)
-                data[task.name] = read_dataset(task.data, text, uses(profile, place), source.warn)
+                with within_memory(task.data.file):
+                    found = read_dataset(task.data, text, uses(profile, place), source.warn)
+                data[task.name] = found
             except BadInput as error:
                 yield ("tasks", place, "data"), f"data: {error}"
 
@@ -283,7 +293,8 @@ def _read_traces(
             try:
                 if replay not in traces:
                     text = _table_text(replay.trace, source, replay.encoding)
-                    traces[replay] = read_trace(replay, text, source.warn)
+                    with within_memory(replay.trace):
+                        traces[replay] = read_trace(replay, text, source.warn)
                 stages[place] = timed(stage, replay, traces[replay])
             except BadInput as error:
                 yield ("stages", place, "arrivals"), f"trace: {error}"

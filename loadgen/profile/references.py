@@ -16,7 +16,7 @@ from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import REQUEST_NAMES, TASK_NAMES, Draw
 from loadgen.profile.models.values import Path, nearest
-from loadgen.profile.templates import templates_in, variables_in
+from loadgen.profile.templates import compile_template, templates_in, variables_in
 
 Mistakes = Iterator[tuple[Path, str]]
 
@@ -144,9 +144,10 @@ def uses(profile: Profile, place: int) -> list[TemplateUse]:
 def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[TemplateUse]:
     for place, text in templates_in(value, path):
         try:
+            compile_template(text)
             yield TemplateUse(place, text, variables_in(text), known)
-        except (TemplateSyntaxError, RecursionError) as error:
-            cause = getattr(error, "message", "nested too deep")
+        except (TemplateSyntaxError, RecursionError, SyntaxError, ValueError) as error:
+            cause = getattr(error, "message", "too long or nested too deep")
             flaw = f"not a valid template ({cause}); check its {{{{ }}}}"
             yield TemplateUse(place, text, set(), known, flaw)
 

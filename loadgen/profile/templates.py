@@ -7,15 +7,15 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from jinja2 import StrictUndefined, Undefined, meta, nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from loadgen.profile.models.values import Path
+from loadgen.profile.template_limits import LimitedEnvironment
 
 _Values = Mapping[str, Any]
 
 
-def _environment(finalize: Callable[[Any], Any] | None) -> ImmutableSandboxedEnvironment:
-    return ImmutableSandboxedEnvironment(
+def _environment(finalize: Callable[[Any], Any] | None) -> LimitedEnvironment:
+    return LimitedEnvironment(
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         finalize=finalize,
@@ -32,7 +32,7 @@ _HOST = re.compile(r"\w+://(?:[^/?#]*@)?([^/?#]*)")
 
 
 @cache
-def _compile(environment: ImmutableSandboxedEnvironment, text: str) -> Callable[[_Values], str]:
+def _compile(environment: LimitedEnvironment, text: str) -> Callable[[_Values], str]:
     """A function that fills in the template.
 
     Text with bare names in it is filled in here, which saves building Jinja's context.
@@ -63,7 +63,8 @@ def _expression(text: str) -> Callable[[_Values], Any] | None:
     lone = _LONE.fullmatch(text)
     if not lone:
         return None
-    by_jinja, name = _plain.compile_expression(lone[1], undefined_to_none=False), lone[1].strip()
+    name = re.sub(r"\A[-+]|-\Z", "", lone[1]).strip()  # {{- and -}} only trim spaces
+    by_jinja = _plain.compile_expression(name, undefined_to_none=False)
     if variables_in(text) != {name}:
         return by_jinja
     return lambda values: values[name] if name in values else by_jinja(values)
@@ -126,3 +127,16 @@ def templates_in(template: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
 def variables_in(text: str) -> set[str]:
     """The names that a template reads. Raises TemplateSyntaxError."""
     return meta.find_undeclared_variables(_plain.parse(text)) - set(_plain.globals)
+
+
+def computed_from(text: str) -> set[str]:
+    """The names that a template works on, rather than only copying them into its text."""
+    tree = _plain.parse(text)
+    copied = {id(part) for output in tree.find_all(nodes.Output) for part in output.nodes}
+    return {name.name for name in tree.find_all(nodes.Name) if id(name) not in copied}
+
+
+def compile_template(text: str) -> None:
+    """Raises TemplateSyntaxError or SyntaxError for a template that parses but cannot be run."""
+    _compile(_plain, text)
+    _expression(text)

@@ -24,9 +24,13 @@ _NEVER_EMPTY = ("contains", "absent", "regex")  # empty text is found in any ans
 
 @dataclass(frozen=True)
 class Dataset:
-    rows: list[Row]
+    table: Table
     spellings: dict[str, str]  # the column meant by each name that a template uses
     numbers: list[int]  # for each row, which of the distinct rows it is; equal rows share a number
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.table.rows
 
     def values(self, place: int) -> dict[str, Any]:
         """The variables that a row gives. A null is left out, or it would be sent as "None"."""
@@ -55,7 +59,7 @@ def read_dataset(data: Data, text: str, uses: list[TemplateUse], warn: Warn) -> 
                 raise BadInput(f'{name}: has no column "{asked}", nor is it a variable; {known}')
             spellings[asked] = column
             _check(table, column, use)
-    return Dataset(table.rows, spellings, _numbered(table.rows))
+    return Dataset(table, spellings, _numbered(table.rows))
 
 
 def _numbered(rows: list[Row]) -> list[int]:

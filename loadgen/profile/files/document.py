@@ -5,18 +5,42 @@ from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.composer import Composer, MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from loadgen.errors import BadInput
 from loadgen.profile.models.values import NumberAsWritten, Path
 from loadgen.profile.templates import is_template
 
 MAX_VALUES = 200_000  # after aliases are expanded
+MAX_CHARACTERS = 100_000_000  # likewise
 MAX_NESTING = 64
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+_CLOSE_COMMENT = re.compile(r":? #( ?)([^\s#])")
 _TAG = "tag:yaml.org,2002:"
+_TOO_MANY = f"expands to more than {MAX_VALUES:,} values; use fewer aliases, or a data file"
+_MERGED_KEY = 100  # characters that a key counts for, each time that `<<` brings it in
+# Keys whose value is free text, and keys that hold values which may be.
+_PROSE = {"say", "system", "contains", "absent", "equals", "regex", "text", "description"}
+_FREE_FORM = {"vars", "body", "args", "form", "headers", "reply", "params", "name"}
+
+
+class _CountingComposer(Composer):
+    """Stops at the limit, as parsing all of a large file takes a minute."""
+
+    values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_key = isinstance(parent, MappingNode) and index is None
+        self.values += not is_key
+        if self.values > MAX_VALUES:
+            raise _TooManyValues(self.parser.peek_event().start_mark.line + 1)
+        return super().compose_node(parent, index)
+
+
+class _TooManyValues(Exception):
+    """Its argument is the line at which the limit was passed."""
 
 
 class Document:
@@ -26,7 +50,9 @@ class Document:
         self._name = name
         self._environ = environ
         self._lines: dict[Path, int] = {}
-        self._values = 0
+        self._values = self._characters = 0
+        self._text = text
+        self.warnings: list[str] = []
         self.as_written: dict[Path, str] = {}  # the values that hold a ${NAME}
         self.variables: dict[Path, list[str]] = {}
         root = self._compose(text)
@@ -47,9 +73,12 @@ class Document:
 
     def _compose(self, text: str) -> Node | None:
         yaml = YAML(typ="safe", pure=True)
+        yaml.Composer = _CountingComposer
         yaml.max_depth = MAX_NESTING + 1
         try:
             root: Node | None = yaml.compose(text)
+        except _TooManyValues as error:
+            raise BadInput(f"{self._name}:{error}: {_TOO_MANY}") from None
         except MaxDepthExceededError:
             raise self.error((), f"nested more than {MAX_NESTING} deep; flatten it") from None
         except MarkedYAMLError as error:
@@ -82,7 +111,7 @@ class Document:
         if len(path) > MAX_NESTING:
             raise self.error(path, f"nested more than {MAX_NESTING} deep; flatten it")
         if self._values > MAX_VALUES:
-            raise self.error(path, f"expands to more than {MAX_VALUES:,} values; use fewer aliases")
+            raise self.error(path, _TOO_MANY)
         if not str(node.tag).startswith(_TAG) or "python" in str(node.tag):
             raise self.error(path, "YAML tags are not read; put text that starts with ! in quotes")
         if isinstance(node, MappingNode):
@@ -92,7 +121,31 @@ class Document:
             }
         if isinstance(node, SequenceNode):
             return [self._build(item, (*path, place)) for place, item in enumerate(node.value)]
-        return self._scalar(node, path)
+        self._count_characters(len(node.value), path)
+        value = self._scalar(node, path)
+        if isinstance(value, str) and isinstance(node, ScalarNode) and not node.style:
+            self._warn_if_cut(node.end_mark, path, value)
+        return value
+
+    def _count_characters(self, count: int, path: Path) -> None:
+        self._characters += count
+        if self._characters > MAX_CHARACTERS:
+            limit = f"{MAX_CHARACTERS:,} characters"
+            raise self.error(path, f"expands to more than {limit}; use fewer aliases")
+
+    def _warn_if_cut(self, end: StreamMark, path: Path, value: str) -> None:
+        """Warn where an unquoted value seems to go on after " #", as in `order #123`."""
+        comment = _CLOSE_COMMENT.match(self._text, end.index)
+        is_prose = bool(path) and path[-1] in _PROSE
+        if not comment or not (is_prose or _FREE_FORM.intersection(path)):
+            return
+        spaced, first = comment.groups()
+        is_text = is_prose or not value or " " in value
+        if first.isdigit() or first == "{" or (is_text and not spaced):
+            self.warnings.append(
+                f'{self._name}:{end.line + 1}: " #" starts a comment, so the value ends there. '
+                "Put the value in quotes, or two spaces before a comment."
+            )
 
     def _entries(self, node: Node, path: Path, merges: int) -> dict[str, Node]:
         """A mapping's keys and value nodes, with those that `<<` merges in."""
@@ -105,6 +158,7 @@ class Document:
             place = f"{self._name}:{key.start_mark.line + 1}"
             if not isinstance(key.value, str):
                 raise BadInput(f"{place}: a value that starts with {{{{ needs quotes around it")
+            self._count_characters(_MERGED_KEY if merges else len(key.value), path)
             if key.tag == _TAG + "merge":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
                     merged = self._entries(source, path, merges + 1) | merged
@@ -113,6 +167,8 @@ class Document:
                 raise BadInput(f'{place}: "{key.value}" is repeated from line {first}; keep one')
             else:
                 own[key.value] = value
+                if value.value == "" and value.tag == _TAG + "null" and not merges:
+                    self._warn_if_cut(key.end_mark, (*path, key.value), "")
                 if not merges or (*path, key.value) not in self._lines:
                     self._lines[*path, key.value] = key.start_mark.line + 1
         return merged | own

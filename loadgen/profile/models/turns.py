@@ -135,7 +135,7 @@ class Check(Model):
         if self.tolerance and self.number is None:
             raise wrong("tolerance goes with `number`", "tolerance")
         if self.number is not None and not re.fullmatch(
-            r".*\{\{.*|[-+]?\d*\.?\d+(e-?\d+)?", self.number
+            r".*\{\{.*|[-+]?(\d+|\d*\.\d+)(e-?\d+)?", self.number
         ):
             raise wrong(f'"{self.number}" is not a number; write it like 1234.5', "number")
         return self
