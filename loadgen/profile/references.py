@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jinja2 import TemplateSyntaxError
+from jinja2 import TemplateError
 
 from loadgen.profile.files.traces import Trace
 from loadgen.profile.models.calls import calls_in, tools_in
@@ -146,7 +146,7 @@ def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[Template
         try:
             compile_template(text)
             yield TemplateUse(place, text, variables_in(text), known)
-        except (TemplateSyntaxError, RecursionError, SyntaxError, ValueError) as error:
+        except (TemplateError, RecursionError, SyntaxError, ValueError) as error:
             cause = getattr(error, "message", "too long or nested too deep")
             flaw = f"not a valid template ({cause}); check its {{{{ }}}}"
             yield TemplateUse(place, text, set(), known, flaw)

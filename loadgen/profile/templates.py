@@ -137,6 +137,6 @@ def computed_from(text: str) -> set[str]:
 
 
 def compile_template(text: str) -> None:
-    """Raises TemplateSyntaxError or SyntaxError for a template that parses but cannot be run."""
+    """Raises for a template that parses but cannot be run. Jinja works out constants here."""
     _compile(_plain, text)
     _expression(text)

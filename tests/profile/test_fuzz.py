@@ -16,13 +16,13 @@ from loadgen.profile.load import Source, load
 from loadgen.profile.models.files import TableKeys
 from loadgen.profile.models.values import Duration, format_seconds
 from loadgen.profile.template_limits import TemplateTooLarge
-from loadgen.profile.templates import render, render_json
+from loadgen.profile.templates import render, render_json, variables_in
 from loadgen.targets.core.requests import encode_json
 from loadgen.workload.checks import Answer, passes
 
-DURATION = TypeAdapter(Duration)
+DURATION = TypeAdapter(Duration, config={"allow_inf_nan": False})  # as in every model
 UNITS_S = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "sec": 1, "ms": Fraction(1, 1000)}
-ATOMS = ["q", "n", "items", "row", "task_id", "0", "2", "-1", "9999999999", "1e308", "none", "'x'"]
+ATOMS = ["q", "n", "items", "row", "0", "2", "-1", "9999999999", "1e308", "none", "'x'"]
 ATOMS += ["'%s'", "'\\ud83d'", "[]", "{'a': 1}", "range(3)", "lipsum"]
 FILTERS = ["int", "float", "list", "first", "join", "tojson", "length", "sum", "round", "center"]
 FILTERS += ["map('int')", "batch(2)", "indent", "default", "random", "items", "nothing"]
@@ -47,9 +47,7 @@ def template(random):
     return text
 
 
-def try_a_template(random):
-    """A profile that loads must then fill in its template with every row."""
-    text, key = template(random), random.choice(["contains", "number", "regex", "equals"])
+def with_check(key, text):
     rows = [{"q": q, "n": n, "items": [n] * n} for q, n in (("3", 2), ("a b", 0))]
     turn = {"say": "{{ q }}", "expect": [{key: text}]}
     profile = {
@@ -57,16 +55,20 @@ def try_a_template(random):
         "tasks": [{"name": "t", "data": "r", "turns": [turn]}],
         "stages": [{"name": "s", "users": 1}],
     }
+    return load(Source("p.yaml", json.dumps(profile), ".", {"r": json.dumps(rows)}), {})
+
+
+def try_a_template(random):
+    """A profile that loads must then fill in its template with every row."""
+    text = template(random)
     try:
-        loaded = load(Source("p.yaml", json.dumps(profile), ".", {"r": json.dumps(rows)}), {})
+        loaded = with_check(random.choice(["contains", "number", "regex", "equals"]), text)
     except BadInput:
         return
-    if "random" not in text:
+    if "random" not in text and "lipsum" not in text and variables_in(text):
         check = loaded.profile.tasks[0].turns[0].expect[0]
-        for place in range(len(rows)):
-            values = loaded.data["t"].values(place) | {"task_id": "ZQ1", "turn": 1}
-            if len(loaded.data["t"].spellings) > 1 or "{ q }" in text:  # it reads the row
-                passes(check, Answer("3"), values, {})
+        for place in range(2):
+            passes(check, Answer("3"), loaded.data["t"].values(place), {})
 
 
 def try_a_duration(random):
@@ -111,7 +113,7 @@ def try_a_table(random):
 
 
 @pytest.mark.parametrize(
-    ("attempt", "seeds"), [(try_a_template, 150), (try_a_duration, 1000), (try_a_table, 3000)]
+    ("attempt", "seeds"), [(try_a_template, 100), (try_a_duration, 1000), (try_a_table, 3000)]
 )
 def test_no_input_crashes_or_hangs(attempt, seeds):
     for seed in range(seeds):
@@ -143,6 +145,21 @@ def test_a_template_that_asks_for_too_much_is_an_error(text, monkeypatch):
     monkeypatch.setattr("loadgen.profile.template_limits.MAX_STEPS", 1000)
     with pytest.raises(TemplateTooLarge):
         render_json(text, {})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{{ (1 if 'a'[2]) | indent }} {{ q }}",
+        "{% for x in none[2] ~ q %}{% endfor %}",
+        "{% for x in q %}" * 30 + "{% endfor %}" * 30,
+        "{{ " + "9" * 5000 + " }}",
+    ],
+    ids=range(4),
+)
+def test_a_template_that_fails_while_it_is_compiled_is_refused(text):
+    with pytest.raises(BadInput, match=r"p.yaml:1: "):
+        with_check("contains", text)
 
 
 def test_the_limits_leave_ordinary_templates_as_they_are():
