@@ -30,6 +30,7 @@ TEXTS = [
 )
 def test_text_is_filled_in_as_jinja_does_it(text, fill, finalize):
     jinja = Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=finalize)
+    text = f"/{text}"  # a value at the start of a URL is itself a URL
     assert fill(text, VALUES) == jinja.from_string(text).render(VALUES)
 
 
