@@ -45,6 +45,14 @@ class Uncounted(StrEnum):
     ABANDONED = "abandoned"  # the model had the request, and its reply was not seen to the end
 
 
+class LooseEnd(StrEnum):
+    """What an agent's server did not confirm by the end of a task."""
+
+    RUN = "run"  # that it stopped a run which loadgen had left
+    SESSION = "session"  # that it deleted the session
+    DENIAL = "denial"  # that a write which was denied did not run
+
+
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """A line of a JSON Lines file; defaults are left out."""
 
@@ -123,6 +131,8 @@ class TaskRecord(Record):
     abandoned: bool = False  # the agent may have worked on at a request that loadgen had left
     cached_tokens: int | None = None  # these two are parts of `input_tokens`
     cache_write_tokens: int | None = None
+    agent_stopped_s: float | None = None  # if abandoned: when its server had no run of it left
+    loose_ends: list[LooseEnd] = []
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.failure is None:

@@ -13,6 +13,7 @@ from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Replay, Stage
 from loadgen.profile.models.targets.http import HttpTarget
 from loadgen.profile.models.targets.model import ModelTarget
+from loadgen.profile.models.targets.served import DECISIONS, LangGraphTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import REQUEST_NAMES, TASK_NAMES, Draw
 from loadgen.profile.models.values import Path, nearest
@@ -125,6 +126,7 @@ def uses(profile: Profile, place: int) -> list[TemplateUse]:
     declare(task.vars, path)
     add(task.tools, (*path, "tools"))
     request = profile.target.model_dump(include={"url", "headers", "body", "system", "mcp"})
+    request |= profile.target.model_dump(include={"assistant", "app", "user"})
     request["tools"] = {n: {"headers": t.headers} for n, t in profile.own_tools.items()}
     if task.probe:
         add(request, ("target",), REQUEST_NAMES)
@@ -133,6 +135,7 @@ def uses(profile: Profile, place: int) -> list[TemplateUse]:
         declare(turn.vars, here)
         if number == 0:
             add(request, ("target",), REQUEST_NAMES)
+        add(turn.resume, (*here, "resume"))
         add(turn.model_dump(include={"say", "args", "expect", "save"}, exclude_none=True), here)
         known |= set(turn.save)
         add(turn.model_dump(include={"next"}, exclude_none=True), here)
@@ -190,6 +193,8 @@ def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
         here = (*path, "turns", place)
         if turn.say is not None and not profile.target.takes_messages:
             yield (*here, "say"), "an MCP server cannot be spoken to; use `call` and `args`"
+        if turn.resume is not None and (flaw := _resume_flaw(profile, turn.resume, place)):
+            yield (*here, "resume"), flaw
         if turn.call and not profile.mcp_servers:
             yield from _declared((*here, "call"), "tool", turn.call, profile.own_tools)
         for number, check in enumerate(turn.expect):
@@ -207,6 +212,15 @@ def _task(profile: Profile, task: Task, path: Path) -> Mistakes:
             )
         if not profile.discovering:
             yield from _declared((*here, "tool"), "tool", expected.tool, tools)
+
+
+def _resume_flaw(profile: Profile, value: Any, place: int) -> str | None:
+    if not profile.target.takes_resume:
+        return "`resume` needs a target of kind langgraph, adk or ai-sdk"
+    if place == 0:
+        return "nothing waits for an answer yet; put a `say` turn before `resume`"
+    is_free = isinstance(profile.target, LangGraphTarget) or any(templates_in(value))
+    return None if is_free or value in DECISIONS else "resume: expected approve or deny"
 
 
 def _stage(profile: Profile, stage: Stage, path: Path) -> Mistakes:

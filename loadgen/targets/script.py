@@ -147,6 +147,8 @@ def _take(turn: Turn, run: TaskRun, random: Random) -> Answer:
     values = dict(run.values)  # `turn` moves on once the answer is in
     if turn.call:
         answer = run.call(turn.call, render_json(turn.args, values))
+    elif turn.resume is not None:
+        answer = run.resume(render_json(turn.resume, values))
     else:
         answer = run.say(render(turn.say or "", values))
     for check in turn.expect:

@@ -86,6 +86,13 @@ class TaskRun:
 
         return self._turn(message, run)
 
+    def resume(self, value: Any) -> Answer:
+        """Answer the agent's request for approval as a timed turn, and return its answer."""
+        if not self.shared.loaded.profile.target.takes_resume:
+            raise ValueError("`resume` needs a target of kind langgraph, adk or ai-sdk")
+        values = {**self.values, "message": text_of(value)}
+        return self._turn(f"resume: {text_of(value)}", lambda: self._target.resume(value, values))
+
     def call(self, tool: str, args: dict[str, Any]) -> Answer:
         def run() -> Reply:
             reply = self._tools.call(tool, args, self.values)
@@ -176,7 +183,7 @@ class TaskRun:
         job, now_s = self.job, self.shared.now_s()
         if ended is None and job.left_s(now_s) < 0:
             ended = timed_out("the last answer came too late")
-        ended = ended or self._wrong
+        ended = ended or self._target.unanswered() or self._wrong
         record = record_of(self.shared, job, ended)
         record.started_s = round(self._started_s, 6)
         record.depth = self.depth
@@ -199,6 +206,9 @@ class TaskRun:
             if self._opened:
                 self._target.close()
             self._tools.close()
+        record.loose_ends = sorted(self._caller.loose_ends)
+        if record.abandoned:
+            record.agent_stopped_s = self._caller.agent_stopped_s
         return record
 
     def _keep_transcript(self, record: TaskRecord) -> None:

@@ -12,6 +12,10 @@ agent does with each message. Each server is installed on first use, under `.ser
 `$LOADGEN_TEST_SERVERS`.
 """
 
+import pytest
+
 from tests.servers.process import Server, running
+
+pytest.register_assert_rewrite("tests.servers.checks")
 
 __all__ = ["Server", "running"]

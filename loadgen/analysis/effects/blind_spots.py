@@ -1,5 +1,6 @@
 """What the profile asked about, and loadgen was in no position to see."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
@@ -7,10 +8,20 @@ from typing import Any, NamedTuple
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, lookup_by_task
 from loadgen.analysis.effects.review import SAFE_METHODS, may_write_undeclared
+from loadgen.analysis.effects.task_review import LATE_GRACE
 from loadgen.failures import ABANDONING, FailureKind
 from loadgen.faults.kinds import may_end_by_itself
+from loadgen.profile.models.targets.base import AGENT
+from loadgen.profile.models.targets.kinds import TARGET_MODELS
+from loadgen.records import LooseEnd
 
-_NO_AGENT = ("openai", "responses", "anthropic", "mcp")  # loadgen makes every call itself
+_LOOSE_ENDS = {
+    LooseEnd.RUN: "loadgen left the run of {tasks}, and the server did not confirm that it "
+    "stopped. Such a run may go on, and add to the load.",
+    LooseEnd.SESSION: "The server did not confirm that it deleted the session of {tasks}.",
+    LooseEnd.DENIAL: "A denied write counts as not made in {tasks}, but the server did not "
+    "confirm that. Check the end state with `verify`, or put the tool behind the gateway.",
+}
 
 
 class BlindSpot(NamedTuple):
@@ -82,11 +93,25 @@ def unchecked_calls(run: RunTables) -> Iterator[str]:
             )
 
 
+def loose_ends(run: RunTables) -> Iterator[str]:
+    """Warnings of what an agent's server did not confirm."""
+    counts = Counter(chain.from_iterable(run.tasks["loose_ends"].to_numpy()))
+    for kind, sentence in _LOOSE_ENDS.items():
+        if counts[kind]:
+            yield sentence.format(tasks=words.counted(counts[kind], "task"))
+
+
 def unfinished_work(run: RunTables) -> str | None:
     """Says so if the agent may have gone on to write where or when nobody was watching."""
     profile = run.info.profile
     tasks = run.tasks[run.tasks["abandoned"]]
     target = profile.get("target", {})
+    model = TARGET_MODELS.get(target.get("kind"))
+    if model and model.records_as != AGENT:  # loadgen makes every call itself
+        return None
+    waited_s = tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"]
+    # A run that was cancelled this soon cannot have begun a write that counts as late.
+    unwatched = (~(tasks["agent_stopped_s"] <= tasks["ended_s"] + LATE_GRACE * waited_s)).sum()
     gated = {
         name
         for each in profile.get("dependencies", {}).values()
@@ -95,17 +120,17 @@ def unfinished_work(run: RunTables) -> str | None:
     }
     # A graph in loadgen's own process is cancelled with its task.
     only_revealed = target.get("kind") != "python" and set(target.get("writes", ())) - gated
-    if len(tasks) and only_revealed and run.calls["revealed"].any():
+    if unwatched and only_revealed:
         return (
-            f"loadgen hung up on {words.counted(len(tasks), 'task')}, and cannot see what the "
+            f"loadgen hung up on {words.counted(unwatched, 'task')}, and cannot see what the "
             "agent wrote afterwards. Put its tools behind the gateway, under `dependencies`."
         )
-    if not gated or target.get("kind") in _NO_AGENT:
+    if not gated:
         return None
     calls = run.calls[run.calls["tied"]]
     last_call_s = lookup_by_task(calls.groupby("task_code")["ended_s"].max(), tasks, 0.0)
     quiet_s = run.end_s - tasks["ended_s"].clip(lower=last_call_s)
-    busy = set(tasks["id"][quiet_s < tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"]])
+    busy = set(tasks["id"][quiet_s < waited_s])
     stopped = calls[calls["failure"] == FailureKind.STOPPED]
     busy |= {
         task for task, fault in stopped[["task", "fault"]].to_numpy() if may_end_by_itself(fault)

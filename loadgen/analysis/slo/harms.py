@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from loadgen.analysis import words
-from loadgen.analysis.effects.blind_spots import unchecked_calls, unfinished_work
+from loadgen.analysis.effects.blind_spots import loose_ends, unchecked_calls, unfinished_work
 from loadgen.analysis.effects.model import Doubt, Harm, HarmfulCall
 from loadgen.analysis.evidence import Evidence
 
@@ -96,6 +96,7 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     for tool, count in sorted(counts.items()):
         yield f"{tool} ran {words.times(count)} in ways that its tasks' `expect_calls` do not list."
     yield from unchecked_calls(evidence.run)
+    yield from loose_ends(evidence.run)
 
 
 def _tasks(found: list[HarmfulCall]) -> list[str]:

@@ -173,6 +173,8 @@ class Turn(Model):
     """For a branch to `go` to."""
     say: Text | None = None
     """The user's message."""
+    resume: Any = None
+    """Answers the agent's request for approval: approve or deny. LangGraph takes any value."""
     call: Name | None = None
     """One of the target's tools, called directly with `args`."""
     args: dict[str, Any] = {}
@@ -192,7 +194,7 @@ class Turn(Model):
 
     @model_validator(mode="after")
     def _says_or_calls(self) -> Self:
-        self.one_of("say", "call")
+        self.one_of("say", "call", "resume")
         if self.args and self.call is None:
             raise wrong("args go with `call`", "args")
         return self

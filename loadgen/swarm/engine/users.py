@@ -134,6 +134,10 @@ class AgentUser(User):
         self.loadgen_state.task.values |= values
         return self.loadgen_state.task.say(message)
 
+    def resume(self, value: Any) -> Answer:
+        """Answer the agent's request for approval, as a turn: "approve" or "deny"."""
+        return self.loadgen_state.task.resume(value)
+
     def call(self, tool: str, /, **args: Any) -> Answer:
         """Call one of the target's tools directly, as a turn."""
         return self.loadgen_state.task.call(tool, args)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from loadgen.errors import CallError
-from loadgen.failures import FailureKind
+from loadgen.failures import Failure, FailureKind
 from loadgen.faults.effect import Effect
 from loadgen.targets.core.requests import Request, Response
 from loadgen.wire.core.reply import Progress, Reader, Reply
@@ -44,6 +44,7 @@ class Call(NamedTuple):
     on_reader: Callable[[Any], None] | None = None  # gets each reader of a real reply, even if cut
     # Sends it by the given `Send`, where one attempt may take several requests.
     carrier: Callable[[Send, Request, Reader, float], Response] | None = None
+    once: bool = False  # it is retried only if the server cannot have begun the work
 
 
 @dataclass
@@ -60,6 +61,12 @@ class AttemptResult:
     upstream_body: bytes | None = None  # only of a good reply
     upstream_type: str = ""
     reader: Reader | None = None  # of the upstream's reply, however little of it came
+
+    @property
+    def may_have_run(self) -> bool:
+        """Whether the server got the request and did not turn it away."""
+        status = self.upstream_status or 0
+        return self.forwarded and (status < 300 or Failure.of_status(status).abandons)
 
 
 class _Tee:

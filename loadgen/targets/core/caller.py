@@ -15,6 +15,7 @@ from loadgen.faults.schedule import Attempt
 from loadgen.profile.models.targets.base import AGENT, MODEL, TOOLS
 from loadgen.recording.digests import tool_key
 from loadgen.recording.recorder import Observed
+from loadgen.records import LooseEnd
 from loadgen.targets.core.attempt import AttemptResult, Call, make_attempt
 from loadgen.targets.core.context import Ended, Job, Network, Once, Shared, timed_out
 from loadgen.targets.core.cookies import CookieJar
@@ -41,6 +42,8 @@ class Caller:
         self.agent_usage = AgentUsage()
         self.leaked: dict[str, None] = {}  # the other tasks whose marks the target has sent
         self.abandoned = False  # a request to the agent ended while it may have been at work
+        self.agent_stopped_s: float | None = None
+        self.loose_ends: set[LooseEnd] = set()
         self._network = network
         self._target = shared.loaded.profile.target
         self.traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
@@ -83,10 +86,14 @@ class Caller:
             self.job.paused_s += result.lingered_s
         return result
 
-    def send_unrecorded(self, request: Request, until_s: float) -> None:
-        """Send something after the task has ended, whatever its deadline. Nothing is recorded."""
-        with suppress(CallError):
-            self._network.send(self._add_headers(request), BodyReader(), until_s - time.monotonic())
+    def send_unrecorded(self, request: Request, until_s: float) -> Reply:
+        """Send something that is no part of the task, whatever its deadline, and with no record."""
+        reader = BodyReader()
+        try:
+            self._network.send(self._add_headers(request), reader, until_s - time.monotonic())
+        except CallError as error:
+            return Reply(failure=error.failure)
+        return reader.finish()
 
     def send_aside(self, request: Request, reader: Reader, timeout_s: float) -> Callable[[], None]:
         """Send something while the task goes on, unrecorded. Returns a function that stops it."""
@@ -117,6 +124,8 @@ class Caller:
             request = self._add_headers(call.renew()) if results and call.renew else call.request
             results[:] = [result := self._attempt(call._replace(request=request), number)]
             if isinstance(result.reply, RpcReply) and result.reply.refused:
+                return
+            if call.once and result.may_have_run:
                 return
             status = result.response.status if result.response else 0
             headers = result.response.headers if result.response else {}

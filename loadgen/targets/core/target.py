@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
+from loadgen.failures import FailureKind
 from loadgen.profile.models.targets.base import BaseTarget
 from loadgen.targets.core.caller import Caller
+from loadgen.targets.core.context import Ended
 from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.reply import Reply
 
@@ -34,5 +36,14 @@ class Target(ABC, Generic[Settings]):
         `values` are the variables for the target's templates: the task's, and `message`.
         """
 
+    def resume(self, value: Any, values: Mapping[str, Any]) -> Reply:
+        """Answer the approval that the last turn stopped at, and return what the agent says."""
+        detail = "a `resume` turn found nothing to answer"
+        raise Ended(FailureKind.CHECK, "check failed: the agent asks for approval", detail)
+
+    def unanswered(self) -> Ended | None:
+        """The failure of a task that ends now, if the agent is waiting for an approval."""
+        return None
+
     def close(self) -> None:
-        """Tidy up, within `caller.CLOSE_S`. Called off the clock, however the task ended."""
+        """Tidy up, off the clock, however the task ended. Each step gets `caller.CLOSE_S`."""

@@ -14,6 +14,9 @@ TARGETS = {
     "anthropic": "model:ModelLoop",
     "a2a": "a2a:A2AAgent",
     "ag-ui": "agui:AgUiAgent",
+    "langgraph": "langgraph:LangGraphAgent",
+    "adk": "adk:AdkAgent",
+    "ai-sdk": "ai_sdk:AiSdkAgent",
     "mcp": "mcp:McpToolServer",
     "python": "python:PythonAgent",
 }

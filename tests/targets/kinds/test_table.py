@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from loadgen.failures import FailureKind
-from loadgen.profile.models.targets.kinds import AnyTarget
+from loadgen.profile.models.targets.kinds import TARGET_MODELS
 from loadgen.targets import task
 from loadgen.targets.core.context import Ended
 from loadgen.targets.core.target import Target
@@ -13,20 +13,16 @@ from loadgen.targets.kinds.table import TARGETS, target_class
 from loadgen.wire.core.reply import Reply
 from tests.targets.bench import perform
 
-MODELS = {
-    kind: model
-    for model in get_args(get_args(AnyTarget)[0])
-    for kind in get_args(model.model_fields["kind"].annotation)
-}
-
 
 def test_the_table_has_a_row_for_each_kind_and_no_other():
-    assert TARGETS.keys() == MODELS.keys()
+    assert TARGETS.keys() == TARGET_MODELS.keys()
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", TARGET_MODELS)
 def test_a_row_names_the_target_for_its_kinds_settings(kind):
-    assert target_class(kind).__orig_bases__ == (Target[MODELS[kind]],)
+    (base,) = target_class(kind).__orig_bases__
+    assert issubclass(target_class(kind), Target)
+    assert get_args(base)[0] is TARGET_MODELS[kind]
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ class BaseTarget(Model):
     records_as: ClassVar[str] = AGENT  # the dependency name of loadgen's requests to it
     discovers_tools: ClassVar[bool] = False  # its tools become known during the run
     takes_messages: ClassVar[bool] = True
+    takes_resume: ClassVar[bool] = False
 
     admits: Regex | None = None
     """An answer that matches says that the agent failed: the task errored, and is not wrong."""

@@ -1,0 +1,1 @@
+"""Readers of the streams of agent servers: LangGraph, ADK and the Vercel AI SDK."""

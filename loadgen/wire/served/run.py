@@ -1,0 +1,144 @@
+"""What the readers of an agent server's run share: tool calls, approvals and token sums."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from loadgen.failures import FailureKind
+from loadgen.wire.core.readers import (
+    END_OF_STREAM,
+    NOT_JSON,
+    Json,
+    StreamReader,
+    as_text,
+    parse_json,
+    shown,
+)
+from loadgen.wire.core.reply import Usage
+
+
+class AgentCall(NamedTuple):
+    """A tool call that the agent made by itself. Until it ends, its fate is unknown."""
+
+    id: str
+    tool: str
+    args: Json
+    started_s: float
+    ended_s: float | None = None
+    result: str | None = None
+    failure: FailureKind | None = FailureKind.ENDED_EARLY
+    denied: bool = False
+
+
+class Approval(NamedTuple):
+    """A question that a run stopped at."""
+
+    id: str
+    calls: list[str]  # the ids of the tool calls that wait for it, where that is known
+    value: Any = None  # what the server shows the user
+
+
+class RunReader(StreamReader):
+    """Reads one run. What it has seen of tool calls stands even if the run is cut short.
+
+    `resumed` are the calls that were waiting when the run before this one stopped to ask.
+    The reply's `text` is the final message. At an approval it is the agent's last words, and
+    the reply's `data` is `{"approvals": [...]}`.
+    """
+
+    protocol: str  # its name, for messages
+
+    def __init__(self, resumed: Iterable[AgentCall] = ()) -> None:
+        super().__init__()
+        self.open_calls = {call.id: call for call in resumed}
+        self.ended_calls: list[AgentCall] = []
+        self.approvals: dict[str, Approval] = {}
+        self.over = False  # the server has said that the run has ended
+        self._usages: list[Usage] = []  # one for each model call
+
+    @property
+    def refused(self) -> bool:
+        """Whether the server turned the request away, so that no run began."""
+        return self._status >= 300 and self._status not in (502, 504)
+
+    def asked(self) -> list[Json]:
+        """The approvals, as a profile's checks see them."""
+        listed = []
+        for approval in self.approvals.values():
+            calls = [self.open_calls[i] for i in approval.calls if i in self.open_calls]
+            about = {"tool": calls[0].tool, "args": calls[0].args} if calls else {}
+            listed.append(about | {"value": approval.value})
+        return listed
+
+    @abstractmethod
+    def _end_run(self) -> None:
+        """Set the reply's text, or fail it if the stream holds no proof of a clean end."""
+
+    def _read_whole(self, body: bytes, value: Any) -> None:
+        summary = f"the reply is not a stream of {self.protocol} events"
+        self._fail(FailureKind.MALFORMED, summary, shown(body))
+
+    def _end_stream(self, unfinished: bytes | None) -> None:
+        self._reply.text = ""
+        if unfinished not in (None, END_OF_STREAM):
+            self._fail(FailureKind.ENDED_EARLY, "the stream ended in the middle of an event")
+        self._end_run()
+        self._reply.usage = _total(self._usages)
+        if self.approvals:
+            self._reply.data = {"approvals": self.asked()}
+
+    def _parse(self, data: bytes, shape: type) -> Any:
+        """An event's JSON value. If it has another shape, the reply fails and this is None."""
+        value = parse_json(data)
+        if isinstance(value, shape):
+            return value
+        if data.strip():
+            summary = f"the stream holds something that is no {self.protocol} event"
+            self._fail(FailureKind.MALFORMED, summary, shown(data))
+        return None
+
+    def _fail_run(self, message: str) -> None:
+        self._fail(FailureKind.REPORTED, "the run failed", message)
+
+    def _fail_for_open_calls(self, ids: Iterable[str]) -> None:
+        calls = [self.open_calls[each] for each in ids if each in self.open_calls]
+        if tools := [call.tool for call in calls if not call.denied]:
+            summary = "the run left tool calls for its client to answer"
+            self._fail(FailureKind.REPORTED, summary, ", ".join(tools))
+
+    def _start_call(self, call_id: str, tool: str, args: Any, at_s: float) -> None:
+        """Note a call, or new arguments for one that is open."""
+        if isinstance(args, str) and (parsed := parse_json(utf8(args))) is not NOT_JSON:
+            args = parsed
+        if not isinstance(args, dict):
+            args = {} if args in (None, "") else {"arguments": args}
+        call = self.open_calls.get(call_id) or AgentCall(call_id, tool, args, at_s)
+        self.open_calls[call_id] = call._replace(tool=tool, args=args)
+
+    def _end_call(self, call_id: str, result: Any, failed: bool, at_s: float) -> None:
+        call = self.open_calls.pop(call_id, None)
+        if call is None or (call.denied and failed):  # which is how a server confirms a denial
+            return
+        failure = FailureKind.TOOL_ERROR if failed else None
+        self.ended_calls.append(
+            call._replace(ended_s=at_s, result=as_text(result), failure=failure)
+        )
+
+
+def word(event: Json, key: str) -> str:
+    """The text under a key, or "" if there is none."""
+    value = event.get(key)
+    return value if isinstance(value, str) else ""
+
+
+def utf8(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _total(usages: list[Usage]) -> Usage:
+    """Add up the model calls. A total is unknown if any part of it is."""
+
+    def add(counts: list[int | None]) -> int | None:
+        return None if not counts or None in counts else sum(filter(None, counts))
+
+    return Usage(add([each.input for each in usages]), add([each.output for each in usages]))
