@@ -9,7 +9,9 @@ import typer
 def import_(
     file: Annotated[
         Path,
-        typer.Argument(metavar="FILE", help="OTLP JSON, Tempo or Jaeger traces; ShareGPT; BFCL."),
+        typer.Argument(
+            metavar="FILE", help="OTLP, Tempo, Jaeger or Phoenix traces; ShareGPT; BFCL."
+        ),
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The profile; one under profiles/ if not.")

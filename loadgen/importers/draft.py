@@ -3,6 +3,8 @@
 import io
 import json
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,19 @@ SANDBOX = {"kind": "openai", "url": "http://127.0.0.1:8001/v1", "model": "simula
 
 
 class NotImportable(Exception):
-    """The file was read, and no profile can be made of it."""
+    """The file was read, and nothing can be made of it."""
+
+
+@contextmanager
+def refusing(path: Path) -> Iterator[None]:
+    """Turn what goes wrong in picking another tool's file apart into an error that names it."""
+    try:
+        yield
+    except NotImportable as error:
+        raise BadInput(f"{path}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = f"lacks the field {error}" if isinstance(error, KeyError) else "has a wrong type"
+        raise BadInput(f"{path}: an entry {cause}; export it again, unedited") from None
 
 
 @dataclass
@@ -43,7 +57,7 @@ class Draft:
         yaml.indent(sequence=4, offset=2)
         notes = [*self.found, "As written it suits `loadgen sandbox`; point `target` at your own."]
         text.write("".join(f"# {note}\n" for note in notes))
-        yaml.dump({"name": plain(self.path.stem)} | self.profile, text)
+        yaml.dump(_escaped({"name": plain(self.path.stem)} | self.profile), text)
         return re.sub(r"(?m)^(?=(target|tasks|stages):)", "\n", text.getvalue())
 
     def write(self) -> list[Path]:
@@ -61,12 +75,30 @@ class Draft:
         return list(reversed(texts))
 
 
+def _escaped(value: Any) -> Any:
+    """The value with each `${NAME}` written so that a profile does not fill it in."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_escaped, value))
+    return re.sub(r"\$(?=\{[A-Za-z_]\w*\})", "$$", value) if isinstance(value, str) else value
+
+
 def plain(text: str) -> str:
-    """A name or a description from the source, with nothing that a profile would fill in."""
-    printable = "".join(c if c.isprintable() else " " for c in text)
-    return re.sub(r"(?<=\{)(?=[{%])|(?<=\$)(?=\{)", " ", printable).strip()
+    """A name or a description from the source, on one line. It is not fit to go in a template."""
+    return "".join(c if c.isprintable() else " " for c in text).strip()
 
 
-def tool_name(name: str) -> str:
-    """The name with only the characters that model APIs allow: `spotify.play` is refused."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+def tool_names(names: Iterable[str]) -> dict[str, str]:
+    """For each name, one that model APIs allow: they refuse `spotify.play`. No two get the same."""
+    allowed = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_" for name in names}
+    given = {name: name for name, fitted in allowed.items() if name == fitted}
+    taken, number = set(given), 1
+    for name in sorted(allowed.keys() - given.keys()):
+        fitted = allowed[name]
+        while fitted in taken:
+            number += 1
+            fitted = f"{allowed[name][:56]}_{number}"
+        given[name] = fitted
+        taken.add(fitted)
+    return given

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from loadgen.importers.spans import Span
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
+_MERGED = "(merged tools)"  # ADK's span for the joined results of parallel calls, which is no call
 _INPUT = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
 _OUTPUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
 
@@ -40,6 +42,7 @@ def traced_turn_of(spans: Sequence[Span]) -> TracedTurn:
     model_calls = _innermost(spans, _is_model_call)
     counted = _innermost(spans, lambda span: span.first(*_INPUT, *_OUTPUT) is not None)
     messages = list(_messages(model_calls[0])) if model_calls else []
+    said = next((text for role, text in reversed(messages) if role == "user" and text), None)
     return TracedTurn(
         conversation=earliest("gen_ai.conversation.id") or spans[0].trace,
         agent=earliest("gen_ai.agent.name") or "agent",
@@ -47,18 +50,56 @@ def traced_turn_of(spans: Sequence[Span]) -> TracedTurn:
         end_ns=max(span.end_ns for span in spans),
         model_calls=model_calls,
         tool_calls=_tool_calls(spans),
-        input_tokens=sum(int(span.first(*_INPUT) or 0) for span in counted),
-        output_tokens=sum(int(span.first(*_OUTPUT) or 0) for span in counted),
-        system="\n".join(text for role, text in messages if role == "system"),
-        said=next((text for role, text in reversed(messages) if role == "user" and text), None),
+        input_tokens=sum(_count(span, _INPUT) for span in counted),
+        output_tokens=sum(_count(span, _OUTPUT) for span in counted),
+        system="\n".join(text for role, text in messages if role in ("system", "developer")),
+        said=said or _request_of(spans),
     )
+
+
+def without_echoes(spans: Sequence[Span]) -> list[Span]:
+    """The spans, less each model call that a second instrumentation recorded as a trace of its own.
+
+    LangChain's and OpenAI's do that when both are on. The echo has another name, the same prompt
+    and tokens, and lies within the time of the call that it repeats.
+    """
+    sizes = Counter(span.trace for span in spans)
+    alike: defaultdict[object, list[Span]] = defaultdict(list)
+    for span in sorted(filter(_is_model_call, spans), key=lambda s: (s.start_ns, -s.end_ns)):
+        tokens = _count(span, _INPUT), _count(span, _OUTPUT)
+        said = tuple(text for role, text in _messages(span) if role == "user")
+        if said or any(tokens):
+            alike[str(span.first("gen_ai.conversation.id")), tokens, said].append(span)
+    echoes = set()
+    for calls in alike.values():
+        unpaired: deque[Span] = deque(maxlen=100)
+        for call in calls:
+            lone = sizes[call.trace] == 1 and not call.parent
+            around = (s for s in unpaired if s.name != call.name and s.end_ns >= call.end_ns)
+            if lone and (outer := next(around, None)):
+                unpaired.remove(outer)
+                echoes.add(call.trace)
+            else:
+                unpaired.append(call)
+    return [span for span in spans if span.trace not in echoes]
+
+
+def _count(span: Span, names: tuple[str, ...]) -> int:
+    return int(float(span.first(*names) or 0))  # pandas writes 16 as 16.0
+
+
+def _request_of(spans: Sequence[Span]) -> str | None:
+    """What the agent was asked, if OpenInference recorded it as plain text."""
+    root = next((span for span in spans if not span.parent), None)
+    said = root.first("input.value") if root and not tool_of(root) else None
+    return said if isinstance(said, str) and not said.startswith(('{"', "[{")) else None
 
 
 def tool_of(span: Span) -> str | None:
     if span.attributes.get("gen_ai.operation.name", "execute_tool") != "execute_tool":
         return None
     name = span.attributes.get("gen_ai.tool.name")
-    return str(name) if name else None
+    return str(name) if name and name != _MERGED else None
 
 
 def _tool_calls(spans: Sequence[Span]) -> list[Span]:
@@ -100,7 +141,7 @@ def _messages(span: Span) -> Iterator[tuple[str, str]]:
     for part in _listed(span.attributes.get("gen_ai.system_instructions")):
         yield "system", _text([part])
     for message in _listed(span.attributes.get("gen_ai.input.messages")):
-        yield message.get("role", ""), _text(_listed(message.get("parts")))
+        yield str(message.get("role")), _text(_listed(message.get("parts")))
     numbered = (re.fullmatch(r"gen_ai\.prompt\.(\d+)\.role", name) for name in span.attributes)
     for number in sorted(int(found[1]) for found in numbered if found):
         role, text = (
@@ -112,7 +153,7 @@ def _messages(span: Span) -> Iterator[tuple[str, str]]:
 def _listed(value: Any) -> list[dict[str, Any]]:
     try:
         value = json.loads(value) if isinstance(value, str) else value
-    except ValueError:  # exporters cut long attributes short
+    except (ValueError, RecursionError):  # exporters cut long attributes short
         return []
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 

@@ -11,12 +11,15 @@ _USERS = ("human", "user")
 
 def from_conversations(draft: Draft, documents: Iterable[dict[str, Any]]) -> None:
     by_depth: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
-    for document in documents:
+    for number, document in enumerate(documents, 1):
         messages = document["conversations"]
         said = [
             each["value"] for each in messages if each["from"].lower() in _USERS and each["value"]
         ]
-        by_depth[len(said)].append({"said": said})
+        if not all(isinstance(each, str) for each in said):
+            raise NotImportable(f"a message of conversation {number:,} is not text; remove it")
+        # With `messages`, a file of one row cannot be taken for a table laid out by columns.
+        by_depth[len(said)].append({"said": said, "messages": len(said)})
     empty = len(by_depth.pop(0, ()))
     if not by_depth:
         raise NotImportable("no conversation has a message from its user")

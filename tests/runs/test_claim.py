@@ -3,6 +3,7 @@ import json
 import pytest
 
 from loadgen.errors import BadInput
+from loadgen.profile.models.objectives import Benchmark
 from loadgen.runs.claim import claim_from
 
 ROWS = [("007", 0, 1), ("007", 1, 1), ("7", 0, 1), ("7", 1, 0)]
@@ -57,3 +58,37 @@ def test_partial_credit_and_trials_with_no_result_are_failures(tmp_path):
 def test_a_bad_file_is_refused_with_its_line(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
         claim(tmp_path, text)
+
+
+MODELS = "task,model,pass\na,old,0\na,new,1\nb,old,1\nb,new,1\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "rate"),
+    [
+        (MODELS, {"metric": "old"}, 0.5),
+        (MODELS, {"metric": "new / pass"}, 1),
+        ("task,reward,passed\na,1,no\nb,1,yes\n", {"metric": "passed"}, 0.5),
+        ("task,grade\na,1\nb,0\n", {"metric": "Grade"}, 0.5),
+        ("task,score\na,85\nb,40\n", {"pass_score": 70}, 0.5),
+    ],
+)
+def test_a_table_that_could_give_several_scores_needs_a_key(tmp_path, text, keys, rate):
+    with pytest.raises(BadInput, match=f"`{next(iter(keys))}`"):
+        claim(tmp_path, text)
+    settled = Benchmark(results="results", **keys)
+    assert claim_from(tmp_path / "results", "suite", print, settled).rate == rate
+
+
+def test_a_table_tells_of_the_trials_that_it_counts_as_failures(tmp_path):
+    (path := tmp_path / "results").write_text("task,result\na,1\nb,0.9\nc,\nd,failed: why\n")
+    warnings = []
+    assert claim_from(path, "suite", warnings.append).rate == 0.25
+    assert [each.split("`")[1] for each in warnings] == ["pass_score", "unscored"]
+    settled = Benchmark(results="results", pass_score=0.9, unscored="skip")
+    assert claim_from(path, "suite", pytest.fail, settled).rate == 2 / 3
+
+
+def test_a_packed_inspect_log_is_refused_with_the_command_that_unpacks_it(tmp_path):
+    with pytest.raises(BadInput, match="inspect log convert --to json"):
+        claim_from(tmp_path / "log.eval", "suite", print)

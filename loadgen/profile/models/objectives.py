@@ -7,7 +7,17 @@ from pydantic import ConfigDict, Field, model_validator
 
 from loadgen.profile.models.files import TableKeys
 from loadgen.profile.models.probes import ProbeKind
-from loadgen.profile.models.values import Amount, Count, Model, Name, Positive, Share, Span, wrong
+from loadgen.profile.models.values import (
+    Amount,
+    Count,
+    Model,
+    Name,
+    Number,
+    Positive,
+    Share,
+    Span,
+    wrong,
+)
 
 _PREFIXES = ["ttft_"]  # the times, other than a task's latency, that take a percentile
 _PERCENTILE = rf"^({'|'.join(_PREFIXES)})?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
@@ -161,9 +171,17 @@ class Benchmark(TableKeys):
     completion: Share | None = None
     """The claimed success rate."""
     results: Name | None = None
-    """A tau-bench results file, or CSV or JSON Lines of task, trial and result."""
+    """A harness's results file, or a table of task, trial and result."""
+    metric: Name | None = None
+    """Which score to take, where `results` has several metrics, scorers, models or columns."""
+    pass_score: Number | None = None
+    """The lowest score of a trial that is a success."""
+    unscored: Literal["fail", "skip"] | None = None
+    """Whether trials that are missing or have no score count as failures, or are left out."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         self.one_of("completion", "results")
+        if not self.results and (unused := self.given("metric", "pass_score", "unscored")):
+            raise wrong("says how to read `results`; remove it", unused[0])
         return self
