@@ -86,7 +86,9 @@ class Document:
             lines = text.split("\n")
             written = lines[line] if line < len(lines) else ""
             hint = "check the indentation and the quotes"
-            if "\t" in written:
+            if written.startswith("```"):
+                hint = "remove the code fence"
+            elif "\t" in written:
                 hint = "indent with spaces, not tabs"
             elif "\u00a0" in text:
                 first = text.count("\n", 0, text.index("\u00a0")) + 1

@@ -110,6 +110,8 @@ class _TableReader:
             columns = list(dict.fromkeys(key for row in rows for key in row))
             return Table(self._name, columns, rows, lines, None)
         self._refuse_text_above_json(text)
+        if text.startswith("```"):  # its closing line would be read as a row
+            raise BadInput(f"{self._name}:1: is in a code fence; remove the lines of ```")
         reader = CsvRecords(self._name, self._count_wanted, self._keys.quoted, self._note)
         return self._from_records(*reader.read(text))
 

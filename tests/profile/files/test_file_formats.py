@@ -96,6 +96,11 @@ def test_json_below_a_comment_or_a_fence_gives_that_cause(read, above):
         read('{"id": 1}\n```')
 
 
+def test_the_end_of_a_code_fence_is_not_a_row(read):
+    with pytest.raises(BadInput, match="t:1: is in a code fence"):
+        read("```csv\nq\nHi\n```\n")
+
+
 @pytest.mark.parametrize("delimiter", "\t,;")
 def test_stray_quotes_never_merge_rows_in_silence(read, delimiter):
     text = 'id|q\n1|"Hi\n2|there\n3|size 5"\n'.replace("|", delimiter)
