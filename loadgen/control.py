@@ -19,7 +19,7 @@ from loadgen.records import Problem, StageStarted
 
 FLUSH_S = 0.25  # how often records go to disk
 TICK_S = 0.02
-MAX_BYTES = 64 * 2**20  # of one message
+MAX_BYTES = 256 * 2**20  # of one message; JSON may take six bytes for one of a data file
 _MOST_DESCRIPTORS = (2**20, 10_240)  # tried where the hard limit is "none", as on macOS
 
 

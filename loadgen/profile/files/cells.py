@@ -38,7 +38,7 @@ def is_number(cell: Any) -> bool:
 def numbers(table: Table, column: str, whole: bool = False) -> list[str]:
     """The column with decimal points and no grouping. A cell such as 1,5 settles what 1,234 is."""
     readings = [_readings(row.get(column)) for row in with_pauses(table.rows)]
-    if table.is_sheet:  # its numbers come with a point, whatever its text cells have
+    if table.is_sheet and not whole:  # its numbers come with a point, whatever its text cells have
         for each, row in zip(readings, table.rows, strict=True):
             if "." in row[column] and "." in each:
                 each.pop(",", None)

@@ -124,7 +124,7 @@ class _TableReader:
     def _refuse_text_above_json(self, text: str) -> None:
         """JSON below a comment, a code fence or a sentence would be taken for broken CSV."""
         for number, line in enumerate(islice(lines_of(text), HEADER_WITHIN), 1):
-            if _JSON_LINE.match(line):
+            if number > 1 and _JSON_LINE.match(line):
                 raise BadInput(
                     f"{self._name}:1: has a comment, a code fence or other text above the JSON "
                     f"that starts on line {number}; remove it"

@@ -119,6 +119,8 @@ def _blocks(table: Table) -> list[list[int | str]] | None:
             ids = json.loads(ids) if isinstance(ids, str) else ids
         except (ValueError, RecursionError):
             ids = None
+        if isinstance(ids, list):  # pandas writes 3 as 3.0
+            ids = [int(i) if isinstance(i, float) and i.is_integer() else i for i in ids]
         if not isinstance(ids, list) or not all(isinstance(each, int | str) for each in ids):
             raise table.error(place, f'"{column}" is not a list; write it like [0, 1, 2]')
         blocks.append(ids)

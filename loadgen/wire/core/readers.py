@@ -7,6 +7,8 @@ from http.client import responses
 from typing import Any, TypeVar
 
 import msgspec
+from charset_normalizer.constant import IANA_SUPPORTED
+from charset_normalizer.utils import iana_name
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core import sse
@@ -29,6 +31,13 @@ _SNIFF_BYTES = 256
 _DONE = Progress.DONE  # looked up for every token, and an enum is slow at that
 _BEYOND_STANDARD = re.compile(rb"[:,\[]\s*-?(?:NaN|Infinity)|\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 _CHARSET = re.compile(r'charset="?([\w-]+)')
+
+
+def _declared_encoding(content_type: str) -> str:
+    """The encoding that a Content-Type names. UTF-8 is the default, and nothing is guessed."""
+    charset = _CHARSET.search(content_type)
+    name = iana_name(charset[1], strict=False) if charset else "utf_8"
+    return name if name in IANA_SUPPORTED else "utf_8"
 
 
 def parse_json(data: bytes) -> Any:
@@ -201,11 +210,7 @@ class WholeReader(ABC):
         return self._media_type.endswith(("/json", "+json"))
 
     def _text(self) -> str:
-        charset = _CHARSET.search(self._content_type)
-        try:
-            return self._body.decode(charset[1] if charset else "utf-8", "replace")
-        except (LookupError, UnicodeError):
-            return self._body.decode(errors="replace")
+        return self._body.decode(_declared_encoding(self._content_type), "replace")
 
 
 class StreamReader(WholeReader):

@@ -20,8 +20,10 @@ from loadgen.errors import BadInput
 from loadgen.profile.files.cells import numbers
 from loadgen.profile.files.tables import read_table
 from loadgen.profile.files.text import read_text
+from loadgen.profile.files.traces import read_trace
 from loadgen.profile.load import load_file
 from loadgen.profile.models.files import TableKeys
+from loadgen.profile.models.stages import Replay
 
 ROWS = [{"id": "007", "q": "przesyłka, 1\n2"}, {"id": "008", "q": 'a "b"'}]
 MIB = 2**20
@@ -158,6 +160,12 @@ def test_a_sheets_cells_are_read_as_they_are_shown(read):
 def test_a_sheets_number_is_not_read_by_the_decimal_mark_of_its_text(read):
     with pytest.raises(BadInput, match="another decimal mark"):
         numbers(read(workbook(data=[["q"], [1.234], ["2,5"]])), "q")
+    assert numbers(read(workbook(data=[["q"], ["4.808"], [7]])), "q", whole=True) == ["4808", "7"]
+
+
+def test_a_traces_block_ids_may_be_written_with_a_point():
+    rows = [{"ts_s": n, "input_tokens": 600, "hash_ids": [0.0, n + 1.0]} for n in range(2)]
+    assert repr(read_trace(Replay(trace="t"), json.dumps(rows)).blocks) == "[[0, 1], [0, 2]]"
 
 
 def test_the_sheet_is_the_one_with_the_columns_or_is_asked_for(read):
