@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.harness import Echo, loadgen, profile_for, run
@@ -38,9 +39,10 @@ def test_a_replay_sends_every_row_at_the_pace_of_the_trace(tmp_path, serve, publ
 
 
 def once(tmp_path, url, stages, rows):
-    (tmp_path / "ids.csv").write_text("id\n" + "".join(f"{n:04}\n" for n in range(rows)))
+    ids = pd.DataFrame({"id": [f"{n:04}" for n in range(rows)]})
+    ids.to_excel(tmp_path / "ids.xlsx", index=False)
     turns = [{"say": "{{ id }}", "expect": [{"equals": "{{ id }}"}]}]
-    task = {"data": {"file": "ids.csv", "order": "once"}, "turns": turns}
+    task = {"data": {"file": "ids.xlsx", "order": "once"}, "turns": turns}
     tasks = [task | {"name": "often", "weight": 3}, task | {"name": "seldom"}]
     tasks += [{"name": "plain", "turns": [{"say": "Hello"}]}]
     return run(tmp_path, profile_for(url, stages, tasks=tasks), "--processes", 2)
