@@ -20,7 +20,7 @@ from loadgen.profile.models.objectives import Benchmark
 from loadgen.records import Claim
 
 MAX_BYTES = 512 * 2**20  # tau-bench keeps whole trajectories
-_TASK = ("task_id", "task", "instance_id", "id")
+_TASK = ("task_id", "task", "instance_id", "id", "index")
 _TRIAL = ("trial", "trial_id", "run", "attempt")
 _RESULT: tuple[str, ...] = ("reward", "result", "success", "passed", "pass", "outcome", "score")
 _RESULT += ("resolved", "is_resolved", "correct", "is_correct")
@@ -117,7 +117,7 @@ def _claim_of_totals(name: str, totals: Totals, keys: Benchmark) -> Claim:
         raise NotImportable("holds no results; run the benchmark first")
     if not 0 <= totals.rate <= 1:
         raise NotImportable(f"has a score of {totals.rate:g}, not 0 to 1; give it as `completion`")
-    rate, tasks = float(totals.rate), totals.tasks and _count(totals.tasks)
+    rate, tasks = float(totals.rate), None if totals.tasks is None else _count(totals.tasks)
     if tasks and _fails_unscored(_count(totals.unscored), tasks, keys):
         rate, tasks = rate * tasks / (tasks + totals.unscored), tasks + totals.unscored
     return Claim(name, rate, tasks=tasks)

@@ -34,6 +34,10 @@ def swe_bench():
     return [{f"{name}_instances": n for name, n in counts.items()} | {"incomplete_ids": []}]
 
 
+def swe_bench_instances():
+    return [{f"{t}__{n}": {"patch_exists": True, "resolved": won} for t, n, won in TRIALS}]
+
+
 def inspect():
     samples = [
         {"id": t, "epoch": n + 1, "scores": {"match": {"value": "C" if won else "I"}}}
@@ -105,7 +109,7 @@ def openai_evals():
 
 BY_TRIAL = [tau2, tau2_folder, inspect, terminal_bench, harbor]
 FILES = [*BY_TRIAL, swe_bench, inspect_header, lm_eval, lm_eval_samples, promptfoo]
-FILES += [promptfoo_lines, bfcl, openai_evals]
+FILES += [promptfoo_lines, swe_bench_instances, bfcl, openai_evals]
 
 
 def claim(tmp_path, documents, warn=print, **keys):
@@ -188,6 +192,7 @@ def test_an_unclear_score_is_refused_until_a_key_settles_it(
             {},
             '"B" of task "a" is no score',
         ),
+        (changed(lm_eval, "0/n-samples/arc/effective", ""), {}, "has a wrong type"),
         (openai_evals()[:1], {}, "has 0 final reports"),
     ],
 )

@@ -9,6 +9,7 @@ from itertools import pairwise
 from loadgen.profile.files.cells import is_number, numbers
 from loadgen.profile.files.dates import moments_s
 from loadgen.profile.files.tables import Table, with_pauses
+from loadgen.profile.files.text import Warn
 from loadgen.profile.models.stages import Replay
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -18,10 +19,12 @@ _EPOCH_S = (10**9, 4 * 10**9)  # 2001 to 2096: no two units overlap, and no offs
 _SPREADSHEET_DAYS = (36_526, 73_051)  # 2000 to 2100
 _COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)([0-2]\d[0-5]\d[0-5]\d)(\d{3})?")
 _NO_TIME = re.compile(r"0|-1|-9{2,}|9{4,}|65535|2147483647|4294967295")  # usual for "unknown"
-_MOONCAKE_MOST_PER_S = 400  # its own traces have 3 to 7
+_MOONCAKE_USUAL_PER_S, _MOONCAKE_MOST_PER_S = 10, 400  # rows; its conversation trace has 3
 
 
-def times_s(table: Table, column: str, replay: Replay, block_tokens: int | None) -> list[Decimal]:
+def times_s(
+    table: Table, column: str, replay: Replay, block_tokens: int | None, warn: Warn | None
+) -> list[Decimal]:
     """Each row's time in seconds. `block_tokens` is the size of the file's `hash_ids`, if any."""
     cells = [str(row.get(column, "")).strip() for row in table.rows]
     if not cells:
@@ -30,7 +33,7 @@ def times_s(table: Table, column: str, replay: Replay, block_tokens: int | None)
         cells = [_COMPACT.sub(r"\1T\2.\g<3>0", cell) for cell in cells]
     sample = cells[:: len(cells) // 20 + 1]
     if 2 * sum(map(is_number, sample)) > len(sample):
-        times = _counted_s(table, column, replay.unit, block_tokens)
+        times = _counted_s(table, column, replay.unit, block_tokens, warn)
     else:
         cells = _with_dates(table, column, cells)
         times = _dated_s(table, cells, replay.dates)
@@ -110,7 +113,7 @@ def _dated_s(table: Table, cells: list[str], dates: str | None) -> list[Decimal]
 
 
 def _counted_s(
-    table: Table, column: str, unit: str | None, block_tokens: int | None
+    table: Table, column: str, unit: str | None, block_tokens: int | None, warn: Warn | None
 ) -> list[Decimal]:
     counts = [Decimal(text) for text in numbers(table, column)]
     for place, row in enumerate(with_pauses(table.rows)):
@@ -121,7 +124,7 @@ def _counted_s(
         if abs(counts[place]) > 10**24:
             raise table.error(place, f'"{str(row[column])[:40]}" is too large to be a time')
     _refuse_placeholder(table, counts)
-    unit = unit or _unit(table, column, counts, block_tokens)
+    unit = unit or _unit(table, column, counts, block_tokens, warn)
     if unit == "d":  # a spreadsheet keeps milliseconds, and the digits after them are noise
         times = [Decimal(round(count * DAY_S * 1000)) / 1000 for count in counts]
     else:
@@ -151,7 +154,9 @@ def _refuse_placeholder(table: Table, counts: list[Decimal]) -> None:
             )
 
 
-def _unit(table: Table, column: str, counts: list[Decimal], block_tokens: int | None) -> str:
+def _unit(
+    table: Table, column: str, counts: list[Decimal], block_tokens: int | None, warn: Warn | None
+) -> str:
     if named := re.search(r"[\W_](s|ms|us|ns)\W*$", column.lower()):
         return named[1]
     ordered = sorted(counts)
@@ -163,6 +168,11 @@ def _unit(table: Table, column: str, counts: list[Decimal], block_tokens: int | 
         if end - start == len(ordered) or (within_a_year and 2 * (end - start) > len(ordered)):
             return unit
     if unit := _published_unit(table, counts, block_tokens):
+        if warn and unit == "ms" and _per_s(counts) > _MOONCAKE_USUAL_PER_S:
+            warn(
+                f'{table.name}: "{column}" was read as milliseconds, as in Mooncake\'s traces, '
+                f"which makes {_per_s(counts):.0f} rows a second. Add `unit` to arrivals."
+            )
         return unit
     mend = "add `unit: s` (or ms, us, ns) to arrivals, or write dates like 2024-01-31 12:00:05.25"
     if _SPREADSHEET_DAYS[0] <= ordered[len(ordered) // 2] < _SPREADSHEET_DAYS[1]:
@@ -181,5 +191,10 @@ def _published_unit(table: Table, counts: list[Decimal], block_tokens: int | Non
     if table.column("parent_chat_id"):  # Bailian, which gives three decimals
         return None if whole else "s"
     # Others have borrowed Mooncake's columns, so its blocks, numbers and pace must show too.
-    usual_pace = (len(counts) - 1) * 1000 <= (max(counts) - min(counts)) * _MOONCAKE_MOST_PER_S
-    return "ms" if whole and block_tokens == 512 and usual_pace else None
+    return (
+        "ms" if whole and block_tokens == 512 and _per_s(counts) <= _MOONCAKE_MOST_PER_S else None
+    )
+
+
+def _per_s(counts_ms: list[Decimal]) -> Decimal:
+    return (len(counts_ms) - 1) * 1000 / (max(counts_ms) - min(counts_ms) or Decimal(1))

@@ -58,7 +58,7 @@ def read_trace(replay: Replay, text: str, warn: Warn | None = None) -> Trace:
     inputs = _tokens(table, _INPUT)
     blocks = _blocks(table) if inputs else None
     block_tokens = _block_tokens(table, blocks, inputs) if blocks and inputs else None
-    times = times_s(table, column, replay, block_tokens)
+    times = times_s(table, column, replay, block_tokens, warn)
     order = sorted(range(len(times)), key=times.__getitem__)
     offsets_s = [float(times[place] - times[order[0]]) for place in with_pauses(order)]
     if not any(offsets_s):

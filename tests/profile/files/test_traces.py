@@ -188,6 +188,15 @@ def test_mooncakes_columns_alone_do_not_mean_milliseconds(text):
     assert trace(text, unit="s").offsets_s[1] >= 1
 
 
+@pytest.mark.parametrize(("gap", "warned"), [(30, 1), (300, 0)])
+def test_a_guess_of_milliseconds_that_gives_a_high_rate_is_told(gap, warned):
+    warnings = []
+    read_trace(Replay(trace="t"), hashed([0, gap, 2 * gap], 512), warnings.append)
+    assert (
+        sum("33 rows a second. Add `unit`" in each for each in warnings) == len(warnings) == warned
+    )
+
+
 def test_a_row_whose_blocks_are_not_like_the_others_is_named():
     odd = json.dumps({"timestamp": 9, "input_length": 900, "hash_ids": [1, 2]})
     with pytest.raises(BadInput, match="t:4: 2 blocks of 16 tokens do not fit its 900"):
