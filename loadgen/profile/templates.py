@@ -136,6 +136,12 @@ def computed_from(text: str) -> set[str]:
     return {name.name for name in tree.find_all(nodes.Name) if id(name) not in copied}
 
 
+def only_copies(text: str) -> bool:
+    """Whether a template is nothing but text and bare names."""
+    plain = nodes.Output | nodes.TemplateData | nodes.Name
+    return all(isinstance(node, plain) for node in _plain.parse(text).find_all(nodes.Node))
+
+
 def compile_template(text: str) -> None:
     """Raises for a template that parses but cannot be run. Jinja works out constants here."""
     _compile(_plain, text)

@@ -26,6 +26,7 @@ from loadgen.profile.references import Mistakes, TemplateUse, uses
 from loadgen.profile.template_limits import TemplateTooLarge
 from loadgen.profile.templates import (
     computed_from,
+    only_copies,
     render,
     render_json,
     render_pattern,
@@ -196,7 +197,8 @@ def _trials(profile: Profile, place: int, variables: dict[str, Any]) -> Iterator
         is_whole_url = slot.path == ("target", "url") and not unknown
         attempt = _url if is_whole_url else _TRIALS.get(slot.key, _text)
         # Each cell that a template only copies is known to be there.
-        if attempt not in (_text, _json) or computed or not reads_row or declared & from_row:
+        copies = all(only_copies(use.text) for use in slot.uses) and not declared & from_row
+        if not (copies and attempt in (_text, _json)):
             stand_ins = dict.fromkeys(unknown, _UNKNOWN)
             yield _Trial(slot, attempt, stand_ins, declared & known, sets, reads_row)
 

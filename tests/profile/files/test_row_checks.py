@@ -58,6 +58,11 @@ def test_a_row_that_would_fail_in_mid_run_is_refused_with_its_line(bad, profile,
         loaded(bad, **profile)
 
 
+def test_a_template_that_fails_beside_a_plain_cell_is_refused():
+    with pytest.raises(BadInput, match=r"say: fails with r.jsonl:1: .*not callable"):
+        loaded({}, turn={"say": "{{ q }} {{ 0(1) }}"})
+
+
 def test_what_only_the_run_can_know_is_not_guessed_at():
     turns = [
         {"say": "{{ q }}", "save": {"n": {"regex": "[0-9]+"}}},
