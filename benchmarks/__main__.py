@@ -14,13 +14,14 @@ from rich.console import Console
 from rich.table import Table
 
 import loadgen
-from benchmarks import gateway, memory, report, startup, streaming, worker
+from benchmarks import gateway, kinds, memory, report, startup, streaming, worker
 from benchmarks.commands import Failed
 from benchmarks.figure import Figure
 
 _RESULTS = {True: "[green]met", False: "[red]MISSED", None: ""}
 BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "cpu": streaming.cpu,
+    "kinds": kinds.measure,
     "gateway": gateway.measure,
     "ttft": streaming.ttft,
     "conversations": worker.conversations,

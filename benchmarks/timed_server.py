@@ -21,8 +21,7 @@ from typing import cast
 
 import httptools
 
-from loadgen.wire.core.reply import Usage
-from loadgen.wire.llm import openai_server
+from benchmarks.protocols import SESSION_REPLY, STREAMS, is_session_path
 
 FIRST_TOKEN_S = 0.2
 TOKEN_GAP_S = 0.01
@@ -45,9 +44,9 @@ def _chunk(data: bytes) -> bytes:
 class Pacer:
     """Sends every stream's tokens from one timer, since a timer each costs more than the write."""
 
-    def __init__(self, first_token_s: float, tokens: int) -> None:
+    def __init__(self, first_token_s: float, tokens: int, kind: str) -> None:
         self.ledger = Ledger()
-        stream = openai_server.stream("m", [TOKEN] * tokens, [], Usage(10, tokens))
+        stream = STREAMS[kind]([TOKEN] * tokens)
         self._head = (
             b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
             b"Transfer-Encoding: chunked\r\n\r\n" + _chunk(stream.opening)
@@ -85,6 +84,7 @@ class Endpoint(asyncio.Protocol):
     def __init__(self, pacer: Pacer) -> None:
         self._pacer = pacer
         self._parser = httptools.HttpRequestParser(self)
+        self._path = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -93,15 +93,21 @@ class Endpoint(asyncio.Protocol):
         self._pacer.ledger.received_bytes += len(data)
         self._parser.feed_data(data)
 
+    def on_url(self, url: bytes) -> None:
+        self._path += url
+
     def on_message_complete(self) -> None:
-        if self._parser.get_method() == b"POST":
+        path, self._path = self._path, b""
+        if is_session_path(path):
+            self._transport.write(SESSION_REPLY)
+        elif self._parser.get_method() == b"POST":
             self._pacer.begin(self._transport)
         else:
             self._transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
 
 
-async def serve(first_token_s: float, tokens: int) -> None:
-    pacer = Pacer(first_token_s, tokens)
+async def serve(first_token_s: float, tokens: int, kind: str) -> None:
+    pacer = Pacer(first_token_s, tokens, kind)
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Endpoint(pacer), "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
@@ -126,8 +132,11 @@ class Server:
 
 
 @contextmanager
-def serving(first_token_s: float = FIRST_TOKEN_S, tokens: int = TOKENS) -> Iterator[Server]:
+def serving(
+    first_token_s: float = FIRST_TOKEN_S, tokens: int = TOKENS, kind: str = "openai"
+) -> Iterator[Server]:
     command = [sys.executable, "-m", "benchmarks.timed_server", str(first_token_s), str(tokens)]
+    command.append(kind)
     root, pipe = Path(__file__).parents[1], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=root) as process:
         yield Server(process)
@@ -137,6 +146,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first_token_s", type=float, nargs="?", default=FIRST_TOKEN_S)
     parser.add_argument("tokens", type=int, nargs="?", default=TOKENS)
+    parser.add_argument("kind", nargs="?", default="openai", choices=STREAMS)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     asyncio.run(serve(**vars(parser.parse_args())))

@@ -112,6 +112,7 @@ class AdkReader(RunReader):
                 self._answer, self._answer_s = "", None
         else:
             self._final = bool(text) or event.get("finishReason") == "STOP" or _has_file(parts)
+            self._acted |= _has_file(parts)
             if text:
                 self._answer, self._answerer, self._answer_s = text, author, self._text_s
         self._streaming, self._text_s = False, None
@@ -175,11 +176,13 @@ def _is_error(response: object) -> bool:
 
 def _usage(given: Json) -> Usage:
     """Gemini counts thoughts beside the candidates, and LiteLLM among them."""
-    prompt, tool_use, output, thoughts, total = (
+    prompt, tool_use, cached, output, thoughts, total = (
         token_count(given.get(f"{name}TokenCount"))
-        for name in ("prompt", "toolUsePrompt", "candidates", "thoughts", "total")
+        for name in ("prompt", "toolUsePrompt", "cachedContent", "candidates", "thoughts", "total")
     )
     if prompt is None:
         return Usage(None, output)
     prompt, output = prompt + (tool_use or 0), output or 0  # Gemini leaves out a count of 0
-    return Usage(prompt, output if total == prompt + output else output + (thoughts or 0))
+    if total != prompt + output:
+        output += thoughts or 0
+    return Usage(prompt, output, cached)

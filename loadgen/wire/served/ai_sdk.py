@@ -58,7 +58,7 @@ class AiSdkReader(RunReader):
         self._speaking: dict[tuple[str, str], Json] = {}  # open parts, by delta type and id
         self._first_text_s: dict[int, float] = {}  # by the part's id()
         self._error: str | None = None
-        self._in_step = self._finished = self._done = self._had_content = False
+        self._in_step = self._finished = self._done = False
         self._totals: list[Usage] = []
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
@@ -78,7 +78,9 @@ class AiSdkReader(RunReader):
     def _read_object(self, event: Json, data: bytes, at_s: float) -> None:
         kind = word(event, "type")
         family, _, step = kind.partition("-")
-        if kind in ("error", "abort"):  # tools may yet report their results, so read on
+        if not kind or (step == "delta" and not isinstance(event.get("delta"), str)):
+            self._fail_event(data)
+        elif kind in ("error", "abort"):  # tools may yet report their results, so read on
             said = word(event, "errorText") or word(event, "reason") or shown(data)
             self._error = self._error or (f"it was aborted: {said}" if kind == "abort" else said)
         elif kind in _KEPT or family == "data":
@@ -112,7 +114,7 @@ class AiSdkReader(RunReader):
             part["id"] = part_id
         self._speaking[kind, part_id] = part
         self._parts.append(part)
-        self._had_content, self._finished = True, False
+        self._finished = False
         return part
 
     def _read_speech(self, event: Json, family: str, step: str, at_s: float) -> None:
@@ -127,9 +129,9 @@ class AiSdkReader(RunReader):
                 self._speaking.pop(key)["state"] = "done"
 
     def _keep(self, event: Json) -> None:
-        self._had_content = True
         if event.get("transient"):
             return
+        self._acted = True
         for part in self._parts:
             if part["type"] == event["type"] and "id" in event and part.get("id") == event["id"]:
                 part |= event
@@ -137,7 +139,6 @@ class AiSdkReader(RunReader):
         self._parts.append(event)
 
     def _read_tool(self, event: Json, step: str, at_s: float) -> None:
-        self._had_content = True
         call_id = word(event, "toolCallId")
         if step in ("input-start", "input-delta"):
             self._count_delta(None, at_s)
@@ -241,8 +242,6 @@ class AiSdkReader(RunReader):
             self._fail_run(self._error)
         elif unfinished and not self._finished:
             self._fail(FailureKind.ENDED_EARLY, "the stream ended before `finish`")
-        elif not self._had_content:
-            self._fail(FailureKind.MALFORMED, "the run ended with no message")
         elif not self.approvals:
             self._fail_for_open_calls(self.open_calls)
         texts = self._final_texts()
@@ -268,8 +267,11 @@ def _fields(event: Json, *keys: str) -> Json:
 
 def _usage(given: object) -> Usage | None:
     counts = object_in(given)
+    details = object_in(counts.get("inputTokenDetails"))
     usage = Usage(
         token_count(counts.get("inputTokens", counts.get("promptTokens"))),
         token_count(counts.get("outputTokens", counts.get("completionTokens"))),
+        token_count(details.get("cacheReadTokens", counts.get("cachedInputTokens"))),
+        token_count(details.get("cacheWriteTokens")),
     )
     return None if usage == Usage() else usage

@@ -63,6 +63,7 @@ class LangGraphReader(RunReader):
         self.run_id = ""
         self.seen = set(known)  # messages, which a subgraph's update repeats
         self._known, self._answer, self._resumes = known, answer, resumes
+        self._acted |= resumes
         self._checkpoint = b""
         self._first_text_s: dict[str, float] = {}  # by message
         self._streamed: dict[str, bool] = {}  # each message of a model, and whether it held tokens
@@ -73,8 +74,7 @@ class LangGraphReader(RunReader):
         for name, data in events:
             if name == "error":
                 self.over = True
-                kind = word(object_in(parse_json(data)), "error")
-                message = word(object_in(parse_json(data)), "message") or server_message(data)
+                kind, message = word(object_in(parse_json(data)), "error"), server_message(data)
                 self._fail_run(f"{kind}: {message}" if kind and kind != message else message)
             else:
                 self._read_event(name, data, at_s)
@@ -98,6 +98,8 @@ class LangGraphReader(RunReader):
             self._checkpoint = data
         elif mode == "metadata":
             self._read_metadata(self._parse(data, dict) or {}, at_s)
+        elif mode == "message" and data.strip():  # LangGraph names all its events
+            self._fail_event(data)
 
     def _read_metadata(self, metadata: Json, at_s: float) -> None:
         self.run_id = word(metadata, "run_id") or self.run_id
@@ -132,7 +134,9 @@ class LangGraphReader(RunReader):
         if usage := object_in(message.get("usage_metadata")):
             self._counted.add(word(message, "id"))
             counts = (token_count(usage.get(key)) for key in ("input_tokens", "output_tokens"))
-            self._usages.append(Usage(*counts))
+            details = object_in(usage.get("input_token_details"))
+            cache = (token_count(details.get(key)) for key in ("cache_read", "cache_creation"))
+            self._usages.append(Usage(*counts, *cache))
 
     def _read_update(self, update: Json, at_s: float) -> None:
         for node, written in update.items():
@@ -203,16 +207,17 @@ class LangGraphReader(RunReader):
             self._fail_for_open_calls(word(call, "id") for call in calls)
         elif said is not None:
             self._reply.text = said
+            self._acted |= bool(object_in(state).get("structured_response"))
         elif not (self._resumes or (is_new and _role(last) == "tool")):
             keys = ", ".join(object_in(state)) or "nothing"
             detail = f"its state holds {keys}. If the answer is elsewhere in it, set `answer`"
-            self._fail(FailureKind.MALFORMED, "the graph added no message of its own", detail)
+            self._fail(FailureKind.NO_ANSWER, "the graph added no message of its own", detail)
 
     def _pick_answer(self, path: str, state: Any) -> None:
         found = pick(path, state)
         if found is None:
             summary = f'"{path}" finds nothing in the graph\'s state'
-            self._fail(FailureKind.MALFORMED, summary, as_text(state))
+            self._fail(FailureKind.NO_ANSWER, summary, as_text(state))
         else:
             self._reply.text = as_text(found)
 

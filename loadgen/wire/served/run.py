@@ -11,7 +11,9 @@ from loadgen.wire.core.readers import (
     Json,
     StreamReader,
     as_text,
+    object_in,
     parse_json,
+    server_message,
     shown,
 )
 from loadgen.wire.core.reply import Usage
@@ -54,6 +56,7 @@ class RunReader(StreamReader):
         self.ended_calls: list[AgentCall] = []
         self.approvals: dict[str, Approval] = {}
         self.over = False  # the server has said that the run has ended
+        self._acted = bool(self.open_calls)  # the run did something besides writing text
         self._usages: list[Usage] = []  # one for each model call
 
     @property
@@ -86,6 +89,8 @@ class RunReader(StreamReader):
         self._reply.usage = _total(self._usages)
         if self.approvals:
             self._reply.data = {"approvals": self.asked()}
+        elif not (self._reply.text.strip() or self._acted):
+            self._fail(FailureKind.NO_ANSWER, "the reply is empty", "it has no answer or tool call")
 
     def _parse(self, data: bytes, shape: type) -> Any:
         """An event's JSON value. If it has another shape, the reply fails and this is None."""
@@ -93,9 +98,16 @@ class RunReader(StreamReader):
         if isinstance(value, shape):
             return value
         if data.strip():
+            self._fail_event(data)
+        return None
+
+    def _fail_event(self, data: bytes) -> None:
+        """Fail for an event that is not of the protocol. Proxies send their errors so."""
+        if object_in(parse_json(data)).get("error"):
+            self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
+        else:
             summary = f"the stream holds something that is no {self.protocol} event"
             self._fail(FailureKind.MALFORMED, summary, shown(data))
-        return None
 
     def _fail_run(self, message: str) -> None:
         self._fail(FailureKind.REPORTED, "the run failed", message)
@@ -108,7 +120,8 @@ class RunReader(StreamReader):
 
     def _start_call(self, call_id: str, tool: str, args: Any, at_s: float) -> None:
         """Note a call, or new arguments for one that is open."""
-        if isinstance(args, str) and (parsed := parse_json(utf8(args))) is not NOT_JSON:
+        self._acted = True
+        if isinstance(args, str) and (parsed := parse_json(args.encode())) is not NOT_JSON:
             args = parsed
         if not isinstance(args, dict):
             args = {} if args in (None, "") else {"arguments": args}
@@ -131,14 +144,15 @@ def word(event: Json, key: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def utf8(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
 def _total(usages: list[Usage]) -> Usage:
     """Add up the model calls. A total is unknown if any part of it is."""
 
     def add(counts: list[int | None]) -> int | None:
         return None if not counts or None in counts else sum(filter(None, counts))
 
-    return Usage(add([each.input for each in usages]), add([each.output for each in usages]))
+    return Usage(
+        add([each.input for each in usages]),
+        add([each.output for each in usages]),
+        sum(each.cached or 0 for each in usages) or None,
+        sum(each.cache_write or 0 for each in usages) or None,
+    )
