@@ -5,8 +5,10 @@ import sys
 import pytest
 
 from benchmarks import __main__ as runner
-from benchmarks import memory, streaming, worker
+from benchmarks import kinds, memory, streaming, worker
 from benchmarks.commands import Failed
+from benchmarks.timed_server import serving
+from tests.targets.bench import perform
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +45,12 @@ def test_a_benchmark_that_cannot_run_is_a_miss(monkeypatch, capsys):
         1,
         "Figure Measured Target ttft not measured MISSED",
     )
+
+
+@pytest.mark.parametrize("kind", kinds.TARGETS)
+def test_each_kind_can_read_its_benchmarks_replies(kind):
+    with serving(0.001, 3, kind) as server:
+        target = {"kind": kind, "url": server.url} | kinds.TARGETS[kind]
+        turn = {"say": "Hello", "expect": [{"equals": "word word word"}]}
+        (record,), _ = perform(target, {"turns": [turn] * kinds.TURNS})
+    assert (record.outcome, record.detail) == ("succeeded", None)

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 TEXTS = {
     f"{each.page} {each.text.split()[0]}{n}": each.text
     for n, each in enumerate(blocks_left("yaml"))
+    if each.page != "test-an-agent-server.md"  # tests/servers/checks.py has the real servers
 }
 TEXTS |= {path.name: path.read_text() for path in FRAGMENTS}
 TOOL = {"name": "play", "description": "Play a song.", "parameters": {"type": "object"}}

@@ -3,6 +3,7 @@
 A test module subclasses `ServedAgentTests`, so that each server starts once.
 """
 
+import re
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import harness
+from tests.docs.desk import parse
+from tests.docs.pages import blocks
 from tests.harness import PATIENT, wait_for
 from tests.servers import running
 from tests.targets.bench import perform
@@ -121,6 +124,17 @@ class ServedAgentTests:
         assert server.open_sessions() == []
         assert all(0 < turn["ttft_ms"] <= turn["ms"] for t in ran.tasks for turn in t["turns"])
         assert ("A denied write counts as not made" in ran.words) != self.confirms_denial
+
+    def test_the_guides_examples_run(self, server):
+        shown = [parse(each.text) for each in blocks() if each.page == "test-an-agent-server.md"]
+        (target,) = [b["target"] for b in shown if b.get("target", {}).get("kind") == self.kind]
+        target["url"] = re.sub(r"http://[^/]+", server.url, target["url"])
+        for each in (each for block in shown for each in block.get("tasks", [])):
+            if each["name"] == "reject" and self.kind != "langgraph":
+                continue
+            (record,), calls = perform(target, each, deadline="2m")
+            assert (record.outcome, record.detail) == ("succeeded", None)
+            assert len(calls) == sum(call["times"] for call in each.get("expect_calls", []))
 
     @pytest.mark.parametrize("spoilt", ["[fail]", "[cut]"])
     def test_a_model_that_fails_is_an_error_and_the_write_before_it_counts(self, server, spoilt):

@@ -12,6 +12,8 @@ from loadgen.wire.core.reply import Reply
 from loadgen.wire.served.ai_sdk import AiSdkReader
 from loadgen.wire.served.run import AgentCall
 
+_REQUESTED = "approval-requested"
+
 
 class AiSdkAgent(ServedAgent[AiSdkTarget, AiSdkReader]):
     """The protocol has no sessions, and no way to cancel a run."""
@@ -32,7 +34,7 @@ class AiSdkAgent(ServedAgent[AiSdkTarget, AiSdkReader]):
     def decide(self, paused: AiSdkReader, value: Any, calls: list[AgentCall]) -> Reply:
         message = paused.message
         for part in message["parts"]:
-            if part.get("state") == "approval-requested" and "approval" in part:
+            if part["type"].startswith(("tool-", "dynamic-")) and part["state"] == _REQUESTED:
                 part["state"] = "approval-responded"
                 part["approval"]["approved"] = value == "approve"
         fields = {"messages": [*self._history, message], "messageId": message["id"]}
