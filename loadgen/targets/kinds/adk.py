@@ -12,10 +12,10 @@ from loadgen.profile.templates import render
 from loadgen.targets.core.caller import CLOSE_S
 from loadgen.targets.core.context import Ended
 from loadgen.targets.kinds.served import ServedAgent
-from loadgen.wire.core.readers import Json
+from loadgen.wire.core.readers import Json, object_in
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.served.adk import CONFIRMATION, AdkReader
-from loadgen.wire.served.run import AgentCall
+from loadgen.wire.served.run import AgentCall, word
 
 
 class AdkAgent(ServedAgent[AdkTarget, AdkReader]):
@@ -27,9 +27,11 @@ class AdkAgent(ServedAgent[AdkTarget, AdkReader]):
         self.values = values
         app, user = render(self.settings.app, values), render(self.settings.user, values)
         session = f"loadgen-{self.caller.new_id()}"  # Vertex AI wants a letter first
-        self._ids = {"appName": app, "userId": user, "sessionId": session}
         path = f"/apps/{quote(app, safe='')}/users/{quote(user, safe='')}/sessions"
-        self.open_session(path, {"sessionId": session}, f"{path}/{session}")
+        reply = self.open_session(path, {"sessionId": session}, f"{path}/{session}")
+        session = word(object_in(reply.data), "id") or session  # some stores choose their own
+        self.session_path = f"{path}/{quote(session, safe='')}"
+        self._ids = {"appName": app, "userId": user, "sessionId": session}
 
     def say(self, message: str) -> Reply:
         try:

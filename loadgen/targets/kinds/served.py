@@ -36,7 +36,7 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         self.last: Run | None = None  # the latest run that the server began
         self._running = False  # the server may be at work on a run
         self._waiting: list[AgentCall] = []  # calls that an approval has held up
-        self._session_path: str | None = None  # set while the server may hold a session
+        self.session_path: str | None = None  # set while the server may hold a session
 
     @abstractmethod
     def say(self, message: str) -> Reply:
@@ -95,13 +95,13 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         # Noted first, as a second Ctrl-C may end this at any point.
         if self._running:
             caller.loose_ends.add(LooseEnd.RUN)
-        if self._session_path:
+        if self.session_path:
             caller.loose_ends.add(LooseEnd.SESSION)
         if not self._running or self.cancel():
             caller.loose_ends.discard(LooseEnd.RUN)
             caller.agent_stopped_s = caller.shared.now_s()
-        if self._session_path:
-            failure = self.fetch("DELETE", self._session_path, time.monotonic() + CLOSE_S).failure
+        if self.session_path:
+            failure = self.fetch("DELETE", self.session_path, time.monotonic() + CLOSE_S).failure
             if failure is None or failure.code == 404:
                 caller.loose_ends.discard(LooseEnd.SESSION)
 
@@ -127,7 +127,7 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
 
     def open_session(self, path: str, body: Json, session_path: str) -> Reply:
         """Create the session. One that exists was made by an attempt whose reply was lost."""
-        self._session_path = session_path
+        self.session_path = session_path
         request = self.request("POST", path, body)
         result = self.caller.call(
             Call(AGENT, request, BodyReader, self.settings.url, preparatory=True)
@@ -136,7 +136,7 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         if failure is None or failure.code == 409:
             return result.reply
         if not failure.abandons:
-            self._session_path = None
+            self.session_path = None
         raise Ended.by(failure, "no session, ")
 
     def run(self, path: str, body: Json, reader: Callable[[], Run]) -> Reply:

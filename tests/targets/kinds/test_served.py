@@ -40,7 +40,7 @@ class Player:
         if request.path.endswith("/cancel"):
             self.status = "interrupted"
         await asyncio.sleep(self.status_s if request.method == "GET" else 0)
-        run = {"run_id": "r", "status": self.status}
+        run = {"id": "theirs", "run_id": "r", "status": self.status}
         return web.json_response([run] if request.path.endswith("/runs") else run)
 
     async def play(self, request, script):
@@ -125,7 +125,8 @@ def test_every_request_has_the_profiles_headers_and_query(kind, serve):
     perform(target, {"vars": {"who": "a b"}, "turns": [SAY]})
     assert (set(player.headers), player.runs[0]["extra"]) == ({("a b", "a b")}, "a b")
     if kind == "adk":
-        assert player.others[0] == "POST /apps/shop/users/a b/sessions"
+        path = "/apps/shop/users/a b/sessions"
+        assert player.others == [f"POST {path}", f"DELETE {path}/theirs"]
 
 
 @pytest.mark.parametrize(
