@@ -168,6 +168,9 @@ def _forward(call: Call, upstream: Send, keep: bool, until_s: float, result: Att
         if call.on_reader:
             call.on_reader(real)
     result.upstream_status = response.status
+    place = response.headers.get("location")
+    if place and reply.failure and reply.failure.kind is FailureKind.REDIRECT:
+        reply.failure = reply.failure._replace(detail=f"it redirects to {place}; use that URL")
     if complete_early and reply.ended_s:
         result.lingered_s = time.monotonic() - reply.ended_s
     if reply.failure is None and isinstance(reader, _Tee):

@@ -1,39 +1,47 @@
 """Reads the reply of a deployed agent, whose shape the profile describes in JMESPath."""
 
-from functools import cache
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-import jmespath
-from jmespath.exceptions import JMESPathTypeError
-from jmespath.parser import ParsedResult
-
 from loadgen.failures import FailureKind
+from loadgen.wire.core.json_lines import LineDecoder
+from loadgen.wire.core.line_reader import LineStreamReader
+from loadgen.wire.core.paths import PATH_ERRORS, picker
 from loadgen.wire.core.readers import (
     END_OF_STREAM,
     NOT_JSON,
-    StreamReader,
     as_text,
     message_in,
     parse_json,
     server_message,
     shown,
     token_count,
+    whole_characters,
 )
-from loadgen.wire.core.reply import Progress, Usage
+from loadgen.wire.core.reply import Progress, Reply, Usage
 
 _EVENT_PREFIX = "event:"
+# One word, such as ping, keep-alive or [END], which servers send between their JSON events.
+_SIGNAL = re.compile(rb"(?i)\s*(?!\S*error)([\w.:<>|/-]*|\[[\w-]+\])\s*")
+_JSON_OPENINGS = (b"{", b"[", b'"')
 
 
-@cache
-def _compiled(path: str) -> ParsedResult:
-    return jmespath.compile(path)
+class AgentReply(Reply):
+    saved: dict[str, Any] = {}  # the last value that each path of `save` found
+    pending: bool = False  # it was polled for, and is not the last reply
 
 
-class AgentReader(StreamReader):
+class AgentReader(LineStreamReader):
     """Reads a reply by applying each path to its JSON body, or to each event of a stream.
 
-    `done` marks the last event of a stream: a path that is truthy there, or `event:NAME`.
+    `done` marks a whole reply, or a stream's last event: a path that is true there, or
+    `event:NAME`. With `polled`, a reply that lacks the mark is pending, and no failure.
     """
+
+    _reply: AgentReply
 
     def __init__(
         self,
@@ -42,102 +50,202 @@ class AgentReader(StreamReader):
         done: str | None = None,
         input_tokens: str | None = None,
         output_tokens: str | None = None,
+        *,
+        save: Mapping[str, str] | None = None,
+        cumulative: bool = False,
+        sum_tokens: bool = False,
+        polled: bool = False,
     ) -> None:
         super().__init__()
+        self._reply = AgentReply()
         self._answer = answer
         self._error = error or "error"
         self._done = done
         self._ends_plainly = done is None
+        self._expects_json = bool(answer or done)
         self._done_path = done
         self._done_event = None
         if done and done.startswith(_EVENT_PREFIX):
             self._done_path, self._done_event = None, done.removeprefix(_EVENT_PREFIX).strip()
         self._input_tokens = input_tokens
         self._output_tokens = output_tokens
+        self._save = save
+        self._cumulative = cumulative
+        self._sum_tokens = sum_tokens
+        self._polled = polled
         self._answered = False
         self._saw_done = False
+        self._has_halves = False  # of surrogate pairs, in the pieces
         self._last_data = b""
 
+    @property
+    def saved(self) -> dict[str, Any]:
+        """What `save` has found so far, even in a reply that is then cut short."""
+        return self._reply.saved
+
+    @property
+    def last_data(self) -> bytes:
+        """The whole body, or the last event of a stream."""
+        return self._last_data
+
     def _read_whole(self, body: bytes, value: Any) -> None:
+        self._last_data = body
         if value is not NOT_JSON:
             self._read_value(value, body, "reply")
+        elif self._polled and not body.strip():  # as 202 Accepted often is
+            self._leave_pending()
+            return
         elif self._answer or (body and self._claims_json()):
             self._fail(FailureKind.MALFORMED, "the reply is not valid JSON", shown(body))
+            return
+        if self._reply.failure is None and self._done and not self._is_done(value, body):
+            if self._polled:
+                self._leave_pending()
+            else:
+                summary = f'"{self._done}" does not mark the reply done'
+                self._fail(FailureKind.ENDED_EARLY, summary, shown(body))
             return
         if not self._answer:
             self._reply.text = self._text()
         elif (found := self._find(self._answer, value)) is not None:
             self._reply.text = as_text(found)
         else:
-            self._fail(
-                FailureKind.MALFORMED,
-                f'the answer path "{self._answer}" finds nothing in',
-                shown(body),
-            )
+            summary = f'the answer path "{self._answer}" finds nothing in'
+            self._fail(FailureKind.MALFORMED, summary, shown(body))
+        if self._status != 204:  # No Content
+            self._refuse_empty()
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
         self._saw_done = name == self._done_event
-        if data.strip() == END_OF_STREAM:
-            self.progress = Progress.DONE
-            return
-        self._last_data = data or self._last_data
         value = parse_json(data)
-        if value is not NOT_JSON:
-            self._reply.data = value
-            self._read_value(value, data, "stream")
+        if value is NOT_JSON:
+            self._read_text(name, data, at_s)
+            return
+        self._last_data = data
+        self._reply.data = value
+        self._read_value(value, data, "stream")
         if self._reply.failure is not None:
             return
-        if self._answer:
-            found = self._find(self._answer, value)
-        else:
-            found = None if self._saw_done else data.decode(errors="replace")
-        if found is not None:
+        if not self._answer:
+            if not self._saw_done:
+                self._add_raw(data, at_s)
+        elif (found := self._find(self._answer, value)) is not None:
             self._answered = True
-            if piece := as_text(found):
-                self._count_delta(piece, at_s)
-        if self._saw_done or self._find(self._done_path, value):
+            piece = as_text(found)
+            self._add(self._with_halves(piece, data) if "\ufffd" in piece else piece, at_s)
+        if self._saw_done or (self._done_path and self._find(self._done_path, value)):
             self._saw_done = True
             self.progress = Progress.DONE
 
+    def _read_text(self, name: str, data: bytes, at_s: float) -> None:
+        """Read an event that is not JSON: an end mark, a piece of a plain answer, or a mistake."""
+        self._saw_done = self._saw_done or self._is_done(NOT_JSON, data)
+        if self._saw_done or data.strip() == END_OF_STREAM:
+            self.progress = Progress.DONE
+            return
+        self._last_data = data or self._last_data
+        if not self._answer and not isinstance(self._decoder, LineDecoder):
+            self._add_raw(data, at_s)
+        elif _SIGNAL.fullmatch(data):
+            return
+        elif name == "message" or data.lstrip().startswith(_JSON_OPENINGS):
+            self._fail(FailureKind.MALFORMED, "an event is not valid JSON", shown(data))
+
+    def _is_done(self, value: Any, data: bytes) -> bool:
+        """Whether the path of `done` is true. Text that is not JSON is tested as a string."""
+        if not self._done_path:
+            return False
+        if value is not NOT_JSON:
+            return bool(self._find(self._done_path, value))
+        # A test such as `state != 'running'` is true of every string, and so marks none.
+        text = data.decode(errors="replace").strip()
+        return bool(self._find(self._done_path, text)) and not self._find(self._done_path, "\0")
+
+    def _add_raw(self, data: bytes, at_s: float) -> None:
+        text = data.decode(errors="replace")
+        self._add(text + "\n" if isinstance(self._decoder, LineDecoder) else text, at_s)
+
+    def _add(self, piece: str, at_s: float) -> None:
+        if not self._cumulative:
+            if piece:
+                self._count_delta(piece, at_s)
+        elif piece and self._pieces != [piece]:
+            self._count_delta(piece, at_s)
+            del self._pieces[:-1]
+
+    def _with_halves(self, piece: str, data: bytes) -> str:
+        """The piece with its lone surrogates, as JavaScript may cut an emoji between two events."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(exact := self._find(self._answer, json.loads(data)), str):
+                self._has_halves = True
+                return exact
+        return piece
+
     def _end_stream(self, unfinished: bytes | None) -> None:
+        if self._has_halves:
+            self._reply.text = whole_characters(self._reply.text)
         if unfinished is not None and unfinished.strip() != END_OF_STREAM:
-            self._fail(
-                FailureKind.ENDED_EARLY,
-                "the stream ended in the middle of an event",
-                shown(unfinished),
-            )
+            summary = "the stream ended in the middle of an event"
+            self._fail(FailureKind.ENDED_EARLY, summary, shown(unfinished))
+        elif self._done and not self._saw_done and self._polled:
+            self._leave_pending()
         elif self._done and not self._saw_done:
-            self._fail(
-                FailureKind.ENDED_EARLY, f'the stream ended before "{self._done}" marked it done'
-            )
+            summary = f'the stream ended before "{self._done}" marked it done'
+            self._fail(FailureKind.ENDED_EARLY, summary, f"it ended on {shown(self._last_data)}")
         elif self._answer and not self._answered:
             summary = f'the answer path "{self._answer}" finds nothing in any event; the last was'
             self._fail(FailureKind.MALFORMED, summary, shown(self._last_data))
+        else:
+            self._refuse_empty()
+
+    def _refuse_empty(self) -> None:
+        if not self._reply.text.strip():
+            detail = f"the reply was {shown(self._last_data)}"
+            self._fail(FailureKind.NO_ANSWER, "the answer is empty", detail)
+
+    def _leave_pending(self) -> None:
+        self._reply.pending = True
+        if self._reply.failure is None:
+            self._reply.usage = Usage()  # the last reply will count these tokens again
 
     def _read_value(self, value: Any, raw: bytes, place: str) -> None:
         if self._input_tokens or self._output_tokens:
-            before = self._reply.usage
-            read = token_count(self._find(self._input_tokens, value))
-            written = token_count(self._find(self._output_tokens, value))
-            self._reply.usage = Usage(
-                before.input if read is None else read,
-                before.output if written is None else written,
-            )
+            read = self._find(self._input_tokens, value)
+            written = self._find(self._output_tokens, value)
+            if read is not None or written is not None:
+                usage = self._reply.usage
+                self._reply.usage = Usage(
+                    self._counted(usage.input, read), self._counted(usage.output, written)
+                )
+        if self._save:
+            for name, path in self._save.items():
+                if (found := self._find(path, value)) not in (None, ""):
+                    self._reply.saved[name] = found
         if error := self._find(self._error, value):
-            self._fail(
-                FailureKind.REPORTED,
-                f"error in the {place}",
-                message_in(error) or server_message(raw),
-            )
+            detail = message_in(error) or server_message(raw)
+            self._fail(FailureKind.REPORTED, f"error in the {place}", detail)
+
+    def _counted(self, before: int | None, found: Any) -> int | None:
+        count = token_count(found)
+        if count is None:
+            return before
+        return count + (before or 0) if self._sum_tokens else count
 
     def _find(self, path: str | None, value: Any) -> Any:
         if not path or value is NOT_JSON:
             return None
         try:
-            return _compiled(path).search(value)
-        except JMESPathTypeError:
-            # A function was given a field that this event lacks.
-            return None
-        except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+            return picker(path)(value)
+        except PATH_ERRORS as error:
             self._fail(FailureKind.MALFORMED, f'the path "{path}" cannot be applied', str(error))
             return None
+
+
+class ReceiptReader(AgentReader):
+    """Reads a reply that holds no answer, such as the one that starts a job which is polled."""
+
+    def _add(self, piece: str, at_s: float) -> None:
+        """Count no token."""
+
+    def _refuse_empty(self) -> None:
+        """Accept it."""

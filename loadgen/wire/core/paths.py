@@ -35,7 +35,11 @@ def _filtering(node: Any) -> Any:
 @cache
 def picker(path: str) -> Picker:
     """A function that gives what the path finds in a value, or None. It raises PATH_ERRORS."""
-    search = partial(_INTERPRETER.visit, _filtering(jmespath.compile(path).parsed))
+    tree = jmespath.compile(path).parsed
+    if tree["type"] == "field":  # the usual path, which is applied to every token
+        name = tree["value"]
+        return lambda value: value.get(name) if type(value) is dict else None
+    search = partial(_INTERPRETER.visit, _filtering(tree))
 
     def find(value: Any) -> Any:
         try:

@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from http.client import responses
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from charset_normalizer.constant import IANA_SUPPORTED
@@ -29,8 +29,8 @@ _GENERIC_TYPES = ("", "text/plain", "application/octet-stream")
 _STREAM_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _SNIFF_BYTES = 256
 _DONE = Progress.DONE  # looked up for every token, and an enum is slow at that
-_BEYOND_STANDARD = re.compile(rb"[:,\[]\s*-?(?:NaN|Infinity)|\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 _CHARSET = re.compile(r'charset="?([\w-]+)')
+_BEYOND_STANDARD = re.compile(rb"[:,\[]\s*-?(?:NaN|Infinity)|\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 
 def _declared_encoding(content_type: str) -> str:
@@ -213,6 +213,15 @@ class WholeReader(ABC):
         return self._body.decode(_declared_encoding(self._content_type), "replace")
 
 
+class EventDecoder(Protocol):
+    """Splits the reads of a stream into events."""
+
+    def feed(self, data: bytes) -> list[sse.Event]: ...
+
+    def unfinished(self) -> bytes | None:
+        """The data so far of an event that has begun and not ended."""
+
+
 class StreamReader(WholeReader):
     """A `Reader` of replies that may come whole or as server-sent events."""
 
@@ -221,7 +230,7 @@ class StreamReader(WholeReader):
 
     def __init__(self) -> None:
         super().__init__()
-        self._decoder: sse.Decoder | None = None
+        self._decoder: EventDecoder | None = None
         self._sniffing = False
         self._had_event = False
         self._pieces: list[str] = []
@@ -244,13 +253,16 @@ class StreamReader(WholeReader):
 
     def _take(self, data: bytes, at_s: float) -> None:
         if not self._had_event:
-            # Kept until an event proves it a stream: it may yet have to be read whole, or shown.
-            self._body += data
-            if self._sniffing and self._sniff():
-                data = bytes(self._body)
+            data = self._take_opening(data, at_s)
         if self._decoder is not None and (events := self._decoder.feed(data)):
             self._had_event = True
             self._read_events(events, at_s)
+
+    def _take_opening(self, data: bytes, at_s: float) -> bytes:
+        """Take a read that comes before any event, and return what the decoder should get."""
+        # Kept until an event proves it a stream: it may yet have to be read whole, or shown.
+        self._body += data
+        return bytes(self._body) if self._sniffing and self._sniff() else data
 
     def _read_events(self, events: list[sse.Event], at_s: float) -> None:
         for name, payload in events:
