@@ -133,6 +133,7 @@ class TaskRecord(Record):
     cache_write_tokens: int | None = None
     agent_stopped_s: float | None = None  # if abandoned: when its server had no run of it left
     loose_ends: list[LooseEnd] = []
+    unclosed: str | None = None  # why its conversation could not be closed at the target
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.failure is None:

@@ -26,7 +26,7 @@ def free_port():
 
 
 @contextmanager
-def serving(handler, host="127.0.0.1"):
+def serving(handler, host="127.0.0.1", tls=None):
     """Serves one aiohttp handler for every path, from a thread. Gives the base URL."""
     loop = asyncio.new_event_loop()
     app = web.Application(client_max_size=2**26)
@@ -34,7 +34,7 @@ def serving(handler, host="127.0.0.1"):
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
     listener = socket.create_server((host, 0), backlog=4096)
     loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.SockSite(runner, listener, backlog=4096).start())
+    loop.run_until_complete(web.SockSite(runner, listener, backlog=4096, ssl_context=tls).start())
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
 
@@ -46,7 +46,7 @@ def serving(handler, host="127.0.0.1"):
         await asyncio.gather(*left, return_exceptions=True)
 
     try:
-        yield f"http://{host}:{listener.getsockname()[1]}"
+        yield f"{'https' if tls else 'http'}://{host}:{listener.getsockname()[1]}"
     finally:
         asyncio.run_coroutine_threadsafe(close(), loop).result(30)
         loop.call_soon_threadsafe(loop.stop)

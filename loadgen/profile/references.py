@@ -10,8 +10,9 @@ from loadgen.profile.files.traces import Trace
 from loadgen.profile.models.calls import calls_in, tools_in
 from loadgen.profile.models.dependencies import Stub, split_address
 from loadgen.profile.models.profile import Profile
+from loadgen.profile.models.requests import RequestSpec
 from loadgen.profile.models.stages import Fault, Replay, Stage
-from loadgen.profile.models.targets.http import HttpTarget
+from loadgen.profile.models.targets.http import DescribedTarget, HttpTarget
 from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.targets.served import DECISIONS, LangGraphTarget
 from loadgen.profile.models.tasks import Task
@@ -74,6 +75,9 @@ def fault_mistakes(profile: Profile, faults: Iterable[Fault], path: Path) -> Mis
     known = profile.all_dependencies
     for place, fault in enumerate(faults):
         yield from _declared((*path, place, "dependency"), "dependency", fault.dependency, known)
+        if fault.dependency == profile.target.records_as and not profile.target.takes_faults:
+            cause = f"a target of kind {profile.target.kind} takes no faults"
+            yield (*path, place, "dependency"), f"{cause}; break one of its `dependencies`"
         if fault.tool and fault.dependency in known.keys() - profile.discovering:
             yield from _declared(
                 (*path, place, "tool"), "tool", fault.tool, known[fault.dependency]
@@ -125,23 +129,48 @@ def uses(profile: Profile, place: int) -> list[TemplateUse]:
 
     declare(task.vars, path)
     add(task.tools, (*path, "tools"))
-    request = profile.target.model_dump(include={"url", "headers", "body", "system", "mcp"})
-    request |= profile.target.model_dump(include={"assistant", "app", "user"})
-    request["tools"] = {n: {"headers": t.headers} for n, t in profile.own_tools.items()}
     if task.probe:
-        add(request, ("target",), REQUEST_NAMES)
+        found += _target_uses(profile, known)
     for number, turn in enumerate(task.turns):
         here = (*path, "turns", number)
         declare(turn.vars, here)
         if number == 0:
-            add(request, ("target",), REQUEST_NAMES)
+            found += _target_uses(profile, known)
         add(turn.resume, (*here, "resume"))
         add(turn.model_dump(include={"say", "args", "expect", "save"}, exclude_none=True), here)
         known |= set(turn.save)
+        if isinstance(profile.target, DescribedTarget) and turn.say is not None:
+            known |= profile.target.saved_names
         add(turn.model_dump(include={"next"}, exclude_none=True), here)
     for number, expected in enumerate(task.expect_calls):
         add(expected.args, (*path, "expect_calls", number, "args"))
     return found
+
+
+def _target_uses(profile: Profile, of_task: set[str]) -> Iterator[TemplateUse]:
+    """The target's templates, in the order in which a conversation fills them in."""
+    target, known = profile.target, frozenset(of_task | REQUEST_NAMES)
+    if isinstance(target, DescribedTarget):
+        for number, spec in enumerate(target.open):
+            yield from _request_uses(spec, ("target", "open", number), known)
+            known = known.union(spec.save)
+        known = known.union(target.save)
+        for number, spec in enumerate(target.close):
+            yield from _request_uses(spec, ("target", "close", number), known)
+            known = known.union(spec.save)
+        known = frozenset(of_task | REQUEST_NAMES | target.saved_names)
+    keys = {"url", "headers", "body", "form", "expect", "system", "mcp", "assistant", "app", "user"}
+    request = target.model_dump(include=keys)
+    request["tools"] = {n: {"headers": t.headers} for n, t in profile.own_tools.items()}
+    yield from _uses_in(request, ("target",), known)
+    if isinstance(target, HttpTarget) and target.poll:
+        poll = target.poll.model_dump(include={"url", "headers"})
+        yield from _uses_in(poll, ("target", "poll"), known | {"reply"})
+
+
+def _request_uses(spec: RequestSpec, path: Path, known: frozenset[str]) -> Iterator[TemplateUse]:
+    yield from _uses_in(spec.templates(), path, known)
+    yield from _uses_in(spec.model_dump(include={"expect"}), path, known.union(spec.save))
 
 
 def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[TemplateUse]:

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from loadgen.failures import FailureKind
@@ -17,7 +18,7 @@ from loadgen.targets.kinds.table import target_class
 from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.mcp.reader import McpReply
-from loadgen.workload.checks import Answer, text_of
+from loadgen.workload.checks import Answer, describe, passes, text_of
 from loadgen.workload.marks import SLOTS
 from loadgen.workload.tokens import TOKEN_CHARS
 
@@ -76,15 +77,19 @@ class TaskRun:
 
     def say(self, message: str) -> Answer:
         """Send one message to the target as a timed turn, and return its answer."""
-
-        def run() -> Reply:
-            values = {**self.values, "message": message}
-            if not self._opened:
-                self._opened = True
-                self._target.open(values)
-            return self._target.take_turn(message, values)
-
-        return self._turn(message, run)
+        target, values = self._target, {**self.values, "message": message}
+        if not self._opened:
+            self._opened = True
+            target.open(values)
+        try:
+            answer = self._turn(message, partial(target.take_turn, message, values))
+        finally:
+            self.values |= target.saved
+        for check in target.checks:
+            known = values | target.saved
+            passed = passes(check, answer, known, self.shared.loaded.functions)
+            self.check(passed, describe(check), partial(describe, check, known))
+        return answer
 
     def resume(self, value: Any) -> Answer:
         """Answer the agent's request for approval as a timed turn, and return its answer."""
@@ -209,6 +214,8 @@ class TaskRun:
         record.loose_ends = sorted(self._caller.loose_ends)
         if record.abandoned:
             record.agent_stopped_s = self._caller.agent_stopped_s
+        if self._caller.unclosed:
+            record.unclosed = self._secrets.excerpt(self._caller.unclosed)
         return record
 
     def _keep_transcript(self, record: TaskRecord) -> None:

@@ -40,6 +40,12 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     streamed = load.turns.dropna(subset="ttft_ms")["burst"]
     if streamed.sum() > _MOST * len(streamed):
         yield "Tokens came in one burst: something buffers the stream, so TTFT is overstated."
+    unclosed = evidence.run.tasks["unclosed"].dropna()
+    if len(unclosed):
+        yield (
+            f"`close` failed for {len(unclosed):,} of the tasks, so the agent may still hold their "
+            f"sessions. The first failure: {unclosed.iloc[0]}"
+        )
     tokens = load.tokens
     replies = load.of_calls("model") & ~load.of_calls("failed")
     counted = load.of_calls("input_tokens").notna()[replies]

@@ -29,6 +29,9 @@ def _source(value: str) -> str:
     return value
 
 
+Saves = dict[Variable, Annotated[Text, AfterValidator(_source)]]
+
+
 class RequestSpec(Model):
     """One HTTP request, and what to take from its reply."""
 
@@ -44,7 +47,7 @@ class RequestSpec(Model):
     """Form fields, sent in place of `body`. A list repeats its field."""
     files: dict[str, Name] = {}
     """Files to upload beside `form`, by field name. Their paths start from the profile's folder."""
-    save: dict[Variable, Annotated[Text, AfterValidator(_source)]] = {}
+    save: Saves = {}
     """Values to take from the reply, by name: JMESPath, or `header:NAME`."""
     expect: list[Check] = []
     """Checks of the reply."""

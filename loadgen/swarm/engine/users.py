@@ -18,7 +18,7 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.models.tasks import Task
 from loadgen.records import TaskRecord
 from loadgen.swarm.http.client import Http, HttpOptions
-from loadgen.targets.core.context import Ended, timed_out
+from loadgen.targets.core.context import Ended, MessageSocket, timed_out
 from loadgen.targets.core.requests import Request, Response
 from loadgen.targets.probe import play_probe
 from loadgen.targets.script import play
@@ -53,6 +53,9 @@ class Connections:
 
     def send(self, request: Request, reader: Reader, timeout_s: float) -> Response:
         return self.http.send(request, reader, timeout_s)
+
+    def websocket(self, on_unasked: Callable[[bytes], None]) -> MessageSocket:
+        return self.http.websocket(on_unasked)
 
     def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         if len(jobs) == 1:

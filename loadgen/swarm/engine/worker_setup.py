@@ -4,6 +4,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ import gevent
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.targets.agents import PythonTarget
 from loadgen.profile.models.targets.base import Endpoint
+from loadgen.profile.models.targets.http import WebSocketTarget
 from loadgen.swarm.engine.python_executor import execute, warm_loop
 from loadgen.swarm.http.client import HttpOptions, warm
 from loadgen.swarm.http.token_fetch import fetch_token
 from loadgen.swarm.http.token_refresh import Bearer, NoToken
-from loadgen.targets.core.requests import address_of
+from loadgen.targets.core.requests import address_of, http_url
 from loadgen.targets.kinds.python import Imported, import_target
 from loadgen.targets.kinds.table import target_class
 
@@ -30,6 +32,8 @@ def set_up_target(loaded: Loaded, folder: Path, ca: str | None) -> tuple[Loaded,
     """
     target = loaded.profile.target
     target_class(target.kind)  # imported now, or the first task's latency would hold the import
+    if isinstance(target, WebSocketTarget):
+        import_module("loadgen.swarm.http.websocket")
     if isinstance(target, PythonTarget):
         return _with_code(loaded, target), HttpOptions()
     cert, key = (_own_file(loaded, folder, name) for name in ("cert", "key"))
@@ -60,7 +64,7 @@ def _with_tokens(
         raise loaded.document.error(("target", "auth"), mistake)
     try:
         fetch = partial(fetch_token, target.auth, options, folder, loaded.secrets)
-        bearer = Bearer(address_of(origin).origin, fetch)
+        bearer = Bearer(address_of(http_url(origin)).origin, fetch)
     except NoToken as error:
         raise loaded.document.error(("target", "auth"), f"auth: no token: {error}") from None
     return loaded, replace(options, bearer=bearer)

@@ -3,6 +3,7 @@
 import re
 import ssl
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from loadgen.swarm.http.httpx_transport import HttpxTransport
 from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.swarm.http.token_refresh import Bearer
+from loadgen.targets.core.context import MessageSocket
 from loadgen.targets.core.requests import Origin, Request, Response
 from loadgen.version import __version__
 from loadgen.wire.core.reply import Reader
@@ -117,6 +119,12 @@ class Http:
         if bearer and token and exchange.response.status == httpx.codes.UNAUTHORIZED:
             bearer.refused(token)
         return exchange.response
+
+    def websocket(self, on_unasked: Callable[[bytes], None]) -> MessageSocket:
+        from loadgen.swarm.http.websocket import WebSocket  # few profiles need its library
+
+        options = self._options
+        return WebSocket(partial(_ssl_context, options), _prepare, options.bearer, on_unasked)
 
     def close(self) -> None:
         """Close idle connections now; calls in flight end at the loop's next turn."""

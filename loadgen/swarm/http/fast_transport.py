@@ -29,7 +29,7 @@ _READABLE, _WRITABLE = 1, 2
 # A JSON event's end and then a chunk's. The message cannot have ended, so such a read can wait.
 _MID_STREAM = (b"}\n\n\r\n", b"}\r\n\r\n\r\n")
 # A read whose time counts goes first, before the next token can join it and move its stamp.
-_TIMED, _HOLDING = 1, 0
+TIMED, _HOLDING = 1, 0
 _MOST_HELD = 64  # reads, so that decoding them is no stall
 
 
@@ -67,7 +67,7 @@ class FastTransport:
                 raise from_os_error(error, connecting=True) from None
         message = self._message = ResponseParser(exchange, request.method)
         self._exchange, self._waiter = exchange, Waiter()
-        self._watch(_TIMED)
+        self._watch(TIMED)
         try:
             self._send(_encode(request))
             failure = self._waiter.get()

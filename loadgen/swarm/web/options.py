@@ -40,6 +40,8 @@ def _faults(profile: Profile) -> Iterator[Fault]:
     if profile.signoff:
         yield from profile.signoff.faults or ()
     for dependency in profile.all_dependencies:
+        if dependency == profile.target.records_as and not profile.target.takes_faults:
+            continue
         for spec in web_presets():
             yield Fault.model_validate(spec | {"dependency": dependency})
 

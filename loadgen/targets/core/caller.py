@@ -17,7 +17,7 @@ from loadgen.recording.digests import tool_key
 from loadgen.recording.recorder import Observed
 from loadgen.records import LooseEnd
 from loadgen.targets.core.attempt import AttemptResult, Call, make_attempt
-from loadgen.targets.core.context import Ended, Job, Network, Once, Shared, timed_out
+from loadgen.targets.core.context import Ended, Job, MessageSocket, Network, Once, Shared, timed_out
 from loadgen.targets.core.cookies import CookieJar
 from loadgen.targets.core.requests import Request, Response, encode_json
 from loadgen.targets.core.retry import Retryable, RetryBudget, policy
@@ -44,6 +44,7 @@ class Caller:
         self.abandoned = False  # a request to the agent ended while it may have been at work
         self.agent_stopped_s: float | None = None
         self.loose_ends: set[LooseEnd] = set()
+        self.unclosed: str | None = None
         self._network = network
         self._target = shared.loaded.profile.target
         self.traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
@@ -69,7 +70,11 @@ class Caller:
 
     def answer(self, call: Call) -> Reply:
         """Call the target itself. If that fails for good, so does the task."""
-        reply = self.call(call).reply
+        return self.answer_in(self.call(call))
+
+    def answer_in(self, result: AttemptResult) -> Reply:
+        """The reply to a call to the target. If the call failed, so does the task."""
+        reply = result.reply
         if reply.failure:
             raise Ended.by(reply.failure)
         self.first_token_s = self.first_token_s or reply.first_token_s
@@ -88,12 +93,23 @@ class Caller:
 
     def send_unrecorded(self, request: Request, until_s: float) -> Reply:
         """Send something that is no part of the task, whatever its deadline, and with no record."""
-        reader = BodyReader()
+        return self.attempt_unrecorded(request, until_s).reply
+
+    def attempt_unrecorded(self, request: Request, until_s: float) -> AttemptResult:
+        """Like `send_unrecorded`, but it gives the head of the reply too."""
+        reader, timeout_s = BodyReader(), until_s - time.monotonic()
         try:
-            self._network.send(self._add_headers(request), reader, until_s - time.monotonic())
+            response = self._network.send(self._add_headers(request), reader, timeout_s)
         except CallError as error:
-            return Reply(failure=error.failure)
-        return reader.finish()
+            return AttemptResult(Reply(failure=error.failure))
+        return AttemptResult(reader.finish(), response)
+
+    def note_unclosed(self, cause: str) -> None:
+        """Note that the task has left something open at the target. The report tells of it."""
+        self.unclosed = self.unclosed or cause
+
+    def websocket(self, on_unasked: Callable[[bytes], None]) -> MessageSocket:
+        return self._network.websocket(on_unasked)
 
     def send_aside(self, request: Request, reader: Reader, timeout_s: float) -> Callable[[], None]:
         """Send something while the task goes on, unrecorded. Returns a function that stops it."""

@@ -56,10 +56,27 @@ class Ended(BaseException):
         return cls(failure.kind, prefix + failure.reason, str(failure))
 
 
+class MessageSocket(Protocol):
+    """One WebSocket. All but `close` raise CallError."""
+
+    def open(self, request: Request, reader: Reader, timeout_s: float) -> Response:
+        """Connect. If the server refuses, its reply goes to `reader`."""
+
+    def wait_for_greeting(self, has_come: Callable[[], bool], timeout_s: float) -> None: ...
+
+    def ask(self, message: bytes, reader: Reader, timeout_s: float) -> None:
+        """Send text, and feed `reader` a message at a time until it is done."""
+
+    def close(self) -> None: ...
+
+
 class Network(Protocol):
     """One user's connections, and its way of doing several things at once."""
 
     def send(self, request: Request, reader: Reader, timeout_s: float) -> Response: ...
+
+    def websocket(self, on_unasked: Callable[[bytes], None]) -> MessageSocket:
+        """A socket that is not open yet. `on_unasked` gets the messages that no turn asked for."""
 
     def gather(self, jobs: Sequence[Callable[[], T]]) -> list[T]: ...
 

@@ -68,8 +68,8 @@ def inspect_reply(
     functions: Functions,
 ) -> ReplyFindings:
     """Apply `save`, and then `expect`, to a good reply from a `BodyReader`."""
-    saved = saved_headers(spec, response)
-    for name, path in body_paths(spec).items():
+    saved = saved_headers(spec.save, response)
+    for name, path in body_paths(spec.save).items():
         if (found := pick(path, reply.data)) not in (None, ""):
             saved[name] = found
     misses = [f"a value to save as {name}" for name in spec.save if name not in saved]
@@ -80,15 +80,15 @@ def inspect_reply(
     return ReplyFindings(saved, misses)
 
 
-def body_paths(spec: RequestSpec) -> dict[str, str]:
+def body_paths(save: Mapping[str, str]) -> dict[str, str]:
     """The part of `save` that reads the reply's body."""
-    return {name: path for name, path in spec.save.items() if not path.startswith(HEADER_PREFIX)}
+    return {name: path for name, path in save.items() if not path.startswith(HEADER_PREFIX)}
 
 
-def saved_headers(spec: RequestSpec, response: Response | None) -> dict[str, Any]:
+def saved_headers(save: Mapping[str, str], response: Response | None) -> dict[str, Any]:
     """The values that `save` finds in the reply's headers."""
     saved = {}
-    for name, source in spec.save.items():
+    for name, source in save.items():
         if response and source.startswith(HEADER_PREFIX):
             header = source.removeprefix(HEADER_PREFIX).strip().lower()
             if value := response.headers.get(header):

@@ -47,6 +47,11 @@ def address_of(text: str) -> Address:
     return Address(url, (url.scheme, url.raw_host, url.port), url.raw_path, headers, _flaw_in(url))
 
 
+def http_url(url: str) -> str:
+    """The URL at which a WebSocket's handshake is sent. Any other URL is left as it is."""
+    return "http" + url[2:] if url.lower().startswith(("ws://", "wss://")) else url
+
+
 def _flaw_in(url: httpx.URL) -> str | None:
     if url.scheme not in ("http", "https") or not url.raw_host:
         return "the URL must start with http:// or https:// and a host"

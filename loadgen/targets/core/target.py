@@ -1,11 +1,12 @@
 """The interface that every kind of target implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from loadgen.failures import FailureKind
 from loadgen.profile.models.targets.base import BaseTarget
+from loadgen.profile.models.turns import Check
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Ended
 from loadgen.targets.tools.toolbox import Tools
@@ -25,9 +26,11 @@ class Target(ABC, Generic[Settings]):
         self.settings = settings
         self.caller = caller
         self.tools = tools
+        self.saved: dict[str, Any] = {}  # from its replies, for the task's later templates
+        self.checks: Sequence[Check] = ()  # of every answer
 
     def open(self, values: Mapping[str, Any]) -> None:
-        """Start the conversation. Called once, as a part of the first turn."""
+        """Start the conversation. Called once, on the task's clock, before the first turn."""
 
     @abstractmethod
     def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:

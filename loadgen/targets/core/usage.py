@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from loadgen.recording.usage import ModelExchange, came_whole, tokens_used, was_refused
 from loadgen.targets.core.attempt import AttemptResult, Call
+from loadgen.wire.core.reply import Usage
 
 
 @dataclass(slots=True)
@@ -30,6 +31,11 @@ class AgentUsage:
             # Unlike a model, an agent may have done much of the work before it answers with a 500.
             turned_away = 300 <= (result.upstream_status or 0) < 500
             self.uncounted_requests += result.forwarded and not turned_away
+
+    def count_for_job(self, usage: Usage) -> None:
+        """Note that a job's last poll gave the counts which the request that began it lacked."""
+        if usage.input is not None or usage.output is not None:
+            self.uncounted_requests = max(self.uncounted_requests - 1, 0)
 
 
 def model_exchange(call: Call, result: AttemptResult) -> ModelExchange:

@@ -9,6 +9,7 @@ from loadgen.targets.core.target import Target
 # Named and not imported, so that a kind's libraries load only where it is used.
 TARGETS = {
     "http": "http:DeployedAgent",
+    "websocket": "websocket:WebSocketAgent",
     "openai": "model:ModelLoop",
     "responses": "model:ModelLoop",
     "anthropic": "model:ModelLoop",

@@ -14,10 +14,12 @@ import psutil
 from gevent.socket import wait_read
 
 from loadgen.errors import BadInput, CallError
+from loadgen.swarm.engine.users import Connections
 from loadgen.swarm.http import client as http
 from loadgen.targets.core.requests import Request, address_of
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.llm.openai import ChatReader
+from tests.targets import bench
 
 
 class Driver:
@@ -55,6 +57,11 @@ class Driver:
         reply = reader.finish()
         told = {"kind": None, "error": reply.error}
         return msgspec.to_builtins(reply) | msgspec.to_builtins(response) | told
+
+    def perform(self, target, task, count=1, ca=None, **more):
+        """The records of tasks that are played at once, on a worker's own connections."""
+        bench.ThreadedNetwork = lambda: Connections(http.HttpOptions(ca=ca))
+        return msgspec.to_builtins(bench.perform(target, task, count, at_once=True, **more)[0])
 
     def together(self, urls):
         return [each.get() for each in [gevent.spawn(self.send, url) for url in urls]]

@@ -43,6 +43,7 @@ class BaseTarget(Model):
     discovers_tools: ClassVar[bool] = False  # its tools become known during the run
     takes_messages: ClassVar[bool] = True
     takes_resume: ClassVar[bool] = False
+    takes_faults: ClassVar[bool] = True  # in loadgen's own requests to it
 
     admits: Regex | None = None
     """An answer that matches says that the agent failed: the task errored, and is not wrong."""

@@ -6,13 +6,14 @@ from pydantic import Field
 
 from loadgen.profile.models.targets.agents import A2ATarget, AgUiTarget, PythonTarget
 from loadgen.profile.models.targets.base import BaseTarget
-from loadgen.profile.models.targets.http import HttpTarget
+from loadgen.profile.models.targets.http import HttpTarget, WebSocketTarget
 from loadgen.profile.models.targets.mcp import McpTarget
 from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.targets.served import AdkTarget, AiSdkTarget, LangGraphTarget
 
 AnyTarget = Annotated[
     HttpTarget
+    | WebSocketTarget
     | ModelTarget
     | McpTarget
     | A2ATarget
