@@ -22,6 +22,7 @@ _PAIRS = [first + second for first in _ALPHABET for second in _ALPHABET]
 _TO_BASE32 = bytes.maketrans(_ALPHABET.encode(), b"0123456789ABCDEFGHIJKLMNOPQRSTUV")
 _CANDIDATE = re.compile(rf"ZQ(?=([{_ALPHABET}]{{12}}))".encode())
 _PLACE_BITS, _SUM_BITS, _INDEX_BITS = 45, 15, 28
+_DEEPEST = 100
 _MAX_ARGUMENTS, _MAX_NAME_CHARS = 128, 100
 _CREDENTIAL_DIGITS = 4  # enough to catch a wrong value, and too few to find the right one by
 
@@ -102,9 +103,11 @@ def _canonical(value: Any) -> bytes:
     return msgspec.json.encode(_whole(value), order="sorted")
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, dict | list) and depth >= _DEEPEST:
+        return None  # JSON can nest deeper than Python can recurse
     if isinstance(value, dict):
-        return {key: _whole(item) for key, item in value.items()}
+        return {key: _whole(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_whole(item) for item in value]
+        return [_whole(item, depth + 1) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,6 +1,9 @@
 """Seeded damage to bytes and to JSON values. LOADGEN_FUZZ multiplies the rounds of each test."""
 
 import os
+import re
+import sys
+import traceback
 from random import Random
 
 _ODD_VALUES = [
@@ -30,11 +33,21 @@ def warped(value, random, chance=0.06):
 
 
 def damaged(data, random):
+    if random.random() < 0.1 and (texts := list(re.finditer(rb'(?<=: )"\w*"', data))):
+        # Around Python's limit, where a value can be decoded and yet not encoded again.
+        text, depth = random.choice(texts), random.randrange(300, 1000)
+        return data[: text.start()] + b"[" * depth + b"]" * depth + data[text.end() :]
     for _ in range(random.randrange(3)):
         at, other = (random.randrange(len(data) + 1) for _ in range(2))
         filling = random.choice([b"", data[other : other + 40], random.choice(_ODD_BYTES)])
         data = data[:at] + filling + data[at + random.choice([0, 1, 9]) :]
     return data
+
+
+def deepest_values():
+    """JSON of each depth from some way under what is left of the stack, to beyond it."""
+    left = sys.getrecursionlimit() - len(traceback.extract_stack())
+    return (b"[" * depth + b"]" * depth for depth in range(left - 50, left))
 
 
 def pieces_of(data, random):

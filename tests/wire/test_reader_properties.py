@@ -9,7 +9,7 @@ from loadgen.wire.core import sse
 from loadgen.wire.core.reply import ToolCall, Usage
 from loadgen.wire.llm.apis import APIS
 from tests.wire import stories
-from tests.wire.fuzzing import damaged, pieces_of, rounds, warped
+from tests.wire.fuzzing import damaged, deepest_values, pieces_of, rounds, warped
 from tests.wire.llm import test_anthropic as anthropic
 from tests.wire.llm import test_openai as chat
 from tests.wire.reading import JSON, read
@@ -81,6 +81,12 @@ def test_no_event_that_cannot_be_read_is_dropped(protocol, data):
     for place in range(len(story)):
         reads = [framed(story[:place]), sse.encode(data), framed(story[place:])]
         assert read(READERS[protocol](), [b"".join(reads)]).error
+
+
+def test_a_value_that_can_be_decoded_and_not_encoded_again_raises_nothing():
+    body = framed(story_of("anthropic"))
+    for nested in deepest_values():
+        assert read(READERS["anthropic"](), [body.replace(b'"text_delta"', nested)]).error
 
 
 @every_protocol

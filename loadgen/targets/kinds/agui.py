@@ -31,7 +31,9 @@ class AgUiAgent(Target[AgUiTarget]):
     def take_turn(self, message: str, values: Mapping[str, Any]) -> Reply:
         target, caller, last = self.settings, self.caller, self._last
         asked: ThreadMessage = {"id": caller.new_id(), "role": "user", "content": message}
-        messages = [*(last.thread.messages if last else ()), asked]
+        earlier = last.thread.messages if last else []
+        # Activity is only for showing, and AG-UI's client does not send it back.
+        messages = [*(each for each in earlier if each.get("role") != "activity"), asked]
         body = _EMPTY_FIELDS | render_json(target.body, values)
         body |= {"threadId": self._thread_id, "runId": caller.new_id(), "messages": messages}
         if last:

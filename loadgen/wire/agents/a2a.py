@@ -170,7 +170,7 @@ class A2AReader(StreamReader):
 def _is_well_formed(item: dict[str, Any]) -> bool:
     """Whether a result is a task, a message or an update, and all of its parts can be read."""
     status, artifacts = item.get("status"), item.get("artifacts") or []
-    if not (isinstance(status, dict) or item.get("artifact") or "parts" in item):
+    if not (isinstance(status, dict) or item.get("artifact") or "parts" in item or "role" in item):
         return False
     if not isinstance(artifacts, list):
         return False

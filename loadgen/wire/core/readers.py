@@ -85,7 +85,10 @@ def shaped(value: Any, shape: type[T]) -> T | None:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    try:
+        return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    except RecursionError:  # it was decoded higher up the stack
+        return "(nested too deeply)"
 
 
 def object_in(value: Any) -> Json:

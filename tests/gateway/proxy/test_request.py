@@ -15,7 +15,7 @@ from loadgen.recording.digests import FORM
 from loadgen.recording.recorder import Observed
 from loadgen.records import CallRecord, RunFolder, Tail
 from tests.gateway.rig import MARKS, source
-from tests.wire.fuzzing import damaged, rounds, warped
+from tests.wire.fuzzing import damaged, deepest_values, rounds, warped
 
 SAID = [{"role": "user", "content": [{"text": MARKS.mark(0, n)}]} for n in range(2)]
 ARGS = {"order": MARKS.mark(0, 0), "items": [{"n": 1.5}], "idempotency_key": "k"}
@@ -36,34 +36,50 @@ def as_aiohttp_reads(data):
     return data.decode(errors="surrogateescape")
 
 
-@pytest.mark.parametrize("kind", REQUESTS)
-def test_no_request_goes_unrecorded(kind, tmp_path):
-    path, value, tools = REQUESTS[kind]
+def assert_all_recorded(kind, folder, requests):
+    """Each request is a target, headers and a body, in bytes."""
     given = {"kind": kind, "listen": 9, "upstream": "http://127.0.0.1:1", "keep_bodies": True}
-    dependency = load(source({"d": given | {"tools": tools}})).profile.dependencies["d"]
-    run = RunState(Start(str(tmp_path), "key", 0.0, Secrets({})), NoFaults(), print)
+    dependency = load(source({"d": given | {"tools": REQUESTS[kind][2]}})).profile.dependencies["d"]
+    run = RunState(Start(str(folder), "key", 0.0, Secrets({})), NoFaults(), print)
     routes, count = Routes(dependency), 0
-    for random in rounds(kind, 150):
-        body = damaged(json.dumps(warped(value, random)).encode(), random)
-        headers = {
-            "content-type": random.choice([b"application/json", FORM.encode(), b"a; boundary=b"]),
-            "traceparent": MARKS.traceparent(0, 0).encode(),
-            random.choice(["x-stainless-retry-count", "idempotency-key"]): b"1",
-        }
-        if random.random() < 0.2:
-            body, headers["content-encoding"] = (
-                damaged(gzip.compress(body, mtime=0), random),
-                b"gzip",
-            )
-        texts = CIMultiDict({k: as_aiohttp_reads(damaged(v, random)) for k, v in headers.items()})
-        target = as_aiohttp_reads(random.choice([path, damaged(path, random)]))
+    for path, raw_headers, body in requests:
+        headers = CIMultiDict({name: as_aiohttp_reads(raw) for name, raw in raw_headers.items()})
+        target = as_aiohttp_reads(path)
         route = routes.match("POST", target)
         call = ProxiedRequest(
-            "d", dependency, "POST", target, CIMultiDictProxy(texts), body, *route
+            "d", dependency, "POST", target, CIMultiDictProxy(headers), body, *route
         )
         run.begin(call, seen := Observed("d", "", 0, forwarded=True))
         run.end(seen, call, None, None)
         assert call.error_body(503, "no")
         count += 1
     run.close()
-    assert len(list(Tail(RunFolder(tmp_path).calls, CallRecord).read())) == count
+    assert len(list(Tail(RunFolder(folder).calls, CallRecord).read())) == count
+
+
+def damaged_request(path, value, random):
+    body = damaged(json.dumps(warped(value, random)).encode(), random)
+    headers = {
+        "content-type": random.choice([b"application/json", FORM.encode(), b"a; boundary=b"]),
+        "traceparent": MARKS.traceparent(0, 0).encode(),
+        random.choice(["x-stainless-retry-count", "idempotency-key"]): b"1",
+    }
+    if random.random() < 0.2:
+        body, headers["content-encoding"] = damaged(gzip.compress(body, mtime=0), random), b"gzip"
+    headers = {name: damaged(raw, random) for name, raw in headers.items()}
+    return random.choice([path, damaged(path, random)]), headers, body
+
+
+@pytest.mark.parametrize("kind", REQUESTS)
+def test_no_request_goes_unrecorded(kind, tmp_path):
+    path, value, _ = REQUESTS[kind]
+    requests = (damaged_request(path, value, random) for random in rounds(kind, 150))
+    assert_all_recorded(kind, tmp_path, requests)
+
+
+@pytest.mark.parametrize("kind", ["http", "mcp"])
+def test_arguments_nested_near_pythons_limit_are_recorded(kind, tmp_path):
+    path, value, _ = REQUESTS[kind]
+    body = json.dumps(value).encode()
+    requests = ((path, {}, body.replace(b"1.5", nested)) for nested in deepest_values())
+    assert_all_recorded(kind, tmp_path, requests)

@@ -56,3 +56,17 @@ def test_another_tasks_mark_in_a_revealed_call_is_a_leak():
     other = Marks("key").mark(0, 5)
     _, [call] = talk([REFUNDED[0] | {"delta": f'{{"order": "{other}"}}'}, REFUNDED[1], END])
     assert call.leaked == [other]
+
+
+def test_activity_is_not_sent_back(serve):
+    roles = []
+
+    async def handle(request):
+        messages = (await request.json())["messages"]
+        roles[:] = [message["role"] for message in messages]
+        messages += [{"role": "activity", "content": {}}, {"role": "assistant", "content": "hi"}]
+        body = event({"type": "MESSAGES_SNAPSHOT", "messages": messages}) + event(END)
+        return web.Response(body=body, content_type="text/event-stream")
+
+    perform({"kind": "ag-ui", "url": serve(handle)}, {"turns": [{"say": "a"}, {"say": "b"}]})
+    assert roles == ["user", "assistant", "user"]
