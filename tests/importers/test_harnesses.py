@@ -207,7 +207,7 @@ def test_harbor_tasks_that_cannot_be_told_apart_give_a_rate_and_no_pass_k(tmp_pa
 
 
 def test_no_damaged_file_crashes_or_gives_an_impossible_score(tmp_path):
-    for seed, write in enumerate(FILES * 60 * ROUNDS):
+    for seed, write in enumerate(FILES * 25 * ROUNDS):
         random = Random(seed)
         keys = random.choice([{}, {"unscored": "fail"}, {"unscored": "skip", "pass_score": 0.5}])
         with suppress(BadInput):

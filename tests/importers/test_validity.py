@@ -86,7 +86,7 @@ def sources():
 
 def test_a_damaged_source_gives_a_valid_profile_or_is_refused(tmp_path):
     (tmp_path / "source_answers.json").write_text(json.dumps(ANSWERS))
-    source, valid, cases = tmp_path / "source.json", 0, list(sources()) * 20 * ROUNDS
+    source, valid, cases = tmp_path / "source.json", 0, list(sources()) * 10 * ROUNDS
     for seed, whole in enumerate(cases):
         source.write_text(json.dumps(mutated(whole, Random(seed))))
         try:

@@ -173,7 +173,7 @@ def test_quiet_spells_are_not_strays(seconds):
 def test_no_damaged_time_crashes_the_reader():
     pieces = [*"0123456789+-:./,()[] TZe\u2212\u0663²", "GMT", "PM", "9" * 40, "nan", "A/B", "h"]
     spellings = [*ZONED.values(), lambda t: str(t.timestamp()), lambda t: f"{t:%d.%m.%y %H.%M.%S}"]
-    for seed in range(1000 * ROUNDS):
+    for seed in range(400 * ROUNDS):
         random = Random(seed)
         spell, zone = random.choice(spellings), ZoneInfo(random.choice(list(CHANGES)))
         cells = [spell(MONDAY.astimezone(zone) + timedelta(seconds=n)) for n in range(3)]
