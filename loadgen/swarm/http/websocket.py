@@ -24,11 +24,13 @@ from loadgen.swarm.http.fast_transport import TIMED, FastTransport
 from loadgen.swarm.http.response_stream import TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.swarm.http.token_refresh import Bearer
-from loadgen.targets.core.requests import Request, Response, response_of
+from loadgen.targets.core.requests import Origin, Request, Response, response_of
 from loadgen.wire.core.readers import MAX_REPLY_BYTES
 from loadgen.wire.core.reply import Progress, Reader
 
-_PONG_S = 1.0  # how long the first ping, and the closing handshake, wait for their answers
+_FIRST_PONG_S = 5.0  # a server that answers no ping in this time is taken to answer none
+_GOODBYE_S = 1.0
+_answers_pings: dict[Origin, bool] = {}
 
 
 class WebSocket(FastTransport):
@@ -40,6 +42,7 @@ class WebSocket(FastTransport):
     """
 
     _protocol: ClientProtocol
+    _origin: Origin
 
     def __init__(
         self,
@@ -59,7 +62,6 @@ class WebSocket(FastTransport):
         self._fragments_asked = False  # the message that they make began as part of a reply
         self._pings = 0
         self._pong_due: bytes | None = None
-        self._answers_pings = False
         self._failure: Exception | None = None  # why nothing more will come
 
     def open(self, request: Request, reader: Reader, timeout_s: float) -> Response:
@@ -69,11 +71,11 @@ class WebSocket(FastTransport):
         """
         self._drop()
         self._head = self._failure = None
-        outgoing = self._prepare(request)
+        self._origin, outgoing = request.address.origin, self._prepare(request)
         token = self._bearer.sign(outgoing) if self._bearer else None
         with _within(timeout_s):
             try:
-                self._connect(request.address.origin)
+                self._connect(self._origin)
             except OSError as error:
                 raise from_os_error(error, connecting=True) from None
             self._watch(TIMED)
@@ -96,14 +98,19 @@ class WebSocket(FastTransport):
         return response
 
     def wait_for_greeting(self, has_come: Callable[[], bool], timeout_s: float) -> None:
-        """Wait until `has_come`, and learn whether the server answers pings. Raises CallError."""
+        """Wait until `has_come`, and then for a pong if the server sends any. Raises CallError."""
         until_s = time.monotonic() + timeout_s
         with _within(timeout_s, "no greeting came in the time allowed"):
             self._wait_until(has_come)
         self._ping()
         self._flush_protocol()
-        with suppress(CallError), _within(min(_PONG_S, until_s - time.monotonic())):
-            self._wait_until(lambda: self._pong_due is None)
+        answers, left_s = _answers_pings.get(self._origin), until_s - time.monotonic()
+        if answers is not False:
+            # A close or a timeout is for the first turn to report.
+            with suppress(CallError), _within(left_s if answers else min(left_s, _FIRST_PONG_S)):
+                self._wait_until(lambda: self._pong_due is None)
+        if self._failure is None:
+            _answers_pings.setdefault(self._origin, False)
         self._pong_due = None
 
     def ask(self, message: bytes, reader: Reader, timeout_s: float) -> None:
@@ -111,7 +118,7 @@ class WebSocket(FastTransport):
         self.is_reusable()  # which reads what has already come
         if self._failure:
             raise self._failure_when("before the turn")
-        if self._answers_pings:
+        if _answers_pings.get(self._origin):
             self._ping()
         self._protocol.send_text(message)
         self._reader = reader
@@ -128,7 +135,7 @@ class WebSocket(FastTransport):
             if self._open and self._failure is None and self._protocol.state is State.OPEN:
                 self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
                 self._flush_protocol()
-                with suppress(CallError), _within(_PONG_S):
+                with suppress(CallError), _within(_GOODBYE_S):
                     self._wait_until(lambda: False)
         finally:
             self._drop()
@@ -216,7 +223,7 @@ class WebSocket(FastTransport):
 
     def _take_frame(self, frame: Frame, at_s: float) -> None:
         if frame.opcode is Opcode.PONG:
-            self._answers_pings = True
+            _answers_pings[self._origin] = True
             if frame.data == self._pong_due:
                 self._pong_due = None
                 self._changed.set()

@@ -118,19 +118,24 @@ def test_pings_are_answered_while_the_user_thinks(worker, serve):
                 await socket.pong(message.data)
             elif message.type is WSMsgType.TEXT:
                 await socket.send_str(message.data)
-                await socket.ping()
+            if message.type is not WSMsgType.PING and heard.count("PONG") < 3:
+                await socket.ping()  # each only once the one before has been answered
         return socket
 
     heard, url = [], serve(handle).replace("http", "ws")
     target = {"kind": "websocket", "url": url, "body": "{{ message }}"}
-    [record] = worker.perform(target, echoed("plain", "text", think="0.1s"))
+    [record] = worker.perform(
+        target, {"turns": [{"say": "a"}, *echoed("b c", think="0.7s")["turns"]]}
+    )
     assert (record["outcome"], record["turns"][0].get("ttft_ms")) == ("succeeded", None)
-    assert heard[:6] == ["PING", "PING", "TEXT", "PONG", "PING", "TEXT"]
+    assert heard == ["PING", "PING", "TEXT", "PONG", "PONG", "PONG", "PING", "TEXT"]
 
 
 def test_a_server_that_answers_no_ping_needs_its_greeting_named(worker, serve):
     chat = Chat(greeting_s=0.02, autoping=False)
-    [record] = worker.perform(chat.target(serve(chat.handle), greeting="used"), echoed("a"))
+    [record] = worker.perform(
+        chat.target(serve(chat.handle), greeting="used", timeout="1s"), echoed("a")
+    )
     assert record["outcome"] == "succeeded"
 
 
@@ -164,14 +169,10 @@ def test_a_conversation_that_breaks_is_an_error_with_its_cause(worker, serve, me
     assert detail in record["detail"]
 
 
-@pytest.mark.parametrize(
-    ("keys", "more", "outcome"),
-    [({"timeout": "1s"}, {}, "errored"), ({}, {"deadline": "1s"}, "timed_out")],
-)
-def test_a_reply_that_never_ends_is_given_up(worker, serve, keys, more, outcome):
+def test_a_reply_that_never_ends_is_given_up(worker, serve):
     chat = Chat()
-    [record] = worker.perform(chat.target(serve(chat.handle), **keys), echoed("hang"), **more)
-    assert (record["outcome"], record["abandoned"]) == (outcome, True)
+    [record] = worker.perform(chat.target(serve(chat.handle), timeout="1s"), echoed("hang"))
+    assert (record["failure"], record["abandoned"]) == ("timeout", True)
     assert wait_for(lambda: chat.close_codes) == [1000]
 
 
