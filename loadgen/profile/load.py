@@ -134,6 +134,16 @@ def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     return Loaded(source, profile, secrets, document, functions, data, traces)
 
 
+def _without_save(request: Any) -> Any:
+    """A request, or a target with its requests, less the paths that say where a token is found."""
+    if isinstance(request, list):
+        return list(map(_without_save, request))
+    if not isinstance(request, dict):
+        return request
+    inner = {key: _without_save(request[key]) for key in ("open", "close") if key in request}
+    return request | inner | {"save": None}
+
+
 def secrets_of(document: Document, environ: Mapping[str, str]) -> Secrets:
     labels = {
         environ[name]: f"${{{name}}}"
@@ -145,7 +155,7 @@ def secrets_of(document: Document, environ: Mapping[str, str]) -> Secrets:
     target = data.get("target")
     if isinstance(target, dict):  # a tool's schema and stub describe data, and hold no credential
         tools = target.get("tools")
-        target = [{k: v for k, v in target.items() if k != "tools"}] + [
+        target = [_without_save({k: v for k, v in target.items() if k != "tools"})] + [
             {key: tool.get(key) for key in ("http", "headers")} for tool in _mappings_in(tools)
         ]
     upstreams = [each.get("upstream") for each in _mappings_in(data.get("dependencies"))]

@@ -50,7 +50,7 @@ class DescribedAgent(Target[Described]):
                 call = Call(AGENT, request, BodyReader, spec.url, preparatory=True)
                 result = self.caller.call(call)
                 if failure := result.reply.failure or self._inspect(spec, result, values):
-                    raise Ended.by(failure, _NOT_OPENED)
+                    raise Ended.by(failure.prefixed(_NOT_OPENED))
 
     def close(self) -> None:
         for spec in self.settings.close:

@@ -42,7 +42,7 @@ class WebSocketAgent(DescribedAgent[WebSocketTarget]):
             request = Request("GET", self._address, filled)
             call = Call(AGENT, request, BodyReader, target.url, stub=self._open, preparatory=True)
             if failure := self.caller.call(call).reply.failure:
-                raise Ended.by(self._unasked_failure or failure, _NOT_OPENED)
+                raise Ended.by((self._unasked_failure or failure).prefixed(_NOT_OPENED))
 
     def take_turn(self, message: str, values: Values) -> Reply:
         target = self.settings

@@ -3,14 +3,22 @@
 import asyncio
 import json
 
+import msgspec
 import pytest
 from aiohttp import web
 
 from loadgen.errors import BadInput
+from loadgen.profile.load import Source, load
 from tests.targets.bench import perform
 
 HI = {"turns": [{"say": "hi"}]}
 TWO = {"turns": [{"say": "a", "expect": [{"equals": "a"}]}, {"say": "b"}]}
+
+
+def load_with(target, task):
+    stages = [{"name": "s", "users": 1, "tasks": 1}]
+    profile = {"target": target, "tasks": [{"name": "t"} | task], "stages": stages}
+    return load(Source("p.yaml", json.dumps(profile), "."))
 
 
 class Sessions:
@@ -128,6 +136,29 @@ def test_a_form_uploads_a_file(serve, tmp_path):
     [right], _ = perform(target | {"expect": [{"equals": "{{ message }} ff00"}]}, HI)
     [wrong], _ = perform(target | {"expect": [{"absent": "ff00"}]}, HI)
     assert (right.outcome, wrong.reason) == ("succeeded", "check failed: absent ff00")
+
+
+def test_saved_names_are_not_taken_for_columns_of_the_data(serve, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("word\nhi\n")
+    task = {"data": str(path), "turns": [{"say": "{{ word }}"}, {"say": "{{ word ~ id.upper() }}"}]}
+    loaded = load_with(
+        Sessions().target(serve, poll={"url": "{{ reply.at }}", "until": "ok"}), task
+    )
+    assert loaded.data["t"].spellings == {"word": "word"}
+
+
+def test_an_upload_travels_with_the_profile(tmp_path):
+    (path := tmp_path / "a.pdf").write_bytes(b"\xff\0")
+    target = {"kind": "http", "url": "http://127.0.0.1:1", "files": {"doc": str(path)}}
+    sent = msgspec.json.encode(load_with(target, HI).source)
+    path.unlink()
+    assert load(msgspec.json.decode(sent, type=Source)).source.uploads == {str(path): b"\xff\0"}
+
+
+def test_the_path_of_a_saved_token_is_no_secret():
+    login = {"url": "http://127.0.0.1:1", "save": {"token": "access_token"}}
+    loaded = load_with({"kind": "http", "url": "http://127.0.0.1:1", "open": [login]}, HI)
+    assert loaded.stored()["target"]["open"][0]["save"] == login["save"]
 
 
 def test_a_redirect_names_the_new_address(serve):
