@@ -39,7 +39,7 @@ def shorten(profile):
                 stage[key] = min(stage[key], most)
         for fault in stage.get("faults", []):
             fault |= {"after": "0.5s", "for": "0.3s"} if "for" in fault else {"probability": 0.3}
-    for turn in (turn for task in profile["tasks"] for turn in task.get("turns", [])):
+    for turn in (turn for task in profile.get("tasks", []) for turn in task.get("turns", [])):
         if turn.get("repeat", 0) > 10:
             turn |= {"repeat": 3} | ({"think": "10ms"} if "think" in turn else {})
     if "signoff" in profile:

@@ -71,6 +71,25 @@ def test_a_starter_profile_takes_a_new_user_to_a_report(desk):
     assert "Where is order" in desk.run(f"loadgen show {ran.folder} {ran.tasks[0]['id']}").output
 
 
+def test_a_profile_is_written_for_a_running_agent(desk):
+    desk.start("loadgen sandbox")
+    assert desk.run("loadgen init --url http://127.0.0.1:8000/chat").code == 0
+    (desk.folder / "agent.yaml").unlink()
+    wrote = desk.run(
+        "loadgen init --curl 'curl http://127.0.0.1:8000/chat "
+        r'''-H "Authorization: Bearer $AGENT_KEY" -d "{\"message\": \"Hi\"}"' '''
+    )
+    assert wrote.code == 0, wrote.output
+    profile = parse((desk.folder / "agent.yaml").read_text())
+    assert profile["target"]["headers"] == {"authorization": "Bearer ${AGENT_KEY}"}
+    profile["target"]["body"]["conversation"] = "{{ task_id }}"
+    profile["target"]["url"] = "http://127.0.0.1:8000/chat"
+    profile["tasks"] = parse((ROOT / "profiles/smoke.yaml").read_text())["tasks"]
+    desk.write("agent.yaml", profile)
+    assert desk.run("loadgen check agent.yaml").code == 0
+    assert_worked(desk.run("loadgen run agent.yaml"))
+
+
 def test_a_first_fault_drill_through_a_gateway_that_stays_up(desk):
     desk.start(
         "loadgen sandbox --policy blind --model-url http://127.0.0.1:9101 "
@@ -146,10 +165,17 @@ def test_workflows_replace_the_tasks(desk):
         "locust -f locustfiles/workflow.py --headless --loadgen-profile profiles/smoke.yaml"
     )
     assert_worked(ran)
-    desk.write("locustfiles/workflow.py", shown("write-a-locustfile.md", "from locust"))
+    desk.write("locustfiles/workflow.py", shown("write-a-locustfile.md", "from locust import task"))
     ran = desk.run("loadgen run profiles/smoke.yaml --locustfile locustfiles/workflow.py")
     assert_worked(ran)
     assert {len(task["turns"]) for task in ran.tasks} == {1, 2}  # both ways were taken
+
+
+def test_an_ordinary_locustfile_runs_on_a_profile_with_no_tasks(desk):
+    desk.start("loadgen sandbox")
+    desk.write("locustfile.py", shown("write-a-locustfile.md", "from locust import HttpUser"))
+    desk.write("shop.yaml", shown("write-a-locustfile.md", "target:"))
+    assert_worked(desk.run("loadgen run shop.yaml --locustfile locustfile.py"))
 
 
 def test_a_function_is_a_target_and_pytest_runs_it(desk):
