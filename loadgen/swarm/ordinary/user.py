@@ -236,8 +236,8 @@ class OrdinaryUser(AgentUser):
         for number, sent in enumerate(sorted(requests, key=lambda each: each.started_s), 1):
             failure = _failure_of(sent, raised)
             records.record(task, number, sent, failure)
-            if not sent.reported:
-                records.count_unreported(sent, failure)
+            if not sent.reported:  # its `with` block raised, or it never ended
+                records.count_unreported(sent, failure or _failure_for(raised))
             if failure is None and sent.unread:
                 self.locustfile.note(
                     f'The task "{task.job.name}" did not read the stream of {records.label(sent)} '
@@ -326,6 +326,12 @@ def _failure_of(sent: SentRequest, raised: BaseException | None) -> Failure | No
     if isinstance(raised, Overdue):
         return Failure(FailureKind.TIMEOUT)
     return Failure(FailureKind.STOPPED)
+
+
+def _failure_for(raised: BaseException | None) -> Failure | None:
+    if raised is None or isinstance(raised, _STEERING):
+        return None
+    return Failure(FailureKind.RAISED, f"its `with` block ended with {type(raised).__name__}")
 
 
 def adapted(

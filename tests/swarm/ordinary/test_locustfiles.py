@@ -132,7 +132,7 @@ def test_the_web_ui_counts_each_request_once(tmp_path, serve):
     assert {
         name.partition("?")[0]: row["num_requests"] for name, row in rows.items()
     } == shop.ledger
-    assert total["num_failures"] == shop.ledger["/search/500"]
+    assert total["num_failures"] == shop.ledger["/search/500"] + shop.ledger["/pay"]
     assert settled["tasks"]["scheduled"] == 60
     assert calls_by_path(Ran(0, "", tmp_path / "runs/001")) == task_ledger(shop)
     assert "token-in-the-url" not in text
