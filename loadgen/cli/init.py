@@ -19,7 +19,9 @@ def init(
     ] = None,
     curl: Annotated[
         str | None,
-        typer.Option(metavar="COMMAND", help="The same, from a curl command; - reads it from stdin."),
+        typer.Option(
+            metavar="COMMAND", help="The same, from a curl command; - reads it from stdin."
+        ),
     ] = None,
 ) -> None:
     """Write starter files, or a profile for your own agent. A file that exists is left alone."""
@@ -41,7 +43,11 @@ def _write_for_server(path: Path, url: str | None, curl: str | None) -> None:
 
     if curl == "-" and sys.stdin.isatty():
         say("Paste the curl command, then press Enter and Ctrl-D.")
-    example = Example(url) if url is not None else read_curl(sys.stdin.read() if curl == "-" else str(curl))
+    example = (
+        Example(url)
+        if url is not None
+        else read_curl(sys.stdin.read() if curl == "-" else str(curl))
+    )
     to_export = write_starter(example, path, os.environ, say)
     if to_export:
         print("\nIt holds no credentials. Export them first:")

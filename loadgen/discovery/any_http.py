@@ -122,7 +122,9 @@ def _target(server: Server, request: Json, heard: Heard, api: OpenApi) -> Json:
     keys = keys_for(server, sample, heard.status)
     keys = prove(server, keys, AgentReader, [heard.body], content_type)
     if not closing and without_conversation(request) != request:
-        server.say("If the server stores conversations, it keeps this one; add `close` to end each.")
+        server.say(
+            "If the server stores conversations, it keeps this one; add `close` to end each."
+        )
     return {"kind": "http"} | request | keys | closing
 
 

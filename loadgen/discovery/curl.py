@@ -21,8 +21,10 @@ _SHORT_NAMES = {
     "i": "include", "v": "verbose", "f": "fail", "g": "globoff", "k": "insecure",
 }  # fmt: skip
 _DATA = ("data", "data-raw", "data-binary", "data-ascii", "data-urlencode", "json")
-_USED = (*_DATA, "url", "header", "form", "form-string", "request", "user", "cookie")
-_USED += ("oauth2-bearer", "cacert", "user-agent")
+_USED = (
+    *_DATA, "url", "header", "form", "form-string", "request", "user", "cookie", "oauth2-bearer",
+    "cacert", "user-agent",
+)  # fmt: skip
 # These change only what curl prints or how long it waits.
 _UNUSED = ("output", "max-time", "connect-timeout", "write-out", "retry", "referer")
 _FLAGS = (
@@ -149,7 +151,10 @@ def _read_body(example: Example, text: str) -> None:
     if "multipart/" in content_type:  # as a browser copies FormData
         message = BytesParser().parsebytes(f"content-type: {content_type}\n\n{text}".encode())
         for part in list(message.walk())[1:]:
-            name, content = part.get_param("name", "", "content-disposition"), part.get_payload(decode=True)
+            name, content = (
+                part.get_param("name", "", "content-disposition"),
+                part.get_payload(decode=True),
+            )
             if part.get_filename() is not None or not isinstance(content, bytes):
                 raise BadInput("--curl: a browser does not copy uploads; use -F 'name=@file'")
             _add_field(example, str(name), content.decode(errors="replace"))
@@ -157,12 +162,16 @@ def _read_body(example: Example, text: str) -> None:
         try:
             example.body = json.loads(text, strict=False)
         except (ValueError, RecursionError) as error:
-            raise BadInput(f"--curl: its body is not valid JSON ({error}); check its quotes") from None
+            raise BadInput(
+                f"--curl: its body is not valid JSON ({error}); check its quotes"
+            ) from None
     elif "=" in text and (not content_type or "urlencoded" in content_type):
         for name, value in parse_qsl(text, keep_blank_values=True):
             _add_field(example, name, value)
     else:
-        raise BadInput("--curl: its body is neither JSON nor a form, and a profile sends only those")
+        raise BadInput(
+            "--curl: its body is neither JSON nor a form, and a profile sends only those"
+        )
 
 
 def _read_part(example: Example, part: str, plain: bool) -> None:

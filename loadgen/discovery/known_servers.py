@@ -13,7 +13,11 @@ from loadgen.wire.core.readers import Json, object_in, objects_in
 
 _LANGGRAPH_ROUTE = re.compile(r"(/threads(/[^/]+)?)?(/runs(/stream|/wait)?)?/?$|/docs$")
 _ADK_ROUTE = re.compile(r"(/run(_sse)?|/apps/.*|/list-apps|/dev-ui|/docs)?/?$")
-_MODEL_ROUTES = {"/chat/completions": "openai", "/responses": "responses", "/v1/messages": "anthropic"}
+_MODEL_ROUTES = {
+    "/chat/completions": "openai",
+    "/responses": "responses",
+    "/v1/messages": "anthropic",
+}
 _FILLED_IN = ("model", "messages", "input", "tools", "tool_choice", "stream", "stream_options")
 _LISTED = 10
 
@@ -37,7 +41,9 @@ def _model_api(server: Server, body: Json) -> Json | None:
         model = _choose(server, "model", names, None)
     target = {"kind": _MODEL_ROUTES[route] if route else "openai", "url": server.url(base)}
     target["model"] = model
-    system = [m.get("content") for m in objects_in(body.get("messages")) if m.get("role") == "system"]
+    system = [
+        m.get("content") for m in objects_in(body.get("messages")) if m.get("role") == "system"
+    ]
     if isinstance(prompt := body.get("system", next(iter(system), None)), str):
         target["system"] = prompt
     return target | _more_fields(body, (*_FILLED_IN, "system"))
@@ -55,7 +61,7 @@ def _langgraph(server: Server, body: Json) -> Json | None:
     if not heard.ok or not (names := sorted({name for name in graphs if isinstance(name, str)})):
         return None
     assistant = _choose(server, "assistant", names, body.get("assistant_id"))
-    kept = {key: body[key] for key in ("config", "context") if key in body}
+    kept: Json = {key: body[key] for key in ("config", "context") if key in body}
     if state := {k: v for k, v in object_in(body.get("input")).items() if k != "messages"}:
         kept["input"] = state
     target = {"kind": "langgraph", "url": server.url(base), "assistant": assistant}
@@ -68,7 +74,9 @@ def _adk(server: Server, body: Json) -> Json | None:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         return None
     if not names:
-        raise server.error("This ADK server lists no app; start it in the folder above your agent's")
+        raise server.error(
+            "This ADK server lists no app; start it in the folder above your agent's"
+        )
     in_path = re.search(r"/apps/([^/]+)", server.path)
     asked = body.get("appName") or body.get("app_name") or (in_path and in_path[1])
     target = {"kind": "adk", "url": server.url(base), "app": _choose(server, "app", names, asked)}
@@ -86,7 +94,9 @@ def _choose(server: Server, key: str, names: list[str], asked: Any) -> str:
     if isinstance(asked, str):
         return asked
     if not (names := [name for name in names if name and not is_template(name)]):
-        raise server.error(f"The server lists no {key} that a profile can name; give one with --curl")
+        raise server.error(
+            f"The server lists no {key} that a profile can name; give one with --curl"
+        )
     chosen = "agent" if "agent" in names else names[0]
     if others := [name for name in names if name != chosen][:_LISTED]:
         server.say(f'Chose the {key} "{chosen}". Others: {server.shown(", ".join(others))}.')
@@ -98,4 +108,9 @@ def _more_fields(body: Json, filled_in: tuple[str, ...]) -> Json:
     return {"body": more} if more else {}
 
 
-_RECOGNISERS: tuple[Callable[[Server, Json], Json | None], ...] = (_langgraph, _adk, _a2a, _model_api)
+_RECOGNISERS: tuple[Callable[[Server, Json], Json | None], ...] = (
+    _langgraph,
+    _adk,
+    _a2a,
+    _model_api,
+)

@@ -107,7 +107,9 @@ class OpenApi:
 
 
 def _pattern(route: str) -> str:
-    return "/".join("[^/]+" if "{" in part else re.escape(part) for part in route.rstrip("/").split("/"))
+    return "/".join(
+        "[^/]+" if "{" in part else re.escape(part) for part in route.rstrip("/").split("/")
+    )
 
 
 def _likeliest(names: list[str], needed: list[str]) -> str | None:
@@ -115,7 +117,9 @@ def _likeliest(names: list[str], needed: list[str]) -> str | None:
     ranked = [name for name in names if message_rank(name) is not None]
     if ranked:
         return min(ranked, key=lambda name: (name not in needed, message_rank(name)))
-    rest = [n for n in names if n in needed and not names_the_conversation(n) and "id" not in n.lower()]
+    rest = [
+        n for n in names if n in needed and not names_the_conversation(n) and "id" not in n.lower()
+    ]
     return rest[0] if len(rest) == 1 else None
 
 

@@ -41,7 +41,9 @@ def prove(
         trial.feed(data, 0.0)
     reply = trial.finish()
     if reply.failure:
-        raise server.error(f"The agent did not answer ({server.shown(str(reply.failure))}); mend that")
+        raise server.error(
+            f"The agent did not answer ({server.shown(str(reply.failure))}); mend that"
+        )
     if reply.text.strip() == QUESTION or "text/html" in content_type:
         raise server.error(
             f"The reply is no answer: {server.shown(reply.text)}; give the URL of the agent itself"

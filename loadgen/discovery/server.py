@@ -96,9 +96,13 @@ class Server:
 
     def tls(self) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cafile=self.variables.expand(self.connection.get("ca")))
+            return ssl.create_default_context(
+                cafile=self.variables.expand(self.connection.get("ca"))
+            )
         except OSError as error:
-            raise self.error(f"--cacert cannot be read ({error.strerror}); name a PEM file") from None
+            raise self.error(
+                f"--cacert cannot be read ({error.strerror}); name a PEM file"
+            ) from None
 
     def look(self, path: str) -> Any:
         """The JSON at a path, or None if there is none."""
@@ -142,7 +146,9 @@ class Server:
             ):
                 return Heard(response.status_code, response.headers, _read(response, within_s))
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            mend = "add --cacert FILE to --curl" if "CERTIFICATE" in str(error) else "start it first"
+            mend = (
+                "add --cacert FILE to --curl" if "CERTIFICATE" in str(error) else "start it first"
+            )
             raise self.error(f"{self.origin} cannot be reached ({error}); {mend}") from None
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, UnicodeError) as error:
             if not required:

@@ -20,7 +20,9 @@ _PART = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _EXPANDED = re.compile(r"""\\\r?\n|\\([$`"\\])|\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)|(\$[({]|`)""")
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{1,4})|U([0-9a-fA-F]{1,8})|(x[0-9a-fA-F]{2}|[0-7]{1,3}|.))")
+_ESCAPE = re.compile(
+    r"\\(?:u([0-9a-fA-F]{1,4})|U([0-9a-fA-F]{1,8})|(x[0-9a-fA-F]{2}|[0-7]{1,3}|.))"
+)
 
 
 def words_of(command: str) -> list[str]:

@@ -60,7 +60,9 @@ def write_starter(
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        raise BadInput(f"{path}: cannot be written ({error.strerror}); choose another DIR") from None
+        raise BadInput(
+            f"{path}: cannot be written ({error.strerror}); choose another DIR"
+        ) from None
     say(f"Wrote {path}, with `kind: {target['kind']}`.")
     return {name: what for name, what in variables.to_export.items() if f"${{{name}}}" in text}
 
@@ -83,7 +85,11 @@ def _target_of(server: Server, example: Example) -> Json:
         request["method"] = example.method
     if given is None:
         url = templated_url(request["url"]) if example.method == "GET" else None
-        return any_http.from_request(server, request | {"url": url}) if url else any_http.from_url(server)
+        return (
+            any_http.from_request(server, request | {"url": url})
+            if url
+            else any_http.from_url(server)
+        )
     request[key] = templated(given, written)
     if request[key] is None:
         raise BadInput("--curl: no field of its body holds a message; put a sentence in that field")

@@ -41,7 +41,9 @@ def from_websocket(server: Server) -> Json:
         if messages and not _is_error(Sample.of_messages(messages[-1:]).events[0].value):
             break
     if not messages:
-        raise server.error("The WebSocket gave no reply; write the profile by hand, with its `body`")
+        raise server.error(
+            "The WebSocket gave no reply; write the profile by hand, with its `body`"
+        )
     sample = Sample.of_messages(messages)
     keys = keys_for(server, sample)
     target = {"kind": "websocket", "url": server.connection["url"], "body": body}
@@ -80,7 +82,9 @@ def _connected(server: Server) -> ClientConnection:
         raise server.error(f"{server.origin} cannot be reached ({error}); start it first") from None
 
 
-def _listen(connection: ClientConnection, patience_s: Callable[[list[bytes]], float]) -> list[bytes]:
+def _listen(
+    connection: ClientConnection, patience_s: Callable[[list[bytes]], float]
+) -> list[bytes]:
     """The messages that come, until the socket closes or is silent for `patience_s`."""
     messages: list[bytes] = []
     until_s = time.monotonic() + REPLY_S
@@ -122,4 +126,6 @@ def _mark(message: bytes) -> str:
         return equals(*kind)
     if keys := [key for key, item in object_in(value).items() if item]:
         return jmespath_of((keys[0],))
-    return equals("@", value if isinstance(value, str) else message.decode(errors="replace").strip())
+    return equals(
+        "@", value if isinstance(value, str) else message.decode(errors="replace").strip()
+    )

@@ -74,7 +74,9 @@ def test_openapi_gives_the_route_its_fields_and_the_way_to_end_a_session(tmp_pat
     posted = {"post": {"requestBody": {"content": content}}}
     api = {
         "paths": {"/feedback": posted, "/v2/ask": posted, "/threads/{thread_id}": {"delete": {}}},
-        "components": {"schemas": {"Ask": {"properties": fields, "required": ["question", "tone"]}}},
+        "components": {
+            "schemas": {"Ask": {"properties": fields, "required": ["question", "tone"]}}
+        },
     }
     threads = set()
 
@@ -147,7 +149,9 @@ def test_credentials_are_sent_and_never_written_or_shown(tmp_path, serve):
     ],
     ids=["form", "query", "history", "the server's own ids"],
 )
-def test_the_message_takes_the_place_of_the_one_that_was_copied(tmp_path, serve, options, message_in):
+def test_the_message_takes_the_place_of_the_one_that_was_copied(
+    tmp_path, serve, options, message_in
+):
     def reply(request, body):
         if (message := message_in(request, body)) is None:
             return web.Response(status=404)

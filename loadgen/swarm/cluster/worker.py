@@ -131,7 +131,7 @@ class Worker:
         elif isinstance(message, control.Abort):
             self._background.spawn(engine.abort)
         elif isinstance(message, control.Drain):
-            self._completed = message.final
+            self._completed |= message.final  # the master drains once more as it closes
             self._background.spawn(self._drain, engine, message.final)
 
     def _open(self, message: control.Open, order: Order) -> None:

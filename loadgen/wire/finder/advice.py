@@ -33,6 +33,8 @@ def advice_on(
 def _finds(path: str, sample: Sample) -> bool:
     pick = picker(path)
     try:
-        return any(pick(e.value) not in (None, "") for e in sample.events if e.value is not NOT_JSON)
+        return any(
+            pick(e.value) not in (None, "") for e in sample.events if e.value is not NOT_JSON
+        )
     except PATH_ERRORS:
         return False

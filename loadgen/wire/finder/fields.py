@@ -105,7 +105,9 @@ def jmespath_of(path: Path) -> str:
         if isinstance(part, int):
             text += f"[{part}]"
         else:
-            text += "." + (part if re.fullmatch(r"[A-Za-z_]\w*", part, re.ASCII) else json.dumps(part))
+            text += "." + (
+                part if re.fullmatch(r"[A-Za-z_]\w*", part, re.ASCII) else json.dumps(part)
+            )
     return text.removeprefix(".") or "@"
 
 

@@ -9,6 +9,7 @@ from loadgen.wire.core import sse
 from loadgen.wire.core.json_lines import LineDecoder
 from loadgen.wire.core.readers import END_OF_STREAM, NOT_JSON, parse_json
 from loadgen.wire.finder.fields import (
+    Field,
     Path,
     answer_score,
     equals,
@@ -133,7 +134,7 @@ def _mark_of(last: Event, earlier: list[Event]) -> str | None:
         return equals(*kind)
     for path, value in fields_of(last.value):
         flagged = value is True and len(path) == 1 and _ends(str(path[0]))
-        if flagged and all((path, True) not in fields_of(each.value) for each in earlier):
+        if flagged and all(Field(path, True) not in fields_of(each.value) for each in earlier):
             return jmespath_of(path)
     if _ends(last.name) and all(each.name != last.name for each in earlier):
         return f"event:{last.name}"
