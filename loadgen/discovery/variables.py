@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from loadgen.discovery.curl import Example
 from loadgen.discovery.shell import VARIABLE
 from loadgen.errors import BadInput
-from loadgen.profile.secrets import Secrets, looks_like_a_token, names_a_secret
+from loadgen.profile.secrets import Secrets, is_credential, looks_like_a_token, names_a_secret
 from loadgen.wire.finder.fields import words_in
 
 # A browser's own headers, and those that must differ from one request to the next.
@@ -83,16 +83,22 @@ class Variables:
         keys = {"url": url, "headers": headers, "ca": example.ca and unexpanded(example.ca)}
         return {key: value for key, value in keys.items() if value}
 
-    def fields(self, value: Any, name: str = "") -> Any:
-        """A body or a form, with a variable in place of each credential."""
+    def fields(self, value: Any, name: str = "", within: str = "") -> Any:
+        """A body or a form, with a variable in place of each credential.
+
+        `within` names an enclosing object, such as `auth`, all of whose texts are credentials.
+        """
         if isinstance(value, dict):
-            within = f"{name}_" if names_a_secret(name) and "sess" not in name.lower() else ""
-            return {key: self.fields(item, within + key) for key, item in value.items()}
+            within = within or (name if is_credential(name) else "")
+            return {key: self.fields(item, key, within) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.fields(item, name) for item in value]
+            return [self.fields(item, name, within) for item in value]
         if type(value) is int and names_a_secret(name):
             value = str(value)
-        return self._text(name, value, f"the field {name}") if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        name = f"{within}.{name}" if within else name
+        return self._text(name, value, f"the field {name}", secret=bool(within))
 
     def _url(self, url: str) -> tuple[str, str | None]:
         """The URL as the profile spells it, and the name and password that were in it."""
@@ -111,8 +117,8 @@ class Variables:
         query = []
         for pair in filter(None, parts.query.split("&")):
             key, equals, value = pair.partition("=")
-            name = f"{key}_key" if key.lower() in ("sig", "code") else key
-            query.append(literal(key) + equals + self._text(name, value, f"the URL's {key}"))
+            hidden = self._text(key, value, f"the URL's {key}", key.lower() in ("sig", "code"))
+            query.append(literal(key) + equals + hidden)
         url = f"{parts.scheme}://{host}{path}?{'&'.join(query)}".removesuffix("?")
         return url, unquote(user if ":" in user else f"{user}:") if user else None
 
@@ -129,9 +135,9 @@ class Variables:
             what = f'the {name} header, without "{scheme[1]}"'
             return scheme[0] + self._text("token", value[scheme.end() :], what)
         is_secret = "auth" in name or name == "sec-websocket-protocol"
-        return self._text(f"{name}-key" if is_secret else name, value, f"the {name} header")
+        return self._text(name, value, f"the {name} header", is_secret)
 
-    def _text(self, name: str, text: str, what: str) -> str:
+    def _text(self, name: str, text: str, what: str, secret: bool = False) -> str:
         if VARIABLE.search(text):
             self._from_shell(text, keep=True)
             pieces = VARIABLE.split(text)
@@ -139,7 +145,8 @@ class Variables:
             pieces[1::2] = [f"${{{each}}}" for each in pieces[1::2]]
             return "".join(pieces)
         shaped = name not in _NOT_SECRET and looks_like_a_token(unquote(text))
-        if text and (names_a_secret(name) or shaped or re.fullmatch(r"Bearer +\S+", text)):
+        shaped = shaped or bool(re.fullmatch(r"Bearer +\S+", text))
+        if text and (secret or shaped or names_a_secret(name)):
             words = [word for word in words_in(name) if word != "x"] or ["secret"]
             return self._hide("_".join(["AGENT", *words]).upper(), text, what)
         return str(literal(text))

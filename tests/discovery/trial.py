@@ -44,10 +44,10 @@ def init(folder, given, **environ):
     return Written(path, "\n".join(said), to_export)
 
 
-def first_verdict(folder, server, url):
+def first_verdict(folder, server):
     """What a new user does with a real server: `init --url`, an edit of the task, and `run`."""
     sessions = server.open_sessions()
-    wrote = loadgen("init", "--url", url, cwd=folder)
+    wrote = loadgen("init", "--url", server.url, cwd=folder)
     assert wrote.code == 0, wrote.output
     assert server.open_sessions() == sessions
     path = folder / "agent.yaml"

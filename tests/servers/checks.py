@@ -13,6 +13,7 @@ import pytest
 from tests import harness
 from tests.docs.desk import parse
 from tests.docs.pages import blocks
+from tests.discovery.trial import first_verdict
 from tests.harness import PATIENT, wait_for
 from tests.servers import running
 from tests.targets.bench import perform
@@ -80,6 +81,9 @@ class ServedAgentTests:
     def target(self, server, **more):
         target = {"kind": self.kind, "url": server.url + self.path, "writes": WRITES}
         return target | self.settings | more
+
+    def test_init_takes_a_new_user_to_a_first_verdict(self, server, tmp_path):
+        first_verdict(tmp_path, server)
 
     def play(self, server, *turns, **target):
         """One task's record, and the records of its tool calls."""

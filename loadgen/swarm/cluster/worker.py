@@ -254,8 +254,8 @@ class Worker:
         engine.problems += shared.injector.unkept_quotas()
         if failed := take_listener_error():
             engine.problems.append(failed)
-        self._events += engine.classes.notes
-        engine.classes.notes.clear()
+        self._events += shared.notes
+        shared.notes.clear()
         if engine.problems and "problem" not in self._reported:
             self._reported.add("problem")
             text = shared.loaded.secrets.excerpt(engine.problems[0])

@@ -9,7 +9,6 @@ from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.profile.models.stages import Stage
-from loadgen.records import Note
 from loadgen.swarm.engine.users import AgentUser, ProfileUser, TaskOption, tasks_of
 from loadgen.swarm.ordinary.locustfile import Locustfile
 from loadgen.swarm.ordinary.task_tree import source_digest
@@ -24,7 +23,6 @@ class UserClasses:
 
     def __init__(self, environment: Any, shared: Shared, void: Callable[[str], None]) -> None:
         self.tasks: dict[UserClass, list[TaskOption]] = {}
-        self.notes: list[Note] = []  # not yet sent to the run folder
         given = environment.user_classes
         ordinary = [each for each in given if not issubclass(each, AgentUser)]
         self.all_ordinary = ordinary == given
@@ -36,7 +34,7 @@ class UserClasses:
             )
         self._locustfile = None
         if ordinary:
-            self._locustfile = Locustfile(environment, shared, ordinary, self.notes.append, void)
+            self._locustfile = Locustfile(environment, shared, ordinary, void)
         for each in given:
             if self._locustfile:
                 adapter, tasks = adapted(each, self._locustfile)

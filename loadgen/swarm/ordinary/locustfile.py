@@ -27,7 +27,6 @@ class Locustfile:
         environment: Any,
         shared: Shared,
         classes: list[type[User]],
-        note: Callable[[Note], None],
         void: Callable[[str], None],
     ) -> None:
         """Raises BadInput. `void` ends the run, for a reason that is not the agent's."""
@@ -40,7 +39,6 @@ class Locustfile:
         self.records = RequestRecords(shared, environment.runner.stats)
         self.void = void
         self._classes = classes
-        self._note = note
         self._noted: set[str] = set()
         self._hosts = {each: self._host_for(each) for each in classes}
         runner = environment.runner
@@ -53,7 +51,7 @@ class Locustfile:
         """Put a sentence in the report, once for each topic."""
         if (topic or text) not in self._noted:
             self._noted.add(topic or text)
-            self._note(Note(self.records.mask(text), unsettles))
+            self.shared.notes.append(Note(self.records.mask(text), unsettles))
 
     def new_user(self, user_class: type[User]) -> User:
         user = user_class.__new__(user_class)

@@ -15,7 +15,7 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.recording.recorder import Recorder
-from loadgen.records import CallRecord, Outcome, StageStarted
+from loadgen.records import CallRecord, Note, Outcome, StageStarted
 from loadgen.targets.core.requests import Request, Response
 from loadgen.targets.core.retry import RetryBudget
 from loadgen.wire.core.reply import Reader, Reply, ToolSpec
@@ -115,6 +115,8 @@ class Shared:
     checking: bool = False
     origin_s: float = 0.0  # `time.monotonic()` at second 0 of the run
     calls: list[CallRecord] = field(default_factory=list)  # not yet sent to the run folder
+    notes: list[Note] = field(default_factory=list)  # nor are these
+    advised: bool = False  # `check` has suggested keys for the answer
     budgets: dict[str, RetryBudget] = field(default_factory=dict)
     learned: dict[str, Once[Any]] = field(default_factory=dict)  # cards and lists of tools
     simulated: bool = False

@@ -14,6 +14,7 @@ from loadgen.profile.models.targets.base import AGENT
 from loadgen.profile.models.targets.http import DescribedTarget
 from loadgen.profile.secrets import is_credential
 from loadgen.profile.templates import is_template, render, render_url, templates_in, variables_in
+from loadgen.records import Note
 from loadgen.targets.core.attempt import AttemptResult, Call
 from loadgen.targets.core.caller import CLOSE_S, Caller
 from loadgen.targets.core.context import Ended
@@ -24,6 +25,7 @@ from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Reply
+from loadgen.wire.finder.advice import advice_on
 
 Described = TypeVar("Described", bound=DescribedTarget)
 Values = Mapping[str, Any]
@@ -133,6 +135,19 @@ class DescribedAgent(Target[Described]):
     def _keep_from(self, reader: AgentReader) -> None:
         if reader.saved:
             self._keep(reader.saved)
+        if self.caller.shared.checking:
+            self._advise(reader)
+
+    def _advise(self, reader: AgentReader) -> None:
+        """Under `check`, show the first reply in which no answer is found, and suggest keys."""
+        shared, sample = self.caller.shared, reader.sample()
+        if sample is None or not self._history or shared.advised:
+            return
+        given = self.settings.model_dump(exclude_unset=True)
+        said, mask = self._history[-1]["content"], shared.loaded.secrets.mask
+        if advice := advice_on(sample, said, given, mask):
+            shared.advised = True
+            shared.notes.append(Note(advice))
 
     @contextmanager
     def _exchange(self, prefix: str = "") -> Iterator[None]:

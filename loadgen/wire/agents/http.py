@@ -22,6 +22,7 @@ from loadgen.wire.core.readers import (
     whole_characters,
 )
 from loadgen.wire.core.reply import Progress, Reply, Usage
+from loadgen.wire.finder.keys import Sample
 
 _EVENT_PREFIX = "event:"
 # One word, such as ping, keep-alive or [END], which servers send between their JSON events.
@@ -87,6 +88,12 @@ class AgentReader(LineStreamReader):
     def last_data(self) -> bytes:
         """The whole body, or the last event of a stream."""
         return self._last_data
+
+    def sample(self) -> Sample | None:
+        """The reply as it came, if it was one that should hold the answer."""
+        if self._status >= 300 or self._reply.pending:
+            return None
+        return Sample.of_body(b"".join(self._received), self._content_type)
 
     def _read_whole(self, body: bytes, value: Any) -> None:
         self._last_data = body
@@ -243,6 +250,9 @@ class AgentReader(LineStreamReader):
 
 class ReceiptReader(AgentReader):
     """Reads a reply that holds no answer, such as the one that starts a job which is polled."""
+
+    def sample(self) -> None:
+        """Give none."""
 
     def _add(self, piece: str, at_s: float) -> None:
         """Count no token."""

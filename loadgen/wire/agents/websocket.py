@@ -4,6 +4,7 @@ from loadgen.failures import Failure
 from loadgen.wire.agents.http import AgentReader, ReceiptReader
 from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Progress, Reply
+from loadgen.wire.finder.keys import Sample
 
 
 class MessageReader(AgentReader):
@@ -13,6 +14,9 @@ class MessageReader(AgentReader):
         self._read_event("message", data, at_s)
         if self._done is None and (self._answered or not self._answer):
             self.progress = Progress.DONE
+
+    def sample(self) -> Sample:
+        return Sample.of_messages(self._received)
 
     def _conclude(self) -> None:
         self._reply.text = "".join(self._pieces)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from loadgen.profile.secrets import Secrets, credentials_in
 from loadgen.wire.core.paths import PATH_ERRORS, picker
 from loadgen.wire.core.readers import NOT_JSON
 from loadgen.wire.finder.keys import Sample, find_keys
@@ -18,7 +19,7 @@ def advice_on(
     path = given.get("answer")
     if not sample.has_json or (path and _finds(path, sample)):
         return None
-    reply = mask(" ".join(event.data.decode(errors="replace") for event in sample.events))
+    reply = _masked(sample, mask)
     if len(reply) > _SHOWN_CHARS:  # a stream's end says the most about it
         reply = f"{reply[: _SHOWN_CHARS // 2]} [...] {reply[-_SHOWN_CHARS // 2 :]}"
     keys = find_keys(sample, said)
@@ -28,6 +29,13 @@ def advice_on(
     new = {key: value for key, value in keys.items() if key == "answer" or key not in given}
     written = ", ".join(f"{key}: {json.dumps(value)}" for key, value in new.items())
     return f"{cause}. The reply was: {reply} Try this in `target`: {mask(written)}"
+
+
+def _masked(sample: Sample, mask: Callable[[str], str]) -> str:
+    """The reply as text, with neither known secrets nor any token that the server gave."""
+    secrets = Secrets({})
+    secrets.add(*credentials_in([event.value for event in sample.events]))
+    return secrets.mask(mask(b" ".join(e.data for e in sample.events).decode(errors="replace")))
 
 
 def _finds(path: str, sample: Sample) -> bool:
