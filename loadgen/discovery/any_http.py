@@ -10,7 +10,7 @@ from loadgen.profile.models.targets.served import AiSdkTarget
 from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.readers import Json, object_in
 from loadgen.wire.finder.fields import kind_of
-from loadgen.wire.finder.keys import Sample
+from loadgen.wire.finder.keys import SampleReply
 
 _USER = {"id": "loadgen-1", "role": "user"}
 _PLAIN = {"conversation": CONVERSATION, "message": MESSAGE}
@@ -108,7 +108,7 @@ def _refuse_mcp(server: Server, heard: Heard) -> None:
 def _target(server: Server, request: Json, heard: Heard, api: OpenApi) -> Json:
     closing = _close(server, request, api)
     content_type = heard.headers.get("content-type", "")
-    sample = Sample.of_body(heard.body, content_type)
+    sample = SampleReply.of_body(heard.body, content_type)
     kinds = {kind[1] for event in sample.events if (kind := kind_of(event.value))}
     body = object_in(request.get("body"))
     if "x-vercel-ai-ui-message-stream" in heard.headers or {"text-start", "text-delta"} <= kinds:

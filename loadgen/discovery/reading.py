@@ -7,12 +7,12 @@ from loadgen.discovery.variables import unexpanded
 from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.readers import Json
 from loadgen.wire.finder.fields import fields_of
-from loadgen.wire.finder.keys import Sample, find_keys
+from loadgen.wire.finder.keys import SampleReply, find_keys
 
 _UNFINISHED = ("queued", "pending", "running", "accepted", "in_progress", "processing", "started")
 
 
-def keys_for(server: Server, sample: Sample, status: int = 200) -> Json:
+def keys_for(server: Server, sample: SampleReply, status: int = 200) -> Json:
     """The keys that find the answer. Raises BadInput, with the reply, if it has none."""
     shown = server.shown(b" ".join(event.data for event in sample.events))
     if not sample.streamed and (status == 202 or _is_unfinished(sample.events[0].value)):

@@ -33,6 +33,7 @@ _THE_REST = """\
         expect: [{number: "{{ a + b }}"}]
 
 stages:
+  - {name: warm-up, role: warmup, users: 1, tasks: 1}   # a first request may load for a long time
   # It takes 79 tasks with no failure to show 90%. Each one is a real, billed conversation.
   - {name: first, users: 4, tasks: 100}
 

@@ -19,7 +19,7 @@ from loadgen.wire.agents.websocket import MessageReader
 from loadgen.wire.core.paths import picker
 from loadgen.wire.core.readers import NOT_JSON, Json, object_in
 from loadgen.wire.finder.fields import equals, jmespath_of, kind_of
-from loadgen.wire.finder.keys import Sample, end_mark, find_keys
+from loadgen.wire.finder.keys import SampleReply, end_mark, find_keys
 
 GREETING_S = 1.0  # the silence that shows that the server has no more to say unasked
 QUIET_S = 3.0  # the silence that ends a reply which has an answer and no end mark
@@ -38,13 +38,13 @@ def from_websocket(server: Server) -> Json:
             with suppress(ConnectionClosed):
                 connection.send(text)
             messages = _listen(connection, _patience_s)
-        if messages and not _is_error(Sample.of_messages(messages[-1:]).events[0].value):
+        if messages and not _is_error(SampleReply.of_messages(messages[-1:]).events[0].value):
             break
     if not messages:
         raise server.error(
             "The WebSocket gave no reply; write the profile by hand, with its `body`"
         )
-    sample = Sample.of_messages(messages)
+    sample = SampleReply.of_messages(messages)
     keys = keys_for(server, sample)
     target = {"kind": "websocket", "url": server.connection["url"], "body": body}
     target |= prove(server, keys, MessageReader, messages, "")
@@ -99,7 +99,7 @@ def _patience_s(messages: list[bytes]) -> float:
     if not messages:
         return REPLY_S
     # The last few are enough to tell, and each new message asks again.
-    sample = Sample.of_messages(messages[-20:])
+    sample = SampleReply.of_messages(messages[-20:])
     if end_mark(sample.events) or _is_error(sample.events[-1].value):
         return GREETING_S  # a further mark may follow
     answered = not sample.has_json or "answer" in find_keys(sample, QUESTION, ANSWER)
@@ -111,7 +111,7 @@ def _is_error(value: object) -> bool:
     return bool(object_in(value).get("error") or (kind and "error" in kind[1].lower()))
 
 
-def _has_pieces(sample: Sample, keys: Json) -> bool:
+def _has_pieces(sample: SampleReply, keys: Json) -> bool:
     """Whether more than one message holds a part of the answer."""
     if "answer" not in keys:
         return len(sample.events) > 1
@@ -121,7 +121,7 @@ def _has_pieces(sample: Sample, keys: Json) -> bool:
 
 def _mark(message: bytes) -> str:
     """A path that is true of this message."""
-    value = Sample.of_messages([message]).events[0].value
+    value = SampleReply.of_messages([message]).events[0].value
     if kind := kind_of(value):
         return equals(*kind)
     if keys := [key for key, item in object_in(value).items() if item]:

@@ -77,7 +77,7 @@ def test_a_profile_is_written_for_a_running_agent(desk):
     (desk.folder / "agent.yaml").unlink()
     wrote = desk.run(
         "loadgen init --curl 'curl http://127.0.0.1:8000/chat "
-        r"""-H "Authorization: Bearer $AGENT_KEY" -d "{\"message\": \"Hi\"}"' """
+        '-H "Authorization: Bearer $AGENT_KEY" -d "{\\"message\\": \\"Hi\\"}"\''
     )
     assert wrote.code == 0, wrote.output
     profile = parse((desk.folder / "agent.yaml").read_text())

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import harness
+from tests.discovery.trial import first_verdict
 from tests.docs.desk import parse
 from tests.docs.pages import blocks
-from tests.discovery.trial import first_verdict
 from tests.harness import PATIENT, wait_for
 from tests.servers import running
 from tests.targets.bench import perform

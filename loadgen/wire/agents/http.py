@@ -22,7 +22,7 @@ from loadgen.wire.core.readers import (
     whole_characters,
 )
 from loadgen.wire.core.reply import Progress, Reply, Usage
-from loadgen.wire.finder.keys import Sample
+from loadgen.wire.finder.keys import SampleReply
 
 _EVENT_PREFIX = "event:"
 # One word, such as ping, keep-alive or [END], which servers send between their JSON events.
@@ -89,11 +89,11 @@ class AgentReader(LineStreamReader):
         """The whole body, or the last event of a stream."""
         return self._last_data
 
-    def sample(self) -> Sample | None:
+    def sample(self) -> SampleReply | None:
         """The reply as it came, if it was one that should hold the answer."""
         if self._status >= 300 or self._reply.pending:
             return None
-        return Sample.of_body(b"".join(self._received), self._content_type)
+        return SampleReply.of_body(b"".join(self._received), self._content_type)
 
     def _read_whole(self, body: bytes, value: Any) -> None:
         self._last_data = body

@@ -4,7 +4,7 @@ from loadgen.failures import Failure
 from loadgen.wire.agents.http import AgentReader, ReceiptReader
 from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Progress, Reply
-from loadgen.wire.finder.keys import Sample
+from loadgen.wire.finder.keys import SampleReply
 
 
 class MessageReader(AgentReader):
@@ -15,8 +15,8 @@ class MessageReader(AgentReader):
         if self._done is None and (self._answered or not self._answer):
             self.progress = Progress.DONE
 
-    def sample(self) -> Sample:
-        return Sample.of_messages(self._received)
+    def sample(self) -> SampleReply:
+        return SampleReply.of_messages(self._received)
 
     def _conclude(self) -> None:
         self._reply.text = "".join(self._pieces)

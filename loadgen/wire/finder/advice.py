@@ -7,13 +7,13 @@ from typing import Any
 from loadgen.profile.secrets import Secrets, credentials_in
 from loadgen.wire.core.paths import PATH_ERRORS, picker
 from loadgen.wire.core.readers import NOT_JSON
-from loadgen.wire.finder.keys import Sample, find_keys
+from loadgen.wire.finder.keys import SampleReply, find_keys
 
 _SHOWN_CHARS = 1000
 
 
 def advice_on(
-    sample: Sample, said: str, given: dict[str, Any], mask: Callable[[str], str]
+    sample: SampleReply, said: str, given: dict[str, Any], mask: Callable[[str], str]
 ) -> str | None:
     """The reply and the keys that would read it. None if the `given` keys find an answer."""
     path = given.get("answer")
@@ -31,14 +31,14 @@ def advice_on(
     return f"{cause}. The reply was: {reply} Try this in `target`: {mask(written)}"
 
 
-def _masked(sample: Sample, mask: Callable[[str], str]) -> str:
+def _masked(sample: SampleReply, mask: Callable[[str], str]) -> str:
     """The reply as text, with neither known secrets nor any token that the server gave."""
     secrets = Secrets({})
     secrets.add(*credentials_in([event.value for event in sample.events]))
     return secrets.mask(mask(b" ".join(e.data for e in sample.events).decode(errors="replace")))
 
 
-def _finds(path: str, sample: Sample) -> bool:
+def _finds(path: str, sample: SampleReply) -> bool:
     pick = picker(path)
     try:
         return any(

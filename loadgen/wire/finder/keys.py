@@ -38,14 +38,14 @@ class Event(NamedTuple):
     value: Any  # the JSON in `data`, or NOT_JSON
 
 
-class Sample(NamedTuple):
+class SampleReply(NamedTuple):
     """A whole reply as one event, or the events of a stream."""
 
     events: list[Event]
     streamed: bool
 
     @classmethod
-    def of_body(cls, body: bytes, content_type: str = "") -> "Sample":
+    def of_body(cls, body: bytes, content_type: str = "") -> "SampleReply":
         if (value := parse_json(body)) is not NOT_JSON:
             return cls([Event("message", body, value)], streamed=False)
         if "event-stream" in content_type or re.match(rb"\s*(data|event|id|retry)?:", body):
@@ -57,7 +57,7 @@ class Sample(NamedTuple):
         return cls([Event("message", body, NOT_JSON)], streamed=False)
 
     @classmethod
-    def of_messages(cls, messages: list[bytes]) -> "Sample":
+    def of_messages(cls, messages: list[bytes]) -> "SampleReply":
         return cls([Event("message", data, parse_json(data)) for data in messages], streamed=True)
 
     @property
@@ -73,7 +73,7 @@ class _Source(NamedTuple):
     kind: tuple[str, str] | None
 
 
-def find_keys(sample: Sample, said: str, expected: str | None = None) -> dict[str, Any]:
+def find_keys(sample: SampleReply, said: str, expected: str | None = None) -> dict[str, Any]:
     """The keys of a `target` that read this reply to the message `said`.
 
     They lack `answer` if no field looks like one. `expected` is a word of the right answer.
@@ -84,7 +84,7 @@ def find_keys(sample: Sample, said: str, expected: str | None = None) -> dict[st
     return keys | _token_keys(sample)
 
 
-def _answer_keys(sample: Sample, said: str, expected: str | None) -> dict[str, Any]:
+def _answer_keys(sample: SampleReply, said: str, expected: str | None) -> dict[str, Any]:
     pieces: defaultdict[_Source, list[str]] = defaultdict(list)
     for event in sample.events:
         kind = kind_of(event.value) if sample.streamed else None
@@ -148,7 +148,7 @@ def _ends(name: str) -> bool:
     return bool(_END_WORDS.intersection(words_in(name)))
 
 
-def _token_keys(sample: Sample) -> dict[str, Any]:
+def _token_keys(sample: SampleReply) -> dict[str, Any]:
     """The paths of the token counts, unless it is unclear whether they add up or replace."""
     keys: dict[str, Any] = {}
     for key, pattern in _TOKEN_KEYS.items():

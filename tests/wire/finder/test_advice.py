@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from loadgen.wire.finder.advice import advice_on
-from loadgen.wire.finder.keys import Sample
+from loadgen.wire.finder.keys import SampleReply
 from tests.harness import loadgen, profile_for, write_profile
 
 STREAM = b'data: {"token": "It has"}\n\ndata: {"token": " shipped"}\n\ndata: {"done": true}\n\n'
@@ -20,7 +20,7 @@ STREAM = b'data: {"token": "It has"}\n\ndata: {"token": " shipped"}\n\ndata: {"d
     ],
 )
 def test_there_is_advice_only_where_no_answer_is_found(body, given, words):
-    advice = advice_on(Sample.of_body(body), "Where is it?", given, str)
+    advice = advice_on(SampleReply.of_body(body), "Where is it?", given, str)
     assert advice is None if words is None else advice.endswith(words)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loadgen.wire.agents.http import AgentReader
-from loadgen.wire.finder.keys import Sample, find_keys
+from loadgen.wire.finder.keys import SampleReply, find_keys
 
 SAID, ANSWER = "Where is my order?", "It has shipped."
 ID = "3f2b8c1e-7a44-4c0b-9d55-0a1b2c3d4e5f"
@@ -44,7 +44,7 @@ def read(body, content_type, keys):
 
 
 def keys_of(body, content_type):
-    return find_keys(Sample.of_body(body, content_type), SAID)
+    return find_keys(SampleReply.of_body(body, content_type), SAID)
 
 
 WHOLE = {
