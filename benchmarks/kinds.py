@@ -1,4 +1,4 @@
-"""CPU per streamed reply of each agent server's kind, beside `kind: http` for as many events.
+"""CPU per streamed reply of the kinds for served agents, beside `kind: http` for as many events.
 
 A task has two turns, and its session's requests are included. Each kind runs short and long, and
 is charged the difference, so start-up cancels.
@@ -23,7 +23,14 @@ TARGETS: dict[str, dict[str, Any]] = {
     "langgraph": {},
     "adk": {"app": "shop"},
     "ai-sdk": {},
+    "websocket": {"answer": "delta", "done": "type == 'finish'"},
 }
+
+
+def target_of(kind: str, url: str) -> dict[str, Any]:
+    if kind == "websocket":
+        url = url.replace("http:", "ws:")
+    return {"kind": kind, "url": url} | TARGETS[kind]
 
 
 def _cpu_s(kind: str, tasks: int) -> float:
@@ -31,7 +38,7 @@ def _cpu_s(kind: str, tasks: int) -> float:
     stages = [{"name": "load", "tasks": tasks, "rate": rate, "arrivals": "constant"}]
     with serving(kind=kind) as server, scratch() as folder:
         profile = chat_profile(server.url, stages)
-        profile["target"] = {"kind": kind, "url": server.url} | TARGETS[kind]
+        profile["target"] = target_of(kind, server.url)
         profile["tasks"][0]["turns"] *= TURNS
         cpu_s = run_loadgen(profile, folder)[0]
         if (replies := server.take_ledger().replies) != tasks * TURNS:

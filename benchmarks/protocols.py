@@ -1,5 +1,7 @@
 """One reply in each protocol, with events of the size and shape that the real servers send."""
 
+import base64
+import hashlib
 import json
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +9,9 @@ from typing import Any
 from loadgen.wire.core.reply import Stream, Usage
 from loadgen.wire.llm import openai_server
 
+TEXT_FRAME, CLOSE_FRAME = 0x81, 0x88  # the first byte of a whole WebSocket message
+
+_WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455
 _UUID = "01a2c0ce-288e-72ea-9490-60b72a6c558c"
 _STATUS = json.dumps({"status": "success", "kwargs": "x" * 1400}).encode()
 SESSION_REPLY = (
@@ -18,6 +23,15 @@ SESSION_REPLY = (
 def is_session_path(path: bytes) -> bool:
     """Whether a request opens or deletes a session, or asks for a run's status."""
     return path.startswith((b"/threads", b"/apps")) and not path.endswith(b"/stream")
+
+
+def handshake(key: bytes) -> bytes:
+    """The reply that opens a WebSocket."""
+    accept = base64.b64encode(hashlib.sha1(key + _WEBSOCKET_GUID).digest())
+    return (
+        b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        b"Sec-WebSocket-Accept: %b\r\n\r\n" % accept
+    )
 
 
 def _json(value: Any) -> bytes:
@@ -44,6 +58,17 @@ def _ai_sdk(words: list[str]) -> Stream:
         [_events({"type": "text-delta", "id": "0", "delta": word}) for word in words],
         _events(*ending, {"type": "finish", "messageMetadata": usage}) + b"data: [DONE]\n\n",
     )
+
+
+def _websocket(words: list[str]) -> Stream:
+    """The AI SDK's events, each as a message. All are short enough for a length of one byte."""
+
+    def frames(events: bytes) -> bytes:
+        messages = [each.removeprefix(b"data: ") for each in events.split(b"\n\n") if b"{" in each]
+        return b"".join(bytes([TEXT_FRAME, len(each)]) + each for each in messages)
+
+    stream = _ai_sdk(words)
+    return Stream(frames(stream.opening), list(map(frames, stream.tokens)), frames(stream.closing))
 
 
 def _adk(words: list[str]) -> Stream:
@@ -80,6 +105,7 @@ STREAMS: dict[str, Callable[[list[str]], Stream]] = {
     "openai": _openai,
     "http": _ai_sdk,  # the smallest events
     "ai-sdk": _ai_sdk,
+    "websocket": _websocket,
     "adk": _adk,
     "langgraph": _langgraph,
 }

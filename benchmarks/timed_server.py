@@ -14,14 +14,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import cast
 
 import httptools
 
-from benchmarks.protocols import SESSION_REPLY, STREAMS, is_session_path
+from benchmarks.protocols import (
+    CLOSE_FRAME,
+    SESSION_REPLY,
+    STREAMS,
+    TEXT_FRAME,
+    handshake,
+    is_session_path,
+)
 
 FIRST_TOKEN_S = 0.2
 TOKEN_GAP_S = 0.01
@@ -53,6 +60,9 @@ class Pacer:
         )
         self._writes = [_chunk(token) for token in stream.tokens]
         self._writes[-1] += _chunk(stream.closing) + _chunk(b"")
+        if kind == "websocket":
+            self._head, self._writes = stream.opening, stream.tokens
+            self._writes[-1] += stream.closing
         self._first_token_s = first_token_s
         self._loop = asyncio.get_running_loop()
         self._due: list[tuple[float, int, int, asyncio.Transport]] = []
@@ -84,21 +94,34 @@ class Endpoint(asyncio.Protocol):
     def __init__(self, pacer: Pacer) -> None:
         self._pacer = pacer
         self._parser = httptools.HttpRequestParser(self)
-        self._path = b""
+        self._path = self._websocket_key = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self._pacer.ledger.received_bytes += len(data)
-        self._parser.feed_data(data)
+        if not self._websocket_key:
+            with suppress(httptools.HttpParserUpgrade):
+                self._parser.feed_data(data)
+        elif data[0] == TEXT_FRAME:  # a message is short, and so comes in one read
+            self._pacer.begin(self._transport)
+        elif data[0] == CLOSE_FRAME:
+            self._transport.write(bytes([CLOSE_FRAME, 0]))
+            self._transport.close()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"sec-websocket-key":
+            self._websocket_key = value
 
     def on_url(self, url: bytes) -> None:
         self._path += url
 
     def on_message_complete(self) -> None:
         path, self._path = self._path, b""
-        if is_session_path(path):
+        if self._websocket_key:
+            self._transport.write(handshake(self._websocket_key))
+        elif is_session_path(path):
             self._transport.write(SESSION_REPLY)
         elif self._parser.get_method() == b"POST":
             self._pacer.begin(self._transport)

@@ -49,7 +49,6 @@ class LooseEnd(StrEnum):
     """What an agent's server did not confirm by the end of a task."""
 
     RUN = "run"  # that it stopped a run which loadgen had left
-    SESSION = "session"  # that it deleted the session
     DENIAL = "denial"  # that a write which was denied did not run
 
 

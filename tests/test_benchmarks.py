@@ -47,10 +47,15 @@ def test_a_benchmark_that_cannot_run_is_a_miss(monkeypatch, capsys):
     )
 
 
-@pytest.mark.parametrize("kind", kinds.TARGETS)
+@pytest.mark.parametrize("kind", [kind for kind in kinds.TARGETS if kind != "websocket"])
 def test_each_kind_can_read_its_benchmarks_replies(kind):
     with serving(0.001, 3, kind) as server:
-        target = {"kind": kind, "url": server.url} | kinds.TARGETS[kind]
+        target = kinds.target_of(kind, server.url)
         turn = {"say": "Hello", "expect": [{"equals": "word word word"}]}
         (record,), _ = perform(target, {"turns": [turn] * kinds.TURNS})
     assert (record.outcome, record.detail) == ("succeeded", None)
+
+
+def test_the_websocket_benchmark_runs():
+    """Only a worker can open one. It fails unless the server sent every reply."""
+    assert kinds._cpu_s("websocket", 2) > 0

@@ -18,7 +18,6 @@ from loadgen.records import LooseEnd
 _LOOSE_ENDS = {
     LooseEnd.RUN: "loadgen left the run of {tasks}, and the server did not confirm that it "
     "stopped. Such a run may go on, and add to the load.",
-    LooseEnd.SESSION: "The server did not confirm that it deleted the session of {tasks}.",
     LooseEnd.DENIAL: "A denied write counts as not made in {tasks}, but the server did not "
     "confirm that. Check the end state with `verify`, or put the tool behind the gateway.",
 }

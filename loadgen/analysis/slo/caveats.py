@@ -43,7 +43,7 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     unclosed = evidence.run.tasks["unclosed"].dropna()
     if len(unclosed):
         yield (
-            f"`close` failed for {len(unclosed):,} of the tasks, so the agent may still hold their "
+            f"Closing failed for {len(unclosed):,} of the tasks, so the agent may still hold their "
             f"sessions. The first failure: {unclosed.iloc[0]}"
         )
     tokens = load.tokens

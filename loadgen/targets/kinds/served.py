@@ -92,18 +92,24 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         for call in self._waiting:
             if call.id not in asked:  # it may have run beside the call that waits
                 self._reveal(call)
-        # Noted first, as a second Ctrl-C may end this at any point.
-        if self._running:
+        if self._running:  # noted first, as a second Ctrl-C may end this at any point
             caller.loose_ends.add(LooseEnd.RUN)
-        if self.session_path:
-            caller.loose_ends.add(LooseEnd.SESSION)
-        if not self._running or self.cancel():
-            caller.loose_ends.discard(LooseEnd.RUN)
-            caller.agent_stopped_s = caller.shared.now_s()
-        if self.session_path:
-            failure = self.fetch("DELETE", self.session_path, time.monotonic() + CLOSE_S).failure
-            if failure is None or failure.code == 404:
-                caller.loose_ends.discard(LooseEnd.SESSION)
+        problem: str | None = "the run was stopped first"
+        try:
+            if not self._running or self.cancel():
+                caller.loose_ends.discard(LooseEnd.RUN)
+                caller.agent_stopped_s = caller.shared.now_s()
+            problem = self._delete_session()
+        finally:
+            if problem and self.session_path:
+                caller.note_unclosed(f"DELETE {self.session_path}: {problem}")
+
+    def _delete_session(self) -> str | None:
+        """Returns what went wrong, if anything did."""
+        if self.session_path is None:
+            return None
+        failure = self.fetch("DELETE", self.session_path, time.monotonic() + CLOSE_S).failure
+        return None if failure is None or failure.code == 404 else str(failure)
 
     def body(self) -> Json:
         """The profile's extra fields."""

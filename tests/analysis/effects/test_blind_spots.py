@@ -29,4 +29,4 @@ def test_each_kind_of_loose_end_gets_one_warning():
     tasks = [task("a", loose_ends=list(LooseEnd)), task("b", loose_ends=[LooseEnd.RUN]), task("c")]
     warnings = list(loose_ends(build_run(tasks)))
     assert len(warnings) == len(LooseEnd)
-    assert ["2 tasks" in warning for warning in warnings] == [True, False, False]
+    assert ["2 tasks" in warning for warning in warnings] == [True, False]

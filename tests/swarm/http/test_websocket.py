@@ -276,4 +276,4 @@ def test_a_run_over_tls_uploads_logs_in_and_closes_all_at_ctrl_c(tmp_path):
     assert sorted(closed) == sorted(opened), ran.output
     assert [each["outcome"] for each in ran.tasks].count("succeeded") == 12
     assert (len(ran.tasks), chat.close_codes) == (16, [1000] * 16)
-    assert any("`close` failed for 1 of the tasks" in each for each in ran.summary["warnings"])
+    assert any("Closing failed for 1 of the tasks" in each for each in ran.summary["warnings"])

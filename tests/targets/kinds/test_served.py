@@ -109,10 +109,11 @@ def test_a_session_that_is_refused_or_not_deleted_is_told(kind, play):
     player = Player(RUNS[kind])
     player.refusing = "POST"
     record, _ = play(kind, player)
-    assert (record.reason, record.loose_ends, player.runs) == ("no session, HTTP 403", [], [])
+    assert (record.reason, record.unclosed, player.runs) == ("no session, HTTP 403", None, [])
     player.refusing = "DELETE"
     record, _ = play(kind, player)
-    assert (record.outcome, record.loose_ends) == ("succeeded", ["session"])
+    assert record.outcome == "succeeded"
+    assert record.unclosed.endswith(": HTTP 403: not allowed")
 
 
 @every_kind
