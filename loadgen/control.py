@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from loadgen.profile.accounts import Login
 from loadgen.profile.load import Source
 from loadgen.records import Problem, StageStarted
 
@@ -102,9 +103,31 @@ class Live(msgspec.Struct, tag="live"):
     faults: list[dict[str, Any]]  # of the current stage
 
 
+class Learned(msgspec.Struct, tag="learned"):
+    """Secrets to mask from now on, and new logins.
+
+    It goes from a worker to the supervisor, and from there to the gateway and then to every worker.
+    So the gateway knows of a token before any request holds it.
+    """
+
+    secrets: list[str]
+    logins: list[Login] = []
+
+
+class LoginWanted(msgspec.Struct, tag="login_wanted"):
+    """From a worker that met a 401, by way of the master, to the one that logs that account in."""
+
+    account: int
+    number: int
+
+
+class Written(msgspec.Struct, tag="written"):
+    """From the master to a worker: its next line of cleanup.jsonl is on disk."""
+
+
 ControlMessage = (
     Open | Ready | Refused | Begin | StageStarted | Cut | CutOff | Abort | Drain | Drained | Problem
-    | ChangeLoad | Stop | Live
+    | ChangeLoad | Stop | Live | Learned | LoginWanted | Written
 )  # fmt: skip
 
 _decoder = msgspec.json.Decoder(ControlMessage)

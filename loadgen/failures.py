@@ -31,6 +31,8 @@ class FailureKind(StrEnum):
     CHECK = "check"
     ADMITTED = "admitted"
     LOOP = "loop"
+    SETUP = "setup"  # the test's own setup or login failed, so the agent was not tried
+    VERIFY = "verify"  # the end state could not be asked for
     OTHER = "other"  # stored by format 1, in words that name no kind
 
     def sentence(self, code: int | None = None) -> str:
@@ -40,6 +42,9 @@ class FailureKind(StrEnum):
 
 # After these, the agent may go on with a task that is over for its caller.
 ABANDONING = frozenset({FailureKind.DEADLINE, FailureKind.TIMEOUT, FailureKind.CONNECTION})
+
+# A task that ends so is the test's own failure, and says nothing of the agent.
+UNJUDGED = frozenset({FailureKind.SETUP, FailureKind.VERIFY})
 
 _SENTENCES = {
     FailureKind.UNREACHABLE: "upstream unreachable",
@@ -62,6 +67,8 @@ _SENTENCES = {
     FailureKind.CHECK: "check failed",
     FailureKind.ADMITTED: "the answer admits failure",
     FailureKind.LOOP: "kept repeating one call to no effect",
+    FailureKind.SETUP: "setup failed",
+    FailureKind.VERIFY: "verify could not be asked",
     FailureKind.OTHER: "it failed",
 }
 

@@ -133,6 +133,8 @@ class TaskRecord(Record):
     agent_stopped_s: float | None = None  # if abandoned: when its server had no run of it left
     loose_ends: list[LooseEnd] = []
     unclosed: str | None = None  # why its conversation could not be closed at the target
+    setup_s: float | None = None  # a duration, off the clock: `scheduled_s` is this much later
+    teardown_s: float | None = None  # a duration: `verify` and `cleanup`, after `ended_s`
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.failure is None:
@@ -247,6 +249,19 @@ class Finished(Record, tag="finished"):
 Event = StageStarted | StageEnded | Health | Problem | Note | Simulated | Finished
 
 
+class Leftover(Record):
+    """A line of cleanup.jsonl: what a task has yet to clean. Its last line for a round stands."""
+
+    task: str
+    round: int = 0
+    name: str = ""
+    account: str | None = None
+    values: dict[str, str] = {}  # those that the steps need
+    steps: list[str] = []  # each a method and URL, or a function's name
+    failure: str | None = None  # None if the cleanup was never tried
+    cleaned: bool = False
+
+
 class Claim(msgspec.Struct):
     """The benchmark score that is claimed for the agent."""
 
@@ -300,6 +315,7 @@ class RunFolder:
         self.tasks = path / "tasks.jsonl"
         self.calls = path / "calls.jsonl"
         self.events = path / "events.jsonl"
+        self.cleanup = path / "cleanup.jsonl"  # only where a task has `cleanup`
         self.summary = path / "summary.json"
         self.html = path / "report.html"
 

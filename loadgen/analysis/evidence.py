@@ -7,6 +7,7 @@ from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.effects.blind_spots import BlindSpot, unseen_tools
+from loadgen.analysis.metrics import end_state
 from loadgen.analysis.metrics.cost import estimated_at, spend_gaps
 from loadgen.analysis.metrics.coverage import Coverage, coverage
 from loadgen.analysis.metrics.figures import Scope
@@ -83,4 +84,5 @@ class Evidence:
 
     def shortfalls(self, stage: StageRun) -> list[str]:
         """The ways in which loadgen itself failed to deliver or measure a stage's load."""
-        return shortfalls(self.run, stage, self.of(stage))
+        scope = self.of(stage)
+        return [*end_state.shortfalls(self.run, stage, scope), *shortfalls(self.run, stage, scope)]

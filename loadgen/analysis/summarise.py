@@ -8,6 +8,7 @@ from loadgen.analysis.data.columns import gc_paused
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics import end_state
 from loadgen.analysis.metrics.cost import cost_figures
 from loadgen.analysis.metrics.health import health_figures
 from loadgen.analysis.metrics.horizon import horizon, probes_of
@@ -48,7 +49,12 @@ def summarise(evidence: Evidence) -> Summary:
         verdict=decision.verdict,
         exit_code=decision.exit_code,
         reasons=decision.reasons,
-        warnings=[*harms.warnings(evidence), *caveats.warnings(evidence, dependencies)],
+        left_to_clean=evidence.run.leftovers,
+        warnings=[
+            *end_state.warnings(evidence.run, evidence.whole),
+            *harms.warnings(evidence),
+            *caveats.warnings(evidence, dependencies),
+        ],
         not_tested=list(caveats.not_tested(evidence, dependencies, capacity)),
         objectives=judged,
         stages=[_stage(evidence, stage) for stage in run.stages],

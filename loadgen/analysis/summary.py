@@ -20,7 +20,7 @@ from loadgen.analysis.resilience.storms import Storm
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.intervals import Estimate
-from loadgen.records import Claim, Purpose, Role
+from loadgen.records import Claim, Leftover, Purpose, Role
 
 Verdict = Literal["pass", "fail", "inconclusive", "none"]
 
@@ -92,6 +92,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     late_writes: int | None
     unconfirmed_writes: int | None
     leaks: int | None
+    left_to_clean: list[Leftover] = []
 
     def to_json(self) -> bytes:
         """Encodes it with the verdict first, for whoever opens the file."""

@@ -26,7 +26,7 @@ def signoff(
     """Plan and run the pre-release programme, from unloaded tasks to a capacity search."""
     from loadgen.profile.load import load_file
     from loadgen.runs.signoff.plan import Plan
-    from loadgen.runs.signoff.programme import SignOff
+    from loadgen.runs.signoff.programme import SignOff, require_rows
     from loadgen.runs.supervise import Options
 
     loaded = load_file(profile)
@@ -38,6 +38,7 @@ def signoff(
     if plan:
         _print_plan(loaded, planned)
         return
+    require_rows(loaded, planned)
     options = Options(
         "signoff", out, shared.swarm_of(locustfile, processes, workers, bind), metrics
     )

@@ -50,6 +50,8 @@ async def serve_run(
             return
         if isinstance(message, control.Drain):  # a run that was stopped before it began
             channel.send(control.Drained())
+        elif isinstance(message, control.Learned):
+            loaded.secrets.add(*message.secrets)
         message = await channel.receive()
     start = Start(opened.folder, opened.key, message.origin_s, loaded.secrets)
     faults = pool.faults = LocalFaults(loaded.profile.seed, start.origin_s, pool.catch_up)
@@ -69,6 +71,9 @@ async def serve_run(
                     pool.tell(message)
                 elif isinstance(message, control.Cut):
                     faults.injector.cut(message.at_s)
+                elif isinstance(message, control.Learned):
+                    run_state.secrets.add(*message.secrets)
+                    pool.tell(message)
                 elif isinstance(message, control.CutOff):
                     run_state.cut_off.update(message.dependencies)
                     pool.tell(message)

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from loadgen.errors import BadInput
+from loadgen.profile.accounts import AccountFile, owner_mistakes, read_accounts
 from loadgen.profile.files.datasets import Dataset, read_dataset
 from loadgen.profile.files.document import Document
 from loadgen.profile.files.row_checks import row_mistakes
@@ -24,6 +25,7 @@ from loadgen.profile.files.workbooks import is_workbook
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.requests import requests_in
 from loadgen.profile.models.stages import Replay, Stage
+from loadgen.profile.models.state import PHASES, FunctionStep
 from loadgen.profile.models.targets.agents import PythonTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import Check
@@ -65,6 +67,7 @@ class Loaded:
     functions: Mapping[str, Callable[..., Any]]  # by their `python:` reference
     data: Mapping[str, Dataset]  # by task
     traces: Mapping[Replay, Trace]
+    accounts: AccountFile | None = None
 
     @property
     def name(self) -> str:
@@ -131,7 +134,16 @@ def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
     refuse(_read_traces(stages, source, traces))
     refuse(trace_mistakes(profile, traces))
     profile = profile.model_copy(update={"stages": stages})
-    return Loaded(source, profile, secrets, document, functions, data, traces)
+    accounts = None
+    if keys := profile.accounts:
+        try:
+            text = _table_text(keys.file, source, keys.encoding)
+            accounts = read_accounts(profile, text, source.warn)
+        except BadInput as error:
+            refuse([(("accounts", "file"), f"accounts: {error}")])
+        else:
+            refuse(owner_mistakes(profile, accounts, data))
+    return Loaded(source, profile, secrets, document, functions, data, traces, accounts)
 
 
 def _without_save(request: Any) -> Any:
@@ -159,10 +171,20 @@ def secrets_of(document: Document, environ: Mapping[str, str]) -> Secrets:
             {key: tool.get(key) for key in ("http", "headers")} for tool in _mappings_in(tools)
         ]
     upstreams = [each.get("upstream") for each in _mappings_in(data.get("dependencies"))]
-    for credential in credentials_in([target, upstreams]):
+    for credential in credentials_in([target, upstreams, _steps_in(data)]):
         if credential and not is_template(credential):
             labels.setdefault(credential, HIDDEN)
     return Secrets(labels)
+
+
+def _steps_in(data: dict[str, Any]) -> list[Any]:
+    """The login and the tasks' steps, without `save` and `expect`, which hold no credential."""
+    steps = [each.get("login") for each in _mappings_in({"": data.get("accounts")})]
+    if isinstance(tasks := data.get("tasks"), list):
+        lists = [task.get(phase) for task in tasks if isinstance(task, dict) for phase in PHASES]
+        steps += [step for each in lists if isinstance(each, list) for step in each]
+    sent = ("url", "headers", "body", "form")
+    return [[step.get(key) for key in sent] for step in steps if isinstance(step, dict)]
 
 
 def _mappings_in(section: object) -> list[dict[str, Any]]:
@@ -229,16 +251,43 @@ def _read_named_files(
         except BadInput as error:
             yield ("target", "function"), f"function: {error}"
     modules: dict[str, types.ModuleType] = {}
-    for path, check in _checks_in(profile):
+    named: list[tuple[Path, Check | FunctionStep]] = [
+        *_checks_in(profile),
+        *function_steps(profile),
+    ]
+    for path, check in named:
         if not check.python:
             continue
-        place, _, name = check.python.rpartition(":")
         try:
-            modules[place] = modules.get(place) or _import(place, source)
-            functions[check.python] = getattr(modules[place], name)
+            functions[check.python] = _function(check.python, source, modules)
         except (Exception, SystemExit) as error:  # its sys.exit(0) would read as a pass
             cause = f"cannot load {check.python} ({type(error).__name__}: {error})"
             yield path, f"{cause}; mend the file or name"
+
+
+def _function(
+    reference: str, source: Source, modules: dict[str, types.ModuleType]
+) -> Callable[..., Any]:
+    place, _, name = reference.rpartition(":")
+    modules[place] = modules.get(place) or _import(place, source)
+    function: Callable[..., Any] = getattr(modules[place], name)
+    return function
+
+
+def import_functions(references: Iterable[str], source: Source) -> dict[str, Callable[..., Any]]:
+    """The functions by their references. Each file is run once."""
+    modules: dict[str, types.ModuleType] = {}
+    return {reference: _function(reference, source, modules) for reference in references}
+
+
+def function_steps(profile: Profile) -> Iterable[tuple[Path, FunctionStep]]:
+    if profile.accounts and isinstance(login := profile.accounts.login, FunctionStep):
+        yield ("accounts", "login"), login
+    for place, task in enumerate(profile.tasks):
+        for phase in PHASES:
+            for number, step in enumerate(getattr(task, phase)):
+                if isinstance(step, FunctionStep):
+                    yield ("tasks", place, phase, number), step
 
 
 def _checks_in(profile: Profile) -> Iterable[tuple[Path, Check]]:

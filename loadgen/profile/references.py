@@ -12,6 +12,7 @@ from loadgen.profile.models.dependencies import Stub, split_address
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.requests import RequestSpec
 from loadgen.profile.models.stages import Fault, Replay, Stage
+from loadgen.profile.models.state import ACCOUNT, PHASES, FunctionStep
 from loadgen.profile.models.targets.http import DescribedTarget, HttpTarget
 from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.targets.served import DECISIONS, LangGraphTarget
@@ -45,6 +46,7 @@ def mistakes(profile: Profile) -> Mistakes:
     for place, task in enumerate(profile.tasks):
         yield from _templates(profile, place)
         yield from _task(profile, task, ("tasks", place))
+    yield from _accounts(profile)
     target = profile.target
     gets = isinstance(target, HttpTarget) and target.method == "GET"
     if gets and "body" in target.model_fields_set:
@@ -127,7 +129,22 @@ def uses(profile: Profile, place: int) -> list[TemplateUse]:
                 add(value, (*at, "vars", name))
             known.add(name)
 
+    def add_steps(phase: str) -> None:
+        for number, step in enumerate(getattr(task, phase)):
+            found.extend(_step_uses(step, (*path, phase, number), frozenset(known)))
+            known.update(step.save)
+
+    def choose_account() -> None:
+        add(task.account, (*path, "account"))
+        if profile.accounts:
+            known.add(ACCOUNT)
+
+    if not (drawn := variables_of_account(task)):
+        choose_account()
     declare(task.vars, path)
+    if drawn:
+        choose_account()
+    add_steps("setup")
     add(task.tools, (*path, "tools"))
     if task.probe:
         found += _target_uses(profile, known)
@@ -144,6 +161,8 @@ def uses(profile: Profile, place: int) -> list[TemplateUse]:
         add(turn.model_dump(include={"next"}, exclude_none=True), here)
     for number, expected in enumerate(task.expect_calls):
         add(expected.args, (*path, "expect_calls", number, "args"))
+    add_steps("verify")
+    add_steps("cleanup")
     return found
 
 
@@ -171,6 +190,41 @@ def _target_uses(profile: Profile, of_task: set[str]) -> Iterator[TemplateUse]:
 def _request_uses(spec: RequestSpec, path: Path, known: frozenset[str]) -> Iterator[TemplateUse]:
     yield from _uses_in(spec.templates(), path, known)
     yield from _uses_in(spec.model_dump(include={"expect"}), path, known.union(spec.save))
+
+
+def variables_of_account(task: Task) -> set[str]:
+    """Those of the task's `vars` that choose its account, which is then chosen after them."""
+    used = _uses_in(task.account, (), frozenset())
+    return {name for use in used for name in use.names if name in task.vars}
+
+
+def login_uses(profile: Profile) -> list[TemplateUse]:
+    if not (profile.accounts and profile.accounts.login):
+        return []
+    return list(_step_uses(profile.accounts.login, ("accounts", "login"), frozenset({ACCOUNT})))
+
+
+def _step_uses(
+    step: RequestSpec | FunctionStep, path: Path, known: frozenset[str]
+) -> Iterator[TemplateUse]:
+    if isinstance(step, RequestSpec):
+        yield from _request_uses(step, path, known)
+
+
+def _accounts(profile: Profile) -> Mistakes:
+    for use in login_uses(profile):
+        if use.flaw:
+            yield use.path, use.flaw
+        for name in sorted(use.undeclared):
+            yield use.path, f'unknown variable "{name}"; a column of the file is account.{name}'
+    for place, task in enumerate(profile.tasks):
+        if task.account and not profile.accounts:
+            yield ("tasks", place, "account"), "account: the profile has no `accounts`; add them"
+        parts = [*task.turns, *(step for phase in PHASES for step in getattr(task, phase))]
+        names = [*task.marks, *task.vars, *(name for part in parts for name in part.save)]
+        names += [name for turn in task.turns for name in turn.vars]
+        if profile.accounts and ACCOUNT in names:
+            yield ("tasks", place), 'with `accounts`, loadgen sets "account"; rename the variable'
 
 
 def _uses_in(value: Any, path: Path, known: frozenset[str]) -> Iterator[TemplateUse]:

@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ _TOKEN = re.compile(r"(?=.*[\dA-Z])[\w.~+/=-]{24,}", re.ASCII)
 _KEY_CHARS = 8
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _SESSION = re.compile(
-    r"sess|csrf|xsrf|token(?!s)|(^|[-_.])(sid|key|pin|otp|pass|pwd?)$", re.IGNORECASE
+    r"sess|csrf|xsrf|token(?!s|.?type)|(^|[-_.])(sid|key|pin|otp|pass|pwd?)$", re.IGNORECASE
 )
 _BACKSLASH = r"(?:\\|%(?:25)?5[Cc])"
 # An escape such as \n or %20 ends in a letter or digit, and still parts two words.
@@ -43,6 +43,20 @@ def names_a_secret(name: str) -> bool:
 
 def looks_like_a_token(text: str) -> bool:
     return bool(_TOKEN.fullmatch(text))
+
+
+def secrets_among(value: Any, also: Collection[str] = (), name: str = "") -> Iterator[str]:
+    """The secrets in an account or in saved values: by their name, their looks, or `also`."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from secrets_among(item, also, name if name in also else key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_among(item, also, name)
+    elif isinstance(value, str | int) and not isinstance(value, bool):
+        text = re.sub(r"(?i)^(bearer|basic|token) +", "", str(value))
+        if name in also or names_a_secret(name) or looks_like_a_token(text):
+            yield text
 
 
 def credentials_in(value: Any, name: str = "") -> Iterator[str]:

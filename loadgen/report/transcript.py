@@ -10,6 +10,7 @@ from loadgen.analysis import words
 from loadgen.analysis.calls.attempts import dependency_figures
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics import end_state
 from loadgen.analysis.slo.caveats import blind_spots, warnings
 from loadgen.analysis.slo.verdict import EXIT_CODES
 from loadgen.records import Outcome, ProbeRecord
@@ -30,9 +31,13 @@ def print_check(console: Console, evidence: Evidence) -> int:
     notes += blind_spots(evidence, dependencies)
     if notes:
         console.print(bullets(notes))
-    for warning in warnings(evidence, dependencies):
+    for warning in [
+        *end_state.warnings(run, evidence.whole, listed=None),
+        *warnings(evidence, dependencies),
+    ]:
         console.print(printable(f"Warning: {warning}"), soft_wrap=True)
-    return EXIT_CODES["fail"] if counts.succeeded < counts.scheduled or run.problems else 0
+    failed = counts.succeeded < counts.scheduled or run.problems or run.leftovers
+    return EXIT_CODES["fail"] if failed else 0
 
 
 def print_task(console: Console, evidence: Evidence, task_id: str) -> None:

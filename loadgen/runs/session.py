@@ -179,6 +179,8 @@ class Session:
             if isinstance(message, control.Drained):
                 self._drains_due[child] -= 1
                 self._wake()
+            elif isinstance(message, control.Learned):
+                await child.pass_on(message, self._children)
             elif isinstance(message, Problem):
                 await self.stop(message.text)
             elif isinstance(message, control.Stop | control.Abort):

@@ -156,7 +156,9 @@ async def _open(
     claim = read_claim(loaded, warnings.append)
     early: list[control.ChangeLoad] = []
     # The gateway first: it can refuse at once, and the swarm may be waiting for remote workers.
-    *_, ready = [await _await_ready(child, loaded, options, early) for child in reversed(children)]
+    *_, ready = [
+        await _await_ready(each, children, loaded, options, early) for each in reversed(children)
+    ]
     _require_known_tasks(loaded, ready.tasks)
     if not ready.workflow_hash:  # or else a locustfile replaces the profile's tasks
         warnings += await _echo_warnings(loaded, options.checking)
@@ -187,7 +189,11 @@ def _require_known_tasks(loaded: Loaded, tasks: list[str]) -> None:
 
 
 async def _await_ready(
-    child: Child, loaded: Loaded, options: Options, early: list[control.ChangeLoad]
+    child: Child,
+    children: list[Child],
+    loaded: Loaded,
+    options: Options,
+    early: list[control.ChangeLoad],
 ) -> control.Ready:
     while not isinstance(message := await child.receive(), control.Ready):
         if isinstance(message, control.Refused) and message.broken:
@@ -203,6 +209,8 @@ async def _await_ready(
             raise _not_started(child, child.output_tail(), loaded)
         if isinstance(message, control.ChangeLoad):
             early.append(message)
+        elif isinstance(message, control.Learned):
+            await child.pass_on(message, children)
     return message
 
 

@@ -11,9 +11,11 @@ from jinja2 import UndefinedError
 from loadgen.failures import FailureKind
 from loadgen.profile.models.branches import distances, places_of
 from loadgen.profile.models.calls import tools_in
+from loadgen.profile.models.state import ACCOUNT
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import Turn
 from loadgen.profile.models.values import draw_s
+from loadgen.profile.references import variables_of_account
 from loadgen.profile.templates import render, render_json
 from loadgen.targets.core.context import Ended
 from loadgen.targets.core.requests import encode_json
@@ -49,7 +51,8 @@ def play(task: Task, run: TaskRun) -> None:
                 run.rounds_s.append(run.shared.now_s())
             # Nothing is carried over, or a path would see what the round before had saved.
             run.values = given | {"turn": run.values["turn"]} | {n: mark() for n in task.marks}
-            draw_into(run.values, task.vars, random)
+            _draw_values(task, run, random, given)
+            run.set_up(task)
             if task.tools is not None:
                 run.values["task_tools"] = tools_in(render_json(task.tools, run.values))
             finished = False
@@ -69,6 +72,21 @@ def play(task: Task, run: TaskRun) -> None:
             call = task.expect_calls[each.place]
             times = call.times and call.times * count
             run.expect_call(call.tool, parse_json(each.args), times, each.partial)
+
+
+def _draw_values(task: Task, run: TaskRun, random: Random, given: dict[str, Any]) -> None:
+    """Draw a round's `vars`. The first round also chooses the account, which `given` then keeps."""
+    if run.shared.accounts is None:
+        draw_into(run.values, task.vars, random)
+        return
+    choosers, first = variables_of_account(task), not run.rounds_s
+    if first and not choosers:
+        run.sign_in(task.account)
+    variables = {name: each for name, each in task.vars.items() if first or name not in choosers}
+    draw_into(run.values, variables, random)
+    if first and choosers:
+        run.sign_in(task.account)
+    given |= {name: run.values[name] for name in (ACCOUNT, *choosers)}
 
 
 def _play_round(
@@ -160,4 +178,5 @@ def _take(turn: Turn, run: TaskRun, random: Random) -> Answer:
             del run.values[name]
             run.check(False, f"a value to save as {name}")
             raise Ended(FailureKind.CHECK, f"found nothing to save as {name}", answer.text)
+    run.note_values()
     return answer

@@ -2,12 +2,16 @@
 
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from loadgen.failures import FailureKind
+from loadgen.failures import ABANDONING, FailureKind
+from loadgen.profile.models.state import ACCOUNT
+from loadgen.profile.models.tasks import Task
+from loadgen.profile.secrets import Secrets
+from loadgen.profile.templates import render
 from loadgen.recording.write_digests import respelt
 from loadgen.records import ExpectedCall, Outcome, ProbeRecord, TaskRecord, TurnRecord
 from loadgen.targets import transcript
@@ -15,6 +19,8 @@ from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Ended, Job, Network, Shared, timed_out
 from loadgen.targets.core.requests import encode_json
 from loadgen.targets.kinds.table import target_class
+from loadgen.targets.state.end_state import EndState
+from loadgen.targets.state.signing import SignedIn
 from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.mcp.reader import McpReply
@@ -24,6 +30,9 @@ from loadgen.workload.tokens import TOKEN_CHARS
 
 # A stream of this many deltas that came within this time was held back by something on the way.
 _BURST_DELTAS, _BURST_S = 20, 0.002
+_QUOTED_CHARS = 80
+# After an abort: the time for a request that makes something, and for all the tidying up.
+MAKING_S, TIDYING_S = 5.0, 20.0
 
 
 class _Structured(Answer):
@@ -46,8 +55,17 @@ class TaskRun:
         self.rounds_s: list[float] = []
         self.probe: ProbeRecord | None = None
         self.fixed: bool | None = None
-        self._secrets = shared.loaded.secrets
+        self._secrets = Secrets({}, shared.loaded.secrets)  # those it learns are let go with it
+        self._signed_in: SignedIn | None = None
+        if shared.accounts:
+            network = self._signed_in = SignedIn(network, shared.accounts, self._secrets)
+        self._network = network
         self._caller = Caller(shared, job, network)
+        if self._signed_in:
+            self._signed_in.discount = self._caller.discount
+            self.sign_in(None)
+        self._state: EndState | None = None
+        self._setup_s: float | None = None
         self._tools = Tools(profile.own_tools, self._caller)
         self._target = target_class(profile.target.kind)(profile.target, self._caller, self._tools)
         self._opened = False
@@ -70,6 +88,58 @@ class TaskRun:
         self._marks_made += 1
         return self.shared.marks.mark(self.job.owner.stage, self.job.owner.place, slot)
 
+    def sign_in(self, owner: str | None) -> None:
+        """Run as the account that this template names or, with none, as the next in turn."""
+        pool = self.shared.accounts
+        assert pool
+        assert self._signed_in
+        place = self.job.owner.place % len(pool.accounts)
+        if owner is not None:
+            name = render(owner, self.values).strip()
+            if name not in pool.file.places:
+                raise Ended(FailureKind.SETUP, "setup failed: unknown account", name)
+            place = pool.file.places[name]
+        self._signed_in.use(pool.accounts[place])
+        self.values[ACCOUNT] = pool.accounts[place].values
+
+    def set_up(self, task: Task) -> None:
+        """Run the task's `setup` for the present values, off the clock. Raises Ended."""
+        if not (task.setup or task.verify or task.cleanup):
+            return
+        shared, job = self.shared, self.job
+        if self._state is None:
+            self._state = EndState(task, shared, job, self._network, self._secrets)
+            if shared.accounts and self._signed_in and self._signed_in.account:
+                self._state.account = shared.accounts.file.label(self._signed_in.account.place)
+        began_s, job.off_clock = shared.now_s(), True
+        try:
+            with self._shielded():
+                self._state.set_up(self.values)
+        finally:
+            took_s, job.off_clock = shared.now_s() - began_s, False
+            if self._setup_s is None:  # the task comes to the agent this much later
+                self._setup_s = round(took_s, 6)
+                job.scheduled_s += took_s
+                self._started_s += took_s
+            else:
+                job.paused_s += took_s
+
+    def note_values(self) -> None:
+        """Tell the run folder of any value that a turn has saved and `cleanup` needs."""
+        if self._state:
+            self._state.note_values()
+
+    @contextmanager
+    def _shielded(self) -> Iterator[None]:
+        """Hold an abort back, so that what the server makes meanwhile is known and removed."""
+        self.job.patience_s = MAKING_S
+        try:
+            yield
+        finally:
+            self.job.patience_s = 0.0
+        if self.shared.aborted:
+            raise Ended(FailureKind.STOPPED)
+
     def think(self, duration_s: float) -> None:
         # Only what was asked for is left out of latency: oversleeping is lag, and counts.
         self.job.paused_s += duration_s
@@ -80,7 +150,8 @@ class TaskRun:
         target, values = self._target, {**self.values, "message": message}
         if not self._opened:
             self._opened = True
-            target.open(values)
+            with self._shielded():
+                target.open(values)
         try:
             answer = self._turn(message, partial(target.take_turn, message, values))
         finally:
@@ -189,7 +260,17 @@ class TaskRun:
         if ended is None and job.left_s(now_s) < 0:
             ended = timed_out("the last answer came too late")
         ended = ended or self._target.unanswered() or self._wrong
-        record = record_of(self.shared, job, ended)
+        record = record_of(self.shared, job, None)
+        job.off_clock, job.patience_s = True, TIDYING_S
+        self.values |= self._target.saved
+        if self._state and ended is None:
+            ended = self._verified(self._state)
+        no_login = self._signed_in.failure if self._signed_in else None
+        if no_login and ended and ended.kind is FailureKind.GENERATOR:
+            ended = Ended(FailureKind.SETUP, "a login failed", no_login)
+        if ended:
+            _end(record, ended, self._secrets)
+        record.setup_s = self._setup_s
         record.started_s = round(self._started_s, 6)
         record.depth = self.depth
         record.rounds_s = self.rounds_s
@@ -216,7 +297,25 @@ class TaskRun:
             record.agent_stopped_s = self._caller.agent_stopped_s
         if self._caller.unclosed:
             record.unclosed = self._secrets.excerpt(self._caller.unclosed)
+        if self._state:
+            with suppress(BaseException):
+                self._state.clean_up()
+            record.teardown_s = round(self.shared.now_s() - record.ended_s, 6)
         return record
+
+    def _verified(self, state: EndState) -> Ended | None:
+        """Run `verify`. Returns how the task ended, unless the end state is right."""
+
+        def on_check(name: str, passed: bool) -> None:
+            if self._held:
+                self._held[-1].checks.append((name, passed))
+
+        with suppress(BaseException):
+            if (ended := state.verify(on_check)) and ended.kind is FailureKind.CHECK:
+                said = self._secrets.excerpt(self._last_answer, _QUOTED_CHARS)
+                ended.detail = f'the agent said "{said}"; verify: {ended.detail}'
+            return ended
+        return Ended(FailureKind.STOPPED)
 
     def _keep_transcript(self, record: TaskRecord) -> None:
         shared, limit = self.shared, self.shared.loaded.profile.transcripts
@@ -229,23 +328,29 @@ class TaskRun:
 
 def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
     """The record of a job that ends now, whether or not it ever started."""
-    excerpt = shared.loaded.secrets.excerpt
-    return TaskRecord(
+    record = TaskRecord(
         id=job.owner.id,
         stage=job.owner.stage,
         index=job.owner.place,
         name=shared.loaded.secrets.name(job.name),
-        outcome=ended.outcome if ended else Outcome.SUCCEEDED,
+        outcome=Outcome.SUCCEEDED,
         scheduled_s=round(job.scheduled_s, 6),
         ended_s=round(shared.now_s(), 6),
         deadline_s=job.deadline_s,
         paused_s=round(job.paused_s, 6),
-        reason=excerpt(ended.reason) if ended else None,
-        detail=excerpt(ended.detail) if ended and ended.detail else None,
         worker=shared.worker,
-        failure=ended.kind if ended else None,
         row=job.row,
     )
+    if ended:
+        _end(record, ended, shared.loaded.secrets)
+    return record
+
+
+def _end(record: TaskRecord, ended: Ended, secrets: Secrets) -> None:
+    record.outcome, record.failure = ended.outcome, ended.kind
+    record.reason = secrets.excerpt(ended.reason)
+    record.detail = secrets.excerpt(ended.detail) if ended.detail else None
+    record.abandoned = ended.kind in ABANDONING
 
 
 def _shown(reply: Reply) -> str:

@@ -35,6 +35,8 @@ def echo_warnings(loaded: Loaded, functions: Functions) -> list[str]:
     for task in loaded.profile.tasks:
         if not any(turn.expect or turn.save for turn in task.turns):
             continue  # a probe discounts echoes itself, and a task with no check has its own note
+        if task.verify:
+            continue  # an echo changes no state
         rows = _sample_rows(loaded, task)
         passed = sum(
             any(_Conversation(loaded, functions, echo, row, seed).passes(task) for echo in _ECHOES)

@@ -1,14 +1,15 @@
 """Which task each draw is, and which row of data it gets, by seed, stage and index alone.
 
 Every worker works out the same answers without asking another. A task's row is the number of
-earlier draws that took from the same pool: the task's own, or for `once` the file's.
+earlier draws that took from the same pool: the task's own, or for `once` the file's. The trials
+of one draw share a row, except that `once` gives each its own.
 """
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, count, islice
+from itertools import accumulate, count
 from random import Random
 from typing import Any, TypeVar
 
@@ -65,10 +66,25 @@ class DataFeeder:
         left = self._sizes | self._shares
         for draw, pool in enumerate(self._pools(stage)):
             if pool:
-                if not left[pool]:
+                rows = stage.trials if pool in self._once else 1
+                if left[pool] < rows:
                     return stage.model_copy(update={"tasks": draw * stage.trials})
-                left[pool] -= 1
+                left[pool] -= rows
         raise AssertionError("the draws never end")
+
+    def require_rows(self, stages: Iterable[Stage], key: str) -> None:
+        """Raise BadInput, at the profile's `key`, unless the `once` data lasts for these stages."""
+        need = Counter[_Pool]()
+        for stage in stages:
+            need.update(self._need(stage))
+        for pool, size in self._once.items():
+            if need[pool] > size:
+                mistake = (
+                    f"{key}: it may need {need[pool]:,} rows or more, and {pool[1]} has {size:,}, "
+                    "which `order: once` never repeats; add rows, plan less load or choose "
+                    "another order"
+                )
+                raise self._loaded.document.error((key,), self._loaded.secrets.mask(mistake))
 
     def shard_for(self, stage: Stage) -> "DataShard":
         """Reserves the stage's rows. Every worker must call this for each stage, in order."""
@@ -110,8 +126,8 @@ class DataFeeder:
             return None
         seed, need = self._loaded.profile.seed, Counter[_Pool]()
         tasks = offsets_s(stage, seed) if stage.rate and stage.duration else range(stage.tasks or 0)
-        draws = with_pauses(islice(tasks, 0, None, stage.trials))
-        for _, pool in zip(draws, self._pools(stage), strict=False):
+        pools = (pool for pool in self._pools(stage) for _ in range(stage.trials))
+        for _, pool in zip(with_pauses(tasks), pools, strict=False):
             if pool and pool in self._once:
                 need[pool] += 1
                 if need[pool] > self._once[pool]:
@@ -128,7 +144,7 @@ class DataFeeder:
         needs = [(place, self._need(stage)) for place, stage in enumerate(stages)]
         for place, need in sorted(needs, key=lambda each: each[1] is None):
             for pool in left:
-                left[pool] -= 1 if need is None else need[pool]
+                left[pool] -= stages[place].trials if need is None else need[pool]
                 if left[pool] < 0:
                     raise self._loaded.document.error(
                         ("stages", place),
@@ -138,7 +154,8 @@ class DataFeeder:
                             "repeats; add rows, send fewer tasks or choose another order"
                         ),
                     )
-        return {pool: 1 + rest // max(len(unknown), 1) for pool, rest in left.items()}
+        held = sum(stages[place].trials for place in unknown)
+        return {pool: (held + rest) // max(len(unknown), 1) for pool, rest in left.items()}
 
 
 class _DrawCounter:
@@ -177,25 +194,26 @@ class DataShard:
         occurrence = 0 if checking else self._occurrences.of(draw)
         return arm_of(task, self._stage, self._loaded.profile.seed, occurrence, checking)
 
-    def values(self, task: Task, draw: int) -> dict[str, Any]:
+    def values(self, task: Task, draw: int, trial: int = 0) -> dict[str, Any]:
         """The variables from this draw's row. Draws must be asked for in rising order."""
         if task.data is None:
             return {}
-        return self._loaded.data[task.name].values(self._place(task, draw))
+        return self._loaded.data[task.name].values(self._place(task, draw, trial))
 
-    def row(self, task: Task, draw: int) -> int | None:
+    def row(self, task: Task, draw: int, trial: int = 0) -> int | None:
         """Which of the file's distinct rows this draw has. None where that does not matter."""
-        if task.data is None or task.data.interchangeable:
+        if task.rows_are_alike:
             return None
-        return self._loaded.data[task.name].numbers[self._place(task, draw)]
+        return self._loaded.data[task.name].numbers[self._place(task, draw, trial)]
 
-    def _place(self, task: Task, draw: int) -> int:
+    def _place(self, task: Task, draw: int, trial: int) -> int:
         size, pool = len(self._loaded.data[task.name].rows), _pool(task)
         if pool is None:
             return seeded(self._loaded.profile.seed, self._stage, f"row {draw}").randrange(size)
         number = self._rows.of(draw)
         if pool not in self._spans:
             return number % size
+        number = number * self._stage.trials + trial
         if number >= len(self._spans[pool]):
             raise OutOfRows(
                 f'The stage "{self._stage.name}" used up its {len(self._spans[pool]):,} rows of '
@@ -213,5 +231,5 @@ def data_files(loaded: Loaded) -> dict[str, DataFile]:
             max(loaded.data[task.name].numbers) + 1,
         )
         for task in loaded.profile.tasks
-        if task.data and not task.data.interchangeable
+        if task.data and not task.rows_are_alike
     }

@@ -18,6 +18,7 @@ from loadgen.wire.mcp.client import STATELESS_VERSION
 from tests.docs.claims import FRAGMENTS, blocks_left
 from tests.docs.desk import assert_worked, parse
 from tests.harness import ROOT
+from tests.targets.state.shop import Shop
 
 pytestmark = pytest.mark.slow
 
@@ -38,6 +39,7 @@ FILES = {
     "claimed.csv": "task,trial,result\na,1,pass\nb,1,fail\n",
     "checks.py": "def name(answer, variables):\n    return variables['order'] in answer\n",
 }
+OWNED_ORDERS = "order,owner\n" + "".join(f"A-{n},user{n % 2}\n" for n in range(200))
 SUMS = {r"(\d+) items cost at 12": 12, r"(\d+) km": 1000}
 
 
@@ -98,7 +100,10 @@ def test_it_runs(name, desk, serve):
     profile = whole(TEXTS[name].replace("[program, argument]", f"[{sys.executable}, issue.py]"))
     for file, text in (FILES | {"issue.py": "print('a-token')"}).items():
         desk.write(file, text)
-    if re.search("ticket|quiz", TEXTS[name]):
+    if "accounts" in profile:
+        desk.write("orders.csv", OWNED_ORDERS)
+        desk.put_at(8000, serve(Shop(desk.folder).handle))
+    elif re.search("ticket|quiz", TEXTS[name]):
         desk.put_at(8000, serve(clerk))
     elif "dependencies" in profile:
         desk.start(

@@ -36,7 +36,7 @@ def sent(loaded, worker=0, workers=1):
         for index in range(worker, count, workers):
             draw, weights = index // stage.trials, [each.weight for each in profile.tasks]
             drawn = seeded(profile.seed, stage, draw).choices(profile.tasks, weights)[0]
-            ids[stage.name, index] = shard.values(drawn, draw).get("id")
+            ids[stage.name, index] = shard.values(drawn, draw, index % stage.trials).get("id")
     return ids
 
 
@@ -51,10 +51,12 @@ def test_rows_do_not_depend_on_the_workers_and_once_uses_each_exactly_once():
         shards = [sent(loaded, worker, workers) for worker in range(workers)]
         assert alone == {key: row for shard in shards for key, row in shard.items()}
         repeats = {key: row for key, row in alone.items() if key[0] == "s1" and key[1] % 2}
-        assert all(row == alone["s1", index - 1] for (_, index), row in repeats.items())
         if order == "once":
-            firsts = [row for key, row in alone.items() if row and key not in repeats]
-            assert firsts == IDS.split()[1:]
+            rows = [row for row in alone.values() if row]
+            assert len(rows) == len(set(rows)) >= 99  # two trials cannot share a last, odd row
+            assert rows == sorted(rows, key=IDS.split().index)
+        else:
+            assert all(row == alone["s1", index - 1] for (_, index), row in repeats.items())
 
 
 def test_sequential_data_starts_from_the_top_in_each_stage_and_comes_round():

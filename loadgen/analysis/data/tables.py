@@ -1,7 +1,7 @@
 """A run folder read into tables: the one input of every analysis."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from loadgen.records import (
     Event,
     Finished,
     Health,
+    Leftover,
     Note,
     Outcome,
     Problem,
@@ -82,6 +83,7 @@ class RunTables:
     notes: list[Note]
     end_s: float
     simulated: bool = False
+    leftovers: list[Leftover] = field(default_factory=list)
 
 
 def read_run(folder: RunFolder) -> RunTables:
@@ -91,6 +93,9 @@ def read_run(folder: RunFolder) -> RunTables:
     calls = Tail[CallRecord](folder.calls, CallRecord)
     events = Tail[Event](folder.events, Event)
     run = assemble(info, tasks.read(), calls.read(), events.read())
+    notes = Tail[Leftover](folder.cleanup, Leftover).read()
+    last = {(each.task, each.round): each for each in notes}
+    run.leftovers.extend(each for each in last.values() if not each.cleaned)
     for path, tail in ((folder.tasks, tasks), (folder.calls, calls), (folder.events, events)):
         if lost := tail.damaged + tail.torn:
             run.problems.append(f"{lost} line(s) of {path.name} are damaged and were left out.")

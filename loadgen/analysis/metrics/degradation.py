@@ -53,7 +53,7 @@ def non_probe_tasks(scope: Scope) -> pd.DataFrame:
 
 
 def success_by(tasks: pd.DataFrame, sizes: "pd.Series[int]") -> dict[str, Estimate]:
-    groups = tasks[["name", "row", "outcome"]].groupby(sizes)
+    groups = tasks[["name", "row", "outcome", "failure"]].groupby(sizes)
     return {str(size): share_having(own, Outcome.SUCCEEDED).estimate for size, own in groups}
 
 
@@ -64,6 +64,6 @@ def by_context(scope: Scope) -> dict[str, Estimate]:
     """
     tasks = scope.tasks
     known = scope.answered & tasks["context"].notna() & tasks["probe"].isna()
-    tasks = tasks.loc[known, ["context", "name", "row", "outcome"]]
+    tasks = tasks.loc[known, ["context", "name", "row", "outcome", "failure"]]
     powers = np.ceil(np.log2(tasks["context"].clip(lower=_SMALLEST_CONTEXT)))
     return success_by(tasks, pd.Series(2**powers, index=tasks.index).astype(int))

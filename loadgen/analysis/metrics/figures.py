@@ -22,6 +22,7 @@ from loadgen.analysis.stats.latency import (
     percentiles_of,
 )
 from loadgen.analysis.stats.shares import ObservedShare
+from loadgen.failures import UNJUDGED
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import Outcome
 
@@ -117,6 +118,12 @@ class Scope:
         own = self.narrowed(chosen, share_a_task(calls, self.tasks.loc[chosen, ["task_code"]]))
         return replace(own, omits_untied_calls=not calls["tied"].all())
 
+    @property
+    def judged(self) -> "Scope":
+        """Without the tasks that the test itself could not set up or verify."""
+        tasks = _judged(self.tasks)
+        return self if tasks is self.tasks else replace(self, tasks=tasks)
+
     def having(self, outcome: Outcome) -> "pd.Series[bool]":
         """Which tasks have this final outcome."""
         return self.tasks["outcome"] == outcome
@@ -190,8 +197,14 @@ class Scope:
         )
 
 
+def _judged(tasks: pd.DataFrame) -> pd.DataFrame:
+    unjudged = tasks["failure"].isin(UNJUDGED)
+    return tasks[~unjudged] if unjudged.any() else tasks
+
+
 def share_having(tasks: pd.DataFrame, outcome: Outcome) -> ObservedShare:
-    """The share of these tasks with this final outcome."""
+    """The share of these tasks with this final outcome, of those that have a result."""
+    tasks = _judged(tasks)
     return ObservedShare.of(tasks["outcome"] == outcome, data_rows(tasks))
 
 

@@ -80,7 +80,7 @@ def _lateness_ms(scope: Scope) -> np.ndarray:
 
 def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[str]:
     """The ways in which loadgen itself failed to deliver or to measure a stage's load."""
-    found, name = [], stage.spec.name
+    found, name, scope = [], stage.spec.name, scope.judged
     if dropped := scope.counts.dropped:
         reason = scope.tasks["reason"][scope.tasks["outcome"] == "dropped"].mode().iloc[0]
         found.append(

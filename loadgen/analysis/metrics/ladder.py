@@ -166,14 +166,18 @@ def own_pass_k(scope: Scope, trials: int) -> dict[str, float] | None:
     """pass^k of a stage that ran each task `trials` times."""
     if trials < 2:
         return None
-    cases = scope.having(Outcome.SUCCEEDED).groupby(scope.tasks["index"] // trials)
+    # Trials of `once` data each have another row, so they are no repeats unless rows are alike.
+    scope = scope.judged
+    same = [scope.tasks["index"] // trials, scope.tasks["row"].fillna(-1)]
+    cases = scope.having(Outcome.SUCCEEDED).groupby(same)
     results = zip(cases.sum().tolist(), cases.size().tolist(), strict=True)
     return pass_k((won, n) for won, n in results if n == trials) or None
 
 
 def by_depth(scope: Scope) -> list[DepthPoint]:
     # A Python workflow's depth is known only if it ran to its end, which would flatter the deep.
-    tasks = non_probe_tasks(scope)[["depth", "name", "row", "outcome", "turns", "first_turn"]]
+    columns = ["depth", "name", "row", "outcome", "failure", "turns", "first_turn"]
+    tasks = non_probe_tasks(scope.judged)[columns]
     return [
         DepthPoint(
             int(str(turns)),

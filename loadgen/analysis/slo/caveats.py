@@ -31,8 +31,9 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
             yield f'"{spec.name}" is short beside its tasks, so its load barely built up; warm up.'
         if spec.role == "explore":
             yield from evidence.shortfalls(stage)
-    if slo and slo.success is None and load.counts.succeeded < load.counts.scheduled:
-        failed = words.percent(1 - load.counts.succeeded / load.counts.scheduled)
+    counts = load.judged.counts
+    if slo and slo.success is None and counts.succeeded < counts.scheduled:
+        failed = words.percent(1 - counts.succeeded / counts.scheduled)
         yield f"{failed} of tasks failed, and the SLO has no `success` objective to judge that."
     for data in evidence.coverage(load):
         if data.unreached:
@@ -149,4 +150,6 @@ def _unchecked_tasks(evidence: Evidence) -> Iterator[str]:
 
 def _checks_anything(task: dict[str, list[dict[str, object]]]) -> bool:
     turns = task.get("turns", ())
-    return bool(task.get("expect_calls")) or any(t.get("expect") or t.get("save") for t in turns)
+    return bool(task.get("expect_calls") or task.get("verify")) or any(
+        t.get("expect") or t.get("save") for t in turns
+    )

@@ -106,7 +106,7 @@ def _judge_of(
 ) -> Judge:
     scope = evidence.of(stage) if name is None else evidence.of(stage).named(name)
     return Judge(
-        scope,
+        scope.judged,
         stage.end_s - stage.start_s,
         evidence.cost,
         stage.spec.name,

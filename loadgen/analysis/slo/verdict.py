@@ -35,7 +35,7 @@ def voids(evidence: Evidence, modes: list[FailureMode]) -> Iterator[str]:
         empty = evidence.of(stage).tasks.empty and stage.purpose != "manual"
         if empty and not evidence.run.problems:
             yield f'The stage "{stage.spec.name}" ran no task; raise its load or its duration.'
-    if interrupted := evidence.measured.counts.interrupted:
+    if interrupted := evidence.measured.judged.counts.interrupted:
         yield f"{words.counted(interrupted, 'task')} did not get to finish."
     reached = {stage.spec.name for stage in evidence.run.stages if len(evidence.of(stage).tasks)}
     for mode in modes:
@@ -79,7 +79,9 @@ def decide(
     void = list(voids(evidence, modes))
     if not counts.scheduled and not void:
         void = ["No task was run outside warm-up."]
-    headline = evidence.load.counts if evidence.load.counts.scheduled else counts
+    headline = (
+        evidence.load if evidence.load.counts.scheduled else evidence.measured
+    ).judged.counts
     no_success = []
     if headline.scheduled and not headline.succeeded:
         no_success.append("No task succeeded.")

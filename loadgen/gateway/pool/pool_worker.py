@@ -82,6 +82,8 @@ class _PoolWorker:
             gateway.end_run()
         elif run_state and isinstance(message, StageStarted):
             run_state.add(message)
+        elif run_state and isinstance(message, control.Learned):
+            run_state.secrets.add(*message.secrets)
         elif run_state and isinstance(message, control.CutOff):
             run_state.cut_off.update(message.dependencies)
         elif run_state and isinstance(message, control.Drain):

@@ -12,6 +12,7 @@ from multidict import CIMultiDictProxy
 from loadgen.errors import CallError
 from loadgen.profile.models.dependencies import Dependency, Route
 from loadgen.recording.digests import FORM, folded, pairs_in, request_key, without_boundary
+from loadgen.wire.core.headers import UNRECORDED
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
 from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Reader
@@ -81,6 +82,8 @@ class ProxiedRequest:
         The rest of MCP would dilute a tool's amplification, and a failed probe makes a client
         fall back to another revision.
         """
+        if UNRECORDED in self.headers:
+            return False
         return self.dependency.kind != "mcp" or self.invocation is not None
 
     @property

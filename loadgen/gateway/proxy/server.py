@@ -92,7 +92,8 @@ class Gateway:
         call = ProxiedRequest(
             name, dependency, method, target, request.headers, body, tool, parameters
         )
-        if self.run_state and not call.counts and batches_calls(parse_json(call.content)):
+        in_mcp = dependency.kind == "mcp" and not call.counts
+        if self.run_state and in_mcp and batches_calls(parse_json(call.content)):
             self.run_state.problem(f"tool calls to {name} came in a batch, which cannot be counted")
         try:
             exchange = Exchange(request, call, self.run_state)

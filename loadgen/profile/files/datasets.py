@@ -105,7 +105,7 @@ def _check(table: Table, column: str, use: TemplateUse) -> None:
 def _purpose(use: TemplateUse) -> str:
     """The key that a template fills: the test of a check, or the task's tools."""
     match use.path:
-        case ("tasks", _, "turns", _, "expect", _, key) | ("tasks", _, key):
+        case ("tasks", _, "turns" | "setup" | "verify", _, "expect", _, key) | ("tasks", _, key):
             return str(key)
     return ""
 

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from loadgen.profile.models.dependencies import Dependency, split_address
 from loadgen.profile.models.objectives import Benchmark, Cost, Slo
 from loadgen.profile.models.stages import Signoff, Stage
+from loadgen.profile.models.state import Accounts
 from loadgen.profile.models.targets.base import AGENT, TOOLS, Endpoint
 from loadgen.profile.models.targets.kinds import AnyTarget
 from loadgen.profile.models.targets.mcp import McpServer, McpTarget
@@ -38,6 +39,8 @@ class Profile(Model):
     """Decides the arrivals, the task mix, the variables and the faults."""
     deadline: Span = 60
     """For one whole task, less its think time."""
+    accounts: Accounts | None = None
+    """The users that the tasks run as, and how each logs in."""
     target: AnyTarget
     """What is tested. Its `kind` decides which keys it takes."""
     tasks: list[Task] = Field([], min_length=1)

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from loadgen.profile.models.branches import refuse_broken
 from loadgen.profile.models.files import TableKeys
 from loadgen.profile.models.probes import ProbeKeys
+from loadgen.profile.models.state import PHASES, Step
 from loadgen.profile.models.turns import Turn, Variable, Variables
 from loadgen.profile.models.values import (
     Model,
@@ -35,7 +36,8 @@ class Data(TableKeys):
     order: Literal["sequential", "random", "once"] = "sequential"
     """sequential starts from the top in each stage and comes round again; once never repeats."""
     interchangeable: bool | None = None
-    """No row is harder than another, as with a list of ids. Then any few rows stand for all."""
+    """No row is harder than another, as with a list of ids. Then any few rows stand for all.
+    Left out, it is true only for `once` data of a task with `setup`, `verify` or `cleanup`."""
 
 
 def _path_alone(value: Any) -> Any:
@@ -51,10 +53,18 @@ class Task(ProbeKeys):
     """Variables that get a fresh, unguessable value which names this task wherever it turns up."""
     data: Annotated[Data, BeforeValidator(_path_alone, Data | str)] | None = None
     """A file whose rows give the task its values."""
+    account: Name | None = None
+    """Whom it runs as, by the first column of `accounts`. Left out, the accounts take turns."""
     vars: Variables = {}
     """Variables for the templates, drawn once for each task."""
     tools: Any = None
     """A list of {name, description, parameters}, offered to the model in this task and not run."""
+    setup: list[Step] = []
+    """Run before the conversation, off the clock. A failure is the test's, and not the agent's."""
+    verify: list[Step] = []
+    """Asks for the real end state, off the clock. A miss makes the task wrong."""
+    cleanup: list[Step] = []
+    """Run last, off the clock, however the task ended."""
     turns: list[Turn] = []
     """The conversation."""
     expect_calls: list[ExpectCall] = []
@@ -69,6 +79,14 @@ class Task(ProbeKeys):
         return any(turn.next for turn in self.turns)
 
     @property
+    def rows_are_alike(self) -> bool:
+        """Whether any few rows of its data stand for all."""
+        if self.data is None or self.data.interchangeable is not None:
+            return self.data is None or bool(self.data.interchangeable)
+        # Rows that are used up, with a state around them, are records such as orders.
+        return self.data.order == "once" and any(getattr(self, phase) for phase in PHASES)
+
+    @property
     def depth(self) -> int:
         return self.probe_depth if self.probe else sum(turn.repeat or 1 for turn in self.turns)
 
@@ -80,7 +98,9 @@ class Task(ProbeKeys):
 
     @model_validator(mode="after")
     def _can_be_played(self) -> Self:
-        if self.probe and (keys := self.given("fixed", "expect_order")):
+        keys = self.given("fixed", "expect_order", "account")
+        keys += [phase for phase in PHASES if getattr(self, phase)]
+        if self.probe and keys:
             raise wrong(f"`{keys[0]}` goes with `turns`, not with a probe", keys[0])
         if self.fixed is not None and self.data:
             raise wrong(

@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 import anyio
@@ -14,6 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from loadgen import control
 from loadgen.gateway.address import socket_path
 from loadgen.profile.models.profile import Profile
+from loadgen.profile.secrets import Secrets
 from loadgen.runs.processes.launch import Launched, Swarm, launch
 
 _EXIT_S = 5.0
@@ -29,6 +30,7 @@ class Child:
         self._stream = stream
         self._lines = BufferedByteReceiveStream(stream)
         self._sending = anyio.Lock()
+        self._learned = Secrets({})
 
     async def send(self, message: control.ControlMessage) -> None:
         """Send a message. If the child has gone this does nothing, as `receive` will tell."""
@@ -55,7 +57,13 @@ class Child:
         return next((each.name for each in signal.Signals if code == -each), None)
 
     def output_tail(self) -> str:
-        return self._launched.output_tail() if self._launched else ""
+        return self._learned.mask(self._launched.output_tail()) if self._launched else ""
+
+    async def pass_on(self, learned: control.Learned, children: Sequence["Child"]) -> None:
+        """Send what this child has learned to all the children, the gateway first."""
+        self._learned.add(*learned.secrets)
+        for child in reversed(list(children)):
+            await child.send(learned)
 
 
 async def _exit_code(launched: Launched, within_s: float) -> int | None:

@@ -24,13 +24,7 @@ class ForecastRow(NamedTuple):
 
 def forecast(plan: Plan) -> tuple[list[ForecastRow], list[str]]:
     """Return a row for each stage, and sentences that sum them up."""
-    parts = [plan.unloaded(), plan.production(), *plan.depths(), *plan.faults()]
-    parts += plan.drills(plan.dependencies)
-    loads = [plan.signoff.load]
-    while loads[-1] < plan.top:
-        loads.append(min(2 * loads[-1], plan.top))
-    parts += map(plan.search, loads[1:])
-    rows = [_row(plan, stage) for part in parts for stage in part.stages]
+    rows = [_row(plan, stage) for part in plan.foreseen() for stage in part.stages]
     closing = _row(plan, plan.search(math.sqrt(plan.signoff.load * plan.top)).stages[0])
     rows += [closing._replace(stage="search, closing in", load="as found")] * _CLOSING_STEPS
     return rows, _totals(plan, rows)

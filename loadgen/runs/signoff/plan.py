@@ -100,6 +100,16 @@ class Plan:
         natural_s = length_s(counted, self.profile.seed) or stage.duration
         return counted.model_copy(update={"rate": stage.rate * natural_s * stage.rate / tasks})
 
+    def foreseen(self) -> list[Part]:
+        """Return the parts that are run if nothing gives way, without the probes between them."""
+        parts = [self.unloaded(), self.production(), *self.depths(), *self.faults()]
+        parts += self.drills(self.dependencies)
+        load = self.signoff.load
+        while load < self.top:
+            load = min(2 * load, self.top)
+            parts.append(self.search(load))
+        return parts
+
     def unloaded(self) -> Part:
         signoff = self.signoff
         stage = {"name": "unloaded", "role": "baseline", "users": min(2, signoff.users or 2)}

@@ -11,10 +11,12 @@ from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.backlog import task_length_s
 from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.stats.latency import elapsed_ms
+from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Note, Outcome, Tail, TaskRecord
 from loadgen.runs.session import Session
 from loadgen.runs.signoff.plan import Part, Plan
+from loadgen.workload.rows import DataFeeder
 
 _PROBE = {"role": "warmup", "users": 2, "draws": "unloaded"}
 _PROBE_TASKS = 6
@@ -26,6 +28,14 @@ _FEWER_RIGHT = 0.5  # and three may be wrong where the same tasks were right bef
 
 class _Halted(Exception):
     """Ends a sign-off early, because the rest of it would mean nothing."""
+
+
+def require_rows(loaded: Loaded, plan: Plan) -> None:
+    """Raise BadInput if `once` data would run out, even for a target that never gives way."""
+    parts = plan.foreseen()
+    probe = Stage.model_validate(_PROBE | {"name": "settle", "tasks": _PROBE_TASKS})
+    stages = [stage for part in parts for stage in part.stages] + [probe] * (len(parts) - 2)
+    DataFeeder(loaded).require_rows(stages, "signoff")
 
 
 class SignOff:

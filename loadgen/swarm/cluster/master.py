@@ -179,7 +179,7 @@ class Master:
             silent = min(peers, key=lambda peer: peer.clock_samples)
             return control.Refused(f"{silent.name} does not answer; start it with `loadgen worker`")
         self._broadcast(message, config=self._environ.pack())
-        _wait(lambda: all(peer.answer for peer in peers), _OPEN_S)
+        self._await_answers(peers)
         ready = control.Ready()
         for peer in peers:
             answer = peer.answer or control.Refused("it does not answer; see its own output")
@@ -191,6 +191,15 @@ class Master:
                 )
             ready = answer
         return msgspec.structs.replace(ready, workers=len(peers))
+
+    def _await_answers(self, peers: list[_Peer]) -> None:
+        """Wait for as long as a worker that has yet to answer is still logging accounts in."""
+
+        def is_settled(peer: _Peer) -> bool:
+            return bool(peer.answer) or time.monotonic() - max(peer.heard_s, asked_s) > _OPEN_S
+
+        asked_s = time.monotonic()
+        _wait(lambda: all(map(is_settled, peers)), math.inf)
 
     def _measure_clocks(self, peers: list[_Peer]) -> bool:
         """Measure the offset of each worker's clock. Return False if one does not answer."""
@@ -260,7 +269,8 @@ class Master:
                 peer.round_trip_s, peer.offset_s = now_s - sent_s, theirs_s - (sent_s + now_s) / 2
             return
         peer.reports += 1
-        self._write(report)
+        if self._write(report) and report.cleanup:
+            self._send_order(peer, control.Written())
         if report.number != peer.reports:
             self._mark_lost(peer, "sent records that never arrived")
         elif report.left:
@@ -269,17 +279,21 @@ class Master:
             peer.drains_due -= 1
         elif isinstance(report.message, control.Ready | control.Refused):
             peer.answer = report.message
+        elif isinstance(report.message, control.LoginWanted):
+            self._broadcast(report.message)
         elif report.message:
             self.tell(report.message)
 
-    def _write(self, report: Report) -> None:
+    def _write(self, report: Report) -> bool:
         try:
             # Calls first: whoever has read a task's record can then read its calls.
-            for name in ("calls", "tasks", "events"):
+            for name in ("calls", "tasks", "events", "cleanup"):
                 if lines := getattr(report, name):
                     append(getattr(self._folder, name), lines)
         except OSError as error:
             self._problem(f"Records could not be written: {error.strerror}.")
+            return False
+        return True
 
     def _mark_lost(self, peer: _Peer, why: str) -> None:
         """Report a worker as lost, which voids the run, and forget it."""

@@ -22,6 +22,7 @@ from loadgen.faults.schedule import Injector
 from loadgen.launch_options import PARENT_PID
 from loadgen.profile.load import load
 from loadgen.records import Health, Problem, Record, Simulated, StageStarted, encode_lines
+from loadgen.swarm.cluster.shared_state import SharedState
 from loadgen.swarm.cluster.worker_config import ProfileEnvironment, WorkerConfig
 from loadgen.swarm.engine.python_executor import worst_lag
 from loadgen.swarm.engine.scheduler import Engine
@@ -60,6 +61,7 @@ class Report(msgspec.Struct):
     tasks: bytes = b""
     calls: bytes = b""
     events: bytes = b""
+    cleanup: bytes = b""  # the master answers it with `Written`
     clock: tuple[float, float] | None = None  # an order's `sent_s`, and this worker's time
     left: str | None = None  # why it takes no further part, as in "it ..."
 
@@ -75,6 +77,7 @@ class Worker:
         self._environ: ProfileEnvironment
         self._collector: garbage.GarbageCollector
         self._bearer: Bearer | None = None
+        self._state: SharedState
         self._background = Group()
         self._events: list[Record] = []
         self._orders = self._reports = 0
@@ -133,6 +136,8 @@ class Worker:
         elif isinstance(message, control.Drain):
             self._completed |= message.final  # the master drains once more as it closes
             self._background.spawn(self._drain, engine, message.final)
+        elif message:
+            self._state.receive(message)
 
     def _open(self, message: control.Open, order: Order) -> None:
         self._end()
@@ -164,7 +169,18 @@ class Worker:
             self._report(control.Refused(failed))
             return
         names = [task.name for task in engine.classes.all_tasks]
-        self._report(control.Ready(1, names, workflows))
+        self._background.spawn(self._prepare, control.Ready(1, names, workflows))
+
+    def _prepare(self, ready: control.Ready) -> None:
+        """Log the accounts in, and answer the master. Orders are received meanwhile."""
+        try:
+            self._state.prepare()
+        except BadInput as error:
+            self._completed = True
+            self._announce(str(error), BadInput.exit_code)
+            self._report(control.Refused(str(error)))
+        else:
+            self._report(ready)
 
     def _make_engine(self, message: control.Open, order: Order) -> Engine:
         if order.version != __version__:
@@ -177,7 +193,9 @@ class Worker:
         control.raise_descriptor_limit()  # at the limit, tasks are dropped and named
         injector = Injector(profile.seed, order.workers)
         shared = Shared(loaded, Marks(message.key), injector, order.worker, message.checking)
-        return Engine(self._environment, shared, order.workers, options)
+        engine = Engine(self._environment, shared, order.workers, options)
+        self._state = SharedState(shared, order.workers, options, self._report)
+        return engine
 
     def _end(self) -> None:
         """Stop sending load and send the records that are left."""
@@ -185,6 +203,7 @@ class Worker:
         if engine is not None:
             self._background.kill(block=False)
             engine.abort()
+            self._state.close()
             self._collector.close()
             if self._bearer:
                 self._bearer.close()
@@ -237,7 +256,7 @@ class Worker:
             now_s = shared.now_s()
             if now_s >= second_s:
                 meter.tick()
-                at_s, in_flight = round(now_s, 3), len(engine.in_flight)
+                at_s, in_flight = round(now_s, 3), engine.on_the_clock
                 lag_ms = worst_lag(meter.take())
                 self._events.append(Health("generator", at_s, lag_ms, shared.worker, in_flight))
                 second_s = now_s // 1 + 1

@@ -15,6 +15,7 @@ from gevent.pool import Group
 from loadgen.failures import FailureKind
 from loadgen.profile.models.stages import Stage
 from loadgen.records import StageStarted, TaskRecord
+from loadgen.swarm.engine.abort import abort_users
 from loadgen.swarm.engine.user_classes import UserClass, UserClasses
 from loadgen.swarm.engine.user_hooks import explain, hook_limit_s, run_hook
 from loadgen.swarm.engine.users import AgentUser, Connections, ProfileUser, TaskOption, UserState
@@ -50,6 +51,7 @@ class Engine:
         self.records: list[TaskRecord] = []  # not yet sent to the run folder
         self.problems: list[str] = []
         self.in_flight: dict[str, Job] = {}
+        self._job_of: dict[gevent.Greenlet, Job] = {}
         self._environment = environment
         self._workers = workers
         self._options = options
@@ -66,6 +68,10 @@ class Engine:
         self._user_by_number: dict[
             int, gevent.Greenlet
         ] = {}  # closed model: who holds each user number
+
+    @property
+    def on_the_clock(self) -> int:
+        return sum(not job.off_clock for job in self.in_flight.values())
 
     def start(self, issued: StageStarted) -> None:
         spec = Stage.model_validate(issued.spec)
@@ -100,8 +106,7 @@ class Engine:
     def abort(self) -> None:
         self.cut(-math.inf)
         self._hook_limit_s = _ON_STOP_AFTER_ABORT_S
-        self._scheduling.kill()
-        self._users.kill()
+        abort_users(self.shared, (self._scheduling, self._users), self._job_of)
         for job in list(self.in_flight.values()):  # handed to a user who never began
             self._finish(record_of(self.shared, job, _STOPPED))
 
@@ -253,7 +258,7 @@ class Engine:
             task, draw = self._tasks[option.name], index // spec.trials
             job.arm = stage.data.arm(task, draw, self.shared.checking)
             if not self.shared.checking:
-                job.row = stage.data.row(task, draw)
+                job.row = stage.data.row(task, *divmod(index, spec.trials))
         self.in_flight[owner.id] = job
         return job, option, values
 
@@ -266,7 +271,7 @@ class Engine:
             if task.data and self.shared.checking:  # which takes the tasks in turn, not by draw
                 values = loaded.data[task.name].values(0)
             else:
-                values = stage.data.values(task, owner.place // stage.spec.trials)
+                values = stage.data.values(task, *divmod(owner.place, stage.spec.trials))
         if loaded.traces:  # a stage with no trace, such as a baseline, borrows the first one's rows
             trace = loaded.traces[stage.spec.replay or next(iter(loaded.traces))]
             run = self.shared.marks.digest(b"blocks")
@@ -304,6 +309,8 @@ class Engine:
         try:
             for work in jobs:
                 self._perform(user, work, network)
+                if self.shared.aborted:
+                    return
         finally:
             network.http.close()
             self._hook(type(user), "on_stop", user.on_stop)
@@ -337,6 +344,7 @@ class Engine:
             return
         task = user.loadgen_state.task = TaskRun(self.shared, job, network)
         task.values |= values
+        self._job_of[gevent.getcurrent()] = job
         ended: Ended | None = _STOPPED  # stands if this greenlet is killed
         try:
             option.perform(user)
@@ -350,6 +358,7 @@ class Engine:
             record = task.record(ended)
             user.loadgen_state.discount_login(record)
             self._finish(record)
+            del self._job_of[gevent.getcurrent()]
 
     def _finish(self, record: TaskRecord) -> None:
         if arm := self.in_flight.pop(record.id).arm:

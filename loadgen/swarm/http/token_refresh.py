@@ -34,6 +34,7 @@ class Bearer:
         self._origin = origin
         self._fetch = fetch
         self._refused = Event()
+        self.announce: Callable[[str], None] = lambda token: None  # is given each before it is sent
         self._renew()
         self._keeper = gevent.spawn(self._keep_fresh)
 
@@ -56,7 +57,9 @@ class Bearer:
 
     def _renew(self) -> None:
         asked_s = time.monotonic()  # its life may have begun as early as this
-        self._token, lasts_s = self._fetch()
+        token, lasts_s = self._fetch()
+        self.announce(token)
+        self._token = token
         self._due_s = asked_s + lasts_s - min(lasts_s / 2, _AHEAD_S)
         self._stale_s = asked_s + lasts_s - min(lasts_s / 10, _IN_TRANSIT_S)
         self._failure: str | None = None

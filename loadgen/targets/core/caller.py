@@ -51,6 +51,7 @@ class Caller:
         self._cookies: CookieJar | None = None
         self._calls = self._ids = 0
         self._in_parallel = False
+        self._discounted_s = 0.0
 
     @property
     def left_s(self) -> float:
@@ -62,6 +63,14 @@ class Caller:
             return self._network.gather(jobs)
         finally:
             self._in_parallel = False
+
+    def discount(self, duration_s: float) -> None:
+        """Leave out of every figure the time just spent on a refused request and a new login."""
+        self._discounted_s += duration_s
+        if not self.job.off_clock:
+            self.job.paused_s += duration_s
+        if self.sent_s and not self.first_token_s:
+            self.sent_s += duration_s
 
     def fetch_once(self, what: str, fetch: Callable[[], T]) -> T:
         """Fetch something once for all the tasks of this worker."""
@@ -228,6 +237,7 @@ class Caller:
         result = AttemptResult(Reply(failure=Failure(FailureKind.STOPPED)))
         if not call.preparatory:
             self.sent_s = self.sent_s or time.monotonic()
+        discounted_s = self._discounted_s
         try:
             make_attempt(
                 call, call.stub or self._network.send, effect, keep_body, timeout_s, result
@@ -239,6 +249,7 @@ class Caller:
             searched = call.dependency == AGENT or (call.tool is None and result.reply.failure)
             if result.reader and searched:
                 self.note_leaks(result.reader.received())
+            attempt.started_s += self._discounted_s - discounted_s
             if own:
                 self._record(call, number, attempt, result)
             if call.dependency == AGENT:

@@ -15,9 +15,11 @@ from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.recording.recorder import Recorder
-from loadgen.records import CallRecord, Note, Outcome, StageStarted
+from loadgen.records import CallRecord, Leftover, Note, Outcome, StageStarted
 from loadgen.targets.core.requests import Request, Response
 from loadgen.targets.core.retry import RetryBudget
+from loadgen.targets.state.accounts import AccountPool
+from loadgen.targets.state.steps import Steps
 from loadgen.wire.core.reply import Reader, Reply, ToolSpec
 from loadgen.workload.marks import Marks, Owner
 from loadgen.workload.probes.arms import Arm
@@ -31,7 +33,9 @@ _OUTCOMES = {
     FailureKind.DEADLINE: Outcome.TIMED_OUT,
     FailureKind.LOOP: Outcome.LOOPED,
     FailureKind.GENERATOR: Outcome.DROPPED,
+    FailureKind.SETUP: Outcome.DROPPED,
     FailureKind.STOPPED: Outcome.INTERRUPTED,
+    FailureKind.VERIFY: Outcome.INTERRUPTED,
 }
 
 
@@ -123,6 +127,11 @@ class Shared:
     transcripts_kept: Counter[object] = field(default_factory=Counter)
     has_faults: bool = False
     faults_agent: bool = False
+    aborted: bool = False  # tasks in flight are to end now, and clean up
+    steps: Steps | None = None
+    accounts: AccountPool | None = None
+    # Sends a line to cleanup.jsonl. Told to wait, it returns whether that has been written.
+    note_leftover: Callable[[Leftover, bool], bool] = lambda leftover, wait: True
 
     def is_own(self, dependency: str, tool: str | None) -> bool:
         """Whether this is called directly, and not through the gateway."""
@@ -180,6 +189,8 @@ class Job:
     arm: Arm | None = None  # where the task is a probe
     lent: Lent | None = None
     row: int | None = None  # which of its data file's distinct rows it has
+    off_clock: bool = False  # it is being set up, or has ended and is being tidied up
+    patience_s: float = 0.0  # how long an abort lets it go on, so that it leaves nothing behind
 
     def left_s(self, now_s: float) -> float:
         return self.scheduled_s + self.paused_s + self.deadline_s - now_s

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
+# On loadgen's own logins, setup, verify and cleanup: the gateway forwards them and does no more.
+UNRECORDED = "x-loadgen-unrecorded"
+
 
 def retry_after_s(headers: Mapping[str, str], now_epoch_s: float) -> float | None:
     """Return the wait that a reply asks for, or None. A date in the past means 0.
