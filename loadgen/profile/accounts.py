@@ -9,6 +9,7 @@ import msgspec
 
 from loadgen.errors import BadInput
 from loadgen.profile.files.datasets import Dataset
+from loadgen.profile.files.row_checks import NOT_IN_A_HEADER
 from loadgen.profile.files.tables import Row, Table, read_table, with_pauses
 from loadgen.profile.files.text import Warn
 from loadgen.profile.models.profile import Profile
@@ -102,9 +103,14 @@ def _columns(
                 hint = "name the columns in the first line, or add it to the login's `save`"
             raise BadInput(f'{table.name}: has no column "{name}" for account.{name}; {hint}')
         columns[name] = column
+        # A filter may encode the cell, or take the character out.
+        is_header = use.path[-2] == "headers" and not re.search(r"[|(]", use.text)
         for place, row in enumerate(table.rows):
             if row.get(column) in (None, "") and not _OPTIONAL.search(use.text):
                 raise table.error(place, f'has no "{column}"; fill it in or remove the row')
+            if is_header and NOT_IN_A_HEADER.search(str(row.get(column))):
+                cause = "holds a line break or a control character, which no header may hold"
+                raise table.error(place, f'"{column}" {cause}; remove it')
     return columns
 
 

@@ -37,7 +37,7 @@ _Values = Mapping[str, Any]
 _MARK = "ZQ0123456789AB"
 _UNKNOWN = "1"  # stands for a value that only the run gives; it suits every key
 _FREE_FORM = ("vars", "body", "args", "form", "equals")  # the keys below these are the user's own
-_UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _MAX_URL = 65_536  # as httpx has it
 
 
@@ -79,7 +79,7 @@ def _regex(template: str, values: _Values) -> None:
 
 
 def _header(template: str, values: _Values) -> None:
-    if _UNSENDABLE.search(render(template, values)):
+    if NOT_IN_A_HEADER.search(render(template, values)):
         raise ValueError("it gives a line break or a control character, which no header may hold")
 
 

@@ -87,3 +87,16 @@ def test_half_an_emoji_is_sent_as_the_replacement_character_with_a_warning():
 def test_a_template_past_a_limit_is_refused_whatever_the_row():
     with pytest.raises(BadInput, match=r"p.yaml:\d+: say: it goes past the limit .*; ask for less"):
         loaded({}, turn={"say": "{{ 9 ** (9 ** 9) }}"})
+
+
+def test_an_account_that_no_header_can_carry_is_refused_and_not_quoted():
+    profile = {
+        "target": {"kind": "http", "url": URL, "headers": {"X-Key": "{{ account.key }}"}},
+        "accounts": {"file": "a.csv"},
+        "tasks": [{"name": "t", "turns": [{"say": "Hi"}]}],
+        "stages": [{"name": "s", "users": 1}],
+    }
+    files = {"a.csv": 'user,key\nann,one\nbob,"wrapped\nsecret"\n'}
+    with pytest.raises(BadInput, match=r'a.csv:3: "key" holds a line break') as caught:
+        load(Source("p.yaml", json.dumps(profile), ".", files), {})
+    assert "wrapped" not in str(caught.value)
