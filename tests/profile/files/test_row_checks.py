@@ -94,7 +94,7 @@ def test_an_account_that_no_header_can_carry_is_refused_and_not_quoted():
         "target": {"kind": "http", "url": URL, "headers": {"X-Key": "{{ account.key }}"}},
         "accounts": {"file": "a.csv"},
         "tasks": [{"name": "t", "turns": [{"say": "Hi"}]}],
-        "stages": [{"name": "s", "users": 1}],
+        "stages": [{"name": "s", "users": 1, "tasks": 1}],
     }
     files = {"a.csv": 'user,key\nann,one\nbob,"wrapped\nsecret"\n'}
     with pytest.raises(BadInput, match=r'a.csv:3: "key" holds a line break') as caught:
