@@ -51,7 +51,7 @@ def _model_api(server: Server, body: Json) -> Json | None:
 
 def _langgraph(server: Server, body: Json) -> Json | None:
     base = _LANGGRAPH_ROUTE.sub("", server.path, count=1)
-    if server.look(f"{base}/ok") != {"ok": True}:
+    if "ok" not in object_in(server.look(f"{base}/ok")):
         return None
     request = {"url": server.url(f"{base}/assistants/search"), "body": {"limit": 100}}
     heard = server.send(request)

@@ -104,9 +104,10 @@ class Locustfile:
                 )
         if self.environment.parsed_options.host:
             yield "The `host` in Locust's settings is not used; the profile names the target."
-        if unused := sorted(profile.target.model_fields_set - {"kind", "url"}):
+        unused = [f"target.{key}" for key in profile.target.model_fields_set - {"kind", "url"}]
+        if unused := sorted([*unused, *(profile.model_fields_set & {"accounts"})]):
             yield (
-                "Ordinary Locust users make their own requests, and do not use the target's "
+                "Ordinary Locust users make their own requests, and do not use the profile's "
                 f"{', '.join(f'`{key}`' for key in unused)}."
             )
 

@@ -30,16 +30,22 @@ class RequestLog:
         self.requests: list[SentRequest] = []
         self.traceparent = traceparent
         self._on_stray = on_stray
+        self._greenlet = None
         self.is_open = True
         self._overdue = False
         self._overdue_requests = 0
 
     def enter(self) -> None:
         """Make this the log of the current greenlet, and of those that it goes on to spawn."""
+        self._greenlet = gevent.getcurrent()
         gevent.getcurrent().spawn_tree_locals = {_KEY: self}
 
     def close(self, overdue: bool) -> None:
         self.is_open, self._overdue = False, overdue
+        for sent in self.requests:
+            sent.left_behind = sent.sender not in (None, self._greenlet)
+            if sent.left_behind and not overdue:
+                self._on_stray()
 
     def add(self, sent: SentRequest) -> None:
         if self.is_open:

@@ -92,7 +92,9 @@ class RequestRecords:
         shared.calls.append(shared.recorder.record(seen))
 
     def count_unreported(self, sent: SentRequest, failure: Failure | None) -> None:
-        """Add to Locust's statistics a request that it never heard the end of."""
+        """Add the request to Locust's statistics, if its `with` block raised or it never ended."""
+        if sent.reported or sent.left_behind:  # Locust has counted it, or will
+            return
         parts = urlsplit(sent.url)
         name = sent.name or (f"{parts.path}?{parts.query}" if parts.query else parts.path)
         took_ms = ((sent.ended_s or time.monotonic()) - sent.started_s) * 1000

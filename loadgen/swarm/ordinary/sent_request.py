@@ -32,6 +32,7 @@ class SentRequest:
     response: Any = None
     unread: bool = False  # a stream of which nothing has been read
     cut: bool = False  # a stream that broke off as it was read
+    left_behind: bool = False  # a spawned greenlet was still waiting for it when its task ended
     reported: bool = False  # to Locust's `request` event
     error: object = None  # as reported there
 

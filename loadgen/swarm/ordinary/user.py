@@ -140,8 +140,7 @@ class OrdinaryUser(AgentUser):
         name, refused = f"{owner.__name__}.{name}", ""
         for sent in log.requests:
             failure = _failure_of(sent, raised)
-            if not sent.reported:
-                locustfile.records.count_unreported(sent, failure)
+            locustfile.records.count_unreported(sent, failure)
             if failure and not refused:
                 refused = f"{locustfile.records.label(sent)}: {failure}"
         if isinstance(raised, Overdue):
@@ -236,8 +235,7 @@ class OrdinaryUser(AgentUser):
         for number, sent in enumerate(sorted(requests, key=lambda each: each.started_s), 1):
             failure = _failure_of(sent, raised)
             records.record(task, number, sent, failure)
-            if not sent.reported:  # its `with` block raised, or it never ended
-                records.count_unreported(sent, failure or _failure_for(raised))
+            records.count_unreported(sent, failure or _failure_for(raised))
             if failure is None and sent.unread:
                 self.locustfile.note(
                     f'The task "{task.job.name}" did not read the stream of {records.label(sent)} '
@@ -260,8 +258,10 @@ class OrdinaryUser(AgentUser):
             place, frame = own_frame(raised)
             reason = records.mask(f"check failed: {place}: {frame.line}")
             return Ended(FailureKind.CHECK, reason, records.mask(str(raised), requests))
+        words = records.mask(str(raised), requests)  # for the web UI's list of exceptions
+        shown = raised if words == str(raised) else RuntimeError(words)
         self.environment.events.user_error.fire(
-            user_instance=self._user, exception=raised, tb=raised.__traceback__
+            user_instance=self._user, exception=shown, tb=raised.__traceback__
         )
         failure = network_failure(raised) if isinstance(raised, ConnectionError) else None
         failure = failure or Failure(FailureKind.RAISED, f"it raised {type(raised).__name__}")
@@ -310,8 +310,8 @@ class OrdinaryUser(AgentUser):
 
     def _note_stray(self) -> None:
         self.locustfile.note(
-            "A greenlet sent requests after the task or hook that spawned it had ended. They "
-            "belong to no task, and their failures are not counted."
+            "A greenlet went on with requests after the task or hook that spawned it had ended. "
+            "Their failures fail no task."
         )
 
     def _void(self, why: str, requests: list[SentRequest] | None = None) -> NoReturn:
