@@ -162,7 +162,10 @@ def test_the_message_takes_the_place_of_the_one_that_was_copied(
 
 
 CARD = {"url": "http://127.0.0.1:1/", "protocolVersion": "0.3.0"}
-GRAPHS = {"GET /ok": {"ok": True}, "POST /assistants/search": [{"graph_id": "${HOME}"}]}
+GRAPHS = {
+    "GET /ok": {"ok": True, "services": {}},
+    "POST /assistants/search": [{"graph_id": "${HOME}"}],
+}
 
 
 @pytest.mark.parametrize(

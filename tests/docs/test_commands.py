@@ -77,12 +77,11 @@ def test_a_profile_is_written_for_a_running_agent(desk):
     (desk.folder / "agent.yaml").unlink()
     wrote = desk.run(
         "loadgen init --curl 'curl http://127.0.0.1:8000/chat "
-        '-H "Authorization: Bearer $AGENT_KEY" -d "{\\"message\\": \\"Hi\\"}"\''
+        '-H "X-Api-Key: $AGENT_KEY" -d "{\\"message\\": \\"Hi\\", \\"conversation\\": \\"c1\\"}"\''
     )
     assert wrote.code == 0, wrote.output
     profile = parse((desk.folder / "agent.yaml").read_text())
-    assert profile["target"]["headers"] == {"authorization": "Bearer ${AGENT_KEY}"}
-    profile["target"]["body"]["conversation"] = "{{ task_id }}"
+    assert profile["target"]["headers"] == {"x-api-key": "${AGENT_KEY}"}
     profile["target"]["url"] = "http://127.0.0.1:8000/chat"
     profile["tasks"] = parse((ROOT / "profiles/smoke.yaml").read_text())["tasks"]
     desk.write("agent.yaml", profile)

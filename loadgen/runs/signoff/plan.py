@@ -135,6 +135,8 @@ class Plan:
     def depths(self) -> Iterator[Part]:
         """Yield a part for each depth. Deep tasks arrive less often, for equal turns a second."""
         signoff, slo, seen = self.signoff, self.profile.slo, set()
+        if not self.profile.tasks and "depths" not in signoff.model_fields_set:
+            return  # a locustfile's tasks may have no way to stretch
         fewest: float = _FEWEST_DEEP_TASKS
         if slo and slo.holds_to_depth and slo.success and slo.success < 1:
             fewest = max(fewest, _SPARE_TASKS * count_to_pass(1 - slo.success))
