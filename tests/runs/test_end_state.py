@@ -134,7 +134,21 @@ def test_after_kill_9_the_report_says_what_is_left(shop, tmp_path):
 
 def test_a_failed_setup_is_no_pass_and_no_failure_of_the_agent(shop, tmp_path):
     shop.sql("insert into orders values ('o5', 'someone', 'paid')")
-    ran = run(tmp_path, profile_of(shop, [{"name": "load", "users": 2, "tasks": 30}]))
+    # This run also has cookie logins, and a token from a command that reaches the gateway.
+    shop.cookies, listen = True, f"127.0.0.1:{free_port()}"
+    shop.slow["POST messages"] = 0.2  # so that the token is renewed in mid-run
+
+    async def call_a_tool(user, token):
+        async with aiohttp.ClientSession() as client:
+            await client.post(f"http://{listen}/log", json={"note": f"{token} {shop.bearer}"})
+
+    shop.on_message = call_a_tool
+    log = {"kind": "http", "listen": listen, "stub": {"reply": {}}, "keep_bodies": True}
+    stages = [{"name": "load", "users": 2, "tasks": 30}]
+    profile = profile_of(shop, stages, dependencies={"log": log})
+    profile["target"]["auth"] = {"command": ["date", "+%s%N"], "every": "4s"}
+    ran = run(tmp_path, profile)
+    assert {call["request_body"] for call in ran.calls} == {'{"note":"[hidden] [hidden]"}'}
     assert (ran.code, ran.summary["success"]["rate"]) == (3, 1.0), ran.output
     assert '1 task of "load" could not be run, through no fault of the agent' in ran.words
     assert [each["result"] for each in ran.summary["objectives"]] == ["pass"]

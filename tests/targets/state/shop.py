@@ -23,6 +23,7 @@ class Shop:
         self.cookies = cookies
         self.sessions = {}  # token to user
         self.tokens = []
+        self.bearer = ""  # of the last request
         self.logins = Counter()
         self.conversations = {}  # id to user
         self.opened = 0
@@ -62,7 +63,8 @@ class Shop:
             return web.json_response({"error": "broken", "got": json.dumps(body)}, status=status)
         if route == "POST login":
             return self._login(body)
-        token = request.cookies.get("sid") or request.headers.get("authorization", "")[7:]
+        self.bearer = request.headers.get("authorization", "")[7:]
+        token = request.cookies.get("sid") or self.bearer
         if (user := self.sessions.get(token)) is None:
             return web.json_response({"error": f"{token} has expired"}, status=401)
         if route == "POST messages":

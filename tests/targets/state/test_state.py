@@ -218,3 +218,16 @@ def test_a_file_of_keys_needs_no_login_and_names_no_key(shop, tmp_path):
     assert [record.outcome for record in records] == ["succeeded", "dropped"]
     assert desk.notes[0].account.endswith("keys.csv:2")
     assert "-key" not in msgspec.json.encode([records, desk.notes]).decode()
+
+
+def test_a_function_can_log_in_and_set_up(shop):
+    shop.sessions = {"made-for-user0": "user0", "made-for-user1": "user1"}
+    code = (
+        "async def log_in(v): return {'token': 'made-for-' + v['account']['username']}\n"
+        "def pick(v): return {'orders': ['old']}"
+    )
+    accounts = accounts_of(shop, shop.url) | {"login": {"python": "f.py:log_in"}}
+    task = {"setup": [{"python": "f.py:pick", "save": {"made": "orders[0]"}}], "cleanup": []}
+    record = Desk(shop, shop.url, task, files={"f.py": code}, accounts=accounts).one()
+    assert (record.outcome, shop.refunds) == ("succeeded", [("user0", "user0", "old")])
+    assert "made-for" not in record.turns[0].answer
