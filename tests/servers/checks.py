@@ -18,6 +18,7 @@ from tests.harness import PATIENT, wait_for
 from tests.servers import running
 from tests.targets.bench import perform
 
+USERS = ["buyer1", "buyer2"]
 WRITES = ["cancel", "refund"]
 
 
@@ -63,6 +64,7 @@ class ServedAgentTests:
     kind: str
     path = ""
     settings = {}
+    as_account = {"headers": {"X-User": "{{ account.name }}"}}
     confirms_cancel = False
     confirms_denial = True
 
@@ -103,8 +105,10 @@ class ServedAgentTests:
         return records
 
     def test_counts_under_load_equal_the_servers_ledgers(self, server, tmp_path):
+        (tmp_path / "accounts.csv").write_text("name\n" + "\n".join(USERS))
         profile = {
-            "target": self.target(server),
+            "target": self.target(server, **self.as_account),
+            "accounts": {"file": "accounts.csv"},
             "tasks": TASKS,
             "stages": [{"name": "load", "users": 6, "tasks": 18}],
             "deadline": "3m",
@@ -125,7 +129,9 @@ class ServedAgentTests:
         assert sum(each["output_tokens"] for each in ran.tasks) == backend.output_tokens
         assert sum(each["input_tokens"] for each in ran.tasks) == backend.input_tokens
         assert len(backend.sessions) == twice + approved
-        assert server.open_sessions() == []
+        assert [server.open_sessions(user) for user in USERS] == [[], []]
+        if "user" in self.as_account:
+            assert sum(server.log.count(f"/users/{u}/sessions/loadgen-") for u in USERS) == 18
         assert all(0 < turn["ttft_ms"] <= turn["ms"] for t in ran.tasks for turn in t["turns"])
         assert ("A denied write counts as not made" in ran.words) != self.confirms_denial
 

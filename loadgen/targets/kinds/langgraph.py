@@ -73,12 +73,13 @@ class LangGraphAgent(ServedAgent[LangGraphTarget, LangGraphReader]):
         """Ask for the run's status. The user has the answer by now, so this is off the clock."""
         if not run.run_id:
             raise Ended(FailureKind.MALFORMED, "the stream did not name its run")
-        started_s = time.monotonic()
+        job, started_s = self.caller.job, time.monotonic()
+        paused_s = job.paused_s  # a new login on the way adds to it, and must not count twice
         until_s = started_s + max(min(self.caller.left_s, self.settings.timeout or 60), CLOSE_S)
         try:
             status = self._final_status(run.run_id, until_s)
         finally:
-            self.caller.job.paused_s += time.monotonic() - started_s
+            job.paused_s = paused_s + time.monotonic() - started_s
         run.over = status not in _UNFINISHED
         if not run.over:
             raise Ended(FailureKind.ENDED_EARLY, f"the stream ended, and the run is {status}")

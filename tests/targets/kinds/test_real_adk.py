@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("adk")]
 class TestAdk(ServedAgentTests):
     kind = "adk"
     settings = {"app": "shop"}
+    as_account = {"user": "{{ account.name }}"}
 
     def test_a_run_that_is_not_streamed_matches_the_ledgers(self, server):
         records = self.assert_matches_the_ledgers(server, body={"streaming": False}, user="a b@c")
