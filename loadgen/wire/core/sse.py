@@ -34,12 +34,17 @@ class Decoder:
         self._between_events = True
 
     def feed(self, data: bytes) -> list[Event]:
-        # Nearly every read of a token stream is whole events of one line each.
+        # Nearly every read of a token stream is whole events of one line each, or one named event.
         if self._between_events and data[:6] == b"data: " and data[-2:] == b"\n\n":
             lines = data[6:-2].split(b"\n\ndata: ")
             if _LF not in b"".join(lines) and _CR not in data:
                 self._first_line = False
                 return [("message", line) for line in lines]
+        elif self._between_events and data[:7] == b"event: " and data[-1] == _LF:
+            lines = data.splitlines()
+            if len(lines) == 3 and not lines[2] and lines[1][:6] == b"data: ":
+                self._first_line = False
+                return [(lines[0][7:].decode(errors="replace") or "message", lines[1][6:])]
         events = self._take(self._whole_lines(data)) if data else []
         self._between_events = not (self._after_cr or self._line or self._name or self._data)
         return events

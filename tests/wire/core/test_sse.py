@@ -71,3 +71,11 @@ def test_an_event_cut_short_is_noticed(tail, unfinished):
     decoder = Decoder()
     decoder.feed(b"data: 1\n\n" + tail)
     assert decoder.unfinished() == unfinished
+
+
+@pytest.mark.parametrize("ends", [b"\n \n \n", b"\r\n \r\n \r\n", b"\r \r \r\n", b"\n \r \n"])
+def test_a_read_of_one_named_event_gives_what_its_single_bytes_give(ends):
+    data = b"event: a%bdata: 1%b%b" % tuple(ends.split(b" "))
+    whole, bytewise = Decoder(), Decoder()
+    assert whole.feed(data) == [event for byte in data for event in bytewise.feed(bytes([byte]))]
+    assert whole.feed(b"data: 2\n\n") == bytewise.feed(b"data: 2\n\n")
