@@ -278,10 +278,6 @@ class TaskRun:
         record.turns = self._turns
         record.expected = self._expected
         record.leaked = list(self._caller.leaked)
-        usage = self._caller.agent_usage
-        record.input_tokens, record.output_tokens = usage.input, usage.output
-        record.cached_tokens, record.cache_write_tokens = usage.cached, usage.cache_write
-        record.uncounted_requests = usage.uncounted_requests
         record.context = self._chars // TOKEN_CHARS if self._turns else None
         record.abandoned |= self._caller.abandoned
         record.order = self._order
@@ -292,6 +288,10 @@ class TaskRun:
             if self._opened:
                 self._target.close()
             self._tools.close()
+        usage = self._caller.agent_usage  # a socket's last counts may come as it closes
+        record.input_tokens, record.output_tokens = usage.input, usage.output
+        record.cached_tokens, record.cache_write_tokens = usage.cached, usage.cache_write
+        record.uncounted_requests = usage.uncounted_requests
         record.loose_ends = sorted(self._caller.loose_ends)
         if record.abandoned:
             record.agent_stopped_s = self._caller.agent_stopped_s

@@ -12,7 +12,7 @@ from loadgen.wire.core.reply import Progress, Reader
 
 # How long a complete reply may keep its user: for usage to follow the finish reason, and for
 # the HTTP message to end so that the connection can be used again.
-_GRACE_S = {Progress.FINISHED: 1.0, Progress.DONE: 0.05}
+GRACE_S = {Progress.FINISHED: 1.0, Progress.DONE: 0.05}
 
 
 class TimeUp(BaseException):
@@ -66,7 +66,7 @@ class ResponseStream:
 
     def await_more(self, at_s: float) -> None:
         """Wait for more after the read at `at_s`, but only briefly if the reply is complete."""
-        if (grace_s := _GRACE_S.get(self._reader.progress)) is not None:
+        if (grace_s := GRACE_S.get(self._reader.progress)) is not None:
             self._wait_until(at_s + grace_s)
 
     def end(self) -> None:

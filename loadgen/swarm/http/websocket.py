@@ -21,7 +21,7 @@ from websockets.uri import WebSocketURI
 from loadgen.errors import CallError
 from loadgen.failures import FailureKind
 from loadgen.swarm.http.fast_transport import TIMED, FastTransport
-from loadgen.swarm.http.response_stream import TimeUp
+from loadgen.swarm.http.response_stream import GRACE_S, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.targets.core.requests import Origin, Request, Response, response_of
@@ -125,7 +125,10 @@ class WebSocket(FastTransport):
         try:
             with _within(timeout_s):
                 self._flush_protocol()
-                self._wait_until(lambda: reader.progress is Progress.DONE, "in mid-reply")
+                self._wait_until(lambda: reader.progress is not Progress.OPEN, "in mid-reply")
+            if reader.progress is Progress.FINISHED:
+                with suppress(CallError), _within(GRACE_S[Progress.FINISHED]):
+                    self._wait_until(lambda: reader.progress is Progress.DONE)
         finally:
             self._reader = None
 
@@ -238,9 +241,10 @@ class WebSocket(FastTransport):
         self._fragments.clear()
         if self._fragments_asked and reader is not None:
             reader.feed(message, at_s)
-            if reader.progress is not Progress.DONE:
+            if not reader.progress:  # it is open, and comparing enums is slow
                 return
-            self._reader = None
+            if reader.progress is Progress.DONE:
+                self._reader = None
         elif self._on_unasked:
             self._on_unasked(message)
         self._changed.set()

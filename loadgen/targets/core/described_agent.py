@@ -28,6 +28,7 @@ from loadgen.wire.core.reply import Reply
 from loadgen.wire.finder.advice import advice_on
 
 Described = TypeVar("Described", bound=DescribedTarget)
+Read = TypeVar("Read", bound=AgentReader)
 Values = Mapping[str, Any]
 
 _NOT_OPENED = "could not open the conversation: "
@@ -116,9 +117,7 @@ class DescribedAgent(Target[Described]):
         self._history.append({"role": "assistant", "content": reply.text})
         return reply
 
-    def _reader(
-        self, done: str | None, kind: type[AgentReader] = AgentReader, polled: bool = False
-    ) -> AgentReader:
+    def _reader(self, kind: type[Read], done: str | None, polled: bool = False) -> Read:
         target = self.settings
         return kind(
             target.answer,

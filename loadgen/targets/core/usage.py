@@ -19,6 +19,13 @@ class AgentUsage:
 
     def add(self, call: Call, result: AttemptResult) -> None:
         usage = (result.upstream or result.reply).usage  # a failure has its cost too
+        self.add_counts(usage)
+        if usage.input is None and usage.output is None and not (call.preparatory or call.polls):
+            # Unlike a model, an agent may have done much of the work before it answers with a 500.
+            turned_away = 300 <= (result.upstream_status or 0) < 500
+            self.uncounted_requests += result.forwarded and not turned_away
+
+    def add_counts(self, usage: Usage) -> None:
         if usage.input is not None:
             self.input = (self.input or 0) + usage.input
             if usage.cached:
@@ -27,10 +34,6 @@ class AgentUsage:
                 self.cache_write = (self.cache_write or 0) + usage.cache_write
         if usage.output is not None:
             self.output = (self.output or 0) + usage.output
-        if usage.input is None and usage.output is None and not (call.preparatory or call.polls):
-            # Unlike a model, an agent may have done much of the work before it answers with a 500.
-            turned_away = 300 <= (result.upstream_status or 0) < 500
-            self.uncounted_requests += result.forwarded and not turned_away
 
     def count_for_job(self, usage: Usage) -> None:
         """Note that a job's last poll gave the counts which the request that began it lacked."""

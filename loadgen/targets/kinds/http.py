@@ -33,7 +33,8 @@ class DeployedAgent(DescribedAgent[HttpTarget]):
         values, unsaved = self._begin_turn(message, values)
         if unsaved:
             spec = target.model_copy(update=without_unsaved(target.templates(), unsaved))
-        reader = self._receipt_reader if target.poll else partial(self._reader, target.done)
+        answer_reader = partial(self._reader, AgentReader, target.done)
+        reader = self._receipt_reader if target.poll else answer_reader
         with self._exchange():
             request = render_request(spec, values, self.caller.shared.loaded.source.uploads)
             reply = self._ask(Call(AGENT, request, reader, target.url, on_reader=self._note))
@@ -56,7 +57,7 @@ class DeployedAgent(DescribedAgent[HttpTarget]):
 
     def _poll(self, poll: Poll, first: Reply) -> Reply:
         """Ask until the job has ended, and return the last reply."""
-        caller, reader = self.caller, partial(self._reader, poll.until, polled=True)
+        caller, reader = self.caller, partial(self._reader, AgentReader, poll.until, polled=True)
         request = self._poll_request(poll, first)
         try:
             while True:

@@ -51,7 +51,7 @@ class WebSocketAgent(DescribedAgent[WebSocketTarget]):
             body = render_json(without_unsaved(target.body, unsaved), values)
             content = body.encode(errors="replace") if isinstance(body, str) else encode_json(body)
             self._refuse_unasked_failure()
-            reader = partial(self._reader, target.done, MessageReader)
+            reader = partial(self._reader, MessageReader, target.done)
             request = Request("GET", self._address, {}, content)
             call = Call(
                 AGENT, request, reader, target.url, stub=self._ask, on_reader=self._keep_from
@@ -85,8 +85,10 @@ class WebSocketAgent(DescribedAgent[WebSocketTarget]):
         """Read a greeting, or a message that came after its turn had ended."""
         self.caller.note_leaks(data)
         target = self.settings
-        reader = UnaskedReader(error=target.error, done=target.greeting, save=target.save)
+        reader = self._reader(UnaskedReader, target.greeting)
         reader.feed(data, 0.0)
+        if target.tokens == "sum":
+            self.caller.agent_usage.add_counts(reader.usage)
         self._keep_from(reader)
         self._greeted |= reader.progress is Progress.DONE
         self._unasked_failure = self._unasked_failure or reader.failure

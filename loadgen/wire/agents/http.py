@@ -76,6 +76,7 @@ class AgentReader(LineStreamReader):
         self._polled = polled
         self._answered = False
         self._saw_done = False
+        self._done_s: float | None = None
         self._has_halves = False  # of surrogate pairs, in the pieces
         self._last_data = b""
 
@@ -123,6 +124,9 @@ class AgentReader(LineStreamReader):
             self._refuse_empty()
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
+        if self._saw_done:
+            self._read_after_done(data)
+            return
         self._saw_done = name == self._done_event
         value = parse_json(data)
         if value is NOT_JSON:
@@ -141,14 +145,35 @@ class AgentReader(LineStreamReader):
             piece = as_text(found)
             self._add(self._with_halves(piece, data) if "\ufffd" in piece else piece, at_s)
         if self._saw_done or (self._done_path and self._find(self._done_path, value)):
-            self._saw_done = True
+            self._mark_done(at_s)
+
+    def _mark_done(self, at_s: float) -> None:
+        """End the answer. The reply stays open for token counts, which often come last of all."""
+        self._saw_done, self._done_s = True, at_s
+        waits = self._reply.failure is None and self._awaits_counts()
+        self.progress = Progress.FINISHED if waits else Progress.DONE
+
+    def _read_after_done(self, data: bytes) -> None:
+        self._read_value(parse_json(data), data, "stream")
+        if data.strip() == END_OF_STREAM or not self._awaits_counts():
             self.progress = Progress.DONE
+
+    def _awaits_counts(self) -> bool:
+        return self._sum_tokens or self._lacks_counts()
+
+    def _lacks_counts(self) -> bool:
+        usage = self._reply.usage
+        lacks_input = self._input_tokens and usage.input is None
+        return bool(lacks_input or (self._output_tokens and usage.output is None))
 
     def _read_text(self, name: str, data: bytes, at_s: float) -> None:
         """Read an event that is not JSON: an end mark, a piece of a plain answer, or a mistake."""
         self._saw_done = self._saw_done or self._is_done(NOT_JSON, data)
-        if self._saw_done or data.strip() == END_OF_STREAM:
+        if data.strip() == END_OF_STREAM:
             self.progress = Progress.DONE
+            return
+        if self._saw_done:
+            self._mark_done(at_s)
             return
         self._last_data = data or self._last_data
         if not self._answer and not isinstance(self._decoder, LineDecoder):
@@ -191,6 +216,8 @@ class AgentReader(LineStreamReader):
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self._has_halves:
             self._reply.text = whole_characters(self._reply.text)
+        if self._done_s is not None:  # what came later is no part of the latency
+            self._reply.ended_s, unfinished = self._done_s, None
         if unfinished is not None and unfinished.strip() != END_OF_STREAM:
             summary = "the stream ended in the middle of an event"
             self._fail(FailureKind.ENDED_EARLY, summary, shown(unfinished))

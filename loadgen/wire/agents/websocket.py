@@ -3,7 +3,7 @@
 from loadgen.failures import Failure
 from loadgen.wire.agents.http import AgentReader, ReceiptReader
 from loadgen.wire.core.readers import NOT_JSON, parse_json
-from loadgen.wire.core.reply import Progress, Reply
+from loadgen.wire.core.reply import Progress, Reply, Usage
 from loadgen.wire.finder.keys import SampleReply
 
 
@@ -12,8 +12,13 @@ class MessageReader(AgentReader):
 
     def _take(self, data: bytes, at_s: float) -> None:
         self._read_event("message", data, at_s)
-        if self._done is None and (self._answered or not self._answer):
-            self.progress = Progress.DONE
+        whole = self._done is None and (self._answered or not self._answer)
+        if whole and self.progress is Progress.OPEN:
+            self._mark_done(at_s)
+
+    def _awaits_counts(self) -> bool:
+        """A socket stays open, so more parts of a sum are not waited for but read as unasked."""
+        return self._lacks_counts()
 
     def sample(self) -> SampleReply:
         return SampleReply.of_messages(self._received)
@@ -30,11 +35,15 @@ class MessageReader(AgentReader):
 
 
 class UnaskedReader(ReceiptReader):
-    """Reads one message that belongs to no turn, for an error, the greeting's end and `save`."""
+    """Reads one message that belongs to no turn, for all but an answer."""
 
     @property
     def failure(self) -> Failure | None:
         return self._reply.failure
+
+    @property
+    def usage(self) -> Usage:
+        return self._reply.usage
 
     def _take(self, data: bytes, at_s: float) -> None:
         value = parse_json(data)

@@ -100,6 +100,23 @@ def test_each_conversation_has_one_socket_and_only_its_own_answers(worker, serve
     assert wait_for(lambda: len(chat.close_codes) == 3 and chat.close_codes) == [1000] * 3
 
 
+class Billed(Chat):
+    """Sends four more tokens after each reply's end."""
+
+    async def after(self, socket, text):
+        await asyncio.sleep(0.02)
+        await socket.send_json({"used": 4, "billed": 4})
+
+
+@pytest.mark.parametrize(
+    ("keys", "count"), [({"output_tokens": "billed"}, 4 + 4), ({"tokens": "sum"}, 7 + 7)]
+)
+def test_counts_that_follow_done_are_read(worker, serve, keys, count):
+    chat = Billed(greeting_s=None)
+    [record] = worker.perform(chat.target(serve(chat.handle), **keys), echoed("a", "b"))
+    assert (record["outcome"], record["output_tokens"]) == ("succeeded", count)
+
+
 def test_another_tasks_mark_between_turns_is_a_leak(worker, serve):
     chat = Chat()
     task = {"marks": ["m"]} | echoed("{{ m }}", "b")

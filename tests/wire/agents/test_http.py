@@ -213,3 +213,24 @@ def test_one_document_on_several_lines_stays_whole(body, content_type):
 
 def test_one_line_of_json_is_no_stream():
     assert reply_to(lines({"t": "a"}) + b" \n", JSON, answer="t").first_token_s is None
+
+
+END, COUNTED = event({"end": True}), {"answer": "t", "done": "end", "output_tokens": "n"}
+
+
+@pytest.mark.parametrize(
+    ("body", "sum_tokens", "count"),
+    [
+        (A + END + B + event({"n": 4}), False, 4),
+        (A + event({"n": 3}) + END + event({"n": 4}) + event({"n": 1}), True, 8),
+        (A + END + b'data: {"n": 4', False, None),
+    ],
+)
+def test_counts_that_follow_done_are_read_and_nothing_else_is(body, sum_tokens, count):
+    reply = reply_to(body, sum_tokens=sum_tokens, **COUNTED)
+    assert (reply.text, reply.error, reply.usage.output) == ("a", None, count)
+
+
+def test_late_counts_are_no_part_of_the_latency():
+    reply = read(AgentReader(**COUNTED), [A, END, event({"n": 4})])
+    assert (reply.ended_s, reply.usage.output) == (1, 4)
