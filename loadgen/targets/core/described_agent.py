@@ -13,7 +13,7 @@ from loadgen.profile.models.requests import RequestSpec
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.profile.models.targets.http import DescribedTarget
 from loadgen.profile.secrets import is_credential
-from loadgen.profile.templates import is_template, render, render_url, templates_in, variables_in
+from loadgen.profile.templates import render, render_url, templates_in, variables_in
 from loadgen.records import Note
 from loadgen.targets.core.attempt import AttemptResult, Call
 from loadgen.targets.core.caller import CLOSE_S, Caller
@@ -32,7 +32,7 @@ Read = TypeVar("Read", bound=AgentReader)
 Values = Mapping[str, Any]
 
 _NOT_OPENED = "could not open the conversation: "
-_names_in = cache(variables_in)
+_variables_in = cache(variables_in)
 
 
 class DescribedAgent(Target[Described]):
@@ -69,8 +69,7 @@ class DescribedAgent(Target[Described]):
     def _send_closing(self, spec: RequestSpec) -> str | None:
         """Send one request of `close`, and return what went wrong with it, if anything."""
         values = self._values()
-        needed = {name for _, text in templates_in(spec.templates()) for name in _names_in(text)}
-        lacking = sorted(needed & self._unsaved(values))
+        lacking = sorted(names_in(spec.templates()) & self._unsaved(values))
         if lacking and self._cut_short:
             return f'the task ended before a reply gave "{lacking[0]}"'
         if lacking:  # what it closes was never opened
@@ -178,10 +177,15 @@ class DescribedAgent(Target[Described]):
         if home.flaw or home.origin == request.address.origin:
             own = {name.lower() for name in spec.headers} | {"content-type", "accept"}
             for name, text in target.headers.items():
-                waits = is_template(text) and _names_in(text) & unsaved
+                waits = names_in(text) & unsaved
                 if name.lower() not in own and not waits:
                     request.headers[name.lower()] = render(text, values)
         return request
+
+
+def names_in(template: Any) -> set[str]:
+    """The variables that the templates in a JSON value use."""
+    return {name for _, text in templates_in(template) for name in _variables_in(text)}
 
 
 def without_unsaved(template: Any, unsaved: set[str]) -> Any:

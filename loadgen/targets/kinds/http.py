@@ -1,5 +1,6 @@
 """A deployed agent behind HTTP: one request a turn, and polls where it starts a job."""
 
+from contextlib import suppress
 from functools import partial
 
 from jinja2 import UndefinedError
@@ -11,7 +12,7 @@ from loadgen.profile.models.targets.http import HttpTarget, Poll
 from loadgen.targets.core.attempt import Call
 from loadgen.targets.core.caller import Caller
 from loadgen.targets.core.context import Ended
-from loadgen.targets.core.described_agent import DescribedAgent, Values, without_unsaved
+from loadgen.targets.core.described_agent import DescribedAgent, Values, names_in, without_unsaved
 from loadgen.targets.core.request_specs import body_paths, render_request, saved_headers
 from loadgen.targets.core.requests import Request
 from loadgen.targets.tools.toolbox import Tools
@@ -27,10 +28,12 @@ class DeployedAgent(DescribedAgent[HttpTarget]):
         super().__init__(settings, caller, tools)
         self.checks = settings.expect
         self._last_data = b""  # of the last reply that came
+        self._saved_this_turn: set[str] = set()
 
     def take_turn(self, message: str, values: Values) -> Reply:
         target = spec = self.settings
         values, unsaved = self._begin_turn(message, values)
+        self._saved_this_turn.clear()
         if unsaved:
             spec = target.model_copy(update=without_unsaved(target.templates(), unsaved))
         answer_reader = partial(self._reader, AgentReader, target.done)
@@ -47,6 +50,10 @@ class DeployedAgent(DescribedAgent[HttpTarget]):
         if self.settings.save:
             self._keep(saved_headers(self.settings.save, result.response))
         return self.caller.answer_in(result)
+
+    def _keep(self, saved: Values) -> None:
+        super()._keep(saved)
+        self._saved_this_turn.update(saved)
 
     def _note(self, reader: AgentReader) -> None:
         self._keep_from(reader)
@@ -82,8 +89,19 @@ class DeployedAgent(DescribedAgent[HttpTarget]):
         known = first.data
         if isinstance(known, dict):
             known = {name: value for name, value in known.items() if value is not None}
-        try:
-            return self._side_request(spec, self._values() | {"reply": known})
-        except UndefinedError:
-            detail = f"{poll.url} cannot be filled in from {shown(self._last_data)}"
-            raise Ended(FailureKind.MALFORMED, "the reply names no job to poll", detail) from None
+        if not self._names_an_earlier_job(poll):
+            with suppress(UndefinedError):
+                return self._side_request(spec, self._values() | {"reply": known})
+        detail = f"{poll.url} cannot be filled in from {shown(self._last_data)}"
+        raise Ended(FailureKind.MALFORMED, "the reply names no job to poll", detail)
+
+    def _names_an_earlier_job(self, poll: Poll) -> bool:
+        """Whether only an earlier turn gave the job's id, so that its answer would be read again.
+
+        A saved value that the turn's own request sends is the conversation's, and not a job's.
+        """
+        needed = names_in(poll.url)
+        stale = needed & (self.settings.save.keys() - self._saved_this_turn)
+        if not stale or "reply" in needed or needed & self._saved_this_turn:
+            return False
+        return not stale <= names_in(self.settings.templates())

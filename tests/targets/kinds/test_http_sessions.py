@@ -226,6 +226,21 @@ def test_a_reply_without_its_job_is_the_agents_error(serve):
     assert (record.outcome, record.reason) == ("errored", "the reply names no job to poll")
 
 
+@pytest.mark.parametrize(
+    ("body", "reason"), [({}, "the reply names no job to poll"), ({"chat": "{{ at }}"}, None)]
+)
+def test_an_earlier_turns_job_is_not_polled_again_but_its_conversation_is(serve, body, reason):
+    class Busy(Jobs):
+        async def handle(self, request):
+            if self.keys and request.method == "POST":
+                return web.json_response({"state": "busy"})
+            return await super().handle(request)
+
+    target = Busy("done").target(serve, "{{ at }}", save={"at": "at"}, body=body)
+    [record], _ = perform(target, {"turns": [{"say": "a"}, {"say": "b"}]})
+    assert (len(record.turns), record.reason) == (2, reason)
+
+
 def test_the_targets_headers_go_to_no_other_host(serve):
     other = Jobs("done")
     [record], _ = perform(Jobs().target(serve, serve(other.handle) + "/jobs/7"), HI)
