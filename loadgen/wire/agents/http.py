@@ -26,7 +26,10 @@ from loadgen.wire.finder.keys import SampleReply
 
 _EVENT_PREFIX = "event:"
 # One word, such as ping, keep-alive or [END], which servers send between their JSON events.
-_SIGNAL = re.compile(rb"(?i)\s*(?!\S*error)([\w.:<>|/-]*|\[[\w-]+\])\s*")
+_SIGNAL = re.compile(
+    rb"(?i)\s*(?!\S*(error|fail|abort|cancel|timed?.?out))([\w.:<>|/-]*|\[[\w-]+\])\s*"
+)
+_BODILESS = (202, 204, 205)  # Accepted, No Content and Reset Content
 _JSON_OPENINGS = (b"{", b"[", b'"')
 
 
@@ -120,7 +123,7 @@ class AgentReader(LineStreamReader):
         else:
             summary = f'the answer path "{self._answer}" finds nothing in'
             self._fail(FailureKind.MALFORMED, summary, shown(body))
-        if self._status != 204:  # No Content
+        if self._answer or self._status not in _BODILESS:
             self._refuse_empty()
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
@@ -140,8 +143,8 @@ class AgentReader(LineStreamReader):
         if not self._answer:
             if not self._saw_done:
                 self._add_raw(data, at_s)
-        elif (found := self._find(self._answer, value)) is not None:
-            self._answered = True
+        elif (found := self._find(self._answer, value)) is not None and found != []:
+            self._answered = True  # [] is what a filter gives where nothing matches
             piece = as_text(found)
             self._add(self._with_halves(piece, data) if "\ufffd" in piece else piece, at_s)
         if self._saw_done or (self._done_path and self._find(self._done_path, value)):

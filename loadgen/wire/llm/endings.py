@@ -59,13 +59,13 @@ def judge_ending(
             return None
         names = ", ".join(call.name for call in reply.tool_calls)
         return _no_answer(f"the reply {ended}, so its tool calls were not run", names)
+    if ending is Ending.LIMIT:
+        mend = "raise the limit, which reasoning counts toward"
+        return None if reply.text else _no_answer("the token limit came before any answer", mend)
     if other_output:
         return None
     if ending is Ending.TOOLS:
         return _no_answer(f"the reply {ended}, and has no tool call", reply.text or None)
-    if ending is Ending.LIMIT:
-        mend = "raise the limit, which reasoning counts toward"
-        return None if reply.text else _no_answer("the token limit came before any answer", mend)
     if not reply.text or reply.text.isspace():
         return _no_answer("the reply is empty", "it has no answer and no tool call")
     return None

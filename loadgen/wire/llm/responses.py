@@ -29,7 +29,8 @@ PATH = "/responses"
 CONVERSATION = "input"
 ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _ANSWER_DELTAS = ("response.output_text.delta", "response.refusal.delta")
-_NO_OUTPUT = ("message", "reasoning", "compaction")  # any other item is a call or its result
+# The provider runs these by itself, on its way to an answer.
+_RESEARCH = ("web_search_call", "file_search_call", "code_interpreter_call")
 
 headers = openai.headers
 
@@ -194,9 +195,15 @@ class ResponsesReader(StreamReader):
             name, arguments = (as_text(item.get(key) or "") for key in ("name", "arguments"))
             reply.tool_calls.append(ToolCall(item["call_id"], name, arguments))
         reply.message = {"output": items}
-        other = any(item.get("type") not in _NO_OUTPUT for item in items)
+        other = any(map(_stands_for_an_answer, items))
         if failure := endings.judge_ending(reply, endings.RESPONSES, self._cut_by, None, other):
             self._fail_with(failure)
+
+
+def _stands_for_an_answer(item: Json) -> bool:
+    """Whether a reply may end on this item: an action, an image, or a request for approval."""
+    kind = as_text(item.get("type"))
+    return kind.endswith(("_call", "_request")) and kind not in _RESEARCH
 
 
 def is_commentary(item: Json) -> bool:

@@ -234,3 +234,20 @@ def test_counts_that_follow_done_are_read_and_nothing_else_is(body, sum_tokens, 
 def test_late_counts_are_no_part_of_the_latency():
     reply = read(AgentReader(**COUNTED), [A, END, event({"n": 4})])
     assert (reply.ended_s, reply.usage.output) == (1, 4)
+
+
+@pytest.mark.parametrize("word", [b"aborted", b"[FAILED]", b"cancelled", b"timed_out", b"timeout"])
+def test_a_lone_word_of_failure_is_not_passed_over(word):
+    assert word.decode() in reply_to(A + b"data: %b\n\n" % word, answer="t").error
+
+
+def test_a_filter_that_matches_nothing_is_no_piece_of_the_answer():
+    thinking = event({"parts": [{"thought": "hm"}]})
+    assert "finds nothing" in reply_to(thinking * 2, answer="parts[].text").error
+    reply = read(AgentReader("parts[].text"), [thinking, event({"parts": [{"text": "a"}]})])
+    assert (reply.text, reply.first_token_s) == ('["a"]', 1)
+
+
+def test_a_status_that_needs_no_body_excuses_no_empty_answer():
+    assert read(AgentReader(), [b""], "", 202).error is None
+    assert "empty" in read(AgentReader("t"), [b'{"t": ""}'], JSON, 202).error

@@ -104,3 +104,19 @@ def test_a_second_finish_reason_hides_no_bad_one(reasons):
 )
 def test_output_that_loadgen_does_not_read_is_not_an_empty_reply(kind, body):
     assert read(APIS[kind].reader(), [body]).error is None
+
+
+@pytest.mark.parametrize("item", ["web_search_call", "mcp_list_tools", "code_interpreter_call"])
+def test_the_providers_own_steps_are_no_answer(item):
+    body = responses.ended(output=[{"type": "reasoning"}, {"type": item}])
+    assert "the reply is empty" in read(APIS["responses"].reader(), [body]).error
+
+
+def test_output_that_loadgen_does_not_read_is_no_answer_if_the_limit_cuts_it():
+    cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    bodies = {
+        "openai": chat.delta(function_call={"name": "f"}) + chat.delta("length"),
+        "responses": responses.ended(output=[{"type": "custom_tool_call"}], **cut),
+    }
+    for kind, body in bodies.items():
+        assert "the token limit came" in read(APIS[kind].reader(), [body]).error
