@@ -13,9 +13,9 @@ class BodyReader(WholeReader):
         return bytes(self._body)
 
     def finish(self) -> Reply:
-        # Also for a failure, whose body the model is shown.
-        self._reply.text = self._text()
-        return super().finish()
+        reply = super().finish()
+        reply.text = self._text()  # also for a failure, whose body the model is shown
+        return reply
 
     def _read_whole(self, body: bytes, value: Any) -> None:
         bodiless = not body and self._status in (204, 205)

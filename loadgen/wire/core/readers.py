@@ -3,12 +3,12 @@
 import json
 import re
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from http.client import responses
 from typing import Any, Protocol, TypeVar
 
+import httpx
 import msgspec
-from charset_normalizer.constant import IANA_SUPPORTED
-from charset_normalizer.utils import iana_name
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core import sse
@@ -29,15 +29,13 @@ _GENERIC_TYPES = ("", "text/plain", "application/octet-stream")
 _STREAM_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _SNIFF_BYTES = 256
 _DONE = Progress.DONE  # looked up for every token, and an enum is slow at that
-_CHARSET = re.compile(r'charset="?([\w-]+)')
 _BEYOND_STANDARD = re.compile(rb"[:,\[]\s*-?(?:NaN|Infinity)|\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 
-def _declared_encoding(content_type: str) -> str:
-    """The encoding that a Content-Type names. UTF-8 is the default, and nothing is guessed."""
-    charset = _CHARSET.search(content_type)
-    name = iana_name(charset[1], strict=False) if charset else "utf_8"
-    return name if name in IANA_SUPPORTED else "utf_8"
+@lru_cache(maxsize=64)
+def _encoding_of(content_type: str) -> str:
+    """The encoding in which httpx would read such a reply. It guesses nothing."""
+    return str(httpx.Response(200, headers=[(b"content-type", content_type.encode())]).encoding)
 
 
 def parse_json(data: bytes) -> Any:
@@ -213,7 +211,11 @@ class WholeReader(ABC):
         return self._media_type.endswith(("/json", "+json"))
 
     def _text(self) -> str:
-        return self._body.decode(_declared_encoding(self._content_type), "replace")
+        try:
+            return self._body.decode(_encoding_of(self._content_type), "replace")
+        except (LookupError, ValueError):  # it names a codec such as hex
+            self._fail(FailureKind.MALFORMED, "the charset is not one of text", self._content_type)
+            return ""
 
 
 class EventDecoder(Protocol):

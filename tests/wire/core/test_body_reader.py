@@ -38,3 +38,8 @@ def test_an_endless_reply_is_stopped_at_the_size_limit(new_reader):
     reader = new_reader()
     assert read(reader, [b"x" * 2**20] * 65, SSE).error == "the reply is larger than 64 MiB"
     assert reader.progress is Progress.DONE
+
+
+def test_a_charset_that_is_not_one_of_text_is_an_error():
+    for name in ("hex", "idna", "a\0"):
+        assert name in read(BodyReader(), [b"hi"], f"text/plain; charset={name}").error
