@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.discovery.trial import init
 from tests.docs.test_other_servers import example
 from tests.harness import PATIENT, run, wait_for
 from tests.servers import running
@@ -45,6 +46,16 @@ def test_sessions_calls_and_tokens_equal_the_servers_ledger(server, tmp_path):
     assert (tokens["input"], tokens["output"]) == (backend.input_tokens, backend.output_tokens)
     assert all(turn["ttft_ms"] < turn["ms"] for task in ran.tasks for turn in task["turns"])
     assert server.open_sessions() == []
+
+
+def test_init_finds_the_keys_by_itself_and_leaves_no_session(server, tmp_path):
+    sessions = server.open_sessions()
+    target = init(tmp_path, f"{server.url}/agents/shop/runs").profile()["target"]
+    server.backend.reset()
+    turn = {"say": "Look up A1", "expect": [{"contains": "A1 is shipped"}]}
+    (record,), _ = perform(target, {"turns": [turn]}, deadline="2m")
+    assert (record.outcome, record.output_tokens) == ("succeeded", server.backend.output_tokens)
+    assert server.open_sessions() == sessions
 
 
 @pytest.mark.parametrize("message", ["Look up A1 [fail]", "Look up A1 [cut]", "Hello there [cut]"])
