@@ -3,13 +3,14 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from loadgen.wire.core.reply import Stream, Usage
 from loadgen.wire.llm import openai_server
 
-TEXT_FRAME, CLOSE_FRAME = 0x81, 0x88  # the first byte of a whole WebSocket message
+# The first byte of a WebSocket frame.
+TEXT_FRAME, CLOSE_FRAME, PING_FRAME, PONG_FRAME = 0x81, 0x88, 0x89, 0x8A
 
 _WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455
 _UUID = "01a2c0ce-288e-72ea-9490-60b72a6c558c"
@@ -32,6 +33,19 @@ def handshake(key: bytes) -> bytes:
         b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
         b"Sec-WebSocket-Accept: %b\r\n\r\n" % accept
     )
+
+
+def frame(kind: int, payload: bytes) -> bytes:
+    """Every payload here is under 126 bytes, so its length takes one byte."""
+    return bytes([kind, len(payload)]) + payload
+
+
+def frames_in(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """The kind and payload of a client's frames, which are short enough to come in one read."""
+    while data:
+        end, mask = 6 + (data[1] & 0x7F), data[2:6]
+        yield data[0], bytes(byte ^ mask[n % 4] for n, byte in enumerate(data[6:end]))
+        data = data[end:]
 
 
 def _json(value: Any) -> bytes:
@@ -61,11 +75,11 @@ def _ai_sdk(words: list[str]) -> Stream:
 
 
 def _websocket(words: list[str]) -> Stream:
-    """The AI SDK's events, each as a message. All are short enough for a length of one byte."""
+    """The AI SDK's events, each as a message."""
 
     def frames(events: bytes) -> bytes:
         messages = [each.removeprefix(b"data: ") for each in events.split(b"\n\n") if b"{" in each]
-        return b"".join(bytes([TEXT_FRAME, len(each)]) + each for each in messages)
+        return b"".join(frame(TEXT_FRAME, each) for each in messages)
 
     stream = _ai_sdk(words)
     return Stream(frames(stream.opening), list(map(frames, stream.tokens)), frames(stream.closing))

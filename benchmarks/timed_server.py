@@ -23,9 +23,13 @@ import httptools
 
 from benchmarks.protocols import (
     CLOSE_FRAME,
+    PING_FRAME,
+    PONG_FRAME,
     SESSION_REPLY,
     STREAMS,
     TEXT_FRAME,
+    frame,
+    frames_in,
     handshake,
     is_session_path,
 )
@@ -104,11 +108,15 @@ class Endpoint(asyncio.Protocol):
         if not self._websocket_key:
             with suppress(httptools.HttpParserUpgrade):
                 self._parser.feed_data(data)
-        elif data[0] == TEXT_FRAME:  # a message is short, and so comes in one read
-            self._pacer.begin(self._transport)
-        elif data[0] == CLOSE_FRAME:
-            self._transport.write(bytes([CLOSE_FRAME, 0]))
-            self._transport.close()
+            return
+        for kind, payload in frames_in(data):
+            if kind == TEXT_FRAME:
+                self._pacer.begin(self._transport)
+            elif kind == PING_FRAME:
+                self._transport.write(frame(PONG_FRAME, payload))
+            elif kind == CLOSE_FRAME:
+                self._transport.write(frame(CLOSE_FRAME, payload))
+                self._transport.close()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"sec-websocket-key":
