@@ -100,7 +100,9 @@ def _answer_keys(sample: SampleReply, said: str, expected: str | None) -> dict[s
             return 0
         text = texts[-1] if _is_cumulative(texts) else "".join(texts)
         found = answer_score(source.path, text, said, expected)
-        return found and found + 2 * (len(texts) > 1)  # pieces also give the time to first token
+        if found and len(texts) > 1:  # pieces also give the time to first token
+            return found + 2
+        return found
 
     best = max(reversed(pieces), key=score, default=None)
     if best is None or not score(best):
