@@ -145,7 +145,7 @@ class A2AReader(StreamReader):
             )
 
     def _hear(self, parts: list[Any], is_answer: bool, at_s: float | None) -> None:
-        self._spoke |= any(part.get("text") != "" for part in parts)
+        self._spoke |= not all(map(_is_blank, parts))
         if at_s is not None and (text := _text_in(parts)):
             self._count_delta(text if is_answer else None, at_s)
 
@@ -187,6 +187,10 @@ def _has_readable_parts(holder: Any) -> bool:
 
 def _name_of(artifact: dict[str, Any]) -> str:
     return str(artifact.get("artifactId"))
+
+
+def _is_blank(part: dict[str, Any]) -> bool:
+    return isinstance(text := part.get("text"), str) and not text.strip()
 
 
 def _is_users(message: dict[str, Any]) -> bool:

@@ -1,5 +1,8 @@
 # The YAML that the docs give within sentences, for a deployed agent.
-target: {kind: http, url: "http://127.0.0.1:8000/chat", answer: reply}
+target:
+  kind: http
+  url: "http://127.0.0.1:8000/chat"
+  answer: reply || tool_calls[0].name
 transcripts: 0
 tasks:
   - name: track

@@ -115,6 +115,7 @@ def test_a_card_of_either_shape_gives_its_newest_json_rpc_interface():
 
 def test_a_task_that_completes_with_nothing_is_a_failure_and_a_file_is_something(say):
     assert "is empty" in read(A2AReader(), [encoded(say.task("completed"))], JSON).error
+    assert "is empty" in read(A2AReader(), [event(say.status("completed", "\n"))]).error
     file = say.result("artifactUpdate", taskId="t", artifact={"parts": [{"url": "u"}]})
     assert read(A2AReader(), [event(file), event(say.status("completed"))]).error is None
 

@@ -251,3 +251,9 @@ def test_a_filter_that_matches_nothing_is_no_piece_of_the_answer():
 def test_a_status_that_needs_no_body_excuses_no_empty_answer():
     assert read(AgentReader(), [b""], "", 202).error is None
     assert "empty" in read(AgentReader("t"), [b'{"t": ""}'], JSON, 202).error
+
+
+def test_a_tool_call_can_stand_for_the_answer():
+    read_json = partial(reply_to, content_type=JSON, answer="reply || tool_calls[0].name")
+    assert read_json(encoded({"reply": "", "tool_calls": [{"name": "f"}]})).text == "f"
+    assert "finds nothing" in read_json(encoded({"reply": "", "tool_calls": []})).error
