@@ -164,7 +164,7 @@ def _wait_for(arguments: list[str], environ: dict[str, str]) -> tuple[int, str]:
             stdout=subprocess.DEVNULL,
             stderr=errors,
         )
-        with Watchdog(child.pid):
+        with Watchdog(child.pid, terminate=True):
             try:
                 child.wait()
             finally:

@@ -17,11 +17,15 @@ _POLL_S = 0.1
 
 
 class Watchdog:
-    """Kills these processes a while after this one has ended. A negative id names a group."""
+    """Kills these processes a while after this one has ended. A negative id names a group.
 
-    def __init__(self, *ids: int) -> None:
+    `terminate` sends them SIGTERM at once, for those that would not notice by themselves.
+    """
+
+    def __init__(self, *ids: int, terminate: bool = False) -> None:
+        first = signal.SIGTERM if terminate else 0
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, *map(str, ids)],
+            [sys.executable, "-I", "-S", __file__, str(int(first)), *map(str, ids)],
             stdin=subprocess.PIPE,  # closed by the kernel, however this process ends
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -48,8 +52,10 @@ def send_signal(process_id: int, number: int) -> bool:
     return False
 
 
-def _watch(ids: list[int]) -> None:
+def _watch(first_signal: int, ids: list[int]) -> None:
     sys.stdin.buffer.read()
+    for each in ids:
+        send_signal(each, first_signal)
     until_s = time.monotonic() + GRACE_S
     # An id is forgotten as soon as it is free, since another process may be given it.
     while (ids := [each for each in ids if send_signal(each, 0)]) and time.monotonic() < until_s:
@@ -59,4 +65,4 @@ def _watch(ids: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    _watch([int(each) for each in sys.argv[1:]])
+    _watch(int(sys.argv[1]), [int(each) for each in sys.argv[2:]])
