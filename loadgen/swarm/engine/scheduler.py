@@ -30,6 +30,8 @@ from loadgen.workload.rows import DataFeeder, DataShard, OutOfRows, draw_task
 _ON_STOP_AFTER_ABORT_S = 2.0
 _SHORT_SLEEP_S = 0.02
 _MOST_IN_A_ROW = 100  # tasks started between two polls of the loop
+_USERS_IN_A_ROW = 1000
+_LATE_USERS_S = 1.0  # the last users of a ramp are due at its very end
 _Work = tuple[Job, TaskOption, dict[str, Any]]  # with the variables from its data and trace
 
 
@@ -186,7 +188,9 @@ class Engine:
             lambda index: spec.tasks is None or index < spec.tasks,
             (index for index in count() if index % users % self._workers == worker),
         )
-        for number in range(worker, int(users), self._workers):
+        for started, number in enumerate(range(worker, int(users), self._workers)):
+            if started and not started % _USERS_IN_A_ROW and not self._may_start_more(stage):
+                return
             from_s, until_s = (stage.start_s + offset_s for offset_s in user_span_s(spec, number))
             if not self._sleep_until(stage, from_s):
                 return
@@ -198,6 +202,17 @@ class Engine:
                 return
             self._user_by_number[number] = user
             self._scheduling.add(user)
+
+    def _may_start_more(self, stage: _ActiveStage) -> bool:
+        """Let the users so far work, and a stop be heard. Return whether the stage goes on."""
+        gevent.sleep(1e-6)  # a sleep of 0 need not poll
+        now_s, spec = self.shared.now_s(), stage.spec
+        if now_s >= stage.end_s:
+            return False
+        if spec.duration and now_s > stage.start_s + spec.duration + _LATE_USERS_S:
+            self._void(f'"{spec.name}" ended before its users had started; add --processes.')
+            return False
+        return True
 
     def _check_each_class(self, stage: _ActiveStage) -> None:
         """Have one user of each class do each of its tasks once, one user after another."""
