@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from loadgen.analysis.slo.capacity import Step, bracket, ordered_steps
 from loadgen.analysis.stats.shares import count_to_pass
 from loadgen.errors import BadInput
@@ -40,6 +42,19 @@ def _fewest_tasks(wanted: Objectives) -> int:
     allowed = [1 - limit.share for limit in wanted.percentiles()]
     allowed += [1 - (wanted.success or 0), wanted.silent_failures or 0]
     return max((count_to_pass(share) for share in allowed if 0 < share < 1), default=0)
+
+
+def _planned(spec: dict[str, Any]) -> Stage:
+    """Return the stage. Raises BadInput if the sign-off's figures take it past a limit."""
+    try:
+        return Stage.model_validate(spec)
+    except ValidationError as error:
+        found = error.errors()[0]
+        key = next(iter(found["loc"]), "load")
+        raise BadInput(
+            f'signoff: the stage "{spec["name"]}" is past a limit ({key}: {found["msg"]}); '
+            "lower the sign-off's load, `search_up_to`, `burst`, `stage` or `baseline_tasks`"
+        ) from None
 
 
 class Plan:
@@ -88,8 +103,8 @@ class Plan:
     def stage(self, name: str, role: str, load: float, lasts_s: float, **more: Any) -> Stage:
         spec = {"name": name, "role": role, "duration": format_seconds(lasts_s)} | more
         if self.signoff.users:
-            return Stage.model_validate(spec | {"users": max(1, round(load))})
-        return Stage.model_validate(spec | {"rate": load, "arrivals": self.signoff.arrivals})
+            return _planned(spec | {"users": max(1, round(load))})
+        return _planned(spec | {"rate": load, "arrivals": self.signoff.arrivals})
 
     def _exact(self, stage: Stage) -> Stage:
         """Return the stage with its random arrivals stretched to offer its rate exactly."""
@@ -114,9 +129,7 @@ class Plan:
         signoff = self.signoff
         stage = {"name": "unloaded", "role": "baseline", "users": min(2, signoff.users or 2)}
         stage |= {"tasks": signoff.baseline_tasks, "trials": signoff.trials}
-        return Part(
-            "unloaded", [Stage.model_validate(stage | {"duration": format_seconds(signoff.stage)})]
-        )
+        return Part("unloaded", [_planned(stage | {"duration": format_seconds(signoff.stage)})])
 
     def _as_production(self, name: str, role: str, faults: Sequence[Fault] = ()) -> Stage:
         """Return a stage with the production stage's tasks and times, which is then its control."""

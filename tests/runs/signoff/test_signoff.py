@@ -12,6 +12,7 @@ from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.capacity_search import find_capacity, judge_step
 from loadgen.analysis.summarise import summarise
+from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
 from loadgen.records import Finished, StageStarted
 from loadgen.runs.signoff.forecast import forecast
@@ -214,3 +215,9 @@ def test_a_target_that_never_recovers_ends_the_programme_without_a_pass(serve, t
     assert ran.summary["reasons"][0].startswith(
         'The target had not recovered 1 s after "production".'
     )
+
+
+@pytest.mark.parametrize("signoff", [{"rate": 2, "baseline_tasks": 10**9}, {"users": 10**6}])
+def test_a_plan_past_the_limits_of_a_stage_is_bad_input(signoff):
+    with pytest.raises(BadInput, match=r"signoff: the stage .* is past a limit"):
+        plan_of(signoff=signoff, slo=LOOSE).foreseen()
