@@ -23,9 +23,15 @@ def _environment(finalize: Callable[[Any], Any] | None) -> LimitedEnvironment:
     )
 
 
+def _url_part(value: Any) -> str:
+    """A value, percent-encoded. So is "..", or it would send the request to another path."""
+    part = quote(str(value), safe="")
+    return part.replace(".", "%2E") if part in (".", "..") else part
+
+
 _plain = _environment(None)
 _patterns = _environment(lambda value: re.escape(str(value)))
-_urls = _environment(lambda value: quote(str(value), safe=""))
+_urls = _environment(_url_part)
 _urls.filters["urlencode"] = str  # it is done anyway, and must not be done twice
 _LONE = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
 _HOST = re.compile(r"\w+://(?:[^/?#]*@)?([^/?#]*)")

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import quote
 
+import httpx
 import pytest
 from jinja2 import Environment, StrictUndefined, UndefinedError
 
@@ -42,3 +43,9 @@ def test_a_lone_name_keeps_its_type():
 def test_a_name_with_no_value_is_an_error(fill):
     with pytest.raises(UndefinedError, match="'missing' is undefined"):
         fill("{{ missing }}", VALUES)
+
+
+@pytest.mark.parametrize("value", [".", ".."])
+def test_a_value_of_dots_does_not_lead_to_another_path(value):
+    url = httpx.URL(render_url("http://127.0.0.1/orders/{{ id }}/refund", {"id": value}))
+    assert url.path == f"/orders/{value}/refund"
