@@ -188,6 +188,11 @@ def _from_table(table: Table, keys: Benchmark, note: Warn) -> Trials:
         if task_at is None or row.get(task_at) in ("", None):
             raise table.error(place, "has no task; each row needs a task and a result")
     tasks = [str(row[str(task_at)]).strip() for row in table.rows]
+    if task_at == "index" and all(re.fullmatch(r"[(\[].+, .+[)\]]", task) for task in tasks):
+        raise NotImportable(
+            f"its rows have labels like {tasks[0][:40]}, which do not say what the task is; "
+            "call `reset_index()` before you save it"
+        )
     result_at, table, tasks = _narrowed(table, tasks, keys.metric)
     scores: list[tuple[str, bool | None]] = []
     seen: set[tuple[str, str]] = set()

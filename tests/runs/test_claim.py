@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 from loadgen.errors import BadInput
@@ -92,3 +93,11 @@ def test_a_table_tells_of_the_trials_that_it_counts_as_failures(tmp_path):
 def test_a_packed_inspect_log_is_refused_with_the_command_that_unpacks_it(tmp_path):
     with pytest.raises(BadInput, match="inspect log convert --to json"):
         claim_from(tmp_path / "log.eval", "suite", print)
+
+
+@pytest.mark.parametrize("orient", ["index", "split"])
+def test_labels_that_join_task_and_trial_are_not_taken_for_tasks(tmp_path, orient):
+    frame = pd.DataFrame(OBJECTS).set_index(["task", "trial"])
+    with pytest.raises(BadInput, match="reset_index"):
+        claim(tmp_path, frame.to_json(orient=orient))
+    assert claim(tmp_path, frame.reset_index().to_json(orient=orient)).tasks == 2
