@@ -17,6 +17,7 @@ from loadgen.profile.files.document import MAX_NESTING
 
 Row = dict[str, Any]
 COMMENT = re.compile(r"#|//|/\*|```|~~~")
+_JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)  # a line is a row
 _BLANK = re.compile(r"[\s\ufeff]*")
 _ESCAPED_HALF = re.compile(r"\\u[dD][89a-fA-F]")
 _HALF = re.compile("[\ud800-\udfff]")
@@ -153,10 +154,11 @@ class JsonRows:
             return None
         said = f"{self.name}:{line}: could be one row, or columns of {len(parts[0]):,} rows"
         mend = "`orient: records` for one row, or `orient: columns`"
-        if len(parts[0]) > 1 and len(parts) > 1 and by_column:
+        may_be_table = len(parts[0]) > 1 and not _JSON_LINES_NAME.search(self.name)
+        if may_be_table and len(parts) > 1 and by_column:
+            self.warn(f"{said}. It was read as columns. Add {mend}.")
             return "columns"
-        types = set(map(type, parts[0] if by_column else parts[0].values()))
-        if len(parts[0]) > 1 and (len(parts) > 1 or types in ({str}, {int}, {float})):
+        if may_be_table and any(map(_is_plain_column, parts)):
             raise BadInput(f"{said}; add {mend}")
         self.warn(f"{said}. It was read as one row. Add {mend}.")
         return None
@@ -187,6 +189,12 @@ def _are_columns(only: Row) -> bool:
     return isinstance(first, dict) and all(
         isinstance(part, dict) and part.keys() == first.keys() for part in only.values()
     )
+
+
+def _is_plain_column(cells: list[Any] | Row) -> bool:
+    """Whether the cells are all texts, or all numbers or truth values, apart from missing ones."""
+    types = set(map(type, cells.values() if isinstance(cells, dict) else cells)) - {type(None)}
+    return types <= {str} or types <= {int, float, bool}
 
 
 def _labelled(labels: list[Any], rows: list[Row]) -> list[Row]:

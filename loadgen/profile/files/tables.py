@@ -24,6 +24,7 @@ from loadgen.profile.models.values import nearest
 
 T = TypeVar("T")
 Row = dict[str, Any]
+MAX_ROWS = 2_500_000  # more than 32 MiB can hold of nothing but times in milliseconds
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"\d])')
 _JSON_LINE = re.compile(r'\s*+(\[\s*+)?(\{\s*+"|[\[{]\s*+$)')
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean|overall):?", re.IGNORECASE)
@@ -105,15 +106,32 @@ class _TableReader:
         if self._keys.sheet:
             raise BadInput(f"{self._name}: is not a workbook; remove `sheet`")
         if _JSON.match(text):
+            self._refuse_over_limit(text.count("}\n{"))  # at once, where the lines show it
             source = JsonRows(self._name, self._count_wanted, self._keys.orient, self._note)
-            lines, rows = _unzipped(source.read(text))
+            lines, rows = self._unzipped(source.read(text))
             columns = list(dict.fromkeys(key for row in rows for key in row))
             return Table(self._name, columns, rows, lines, None)
         self._refuse_text_above_json(text)
         if text.startswith("```"):  # its closing line would be read as a row
             raise BadInput(f"{self._name}:1: is in a code fence; remove the lines of ```")
+        if '"' not in text:
+            self._refuse_over_limit(text.count("\n") - 2 * text.count("\n\n") - HEADER_WITHIN)
         reader = CsvRecords(self._name, self._count_wanted, self._keys.quoted, self._note)
         return self._from_records(*reader.read(text))
+
+    def _unzipped(self, placed: Iterable[tuple[int, Row]]) -> tuple[list[int], list[Row]]:
+        lines, rows = [], []
+        for line, row in with_pauses(islice(placed, MAX_ROWS + 1)):
+            lines.append(line)
+            rows.append(row)
+        self._refuse_over_limit(len(rows))
+        return lines, rows
+
+    def _refuse_over_limit(self, rows: int) -> None:
+        if rows > MAX_ROWS:
+            raise BadInput(
+                f"{self._name}: has more than the limit of {MAX_ROWS:,} rows; keep fewer"
+            )
 
     def _count_wanted(self, names: Iterable[str]) -> int:
         return len(self._wanted.intersection(map(fold, names)))
@@ -179,7 +197,7 @@ class _TableReader:
         if len(set(columns)) < len(columns):
             twice = Counter(columns).most_common(1)[0][0]
             raise BadInput(f'{self._name}:{at}: two columns are named "{twice}"; rename one')
-        lines, rows = _unzipped(self._rows(header, at, records, delimiter))
+        lines, rows = self._unzipped(self._rows(header, at, records, delimiter))
         if rows and _is_totals_row(*rows[-1].values()):
             raise BadInput(
                 f"{self._name}:{lines[-1]}: looks like a row of totals; remove it, "
@@ -205,14 +223,6 @@ class _TableReader:
             # Files that were joined end to end repeat their header.
             if len(header) == 1 or [cells[0].lstrip("\ufeff"), *cells[1 : len(header)]] != header:
                 yield line, {key: cell for key, cell in zip(header, cells, strict=False) if key}
-
-
-def _unzipped(placed: Iterable[tuple[int, Row]]) -> tuple[list[int], list[Row]]:
-    lines, rows = [], []
-    for line, row in with_pauses(placed):
-        lines.append(line)
-        rows.append(row)
-    return lines, rows
 
 
 def _is_totals_row(*cells: str) -> bool:

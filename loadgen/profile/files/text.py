@@ -42,6 +42,8 @@ def read_text(path: Path, max_bytes: int, warn: Warn, encoding: str | None = Non
             return workbook_text(str(path), data, max_bytes)
         if data.startswith(b"PAR1\x15"):
             return parquet_text(str(path), data, max_bytes)
+        if data[257:263] in (b"ustar\0", b"ustar ") and b"\0" in data[:257]:
+            raise BadInput(f"{path}: is a tar archive; unpack it")
         for signature, kind in _UNREAD.items():
             if data.startswith(signature):
                 raise BadInput(f"{path}: is {kind}")

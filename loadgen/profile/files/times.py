@@ -18,6 +18,9 @@ _WEEK_S, _YEAR_S = 7 * DAY_S, 366 * DAY_S
 _EPOCH_S = (10**9, 4 * 10**9)  # 2001 to 2096: no two units overlap, and no offset is so large
 _SPREADSHEET_DAYS = (36_526, 73_051)  # 2000 to 2100
 _COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)([0-2]\d[0-5]\d[0-5]\d)(\d{3})?")
+# A length of time as pandas writes it: 0 days 00:00:01.25, or P0DT0H0M1.25S
+_ELAPSED = re.compile(r"(\d{1,6}) days?(?: (\d\d):(\d\d):(\d\d(?:\.\d+)?))?")
+_ISO_ELAPSED = re.compile(r"P(\d{1,6})DT(\d\d?)H(\d\d?)M(\d\d?(?:\.\d+)?)S")
 _NO_TIME = re.compile(r"0|-1|-9{2,}|9{4,}|65535|2147483647|4294967295")  # usual for "unknown"
 _MOONCAKE_USUAL_PER_S, _MOONCAKE_MOST_PER_S = 10, 400  # rows; its conversation trace has 3
 
@@ -32,7 +35,9 @@ def times_s(
     if not replay.unit and all(map(_COMPACT.fullmatch, cells)):  # 20240331015959
         cells = [_COMPACT.sub(r"\1T\2.\g<3>0", cell) for cell in cells]
     sample = cells[:: len(cells) // 20 + 1]
-    if 2 * sum(map(is_number, sample)) > len(sample):
+    if all(map(_elapsed, sample)):
+        times = _elapsed_s(table, cells)
+    elif 2 * sum(map(is_number, sample)) > len(sample):
         times = _counted_s(table, column, replay.unit, block_tokens, warn)
     else:
         cells = _with_dates(table, column, cells)
@@ -89,6 +94,21 @@ def _refuse_stray(table: Table, cells: list[str], times: list[Decimal]) -> None:
             f'"{cells[place][:40]}" is {far} {side} the nearest of the other times, '
             f'"{cells[nearest][:40]}"; mend the row or remove it',
         )
+
+
+def _elapsed(cell: str) -> re.Match[str] | None:
+    return _ELAPSED.fullmatch(cell) or _ISO_ELAPSED.fullmatch(cell)
+
+
+def _elapsed_s(table: Table, cells: list[str]) -> list[Decimal]:
+    times = []
+    for place, cell in enumerate(with_pauses(cells)):
+        found = _elapsed(cell)
+        if not found:
+            raise table.error(place, f'"{cell[:40]}" is not a time like "{cells[0]}"; mend the row')
+        days, hours, minutes, seconds = map(Decimal, found.groups("0"))
+        times.append(days * DAY_S + hours * 3600 + minutes * 60 + seconds)
+    return times
 
 
 def _with_dates(table: Table, column: str, cells: list[str]) -> list[str]:
@@ -168,10 +188,10 @@ def _unit(
         if end - start == len(ordered) or (within_a_year and 2 * (end - start) > len(ordered)):
             return unit
     if unit := _published_unit(table, counts, block_tokens):
-        if warn and unit == "ms" and _per_s(counts) > _MOONCAKE_USUAL_PER_S:
+        if warn and unit == "ms" and (_per_s(counts) > _MOONCAKE_USUAL_PER_S or not _whole(counts)):
             warn(
                 f'{table.name}: "{column}" was read as milliseconds, as in Mooncake\'s traces, '
-                f"which makes {_per_s(counts):.0f} rows a second. Add `unit` to arrivals."
+                f"which makes {float(_per_s(counts)):.3g} rows a second. Add `unit` to arrivals."
             )
         return unit
     mend = "add `unit: s` (or ms, us, ns) to arrivals, or write dates like 2024-01-31 12:00:05.25"
@@ -187,13 +207,17 @@ def _published_unit(table: Table, counts: list[Decimal], block_tokens: int | Non
         return "s"
     if not (table.column("hash_ids") and table.column("input_length")):
         return None
-    whole = all(count == count.to_integral_value() for count in counts)
+    whole = _whole(counts)
     if table.column("parent_chat_id"):  # Bailian, which gives three decimals
         return None if whole else "s"
-    # Others have borrowed Mooncake's columns, so its blocks, numbers and pace must show too.
-    return (
-        "ms" if whole and block_tokens == 512 and _per_s(counts) <= _MOONCAKE_MOST_PER_S else None
-    )
+    # Others have borrowed Mooncake's columns, so its blocks and pace must show too. Decimals hint
+    # at seconds, unless there would then be minutes between rows.
+    most_per_s = _MOONCAKE_MOST_PER_S if whole else _MOONCAKE_USUAL_PER_S
+    return "ms" if block_tokens == 512 and _per_s(counts) <= most_per_s else None
+
+
+def _whole(counts: list[Decimal]) -> bool:
+    return all(count == count.to_integral_value() for count in counts)
 
 
 def _per_s(counts_ms: list[Decimal]) -> Decimal:

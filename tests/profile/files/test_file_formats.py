@@ -73,6 +73,29 @@ def test_each_json_layout_of_pandas_gives_the_rows(read, orient):
             assert (found, read.warnings) == (frame[wanted].to_dict("records"), [])
 
 
+def test_a_file_of_one_row_that_holds_lists_or_objects_stays_one_row():
+    lists, objects = {"id": [1, 2], "q": ["a", "b"]}, {"id": {"n": 1, "of": "a"}}
+    objects["q"] = objects["id"]
+    for name, row in (("t.jsonl", lists), ("t.jsonl", {"q": ["a", "b"]}), ("t.json", objects)):
+        warnings = []
+        assert read_table(name, json.dumps(row), ["q"], warn=warnings.append).rows == [row]
+        assert "read as one row" in warnings[0]
+    assert len(read_table("t.json", json.dumps(lists), ["q"], warn=warnings.append).rows) == 2
+    assert "read as columns" in warnings[1]
+
+
+def test_a_tar_archive_is_named_as_one(read, tmp_path):
+    pd.DataFrame(ROWS).to_csv(tmp_path / "t.csv.tar.gz")
+    with pytest.raises(BadInput, match="is a tar archive"):
+        read((tmp_path / "t.csv.tar.gz").read_bytes())
+
+
+def test_pandas_lengths_of_time_give_the_pace():
+    frame = pd.DataFrame({"offset": pd.to_timedelta([0, 1.25, 90_061], unit="s")})
+    for text in (frame.to_csv(), frame.to_json(orient="table")):
+        assert read_trace(Replay(trace="t"), text).offsets_s == [0, 1.25, 90_061]
+
+
 def test_lists_of_columns_and_a_header_of_names_give_the_rows(read):
     assert read(json.dumps(pd.DataFrame(ROWS).to_dict("list"))).rows == ROWS
     assert read(json.dumps([["id", "q"], *(list(row.values()) for row in ROWS)])).rows == ROWS

@@ -175,7 +175,7 @@ def test_bailian_traces_are_in_seconds_and_blocks_of_16_tokens():
 @pytest.mark.parametrize(
     "text",
     [
-        hashed([0.114, 1.114, 300.614], 512),
+        hashed([0.114, 1.114, 100.614], 512),
         hashed([0, 1, 3], 512),
         hashed([0, 100, 300], 16),
         hashed([0, 100, 300], 512, parent_chat_id=-1),
@@ -193,8 +193,17 @@ def test_a_guess_of_milliseconds_that_gives_a_high_rate_is_told(gap, warned):
     warnings = []
     read_trace(Replay(trace="t"), hashed([0, gap, 2 * gap], 512), warnings.append)
     assert (
-        sum("33 rows a second. Add `unit`" in each for each in warnings) == len(warnings) == warned
+        sum("33.3 rows a second. Add `unit`" in each for each in warnings)
+        == len(warnings)
+        == warned
     )
+
+
+def test_decimals_are_milliseconds_where_seconds_would_leave_minutes_between_rows():
+    warnings = []
+    found = read_trace(Replay(trace="t"), hashed([0, 300.5, 1000], 512), warnings.append)
+    assert found.offsets_s == [0, 0.3005, 1]
+    assert "read as milliseconds" in warnings[0]
 
 
 def test_a_row_whose_blocks_are_not_like_the_others_is_named():
