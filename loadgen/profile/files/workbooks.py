@@ -68,6 +68,7 @@ class _WorkbookReader:
 
     def sheets(self) -> list[Sheet]:
         import openpyxl  # slow to import, and seldom needed
+        from openpyxl.reader.workbook import WorkbookParser
 
         book, formulas = (
             openpyxl.load_workbook(
@@ -75,7 +76,13 @@ class _WorkbookReader:
             )
             for data_only in (True, False)
         )
-        return [self._sheet(sheet, formulas[sheet.title]) for sheet in book.worksheets]
+        parser = WorkbookParser(self._archive, "xl/workbook.xml", keep_links=False)
+        parser.parse()
+        parts = {sheet.name: link.target for sheet, link in parser.find_sheets()}
+        return [
+            self._sheet(sheet, formulas[sheet.title], self._archive.read(parts[sheet.title]))
+            for sheet in book.worksheets
+        ]
 
     def _refuse_over_limit(self, size: int) -> None:
         if size > self._max_bytes:
@@ -84,11 +91,10 @@ class _WorkbookReader:
                 "keep fewer rows or sheets, or save it as CSV"
             )
 
-    def _sheet(self, source: Any, with_formulas: Any) -> Sheet:
+    def _sheet(self, source: Any, with_formulas: Any, xml: bytes) -> Sheet:
         from openpyxl.utils import column_index_from_string
 
-        # In its read-only mode, openpyxl tells neither of merged cells nor where a sheet is.
-        xml = self._archive.read(source._worksheet_path)  # noqa: SLF001
+        # In its read-only mode, openpyxl does not tell of merged cells.
         merged_to = {
             (int(top), column_index_from_string(column.decode()) - 1): int(bottom)
             for column, top, bottom in _MERGED.findall(xml)
