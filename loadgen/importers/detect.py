@@ -75,7 +75,7 @@ def _documents(path: Path, warn: Warn) -> list[dict[str, Any]]:
 def _table_keys(only: dict[str, Any]) -> TableKeys | None:
     """How to read a file's one object as a table, if it is in one of pandas' layouts."""
     if all(isinstance(part, dict) for part in only.values()) and "trace" not in only:
-        return TableKeys(orient="columns" if only.keys() & _COLUMNS else None)
+        return TableKeys(orient="columns") if only.keys() & _COLUMNS else TableKeys()
     return TableKeys() if only.keys() & {"columns", "schema"} else None
 
 

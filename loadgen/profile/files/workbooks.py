@@ -21,6 +21,9 @@ from loadgen.errors import BadInput
 MAX_BYTES = 32 * 2**20  # unpacked; openpyxl is slow, so this holds for any kind of table
 MAX_CELLS = 5_000_000  # with the empty ones that lie before a row's last
 _MARK = "\0"  # which no text file is allowed
+_ESCAPED = re.compile(
+    r"_x00(0[1-9A-F]|1[0-9A-F]|5F)_"
+)  # control characters, and the _ of such text
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})""")
 
 
@@ -149,8 +152,8 @@ def _cell_text(cell: Any) -> str:
     """A cell's value as text. Of its format, only the zeros in front of an id are kept."""
     value = cell.value
     if isinstance(value, str):
-        # Excel escapes a carriage return so.
-        return value.replace("_x000D_", "\r").replace("\r\n", "\n").strip()
+        text = _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+        return text.replace("\r\n", "\n").strip()
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime):

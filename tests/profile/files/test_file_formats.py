@@ -308,3 +308,8 @@ def test_a_worker_gets_the_same_rows_with_no_files_and_says_when_they_do_not_fit
     rows, libraries, refusal = ran.stdout.decode().splitlines()
     assert (json.loads(rows), libraries) == ([ROWS] * 4, "[]")
     assert "a.xlsx: does not fit in memory" in refusal
+
+
+def test_a_workbooks_escaped_control_characters_are_read_as_themselves(read):
+    data = workbook(one=[["q"], ["a_x000B_b_x000D_\nc_x001B_[0m"]])
+    assert read(data).rows == [{"q": "a\vb\nc\x1b[0m"}]
