@@ -117,7 +117,9 @@ def _finishing(stage: StageRun, scope: Scope, unloaded: Scope) -> tuple[int, flo
     constant = stage.spec.rate and stage.spec.load[0] == stage.spec.load[1]
     if not constant or not _LONG * length_s <= from_s < length_s:
         return None
-    ended = scope.tasks["ended_s"].between(stage.start_s + from_s, stage.end_s)
+    # A task's `setup` puts off its arrival, and so its end, through no fault of the target.
+    ended_s = scope.tasks["ended_s"] - scope.tasks["setup_s"].fillna(0)
+    ended = ended_s.between(stage.start_s + from_s, stage.end_s)
     return int(ended.sum()), length_s - from_s
 
 

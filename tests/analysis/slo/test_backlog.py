@@ -133,3 +133,17 @@ def test_a_stable_queue_is_seldom_taken_for_a_growing_one(slots, count):
     found = [growth_in(busy(seed, 0.7, slots, count)) for seed in range(200)]
     assert found.count("clear") <= 2
     assert found.count("likely") <= 8
+
+
+@pytest.mark.parametrize("setup_s", [20, 200])
+@pytest.mark.parametrize(("slots", "found"), [(40, "none"), (10, "clear")])
+def test_a_slow_setup_neither_makes_a_backlog_nor_hides_one(setup_s, slots, found):
+    starts_s = np.arange(0, 100, 0.5)
+    took_s = queued(starts_s, [10.0] * len(starts_s), slots)
+    tasks = [
+        task(str(n), float(start_s) + setup_s, float(own_s), deadline_s=1e9, setup_s=setup_s)
+        for n, (start_s, own_s) in enumerate(zip(starts_s, took_s, strict=True))
+    ]
+    evidence = Evidence(build_run(tasks, stages=[stage(duration_s=100, rate=2)], slo=SLO))
+    assert growth_in(evidence) == found
+    assert summarise(evidence).stages[0].goodput == pytest.approx(min(2, slots / 10), rel=0.15)
