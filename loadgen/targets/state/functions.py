@@ -38,9 +38,21 @@ def _plain(value: Any) -> Any:
 def returned(value: Any) -> Returned:
     if inspect.isgenerator(value) or inspect.isasyncgen(value):
         return Returned(error="its body never ran, as it has a `yield`; use `return`")
-    # (False, "why"), or a cursor that found nothing, would count as true.
-    truth = None if value is None or isinstance(value, Iterable) else bool(value)
-    return Returned(truth, plain(value), type(value).__name__)
+    try:
+        sendable = msgspec.json.decode(msgspec.json.encode(plain(value)))
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        return Returned(error=f"what it returned cannot be written as JSON: {error}")
+    return Returned(_truth(value), sendable, type(value).__name__)
+
+
+def _truth(value: Any) -> bool | None:
+    """Whether a boolean or a number is true. None for anything else.
+
+    Python takes far more for true: `(False, "why")`, an HTTP 500, a method that was never called.
+    """
+    if value is None or isinstance(value, Iterable) or not hasattr(type(value), "__bool__"):
+        return None
+    return bool(value) if value == value else None
 
 
 def raised(error: BaseException) -> Returned:
