@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 
 from loadgen.errors import BadInput
 from loadgen.profile.accounts import AccountFile, owner_mistakes, read_accounts
+from loadgen.profile.cautions import cautions
 from loadgen.profile.files.datasets import Dataset, read_dataset
 from loadgen.profile.files.document import Document
 from loadgen.profile.files.row_checks import row_mistakes
@@ -120,6 +121,8 @@ def load(source: Source, environ: Mapping[str, str] = os.environ) -> Loaded:
         refuse(_explain(details, document) for details in error.errors())
         raise
     refuse(mistakes(profile))
+    for path, caution in cautions(profile):
+        source.warn(str(document.error(path, caution)))
     functions: dict[str, Callable[..., Any]] = {}
     refuse(_read_named_files(profile, source, functions))
     refuse(_read_uploads(profile, source))

@@ -14,6 +14,7 @@ from loadgen.swarm.ordinary.locustfile import Locustfile
 from loadgen.swarm.ordinary.task_tree import source_digest
 from loadgen.swarm.ordinary.user import adapted
 from loadgen.targets.core.context import Shared
+from loadgen.targets.state.end_state import unused_steps
 
 UserClass = type[AgentUser]
 
@@ -32,6 +33,8 @@ class UserClasses:
                 f"{own.__name__} is an AgentUser and {ordinary[0].__name__} is not, so Locust's "
                 "statistics would add tasks to requests; put them in separate files"
             )
+        if not any(issubclass(each, ProfileUser) for each in given):
+            shared.notes += unused_steps(shared.loaded.profile)
         self._locustfile = None
         if ordinary:
             self._locustfile = Locustfile(environment, shared, ordinary, void)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadgen.failures import FailureKind
+from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.requests import RequestSpec
-from loadgen.profile.models.state import ACCOUNT, FunctionStep
+from loadgen.profile.models.state import ACCOUNT, PHASES, FunctionStep
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.models.turns import REQUEST_NAMES
 from loadgen.profile.secrets import HIDDEN, Secrets, is_credential, names_a_secret, secrets_among
 from loadgen.profile.templates import templates_in, variables_in
-from loadgen.records import Leftover
+from loadgen.records import Leftover, Note
 from loadgen.targets.core.context import Ended, Job, Network, Shared
 from loadgen.targets.state.functions import plain
 from loadgen.targets.state.steps import StepResult, Steps, label_of
@@ -152,6 +153,16 @@ class EndState:
             values[name] = HIDDEN if is_credential(name) else secrets.excerpt(text_of(value))
         name, account = secrets.name(self._job.name), self.account and secrets.mask(self.account)
         return Leftover(self._job.owner.id, this.number, name, account, values, lines)
+
+
+def unused_steps(profile: Profile) -> list[Note]:
+    """What the report must say where a locustfile's tasks take the place of the profile's."""
+    unused = [phase for phase in PHASES if any(getattr(task, phase) for task in profile.tasks)]
+    if not unused:
+        return []
+    keys = ", ".join(f"`{phase}`" for phase in unused)
+    text = f"The locustfile's tasks took the place of the profile's, whose {keys} did not run."
+    return [Note(text, unsettles="verify" in unused)]
 
 
 def _did_nothing(result: StepResult) -> bool:

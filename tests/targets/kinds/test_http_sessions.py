@@ -115,7 +115,6 @@ def test_a_session_whose_id_never_came_is_noted(serve):
         ({"poll": {"url": "{{ job }}", "until": "ok"}}, 'variable "job"'),
         ({"form": {"a": "{{ nope }}"}}, 'variable "nope"'),
         ({"poll": {"url": "{{ reply.at }}", "until": "ok"}, "done": "ok"}, "remove `done`"),
-        ({"tokens": "sum"}, "nothing to sum"),
         ({"form": {}, "body": {}}, "do not go together"),
         ({"files": {"doc": "missing.pdf"}}, r"p.yaml:1: files: missing.pdf: no such file"),
     ],

@@ -13,6 +13,8 @@ from loadgen.profile.load import Source, load
 from loadgen.targets.core.context import Ended, Job, Shared
 from loadgen.targets.script import play
 from loadgen.targets.state.accounts import AccountPool
+from loadgen.targets.state.end_state import unused_steps
+from loadgen.targets.state.functions import call_here
 from loadgen.targets.state.steps import Steps
 from loadgen.targets.task import TaskRun
 from loadgen.workload.marks import Marks, Owner
@@ -200,6 +202,10 @@ def test_a_half_done_setup_is_noted_first_and_cleaned(shop):
         ("def f(v): assert not v, 'no refund'", "wrong"),
         ("def f(v): pass", "interrupted"),
         ("def f(v): return False, 'why'", "interrupted"),
+        ("def f(v): return v['made'].isdigit", "interrupted"),
+        ("import httpx\ndef f(v): return httpx.Response(500)", "interrupted"),
+        ("def f(v): return float('nan')", "interrupted"),
+        ("import numpy\ndef f(v): return numpy.True_", "succeeded"),
         ("def f(v): yield True", "interrupted"),
         ("def f(v): raise OSError('database is down')", "interrupted"),
         ("def f(v): raise SystemExit(0)", "interrupted"),
@@ -208,6 +214,31 @@ def test_a_half_done_setup_is_noted_first_and_cleaned(shop):
 def test_only_a_function_that_says_so_verifies_a_task(shop, code, outcome):
     desk = Desk(shop, shop.url, {"verify": [{"python": "v.py:f"}]}, files={"v.py": code})
     assert desk.one().outcome == outcome
+
+
+def test_a_value_that_cannot_be_sent_to_the_worker_is_an_error_that_can():
+    sent = msgspec.json.encode(call_here(lambda _: {"text": "\ud83d"}, {}))
+    assert b"cannot be written as JSON" in sent
+
+
+def test_keys_that_would_do_nothing_are_warned_of(shop):
+    def warnings(**keys):
+        return " ".join(Desk(shop, shop.url, **keys).shared.loaded.source.warnings)
+
+    bare = {"method": "GET", "url": f"{shop.url}/orders/{{{{ made }}}}"}
+    assert "p.yaml:1: verify: no step has an `expect`" in warnings(task={"verify": [bare]})
+    assert "p.yaml:1: tokens: there is nothing to sum" in warnings(target={"tokens": "sum"})
+    assert not warnings(target={"tokens": "sum", "output_tokens": "used"})
+
+
+def test_a_verify_that_a_locustfile_leaves_out_blocks_a_pass(shop):
+    def unsettles(**task):
+        profile = Desk(shop, shop.url, task).shared.loaded.profile
+        return [note.unsettles for note in unused_steps(profile)]
+
+    assert unsettles() == [True]
+    assert unsettles(verify=[]) == [False]
+    assert unsettles(verify=[], setup=[], cleanup=[], vars={"made": "old"}) == []
 
 
 def test_a_file_of_keys_needs_no_login_and_names_no_key(shop, tmp_path):

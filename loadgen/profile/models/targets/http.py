@@ -71,12 +71,6 @@ class DescribedTarget(Endpoint):
         """The variables that `open` and the turns' replies give."""
         return {*self.save, *(name for request in self.open for name in request.save)}
 
-    @model_validator(mode="after")
-    def _sums_something(self) -> Self:
-        if self.tokens == "sum" and not self.given("input_tokens", "output_tokens"):
-            raise wrong("there is nothing to sum; add `input_tokens` or `output_tokens`", "tokens")
-        return self
-
 
 class HttpTarget(DescribedTarget, RequestSpec):
     """A deployed agent that answers with JSON, text, server-sent events or JSON lines."""
