@@ -34,6 +34,11 @@ def was_asked_to_stop(user: User) -> bool:
     return user._state == LOCUST_STATE_STOPPING
 
 
+def body_of(fast_response: Any) -> Any:
+    """The object from whose `read` a FastHttpUser's response takes its body."""
+    return fast_response._response
+
+
 def take_scheduled_task(task_set: TaskSet) -> Any:
     """The next task that `schedule_task` has queued, or None."""
     return task_set._task_queue.popleft() if task_set._task_queue else None

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from random import Random
@@ -9,6 +10,7 @@ from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.profile.models.stages import Stage
+from loadgen.records import Note
 from loadgen.swarm.engine.users import AgentUser, ProfileUser, TaskOption, tasks_of
 from loadgen.swarm.ordinary.locustfile import Locustfile
 from loadgen.swarm.ordinary.task_tree import source_digest
@@ -35,6 +37,7 @@ class UserClasses:
             )
         if not any(issubclass(each, ProfileUser) for each in given):
             shared.notes += unused_steps(shared.loaded.profile)
+        self._shared = shared
         self._locustfile = None
         if ordinary:
             self._locustfile = Locustfile(environment, shared, ordinary, void)
@@ -48,8 +51,9 @@ class UserClasses:
             each: list(accumulate(task.weight for task in tasks))
             for each, tasks in self.tasks.items()
         }
-        by_weight = {each: each.weight for each in self.tasks if not each.fixed_count}
-        by_count = {each: float(each.fixed_count) for each in self.tasks if each.fixed_count}
+        fixed = [each for each in self.tasks if ordinary and each.fixed_count]  # not an AgentUser's
+        by_weight = {each: each.weight for each in self.tasks if each not in fixed}
+        by_count = {each: float(each.fixed_count) for each in fixed}
         self._weights = by_weight if any(by_weight.values()) else by_count
         if not self._weights:
             raise BadInput("every user class has a weight of 0; give one of them a weight")
@@ -68,8 +72,17 @@ class UserClasses:
             start += len(tasks)
 
     def review(self, stage: Stage) -> None:
+        """Note what the stage cannot do with these classes."""
         if self._locustfile:
             self._locustfile.review(stage)
+        if stage.rate or stage.role == "warmup" or self._shared.checking or len(self.tasks) == 1:
+            return
+        users = min(math.ceil(max(stage.load)), stage.tasks or math.inf)
+        present = {self.for_user(number) for number in range(int(users))}
+        for each in self.tasks:
+            if each.weight and each not in present:
+                text = f'"{stage.name}" has too few users for any to be a {each.__name__}.'
+                self._shared.notes.append(Note(text, False))
 
     def for_user(self, number: int) -> UserClass:
         """The class of a closed stage's user. Fixed counts come first, and then exact shares."""

@@ -11,6 +11,7 @@ from loadgen.swarm.locust_internals import listeners_of
 _LOGGED = "Uncaught exception in event handler"
 _IGNORED = {
     "spawning_complete": "never runs, as the profile's stages start the users",
+    "test_stop": "runs after the verdict, so it cannot change it, and its errors are not shown",
     "quitting": "runs, but cannot set the exit code; write its limits as the profile's `slo`",
 }
 

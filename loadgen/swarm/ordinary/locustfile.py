@@ -16,6 +16,7 @@ from loadgen.records import Note
 from loadgen.swarm.ordinary.listeners import ignored_listeners
 from loadgen.swarm.ordinary.request_log import current_log, watch_requests
 from loadgen.swarm.ordinary.request_records import RequestRecords
+from loadgen.swarm.ordinary.sent_request import SentRequest
 from loadgen.targets.core.context import Shared
 
 
@@ -52,6 +53,35 @@ class Locustfile:
         if (topic or text) not in self._noted:
             self._noted.add(topic or text)
             self.shared.notes.append(Note(self.records.mask(text), unsettles))
+
+    def note_stray(self, sent: SentRequest) -> None:
+        """Note a request that outlived its task or hook. One that failed rules out a PASS."""
+        if sent.reported and (failure := sent.failure()):
+            text = (
+                f"A request failed outside any task ({self.records.label(sent)}: {failure}), so no "
+                "figure counts it. Start and join each greenlet or thread within one task."
+            )
+            self.note(self.records.mask(text, [sent]), topic="stray failure", unsettles=True)
+        else:
+            self.note("A greenlet or thread went on with requests after its task or hook ended.")
+
+    def note_unseen_work(self, task_name: str) -> None:
+        """Note a task that took time and reported no request, which rules out a PASS."""
+        self.note(
+            f'The task "{task_name}" made no request that Locust saw, so its success proves '
+            "nothing. Send with `self.client` or fire `events.request`; put a pause in "
+            "`wait_time`.",
+            unsettles=True,
+        )
+
+    def note_skipped_work(self, failed_start: str) -> None:
+        """Note that a failed `on_start` may have kept tasks from running. It rules out a PASS."""
+        self.note(
+            f"A user skipped work after a request failed in {failed_start}, and no figure counts "
+            "that. If the reply is expected, call `response.success()`.",
+            topic="skipped work",
+            unsettles=True,
+        )
 
     def new_user(self, user_class: type[User]) -> User:
         user = user_class.__new__(user_class)

@@ -12,25 +12,30 @@ from typing import Any
 
 import gevent
 from gevent.event import Event
-from locust import events
+from locust import clients, events
 from locust.clients import HttpSession
-from locust.contrib.fasthttp import FastHttpSession
+from locust.contrib import fasthttp
 
+from loadgen.swarm import locust_internals
 from loadgen.swarm.ordinary.sent_request import SentRequest
 from loadgen.swarm.ordinary.user_greenlet import Overdue
 
 _KEY = "loadgen_request_log"
 _MOST_OVERDUE_REQUESTS = 10
 
+OnStray = Callable[[SentRequest], None]  # told of a request that outlived its task or hook
+
 
 class RequestLog:
     """The requests of one task or hook, with those of the greenlets that it spawns."""
 
-    def __init__(self, on_stray: Callable[[], None], traceparent: str | None = None) -> None:
+    def __init__(self, on_stray: OnStray, traceparent: str | None = None) -> None:
         self.requests: list[SentRequest] = []
         self.traceparent = traceparent
         self._on_stray = on_stray
         self._greenlet = None
+        self._spawned: list[Any] = []  # the other greenlets that sent a request
+        self.block_errors: list[BaseException] = []  # that ended a `with` block, unseen by Locust
         self.is_open = True
         self._overdue = False
         self._overdue_requests = 0
@@ -45,13 +50,24 @@ class RequestLog:
         for sent in self.requests:
             sent.left_behind = sent.sender not in (None, self._greenlet)
             if sent.left_behind and not overdue:
-                self._on_stray()
+                self._on_stray(sent)
 
     def add(self, sent: SentRequest) -> None:
         if self.is_open:
             self.requests.append(sent)
-        elif not self._overdue:
-            self._on_stray()
+            if gevent.getcurrent() is not self._greenlet:
+                self._spawned.append(gevent.getcurrent())
+        self.note_if_stray(sent)
+
+    def note_if_stray(self, sent: SentRequest) -> None:
+        if not self.is_open and not self._overdue:
+            self._on_stray(sent)
+
+    @property
+    def lost_errors(self) -> list[BaseException]:
+        """Exceptions that ended a `with` block or a greenlet. The task may not have raised them."""
+        raised = (getattr(greenlet, "exception", None) for greenlet in self._spawned)
+        return [*self.block_errors, *(error for error in raised if error is not None)]
 
     def refuse_if_overdue(self) -> None:
         """Stop code that has swallowed its deadline. A `finally` block may still tidy up."""
@@ -80,8 +96,10 @@ def current_log() -> RequestLog | None:
 @cache
 def watch_requests() -> None:
     """Begin to see the requests of this process."""
-    for session in (HttpSession, FastHttpSession):
+    for session in (HttpSession, fasthttp.FastHttpSession):
         session.request = _logged(session.request)  # type: ignore[method-assign]
+    for block in (clients.ResponseContextManager, fasthttp.ResponseContextManager):
+        block.__exit__ = _noting_errors(block.__exit__)  # type: ignore[method-assign]
     events.request.add_listener(_on_request)  # type: ignore[no-untyped-call]
 
 
@@ -113,11 +131,27 @@ def _logged(request: Callable[..., Any]) -> Callable[..., Any]:
         if not sent.reported:
             sent.error = meta.get("exception")
         if options.get("stream") and sent.status:
-            sent.unread = isinstance(session, HttpSession)  # the other can be read unseen
-            response.iter_content = _timed(response.iter_content, sent)
+            sent.unread = True
+            if isinstance(session, HttpSession):
+                response.iter_content = _timed(response.iter_content, sent)
+            else:  # whose `iter_content` takes a broken connection for the end
+                body = locust_internals.body_of(response)
+                body.read = _timed_read(body.read, sent)
         return response
 
     return send
+
+
+def _noting_errors(leave: Callable[..., bool]) -> Callable[..., bool]:
+    @wraps(leave)
+    def leave_block(response: Any, kind: Any, error: Any, traceback: Any) -> bool:
+        handled, log = leave(response, kind, error, traceback), current_log()
+        sent = log and log.is_open and log.find(response.request_meta["response"])
+        if log and sent and isinstance(error, Exception):
+            log.block_errors.append(error)
+        return handled
+
+    return leave_block
 
 
 def _with_traceparent(session: Any, headers: Any, traceparent: str) -> dict[str, Any]:
@@ -145,6 +179,22 @@ def _timed(read: Callable[..., Iterator[Any]], sent: SentRequest) -> Callable[..
     return iter_content
 
 
+def _timed_read(read: Callable[..., bytes], sent: SentRequest) -> Callable[..., bytes]:
+    """The same as `_timed`, for a FastHttpUser's stream."""
+
+    def read_piece(*args: Any, **options: Any) -> bytes:
+        sent.unread = False
+        try:
+            piece = read(*args, **options)
+        except Exception:
+            sent.ended_s, sent.cut = time.monotonic(), True
+            raise
+        sent.ended_s = time.monotonic()
+        return piece
+
+    return read_piece
+
+
 def _on_request(
     request_type: object = "",
     name: object = "",
@@ -163,6 +213,7 @@ def _on_request(
         sent.ended_s = now_s
         log.add(sent)
     sent.response, sent.reported, sent.error = response, True, exception
+    log.note_if_stray(sent)
 
 
 def _text(value: object) -> str:

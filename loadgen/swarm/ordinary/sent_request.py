@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import gevent
+from geventhttpclient.response import HTTPParseError
 from locust.exception import CatchResponseError, ResponseError
-from requests.exceptions import RequestException, Timeout
+from requests.exceptions import ChunkedEncodingError, RequestException, Timeout
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.swarm.http.socket_errors import from_os_error
@@ -16,6 +17,7 @@ from loadgen.swarm.http.socket_errors import from_os_error
 _BY_HAND = (CatchResponseError, ResponseError)
 _CONNECTING = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError)
 _MOST_CAUSES = 10
+_CUT = Failure(FailureKind.CONNECTION, detail="the reply broke off")
 
 
 @dataclass(eq=False)
@@ -67,6 +69,8 @@ def network_failure(error: BaseException) -> Failure | None:
     for cause in _causes(error):
         if isinstance(cause, TimeoutError | Timeout | gevent.Timeout):
             return Failure(FailureKind.TIMEOUT, "no reply within the timeout")
+        if isinstance(cause, ChunkedEncodingError | HTTPParseError):
+            return _CUT
         # The exceptions of `requests` are all OSErrors, even that for bad JSON.
         if isinstance(cause, OSError) and not isinstance(cause, RequestException):
             return from_os_error(cause, connecting=isinstance(cause, _CONNECTING)).failure

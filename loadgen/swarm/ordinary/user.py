@@ -27,8 +27,11 @@ from loadgen.swarm.ordinary.task_tree import PLAIN, Leaf, is_task_set, leaves_of
 from loadgen.swarm.ordinary.user_greenlet import Overdue, UserGreenlet
 from loadgen.targets.core.context import Ended, timed_out
 
-# The exceptions with which a task steers its user. None of them is a failure.
-_STEERING = (InterruptTaskSet, RescheduleTask, RescheduleTaskImmediately, StopUser, StopTest)
+# The exceptions with which a task steers its user. None of them is a failure, except that
+# rescheduling inside a `with` block is Locust's way to throw a bad reply away.
+_MOVING_ON = (InterruptTaskSet, StopUser, StopTest)
+_RESCHEDULING = (RescheduleTask, RescheduleTaskImmediately)
+_STEERING = (*_MOVING_ON, *_RESCHEDULING)
 _MOST_IDLE_STEPS = 1000  # tasks in a row that did nothing
 _MOST_IDLE_USERS = 20  # users in a row that stopped having done nothing
 
@@ -55,6 +58,7 @@ class OrdinaryUser(AgentUser):
         self._task_sets: list[TaskSet] = []  # those that the user is in, the innermost last
         self._waits = True  # before its next task
         self._task_log: RequestLog | None = None
+        self._failed_starts: dict[type, str] = {}  # each class whose last `on_start` had a failure
 
     def perform(self, drawn: Leaf) -> None:
         """Run the user's next task that does something. Under `check`, run the one drawn."""
@@ -66,6 +70,8 @@ class OrdinaryUser(AgentUser):
                 raise Ended(FailureKind.STOPPED, "its TaskSet's on_start left the TaskSet")
             if leaf and (self._run_task(user, leaf) or checking):
                 return
+            for failed in self._failed_starts.values():
+                self.locustfile.note_skipped_work(failed)
             idle_users += self._user is None
             if idle_users == _MOST_IDLE_USERS:
                 self._void(f"Each new {self.user_class.__name__} stops before it sends anything.")
@@ -132,17 +138,22 @@ class OrdinaryUser(AgentUser):
         """Run a hook, and return what it raised of `allowed`. Any other failure voids the run."""
         locustfile, started_s = self.locustfile, time.monotonic()
         limit_s = hook_limit_s(locustfile.shared.loaded.profile)
-        log = RequestLog(self._note_stray)
+        log = RequestLog(locustfile.note_stray)
         try:
             raised = self._call(hook, log, lambda: started_s + limit_s - time.monotonic())
         finally:
             self.loadgen_state.task.job.paused_s += time.monotonic() - started_s
-        name, refused = f"{owner.__name__}.{name}", ""
+        starts, name, refused = name == "on_start", f"{owner.__name__}.{name}", ""
         for sent in log.requests:
             failure = _failure_of(sent, raised)
             locustfile.records.count_unreported(sent, failure)
             if failure and not refused:
                 refused = f"{locustfile.records.label(sent)}: {failure}"
+                refused = locustfile.records.mask(refused, log.requests)
+        if starts and refused:
+            self._failed_starts[owner] = f"{name} ({refused})"
+        elif starts:
+            self._failed_starts.pop(owner, None)
         if isinstance(raised, Overdue):
             self._void(f"{name} did not return within {limit_s:g} s.")
         if raised is not None and not isinstance(raised, allowed):
@@ -150,7 +161,7 @@ class OrdinaryUser(AgentUser):
             self._void(f"{name} failed{after}: {explain(raised)}", log.requests)
         if refused:
             text = f"A request in {name} failed, and the user went on ({refused})."
-            locustfile.note(locustfile.records.mask(text, log.requests), topic=name)
+            locustfile.note(text, topic=name)
         return raised
 
     # Choosing the task.
@@ -194,7 +205,7 @@ class OrdinaryUser(AgentUser):
         job.name = leaf.name
         holder: Any = self._task_sets[-1] if self._task_sets else user
         traceparent = shared.marks.traceparent(job.owner.stage, job.owner.place)
-        log = self._task_log = RequestLog(self._note_stray, traceparent)
+        log = self._task_log = RequestLog(self.locustfile.note_stray, traceparent)
         waited = True  # on a socket or a timer
 
         def run() -> None:
@@ -217,13 +228,18 @@ class OrdinaryUser(AgentUser):
             self._void(f'The body of the task "{leaf.name}" never ran; {PLAIN}.')
         if raised is not None and not isinstance(raised, _STEERING):
             ended = ended or self._ended_by(raised, log.requests)
+        for error in log.lost_errors:
+            if not isinstance(error, _MOVING_ON):
+                ended = ended or self._ended_by(error, log.requests)
         self._steer(user, raised)
         if ended:
             raise ended
-        if not log.requests and (waited or shared.checking):
+        if not log.requests and waited:
+            self.locustfile.note_unseen_work(leaf.name)
+        elif not log.requests and (shared.checking or not isinstance(raised, _MOVING_ON)):
             self.locustfile.note(
-                f'The task "{leaf.name}" reported no request to Locust, so only an exception or '
-                "the deadline could fail it."
+                f'The task "{leaf.name}" ended without sending anything. Under load, such a run '
+                "is not counted."
             )
         return bool(log.requests) or waited
 
@@ -254,7 +270,7 @@ class OrdinaryUser(AgentUser):
             return timed_out(
                 f"while waiting for {waiting[0]}" if waiting else "it was still running"
             )
-        if isinstance(raised, AssertionError):
+        if isinstance(raised, (AssertionError, *_RESCHEDULING)):
             place, frame = own_frame(raised)
             reason = records.mask(f"check failed: {place}: {frame.line}")
             return Ended(FailureKind.CHECK, reason, records.mask(str(raised), requests))
@@ -307,12 +323,6 @@ class OrdinaryUser(AgentUser):
         finally:
             log.close(isinstance(raised, Overdue))
         return raised
-
-    def _note_stray(self) -> None:
-        self.locustfile.note(
-            "A greenlet went on with requests after the task or hook that spawned it had ended. "
-            "Their failures fail no task."
-        )
 
     def _void(self, why: str, requests: list[SentRequest] | None = None) -> NoReturn:
         self.locustfile.void(self.locustfile.records.mask(why, requests))

@@ -90,8 +90,32 @@ def unreachable(user):
     user.client.get(user.environment.parsed_options.shop_path)
 
 
+def hides_a_cut(user):
+    with contextlib.suppress(Exception):
+        list(user.client.get("/cut", stream=True).iter_content())
+
+
+def cut_body(user):
+    user.client.get("/cut")
+
+
+def hides_an_error(user):
+    with contextlib.suppress(KeyError), user.client.get("/", catch_response=True) as response:
+        response.json()["refund"]
+
+
+def gives_up(user):
+    with user.client.get("/", catch_response=True):
+        raise RescheduleTask
+
+
+def raises_in_a_greenlet(user):
+    gevent.spawn(lambda: user.client.get("/").json()["order"]).join()
+
+
 SHARED = [twice, server_error, excused, rejected, asserts, bad_json, swallows, tidies, named]
-SHARED += [parallel, unreachable]
+SHARED += [parallel, unreachable, hides_a_cut, cut_body, hides_an_error, gives_up]
+SHARED += [raises_in_a_greenlet]
 
 
 class Checkout(SequentialTaskSet):
@@ -100,8 +124,8 @@ class Checkout(SequentialTaskSet):
 
     @task
     def pay(self):
-        self.client.post("/pay")
-        self.interrupt()
+        with self.client.post("/pay", catch_response=True):
+            self.interrupt()
 
     def on_stop(self):
         self.client.delete("/cart")

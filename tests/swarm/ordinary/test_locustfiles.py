@@ -46,6 +46,11 @@ def test_check_runs_each_task_once_and_names_how_it_ended(tmp_path, serve):
         "named: succeeded": "GET an order",
         "parallel: errored": "HTTP 500",
         "unreachable: errored": "connection refused",
+        "hides_a_cut: errored": "the stream broke off",
+        "cut_body: errored": "the reply broke off",
+        "hides_an_error: errored": "KeyError: 'refund'",
+        "gives_up: wrong": "raise RescheduleTask",
+        "raises_in_a_greenlet: errored": "KeyError: 'order'",
     }
     on_one = {
         "Checkout.pay: succeeded": "POST /pay",
@@ -62,7 +67,7 @@ def test_check_runs_each_task_once_and_names_how_it_ended(tmp_path, serve):
         for ending, words in endings.items():
             found = [task for task in shown if f" {ending} in " in task and words in task]
             assert len(found) == times, (ending, ran.output)
-    assert (ran.code, "12 of 30 tasks succeeded" in ran.words) == (1, True), ran.output
+    assert (ran.code, "12 of 40 tasks succeeded" in ran.words) == (1, True), ran.output
     assert "attempt 2" not in ran.words
     assert (
         "A request in Slow.on_start failed, and the user went on (GET /{id}: HTTP 401)" in ran.words
@@ -136,6 +141,20 @@ def test_the_web_ui_counts_each_request_once(tmp_path, serve):
     assert settled["tasks"]["scheduled"] == 60
     assert calls_by_path(Ran(0, "", tmp_path / "runs/001")) == task_ledger(shop)
     assert "token-in-the-url" not in text
+
+
+def test_failures_that_no_task_holds_rule_out_a_pass(tmp_path, serve):
+    stages = {"name": "few", "users": 1, "tasks": 20}, {"name": "many", "users": 9, "tasks": 60}
+    profile = profile_of(serve(Shop().handle), *stages, slo={"success": 0.5})
+    ran = run(tmp_path, profile, "--locustfile", HERE / "unseen_failures.py")
+    assert {task["outcome"] for task in ran.tasks} == {"succeeded"}
+    assert ran.code == 3, ran.output
+    reasons = " ".join(ran.summary["reasons"])
+    assert 'The task "bare" made no request that Locust saw' in reasons
+    assert "A request failed outside any task (GET pooled: HTTP 500)" in reasons
+    assert "skipped work after a request failed in Chat.on_start (POST open: HTTP 500)" in reasons
+    assert '"few" has too few users for any to be a Rare' in ran.words
+    assert '"many" has too few' not in ran.words
 
 
 HEAD = "from locust import *\nclass Own(HttpUser):\n"
