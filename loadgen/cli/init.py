@@ -50,7 +50,7 @@ def _write_for_server(path: Path, url: str | None, curl: str | None) -> None:
     )
     to_export = write_starter(example, path, os.environ, say)
     if to_export:
-        print("\nIt holds no credentials. Export them first:")
+        print("\nThese credentials were kept out of it; read it for any others. Export them first:")
     for name, what in to_export.items():
         say(f"  export {name}=...   # {what}")
     quoted = shlex.quote(str(path))

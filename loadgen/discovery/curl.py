@@ -66,12 +66,12 @@ def read_curl(command: str) -> Example:
     data = [_data(name, value) for name, value in options if name in _DATA]
     if data and given("get"):
         example.url += ("&" if "?" in example.url else "?") + "&".join(data)
-    elif data:
+    elif any(data):
         _read_body(example, ("" if given("json") else "&").join(data))
     for name, value in options:
         if name in ("form", "form-string"):
             _read_part(example, value, plain=name == "form-string")
-    has_body = example.body is not None or example.form is not None
+    has_body = example.form is not None or (data and not given("get"))
     example.method = next(reversed(given("request")), "POST" if has_body else "GET").upper()
     if example.method not in ("POST", "PUT", "PATCH", "GET"):
         raise BadInput("--curl: its method sends no message; copy the request that sends one")

@@ -41,12 +41,18 @@ def templated(given: Any, written: Any) -> Any:
     for value, (holder, key) in places:
         if names_the_conversation(str(key)) and isinstance(value, str) and value:
             holder[key] = FRESH_UUID if _UUID.fullmatch(value) else CONVERSATION
-    for value, (holder, key) in places:
-        if _is_chat(value):
-            holder[key] = _chat(holder[key])
-            return wrapped[""] if holder[key] else None
     texts = [(value, place) for value, place in places if isinstance(value, str)]
     named = [place for _, place in texts if message_rank(str(place[1])) is not None]
+    said = [value for value, (_, key) in texts if message_rank(str(key)) is not None]
+    for value, (holder, key) in places:
+        if named and _is_history(key, value):  # copied along, beside the message
+            ends_in_it = _is_chat(value) and value[-1].get("content") in said
+            holder[key] = _chat(holder[key]) if ends_in_it else []
+        elif _is_chat(value):
+            holder[key] = _chat(holder[key])
+            return wrapped[""] if holder[key] else None
+        elif _is_history(key, value):
+            holder[key] = []
     prose = [(len(value), place) for value, place in texts if " " in value.strip()]
     if named:
         holder, key = min(named, key=lambda place: message_rank(str(place[1])) or 0)
@@ -59,7 +65,7 @@ def templated(given: Any, written: Any) -> Any:
 
 
 def templated_url(url: str) -> str | None:
-    """The URL of a GET with the message in its query. None if it has no place for one."""
+    """The URL with the message in its query. None if it has no place for one."""
     base, _, query = url.partition("?")
     written = {key: value for key, _, value in (pair.partition("=") for pair in query.split("&"))}
     fields = templated({key: unquote_plus(value) for key, value in written.items()}, written)
@@ -81,8 +87,13 @@ def _places(given: Any, written: Any) -> Iterator[tuple[Any, _Place]]:
     """Each value of `given`, with its place in `written`. It does not look inside a chat."""
     for key in given if isinstance(given, dict) else range(len(given)):
         yield given[key], (written, key)
-        if isinstance(given[key], dict | list) and not _is_chat(given[key]):
+        is_chat = _is_chat(given[key]) or _is_history(key, given[key])
+        if isinstance(given[key], dict | list) and not is_chat:
             yield from _places(given[key], written[key])
+
+
+def _is_history(key: str | int, value: Any) -> bool:
+    return isinstance(value, list) and "history" in words_in(str(key))
 
 
 def _is_chat(value: Any) -> bool:

@@ -49,6 +49,11 @@ def prove(
             f"The reply is no answer: {server.shown(reply.text)}; give the URL of the agent itself"
         )
     server.say(f"It answered: {server.shown(reply.text)}")
+    if ANSWER not in reply.text:
+        server.say(
+            f"The right answer is {ANSWER}. If that was an error, mend it first; if your agent "
+            "does no sums, the profile fails until you change its task."
+        )
     return {key: unexpanded(each) if isinstance(each, str) else each for key, each in keys.items()}
 
 

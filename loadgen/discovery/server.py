@@ -76,6 +76,10 @@ class Server:
         mend = "give a request that works with --curl"
         if heard.status in (401, 403):
             mend = "give its credentials with --curl, as in -H 'Authorization: Bearer ...'"
+            if self.variables.values:
+                mend = "check that the credentials are right and have not expired"
+        elif heard.status == 429 or heard.status > 501:
+            mend = "the server is busy or down, so try again later"
         elif heard.status in (404, 405):
             mend = "give the URL that takes a message, with ws:// if it is a WebSocket"
         elif heard.status < 400:
@@ -144,7 +148,7 @@ class Server:
                     files=files or None,
                 ) as response,
             ):
-                return Heard(response.status_code, response.headers, _read(response, within_s))
+                heard = Heard(response.status_code, response.headers, _read(response, within_s))
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             mend = (
                 "add --cacert FILE to --curl" if "CERTIFICATE" in str(error) else "start it first"
@@ -156,6 +160,9 @@ class Server:
             late = isinstance(error, httpx.TimeoutException | TimeoutError)
             cause = f"no whole reply came within {within_s:g} s" if late else str(error)
             raise self.error(f"{method} {url} failed ({cause}); see the server's log") from None
+        if method != "GET" or required:  # not `openapi.json`, whose schemas have such names
+            self.variables.mask_those_in(heard.json)
+        return heard
 
 
 def _read(response: httpx.Response, within_s: float) -> bytes:

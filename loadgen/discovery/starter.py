@@ -85,7 +85,7 @@ def _target_of(server: Server, example: Example) -> Json:
     if example.method != "POST":
         request["method"] = example.method
     if given is None:
-        url = templated_url(request["url"]) if example.method == "GET" else None
+        url = templated_url(request["url"])
         return (
             any_http.from_request(server, request | {"url": url})
             if url

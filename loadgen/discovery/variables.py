@@ -9,7 +9,13 @@ from urllib.parse import unquote, urlsplit
 from loadgen.discovery.curl import Example
 from loadgen.discovery.shell import VARIABLE
 from loadgen.errors import BadInput
-from loadgen.profile.secrets import Secrets, is_credential, looks_like_a_token, names_a_secret
+from loadgen.profile.secrets import (
+    Secrets,
+    credentials_in,
+    is_credential,
+    looks_like_a_token,
+    names_a_secret,
+)
 from loadgen.wire.finder.fields import words_in
 
 # A browser's own headers, and those that must differ from one request to the next.
@@ -53,6 +59,10 @@ class Variables:
         secrets = Secrets({value: f"${{{name}}}" for name, value in self.values.items()})
         secrets.add(*self._also_secret)
         return secrets.mask(text)
+
+    def mask_those_in(self, reply: Any) -> None:
+        """Mask the credentials of a server's JSON from now on, such as a token that it issued."""
+        self._also_secret += credentials_in(reply)
 
     def expand(self, value: Any) -> Any:
         """A part of the profile, with its variables filled in as loading it would."""
@@ -145,7 +155,7 @@ class Variables:
             pieces[1::2] = [f"${{{each}}}" for each in pieces[1::2]]
             return "".join(pieces)
         shaped = name not in _NOT_SECRET and looks_like_a_token(unquote(text))
-        shaped = shaped or bool(re.fullmatch(r"Bearer +\S+", text))
+        shaped = shaped or any(credentials_in(text))  # as in a database's URL
         if text and (secret or shaped or names_a_secret(name)):
             words = [word for word in words_in(name) if word != "x"] or ["secret"]
             return self._hide("_".join(["AGENT", *words]).upper(), text, what)

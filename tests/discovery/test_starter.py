@@ -53,6 +53,39 @@ def test_the_starter_task_passes_only_a_right_answer(tmp_path, serve):
         assert written.outcome() == "wrong"
 
 
+def test_a_wrong_sample_answer_is_pointed_out(tmp_path, serve):
+    agent = Agent(lambda *_: {"reply": "Sorry, try later."})
+    assert "The right answer is 563" in init(tmp_path, serve(agent.handle)).output
+
+
+@pytest.mark.parametrize("last_role", ["user", "assistant"])
+def test_a_copied_history_is_emptied_and_the_message_is_asked(tmp_path, serve, last_role):
+    agent = Agent(lambda _, body: {"reply": solved(body["question"])})
+    body = {"chat_history": [{"role": last_role, "content": "old words"}], "question": "Hi"}
+    written = init(tmp_path, f"curl {serve(agent.handle)}/chat --json '{json.dumps(body)}'")
+    assert written.profile()["target"]["body"] == {"chat_history": [], "question": "{{ message }}"}
+
+
+def test_swaggers_post_with_the_message_in_its_query(tmp_path, serve):
+    agent = Agent(lambda request, _: {"reply": solved(request.query["question"])})
+    written = init(tmp_path, f"curl -X 'POST' '{serve(agent.handle)}/chat?question=Hi' -d ''")
+    assert written.outcome() == "succeeded"
+
+
+def test_a_credential_within_a_fields_url_is_kept_out(tmp_path, serve):
+    agent = Agent(lambda _, body: {"reply": solved(body["q"])})
+    body = {"q": "Hi", "db": "postgres://u:hunter22@db/x", "hook": "https://h/x?token=hunter33"}
+    written = init(tmp_path, f"curl {serve(agent.handle)}/chat --json '{json.dumps(body)}'")
+    assert "hunter" not in written.text + written.output
+    assert agent.bodies[0]["db"] == body["db"]
+
+
+def test_an_event_named_close_marks_the_end(tmp_path, serve):
+    text = "data: It is\n\ndata:  563.\n\nevent: close\ndata: bye\n\n"
+    agent = Agent(lambda *_: web.Response(text=text, content_type="text/event-stream"))
+    assert init(tmp_path, serve(agent.handle)).profile()["target"]["done"] == "event:close"
+
+
 def test_fastapis_refusal_names_the_field(tmp_path, serve):
     def reply(_, body):
         missing = [name for name in ("user_id", "frage") if name not in body]
@@ -231,6 +264,8 @@ def test_a_websocket_with_a_greeting_and_a_streamed_reply(tmp_path, monkeypatch)
         (lambda *_: {"job": "j1", "status": "queued", "message": "We are on it"}, "`poll`"),
         (lambda *_: {"error": "no credit", "reply": "Try again later"}, "no credit"),
         (lambda *_: web.Response(text="<p>Hi there", content_type="text/html"), "is no answer"),
+        (lambda *_: {"access_token": "issued-1"}, r'"access_token": "\[hidden\]"'),
+        (lambda *_: web.Response(status=503), "HTTP 503.*busy or down"),
         (lambda *_: web.Response(status=401), "HTTP 401.*give its credentials"),
         (lambda *_: web.json_response({"jsonrpc": "2.0"}, status=406), "kind: mcp"),
     ],

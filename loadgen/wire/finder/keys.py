@@ -22,7 +22,7 @@ from loadgen.wire.finder.fields import (
 
 _END_WORDS = frozenset({
     "done", "end", "ended", "complete", "completed", "finish", "finished", "stop", "final", "last",
-    "result",
+    "result", "close", "closed",
 })  # fmt: skip
 _TOKEN_KEYS = {
     "input_tokens": re.compile(r"(input|prompt) (tokens|token count|eval count)|tokens in(put)?"),
