@@ -11,6 +11,7 @@ import httpx
 import msgspec
 
 from loadgen.failures import Failure, FailureKind
+from loadgen.profile.secrets import HIDDEN, is_credential
 from loadgen.wire.core import sse
 from loadgen.wire.core.reply import Progress, Reply
 
@@ -21,6 +22,7 @@ MAX_ERROR_CHARS = 8000
 Json = dict[str, Any]
 T = TypeVar("T")
 
+_JSON_WORD = re.compile(r'("([\w-]{1,64})": ?"(?:Bearer )?)[^"\s]{8,}(?=")')  # a key, and one word
 END_OF_STREAM = b"[DONE]"
 NOT_JSON: Any = object()  # None cannot say so, being JSON's null
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -107,7 +109,13 @@ def text_in_parts(content: Any) -> str:
 
 
 def shown(data: bytes) -> str:
-    return data[: 4 * MAX_ERROR_CHARS].decode(errors="replace").strip() or "(empty)"
+    """The reply as an error quotes it, without any credential that the server put in its JSON."""
+    text = data[: 4 * MAX_ERROR_CHARS].decode(errors="replace").strip()
+    return _JSON_WORD.sub(_unless_credential, text) or "(empty)"
+
+
+def _unless_credential(field: re.Match[str]) -> str:
+    return field[1] + HIDDEN if is_credential(field[2]) else field[0]
 
 
 def message_in(error: Any) -> str | None:

@@ -3,9 +3,11 @@ import json
 import pytest
 from aiohttp import web
 
+from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.finder.advice import advice_on
 from loadgen.wire.finder.keys import SampleReply
 from tests.harness import loadgen, profile_for, write_profile
+from tests.wire.reading import JSON, read
 
 STREAM = b'data: {"token": "It has"}\n\ndata: {"token": " shipped"}\n\ndata: {"done": true}\n\n'
 
@@ -22,6 +24,12 @@ STREAM = b'data: {"token": "It has"}\n\ndata: {"token": " shipped"}\n\ndata: {"d
 def test_there_is_advice_only_where_no_answer_is_found(body, given, words):
     advice = advice_on(SampleReply.of_body(body), "Where is it?", given, str)
     assert advice is None if words is None else advice.endswith(words)
+
+
+def test_an_error_does_not_quote_a_token_that_the_server_issued():
+    body = b'{"id": "order-12345", "access_token": "issued-by-the-server"}'
+    failure = str(read(AgentReader("reply"), [body], JSON).failure)
+    assert '{"id": "order-12345", "access_token": "[hidden]"}' in failure
 
 
 @pytest.mark.slow
