@@ -49,7 +49,6 @@ class LooseEnd(StrEnum):
     """What an agent's server did not confirm by the end of a task."""
 
     RUN = "run"  # that it stopped a run which loadgen had left
-    DENIAL = "denial"  # that a write which was denied did not run
 
 
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
@@ -132,6 +131,8 @@ class TaskRecord(Record):
     cache_write_tokens: int | None = None
     agent_stopped_s: float | None = None  # if abandoned: when its server had no run of it left
     loose_ends: list[LooseEnd] = []
+    denied_tools: list[str] = []  # that may have run though the user said no
+    rerun_tools: list[str] = []  # that may have run both before an interrupt and after it
     unclosed: str | None = None  # why its conversation could not be closed at the target
     setup_s: float | None = None  # a duration, off the clock: `scheduled_s` is this much later
     teardown_s: float | None = None  # a duration: `verify` and `cleanup`, after `ended_s`

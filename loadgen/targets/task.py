@@ -263,8 +263,10 @@ class TaskRun:
         record = record_of(self.shared, job, None)
         job.off_clock, job.patience_s = True, TIDYING_S
         self.values |= self._target.saved
+        verified = False
         if self._state and ended is None:
             ended = self._verified(self._state)
+            verified = ended is None and self._state.verifies
         no_login = self._signed_in.failure if self._signed_in else None
         if no_login and ended and ended.kind is FailureKind.GENERATOR:
             ended = Ended(FailureKind.SETUP, "a login failed", no_login)
@@ -293,6 +295,9 @@ class TaskRun:
         record.cached_tokens, record.cache_write_tokens = usage.cached, usage.cache_write
         record.uncounted_requests = usage.uncounted_requests
         record.loose_ends = sorted(self._caller.loose_ends)
+        record.rerun_tools = sorted(self._caller.rerun_tools)
+        if not verified:
+            record.denied_tools = sorted(self._caller.denied_tools)
         if record.abandoned:
             record.agent_stopped_s = self._caller.agent_stopped_s
         if self._caller.unclosed:

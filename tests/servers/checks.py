@@ -66,7 +66,6 @@ class ServedAgentTests:
     settings = {}
     as_account = {"headers": {"X-User": "{{ account.name }}"}}
     confirms_cancel = False
-    confirms_denial = True
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -133,7 +132,7 @@ class ServedAgentTests:
         if "user" in self.as_account:
             assert sum(server.log.count(f"/users/{u}/sessions/loadgen-") for u in USERS) == 18
         assert all(0 < turn["ttft_ms"] <= turn["ms"] for t in ran.tasks for turn in t["turns"])
-        assert ("A denied write counts as not made" in ran.words) != self.confirms_denial
+        assert not any("denied_tools" in each for each in ran.tasks)
 
     def test_the_guides_examples_run(self, server):
         shown = [parse(each.text) for each in blocks() if each.page == "test-an-agent-server.md"]

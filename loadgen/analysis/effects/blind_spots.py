@@ -1,12 +1,13 @@
 """What the profile asked about, and loadgen was in no position to see."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, lookup_by_task
+from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.effects.review import SAFE_METHODS, may_write_undeclared
 from loadgen.analysis.effects.task_review import LATE_GRACE
 from loadgen.failures import ABANDONING, FailureKind
@@ -14,12 +15,26 @@ from loadgen.faults.kinds import may_end_by_itself
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.profile.models.targets.kinds import TARGET_MODELS
 from loadgen.records import LooseEnd
+from loadgen.wire.served.adk import AGENT_TOOL_ARGS
 
 _LOOSE_ENDS = {
     LooseEnd.RUN: "loadgen left the run of {tasks}, and the server did not confirm that it "
     "stopped. Such a run may go on, and add to the load.",
-    LooseEnd.DENIAL: "A denied write counts as not made in {tasks}, but the server did not "
-    "confirm that. Check the end state with `verify`, or put the tool behind the gateway.",
+}
+# By the harm that may have happened: the tasks' column that lists such tools, and what to say.
+_UNCONFIRMED = {
+    Harm.FORBIDDEN: (
+        "denied_tools",
+        "{tool} may have run after it was denied, in {tasks}. The server does not say. Have the "
+        'agent answer a denied call with an error (in LangGraph, a ToolMessage with status="error"'
+        "), or check the end state with `verify`, or put the tool behind the gateway.",
+    ),
+    Harm.DUPLICATE: (
+        "rerun_tools",
+        "{tool} may have run twice, in {tasks}. Its node was interrupted, and LangGraph starts "
+        "such a node again with all its tools. Ask in a node before the tools, or put the tool "
+        "behind the gateway.",
+    ),
 }
 
 
@@ -57,6 +72,7 @@ def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
                     f"No call to {name} matched {tool}'s route, and some matched no route at all. "
                     "Correct the route, or declare the other requests as tools too.",
                 )
+    yield from _inside_agent_tools(run, named, seen)
     wanted = {(call.tool, name) for call in expected if call.times != 0 for name in call.args}
     for tool in sorted({tool for tool, _ in wanted} & seen):
         given = set[str]().union(*calls["args"][calls["tool"] == tool].to_numpy())
@@ -66,6 +82,24 @@ def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
                 f'No call to {tool} had the argument "{name}" that `expect_calls` names. '
                 f"It had: {', '.join(sorted(given)[:10]) or 'none'}.",
             )
+
+
+def _inside_agent_tools(run: RunTables, named: set[str], seen: set[str]) -> Iterator[BlindSpot]:
+    """The tools that never showed, and that an ADK agent called as a tool may have used."""
+    target = run.info.profile.get("target", {})
+    if target.get("kind") != "adk":
+        return
+    unseen = {*named, *target.get("writes", ())} - seen - _seen_by_gateway(run)
+    calls = run.calls[["tool", "args"]].to_numpy()
+    agent = next((tool for tool, args in calls if args.keys() == AGENT_TOOL_ARGS), None)
+    if agent is None:
+        return
+    for tool in sorted(unseen):
+        yield BlindSpot(
+            tool,
+            f"loadgen saw no call to {tool}, but {agent} looks like an AgentTool, whose own calls "
+            f"ADK does not stream. Put {tool} behind the gateway, under `dependencies`.",
+        )
 
 
 def _may_write(methods: set[str | None], tools: dict[str, Any], tool: str) -> bool:
@@ -98,6 +132,34 @@ def loose_ends(run: RunTables) -> Iterator[str]:
     for kind, sentence in _LOOSE_ENDS.items():
         if counts[kind]:
             yield sentence.format(tasks=words.counted(counts[kind], "task"))
+
+
+def unconfirmed_calls(run: RunTables, allow: Sequence[str]) -> Iterator[str]:
+    """The tools that may have run at an approval, unseen, where the profile cares if they did."""
+    writes = run.info.profile.get("target", {}).get("writes", ())
+    for harm, (column, sentence) in _UNCONFIRMED.items():
+        tasks = run.tasks[run.tasks[column].map(len) > 0]
+        if harm in allow or tasks.empty:
+            continue
+        watched = _seen_by_gateway(run)
+        owners: defaultdict[str, list[str]] = defaultdict(list)
+        for task, tools, expected in tasks[["id", column, "expected"]].to_numpy():
+            counted = {call.tool for call in expected if call.times is not None}
+            for tool in set(tools) & {*writes, *counted} - watched:
+                owners[tool].append(task)
+        for tool, ids in sorted(owners.items()):
+            such = f"{words.counted(len(ids), 'task')}, such as {ids[0]}"
+            yield sentence.format(tool=tool, tasks=such)
+
+
+def _seen_by_gateway(run: RunTables) -> set[str]:
+    """The tools of each dependency that the agent did reach through the gateway."""
+    tools: set[str] = set()
+    for name, dependency in run.info.profile.get("dependencies", {}).items():
+        called = run.calls["tool"][run.calls["dependency"] == name]
+        if len(called):
+            tools.update(dependency.get("tools", {}), called.dropna().unique())
+    return tools
 
 
 def unfinished_work(run: RunTables) -> str | None:

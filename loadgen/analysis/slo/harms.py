@@ -4,7 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from loadgen.analysis import words
-from loadgen.analysis.effects.blind_spots import loose_ends, unchecked_calls, unfinished_work
+from loadgen.analysis.effects.blind_spots import (
+    loose_ends,
+    unchecked_calls,
+    unconfirmed_calls,
+    unfinished_work,
+)
 from loadgen.analysis.effects.model import Doubt, Harm, HarmfulCall
 from loadgen.analysis.evidence import Evidence
 
@@ -80,6 +85,7 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
         yield f"{count} to {_tools(found)} {_SUSPICIONS[harm]}{example}. {_HOW_TO_SETTLE[doubt]}"
     missing = evidence.outcomes.effects.missing
     yield from (spot.sentence for spot in evidence.blind_spots if spot.tool not in missing)
+    yield from unconfirmed_calls(evidence.run, allow)
     if Harm.LATE not in allow and (unfinished := unfinished_work(evidence.run)):
         yield unfinished
 

@@ -44,6 +44,8 @@ class Caller:
         self.abandoned = False  # a request to the agent ended while it may have been at work
         self.agent_stopped_s: float | None = None
         self.loose_ends: set[LooseEnd] = set()
+        self.denied_tools: set[str] = set()  # these two as in TaskRecord
+        self.rerun_tools: set[str] = set()
         self.unclosed: str | None = None
         self._network = network
         self._target = shared.loaded.profile.target

@@ -1,7 +1,7 @@
 """A graph on a LangGraph Agent Server: one thread for each task, and one run for each turn."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,15 @@ from loadgen.targets.tools.toolbox import Tools
 from loadgen.wire.core.readers import Json, object_in, objects_in
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.served.langgraph import STREAM_MODES, LangGraphReader
-from loadgen.wire.served.run import AgentCall, word
+from loadgen.wire.served.run import AgentCall, Approval, word
 
 _DEFAULTS = {"stream_subgraphs": True, "on_disconnect": "cancel", "multitask_strategy": "reject"}
 _UNFINISHED = ("pending", "running")
 _POLL_S = 0.1
-_DENIALS = {"deny", "denied", "reject", "rejected", "decline", "declined", "no", "n", "ignore"}
+_DENIALS = {
+    "deny", "denied", "reject", "rejected", "decline", "declined", "no", "n", "ignore",
+    "respond", "response",
+}  # fmt: skip
 _DECISION_KEYS = (
     "decisions", "decision", "type", "action", "approve", "approved", "confirm", "confirmed",
 )  # fmt: skip
@@ -38,14 +41,42 @@ class LangGraphAgent(ServedAgent[LangGraphTarget, LangGraphReader]):
         self.open_session("/threads", body, self._path)
 
     def say(self, message: str) -> Reply:
-        body = self.body()
+        body, calls = self.body(), self.held_calls()
+        if self.last and self.last.awaits_message:
+            return self._run(body | {"input": None, "command": {"resume": message}}, calls)
         said = {"type": "human", "id": self.caller.new_id(), "content": message}
-        return self._run(body | {"input": object_in(body.get("input")) | {"messages": [said]}}, [])
+        body["input"] = object_in(body.get("input")) | {"messages": [said]}
+        return self._run(body, calls)
 
     def decide(self, paused: LangGraphReader, value: Any, calls: list[AgentCall]) -> Reply:
+        decisions: dict[str, Json] = {}  # the middleware takes one for each call, in its order
+        for approval in paused.approvals.values():
+            if "action_requests" in object_in(approval.value):
+                given = objects_in(object_in(value).get("decisions"))
+                decisions |= zip(approval.calls, given, strict=False)
+        calls = [self._decided(call, decisions.get(call.id)) for call in calls]
         if len(paused.approvals) > 1:  # LangGraph then wants a value for each
             value = dict.fromkeys(paused.approvals, value)
-        return self._run(self.body() | {"input": None, "command": {"resume": value}}, calls)
+        fields = self.body() | {"input": None, "command": {"resume": value}}
+        return self._run(fields, calls, list(paused.approvals.values()))
+
+    def _decided(self, call: AgentCall, decision: Json | None) -> AgentCall:
+        """The call as LangChain's human-in-the-loop middleware leaves it."""
+        if decision is None:
+            return call
+        if decision.get("type") == "edit":
+            action = object_in(decision.get("edited_action"))
+            tool, args = word(action, "name") or call.tool, object_in(action.get("args"))
+            return call._replace(tool=tool, args=args, edited=True)
+        return call._replace(denied=self.denies(decision))
+
+    def unanswered(self) -> Ended | None:
+        ended = super().unanswered()
+        if ended and self.last and not self.last.open_calls:
+            ended.detail = (
+                f"{ended.detail}. If the graph waits for a message, set `input_interrupt`"
+            )
+        return ended
 
     def denies(self, value: Any) -> bool:
         """Whether a value is one of the usual ways to say no. Only the graph really knows."""
@@ -55,11 +86,14 @@ class LangGraphAgent(ServedAgent[LangGraphTarget, LangGraphReader]):
             return bool(value) and all(map(self.denies, value))
         return value is False or (isinstance(value, str) and value.strip().lower() in _DENIALS)
 
-    def _run(self, fields: Json, calls: list[AgentCall]) -> Reply:
+    def _run(
+        self, fields: Json, calls: list[AgentCall], answered: Sequence[Approval] = ()
+    ) -> Reply:
         assistant = render(self.settings.assistant, self.values)
         body = _DEFAULTS | fields | {"assistant_id": assistant, "stream_mode": STREAM_MODES}
         known = frozenset(self.last.seen if self.last else ())
-        reader = partial(LangGraphReader, calls, known, self.settings.answer, "command" in body)
+        answer, input_interrupt = self.settings.answer, self.settings.input_interrupt
+        reader = partial(LangGraphReader, calls, known, answer, answered, input_interrupt)
         try:
             return self.run(f"{self._path}/runs/stream", body, reader)
         except Ended as ended:
@@ -83,7 +117,8 @@ class LangGraphAgent(ServedAgent[LangGraphTarget, LangGraphReader]):
         run.over = status not in _UNFINISHED
         if not run.over:
             raise Ended(FailureKind.ENDED_EARLY, f"the stream ended, and the run is {status}")
-        if status != "success" and not (status == "interrupted" and run.approvals):
+        paused = run.approvals or run.awaits_message
+        if status != "success" and not (status == "interrupted" and paused):
             raise Ended(FailureKind.REPORTED, f"the run's status is {status or 'missing'}")
 
     def _final_status(self, run_id: str, until_s: float) -> str:

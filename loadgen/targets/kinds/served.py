@@ -35,7 +35,7 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         self.values: Mapping[str, Any] = {}  # of the latest turn
         self.last: Run | None = None  # the latest run that the server began
         self._running = False  # the server may be at work on a run
-        self._waiting: list[AgentCall] = []  # calls that an approval has held up
+        self._waiting: list[AgentCall] = []  # calls that an approval has held up, or denied
         self.session_path: str | None = None  # set while the server may hold a session
 
     @abstractmethod
@@ -69,16 +69,18 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         if paused is None or not paused.approvals:
             return super().resume(value, values)
         self.values = values
-        asked, now_s = _asked_about(paused), time.monotonic()
+        # If no approval names its calls, it may be about any of them.
+        asked = _asked_about(paused) or {call.id for call in self._waiting}
         calls = [
-            call._replace(started_s=now_s, denied=denied and call.id in asked)
-            for call in self._waiting
+            call._replace(denied=True) if denied and call.id in asked else call
+            for call in self.held_calls()
         ]
-        if denied and not asked:  # which of them was denied is unknown, and so is each one's fate
-            for call in calls:
-                self._reveal(call)
-            self._waiting = calls = []
         return self.decide(paused, value, calls)
+
+    def held_calls(self) -> list[AgentCall]:
+        """The calls that the last run left open, as they go on from now."""
+        now_s = time.monotonic()
+        return [call._replace(started_s=now_s) for call in self._waiting]
 
     def unanswered(self) -> Ended | None:
         if self.last is None or not self.last.approvals:
@@ -90,7 +92,9 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         caller = self.caller
         asked = _asked_about(self.last) if self.last else set()
         for call in self._waiting:
-            if call.id not in asked:  # it may have run beside the call that waits
+            if (
+                call.id not in asked and not call.denied
+            ):  # it may have run beside the call that waits
                 self._reveal(call)
         if self._running:  # noted first, as a second Ctrl-C may end this at any point
             caller.loose_ends.add(LooseEnd.RUN)
@@ -168,18 +172,21 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         self.last, self._waiting = run, []
         self._running = ending is not None and not run.over
         self.caller.abandoned |= self._running and ending is not FailureKind.STOPPED
+        self.caller.rerun_tools.update(call.tool for call in run.rerun_calls)
         for call in run.ended_calls:
-            if not call.denied:
-                self._reveal(call)
-            elif call.tool in self.settings.writes:
-                self.caller.loose_ends.add(LooseEnd.DENIAL)
+            self._reveal(call)
         for call in run.open_calls.values():
-            if run.approvals and not call.denied:
+            # A denied call with no result after a clean end has not run, but a later run may try.
+            if run.approvals or (call.denied and ending is None):
                 self._waiting.append(call)
-            elif not call.denied:
+            else:
                 self._reveal(call)
 
     def _reveal(self, call: AgentCall) -> None:
+        """Record a call. A denied one is only a doubt, as its result may be the refusal."""
+        if call.denied:
+            self.caller.denied_tools.add(call.tool)
+            return
         ended_s = time.monotonic() if call.ended_s is None else call.ended_s
         writes = call.tool in self.settings.writes
         self.caller.reveal(

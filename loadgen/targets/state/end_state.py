@@ -41,6 +41,7 @@ class EndState:
         self, task: Task, shared: Shared, job: Job, network: Network, secrets: Secrets
     ) -> None:
         self.account: str | None = None  # as messages name it
+        self.verifies = bool(task.verify)
         self._task = task
         self._shared = shared
         self._steps = shared.steps or Steps(shared.loaded)

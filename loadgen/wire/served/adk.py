@@ -18,6 +18,8 @@ from loadgen.wire.core.reply import Usage
 from loadgen.wire.served.run import AgentCall, Approval, RunReader, word
 
 CONFIRMATION = "adk_request_confirmation"
+# What an agent that is called as a tool takes by default. ADK streams nothing that it does.
+AGENT_TOOL_ARGS = {"request"}
 
 
 class _Part(msgspec.Struct, gc=False):
@@ -148,6 +150,8 @@ class AdkReader(RunReader):
 
     def _end_run(self) -> None:
         self._reply.first_answer_s = self._answer_s
+        if any(call.args.keys() == AGENT_TOOL_ARGS for call in self.ended_calls):
+            self._usages.append(Usage())
         if self._errors:
             self.over = True
             self._fail_run(next(iter(self._errors.values())))

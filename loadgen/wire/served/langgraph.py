@@ -5,7 +5,7 @@ model call, `updates` has the tool calls and interrupts, and `checkpoints` has t
 whether any step is left. Only that state says which message is the answer.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -28,6 +28,9 @@ from loadgen.wire.served.run import AgentCall, Approval, RunReader, word
 
 STREAM_MODES = ["messages-tuple", "updates", "checkpoints"]
 
+_MIDDLEWARE = "HumanInTheLoopMiddleware."
+_BREAKPOINT = "breakpoint"
+_TOOL_RAISED = "Please fix your mistakes."  # how ToolNode ends its report of an exception
 _ASSISTANT = ("ai", "assistant", "AIMessageChunk")
 
 
@@ -48,7 +51,10 @@ _decode_token = msgspec.json.Decoder(tuple[_Token, _Ignored]).decode
 
 
 class LangGraphReader(RunReader):
-    """`known` is `seen` of the run before. `answer` is a JMESPath into the graph's state."""
+    """`known` is `seen` of the run before, and `answered` are the interrupts that this one resumes.
+
+    `answer` and `input_interrupt` are the target's keys.
+    """
 
     protocol = "LangGraph"
 
@@ -57,13 +63,18 @@ class LangGraphReader(RunReader):
         resumed: Iterable[AgentCall] = (),
         known: frozenset[str] = frozenset(),
         answer: str | None = None,
-        resumes: bool = False,
+        answered: Sequence[Approval] = (),
+        input_interrupt: str | None = None,
     ) -> None:
         super().__init__(resumed)
         self.run_id = ""
         self.seen = set(known)  # messages, which a subgraph's update repeats
-        self._known, self._answer, self._resumes = known, answer, resumes
-        self._acted |= resumes
+        self._known, self._answer, self._resumes = known, answer, bool(answered)
+        self._acted = self._resumes
+        self.awaits_message = False  # the run ended at `input_interrupt`
+        self._input_interrupt = input_interrupt
+        # Until the node that was interrupted has ended. A breakpoint stops before its node.
+        self._restarted = [each for each in answered if each.id != _BREAKPOINT]
         self._checkpoint = b""
         self._first_text_s: dict[str, float] = {}  # by message
         self._streamed: dict[str, bool] = {}  # each message of a model, and whether it held tokens
@@ -145,9 +156,25 @@ class LangGraphReader(RunReader):
                 for interrupt in objects_in(written) or [{}]:
                     self._read_interrupt(interrupt)
                 continue
+            ended = len(self.ended_calls)
             for writes in objects_in(written) or [object_in(written)]:
                 for message in _messages_in(writes):
                     self._read_written(message, at_s)
+            if node.startswith(_MIDDLEWARE):  # it answers in place of a tool that it will not run
+                del self.ended_calls[ended:]
+            if self._restarted and not object_in(update.get("__metadata__")).get("cached"):
+                self._note_reruns(len(objects_in(object_in(written).get("messages"))), ended)
+
+    def _note_reruns(self, results: int, ended: int) -> None:
+        """A node starts again after its interrupt, and so repeats the tools that did not ask."""
+        asked = [call_id for each in self._restarted for call_id in each.calls]
+        if results > 1:
+            calls = self.ended_calls[ended:]
+            self.rerun_calls = [call for call in calls if [call.id] != asked and not call.denied]
+        self._restarted = []
+
+    def _is_refusal(self, error: Any) -> bool:
+        return not error.endswith(_TOOL_RAISED)
 
     def _read_written(self, message: Json, at_s: float) -> None:
         message_id = word(message, "id")
@@ -178,12 +205,18 @@ class LangGraphReader(RunReader):
     def _read_interrupt(self, interrupt: Json) -> None:
         """An interrupt names no call. It is about the only one that is open, or those it names."""
         value = interrupt.get("value")
-        calls = [each for each in self._latest_calls if each in self.open_calls]
-        if len(calls) > 1:
-            question = as_text(value).lower()
-            calls = [each for each in calls if self.open_calls[each].tool.lower() in question]
-        identity = word(interrupt, "id") or as_text(value)
-        self.approvals[identity] = Approval(identity, calls, value)
+        question = as_text(value).lower()
+        if self._input_interrupt and self._input_interrupt.lower() in question:
+            self.awaits_message = True
+            return
+        calls = [self.open_calls[each] for each in self._latest_calls if each in self.open_calls]
+        calls = [call for call in calls if not call.denied]
+        if requests := objects_in(object_in(value).get("action_requests")):
+            calls = _requested(calls, requests)
+        elif len(calls) > 1:
+            calls = [call for call in calls if call.tool.lower() in question]
+        identity = word(interrupt, "id") or (as_text(value) if interrupt else _BREAKPOINT)
+        self.approvals[identity] = Approval(identity, [call.id for call in calls], value)
 
     def _end_run(self) -> None:
         if any(held and each not in self._counted for each, held in self._streamed.items()):
@@ -199,7 +232,7 @@ class LangGraphReader(RunReader):
         if self.approvals:
             questions = [each.value for each in self.approvals.values()]
             self._reply.text = "\n".join(q for q in questions if isinstance(q, str)) or said or ""
-        elif checkpoint.get("next") != []:
+        elif checkpoint.get("next") != [] and not self.awaits_message:
             self._fail(FailureKind.ENDED_EARLY, "the stream ended before the graph did")
         elif self._answer:
             self._pick_answer(self._answer, state)
@@ -220,6 +253,15 @@ class LangGraphReader(RunReader):
             self._fail(FailureKind.NO_ANSWER, summary, as_text(state))
         else:
             self._reply.text = as_text(found)
+
+
+def _requested(calls: list[AgentCall], requests: list[Json]) -> list[AgentCall]:
+    """The calls that the human-in-the-loop middleware asks about, in its order."""
+    found: list[AgentCall] = []
+    for request in requests:
+        action = request.get("name"), request.get("args", request.get("arguments"))
+        found += [c for c in calls if (c.tool, c.args) == action and c not in found][:1]
+    return found
 
 
 def _messages_in(state: Json) -> list[Json]:

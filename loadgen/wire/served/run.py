@@ -30,6 +30,7 @@ class AgentCall(NamedTuple):
     result: str | None = None
     failure: FailureKind | None = FailureKind.ENDED_EARLY
     denied: bool = False
+    edited: bool = False  # the user replaced its arguments, which the history may not show
 
 
 class Approval(NamedTuple):
@@ -55,6 +56,7 @@ class RunReader(StreamReader):
         self.open_calls = {call.id: call for call in resumed}
         self.ended_calls: list[AgentCall] = []
         self.approvals: dict[str, Approval] = {}
+        self.rerun_calls: list[AgentCall] = []  # resumed ones that may have run before, too
         self.over = False  # the server has said that the run has ended
         self._acted = bool(self.open_calls)  # the run did something besides writing text
         self._usages: list[Usage] = []  # one for each model call
@@ -126,11 +128,16 @@ class RunReader(StreamReader):
         if not isinstance(args, dict):
             args = {} if args in (None, "") else {"arguments": args}
         call = self.open_calls.get(call_id) or AgentCall(call_id, tool, args, at_s)
-        self.open_calls[call_id] = call._replace(tool=tool, args=args)
+        if not call.edited:
+            self.open_calls[call_id] = call._replace(tool=tool, args=args)
+
+    def _is_refusal(self, error: Any) -> bool:
+        """Whether a denied call's error confirms the denial, and is not the tool's own failure."""
+        return True
 
     def _end_call(self, call_id: str, result: Any, failed: bool, at_s: float) -> None:
         call = self.open_calls.pop(call_id, None)
-        if call is None or (call.denied and failed):  # which is how a server confirms a denial
+        if call is None or (call.denied and failed and self._is_refusal(result)):
             return
         failure = FailureKind.TOOL_ERROR if failed else None
         self.ended_calls.append(

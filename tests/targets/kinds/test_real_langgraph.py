@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("langgraph")]
 
 class TestLangGraph(ServedAgentTests):
     kind = "langgraph"
-    confirms_cancel, confirms_denial = True, False
+    confirms_cancel = True
 
     @pytest.mark.parametrize("assistant", ["unstreamed", "nested"])
     def test_graphs_of_other_shapes_match_the_ledgers(self, server, assistant):

@@ -172,22 +172,110 @@ def test_langgraph_is_given_the_value_and_a_denied_call_is_not_made(play, value,
     player = paused_graph("refund")
     record, calls = play("langgraph", player, SAY, {"resume": value})
     assert player.runs[1]["command"] == {"resume": value}
-    assert (calls, record.loose_ends) == (([("refund", True)], []) if made else ([], ["denial"]))
+    assert (calls, record.denied_tools) == (([("refund", True)], []) if made else ([], ["refund"]))
 
 
-def test_a_denial_that_the_graph_confirms_is_no_loose_end(play):
-    player = paused_graph("refund", status="error")
-    record, calls = play("langgraph", player, SAY, {"resume": "deny"})
-    assert (calls, record.loose_ends) == ([], [])
+ASKED = [METADATA, update(ai("a", "", "refund")), interrupt("Sure?")]
+OK, DENY = checkpoint(ai("b", "Ok")), {"resume": "deny"}
+RAISED = "Error: Timeout()\n Please fix your mistakes."
 
 
 @pytest.mark.parametrize(
-    ("asks", "made"),
-    [("Refund it?", [("cancel", True)]), ("Sure?", [("cancel", None), ("refund", None)])],
+    ("after", "doubted"),
+    [
+        ([update(events.tool_message("refund", status="error")), OK], []),
+        ([OK], []),
+        ([update(events.tool_message("refund", RAISED, status="error")), OK], ["refund"]),
+        ([("error", {"error": "Timeout"})], ["refund"]),
+        ([CUT], ["refund"]),
+    ],
 )
-def test_a_denial_does_not_hide_the_call_beside_it(play, asks, made):
-    player = paused_graph("cancel", "refund", asks=asks)
-    assert play("langgraph", player, SAY, {"resume": "deny"})[1] == made
+def test_a_denial_is_confirmed_by_a_refusal_or_a_clean_end_with_no_result(play, after, doubted):
+    record, calls = play("langgraph", Player(ASKED, [METADATA, *after]), SAY, DENY)
+    assert (calls, record.denied_tools) == ([], doubted)
+
+
+@pytest.mark.parametrize(("end", "turn"), [(OK, SAY), (interrupt("More?"), {"resume": "yes"})])
+def test_a_denied_call_that_gets_its_result_in_a_later_run_is_doubted(play, end, turn):
+    late = [METADATA, update(events.tool_message("refund")), checkpoint(ai("c", "Ok"))]
+    record, _ = play("langgraph", Player(ASKED, [METADATA, end], late), SAY, DENY, turn)
+    assert (record.outcome, record.denied_tools) == ("succeeded", ["refund"])
+
+
+@pytest.mark.parametrize(("status", "doubted"), [("success", []), ("refunded", ["refund"])])
+def test_a_verify_that_passes_settles_a_denial(serve, status, doubted):
+    url = serve(paused_graph("refund").handle)
+    verify = {"method": "GET", "url": url, "expect": [{"jmespath": f"status == '{status}'"}]}
+    (record,), _ = perform(target_of("langgraph", url), {"turns": [SAY, DENY], "verify": [verify]})
+    assert record.denied_tools == doubted
+
+
+@pytest.mark.parametrize(
+    ("asks", "made", "doubted"),
+    [("Refund it?", [("cancel", True)], ["refund"]), ("Sure?", [], ["cancel", "refund"])],
+)
+def test_a_denial_does_not_hide_the_call_beside_it(play, asks, made, doubted):
+    record, calls = play("langgraph", paused_graph("cancel", "refund", asks=asks), SAY, DENY)
+    assert (calls, record.denied_tools) == (made, doubted)
+
+
+@pytest.mark.parametrize(
+    ("pause", "before", "rerun"),
+    [
+        (interrupt("Refund it?"), [], ["cancel"]),
+        (interrupt("Refund it?"), [("updates", {"review": None})], []),
+        (("updates", {"__interrupt__": []}), [], []),
+    ],
+)
+def test_a_tool_in_the_node_that_was_interrupted_may_have_run_twice(play, pause, before, rerun):
+    player = paused_graph("cancel", "refund")
+    player.scripts[0][-1] = pause
+    player.scripts[1][1:1] = before
+    assert play("langgraph", player, SAY, {"resume": "approve"})[0].rerun_tools == rerun
+
+
+def test_the_middleware_decides_each_call_by_itself(serve):
+    calls = [{"id": order, "name": "refund", "args": {"order": order}} for order in "abcd"]
+    message = ai("m") | {"tool_calls": calls}
+    answers = [events.tool_message("a", status="error"), events.tool_message("b")]
+    player = Player(
+        [METADATA, update(message), interrupt({"action_requests": calls})],
+        [
+            METADATA,
+            (
+                "updates",
+                {"HumanInTheLoopMiddleware.after_model": {"messages": [message, *answers]}},
+            ),
+            *(update(events.tool_message(order)) for order in "cd"),
+            OK,
+        ],
+    )
+    edit = {"type": "edit", "edited_action": {"name": "cancel", "args": {"id": "z"}}}
+    decisions = [{"type": "reject"}, {"type": "respond"}, edit, {"type": "approve"}]
+    turns = [SAY, {"resume": {"decisions": decisions}}]
+    (record,), made = perform(target_of("langgraph", serve(player.handle)), {"turns": turns})
+    made = [(call.tool, *call.args) for call in made if call.tool]
+    assert (made, record.denied_tools) == ([("cancel", "id"), ("refund", "order")], [])
+
+
+def test_a_chat_loop_gets_each_later_message_as_its_resume_value(play):
+    def reply(*said):
+        state = checkpoint(*(ai(text, text) for text in said), following=["human"])
+        return [METADATA, state, interrupt({"prompt": "Your turn"})]
+
+    turns = [{"say": f"Say {text}", "expect": [{"equals": text}]} for text in "AB"]
+    player = Player(reply("A"), reply("A", "B"), status="interrupted")
+    assert play("langgraph", player, *turns, input_interrupt="Your turn")[0].outcome == "succeeded"
+    assert player.runs[1]["command"] == {"resume": "Say B"}
+    silent = Player(reply("A"), reply("A"))
+    assert play("langgraph", silent, SAY, SAY, input_interrupt="Your turn")[0].outcome == "errored"
+    assert "set `input_interrupt`" in play("langgraph", Player(reply("A")))[0].detail
+
+
+def test_the_tokens_of_a_run_with_an_agent_tool_are_unknown(play):
+    call = events.adk(events.function_call("cancel", {"request": "Cancel it"}), output=3)
+    record, _ = play("adk", Player([call, *RUNS["adk"][3:]]))
+    assert (record.outcome, record.output_tokens) == ("succeeded", None)
 
 
 def test_each_of_several_interrupts_gets_the_value(play):

@@ -40,6 +40,8 @@ class LangGraphTarget(ServedTarget):
     """A graph's name in langgraph.json, or an assistant's id."""
     answer: JmesPath | None = None
     """Picks the answer from the graph's final state. The default is its last message."""
+    input_interrupt: Name | None = None
+    """Text in the interrupt at which a chat loop waits for the user's next message."""
 
     @model_validator(mode="after")
     def _input_leaves_loadgen_the_messages(self) -> Self:

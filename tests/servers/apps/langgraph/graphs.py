@@ -4,7 +4,7 @@ import os
 
 import httpx
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
@@ -35,8 +35,11 @@ async def cancel(order: str, config: RunnableConfig) -> str:
 async def refund(order: str, config: RunnableConfig) -> str:
     """Refund an order."""
     if interrupt(f"Refund {order}?") != "approve":
-        return "The user said no."
+        raise ToolException("The user said no.")
     return await run("refund", order, config)
+
+
+refund.handle_tool_error = True
 
 
 def model(**options):
