@@ -24,7 +24,7 @@ from loadgen.profile.models.values import nearest
 
 T = TypeVar("T")
 Row = dict[str, Any]
-MAX_ROWS = 2_500_000  # more than 32 MiB can hold of nothing but times in milliseconds
+
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"\d])')
 _JSON_LINE = re.compile(r'\s*+(\[\s*+)?(\{\s*+"|[\[{]\s*+$)')
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean|overall):?", re.IGNORECASE)
@@ -106,7 +106,6 @@ class _TableReader:
         if self._keys.sheet:
             raise BadInput(f"{self._name}: is not a workbook; remove `sheet`")
         if _JSON.match(text):
-            self._refuse_over_limit(text.count("}\n{"))  # at once, where the lines show it
             source = JsonRows(self._name, self._count_wanted, self._keys.orient, self._note)
             lines, rows = self._unzipped(source.read(text))
             columns = list(dict.fromkeys(key for row in rows for key in row))
@@ -114,24 +113,15 @@ class _TableReader:
         self._refuse_text_above_json(text)
         if text.startswith("```"):  # its closing line would be read as a row
             raise BadInput(f"{self._name}:1: is in a code fence; remove the lines of ```")
-        if '"' not in text:
-            self._refuse_over_limit(text.count("\n") - 2 * text.count("\n\n") - HEADER_WITHIN)
         reader = CsvRecords(self._name, self._count_wanted, self._keys.quoted, self._note)
         return self._from_records(*reader.read(text))
 
     def _unzipped(self, placed: Iterable[tuple[int, Row]]) -> tuple[list[int], list[Row]]:
         lines, rows = [], []
-        for line, row in with_pauses(islice(placed, MAX_ROWS + 1)):
+        for line, row in with_pauses(placed):
             lines.append(line)
             rows.append(row)
-        self._refuse_over_limit(len(rows))
         return lines, rows
-
-    def _refuse_over_limit(self, rows: int) -> None:
-        if rows > MAX_ROWS:
-            raise BadInput(
-                f"{self._name}: has more than the limit of {MAX_ROWS:,} rows; keep fewer"
-            )
 
     def _count_wanted(self, names: Iterable[str]) -> int:
         return len(self._wanted.intersection(map(fold, names)))

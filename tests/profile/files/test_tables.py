@@ -157,14 +157,3 @@ def test_a_number_with_two_readings_needs_another_cell_to_settle_it():
         column(["1,234"])
     with pytest.raises(BadInput, match=r"t:3: .* another decimal mark"):
         column(["1,5", "2.5"])
-
-
-@pytest.mark.parametrize(
-    ("head", "row"), [("q\n", "a\n"), ("q\n", '"a"\n'), ("q\n", "a\n\n\n"), ("", '{"q": 1}\n')]
-)
-def test_rows_are_read_up_to_their_limit(monkeypatch, head, row):
-    monkeypatch.setattr("loadgen.profile.files.tables.MAX_ROWS", 100)
-    assert len(read_table("t", head + row * 100).rows) == 100
-    for count in (101, 1000):
-        with pytest.raises(BadInput, match="t: has more than the limit of 100 rows"):
-            read_table("t", head + row * count)
