@@ -92,8 +92,9 @@ class LangGraphAgent(ServedAgent[LangGraphTarget, LangGraphReader]):
         assistant = render(self.settings.assistant, self.values)
         body = _DEFAULTS | fields | {"assistant_id": assistant, "stream_mode": STREAM_MODES}
         known = frozenset(self.last.seen if self.last else ())
+        counts = bool(self.last and self.last.counts_tokens)
         answer, input_interrupt = self.settings.answer, self.settings.input_interrupt
-        reader = partial(LangGraphReader, calls, known, answer, answered, input_interrupt)
+        reader = partial(LangGraphReader, calls, known, answer, answered, input_interrupt, counts)
         try:
             return self.run(f"{self._path}/runs/stream", body, reader)
         except Ended as ended:

@@ -65,12 +65,14 @@ class LangGraphReader(RunReader):
         answer: str | None = None,
         answered: Sequence[Approval] = (),
         input_interrupt: str | None = None,
+        counts_tokens: bool = False,
     ) -> None:
         super().__init__(resumed)
         self.run_id = ""
         self.seen = set(known)  # messages, which a subgraph's update repeats
         self._known, self._answer, self._resumes = known, answer, bool(answered)
         self._acted = self._resumes
+        self.counts_tokens = counts_tokens  # so a run that shows no model call has made none
         self.awaits_message = False  # the run ended at `input_interrupt`
         self._input_interrupt = input_interrupt
         # Until the node that was interrupted has ended. A breakpoint stops before its node.
@@ -219,9 +221,13 @@ class LangGraphReader(RunReader):
         self.approvals[identity] = Approval(identity, [call.id for call in calls], value)
 
     def _end_run(self) -> None:
+        checkpoint = object_in(parse_json(self._checkpoint))
+        ended = checkpoint.get("next") == [] or bool(self.approvals) or self.awaits_message
         if any(held and each not in self._counted for each, held in self._streamed.items()):
             self._usages.append(Usage())
-        checkpoint = object_in(parse_json(self._checkpoint))
+        elif not self._usages and self.counts_tokens and ended:
+            self._usages.append(Usage(0, 0))
+        self.counts_tokens |= bool(self._counted)
         state = self._reply.data = checkpoint.get("values")
         messages = _messages_in(object_in(state))
         self.seen.update(word(message, "id") for message in messages if word(message, "id"))
@@ -232,7 +238,7 @@ class LangGraphReader(RunReader):
         if self.approvals:
             questions = [each.value for each in self.approvals.values()]
             self._reply.text = "\n".join(q for q in questions if isinstance(q, str)) or said or ""
-        elif checkpoint.get("next") != [] and not self.awaits_message:
+        elif not ended:
             self._fail(FailureKind.ENDED_EARLY, "the stream ended before the graph did")
         elif self._answer:
             self._pick_answer(self._answer, state)

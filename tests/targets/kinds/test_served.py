@@ -272,6 +272,13 @@ def test_a_chat_loop_gets_each_later_message_as_its_resume_value(play):
     assert "set `input_interrupt`" in play("langgraph", Player(reply("A")))[0].detail
 
 
+@pytest.mark.parametrize(("usage", "uncounted"), [(events.used(3), 0), ({}, 2)])
+def test_a_run_with_no_model_call_costs_nothing_if_the_graph_counts_tokens(play, usage, uncounted):
+    asked = [METADATA, update(ai("a", "", "refund", **usage)), interrupt("Sure?")]
+    record, _ = play("langgraph", Player(asked, [METADATA, OK]), SAY, DENY)
+    assert record.uncounted_requests == uncounted
+
+
 def test_the_tokens_of_a_run_with_an_agent_tool_are_unknown(play):
     call = events.adk(events.function_call("cancel", {"request": "Cancel it"}), output=3)
     record, _ = play("adk", Player([call, *RUNS["adk"][3:]]))
