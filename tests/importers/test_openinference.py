@@ -8,7 +8,9 @@ from tests.importers.exports import EXPORTS, SAID, START_MS, frame, model_call, 
 from tests.importers.test_import import imported
 
 
-@pytest.mark.parametrize("export", [*EXPORTS, "gzip", "Parquet"])
+@pytest.mark.parametrize(
+    "export", [*EXPORTS, "gzip", pytest.param("Parquet", marks=pytest.mark.slow)]
+)
 def test_every_export_gives_the_traffic_that_made_it(tmp_path, export):
     source = tmp_path / "source"
     if export == "Parquet":

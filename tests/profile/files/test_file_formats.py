@@ -240,6 +240,7 @@ def test_a_damaged_file_is_read_or_refused(read):
         assert table.rows in ([{"id": "1", "q": "a"}], []), seed
 
 
+@pytest.mark.slow  # only the slow tests install the optional pyarrow
 def test_parquet_keeps_its_types_and_its_limit(read):
     pyarrow = pytest.importorskip("pyarrow")
     assert read(pd.DataFrame(ROWS).to_parquet()).rows == ROWS
