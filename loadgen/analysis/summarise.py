@@ -1,7 +1,8 @@
 """Puts a run's figures and its verdict together as the Summary."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from loadgen.analysis.advice.table import advise
 from loadgen.analysis.calls.attempts import DEPENDENCY_COLUMNS, dependency_figures
 from loadgen.analysis.calls.retry_timing import RETRY_TIMING_COLUMNS, retry_timings
 from loadgen.analysis.data.columns import gc_paused
@@ -41,7 +42,7 @@ def summarise(evidence: Evidence) -> Summary:
     writes = {harm: len(evidence.outcomes.certain(harm)) if sees_writes else None for harm in Harm}
     depth = by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage)))
     probes = probes_of(load)
-    return Summary(
+    summary = Summary(
         **asdict(figures),
         format=FORMAT,
         name=run.info.name,
@@ -81,6 +82,12 @@ def summarise(evidence: Evidence) -> Summary:
         late_writes=writes[Harm.LATE],
         leaks=evidence.outcomes.leaks if len(measured.tasks) else None,
         health=health_figures(run, measured),
+    )
+    advice = advise(evidence, summary)
+    return replace(
+        summary,
+        advice=[each.text for each in advice],
+        advice_evidence=[each.evidence for each in advice],
     )
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from loadgen.analysis.advice.model import AdviceEvidence
 from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.calls.loops import Loop
 from loadgen.analysis.calls.retry_timing import RetryTiming
@@ -63,6 +64,8 @@ class Summary(Figures, frozen=True, kw_only=True):
     verdict: Verdict
     exit_code: int
     reasons: list[str]  # the decisive one first
+    advice: list[str] = []  # what to do next, the weightiest first
+    advice_evidence: list[AdviceEvidence] = []  # for each of those
     warnings: list[str]
     not_tested: list[str]
     objectives: list[Judgement]
@@ -97,5 +100,5 @@ class Summary(Figures, frozen=True, kw_only=True):
     def to_json(self) -> bytes:
         """Encodes it with the verdict first, for whoever opens the file."""
         fields = msgspec.to_builtins(self, str_keys=True)
-        first = {name: fields[name] for name in ("format", "verdict", "reasons")}
+        first = {name: fields[name] for name in ("format", "verdict", "reasons", "advice")}
         return msgspec.json.format(msgspec.json.encode(first | fields)) + b"\n"
