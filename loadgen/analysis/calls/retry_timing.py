@@ -2,8 +2,11 @@
 
 A wait runs from the end of a failed attempt to the start of the next of its call. Attempts whose
 grouping is uncertain are left out, and waits that obeyed Retry-After say nothing of the caller's
-own policy. A busy scheduler only ever lengthens a wait, so jitter is read from the spread of the
-shorter half.
+own policy.
+
+Waits also vary for a caller that retries at once: it may be busy, or ask its model first. So jitter
+is read from the spread of the shorter half of the waits, and only counts if retries overtake each
+other and the waits differ from the caller's usual time between calls.
 """
 
 import math
@@ -11,6 +14,7 @@ import math
 import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 # What a measurement can resolve, whatever the agent's pace: timers and a busy event loop move a
 # wait by about this much. It shapes advice only, and no verdict.
@@ -20,10 +24,12 @@ MIN_WAITS = 10  # fewer cannot show a pattern
 MIN_GROWTH = 0.25  # the gentlest backoff in common use multiplies by 1.3
 GROWTH_Z = 2.5  # standard errors; jitter makes the means of few waits unsteady
 MIN_JITTER = 0.04  # (median - 10th percentile) / median; a factor of 0.75 to 1 gives 0.11
+MIN_OVERTAKING = 1 / 3  # of what random waits would give; a queue gives none
+ALIKE = 1.5  # two medians within this factor may be the same delay
 LISTED_ATTEMPTS = 10  # a loop would otherwise list thousands
 RETRY_TIMING_COLUMNS = [
     "dependency", "tool", "logical", "attempt", "started_s", "ended_s", "failed", "uncertain",
-    "retry_after_s",
+    "retry_after_s", "task_code", "tied", "model",
 ]  # fmt: skip
 
 
@@ -41,17 +47,33 @@ class RetryTiming(msgspec.Struct, frozen=True):
 def retry_timings(calls: pd.DataFrame) -> dict[str, RetryTiming]:
     """The timing for each dependency with retries in this slice of what `group_calls` gave."""
     troubled = calls["logical"][calls["failed"] | (calls["attempt"] > 1)]
-    calls = calls.loc[np.isin(calls["logical"], troubled), RETRY_TIMING_COLUMNS]
-    next_s = calls.groupby("logical")["started_s"].shift(-1)
-    rows = calls.assign(wait_s=next_s - calls["ended_s"])
+    in_trouble = np.isin(calls["logical"], troubled)
+    of_tasks = np.isin(calls["task_code"], calls["task_code"][in_trouble & calls["tied"]])
+    rows = _with_waits(calls.loc[in_trouble | of_tasks, RETRY_TIMING_COLUMNS])
+    usual_gap_s = rows.loc[~rows["failed"] & (rows["gap_s"] >= 0), "gap_s"].median()
     return {
-        str(dependency): _timing(str(dependency), own[own["failed"] & ~own["uncertain"]])
-        for dependency, own in rows.groupby("dependency")
+        str(name): _timing(str(name), own[own["failed"] & ~own["uncertain"]], usual_gap_s)
+        for name, own in rows.groupby("dependency")
         if (own["attempt"] > 1).any()
     }
 
 
-def _timing(dependency: str, failures: pd.DataFrame) -> RetryTiming:
+def _with_waits(calls: pd.DataFrame) -> pd.DataFrame:
+    """Adds three times, each from an attempt's end.
+
+    `wait_s` runs to its retry, and `gap_s` to its task's next request of any kind. `idle_s` is the
+    wait, or the gap where the agent asked its model before it tried a tool again.
+    """
+    wait_s = calls.groupby("logical")["started_s"].shift(-1) - calls["ended_s"]
+    following = calls.groupby("task_code")[["started_s", "ended_s", "model"]].shift(-1)
+    gap_s = (following["started_s"] - calls["ended_s"]).where(calls["tied"])
+    within_wait = (gap_s >= 0) & (following["ended_s"] - calls["ended_s"] <= wait_s)
+    asked_model = within_wait & following["model"].eq(True) & ~calls["model"]
+    idle_s = wait_s.mask(asked_model, gap_s).clip(lower=0)
+    return calls.assign(wait_s=wait_s, gap_s=gap_s, idle_s=idle_s)
+
+
+def _timing(dependency: str, failures: pd.DataFrame, usual_gap_s: float) -> RetryTiming:
     asked = int((failures["retry_after_s"] > 0).sum())
     # A repeat sent before the failure was known is no reaction to it.
     waits = failures[failures["wait_s"] > -NOISE_S]
@@ -60,7 +82,7 @@ def _timing(dependency: str, failures: pd.DataFrame) -> RetryTiming:
     due_s = asked_s - (EARLY_SHARE * asked_s).clip(lower=NOISE_S)
     ignored = int((waits["wait_s"] < due_s).sum())
     own = waits[~(waits["wait_s"] >= due_s)]
-    backs_off, jitter = _backs_off(own), _jitters(own)
+    backs_off, jitter = _backs_off(own), _jitters(own, usual_gap_s)
     medians = waits[waits["attempt"] <= LISTED_ATTEMPTS].groupby("attempt")["wait_s"].median()
 
     advice = []
@@ -82,7 +104,7 @@ def _timing(dependency: str, failures: pd.DataFrame) -> RetryTiming:
 
 def _backs_off(waits: pd.DataFrame) -> bool | None:
     """Whether the second wait of a call is longer than its first. None if that is unclear."""
-    first, second = (waits.loc[waits["attempt"] == attempt, "wait_s"] for attempt in (2, 3))
+    first, second = (waits.loc[waits["attempt"] == attempt, "idle_s"] for attempt in (2, 3))
     if len(second) < MIN_WAITS or len(first) < MIN_WAITS:
         return False if len(first) >= MIN_WAITS and first.median() < NOISE_S else None
     growth_s = second.mean() - first.mean()
@@ -93,16 +115,48 @@ def _backs_off(waits: pd.DataFrame) -> bool | None:
     return False if growth_s + doubt_s < 2 * enough_s else None
 
 
-def _jitters(waits: pd.DataFrame) -> bool | None:
-    """Whether waits vary at random. None if there are too few to tell.
+def _jitters(waits: pd.DataFrame, usual_gap_s: float) -> bool | None:
+    """Whether the caller draws its waits at random. None if that cannot be told.
 
     Each tool and attempt number is judged apart, as each may have a fixed wait of its own.
     """
-    groups = waits.groupby(["tool", "attempt"], dropna=False)["wait_s"]
-    sizes, median_s = groups.size(), groups.median()
+    random = fixed = 0
+    early = waits[waits["attempt"] <= LISTED_ATTEMPTS]
+    for _, group in early.groupby(["tool", "attempt"], dropna=False):
+        if len(group) < MIN_WAITS:
+            continue
+        drawn = _drawn_at_random(group.sort_values("ended_s"), usual_gap_s)
+        if drawn:
+            random += len(group)
+        elif drawn is False:
+            fixed += len(group)
+    return 2 * random >= fixed if random or fixed else None
+
+
+def _drawn_at_random(waits: pd.DataFrame, usual_gap_s: float) -> bool | None:
+    """Judges one group of waits, which are in the order of their failures."""
+    idle_s = waits["idle_s"].to_numpy()
+    shortest_s, short_s, median_s = np.quantile(idle_s, [0.1, 0.25, 0.5])
+    if median_s < NOISE_S or _keep_their_order(waits["ended_s"].to_numpy(), idle_s):
+        return False
     # A busy caller that does not wait at all looks much like one that waits a little at random.
-    enough = (sizes >= MIN_WAITS) & ~median_s.between(NOISE_S, 3 * NOISE_S)
-    if not enough.any():
+    if median_s <= 3 * NOISE_S:
         return None
-    spread = median_s - groups.quantile(0.1) > (MIN_JITTER * median_s).clip(lower=NOISE_S)
-    return bool(3 * sizes[enough & spread].sum() >= sizes[enough].sum())
+    if median_s - shortest_s <= max(MIN_JITTER * median_s, NOISE_S):
+        return False
+    if short_s < NOISE_S or 1 / ALIKE < usual_gap_s / median_s < ALIKE:
+        return None
+    return True
+
+
+def _keep_their_order(failed_s: NDArray[np.float64], waits_s: NDArray[np.float64]) -> bool:
+    """Whether retries came in the order of their failures, as from a queue or a busy event loop.
+
+    The same waits, shuffled, show how often one would overtake the one before if they were random.
+    """
+
+    def overtakes(own_s: NDArray[np.float64]) -> int:
+        return int((np.diff(failed_s + own_s) < -NOISE_S).sum())
+
+    by_chance = overtakes(np.random.default_rng(0).permutation(waits_s))
+    return by_chance >= MIN_WAITS and overtakes(waits_s) < MIN_OVERTAKING * by_chance

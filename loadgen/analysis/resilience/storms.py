@@ -35,7 +35,7 @@ MIN_SHRINK = 0.05  # a backlog that falls by less between two halves of the watc
 BACKLOG_SAMPLES = 100
 _COLUMNS = [
     "tool", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain", "dependency",
-    "fault", "fault_at", "retry_after_s", "stage", "task_code", "tied", *WASTE_COLUMNS,
+    "fault", "fault_at", "retry_after_s", "stage", "task_code", "tied", "model", *WASTE_COLUMNS,
 ]  # fmt: skip
 
 

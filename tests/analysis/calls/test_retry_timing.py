@@ -1,3 +1,4 @@
+from random import Random
 from typing import Any
 
 import msgspec
@@ -63,3 +64,47 @@ def test_a_retry_ignores_retry_after_only_if_it_is_clearly_early() -> None:
 
 def test_a_run_without_calls_has_no_habits() -> None:
     assert retry_timings(group_calls(build_run())) == {}
+
+
+def timing_of(calls: list[Any]) -> RetryTiming:
+    return retry_timings(group_calls(build_run([], calls)))["orders"]
+
+
+@pytest.mark.parametrize("pace", [1, 10])
+@pytest.mark.parametrize(("drawn_s", "jitter"), [(0, False), (1, True)])
+def test_waits_in_a_busy_callers_queue_are_not_jitter(
+    pace: float, drawn_s: float, jitter: bool
+) -> None:
+    random, calls, free_s = Random(1), [], 0.0
+    for number in range(200):
+        failed_s = number * 0.02
+        free_s = max(free_s, failed_s) + random.expovariate(1 / 0.025)  # one retry at a time
+        retried_s = free_s + random.uniform(0, drawn_s)
+        calls.append(call(str(number), failed_s * pace, 0, error="HTTP 503"))
+        calls.append(call(str(number), retried_s * pace))
+    assert timing_of(calls).jitter is jitter
+
+
+def test_the_time_that_a_model_takes_to_ask_again_is_not_jitter() -> None:
+    random, calls = Random(1), []
+    for number in range(30):
+        at_s, thought_s = number * 10, random.uniform(1, 4)
+        calls.append(call(str(number), at_s, 0.1, error="HTTP 503"))
+        calls.append(call(str(number), at_s + 0.102, thought_s, dependency="model", model=True))
+        calls.append(call(str(number), at_s + 0.104 + thought_s))
+    timing = timing_of(calls)
+    assert (timing.backs_off, timing.jitter) == (False, False)
+    assert 1 < timing.median_wait_s[2] < 4
+
+
+@pytest.mark.parametrize(("drawn_s", "jitter"), [(0, None), (2, True)])
+def test_the_delay_that_a_caller_has_before_every_request_is_not_jitter(
+    drawn_s: float, jitter: bool | None
+) -> None:
+    random, calls = Random(1), []
+    for number in range(60):
+        retried_s = number * 10 + random.uniform(0.05, 0.4) + random.uniform(0, drawn_s)
+        calls.append(call(str(number), number * 10, 0, error="HTTP 503"))
+        calls.append(call(str(number), retried_s, 0))
+        calls.append(call(str(number), retried_s + random.uniform(0.05, 0.4), key="next"))
+    assert timing_of(calls).jitter is jitter
