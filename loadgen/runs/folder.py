@@ -93,7 +93,7 @@ def describe(
         seed=profile.seed,
         key=key,
         workers=ready.workers,
-        simulated=profile.simulated or any(d.simulate for d in dependencies),
+        simulated=profile.simulated or any(d.simulate or d.replay for d in dependencies),
         profile=stored,
         # These are read back, so only their free text is masked, as it is in the records.
         slo=slo and slo | {"tasks": {mask(name): each for name, each in slo["tasks"].items()}},

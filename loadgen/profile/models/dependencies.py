@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from loadgen.profile.models.values import (
+    BY_SHAPE,
+    MAPPING,
+    VALUE,
     Count,
     Delay,
     Duration,
@@ -89,6 +92,19 @@ class SimulatedModel(Model):
     """Whether it drops a request whose caller has gone, or serves it all the same."""
 
 
+class RecordedService(Model):
+    """The replies that `loadgen record` kept, in place of a real service."""
+
+    recording: Name
+    """The folder that `loadgen record` wrote. Its path starts from the profile's folder."""
+    on_miss: Literal["fail", "upstream"] = "fail"
+    """For a request that was not recorded: refuse it, or send it to `upstream` and pay for it."""
+    capacity: Count | None = None
+    """Requests served at once; the rest wait their turn."""
+    queue: Length | None = None
+    """Requests that may wait; more get 503. No limit when left out."""
+
+
 class Route(Model):
     """Names some of a dependency's requests as a tool, or says more of a tool of an MCP server."""
 
@@ -115,6 +131,10 @@ class Dependency(Model):
     """A made-up reply, in place of `upstream`."""
     simulate: SimulatedModel | None = None
     """A simulated model, in place of `upstream`."""
+    replay: (
+        Annotated[Annotated[Name, VALUE] | Annotated[RecordedService, MAPPING], BY_SHAPE] | None
+    ) = None
+    """A folder that `loadgen record` wrote, in place of `upstream`."""
     tools: dict[str, Route] = {}
     """Its tools, by name."""
     idempotency_key: Name = "Idempotency-Key"
@@ -130,8 +150,17 @@ class Dependency(Model):
         return self.kind not in ("http", "mcp")
 
     @property
+    def replayed(self) -> RecordedService | None:
+        """The settings of `replay`, in whichever way it was written."""
+        if isinstance(self.replay, str):
+            return RecordedService(recording=self.replay)
+        return self.replay
+
+    @property
     def stands_in(self) -> bool:
-        """Whether loadgen itself answers some of its calls."""
+        """Whether loadgen answers some of its calls from a queue that one process must keep."""
+        if self.replayed and self.replayed.capacity:
+            return True
         return bool(self.stub or self.simulate or any(tool.stub for tool in self.tools.values()))
 
     @model_validator(mode="after")
@@ -145,17 +174,32 @@ class Dependency(Model):
                 raise wrong("an MCP tool goes by its name; take this out", "tools", name, "route")
             if self.kind == "mcp" and tool.stub:
                 raise wrong(_NO_MCP_STUB, "tools", name, "stub")
-        if self.kind == "mcp" and not self.upstream:
+        if self.kind == "mcp" and not (self.upstream or self.replay):
             raise wrong(_NO_MCP_STUB, *self.given("stub", "simulate")[:1])
         return self
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         all_stubbed = self.tools and all(tool.stub for tool in self.tools.values())
-        if self.given("upstream", "stub", "simulate") or not all_stubbed:
-            self.one_of("upstream", "stub", "simulate")
+        if replayed := self.replayed:
+            self._check_replay(replayed)
+        elif self.given("upstream", "stub", "simulate") or not all_stubbed:
+            self.one_of("upstream", "stub", "simulate", "replay")
         if self.simulate and not self.is_model:
             raise wrong(
                 "simulate is for kind: openai, responses or anthropic; use `stub`", "simulate"
             )
         return self
+
+    def _check_replay(self, replayed: RecordedService) -> None:
+        self.one_of("replay", "stub", "simulate")
+        if self.upstream and replayed.on_miss != "upstream":
+            raise wrong(
+                "`replay` stands in place of it; take it out, or, to pay for requests that were "
+                "not recorded, write replay: {recording: DIR, on_miss: upstream}",
+                "upstream",
+            )
+        if replayed.on_miss == "upstream" and not self.upstream:
+            raise wrong("there is no `upstream` to send a miss to; add one", "replay", "on_miss")
+        if replayed.queue is not None and not replayed.capacity:
+            raise wrong("nothing waits without a `capacity`; add one", "replay", "queue")
