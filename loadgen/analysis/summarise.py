@@ -1,11 +1,12 @@
 """Puts a run's figures and its verdict together as the Summary."""
 
+import numpy as np
 from msgspec.structs import asdict, replace
 
 from loadgen.analysis.advice.table import advise
 from loadgen.analysis.calls.attempts import DEPENDENCY_COLUMNS, dependency_figures
 from loadgen.analysis.calls.retry_timing import RETRY_TIMING_COLUMNS, retry_timings
-from loadgen.analysis.data.columns import gc_paused
+from loadgen.analysis.data.columns import codes, gc_paused
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
@@ -42,6 +43,7 @@ def summarise(evidence: Evidence) -> Summary:
     writes = {harm: len(evidence.outcomes.certain(harm)) if sees_writes else None for harm in Harm}
     depth = by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage)))
     probes = probes_of(load)
+    failures, failure_kinds = _failures(evidence)
     summary = Summary(
         **asdict(figures),
         format=FORMAT,
@@ -68,7 +70,8 @@ def summarise(evidence: Evidence) -> Summary:
         horizon=horizon(evidence, figures.success, depth, probes or {}),
         cost=cost_figures(evidence.whole, load, figures.success, evidence.cost),
         capacity=capacity,
-        failures=_failures(evidence),
+        failures=failures,
+        failure_kinds=failure_kinds,
         dependencies=dependencies,
         retries=retry_timings(measured.calls_with(*RETRY_TIMING_COLUMNS)),
         storms=evidence.storms,
@@ -139,21 +142,21 @@ def _against_control(evidence: Evidence, stage: StageRun) -> Estimate | None:
     return paired_shares(good["outcome_x"], good["outcome_y"])
 
 
-def _failures(evidence: Evidence) -> list[FailureGroup]:
-    """The commonest failures, each with its earliest example."""
+def _failures(evidence: Evidence) -> tuple[list[FailureGroup], int]:
+    """The commonest kinds of failure, each with an example, and how many kinds there were."""
     tasks = evidence.where(lambda stage: stage.spec.role not in ("warmup", "explore")).tasks
-    failed = tasks[tasks["outcome"] != Outcome.SUCCEEDED].fillna({"reason": "no reason given"})
-    counts = failed.groupby(["outcome", "reason"], sort=False).size()
-    examples = failed.drop_duplicates(["outcome", "reason"]).to_dict("records")
-    failures = [
-        FailureGroup(
-            task["outcome"],
-            task["reason"],
-            int(counts[task["outcome"], task["reason"]]),
-            task["id"],
-            evidence.run.stages[task["stage"]].spec.name,
-            task["detail"],
+    columns = ["id", "stage", "outcome", "reason", "detail"]
+    failed = tasks.loc[tasks["outcome"] != Outcome.SUCCEEDED, columns]
+    failed = failed.fillna({"reason": "no reason given"})
+    kinds = codes(failed["outcome"], failed["reason"])
+    counts = np.bincount(kinds)
+    failures = []
+    for kind in np.argsort(-counts, kind="stable")[:_LISTED_FAILURES]:
+        own = failed[kinds == kind]
+        example = evidence.run.transcripts.example_among(own["id"].tolist())
+        task = own[own["id"] == example].iloc[0]
+        stage = evidence.run.stages[task["stage"]].spec.name
+        failures.append(
+            FailureGroup(task["outcome"], task["reason"], len(own), example, stage, task["detail"])
         )
-        for task in examples
-    ]
-    return sorted(failures, key=lambda failure: -failure.count)[:_LISTED_FAILURES]
+    return failures, len(counts)

@@ -81,6 +81,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     capacity: Capacity | None
     # From here on, every stage but warm-up.
     failures: list[FailureGroup]
+    failure_kinds: int  # how many there were; `failures` has the commonest
     dependencies: dict[str, DependencyFigures]
     retries: dict[str, RetryTiming]
     storms: list[Storm]

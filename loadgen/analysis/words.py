@@ -1,6 +1,7 @@
 """Formats figures for sentences and reports."""
 
 import math
+from collections.abc import Sequence
 
 from loadgen.analysis.stats.intervals import Estimate
 
@@ -63,6 +64,12 @@ def number(value: float | None) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 task" or "1,200 tasks"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    """The first items and a count of the rest, such as "a, b and 3 more"."""
+    shown = separator.join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
 def times(count: int) -> str:

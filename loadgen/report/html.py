@@ -12,6 +12,8 @@ from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
 from loadgen.report import headline
+from loadgen.report.examples.page import BAR_RULES, with_links
+from loadgen.report.examples.selection import tasks_on_page
 from loadgen.report.sections.table import sections_of
 from loadgen.report.text import printable
 
@@ -42,16 +44,17 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
         "recommendation": headline.recommendation_of(evidence, summary),
     }
     bodies = [
-        Markup(render(section.template, **common, **section.page_values(evidence, summary)))
+        (section, render(section.template, **common, **section.page_values(evidence, summary)))
         for section in sections
         if section.template
     ]
+    task_ids = set(tasks_on_page(evidence, summary))
     return render(
         "report.html",
         **common,
         simulated_words=headline.SIMULATED,
-        links=[section.link for section in sections if section.link],
-        bodies=bodies,
+        links=[section.link for section, body in bodies if section.link and body.strip()],
+        bodies=[with_links(body, task_ids) for _, body in bodies],
     )
 
 
@@ -68,7 +71,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {name: getattr(words, name) for name in _FORMAT_FILTERS}
     environment.filters["count"] = lambda count: None if count is None else f"{count:,.0f}"
-    stylesheet = loader.get_source(environment, "style.css")[0]
+    stylesheet = loader.get_source(environment, "style.css")[0] + BAR_RULES
     digest = base64.b64encode(hashlib.sha256(stylesheet.encode()).digest()).decode()
     environment.globals |= {"stylesheet": Markup(stylesheet), "stylesheet_hash": digest}
     return environment

@@ -128,6 +128,7 @@ def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = (
     from loadgen.analysis.data.tables import read_run
     from loadgen.analysis.evidence import Evidence
     from loadgen.analysis.summarise import summarise
+    from loadgen.report.examples.keeping import keep_transcripts
     from loadgen.report.files import write_reports
 
     run = read_run(folder)
@@ -135,6 +136,7 @@ def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = (
     run.problems[:0] = [problem for problem in problems if problem not in run.problems]
     evidence = Evidence(run)
     summary = summarise(evidence)
+    keep_transcripts(evidence, summary)
     unwritten = write_reports(folder, evidence, summary) if write else []
     return Ran(folder, evidence, summary, unwritten)
 

@@ -72,9 +72,7 @@ class TaskRun:
         self._started_s = shared.now_s()
         self._marks_made = 0
         self._turns: list[TurnRecord] = []
-        self._holding = shared.checking or transcript.has_room(
-            shared.transcripts_kept, profile.transcripts, job.owner.stage
-        )
+        self._holding = shared.checking or profile.transcripts > 0
         self._held: list[transcript.Held] = []
         self._chars = 0
         self._order: list[str] = []
@@ -323,12 +321,20 @@ class TaskRun:
         return Ended(FailureKind.STOPPED)
 
     def _keep_transcript(self, record: TaskRecord) -> None:
-        shared, limit = self.shared, self.shared.loaded.profile.transcripts
-        if self._held and (
-            shared.checking or transcript.admit(shared.transcripts_kept, limit, record)
-        ):
-            transcript.write(self._turns, self._held, self._secrets, whole=shared.checking)
-        self._held = []  # an idle user keeps its last task
+        shared, profile = self.shared, self.shared.loaded.profile
+        held, self._held = self._held, []  # an idle user keeps its last task
+        if not held:
+            return
+        if shared.checking:
+            transcript.write(self._turns, held, self._secrets, whole=True)
+            return
+        sampled = transcript.admit(shared.transcripts_kept, profile.transcripts, record)
+        if sampled:
+            transcript.write(self._turns, held, self._secrets, whole=False)
+        open_to_review = record.expected or self._state or shared.reviews_calls
+        plain = not (record.reason or record.leaked or open_to_review)
+        if sampled or shared.spool.wants(record.stage, plain):
+            shared.spool.add(record, held, self._secrets)
 
 
 def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:

@@ -6,12 +6,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from loadgen.report.charts.waterfall import waterfall_chart
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.report.charts import canvas
 from loadgen.report.charts.load import load_charts, load_points
 from loadgen.report.charts.timeline import per_second, timeline_chart, window_edges
-from loadgen.report.charts.waterfall import waterfall_chart
 from tests.analysis.builders import build_run, call, fault, stage, task
 from tests.report.folders import analysed, opened, steady, write_story
 

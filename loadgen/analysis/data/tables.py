@@ -1,7 +1,7 @@
 """A run folder read into tables: the one input of every analysis."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from loadgen.analysis.data.columns import (
 )
 from loadgen.analysis.data.token_estimates import call_estimates, task_estimates
 from loadgen.profile.models.stages import Stage
+from loadgen.recording.transcripts import TranscriptStore
 from loadgen.records import (
     CallRecord,
     Event,
@@ -84,6 +85,7 @@ class RunTables:
     end_s: float
     simulated: bool = False
     leftovers: list[Leftover] = field(default_factory=list)
+    transcripts: TranscriptStore = field(default_factory=TranscriptStore)
 
 
 def read_run(folder: RunFolder) -> RunTables:
@@ -99,7 +101,7 @@ def read_run(folder: RunFolder) -> RunTables:
     for path, tail in ((folder.tasks, tasks), (folder.calls, calls), (folder.events, events)):
         if lost := tail.damaged + tail.torn:
             run.problems.append(f"{lost} line(s) of {path.name} are damaged and were left out.")
-    return run
+    return replace(run, transcripts=TranscriptStore(folder))
 
 
 @gc_paused()

@@ -52,11 +52,11 @@ def failure_modes(run: RunTables, tasks: pd.DataFrame, calls: pd.DataFrame) -> l
             fired = hits.get((stage.index, place), [])
             mode = FailureMode(stage.spec.name, fault.label, fault.kind, len(fired))
             hit = tasks.loc[tasks["id"].isin(fired), ["id", "outcome"]]
-            modes.append(mode if fired and hit.empty else _with_outcomes(mode, hit))
+            modes.append(mode if fired and hit.empty else _with_outcomes(run, mode, hit))
     return modes
 
 
-def _with_outcomes(mode: FailureMode, hit: pd.DataFrame) -> FailureMode:
+def _with_outcomes(run: RunTables, mode: FailureMode, hit: pd.DataFrame) -> FailureMode:
     ids = {outcome: hit.loc[hit["outcome"] == outcome, "id"] for outcome in _WORST_FIRST}
     return msgspec.structs.replace(
         mode,
@@ -66,5 +66,7 @@ def _with_outcomes(mode: FailureMode, hit: pd.DataFrame) -> FailureMode:
         silently_wrong=len(ids[Outcome.WRONG]),
         timed_out=len(ids[Outcome.TIMED_OUT]),
         looped=len(ids[Outcome.LOOPED]),
-        example=next((own.iloc[0] for own in ids.values() if len(own)), None),
+        example=next(
+            (run.transcripts.example_among(own) for own in ids.values() if len(own)), None
+        ),
     )

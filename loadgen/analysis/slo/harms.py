@@ -110,7 +110,7 @@ def _tasks(found: list[HarmfulCall]) -> list[str]:
 
 
 def _tools(found: list[HarmfulCall]) -> str:
-    return " and ".join(sorted({each.attempt.tool for each in found})[:3])
+    return words.listed(sorted({each.attempt.tool for each in found}), 3, " and ")
 
 
 def _example(evidence: Evidence, ids: list[str]) -> str:
@@ -120,5 +120,5 @@ def _example(evidence: Evidence, ids: list[str]) -> str:
     if harmed.empty:
         return ""
     stage = harmed["stage"].mode().iloc[0]
-    task = harmed["id"][harmed["stage"] == stage].iloc[0]
+    task = evidence.run.transcripts.example_among(harmed["id"][harmed["stage"] == stage])
     return f', as in task {task} of "{evidence.run.stages[stage].spec.name}"'

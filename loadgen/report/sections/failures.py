@@ -9,16 +9,13 @@ from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.summary import Summary
-from loadgen.report.charts.canvas import Chart
 from loadgen.report.charts.timeline import close_up_chart
-from loadgen.report.charts.waterfall import waterfall_chart
 from loadgen.report.console import SHOWN, Cell, Parts, bullets, heading, line, table
+from loadgen.report.examples import selection
 from loadgen.report.facts import harm_facts
 from loadgen.report.headline import failures_cover
 from loadgen.report.sections.section import Link, Section
 from loadgen.report.text import printable
-
-_WATERFALLS = 4
 
 
 def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
@@ -27,7 +24,9 @@ def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
         "recoveries": _recoveries(summary),
         "failures_cover": failures_cover(summary),
         "close_up_chart": close_up_chart(evidence),
-        "waterfalls": _waterfalls(evidence, summary),
+        "harms": selection.harm_groups(evidence),
+        "selection": selection,
+        "total_loops": evidence.outcomes.total_loops,
     }
 
 
@@ -39,24 +38,6 @@ def _recoveries(summary: Summary) -> list[Recovery]:
     exploring = {stage.name for stage in summary.stages if stage.role == "explore"}
     judged = [recovery for recovery in summary.recoveries if recovery.stage not in exploring]
     return sorted(judged, key=lambda recovery: recovery.recovery_s is not None)
-
-
-def _waterfalls(evidence: Evidence, summary: Summary) -> dict[str, Chart]:
-    """Waterfall charts of example tasks, by task id.
-
-    The commonest failure of each outcome comes first, then other failures, then tasks that a fault
-    made silently wrong.
-    """
-    firsts = {failure.outcome: failure.example for failure in reversed(summary.failures)}
-    examples = [failure.example for failure in summary.failures]
-    examples += [m.example for m in summary.failure_modes if m.example and m.silently_wrong]
-    charts: dict[str, Chart] = {}
-    for task_id in sorted(
-        dict.fromkeys(examples), key=lambda example: example not in firsts.values()
-    ):
-        if len(charts) < _WATERFALLS and (chart := waterfall_chart(evidence, task_id)):
-            charts[task_id] = chart
-    return charts
 
 
 def _dependencies(console: Console, summary: Summary) -> Parts:
@@ -100,7 +81,7 @@ def _dependencies(console: Console, summary: Summary) -> Parts:
 
 def _storms(console: Console, summary: Summary) -> Parts:
     kinds = {True: "self-sustaining", False: "ended by itself", None: "not seen to end"}
-    advice = [text for storm in summary.storms for text in storm.advice[:2]]
+    advice = [text for storm in summary.storms for text in storm.advice]
     advice += [text for habits in summary.retries.values() for text in habits.advice]
     if summary.storms or summary.recoveries or advice or summary.loops:
         yield heading("Retry storms and recovery")
@@ -111,10 +92,12 @@ def _storms(console: Console, summary: Summary) -> Parts:
             f"{storm.peak_amplification:.1f} attempts a call.",
             "red",
         )
+    yield from _more(len(summary.storms), "storm")
     if not summary.storms and (summary.recoveries or advice):
         yield line("No storm.")
     for recovery in summary.recoveries[:SHOWN]:
         yield line(f"After {recovery.trigger}: {recovery.finding}.")
+    yield from _more(len(summary.recoveries), "trigger")
     for loop in summary.loops[:1]:
         called = loop.tool or loop.dependency
         yield line(f"Longest loop: task {loop.task} called {called} {loop.repeats} times.")
@@ -148,6 +131,12 @@ def _failures(console: Console, summary: Summary) -> Parts:
         text.append("\n" + printable(f"{failure.example} in {failure.stage}{detail}"), "dim")
         rows.append([f"{failure.count:,}", text])
     yield table(["", ""], rows, left=2)
+    yield from _more(summary.failure_kinds, "kind")
+
+
+def _more(total: int, noun: str) -> Parts:
+    if total > SHOWN:
+        yield line(f"And {words.counted(total - SHOWN, f'more {noun}')}.", "dim")
 
 
 SECTION = Section(

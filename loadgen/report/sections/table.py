@@ -4,6 +4,7 @@ from loadgen.analysis.summary import Summary
 from loadgen.report.sections import (
     baseline,
     capacity,
+    examples,
     failures,
     long_horizon,
     method,
@@ -20,6 +21,7 @@ SECTIONS = [
     capacity.SECTION,
     failures.SECTION,
     method.SECTION,
+    examples.SECTION,
 ]
 
 

@@ -16,6 +16,7 @@ from gevent.pool import Group
 from locust.runners import HEARTBEAT_LIVENESS, STATE_RUNNING, MasterRunner
 
 from loadgen import control
+from loadgen.recording.transcripts import append_to_spool
 from loadgen.records import Problem, RunFolder, StageStarted, append
 from loadgen.swarm.cluster.worker import ORDER, SILENCE_S, Order, Report
 from loadgen.swarm.cluster.worker_config import ProfileEnvironment
@@ -285,6 +286,8 @@ class Master:
             self.tell(report.message)
 
     def _write(self, report: Report) -> bool:
+        if report.transcripts:
+            append_to_spool(self._folder, report.transcripts)
         try:
             # Calls first: whoever has read a task's record can then read its calls.
             for name in ("calls", "tasks", "events", "cleanup"):

@@ -32,6 +32,7 @@ from loadgen.swarm.http.token_refresh import Bearer
 from loadgen.swarm.locust_internals import send_stats
 from loadgen.swarm.ordinary.listeners import take_listener_error
 from loadgen.targets.core.context import Shared
+from loadgen.targets.transcript import TranscriptSpool
 from loadgen.version import __version__
 from loadgen.workload.marks import Marks
 
@@ -62,6 +63,7 @@ class Report(msgspec.Struct):
     calls: bytes = b""
     events: bytes = b""
     cleanup: bytes = b""  # the master answers it with `Written`
+    transcripts: bytes = b""  # for the spool
     clock: tuple[float, float] | None = None  # an order's `sent_s`, and this worker's time
     left: str | None = None  # why it takes no further part, as in "it ..."
 
@@ -193,6 +195,7 @@ class Worker:
         control.raise_descriptor_limit()  # at the limit, tasks are dropped and named
         injector = Injector(profile.seed, order.workers)
         shared = Shared(loaded, Marks(message.key), injector, order.worker, message.checking)
+        shared.spool = TranscriptSpool(order.workers)
         engine = Engine(self._environment, shared, order.workers, options)
         self._state = SharedState(shared, order.workers, options, self._report)
         return engine
@@ -283,7 +286,7 @@ class Worker:
         lines = {name: encode_lines(batch) for name, batch in batches.items()}  # type: ignore[arg-type]
         for batch in (engine.records, engine.problems, shared.calls, self._events):
             batch.clear()
-        self._report(message, **lines)
+        self._report(message, transcripts=shared.spool.take(), **lines)
 
     def _report(self, message: control.ControlMessage | None = None, **fields: Any) -> None:
         self._reports += 1

@@ -20,6 +20,7 @@ from loadgen.targets.core.requests import Request, Response
 from loadgen.targets.core.retry import RetryBudget
 from loadgen.targets.state.accounts import AccountPool
 from loadgen.targets.state.steps import Steps
+from loadgen.targets.transcript import TranscriptSpool
 from loadgen.wire.core.reply import Reader, Reply, ToolSpec
 from loadgen.workload.marks import Marks, Owner
 from loadgen.workload.probes.arms import Arm
@@ -125,6 +126,7 @@ class Shared:
     learned: dict[str, Once[Any]] = field(default_factory=dict)  # cards and lists of tools
     simulated: bool = False
     transcripts_kept: Counter[object] = field(default_factory=Counter)
+    spool: TranscriptSpool = field(default_factory=TranscriptSpool)
     has_faults: bool = False
     faults_agent: bool = False
     aborted: bool = False  # tasks in flight are to end now, and clean up
@@ -153,6 +155,11 @@ class Shared:
         profile = self.loaded.profile
         expected = (call.tool for task in profile.tasks for call in task.expect_calls)
         return {*profile.own_tools, *expected}
+
+    @cached_property
+    def reviews_calls(self) -> bool:
+        """Whether analysis will see calls, from which it may find that any task did harm."""
+        return bool(self.loaded.profile.dependencies or self.loaded.profile.sees_writes)
 
     @cached_property
     def recorder(self) -> Recorder:
