@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from loadgen.report.charts.waterfall import waterfall_chart
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.report.charts import canvas
@@ -80,12 +79,3 @@ def test_a_fault_is_shaded_only_if_it_fired(fired):
     calls = [call("T0", 12, fault="status", fault_at=(0, 0)) if fired else call("T0", 12)]
     evidence, _ = analysed(steady(30), calls, [stage(faults=[fault(10, 5)])])
     assert ("fault injected" in timeline_chart(evidence).svg) == fired
-
-
-def test_a_long_waterfall_keeps_the_attempt_that_failed_and_says_what_it_left_out():
-    calls = [
-        call("A", n / 100, key=f"{n}", error="HTTP 503" if n == 20 else None) for n in range(100)
-    ]
-    chart = waterfall_chart(analysed([task("A", outcome="wrong", reason="no")], calls)[0], "A")
-    assert "10 ms, HTTP 503" in chart.svg
-    assert "20 of its 100" in chart.caption

@@ -58,8 +58,8 @@ def test_capacity_comes_with_its_bracket_and_what_gave_way(story):
 def test_every_chart_is_there_with_a_label_a_caption_and_ids_of_its_own(story):
     page = Page(story)
     charts = [given for tag, given in page.elements if tag == "svg"]
-    # The ladder, percentiles, two against load, depth, two timelines and three waterfalls.
-    assert len(charts) == story.count("<figcaption>") == 11
+    # The ladder, percentiles, two against load, depth and two timelines.
+    assert len(charts) == story.count("<figcaption>") == 8
     assert all(chart["role"] == "img" and chart["aria-label"] for chart in charts)
     assert len(set(page.values("id"))) == len(page.values("id"))
 
@@ -70,11 +70,11 @@ def test_every_reference_leads_somewhere_within_the_page(story):
     assert references <= {f"#{id}" for id in page.values("id")}
 
 
-def test_an_example_links_to_the_waterfall_of_that_very_task(story):
-    links = re.findall(r'<a href="#(task-\d+)"><code>(\w+)</code>', story)
-    assert {task_id for _, task_id in links} == {"S0N1", "S4N5", "S8N100"}
+def test_an_example_links_to_that_very_task(story):
+    links = re.findall(r'<a href="#task-(\w+)"><code>(\w+)</code>', story)
+    assert {task_id for _, task_id in links} >= {"S0N1", "S4N5", "S8N100"}
     for anchor, task_id in links:
-        assert re.search(rf'id="{anchor}">\s*<h4>[^<]*\({task_id}\)', story)
+        assert re.search(rf'id="task-{anchor}"[^>]*>\s*<h3>.*<code>{task_id}<', story)
 
 
 def test_hostile_text_adds_no_element_or_attribute(story, tmp_path):

@@ -30,7 +30,7 @@ class FailureMode(msgspec.Struct, frozen=True):
     silently_wrong: int | None = None
     timed_out: int | None = None
     looped: int | None = None
-    example: str | None = None  # the first task with the worst outcome
+    example: str | None = None  # a task with the worst outcome
 
 
 def tasks_by_fault(calls: pd.DataFrame) -> dict[tuple[int, int], list[str | None]]:
@@ -58,6 +58,7 @@ def failure_modes(run: RunTables, tasks: pd.DataFrame, calls: pd.DataFrame) -> l
 
 def _with_outcomes(run: RunTables, mode: FailureMode, hit: pd.DataFrame) -> FailureMode:
     ids = {outcome: hit.loc[hit["outcome"] == outcome, "id"] for outcome in _WORST_FIRST}
+    worst = next((own for own in ids.values() if len(own)), None)
     return msgspec.structs.replace(
         mode,
         tasks=len(hit),
@@ -66,7 +67,5 @@ def _with_outcomes(run: RunTables, mode: FailureMode, hit: pd.DataFrame) -> Fail
         silently_wrong=len(ids[Outcome.WRONG]),
         timed_out=len(ids[Outcome.TIMED_OUT]),
         looped=len(ids[Outcome.LOOPED]),
-        example=next(
-            (run.transcripts.example_among(own) for own in ids.values() if len(own)), None
-        ),
+        example=None if worst is None else run.transcripts.example_among(worst),
     )

@@ -15,6 +15,7 @@ def keep_transcripts(evidence: Evidence, summary: Summary) -> None:
     if not store.has_spool:
         return
     wanted = [*tasks_on_page(evidence, summary), *(loop.task for loop in summary.loops)]
+    wanted += [mode.example for mode in summary.failure_modes if mode.example]
     most = int(evidence.run.info.profile.get("transcripts", 0))
     for group in harm_groups(evidence)[:LISTED_HARMS]:
         wanted += [task for task in group.tasks if task in store][:most]
