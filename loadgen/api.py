@@ -106,12 +106,13 @@ def run(
     out: StrPath | None = None,
     env: Mapping[str, str] | None = None,
     processes: int = 1,
+    fail_fast: bool = False,
 ) -> Run:
     """Do `loadgen run` and wait for it. `env` adds to this process's environment.
 
     Any verdict is returned. Raises BadInput, or Broken if loadgen itself failed.
     """
-    return _command("run", Path(profile_path), out, env or {}, processes)
+    return _command("run", Path(profile_path), out, env or {}, processes, fail_fast)
 
 
 def signoff(
@@ -120,9 +121,10 @@ def signoff(
     out: StrPath | None = None,
     env: Mapping[str, str] | None = None,
     processes: int = 1,
+    fail_fast: bool = False,
 ) -> Run:
     """Do `loadgen signoff` and wait for it. The arguments and errors are those of `run`."""
-    return _command("signoff", Path(profile_path), out, env or {}, processes)
+    return _command("signoff", Path(profile_path), out, env or {}, processes, fail_fast)
 
 
 def read(folder: StrPath) -> Run:
@@ -133,15 +135,24 @@ def read(folder: StrPath) -> Run:
 
 
 def _command(
-    verb: str, profile: Path, out: StrPath | None, env: Mapping[str, str], processes: int
+    verb: str,
+    profile: Path,
+    out: StrPath | None,
+    env: Mapping[str, str],
+    processes: int,
+    fail_fast: bool,
 ) -> Run:
     if type(processes) is not int or processes < 1:
         raise BadInput(f"processes is {processes!r}; give a whole number from 1")
+    if type(fail_fast) is not bool:
+        raise BadInput(f"fail_fast is {fail_fast!r}; give True or False")
     for name, value in env.items():
         if not isinstance(value, str):
             raise BadInput(f"env: the value of {name} is not text; pass it through str()")
     folder = RunFolder(choose(None if out is None else Path(out), profile.stem).path.resolve())
     options = ["--out", str(folder.path), "--processes", str(processes)]
+    if fail_fast:
+        options.append("--fail-fast")
     code, stderr = _wait_for([verb, *options, "--", str(profile)], {**os.environ, **env})
     if code == BadInput.exit_code:
         raise BadInput(stderr)

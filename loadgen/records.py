@@ -241,13 +241,24 @@ class Simulated(Record, tag="simulated"):
     """A reply came from the sandbox, so the run's figures describe no real system."""
 
 
+class StoppedEarly(Record, tag="stopped_early"):
+    """`--fail-fast` stopped the run, as FAIL was certain."""
+
+    cause: str  # a clause
+    objective: str | None = None  # these three if an objective was missed
+    stage: str | None = None
+    task: str | None = None
+    at_s: float = 0.0
+    unissued: list[str] = []  # what was planned after the stages issued, in words
+
+
 class Finished(Record, tag="finished"):
     at_s: float
     tasks: int | None = None  # how many records were written, so that a shortened file shows
     calls: int | None = None
 
 
-Event = StageStarted | StageEnded | Health | Problem | Note | Simulated | Finished
+Event = StageStarted | StageEnded | Health | Problem | Note | Simulated | StoppedEarly | Finished
 
 
 class Leftover(Record):

@@ -23,6 +23,7 @@ from loadgen.analysis.slo.capacity_search import find_capacity
 from loadgen.analysis.slo.objectives import judge_run
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.paired import paired_shares
+from loadgen.analysis.stopping import stopped_run
 from loadgen.analysis.summary import FailureGroup, StageFigures, Summary
 from loadgen.records import FORMAT, Outcome
 
@@ -36,7 +37,7 @@ def summarise(evidence: Evidence) -> Summary:
     figures = load.figures
     modes = failure_modes(run, evidence.whole.tasks, evidence.whole.calls)
     capacity = find_capacity(evidence)
-    judged = list(judge_run(evidence, capacity))
+    judged = list(stopped_run.judgements(run, judge_run(evidence, capacity)))
     decision = verdict.decide(evidence, judged, modes, capacity)
     dependencies = dependency_figures(measured.calls_with(*DEPENDENCY_COLUMNS))
     sees_writes = run.info.sees_writes and bool(evidence.whole.to_tools.any())

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import shared
+from loadgen.errors import BadInput
 
 
 def run(
@@ -16,6 +17,7 @@ def run(
     bind: shared.Bind = None,
     locustfile: shared.Locustfile = None,
     metrics: shared.Metrics = None,
+    fail_fast: shared.FailFastFlag = False,
     web: Annotated[bool, typer.Option("--web", help="Start and steer it in the web UI.")] = False,
     web_bind: Annotated[
         str,
@@ -25,13 +27,17 @@ def run(
     """Run a profile's stages, and report."""
     from loadgen.runs.processes.launch import ahead
 
+    if fail_fast and web:
+        raise BadInput("--fail-fast does not go with --web, where you stop the run; remove one")
     asked = shared.swarm_of(locustfile, processes, workers, bind)
     with nullcontext(asked) if web else ahead(asked) as swarm:
         from loadgen.profile.load import load_file
         from loadgen.runs import programmes
         from loadgen.runs.supervise import Options
 
-        loaded, options = load_file(profile), Options("run", out, swarm, metrics)
+        loaded = load_file(profile)
+        planned = [(None, stage) for stage in loaded.profile.stages]
+        options = Options("run", out, swarm, metrics, fail_fast=fail_fast, planned=planned)
         if locustfile is None:
             loaded.required_tasks()
         if web:

@@ -47,6 +47,9 @@ Metrics = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", callback=address, help="Serve Prometheus metrics here."),
 ]
+FailFastFlag = Annotated[
+    bool, typer.Option("--fail-fast", help="Stop as soon as FAIL is certain, and report.")
+]
 
 
 def swarm_of(locustfile: Path | None, processes: int, workers: int, bind: str | None) -> "Swarm":

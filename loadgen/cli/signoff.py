@@ -22,6 +22,7 @@ def signoff(
     bind: shared.Bind = None,
     locustfile: shared.Locustfile = None,
     metrics: shared.Metrics = None,
+    fail_fast: shared.FailFastFlag = False,
 ) -> None:
     """Plan and run the pre-release programme, from unloaded tasks to a capacity search."""
     from loadgen.profile.load import load_file
@@ -39,9 +40,9 @@ def signoff(
         _print_plan(loaded, planned)
         return
     require_rows(loaded, planned)
-    options = Options(
-        "signoff", out, shared.swarm_of(locustfile, processes, workers, bind), metrics
-    )
+    swarm = shared.swarm_of(locustfile, processes, workers, bind)
+    stages = [(part.purpose, stage) for part in planned.foreseen() for stage in part.stages]
+    options = Options("signoff", out, swarm, metrics, fail_fast=fail_fast, planned=stages)
     shared.report_and_exit(
         shared.run_with_progress(loaded, lambda session: SignOff(session, planned).run(), options)
     )

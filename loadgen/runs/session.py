@@ -53,6 +53,7 @@ class Session:
         self.folder = folder
         self.info = info
         self.issued: list[StageStarted] = []
+        self.drained = 0  # how many of those are over, with all their records on disk
         self.stopping = anyio.Event()
         self.aborted = False
         self.problems: list[str] = []
@@ -122,6 +123,7 @@ class Session:
 
     async def drain(self, final: bool = False) -> None:
         """Wait until the stages issued are over and all their records are on disk."""
+        issued = len(self.issued)
         if self._ends_s and self._ends_s[-1] != math.inf:
             # The last task may be due well before the stage's end, and the next must not start.
             with anyio.move_on_after(self._ends_s[-1] - self.now_s()):
@@ -133,6 +135,7 @@ class Session:
                 await self._child_answered.wait()
         if self._ends_s and self._ends_s[-1] == math.inf:
             self._end(len(self.issued) - 1, self.now_s())
+        self.drained = issued
 
     async def cut(self) -> None:
         """End every stage issued, a moment from now. The next one issued starts then."""

@@ -15,8 +15,9 @@ from anyio import to_thread
 from loadgen import control
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.load import Loaded
+from loadgen.profile.models.stages import Stage
 from loadgen.profile.models.values import nearest
-from loadgen.records import Problem, RunFolder
+from loadgen.records import Problem, Purpose, RunFolder
 from loadgen.runs import folder as folders
 from loadgen.runs.folder_guard import FolderGuard
 from loadgen.runs.processes.children import Child, gateway_child, swarm_child
@@ -57,6 +58,8 @@ class Options:
     metrics: str | None = None  # the address of a Prometheus endpoint
     checking: bool = False  # each task once, with its transcript
     quiet_s: float | None = None  # a silence that shows that the agent has finished, if known
+    fail_fast: bool = False
+    planned: Sequence[tuple[Purpose | None, Stage]] = ()  # to say what an early stop left out
 
 
 class Ran(NamedTuple):
@@ -71,6 +74,9 @@ class Ran(NamedTuple):
 
 def run(loaded: Loaded, programme: Programme, options: Options, view: View) -> Ran:
     """Start the children, run the programme, and write the reports."""
+    if options.fail_fast and loaded.profile.slo is None:
+        mistake = "has no `slo`, so --fail-fast has no FAIL to stop at; add one like success: 0.95"
+        raise loaded.document.error((), mistake)
     try:
         return anyio.run(_run, loaded, programme, options, view)
     except ExceptionGroup as group:
@@ -151,7 +157,8 @@ async def _open(
     for child, source in zip(children, sources, strict=False):
         await child.send(control.Open(str(folder.path.resolve()), source, key, options.checking))
     # These bring pandas, and here they load while the children do.
-    import loadgen.analysis.live.monitor  # noqa: F401
+    import loadgen.analysis.live.monitor
+    import loadgen.runs.fail_fast  # noqa: F401
     from loadgen.runs.claim import read_claim
 
     warnings = list(loaded.source.warnings)
@@ -228,6 +235,7 @@ async def _run_programme(
     options: Options,
 ) -> None:
     from loadgen.analysis.live.monitor import Monitor
+    from loadgen.runs.fail_fast import FailFast
 
     web = bool(options.swarm.link)
     monitor = Monitor(session.folder, session.info)
@@ -238,7 +246,11 @@ async def _run_programme(
                 group.start_soon(session.listen, child)
             group.start_soon(_watch, session, monitor, children, views, web)
             group.start_soon(_stop_on_damage, session, guard)
-            await programme(session)
+            async with anyio.create_task_group() as looking:
+                if options.fail_fast:
+                    looking.start_soon(FailFast(session, options.planned, views[0].say).watch)
+                await programme(session)
+                looking.cancel_scope.cancel()
             await _watch_late_work(session, monitor, views, options.quiet_s)
             await session.drain(final=True)
             group.cancel_scope.cancel()

@@ -52,6 +52,16 @@ def test_the_tutorial_goes_from_fail_to_pass(desk):
     assert after.summary["tasks"]["succeeded"] == after.summary["tasks"]["scheduled"] >= 500
 
 
+def test_fail_fast_stops_an_agent_that_fails(desk, serve):
+    agent = Echo()
+    desk.shortens = False
+    desk.put_at(8000, serve(agent.handle))
+    desk.write("profile.yaml", shown("tutorial.md", "target:"))
+    ran = desk.run("loadgen run profile.yaml --fail-fast")
+    assert (ran.code, "FAIL is certain" in ran.words) == (1, True), ran.output
+    assert len(agent.ledger) < 500
+
+
 def test_the_tutorials_check_fails_an_echo(desk, serve):
     desk.put_at(8000, serve(Echo().handle))
     desk.write("profile.yaml", shown("tutorial.md", "target:"))

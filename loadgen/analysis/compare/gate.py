@@ -8,6 +8,7 @@ from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Change, Samples, tasks_needed
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.slo.judgement import Result
+from loadgen.analysis.stopping import stopped_run
 
 ConclusionKind = Literal["worse", "void", "open", "better", "within", "same"]
 RESULTS: dict[ConclusionKind, Result] = {
@@ -110,6 +111,8 @@ def _harms(before: ComparedRun, after: ComparedRun, whole: Samples, margin: floa
 def _blind_spots(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
     for side in (before, after):
         yield from (f"{side.letter} is incomplete. {n.text}" for n in side.run.notes if n.unsettles)
+        if side.run.stopped_early:
+            yield f"{side.letter} is incomplete. {stopped_run.sentence(side.run.stopped_early)}"
     for harm, count in after.harms.items():
         if count is None and before.harms[harm] is not None:
             yield f"{before.letter} was watched for {harm}s and {after.letter} was not."

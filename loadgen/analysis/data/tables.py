@@ -34,6 +34,7 @@ from loadgen.records import (
     Simulated,
     StageEnded,
     StageStarted,
+    StoppedEarly,
     Tail,
     TaskRecord,
     TurnRecord,
@@ -86,6 +87,13 @@ class RunTables:
     simulated: bool = False
     leftovers: list[Leftover] = field(default_factory=list)
     transcripts: TranscriptStore = field(default_factory=TranscriptStore)
+    stopped_early: StoppedEarly | None = None
+
+    def was_cut(self, stage: StageRun) -> bool:
+        """Whether `--fail-fast` kept some or all of a stage's tasks from starting."""
+        if self.stopped_early is None or stage.end_s < self.stopped_early.at_s:
+            return False
+        return bool((self.tasks["stage"] == stage.index).sum() != stage.spec.tasks)
 
 
 def read_run(folder: RunFolder) -> RunTables:
@@ -121,15 +129,17 @@ def assemble(
     elif len(task_table) < (finished.tasks or 0) or calls_read < (finished.calls or 0):
         problems.append("Some records that the run wrote are missing from its folder.")
     ends_s = [float(task_table["ended_s"].to_numpy().max(initial=0)), *(h.at_s for h in health)]
-    end_s = max([finished.at_s if finished else 0.0, *ends_s])
+    stop = next((event for event in events if isinstance(event, StoppedEarly)), None)
+    end_s = max([finished.at_s if finished else 0.0, stop.at_s if stop else 0.0, *ends_s])
     stages = _stages(events, end_s)
     call_table["stage"] = _stage_of(call_table, task_table, stages)
     # Each worker may write the same note.
     notes = list({event.text: event for event in events if isinstance(event, Note)}.values())
     simulated = info.simulated or any(isinstance(event, Simulated) for event in events)
-    return RunTables(
+    run = RunTables(
         info, stages, task_table, turn_table, call_table, health, problems, notes, end_s, simulated
     )
+    return replace(run, stopped_early=stop)
 
 
 def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd.DataFrame]:

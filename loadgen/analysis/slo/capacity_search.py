@@ -18,7 +18,9 @@ def find_capacity(evidence: Evidence) -> Capacity | None:
     """The capacity that the search found, or None if the run made no search."""
     run = evidence.run
     stages = [stage for stage in run.stages if stage.purpose in ("production", "search")]
-    if not stages or (any(note.unsettles for note in run.notes) and len(stages) == 1):
+    stages = [stage for stage in stages if not run.was_cut(stage)]
+    halted = run.stopped_early or any(note.unsettles for note in run.notes)
+    if not stages or (halted and len(stages) == 1):
         return None
     production = stages[0].spec
     steps = [judge_step(evidence, stage) for stage in stages if len(evidence.of(stage).tasks)]

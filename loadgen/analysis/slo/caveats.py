@@ -12,6 +12,7 @@ from loadgen.analysis.resilience.triggers import higher_load
 from loadgen.analysis.slo.backlog import task_length_s
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.overload import growing_backlogs
+from loadgen.analysis.stopping import stopped_run
 
 _NOTABLE_SHARE = 0.05
 _MOST = 0.5
@@ -79,6 +80,7 @@ def not_tested(
 ) -> Iterator[str]:
     """Sentences on what the run did not cover."""
     run = evidence.run
+    yield from stopped_run.not_run(run)
     yield from (note.text for note in run.notes)
     yield from blind_spots(evidence, dependencies)
     if evidence.whole.calls.empty and not run.info.profile.get("dependencies"):
@@ -87,7 +89,7 @@ def not_tested(
         yield "Failure modes were not tested: no fault was injected."
     yield from _untested_recovery(evidence)
     yield from _unseen_storms(evidence)
-    if capacity is None and run.info.command == "signoff":
+    if capacity is None and run.info.command == "signoff" and not run.stopped_early:
         yield "Capacity: no search was made."
 
 

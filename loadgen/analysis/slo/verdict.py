@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from loadgen.analysis import words
+from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
@@ -11,9 +12,10 @@ from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.slo import harms, overload, stability
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judgement import Judgement
+from loadgen.analysis.stopping import stopped_run
 from loadgen.analysis.summary import Verdict
 from loadgen.failures import FailureKind
-from loadgen.records import Outcome
+from loadgen.records import Outcome, StoppedEarly
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -24,20 +26,23 @@ class Decision(NamedTuple):
     reasons: list[str]
 
 
-def voids(evidence: Evidence, modes: list[FailureMode]) -> Iterator[str]:
-    """The reasons why the run's figures cannot be trusted."""
+def voids(
+    evidence: Evidence, modes: list[FailureMode], stages: list[StageRun] | None = None
+) -> Iterator[str]:
+    """The reasons why the figures of the run, or of its `stages` so far, cannot be trusted."""
     yield from evidence.run.problems
     yield from harms.voids(evidence)
-    for stage in evidence.run.stages:
+    for stage in evidence.run.stages if stages is None else stages:
         if stage.spec.role in ("warmup", "explore"):
             continue
         yield from evidence.shortfalls(stage)
         empty = evidence.of(stage).tasks.empty and stage.purpose != "manual"
-        if empty and not evidence.run.problems:
+        if empty and not evidence.run.problems and not evidence.run.was_cut(stage):
             yield f'The stage "{stage.spec.name}" ran no task; raise its load or its duration.'
     if interrupted := evidence.measured.judged.counts.interrupted:
         yield f"{words.counted(interrupted, 'task')} did not get to finish."
     reached = {stage.spec.name for stage in evidence.run.stages if len(evidence.of(stage).tasks)}
+    reached -= {stage.spec.name for stage in evidence.run.stages if evidence.run.was_cut(stage)}
     for mode in modes:
         if not mode.fired and mode.stage in reached:
             yield (
@@ -74,6 +79,8 @@ def decide(
 ) -> Decision:
     """The run's verdict, its exit code and its reasons, the decisive one first."""
     slo, counts = evidence.slo, evidence.measured.counts
+    if stop := evidence.run.stopped_early:
+        return _stopped_early(evidence, stop, judged, modes, capacity)
     if unreachable := never_reached(evidence.whole):
         return Decision("fail" if slo else "none", EXIT_CODES["fail"], [unreachable])
     void = list(voids(evidence, modes))
@@ -108,6 +115,23 @@ def decide(
         verdict = "pass"
     reasons = [*void, *failing, *unclear] or [_passed(evidence, judged)]
     return Decision(verdict, EXIT_CODES[verdict], reasons)
+
+
+def _stopped_early(
+    evidence: Evidence,
+    stop: StoppedEarly,
+    judged: list[Judgement],
+    modes: list[FailureMode],
+    capacity: Capacity | None,
+) -> Decision:
+    """FAIL was certain before the stop, so nothing that went wrong afterwards can void it."""
+    failing = [j.sentence for j in judged if j.result == "fail"]
+    harmful = list(_harms(evidence, capacity, evidence.slo.allow if evidence.slo else []))
+    failing = [*failing, *harmful] if stop.objective else [*harmful, *failing]
+    if unreachable := never_reached(evidence.whole):
+        failing = [unreachable]
+    reasons = [*failing[:1], stopped_run.sentence(stop), *failing[1:], *voids(evidence, modes)]
+    return Decision("fail", EXIT_CODES["fail"], reasons)
 
 
 def _without_slo(
