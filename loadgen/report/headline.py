@@ -196,4 +196,5 @@ def with_fault_note(text: str, summary: Summary) -> str:
 
 
 def is_closed(summary: Summary) -> bool:
-    return any(stage.model == "closed" and stage.role == "load" for stage in summary.stages)
+    ran = (stage for stage in summary.stages if stage.role == "load" and stage.tasks.scheduled)
+    return any(stage.model == "closed" for stage in ran)

@@ -43,6 +43,7 @@ def test_an_85_percent_agent_fails_within_300_of_2000_tasks(tmp_path, serve):
     assert (ran.code, summary["verdict"]) == (1, "fail")
     assert sent <= 300 and sent == summary["tasks"]["scheduled"] == agent.cleaned
     assert 'FAIL is certain: success in "peak" was missed' in ran.words
+    assert "closed model" not in ran.words  # that stage never ran
     assert summary["reasons"][0].startswith('Success in "peak" missed')
     assert summary["reasons"][1].startswith("Stopped early by --fail-fast")
     assert "pass" not in {each["result"] for each in summary["objectives"]}
