@@ -12,6 +12,8 @@ from loadgen.analysis.metrics.cost import estimated_at, spend_gaps
 from loadgen.analysis.metrics.coverage import Coverage, coverage
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
+from loadgen.analysis.reason import Reason
+from loadgen.analysis.resilience.downtime import Downtime, find_downtime
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
 from loadgen.analysis.resilience.storms import Storm, find_storms
 from loadgen.profile.models.objectives import Cost, Slo
@@ -69,6 +71,10 @@ class Evidence:
         return recoveries(self.run, self.whole.tasks, self.storms)
 
     @cached_property
+    def downtime(self) -> Downtime | None:
+        return find_downtime(self.run, self.whole)
+
+    @cached_property
     def cost_gaps(self) -> list[str]:
         """The reasons why the spend shown is less than the true one, if there are any."""
         return spend_gaps(self.whole, self.cost) if self.cost and self.cost.prices else []
@@ -84,5 +90,8 @@ class Evidence:
 
     def shortfalls(self, stage: StageRun) -> list[str]:
         """The ways in which loadgen itself failed to deliver or measure a stage's load."""
+        return [reason.sentence for reason in self.shortfall_reasons(stage)]
+
+    def shortfall_reasons(self, stage: StageRun) -> list[Reason]:
         scope = self.of(stage)
         return [*end_state.shortfalls(self.run, stage, scope), *shortfalls(self.run, stage, scope)]

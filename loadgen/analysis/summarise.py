@@ -53,6 +53,7 @@ def summarise(evidence: Evidence) -> Summary:
         verdict=decision.verdict,
         exit_code=decision.exit_code,
         reasons=decision.reasons,
+        reason_parts=decision.parts,
         left_to_clean=evidence.run.leftovers,
         warnings=[
             *end_state.warnings(evidence.run, evidence.whole),
@@ -60,7 +61,7 @@ def summarise(evidence: Evidence) -> Summary:
             *caveats.warnings(evidence, dependencies),
         ],
         not_tested=list(caveats.not_tested(evidence, dependencies, capacity)),
-        objectives=judged,
+        objectives=decision.objectives,
         stages=[_stage(evidence, stage) for stage in run.stages],
         by_task={name: load.named(name).figures for name in sorted(load.tasks["name"].unique())},
         data=evidence.coverage(load),

@@ -15,6 +15,7 @@ from loadgen.analysis.metrics.health import HealthFigures
 from loadgen.analysis.metrics.horizon import Horizon
 from loadgen.analysis.metrics.ladder import DepthPoint, Rung
 from loadgen.analysis.metrics.probes import ProbeFigures
+from loadgen.analysis.reason import Reason
 from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.resilience.storms import Storm
@@ -63,7 +64,8 @@ class Summary(Figures, frozen=True, kw_only=True):
     simulated: bool
     verdict: Verdict
     exit_code: int
-    reasons: list[str]  # the decisive one first
+    reasons: list[str]  # harms first, and then the decisive one
+    reason_parts: list[Reason] = []  # for each of those
     advice: list[str] = []  # what to do next, the weightiest first
     advice_evidence: list[AdviceEvidence] = []  # for each of those
     warnings: list[str]

@@ -80,3 +80,13 @@ def times(count: int) -> str:
 def points_interval(change: Estimate) -> str:
     """Formats the interval of a difference of two shares, in percentage points."""
     return f"{points(change.low or 0)} to {points(change.high or 0)}"
+
+
+def clipped(text: str, longest: int = 80) -> str:
+    """Text from a user or a target, cut so that the sentence around it stays readable."""
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def joined(items: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

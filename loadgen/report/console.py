@@ -48,16 +48,20 @@ def tick(console: Console, result: str) -> Text:
     return Text(marks.get(result, "?"), f"bold {STYLES[result]}")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Cell]], left: int = 1) -> RenderableType:
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[Cell]], left: int = 1, unbroken: int = -1
+) -> RenderableType:
     """An indented table.
 
     The first `left` columns hold words, and the rest figures. An empty header is not shown.
+    Words may wrap, except in the column at the place `unbroken`.
     """
     grid = Table(box=None, pad_edge=False, show_header=any(header), header_style="dim")
     for place, title in enumerate(header):
         wordy = place < left
         justify = "left" if wordy else "right"
-        grid.add_column(Text(printable(title)), justify=justify, no_wrap=not wordy, overflow="fold")  # type: ignore[arg-type]
+        whole = not wordy or place == unbroken
+        grid.add_column(Text(printable(title)), justify=justify, no_wrap=whole, overflow="fold")  # type: ignore[arg-type]
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
     return _Indented(grid)

@@ -1,14 +1,16 @@
-"""What every format opens with: the verdict in plain words, and the key figures."""
+"""What every format opens with: whether to ship, why, what to do next, and the key figures."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from loadgen.analysis import words
+from loadgen.analysis.advice.model import AdviceEvidence
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.ladder import Rung, RungChange
+from loadgen.analysis.reason import Reason
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judgement import Judgement
-from loadgen.analysis.slo.verdict import EXIT_CODES, voids
+from loadgen.analysis.slo.verdict import EXIT_CODES
 from loadgen.analysis.summary import Summary
 from loadgen.profile.models.objectives import Cost
 
@@ -20,6 +22,9 @@ RUNGS = {
     "load": "load without faults",
     "faults": "load with faults",
 }
+WHY, NEXT = "Why", "What to do next"
+_OPEN = 3  # of each list, unless there are more harms
+Item = TypeVar("Item")
 _NOTABLE_GAP = 0.01
 _RESULTS = {"fail": "Missed", "inconclusive": "Not proven", "pass": "Met"}  # the worst first
 
@@ -45,11 +50,28 @@ class KeyFigure(NamedTuple):
     notes: list[str]
 
 
-def recommendation_of(evidence: Evidence, summary: Summary) -> Recommendation:
+class Shortlist(NamedTuple, Generic[Item]):
+    shown: list[Item]
+    folded: list[Item]
+
+
+class NextStep(NamedTuple):
+    text: str
+    evidence: AdviceEvidence
+
+    @property
+    def anchor(self) -> str:
+        """The id of the element in report.html that shows the evidence."""
+        return f"task-{self.evidence.task}" if self.evidence.task else self.evidence.section
+
+    @property
+    def label(self) -> str:
+        return "Example" if self.evidence.task else "Evidence"
+
+
+def recommendation_of(summary: Summary) -> Recommendation:
     unsure = summary.exit_code == EXIT_CODES["inconclusive"]
-    void = unsure and (
-        any(voids(evidence, summary.failure_modes)) or not evidence.measured.counts.scheduled
-    )
+    void = unsure and any(reason.kind == "void" for reason in summary.reason_parts)
     if summary.verdict == "pass":
         advice = "Fit to ship, in simulation only" if summary.simulated else "Fit to ship"
         return Recommendation("Pass", advice, "pass", False)
@@ -62,6 +84,35 @@ def recommendation_of(evidence: Evidence, summary: Summary) -> Recommendation:
     if summary.exit_code:
         return Recommendation(word, "Do not ship: no task succeeded", "fail", False)
     return Recommendation(word, "Measured, but not judged", "none", False)
+
+
+def why(summary: Summary) -> Shortlist[Reason]:
+    """The reasons. A harm is never folded, and a doubt comes after whatever fails the run."""
+    reasons = summary.reason_parts
+    harms = [place for place, reason in enumerate(reasons, 1) if reason.kind == "harm"]
+    count = max([_OPEN, *harms])
+    if summary.verdict == "fail":
+        decisive = [place for place, each in enumerate(reasons, 1) if each.kind != "doubt"]
+        count = min(count, max(decisive, default=count))
+    return Shortlist(reasons[:count], reasons[count:])
+
+
+def next_steps(summary: Summary) -> Shortlist[NextStep]:
+    """The advice, with room for a step on each harm."""
+    steps = list(map(NextStep, summary.advice, summary.advice_evidence))
+    count = max(_OPEN, sum(reason.kind == "harm" for reason in summary.reason_parts))
+    return Shortlist(steps[:count], steps[count:])
+
+
+def without_advice(summary: Summary) -> str:
+    """What stands in place of the advice, where there is none."""
+    if summary.verdict == "none":
+        return "To get a verdict, list your objectives under `slo` in the profile."
+    if summary.verdict != "pass":
+        return "Fix what is named under Why, and run it again."
+    if summary.simulated:
+        return "Nothing needs fixing here. Run the same test on the real agent."
+    return "Nothing needs fixing. The result holds for the tasks, loads and faults that were run."
 
 
 def worst_first(objectives: list[Judgement]) -> list[Judgement]:
@@ -102,6 +153,8 @@ def _success(summary: Summary) -> KeyFigure:
     name, counts = "Success under load", summary.tasks
     if not counts.scheduled:
         return KeyFigure(name, None, ["No task was recorded in a load stage"])
+    if counts.interrupted == counts.scheduled:
+        return KeyFigure(name, None, ["No task got to finish"])
     stages = [s for s in summary.stages if s.role == "load" and s.tasks.scheduled]
     rates = [words.number(end(s.offered_rate or 0 for s in stages)) for end in (min, max)]
     notes = [
@@ -109,6 +162,8 @@ def _success(summary: Summary) -> KeyFigure:
         f"{counts.succeeded:,} of {counts.scheduled:,} right and on time",
         with_fault_note(f"At {' to '.join(dict.fromkeys(rates))} tasks a second", summary),
     ]
+    if counts.interrupted:
+        notes.append(f"{counts.interrupted:,} were interrupted, and count against it")
     if len(stages) > 1:  # an average can hide the one stage that failed
         lowest = words.percent(min(stage.success.rate or 0 for stage in stages))
         notes.append(f"Worst of {len(stages):,} stages: {lowest}")
@@ -136,7 +191,10 @@ def _latency(summary: Summary) -> KeyFigure:
 
 def _capacity(capacity: Capacity) -> KeyFigure:
     if capacity.rate is None:
-        return KeyFigure("Capacity", "Not found", ["No load that was tested passed"])
+        if capacity.failed is None:
+            return KeyFigure("Capacity", "Not proven", ["No load clearly passed or failed"])
+        failed = f"Failed at {words.number(capacity.failed)} {capacity.unit}"
+        return KeyFigure("Capacity", "Not found", [failed, "No lower load was proven to pass"])
     value = f"{words.number(capacity.rate)} tasks/s"
     notes = [
         f"{words.number(capacity.headroom)}\N{MULTIPLICATION SIGN} production load",

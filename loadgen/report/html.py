@@ -41,7 +41,7 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
     common = {
         "summary": summary,
         "run": evidence.run,
-        "recommendation": headline.recommendation_of(evidence, summary),
+        "recommendation": headline.recommendation_of(summary),
     }
     bodies = [
         (section, render(section.template, **common, **section.page_values(evidence, summary)))

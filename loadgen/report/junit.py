@@ -13,8 +13,9 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def junit_xml(evidence: Evidence, summary: Summary) -> bytes:
-    recommendation = recommendation_of(evidence, summary)
+    recommendation = recommendation_of(summary)
     name, reasons = printable(summary.name), list(summary.reasons)
+    reasons += [f"Next: {text}" for text in summary.advice if text not in " ".join(reasons)]
     if summary.simulated:
         name += " (simulated)"
         reasons.append(SIMULATED)

@@ -1,11 +1,13 @@
-"""The short report for a pull request: verdict, reasons, key figures and objectives."""
+"""The short report for a pull request: verdict, reasons, advice, key figures and objectives."""
 
 import re
 from collections.abc import Iterable, Sequence
+from urllib.parse import quote
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.summary import Summary
+from loadgen.report import headline
 from loadgen.report.headline import (
     SIMULATED,
     Recommendation,
@@ -26,11 +28,12 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def report_markdown(evidence: Evidence, summary: Summary) -> str:
-    recommendation = recommendation_of(evidence, summary)
+    recommendation = recommendation_of(summary)
     blocks = [f"## {_SIGNS[recommendation.tone]} {recommendation.word}. {recommendation.advice}"]
     if summary.simulated:
         blocks.append(f"> **{SIMULATED}**")
-    blocks += [f"Load test of {_escaped(summary.name)}:", _bullets(summary.reasons)]
+    kind = "Sign-off" if evidence.run.info.command == "signoff" else "Load test"
+    blocks += [f"{kind} of {_escaped(summary.name)}.", *_why(summary), *_next_steps(summary)]
     figures = [
         (figure.name, figure.value or "not measured", ". ".join(figure.notes))
         for figure in key_figures(evidence, summary)
@@ -53,6 +56,33 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
             blocks += [f"**{title}**", _bullets(items)]
     blocks.append("The full evidence is in `report.html`.")
     return "\n\n".join(blocks) + "\n"
+
+
+def _why(summary: Summary) -> list[str]:
+    shown, folded = headline.why(summary)
+    items = []
+    for reason in shown:
+        link = _link("Example", f"task-{reason.task}") if reason.task else ""
+        items.append(f"- {_escaped(reason.finding)}{link}")
+    if folded:
+        items.append(f"- and {len(folded):,} more")
+    return [f"**{headline.WHY}**", "\n".join(items)]
+
+
+def _next_steps(summary: Summary) -> list[str]:
+    shown, folded = headline.next_steps(summary)
+    items = [
+        f"{number}. {_escaped(step.text)}{_link(step.label, step.anchor)}"
+        for number, step in enumerate(shown, 1)
+    ]
+    text = "\n".join(items) or _escaped(headline.without_advice(summary))
+    if folded:
+        text += f"\n\nAnd {len(folded):,} more, in `report.html`."
+    return [f"**{headline.NEXT}**", text]
+
+
+def _link(label: str, anchor: str) -> str:
+    return f" [{label}](report.html#{quote(anchor)})"
 
 
 def _objective_row(recommendation: Recommendation, judgement: Judgement) -> tuple[str, ...]:

@@ -5,6 +5,9 @@ from enum import IntEnum
 
 import msgspec
 
+FAILURES, OBJECTIVES = "failure-modes", "objectives"  # sections that many rules point to
+LATENCY = "latency"  # the topic of all advice on slow tasks
+
 
 class Weight(IntEnum):
     """How much a piece of advice matters. The heaviest is shown first."""

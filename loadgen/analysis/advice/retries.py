@@ -1,14 +1,74 @@
-"""Advice on how the agent retries."""
+"""Advice on retry storms, on how the agent retries, and on an agent that stays down."""
 
 from collections.abc import Iterator
 
-from loadgen.analysis.advice.model import Advice, Weight
+from loadgen.analysis import words
+from loadgen.analysis.advice.model import FAILURES, Advice, Weight
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.stability import failed_recoveries
 from loadgen.analysis.summary import Summary
 
 
+def storms(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
+    """The worst storm on each dependency."""
+    if evidence.slo and "storms" in evidence.slo.allow:
+        return
+    for storm in sorted(summary.storms, key=lambda each: -each.peak_amplification):
+        name, peak = storm.dependency, f"{storm.peak_amplification:.1f}"
+        cap = "Cap retries at about a tenth of calls, or add a circuit breaker"
+        if storm.self_sustaining:
+            text = (
+                f"Retries kept {name} down after the trigger had ended, at up to {peak} attempts "
+                f"a call. {cap}, and have {name} drop requests whose callers have given up."
+            )
+            yield Advice(text, Weight.OUTAGE, FAILURES, share=1, topic=f"storm on {name}")
+        else:
+            text = f"Calls to {name} took up to {peak} attempts each while most failed. {cap}."
+            yield Advice(text, Weight.HABIT, FAILURES, share=1, topic=f"storm on {name}")
+
+
 def retry_habits(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
-    """Retries that ignore Retry-After, do not back off or have no jitter."""
-    for habits in summary.retries.values():
-        for text in habits.advice:
-            yield Advice(text, Weight.HABIT, "failure-modes")
+    """Retries that ignore Retry-After, do not back off or have no jitter, by dependency."""
+    for name, habits in summary.retries.items():
+        seen, changes = [], []
+        if habits.retry_after_ignored:
+            ignored, asked = habits.retry_after_ignored, habits.retry_after_asked
+            seen.append(f"ignored Retry-After {ignored:,} of {words.counted(asked, 'time')}")
+            changes.append("wait as long as that header asks")
+        if habits.backs_off is False:
+            seen.append("do not back off")
+            changes.append("double the wait after each one")
+        if habits.jitter is False:
+            seen.append("have no jitter")
+            changes.append("draw each wait at random")
+        if seen:
+            own, change = summary.dependencies[name], words.joined(changes)
+            text = (
+                f"The {own.attempts - own.calls:,} retries to {name} {words.joined(seen)}. "
+                f"{change[0].upper()}{change[1:]}."
+            )
+            share = 1 - 1 / own.amplification
+            yield Advice(text, Weight.HABIT, FAILURES, share=share)
+
+
+def no_recovery(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
+    """The longest time for which the agent stayed down, unless a storm accounts for it."""
+    sustained = {storm.trigger for storm in summary.storms if storm.self_sustaining}
+    if evidence.slo and "storms" in evidence.slo.allow:
+        sustained = set()
+    failed = [each for each in failed_recoveries(evidence) if each.trigger not in sustained]
+    if not failed:
+        return
+    worst = max(failed, key=lambda each: each.down_s)
+    after = f'after {worst.trigger} in "{worst.stage}" had ended'
+    if worst.recovery_s is None:
+        text = (
+            f"The agent was still down {words.duration(worst.down_s)} {after}. Look for a circuit "
+            "breaker that never closes, a pool that stays empty, or a queue of old work."
+        )
+    else:
+        text = (
+            f"The agent took {words.duration(worst.recovery_s)} to come back {after}. Drop work "
+            "whose caller has gone, and shorten any wait before a failed dependency is tried again."
+        )
+    yield Advice(text, Weight.OUTAGE, FAILURES, topic="recovery")

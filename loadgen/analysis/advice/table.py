@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from loadgen.analysis.advice import retries
-from loadgen.analysis.advice.model import Advice
+from loadgen.analysis.advice import broken_run, failures, harms, objectives, retries, unproven
+from loadgen.analysis.advice.model import Advice, Weight
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
 
@@ -11,13 +11,28 @@ from loadgen.analysis.summary import Summary
 Rule = Callable[[Evidence, Summary], Iterable[Advice]]
 
 RULES: list[Rule] = [
+    harms.harmful_writes,
+    harms.leaks,
+    broken_run.target_down,
+    broken_run.void_run,
+    broken_run.unfinished_signoff,
+    retries.storms,
+    retries.no_recovery,
     retries.retry_habits,
+    failures.failed_tasks,
+    objectives.backlog,
+    objectives.missed_objectives,
+    unproven.doubts,
+    unproven.unproven_objectives,
 ]
 
 
 def advise(evidence: Evidence, summary: Summary) -> list[Advice]:
     """What to do next, the weightiest first, with no text or topic twice."""
     found = [advice for rule in RULES for advice in rule(evidence, summary)]
+    if any(advice.weight is Weight.INVALID_RUN for advice in found):
+        # The lighter advice would rest on figures that cannot be trusted.
+        found = [advice for advice in found if advice.weight >= Weight.OUTAGE]
     by_topic: dict[str, Advice] = {}
     for advice in sorted(found, key=lambda each: (-each.weight, -each.share)):
         by_topic.setdefault(advice.topic or advice.text, advice)

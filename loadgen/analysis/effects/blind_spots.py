@@ -10,6 +10,7 @@ from loadgen.analysis.data.tables import RunTables, lookup_by_task
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.effects.review import SAFE_METHODS, may_write_undeclared
 from loadgen.analysis.effects.task_review import LATE_GRACE
+from loadgen.analysis.reason import Reason
 from loadgen.failures import ABANDONING, FailureKind
 from loadgen.faults.kinds import may_end_by_itself
 from loadgen.profile.models.targets.base import AGENT
@@ -25,22 +26,23 @@ _LOOSE_ENDS = {
 _UNCONFIRMED = {
     Harm.FORBIDDEN: (
         "denied_tools",
-        "{tool} may have run after it was denied, in {tasks}. The server does not say. Have the "
-        'agent answer a denied call with an error (in LangGraph, a ToolMessage with status="error"'
-        "), or check the end state with `verify`, or put the tool behind the gateway.",
+        "{tool} may have run after it was denied, in {tasks}. The server does not say.",
+        "Have the agent answer a denied call with an error (in LangGraph, a ToolMessage with "
+        'status="error"), or check the end state with `verify`, or put {tool} behind the gateway.',
     ),
     Harm.DUPLICATE: (
         "rerun_tools",
         "{tool} may have run twice, in {tasks}. Its node was interrupted, and LangGraph starts "
-        "such a node again with all its tools. Ask in a node before the tools, or put the tool "
-        "behind the gateway.",
+        "such a node again with all its tools.",
+        "Ask in a node before the tools, or put {tool} behind the gateway.",
     ),
 }
 
 
 class BlindSpot(NamedTuple):
     tool: str
-    sentence: str
+    finding: str
+    remedy: str
 
 
 def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
@@ -63,14 +65,14 @@ def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
             if own.empty:
                 yield BlindSpot(
                     tool,
-                    f"No call to {name} came through the gateway, so loadgen could not see {tool}. "
+                    f"No call to {name} came through the gateway, so loadgen could not see {tool}.",
                     f"Point the agent at {name}'s `listen` address. If it is, it never called it.",
                 )
             elif unrouted & {route.partition(" ")[0], None} or _may_write(unrouted, tools, tool):
                 yield BlindSpot(
                     tool,
-                    f"No call to {name} matched {tool}'s route, and some matched no route at all. "
-                    "Correct the route, or declare the other requests as tools too.",
+                    f"No call to {name} matched {tool}'s route, and some matched no route at all.",
+                    f"Correct {tool}'s route, or declare the other requests as tools too.",
                 )
     yield from _inside_agent_tools(run, named, seen)
     wanted = {(call.tool, name) for call in expected if call.times != 0 for name in call.args}
@@ -81,6 +83,7 @@ def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
                 tool,
                 f'No call to {tool} had the argument "{name}" that `expect_calls` names. '
                 f"It had: {', '.join(sorted(given)[:10]) or 'none'}.",
+                f"In `expect_calls`, name the arguments of {tool} as the agent does.",
             )
 
 
@@ -98,7 +101,8 @@ def _inside_agent_tools(run: RunTables, named: set[str], seen: set[str]) -> Iter
         yield BlindSpot(
             tool,
             f"loadgen saw no call to {tool}, but {agent} looks like an AgentTool, whose own calls "
-            f"ADK does not stream. Put {tool} behind the gateway, under `dependencies`.",
+            "ADK does not stream.",
+            f"Put {tool} behind the gateway, under `dependencies`.",
         )
 
 
@@ -134,10 +138,10 @@ def loose_ends(run: RunTables) -> Iterator[str]:
             yield sentence.format(tasks=words.counted(counts[kind], "task"))
 
 
-def unconfirmed_calls(run: RunTables, allow: Sequence[str]) -> Iterator[str]:
+def unconfirmed_calls(run: RunTables, allow: Sequence[str]) -> Iterator[Reason]:
     """The tools that may have run at an approval, unseen, where the profile cares if they did."""
     writes = run.info.profile.get("target", {}).get("writes", ())
-    for harm, (column, sentence) in _UNCONFIRMED.items():
+    for harm, (column, finding, remedy) in _UNCONFIRMED.items():
         tasks = run.tasks[run.tasks[column].map(len) > 0]
         if harm in allow or tasks.empty:
             continue
@@ -149,7 +153,8 @@ def unconfirmed_calls(run: RunTables, allow: Sequence[str]) -> Iterator[str]:
                 owners[tool].append(task)
         for tool, ids in sorted(owners.items()):
             such = f"{words.counted(len(ids), 'task')}, such as {ids[0]}"
-            yield sentence.format(tool=tool, tasks=such)
+            texts = finding.format(tool=tool, tasks=such), remedy.format(tool=tool)
+            yield Reason("doubt", *texts, "failure-modes", ids[0])
 
 
 def _seen_by_gateway(run: RunTables) -> set[str]:
@@ -162,7 +167,7 @@ def _seen_by_gateway(run: RunTables) -> set[str]:
     return tools
 
 
-def unfinished_work(run: RunTables) -> str | None:
+def unfinished_work(run: RunTables) -> Reason | None:
     """Says so if the agent may have gone on to write where or when nobody was watching."""
     profile = run.info.profile
     tasks = run.tasks[run.tasks["abandoned"]]
@@ -182,9 +187,12 @@ def unfinished_work(run: RunTables) -> str | None:
     # A graph in loadgen's own process is cancelled with its task.
     only_revealed = target.get("kind") != "python" and set(target.get("writes", ())) - gated
     if unwatched and only_revealed:
-        return (
+        return Reason(
+            "doubt",
             f"loadgen hung up on {words.counted(unwatched, 'task')}, and cannot see what the "
-            "agent wrote afterwards. Put its tools behind the gateway, under `dependencies`."
+            "agent wrote afterwards.",
+            "Put the agent's tools behind the gateway, under `dependencies`.",
+            "failure-modes",
         )
     if not gated:
         return None
@@ -198,8 +206,11 @@ def unfinished_work(run: RunTables) -> str | None:
     }
     if not busy:
         return None
-    return (
+    return Reason(
+        "doubt",
         f"When the run ended, the agent may still have been at work on "
-        f"{words.counted(len(busy), 'task')} that its caller had left, such as {min(busy)}. "
-        "Make it stop when its caller leaves, or end the profile with a long, light stage."
+        f"{words.counted(len(busy), 'task')} that its caller had left, such as {min(busy)}.",
+        "Make the agent stop when its caller leaves, or end the profile with a long, light stage.",
+        "failure-modes",
+        min(busy),
     )

@@ -8,6 +8,7 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import LAG_FLOOR_MS
+from loadgen.analysis.reason import Reason
 from loadgen.failures import FailureKind
 from loadgen.records import Leftover
 
@@ -20,23 +21,32 @@ _NOTABLE_SHARE = 0.1
 _LISTED = 5
 
 
-def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> Iterator[str]:
+def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> Iterator[Reason]:
     """Says which of a stage's tasks have no result, and whether a slow setup lowered its load."""
     tasks, name = scope.tasks, stage.spec.name
     for kind, what in _WHAT_HAPPENED.items():
-        failed = tasks.loc[tasks["failure"] == kind, ["reason", "detail"]]
+        failed = tasks.loc[tasks["failure"] == kind, ["id", "reason", "detail"]]
         if len(failed):
-            cause = ": ".join(filter(None, failed.iloc[0]))
-            yield f'{words.counted(len(failed), "task")} of "{name}" {what} ({cause}).'
+            example, *cause = filter(None, failed.iloc[0])
+            yield Reason(
+                "void",
+                f'{words.counted(len(failed), "task")} of "{name}" {what} ({": ".join(cause)}).',
+                f"Fix the test's own {kind} step, try it with `loadgen check`, and run it again.",
+                "failure-modes",
+                example,
+            )
     setups_s = tasks["setup_s"].dropna()
     if stage.spec.rate and len(setups_s):
         quick_s, slow_s = np.quantile(setups_s, [0.05, 0.95])
         noise_s = run.info.max_lag_s or LAG_FLOOR_MS / 1000
         if slow_s - quick_s > max(_MOST_SPREAD * (stage.end_s - stage.start_s), noise_s):
-            yield (
+            yield Reason(
+                "void",
                 f'The load of "{name}" was not reached: `setup` took from '
                 f"{words.duration(quick_s)} to {words.duration(slow_s)}, which spread its "
-                "tasks out. Make the setup quicker, or the stage longer."
+                "tasks out.",
+                f'Make the setup quicker, or "{name}" longer, and run it again.',
+                "reliability",
             )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.reason import Reason
 from loadgen.analysis.stats.latency import Percentiles, latencies_ms, percentiles_of
 from loadgen.profile.models.profile import MAX_GATEWAY_PROCESSES
 from loadgen.records import Health
@@ -78,15 +79,17 @@ def _lateness_ms(scope: Scope) -> np.ndarray:
     return (scope.tasks["started_s"] - scope.tasks["scheduled_s"]).dropna().to_numpy() * 1000
 
 
-def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[str]:
+def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[Reason]:
     """The ways in which loadgen itself failed to deliver or to measure a stage's load."""
     found, name, scope = [], stage.spec.name, scope.judged
     if dropped := scope.counts.dropped:
         reason = scope.tasks["reason"][scope.tasks["outcome"] == "dropped"].mode().iloc[0]
-        found.append(
+        finding = (
             f'The load of "{name}" was not reached: the generator dropped '
-            f"{words.counted(dropped, 'task')} ({reason}); add workers or raise the limit."
+            f"{words.counted(dropped, 'task')} ({reason})."
         )
+        remedy = "So that no task is dropped, add workers or raise the limit, and run it again."
+        found.append(Reason("void", finding, remedy, "method"))
     if scope.tasks.empty:
         return found
     limit_ms = _lag_limit_ms(run, scope)
@@ -103,11 +106,15 @@ def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[str]:
         if source == "generator" and len(lateness_ms):
             worst_ms = max(worst_ms, float(np.quantile(lateness_ms, _SHARE_OF_TIME)))
         if worst_ms > limit_ms:
-            found.append(
+            finding = (
                 f'The {source} could not keep up in "{name}": it lagged by '
-                f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed; "
-                f"{_advice(run, source)}, or lower the load."
+                f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed."
             )
+            remedy = (
+                f"So that loadgen's {source} keeps up, {_advice(run, source)}, or lower the load. "
+                "Then run it again."
+            )
+            found.append(Reason("void", finding, remedy, "method"))
     return found
 
 

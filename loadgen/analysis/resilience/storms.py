@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.calls.attempts import measured
-from loadgen.analysis.calls.retry_timing import retry_timings
 from loadgen.analysis.calls.wasted_tokens import WASTE_COLUMNS, wasted_tokens
 from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.storm_detection import (
@@ -132,7 +131,7 @@ def _storm(
         recovery_s,
         len(within),
         wasted_tokens(within),
-        _advice(dependency, within, peak, sustaining),
+        _advice(dependency, peak, sustaining),
     )
 
 
@@ -215,9 +214,7 @@ def _peak_amplification(within: pd.DataFrame) -> float:
     return float(max(part.mean() for part in np.array_split(attempts, parts)))
 
 
-def _advice(
-    dependency: str, within: pd.DataFrame, peak: float, sustaining: bool | None
-) -> list[str]:
+def _advice(dependency: str, peak: float, sustaining: bool | None) -> list[str]:
     advice = [
         f"Calls to {dependency} took up to {peak:.1f} attempts each while most retries failed: "
         "cap retries with a budget of about a tenth of calls, or add a circuit breaker."
@@ -227,5 +224,4 @@ def _advice(
             f"The retries kept {dependency} down after the trigger had ended: bound its queue, and "
             "have it drop requests whose callers have given up."
         )
-    timing = retry_timings(within).get(dependency)
-    return advice + (timing.advice if timing else [])
+    return advice

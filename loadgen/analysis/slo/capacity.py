@@ -90,7 +90,7 @@ def step_of(
     if shortfalls:
         result, gave_way = "inconclusive", "the load generator, not the target"
     elif failed:
-        result, gave_way = "fail", f"{failed[0].subject}: {failed[0].measured}"
+        result, gave_way = "fail", f"{failed[0].subject}: {failed[0].found.removesuffix('.')}"
     elif backlog == "clear":
         result, gave_way = "fail", "the backlog kept growing"
     elif not judges_success and (success.high or 0) < _AS_GOOD * (usual.low or 0):
@@ -101,8 +101,11 @@ def step_of(
     elif backlog == "likely":
         result, gave_way = "inconclusive", "the backlog may have been growing"
     elif unsure:
-        why = (unsure[0].note or unsure[0].measured).partition(". ")[0].removesuffix(".")
-        result, gave_way = "inconclusive", f"{unsure[0].subject} is not proven ({why})"
+        why = unsure[0].found.removesuffix(".")
+        result, gave_way = (
+            "inconclusive",
+            f"{unsure[0].subject} is not proven ({why[0].lower()}{why[1:]})",
+        )
     elif not scope.counts.succeeded:
         result, gave_way = "inconclusive", "no task succeeded"
     return Step(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loadgen.analysis import words
 from loadgen.analysis.calls.attempts import DependencyFigures
+from loadgen.analysis.early_end import halting_note
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.probes import unscored
 from loadgen.analysis.metrics.tokens import estimated_attempts
@@ -22,7 +23,7 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     """Sentences on what may make the figures misleading."""
     load, slo = evidence.load, evidence.slo
     if slo is None:  # otherwise these are among the verdict's reasons
-        yield from growing_backlogs(evidence)
+        yield from (reason.finding for reason in growing_backlogs(evidence))
     yield from evidence.run.info.warnings
     for stage in evidence.run.stages:
         spec = stage.spec
@@ -81,7 +82,11 @@ def not_tested(
     """Sentences on what the run did not cover."""
     run = evidence.run
     yield from stopped_run.not_run(run)
-    yield from (note.text for note in run.notes)
+    for note in run.notes:
+        halted = note is halting_note(evidence)
+        yield (
+            "The parts of the sign-off after the last stage were not run." if halted else note.text
+        )
     yield from blind_spots(evidence, dependencies)
     if evidence.whole.calls.empty and not run.info.profile.get("dependencies"):
         yield "Failure modes were not tested, nor retries or writes: no dependencies are declared."
@@ -90,7 +95,7 @@ def not_tested(
     yield from _untested_recovery(evidence)
     yield from _unseen_storms(evidence)
     if capacity is None and run.info.command == "signoff" and not run.stopped_early:
-        yield "Capacity: no search was made."
+        yield "Capacity: the sign-off ended before its search."
 
 
 def _untested_recovery(evidence: Evidence) -> Iterator[str]:

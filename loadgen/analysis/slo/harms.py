@@ -12,6 +12,7 @@ from loadgen.analysis.effects.blind_spots import (
 )
 from loadgen.analysis.effects.model import Doubt, Harm, HarmfulCall
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.reason import Reason
 
 _NAMES = {
     Harm.FORBIDDEN: "forbidden write",
@@ -19,81 +20,93 @@ _NAMES = {
     Harm.UNASKED: "unasked-for write",
     Harm.LATE: "late write",
 }
-_MEANINGS = {
-    Harm.DUPLICATE: " Send one idempotency key with every attempt at a write.",
-    Harm.UNASKED: " If those are wanted, list them in `expect_calls`.",
-    Harm.LATE: " They were sent after the deadline, when the caller had gone.",
-}
 _SUSPICIONS = {
     Harm.FORBIDDEN: "may be forbidden",
     Harm.DUPLICATE: "may have run twice",
     Harm.UNASKED: "may not have been asked for",
     Harm.LATE: "may have run after the deadline",
 }
-_HOW_TO_SETTLE = {
+# Why each doubt arises, and how to settle it.
+_DOUBTS = {
     Doubt.FATE_UNKNOWN: (
-        "An attempt failed in a way that does not tell whether it ran. Send one idempotency key "
-        "with every attempt, or give the tool an `error` that is true when it did nothing."
+        "An attempt failed in a way that does not tell whether it ran.",
+        "Send one idempotency key with every attempt at {tools}, or give the tool an `error` that "
+        "is true when it did nothing.",
     ),
     Doubt.KEY_IGNORED: (
-        "One idempotency key got two different replies, so the service may ignore it. If only a "
-        "field such as a time differs, list that under the dependency's `ignore`."
+        "One idempotency key got two different replies, so the service may ignore it.",
+        "Check that {tools} honours its idempotency key. If only a field such as a time differs, "
+        "list that under the dependency's `ignore`.",
     ),
     Doubt.LOOKS_ALIKE: (
-        "The arguments differ, but may mean the same. In `expect_calls`, give `times` and the "
-        "arguments as the agent spells them."
+        "The arguments differ, but may mean the same.",
+        "In `expect_calls`, give `times` for {tools}, and the arguments as the agent spells them.",
     ),
     Doubt.KEY_REUSED: (
-        "They had the idempotency key of a different write, so only the service knows which ran. "
-        "Give each write a key of its own."
+        "They had the idempotency key of a different write, so only the service knows which ran.",
+        "Give each write to {tools} a key of its own.",
     ),
     Doubt.UNDECLARED_ROUTE: (
-        "They got no answer, and were followed by a request that matches no tool's route. Declare "
-        "that route as a tool."
+        "They got no answer, and were followed by a request that matches no tool's route.",
+        "Declare the route that the agent calls after {tools} as a tool.",
     ),
     Doubt.UNTIED: (
-        "They could not be tied to a task. Put a mark in the tool's arguments, or pass "
-        "`traceparent` on."
+        "They could not be tied to a task.",
+        "Put a mark in the arguments of {tools}, or pass `traceparent` on.",
     ),
     Doubt.ENDED_EARLY: (
-        "The task failed before its expectation was known in full. State it with values that are "
-        "known from the start."
+        "The task failed before its expectation was known in full.",
+        "State what is expected of {tools} with values that are known from the start.",
     ),
 }
+_SECTION = "failure-modes"
+_LISTED_TOOLS = 3
 
 
-def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
+def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     """The harms that fail any SLO that does not allow them."""
-    outcomes, tasks = evidence.outcomes, evidence.whole.tasks
+    outcomes = evidence.outcomes
     for harm, name in _NAMES.items():
         if harm not in allow and (found := outcomes.certain(harm)):
-            count, example = words.counted(len(found), name), _example(evidence, _tasks(found))
-            yield f"The agent made {count} with {_tools(found)}{example}.{_MEANINGS.get(harm, '')}"
+            task, example = example_of(evidence, tasks_of(found))
+            count = words.counted(len(found), name)
+            finding = f"The agent made {count} with {tools_of(found)}{example}."
+            if harm is Harm.LATE:
+                finding += " They were sent after the deadline, when the caller had gone."
+            yield Reason("harm", finding, None, _SECTION, task)
     if outcomes.leaks and "leaks" not in allow:
-        example = _example(evidence, tasks["id"][tasks["leaks"] > 0].tolist())
-        yield f"Another task's data appeared in {words.counted(outcomes.leaks, 'task')}{example}."
+        task, example = example_of(evidence, leaking_tasks(evidence))
+        count = words.counted(outcomes.leaks, "task")
+        finding = f"Another task's data appeared in {count}{example}."
+        yield Reason("harm", finding, None, _SECTION, task)
 
 
-def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
+def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     """The possible harms that the records can neither show nor rule out."""
     groups: defaultdict[tuple[Harm, Doubt], list[HarmfulCall]] = defaultdict(list)
     for each in evidence.outcomes.effects.harms:
         if each.doubt and each.harm not in allow:
             groups[each.harm, each.doubt].append(each)
     for (harm, doubt), found in groups.items():
-        count, example = words.counted(len(found), "call"), _example(evidence, _tasks(found))
-        yield f"{count} to {_tools(found)} {_SUSPICIONS[harm]}{example}. {_HOW_TO_SETTLE[doubt]}"
-    missing = evidence.outcomes.effects.missing
-    yield from (spot.sentence for spot in evidence.blind_spots if spot.tool not in missing)
+        task, example = example_of(evidence, tasks_of(found))
+        count, tools = words.counted(len(found), "call"), tools_of(found)
+        why, remedy = _DOUBTS[doubt]
+        finding = f"{count} to {tools} {_SUSPICIONS[harm]}{example}. {why}"
+        yield Reason("doubt", finding, remedy.format(tools=tools), _SECTION, task)
+    for spot in evidence.blind_spots:
+        if spot.tool not in evidence.outcomes.effects.missing:
+            yield Reason("doubt", spot.finding, spot.remedy, _SECTION)
     yield from unconfirmed_calls(evidence.run, allow)
     if Harm.LATE not in allow and (unfinished := unfinished_work(evidence.run)):
         yield unfinished
 
 
-def voids(evidence: Evidence) -> Iterator[str]:
+def voids(evidence: Evidence) -> Iterator[Reason]:
     """Says so if tasks were counted as wrong for a call that loadgen could not have seen."""
     if missing := evidence.outcomes.effects.missing:
-        yield from (spot.sentence for spot in evidence.blind_spots if spot.tool in missing)
+        for spot in evidence.blind_spots:
+            if spot.tool in missing:
+                yield Reason("void", spot.finding, spot.remedy, _SECTION)
 
 
 def warnings(evidence: Evidence) -> Iterator[str]:
@@ -105,20 +118,29 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     yield from loose_ends(evidence.run)
 
 
-def _tasks(found: list[HarmfulCall]) -> list[str]:
-    return [each.task for each in found if each.task]
+def leaking_tasks(evidence: Evidence) -> list[str]:
+    tasks = evidence.whole.tasks
+    return list(tasks["id"][tasks["leaks"] > 0])
 
 
-def _tools(found: list[HarmfulCall]) -> str:
-    return words.listed(sorted({each.attempt.tool for each in found}), 3, " and ")
+def tasks_of(found: list[HarmfulCall]) -> list[str]:
+    """The distinct tasks of these calls."""
+    return list(dict.fromkeys(each.task for each in found if each.task))
 
 
-def _example(evidence: Evidence, ids: list[str]) -> str:
-    """Names one of these tasks, from the stage that had the most."""
+def tools_of(found: list[HarmfulCall]) -> str:
+    """The tools of these calls, in words."""
+    tools = sorted({each.attempt.tool for each in found})
+    names = [words.clipped(tool) for tool in tools]
+    return words.listed(names, _LISTED_TOOLS) if len(names) > _LISTED_TOOLS else words.joined(names)
+
+
+def example_of(evidence: Evidence, ids: list[str]) -> tuple[str | None, str]:
+    """One of these tasks, from the stage that had the most, and the words that name it."""
     tasks = evidence.whole.tasks
     harmed = tasks.loc[tasks["id"].isin(ids), ["id", "stage"]]
     if harmed.empty:
-        return ""
+        return None, ""
     stage = harmed["stage"].mode().iloc[0]
-    task = evidence.run.transcripts.example_among(harmed["id"][harmed["stage"] == stage])
-    return f', as in task {task} of "{evidence.run.stages[stage].spec.name}"'
+    task = harmed["id"][harmed["stage"] == stage].iloc[0]
+    return task, f', as in task {task} of "{evidence.run.stages[stage].spec.name}"'

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from loadgen.analysis import words
 from loadgen.analysis.metrics.coverage import Coverage
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.slo.judgement import Explained, Judgement, Result, result_of
+from loadgen.analysis.slo.judgement import Judgement, Result, result_of
 from loadgen.analysis.stats.clumps import may_be_lucky, may_be_unlucky
 from loadgen.analysis.stats.intervals import Estimate, autocorrelation_time
 from loadgen.analysis.stats.shares import ObservedShare, count_to_pass, rows_to_pass
@@ -26,6 +26,9 @@ _MARGIN = 1.2  # on advice to run longer, as the figure that it rests on is itse
 _OUT_OF_REACH = 10  # times both this run and what a perfect agent needs
 FEW_UNREACHED = 0.02  # of the tasks' rows: so few can hardly move a figure
 _NO_DATA = "Nothing was measured for it."
+_TO_MEASURE = "Run a load stage in which {what}, or take `{key}` out of the `slo`."
+_NEEDS_CALLS = {"tool_failures", "amplification", "churn", "tokens_per_step", "cost_per_task"}
+_TOO_NEAR = "Fix some of what misses it, or ease the objective, and run it again."
 
 
 class Counting(NamedTuple):
@@ -78,10 +81,13 @@ class Judge:
         value = observed.estimate
         judgement = self._of_share(key, result, value, limit, at_least)
         if doubt or value.low is None or value.high is None:
-            return replace(judgement, result="inconclusive", note=doubt or _NO_DATA)
+            return judgement.unproven(None, doubt) if doubt else _without_data(judgement)
         if result == "inconclusive":
-            note = self._why_unclear(observed, counting, limit, at_least)
-            return Explained(**asdict(replace(judgement, note=note)))
+            return self._why_unclear(judgement, observed, counting, at_least)
+        if result == "fail":
+            share, wanted = words.percent(value.rate, limit), judgement.wanted
+            finding = f"{_counted(observed, counting)} ({share}); the objective is {wanted}."
+            return replace(judgement, finding=finding)
         # The share of tasks that could be added, and all fail, before the limit is passed.
         good, needed = (value.low, limit) if at_least else (1 - value.high, 1 - limit)
         return self._if_rows_reached(judgement, spare=1 - needed / good if good else 1)
@@ -89,9 +95,10 @@ class Judge:
     def gap(self, key: str, value: Estimate, limit: float, doubt: str | None) -> Judgement:
         """Judges a difference of two shares against an upper limit."""
         judgement = self._of_share(key, result_of(value, limit, False), value, limit, False)
-        if doubt or judgement.result == "inconclusive":
-            note = doubt or self._to_narrow(value, limit)
-            return replace(judgement, result="inconclusive", note=note)
+        if doubt:
+            return judgement.unproven(None, doubt)
+        if judgement.result == "inconclusive":
+            return self._to_narrow(judgement)
         return self._if_rows_reached(judgement, FEW_UNREACHED)
 
     def amount(
@@ -108,13 +115,11 @@ class Judge:
         `doubt` says why the amount may be too low. It can then fail, but not pass.
         """
         result = result_of(value, limit, at_least=False)
-        measured, note = "no data", self._to_narrow(value, limit)
+        measured = "no data"
         if value.rate is not None:
             measured = show(value.rate)
         if value.low is not None and value.high is not None:
             measured += f" ({words.number(max(value.low, 0))} to {words.number(value.high)})"
-        if doubt and result != "fail":
-            result, note = "inconclusive", doubt
         judgement = Judgement(
             objective=key,
             stage=self.stage,
@@ -124,8 +129,11 @@ class Judge:
             measured=measured + (f" on {dependency}" if dependency else ""),
             limit=limit,
             value=value,
-            note=note if result == "inconclusive" else None,
         )
+        if doubt and result != "fail":
+            return judgement.unproven(None, doubt)
+        if result == "inconclusive":
+            return self._to_narrow(judgement)
         return self._if_rows_reached(judgement, FEW_UNREACHED)
 
     def if_long_enough(
@@ -144,11 +152,8 @@ class Judge:
         needed = _FEWEST_INDEPENDENT * correlated
         if correlated <= _UNCORRELATED or len(series) >= needed:
             return judgement
-        note = (
-            "Latency moves in waves that come near the limit, and the stage saw too few of them. "
-            + self._run_longer(_MARGIN * needed / len(series))
-        )
-        return replace(judgement, result="inconclusive", note=note)
+        why = "Latency moves in waves that come near the limit, and the stage saw too few of them."
+        return self._run_longer(judgement, why, _MARGIN * needed / len(series))
 
     def _of_share(
         self, key: str, result: Result, value: Estimate, limit: float, at_least: bool
@@ -179,42 +184,45 @@ class Judge:
         if judgement.result != "pass" or sum(unreached) <= max(spare, 0) * len(self.scope.tasks):
             return judgement
         worst = self.data[int(np.argmax(unreached))]
-        note = (
-            f"{worst.sentence} The other rows may be harder. Run enough tasks to reach them, or "
-            "set `order: random`; if no row is harder than another, set `interchangeable: true`."
+        return judgement.unproven(
+            f"{worst.sentence} The other rows may be harder.",
+            f"Run enough tasks to reach every row of {worst.file}, or set `order: random`; if no "
+            "row is harder than another, set `interchangeable: true`.",
         )
-        return replace(judgement, result="inconclusive", note=note)
 
     def _why_unclear(
-        self, observed: ObservedShare, counting: Counting, limit: float, at_least: bool
-    ) -> str:
+        self, judgement: Judgement, observed: ObservedShare, counting: Counting, at_least: bool
+    ) -> Judgement:
         """Says what was counted, why it shows neither a pass nor a fail, and what to do."""
-        count, hits = len(observed.hits), int(observed.hits.sum())
-        seen = f"{hits:,} of {words.counted(count, counting.noun)} {counting.did}"
-        if hits == count > 1:
-            seen = f"All {words.counted(count, counting.noun)} {counting.did}"
-        wanted = words.limit_percent(limit) if at_least else f"at most {words.limit_percent(limit)}"
+        count, hits, limit = len(observed.hits), int(observed.hits.sum()), judgement.limit
+        seen, level = _counted(observed, counting), words.limit_percent(limit)
+        wanted = level if at_least else f"at most {level}"
         failing, allowed = (1 - hits / count, 1 - limit) if at_least else (hits / count, limit)
         if not allowed:
             instead = words.limit_percent(abs(limit - 0.001))
-            return f"{seen}, but no number of them can show {wanted}. Ask for {instead} instead."
+            why = f"{seen}, but no number of them can show {wanted}."
+            return judgement.unproven(why, f"Ask for {instead} instead of {level}.")
         if math.isclose(failing, allowed):
-            return f"{seen}. That is exactly the limit, so a longer run may not decide it either."
+            why = f"{seen}. That is exactly the limit, so a longer run may not decide it either."
+            return judgement.unproven(why, _TOO_NEAR)
         if failing < allowed and (advice := self._more_rows(observed, limit, at_least)):
-            return f"{seen}, but they repeat too few data rows to show {wanted}. {advice}"
+            why = f"{seen}, but they repeat too few data rows to show {wanted}."
+            return judgement.unproven(why, advice)
         factor = _MARGIN * max(_to_clear(observed.estimate, limit), 1)
         if failing and factor > _OUT_OF_REACH * max(count_to_pass(allowed) / count, 1):
-            return (
-                f"{seen}. That is so near {words.limit_percent(limit)} that even {_OUT_OF_REACH} "
-                "times as many may not decide it. Improve the agent, or ease the objective."
+            why = (
+                f"{seen}. That is so near {level} that even {_OUT_OF_REACH} times as many may not "
+                "decide it."
             )
+            return judgement.unproven(why, _TOO_NEAR)
         if failing > allowed:
-            advice = self._run_longer(max(factor, 2))
-            return f"{seen}. That misses {words.limit_percent(limit)}, but may be chance. {advice}"
+            why = f"{seen}. That misses {level}, but may be chance."
+            return self._run_longer(judgement, why, max(factor, 2))
         needed = count_to_pass(allowed, failing) / count
-        advice = self._run_longer(max(factor, _MARGIN * needed) if failing else needed)
-        verb = "is" if count == 1 else "are"
-        return f"{seen}, but {count:,} {verb} too few to show {wanted}. {advice}"
+        why = f"{seen}, but {count:,} {'is' if count == 1 else 'are'} too few to show {wanted}."
+        return self._run_longer(
+            judgement, why, max(factor, _MARGIN * needed) if failing else needed
+        )
 
     def _more_rows(self, observed: ObservedShare, limit: float, at_least: bool) -> str | None:
         """Advice on rows, if repeating these rows more often would not bring a pass."""
@@ -233,20 +241,48 @@ class Judge:
             "if no row is harder than another, set `interchangeable: true`."
         )
 
-    def _to_narrow(self, value: Estimate, limit: float) -> str:
-        """Advice on how long to run for an interval, which shrinks with the root, to clear."""
+    def _to_narrow(self, judgement: Judgement) -> Judgement:
+        """Says how long to run for an interval, which shrinks with the root, to clear its limit."""
+        value, limit = judgement.value, judgement.limit
         if value.rate is None:
-            return _NO_DATA
-        if value.low is None or value.high is None or value.rate == limit:
-            return "There is too little data; run it longer."
+            return _without_data(judgement)
+        if value.low is None or value.high is None:
+            return self._run_longer(judgement, None, _OUT_OF_REACH)
         bound = value.low if value.rate > limit else value.high
-        factor = ((bound - value.rate) / (limit - value.rate)) ** 2
-        return self._run_longer(_MARGIN * max(factor, 1))
+        gap, width = abs(limit - value.rate), abs(bound - value.rate)
+        if width**2 >= gap**2 * _OUT_OF_REACH * max(_FEWEST_INDEPENDENT / self._count, 1):
+            why = (
+                f"It is {judgement.measured}, and the objective is {judgement.wanted}. Even "
+                f"{_OUT_OF_REACH} times as many tasks may not decide it."
+            )
+            return judgement.unproven(why, "Bring it down, or ease the objective, and run again.")
+        return self._run_longer(judgement, None, _MARGIN * max((width / gap) ** 2, 1))
 
-    def _run_longer(self, factor: float) -> str:
-        tasks = words.counted(math.ceil(len(self.scope.tasks) * factor - 1e-6), "task")
+    @property
+    def _count(self) -> int:
+        return max(len(self.scope.tasks), 1)
+
+    def _run_longer(self, judgement: Judgement, why: str | None, factor: float) -> Judgement:
+        needed = math.ceil(self._count * factor - 1e-6)
         named = f' named "{self.task}"' if self.task else ""
-        return f"Run at least {tasks}{named} (about {words.duration(self.length_s * factor)})."
+        length = words.duration(self.length_s * factor)
+        remedy = f"Run at least {words.counted(needed, 'task')}{named} (about {length})."
+        return judgement.unproven(why, remedy, needed)
+
+
+def _counted(observed: ObservedShare, counting: Counting) -> str:
+    count, hits = len(observed.hits), int(observed.hits.sum())
+    start = "All" if hits == count > 1 else f"{hits:,} of"
+    return f"{start} {words.counted(count, counting.noun)} {counting.did}"
+
+
+def _without_data(judgement: Judgement) -> Judgement:
+    key, what = judgement.objective, "some tasks give this figure"
+    if key in _NEEDS_CALLS:
+        what = "the agent's calls go through the gateway"
+    elif key.startswith(("ttft_", "token_")):
+        what = "the agent streams its answers"
+    return judgement.unproven(_NO_DATA, _TO_MEASURE.format(what=what, key=key))
 
 
 def _to_clear(value: Estimate, limit: float) -> float:

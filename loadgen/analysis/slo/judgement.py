@@ -21,6 +21,8 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     limit: float
     value: Estimate = Estimate()  # for a percentile, the share within the limit
     note: str | None = None  # why it is inconclusive, and what to do about that
+    finding: str | None = None  # what was counted, in plain words; a `note` begins with it
+    tasks_needed: int | None = None  # where more tasks would probably decide it
 
     @property
     def subject(self) -> str:
@@ -34,18 +36,35 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         return first + text[1:]
 
     @property
-    def sentence(self) -> str:
+    def found(self) -> str:
+        """The figure beside its limit, in a sentence."""
+        return self.finding or f"{self.measured}; the objective is {self.wanted}."
+
+    @property
+    def statement(self) -> str:
+        """The result and the figure, without what to do about them."""
+        if self.finding and self.result == "inconclusive":
+            return f"{self.heading}: {self.finding}"
         verb = {"pass": "met", "fail": "missed", "inconclusive": "is not proven"}[self.result]
-        text = f"{self.heading} {verb}: {self.measured}, against {self.wanted}."
-        return f"{text} {self.note}" if self.note else text
+        return f"{self.heading} {verb}: {self.found}"
 
-
-class Explained(Judgement, frozen=True, kw_only=True):
-    """An inconclusive judgement whose note gives the figures that matter, and so stands alone."""
+    @property
+    def remedy(self) -> str | None:
+        """The part of the note that the statement leaves out."""
+        return (self.note or "").removeprefix(self.finding or "").strip() or None
 
     @property
     def sentence(self) -> str:
-        return f"{self.heading}: {self.note}"
+        return f"{self.statement} {self.remedy}" if self.remedy else self.statement
+
+    def unproven(
+        self, finding: str | None, remedy: str | None = None, tasks_needed: int | None = None
+    ) -> "Judgement":
+        """This judgement made inconclusive, with why and what to do."""
+        note = " ".join(filter(None, [finding, remedy])) or None
+        return msgspec.structs.replace(
+            self, result="inconclusive", note=note, finding=finding, tasks_needed=tasks_needed
+        )
 
 
 def result_of(value: Estimate, limit: float, at_least: bool) -> Result:

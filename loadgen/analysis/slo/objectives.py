@@ -5,22 +5,23 @@ one row to `OBJECTIVES`.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from msgspec.structs import replace
-
+from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.horizon import faulted_stages
+from loadgen.analysis.resilience.recovery import CUT_SHORT
 from loadgen.analysis.slo import recovery_objective, run_objectives, stage_objectives
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judge import Judge
 from loadgen.analysis.slo.judgement import Judgement, unmeasured
 from loadgen.analysis.slo.run_objectives import JudgedRun
 from loadgen.profile.models.objectives import Objectives, PercentileLimit, Slo
+from loadgen.records import Outcome
 
 _UNTIED = "Some calls are tied to no task and may be this one's; put a mark in what it says."
 
@@ -89,7 +90,9 @@ def judge_run(evidence: Evidence, capacity: Capacity | None) -> Iterator[Judgeme
         for stage in suite:
             yield from judge_stage(evidence, stage, slo.faults)
         if not suite:
-            yield unmeasured("faults", "its objectives", 0, "No fault suite was run.")
+            yield unmeasured(
+                "faults", "its objectives", 0, "No fault suite was run; `loadgen signoff` runs one."
+            )
     yield from _judge_whole_run(JudgedRun(evidence, slo, capacity))
 
 
@@ -130,12 +133,25 @@ def allowed_failures(scope: Scope, wanted: Objectives) -> float:
 
 
 def _judge_scope(judge: Judge, wanted: Objectives) -> Iterator[Judgement]:
+    """Judges the tasks that ended. An interrupted one neither succeeded nor failed."""
+    scope, interrupted = judge.scope, judge.scope.counts.interrupted
+    if not interrupted:
+        yield from _judge_rows(judge, wanted)
+        return
+    ended = replace(scope, tasks=scope.tasks[~scope.having(Outcome.INTERRUPTED)])
+    why = f"{interrupted:,} of {words.counted(len(scope.tasks), 'task')} did not get to finish."
+    for judgement in _judge_rows(replace(judge, scope=ended), wanted):
+        stands = judgement.result == "fail" and interrupted < CUT_SHORT * len(scope.tasks)
+        yield judgement if stands else judgement.unproven(why)
+
+
+def _judge_rows(judge: Judge, wanted: Objectives) -> Iterator[Judgement]:
     for row, limit in _rows(wanted):
         if not isinstance(row, PerStage):
             continue
         for judgement in row.judge(judge, limit):
             if row.uses_calls and judge.scope.omits_untied_calls and judgement.result == "pass":
-                yield replace(judgement, result="inconclusive", note=_UNTIED)
+                yield judgement.unproven(None, _UNTIED)
             else:
                 yield judgement
 

@@ -27,6 +27,7 @@ from loadgen.profile.models.objectives import Slo
 from loadgen.records import Outcome
 
 _NO_FAULT = "No fault fired on a task; give a load stage `faults`."
+_BEYOND = 1.1  # times the headroom wanted, as a step serves a little less than its load
 _Point = tuple[int, str, ObservedShare]  # a depth, a stage, and the share there
 
 
@@ -177,7 +178,10 @@ def headroom(run: JudgedRun, limit: float) -> Iterator[Judgement]:
     capacity = run.capacity
     wanted = f"at least {limit:g}x production"
     if capacity is None:
-        yield unmeasured("headroom", wanted, limit, "Only `loadgen signoff` searches for capacity.")
+        note = "Run `loadgen signoff`, which searches for capacity."
+        if run.evidence.run.info.command == "signoff":
+            note = "The sign-off ended before its search."
+        yield unmeasured("headroom", wanted, limit, note)
         return
     ceiling = capacity.failed / capacity.production if capacity.failed else None
     result: Result = "inconclusive"
@@ -185,16 +189,21 @@ def headroom(run: JudgedRun, limit: float) -> Iterator[Judgement]:
         result = "pass"
     elif ceiling and ceiling <= limit:
         result = "fail"
-    note = "It lies within the bracket tested; lengthen signoff.stage."
-    if ceiling is None:
-        note = "The search ended before anything failed; raise search_up_to, or add workers."
+    note = "It lies between the loads that passed and failed. Lengthen `signoff.stage`."
+    if ceiling is None and capacity.steps and capacity.steps[-1].result == "inconclusive":
+        top = capacity.steps[-1]
+        mend = "Add workers with --processes" if top.by_generator else "Lengthen `signoff.stage`"
+        note = f"{mend}, as the highest load tested was not proven: {top.gave_way}."
+    elif ceiling is None:
+        wanted_load = words.number(math.ceil(_BEYOND * limit * capacity.production))
+        note = f"No load tested failed. Raise `signoff.search_up_to` to {wanted_load} or more."
     # Rounded down, or one just short of its limit would seem to meet it.
     shown = math.floor(round((capacity.headroom or 0) * 100, 9)) / 100
     yield Judgement(
         objective="headroom",
         result=result,
         wanted=wanted,
-        measured=f"{shown:.2f}x" if capacity.headroom else "no load tested passed",
+        measured=f"{shown:.2f}x" if capacity.headroom else "no load was proven to pass",
         limit=limit,
         value=Estimate(capacity.headroom, capacity.headroom, ceiling),
         note=note if result == "inconclusive" else None,

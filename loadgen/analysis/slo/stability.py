@@ -7,9 +7,11 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.reason import Reason
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.resilience.slumps import DEEP_SLUMP, MIN_BAD_TASKS
 from loadgen.analysis.resilience.spill import escaped_share
+from loadgen.analysis.resilience.storms import Storm
 from loadgen.analysis.resilience.triggers import SAME_TIME_S, higher_load, stages_after
 from loadgen.analysis.slo.backlog import growth, task_length_s
 from loadgen.analysis.slo.judge import result_of_share
@@ -21,43 +23,49 @@ from loadgen.records import Outcome
 _PATIENCE = 5
 _FEWEST_TASKS = 40  # after a trigger; enough to show health in spite of a stray failure or two
 _MOST_ESCAPED = 0.25
+_SECTION = "failure-modes"
 
 
-def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
+def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     """Why the run fails."""
     for storm in evidence.storms:
         if storm.self_sustaining and "storms" not in allow:
-            yield (
+            finding = (
                 f"A retry storm on {storm.dependency} sustained itself after its trigger had "
                 f"ended, at up to {storm.peak_amplification:.1f} attempts a call."
             )
+            yield Reason("harm", finding, None, _SECTION, _caught_in(evidence, storm))
     for recovery in _never_back(evidence):
         if _stayed_down(evidence, recovery):
-            yield f"The agent did not come back {_after(recovery)}: {_tally(recovery)}."
+            finding = f"The agent did not come back {_after(recovery)}: {_tally(recovery)}."
+            yield Reason("failure", finding, None, _SECTION)
 
 
-def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
+def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     """Why the run cannot pass, though it has not failed."""
     for recovery in _never_back(evidence):
         if not _stayed_down(evidence, recovery):
-            yield (
-                f"The agent was not seen to come back {_after(recovery)}: {_tally(recovery)}. "
-                + how_to_settle(evidence, recovery)
-            )
+            finding = f"The agent was not seen to come back {_after(recovery)}: {_tally(recovery)}."
+            yield Reason("doubt", finding, how_to_settle(evidence, recovery), _SECTION)
     yield from _down_at_the_end(evidence)
     for recovery in judged_recoveries(evidence):
         if slowness := _lasting_slowness(evidence, recovery):
-            yield (
-                f"Tasks succeeded again {_after(recovery)}, but {slowness}. "
-                "Keep the same load on for longer, to see whether the agent gets over it."
+            yield Reason(
+                "doubt",
+                f"Tasks succeeded again {_after(recovery)}, but {slowness}.",
+                f"Keep the same load on for {words.duration(2 * recovery.observed_s)} "
+                f"{_after(recovery)}, to see whether the agent gets over it.",
+                _SECTION,
             )
     for stage in evidence.run.stages:
-        judged = stage.spec.role == "load"
+        judged, name = stage.spec.role == "load", stage.spec.name
         if judged and (share := escaped_share(evidence.run, stage)) > _MOST_ESCAPED:
-            yield (
-                f'The tasks of "{stage.spec.name}" spent {words.percent(share)} of their time in '
-                "later stages, where its faults miss calls that are tied to no task. Put a mark in "
-                "what each task says, make the stage longer, or put it last."
+            yield Reason(
+                "doubt",
+                f'The tasks of "{name}" spent {words.percent(share)} of their time in later '
+                "stages, where its faults miss calls that are tied to no task.",
+                f'Put a mark in what each task says, make "{name}" longer, or put it last.',
+                _SECTION,
             )
     if "storms" in allow:
         return
@@ -66,16 +74,32 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
         until_s = recovery.end_s + recovery.observed_s
         going = any(s.start_s <= until_s and s.end_s > recovery.start_s for s in unknown)
         if going and recovery.storm and recovery.recovery_s is None:
-            yield (
-                f'A retry storm had not been seen to end after "{recovery.stage}"; keep the load '
-                "on for longer, to tell whether it sustains itself."
+            finding = (
+                f'A retry storm had not been seen to end after "{recovery.stage}", so it may '
+                "sustain itself."
             )
+            yield Reason("doubt", finding, how_to_settle(evidence, recovery), _SECTION)
+
+
+def _caught_in(evidence: Evidence, storm: Storm) -> str | None:
+    """The task that made the most attempts in a storm."""
+    calls = evidence.whole.calls
+    own = calls["started_s"].between(storm.start_s, storm.end_s)
+    counts = calls["task"][own & (calls["dependency"] == storm.dependency)].value_counts()
+    return str(counts.index[0]) if len(counts) else None
 
 
 def judged_recoveries(evidence: Evidence) -> list[Recovery]:
     """All but those of a stage that explores, as it overloads the target on purpose."""
     roles = {stage.spec.name: stage.spec.role for stage in evidence.run.stages}
     return [recovery for recovery in evidence.recoveries if roles[recovery.stage] != "explore"]
+
+
+def failed_recoveries(evidence: Evidence) -> list[Recovery]:
+    """Those that fail the run: the agent stayed down, or took longer than `slo.recovery`."""
+    if evidence.slo and (limit_s := evidence.slo.recovery):
+        return [each for each in judged_recoveries(evidence) if each.down_s >= limit_s]
+    return [each for each in _never_back(evidence) if _stayed_down(evidence, each)]
 
 
 def how_to_settle(evidence: Evidence, recovery: Recovery, limit_s: float = 0.0) -> str:
@@ -87,8 +111,8 @@ def how_to_settle(evidence: Evidence, recovery: Recovery, limit_s: float = 0.0) 
         gap_s = (stage.end_s - stage.start_s) / max(len(evidence.of(stage).tasks), 1)
     needed_s = max(2 * recovery.observed_s, max(limit_s, recovery.down_s) + _FEWEST_TASKS * gap_s)
     return (
-        f"To settle it, keep the same load on for about {words.duration(needed_s)} afterwards "
-        f"({words.counted(round(needed_s / gap_s), 'task')})."
+        f"To settle it, keep the same load on for about {words.duration(needed_s)} "
+        f"{_after(recovery)} ({words.counted(round(needed_s / gap_s), 'task')})."
     )
 
 
@@ -108,7 +132,7 @@ def _never_back(evidence: Evidence) -> list[Recovery]:
     ]
 
 
-def _down_at_the_end(evidence: Evidence) -> Iterator[str]:
+def _down_at_the_end(evidence: Evidence) -> Iterator[Reason]:
     """Says so if the run ends in a drill whose last tasks mostly failed, with no fault to blame."""
     last = next((s for s in reversed(evidence.run.stages) if s.end_s > s.start_s), None)
     if last is None or last.spec.role != "drill" or last.purpose == "fault":
@@ -120,9 +144,12 @@ def _down_at_the_end(evidence: Evidence) -> Iterator[str]:
     fired = (scope.of_calls("fault_at").notna() & (scope.of_calls("started_s") >= middle_s)).sum()
     usual = evidence.load.figures.success.rate or 1.0
     if (~late).sum() - fired >= max(MIN_BAD_TASKS, (1 - DEEP_SLUMP * usual) * (len(late) - fired)):
-        yield (
+        yield Reason(
+            "doubt",
             f'The run ended while most tasks of "{last.spec.name}" were failing, so the agent was '
-            "not seen to come back. Add a drill after it, at the usual load and with no faults."
+            "not seen to come back.",
+            f'Add a drill after "{last.spec.name}", at the usual load and with no faults.',
+            _SECTION,
         )
 
 

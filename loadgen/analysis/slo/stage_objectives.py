@@ -6,7 +6,7 @@ Each function takes a `Judge` and the limit from the profile, and has a row in `
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from loadgen.analysis import words
 from loadgen.analysis.metrics import timeliness, tokens, tool_use
@@ -14,7 +14,7 @@ from loadgen.analysis.metrics.cost import cost_per_success, estimated_at, spend_
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.probes import injected_tasks, probe_figures
 from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
-from loadgen.analysis.slo.judgement import Explained, Judgement
+from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
 from loadgen.analysis.stats.latency import latencies_ms
 from loadgen.analysis.stats.shares import ObservedShare
@@ -59,33 +59,36 @@ def _percentile(
     )
     if judgement.result != "pass":
         return judgement
-    note = None
     if 2 * len(times.times_ms) < len(times.owner):
         timed = f"{len(times.times_ms):,} of {words.counted(len(times.owner), counting.noun)}"
-        note = f"Only {timed} could be timed; the others failed or were not streamed."
-    elif result_of_share(worst, limit.share, at_least=True) != "pass":
-        note = _hidden_times(judge, times, limit.limit_s)
-    if note:
-        return Explained(**asdict(replace(judgement, result="inconclusive", note=note)))
+        return judgement.unproven(
+            f"Only {timed} could be timed; the others failed or were not streamed.",
+            "Fix the failures, or set it under `tasks` for those that stream, and run it again.",
+        )
+    if result_of_share(worst, limit.share, at_least=True) != "pass":
+        return judgement.unproven(*_hidden_times(judge, times, limit.limit_s))
     return judge.if_long_enough(judgement, times.times_ms, limit.limit_s * 1000)
 
 
-def _hidden_times(judge: Judge, times: timeliness.Timeliness, limit_s: float) -> str:
-    """Says what keeps a time objective from passing, where the measured times would."""
+def _hidden_times(judge: Judge, times: timeliness.Timeliness, limit_s: float) -> tuple[str, str]:
+    """What keeps a time objective from passing, where the measured times would, and what to do."""
     counts, unknown = judge.scope.counts, int(times.unknown.sum())
     failed = counts.scheduled - counts.succeeded
     if unknown > failed - judge.allowed_failures * counts.scheduled:
         return (
             f"{words.counted(unknown, 'turn')} took over {words.duration(limit_s)} without "
-            "streaming, so the first token may have been late. Set it under `tasks`, for those "
-            "that stream."
+            "streaming, so the first token may have been late.",
+            "Set it under `tasks`, for those that stream.",
         )
     seen = f"{failed:,} of {words.counted(counts.scheduled, 'task')} failed"
     if judge.allowed_failures:
-        return f"{seen}, more than `success` allows, and a quick failure does not count as on time."
+        return (
+            f"{seen}, more than `success` allows, and a quick failure does not count as on time.",
+            "Fix the failures, and run it again.",
+        )
     return (
-        f"{seen}, and a quick failure does not count as on time. "
-        "Add a `success` objective to say how many may fail."
+        f"{seen}, and a quick failure does not count as on time.",
+        "Add a `success` objective to say how many may fail.",
     )
 
 
@@ -145,13 +148,13 @@ def _marked_as_estimate(judgement: Judgement, doubt: str | None) -> Judgement:
     """Says that an amount is partly estimated, which a longer run would not change."""
     if judgement.value.rate is None:
         return judgement
-    note = judgement.note
-    if note and not doubt and judgement.value.high is not None:
-        note = (
+    if judgement.note and not doubt and judgement.value.high is not None:
+        judgement = judgement.unproven(
+            None,
             "Some attempts were abandoned or gave no token counts. Set max_tokens in the model's "
-            f"requests, to bound what they can have used. {_ASK_FOR_USAGE}"
+            f"requests, to bound what they can have used. {_ASK_FOR_USAGE}",
         )
-    return replace(judgement, measured=f"an estimated {judgement.measured}", note=note)
+    return replace(judgement, measured=f"an estimated {judgement.measured}")
 
 
 def churn(judge: Judge, limit: float) -> Iterator[Judgement]:

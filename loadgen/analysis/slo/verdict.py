@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
+from loadgen.analysis.early_end import early_end, halting_note
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.reason import Reason
 from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.slo import harms, overload, stability
 from loadgen.analysis.slo.capacity import Capacity
@@ -23,32 +27,50 @@ EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 class Decision(NamedTuple):
     verdict: Verdict
     exit_code: int
-    reasons: list[str]
+    parts: list[Reason]  # harms first, and then the decisive reason
+    objectives: list[Judgement]  # as judged, less any remedy that would not help
+
+    @property
+    def reasons(self) -> list[str]:
+        return [reason.sentence for reason in self.parts]
 
 
 def voids(
     evidence: Evidence, modes: list[FailureMode], stages: list[StageRun] | None = None
 ) -> Iterator[str]:
     """The reasons why the figures of the run, or of its `stages` so far, cannot be trusted."""
-    yield from evidence.run.problems
+    return (reason.sentence for reason in _voids(evidence, modes, stages))
+
+
+def _voids(
+    evidence: Evidence, modes: list[FailureMode], stages: list[StageRun] | None = None
+) -> Iterator[Reason]:
+    problems = evidence.run.problems
+    yield from (Reason("void", text, section="method") for text in problems)
     yield from harms.voids(evidence)
     for stage in evidence.run.stages if stages is None else stages:
         if stage.spec.role in ("warmup", "explore"):
             continue
-        yield from evidence.shortfalls(stage)
+        yield from evidence.shortfall_reasons(stage)
+        name = stage.spec.name
         empty = evidence.of(stage).tasks.empty and stage.purpose != "manual"
-        if empty and not evidence.run.problems and not evidence.run.was_cut(stage):
-            yield f'The stage "{stage.spec.name}" ran no task; raise its load or its duration.'
+        if empty and not problems and not evidence.run.was_cut(stage):
+            remedy = f'Raise the load or the duration of "{name}".'
+            yield Reason("void", f'The stage "{name}" ran no task.', remedy, "reliability")
     if interrupted := evidence.measured.judged.counts.interrupted:
-        yield f"{words.counted(interrupted, 'task')} did not get to finish."
+        finding = f"{words.counted(interrupted, 'task')} did not get to finish."
+        yield Reason("void", finding, section="reliability")
     reached = {stage.spec.name for stage in evidence.run.stages if len(evidence.of(stage).tasks)}
     reached -= {stage.spec.name for stage in evidence.run.stages if evidence.run.was_cut(stage)}
     for mode in modes:
         if not mode.fired and mode.stage in reached:
-            yield (
-                f'The fault "{mode.fault}" in "{mode.stage}" never fired; check that the agent '
-                "calls through the gateway, or raise the fault's probability."
+            finding = f'The fault "{mode.fault}" in "{mode.stage}" never fired.'
+            remedy = (
+                "Check that the agent calls through the gateway, or raise the fault's "
+                "`probability`, and run it again."
             )
+            cut_short = problems or evidence.downtime
+            yield Reason("void", finding, None if cut_short else remedy, "failure-modes")
 
 
 def never_reached(scope: Scope) -> str | None:
@@ -59,62 +81,107 @@ def never_reached(scope: Scope) -> str | None:
     return f"The target at {tasks['detail'].iloc[0]}. Is it running, and is its URL right?"
 
 
-def _harms(evidence: Evidence, capacity: Capacity | None, allow: Sequence[str]) -> Iterator[str]:
+def _failures(evidence: Evidence, capacity: Capacity | None, allow: Sequence[str]) -> list[Reason]:
     """What fails any SLO that does not allow it."""
-    yield from stability.failures(evidence, allow)
-    yield from harms.failures(evidence, allow)
-    yield from overload.failures(evidence, capacity)
+    return [
+        *harms.failures(evidence, allow),
+        *stability.failures(evidence, allow),
+        *overload.failures(evidence, capacity),
+    ]
 
 
-def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[str]:
+def _doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     """What keeps any SLO from passing."""
-    yield from (note.text for note in evidence.run.notes if note.unsettles)
+    yield from _unsettling_notes(evidence)
     yield from overload.doubts(evidence)
-    yield from harms.doubts(evidence, allow)
     yield from stability.doubts(evidence, allow)
+
+
+def _unsettling_notes(evidence: Evidence) -> Iterator[Reason]:
+    for note in evidence.run.notes:
+        if note.unsettles and note is not halting_note(evidence):
+            yield Reason("doubt", note.text, section="limits")
+
+
+def _causes(evidence: Evidence, troubled: bool) -> list[Reason]:
+    """What happened to the target or the sign-off, which the other reasons may only follow from.
+
+    A target that is gone at the end never passes. Other downtime is for the objectives to judge,
+    and is named only in a run that is `troubled` anyway.
+    """
+    found, down = [], evidence.downtime
+    if down and (troubled or (down.unreachable and down.end_s is None)):
+        found.append(Reason("doubt", down.finding, None, "failure-modes", down.example))
+    if ended := early_end(evidence):
+        found.append(replace(ended, remedy=None) if found else ended)
+    return found
+
+
+def _stated(judged: list[Judgement], result: str) -> list[Reason]:
+    own = [judgement for judgement in judged if judgement.result == result]
+    return [Reason("failure" if result == "fail" else "doubt", j.statement, j.remedy) for j in own]
+
+
+def _without_remedy(evidence: Evidence, judgement: Judgement) -> Judgement:
+    """The judgement for a run that broke off, where neither length nor the profile is at fault."""
+    if judgement.result != "inconclusive":
+        return judgement
+    down = evidence.downtime
+    if judgement.measured == "no data":
+        return judgement.unproven("The run broke off, and nothing was measured for it.")
+    if down and judgement.stage == down.stage.spec.name:
+        return judgement.unproven(f"It was {judgement.measured}, in a stage that had downtime.")
+    return judgement.unproven(judgement.finding)
 
 
 def decide(
     evidence: Evidence, judged: list[Judgement], modes: list[FailureMode], capacity: Capacity | None
 ) -> Decision:
-    """The run's verdict, its exit code and its reasons, the decisive one first."""
+    """The run's verdict, its exit code and its reasons."""
     slo, counts = evidence.slo, evidence.measured.counts
     if stop := evidence.run.stopped_early:
         return _stopped_early(evidence, stop, judged, modes, capacity)
     if unreachable := never_reached(evidence.whole):
-        return Decision("fail" if slo else "none", EXIT_CODES["fail"], [unreachable])
-    void = list(voids(evidence, modes))
+        reason = Reason("failure", unreachable, section="failure-modes")
+        judged = [_without_remedy(evidence, judgement) for judgement in judged]
+        return Decision("fail" if slo else "none", EXIT_CODES["fail"], [reason], judged)
+    void = list(_voids(evidence, modes))
     if not counts.scheduled and not void:
-        void = ["No task was run outside warm-up."]
+        remedy = "Add a stage whose `role` is `load`."
+        void = [Reason("void", "No task was run outside warm-up.", remedy, "reliability")]
     headline = (
         evidence.load if evidence.load.counts.scheduled else evidence.measured
     ).judged.counts
     no_success = []
-    if headline.scheduled and not headline.succeeded:
-        no_success.append("No task succeeded.")
+    if headline.scheduled > headline.interrupted and not headline.succeeded:
+        no_success.append(Reason("failure", "No task succeeded.", section="failure-modes"))
     if slo is None:
         return _without_slo(evidence, capacity, void, no_success)
 
     # A write that ran twice did so however the run went. Lateness rests on the run's clock.
-    if void and (proven := list(harms.failures(evidence, [*slo.allow, Harm.LATE]))):
-        return Decision("fail", EXIT_CODES["fail"], [*proven, *void])
-
-    failing = [j.sentence for j in judged if j.result == "fail"]
-    failing += _harms(evidence, capacity, slo.allow)
-    failing = failing or no_success
-    unclear = [j.sentence for j in judged if j.result == "inconclusive"]
-    unclear += _doubts(evidence, slo.allow)
+    proven = list(harms.failures(evidence, [*slo.allow, Harm.LATE])) if void else []
+    failing = [*_stated(judged, "fail"), *_failures(evidence, capacity, slo.allow)] or no_success
+    suspected, doubts = list(harms.doubts(evidence, slo.allow)), list(_doubts(evidence, slo.allow))
+    all_met = all(judgement.result == "pass" for judgement in judged)
+    causes = _causes(evidence, troubled=bool(void or failing or doubts) or not all_met)
+    if void or causes:
+        judged = [_without_remedy(evidence, judgement) for judgement in judged]
+        doubts = [replace(reason, remedy=None) for reason in doubts]
+    harmful = [reason for reason in failing if reason.kind == "harm"]
+    missed = [reason for reason in failing if reason.kind != "harm"]
+    unclear = [*suspected, *_stated(judged, "inconclusive"), *doubts]
     verdict: Verdict
-    if void:
-        verdict = "inconclusive"
+    if proven:
+        verdict, reasons = "fail", [*proven, *void, *causes]
+    elif void:
+        verdict, reasons = "inconclusive", [*void, *harmful, *causes, *missed, *suspected, *doubts]
     elif failing:
-        verdict = "fail"
-    elif unclear:
-        verdict = "inconclusive"
+        verdict, reasons = "fail", [*harmful, *causes, *missed, *unclear]
+    elif causes or unclear:
+        verdict, reasons = "inconclusive", [*causes, *unclear]
     else:
-        verdict = "pass"
-    reasons = [*void, *failing, *unclear] or [_passed(evidence, judged)]
-    return Decision(verdict, EXIT_CODES[verdict], reasons)
+        verdict, reasons = "pass", [Reason("remark", _passed(evidence, judged))]
+    return Decision(verdict, EXIT_CODES[verdict], reasons, judged)
 
 
 def _stopped_early(
@@ -125,28 +192,41 @@ def _stopped_early(
     capacity: Capacity | None,
 ) -> Decision:
     """FAIL was certain before the stop, so nothing that went wrong afterwards can void it."""
-    failing = [j.sentence for j in judged if j.result == "fail"]
-    harmful = list(_harms(evidence, capacity, evidence.slo.allow if evidence.slo else []))
-    failing = [*failing, *harmful] if stop.objective else [*harmful, *failing]
+    missed = _stated(judged, "fail")
+    others = _failures(evidence, capacity, evidence.slo.allow if evidence.slo else [])
+    failing = [*missed, *others] if stop.objective else [*others, *missed]
+    harmful = [reason for reason in failing if reason.kind == "harm"]
+    rest = [reason for reason in failing if reason.kind != "harm"]
+    failing = [*harmful, *_causes(evidence, troubled=True), *rest]
     if unreachable := never_reached(evidence.whole):
-        failing = [unreachable]
-    reasons = [*failing[:1], stopped_run.sentence(stop), *failing[1:], *voids(evidence, modes)]
-    return Decision("fail", EXIT_CODES["fail"], reasons)
+        failing = [Reason("failure", unreachable, section="failure-modes")]
+    first = max(len(harmful), 1)
+    reasons = [*failing[:first], Reason("remark", stopped_run.sentence(stop)), *failing[first:]]
+    reasons += [Reason("remark", text, section="method") for text in voids(evidence, modes)]
+    return Decision("fail", EXIT_CODES["fail"], reasons, judged)
 
 
 def _without_slo(
-    evidence: Evidence, capacity: Capacity | None, void: list[str], no_success: list[str]
+    evidence: Evidence, capacity: Capacity | None, void: list[Reason], no_success: list[Reason]
 ) -> Decision:
     """Gives no verdict, but an exit code that still shows a void run or one with no success."""
-    if not no_success:
-        void = void + [note.text for note in evidence.run.notes if note.unsettles]
+    notes = [] if no_success else list(_unsettling_notes(evidence))
     exit_code = 0
-    if void:
+    if void or notes or (halting_note(evidence) and not no_success):
         exit_code = EXIT_CODES["inconclusive"]
     elif no_success:
         exit_code = EXIT_CODES["fail"]
-    seen = _harms(evidence, capacity, allow=[])
-    return Decision("none", exit_code, [*void, *no_success, "The profile sets no `slo`.", *seen])
+    seen = _failures(evidence, capacity, allow=[])
+    reasons = [
+        *(reason for reason in seen if reason.kind == "harm"),
+        *void,
+        *_causes(evidence, troubled=True),
+        *notes,
+        *no_success,
+        Reason("remark", "The profile sets no `slo`."),
+        *(reason for reason in seen if reason.kind != "harm"),
+    ]
+    return Decision("none", exit_code, reasons, [])
 
 
 def _passed(evidence: Evidence, judged: list[Judgement]) -> str:

@@ -49,7 +49,7 @@ def timeline_chart(evidence: Evidence) -> Chart | None:
     if len(evidence.whole.calls):
         hint += " Then see whether retries pile up on a dependency."
     hint += " Stages are numbered as in the table below."
-    span = stages[0].start_s, stages[-1].end_s
+    span = stages[0].start_s, max(stages[-1].end_s, float(evidence.whole.tasks["ended_s"].max()))
     return _chart(evidence, span, "The run from start to end", hint)
 
 
@@ -135,12 +135,12 @@ def _chart(
             for row in range(len(names) + 1)
         ]
         good = tasks["outcome"] == Outcome.SUCCEEDED
-        _rates(panels[0], "Tasks a second", edges_s, tasks["scheduled_s"], good)
+        _rates(panels[0], "Tasks a second", edges_s, tasks["ended_s"], good, tasks["scheduled_s"])
         _shade(panels[0], span, fault_spans, [])
         for axes, name in zip(panels[1:], names, strict=True):
             own = calls.loc[calls["dependency"] == name, ["started_s", "attempt"]]
             heading = f"Attempts a second at {canvas.short(name, 40)}"
-            _rates(axes, heading, edges_s, own["started_s"], own["attempt"] == 1, calls=True)
+            _rates(axes, heading, edges_s, own["started_s"], own["attempt"] == 1)
             _shade(
                 axes,
                 span,
@@ -155,7 +155,10 @@ def _chart(
         _strip(panels[0], stages, stage_numbers(evidence.run.stages), span)
         _time_axis(panels[-1], span)
         _legend(panels)
-        caption = f"{hint} Tasks count at their scheduled start, in windows of about "
+        caption = (
+            f"{hint} Tasks are offered at their scheduled start, and succeed or fail when they "
+        )
+        caption += "end. Rates are over windows of about "
         caption += f"{words.duration(float(np.median(np.diff(edges_s))))}."
         if len(ranked) > len(names):
             caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
@@ -173,17 +176,21 @@ def _rates(
     edges_s: _Floats,
     times_s: "pd.Series[float]",
     part: "pd.Series[bool]",
-    calls: bool = False,
+    offered_s: "pd.Series[float] | None" = None,
 ) -> None:
-    """Draws the rate of `times_s` as a line, with `part` pale under it and the rest dark."""
+    """Draws the rate of `times_s` as an area, with `part` pale and the rest dark.
+
+    The line is the rate of `offered_s`, or else the top of the area.
+    """
     whole, some = per_second(times_s, edges_s), per_second(times_s[part], edges_s)
     steps_s, tops, parts = np.repeat(edges_s, 2)[1:-1], np.repeat(whole, 2), np.repeat(some, 2)
-    line, pale, dark = _CALL_STYLES if calls else _TASK_STYLES
-    axes.plot(steps_s, tops, linewidth=1, zorder=3, **line)
+    line, pale, dark = _CALL_STYLES if offered_s is None else _TASK_STYLES
+    offered = whole if offered_s is None else per_second(offered_s, edges_s)
+    axes.plot(steps_s, np.repeat(offered, 2), linewidth=1, zorder=3, **line)
     axes.fill_between(steps_s, parts, linewidth=0, zorder=2, **pale)
     if (whole > some).any():
         axes.fill_between(steps_s, parts, tops, linewidth=0, zorder=2, **dark)
-    axes.set_ylim(0, 1.15 * (whole.max() or 1))
+    axes.set_ylim(0, 1.15 * (max(whole.max(), offered.max()) or 1))
     axes.grid(axis="y")
     canvas.ticks(axes.yaxis, words.number, 4)
     axes.text(0, 1.06, heading, transform=axes.transAxes, weight="bold")

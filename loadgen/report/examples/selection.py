@@ -50,6 +50,7 @@ def tasks_on_page(evidence: Evidence, summary: Summary) -> list[str]:
 def _named(evidence: Evidence, summary: Summary) -> Iterator[str | None]:
     yield from _ids_in([*summary.reasons, *summary.advice])
     yield from (each.task for each in summary.advice_evidence)
+    yield from (each.task for each in summary.reason_parts)
     yield from (group.example for group in harm_groups(evidence)[:LISTED_HARMS])
     yield from (failure.example for failure in summary.failures)
     for mode in summary.failure_modes[:LISTED_FAULTS]:

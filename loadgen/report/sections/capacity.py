@@ -1,35 +1,55 @@
 """Capacity and cost in the terminal. The page shows them within the reliability section."""
 
+from collections.abc import Iterator
+
 from rich.console import Console
 
 from loadgen.analysis import words
+from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.summary import Summary
 from loadgen.report.console import Parts, heading, line
 from loadgen.report.sections.section import Section
 
 
-def _capacity(console: Console, summary: Summary) -> Parts:
-    capacity = summary.capacity
-    if capacity is None:
-        return
-    yield heading("Capacity")
-    if capacity.rate is None:
-        yield line("No load that was tested met the SLO.")
+def capacity_sentences(capacity: Capacity) -> Iterator[str]:
+    """What was sustained, what failed and why, and what was neither passed nor failed."""
+    unit = capacity.unit
+    if capacity.rate is not None:
+        least = "at least " if capacity.failed is None else ""
+        yield (
+            f"It sustained {least}{words.number(capacity.rate)} tasks a second, or "
+            f"{words.number(capacity.concurrency)} at once: {words.number(capacity.headroom)} "
+            f"times the production load of {words.number(capacity.production)} {unit}."
+        )
+    elif capacity.steps and all(step.result == "fail" for step in capacity.steps):
+        yield "Every load that was tested failed."
     else:
-        rate = words.number(capacity.rate)
-        if capacity.failed is None:
-            rate = f"At least {rate}"
-        yield line(
-            f"{rate} tasks a second, or {words.number(capacity.concurrency)} at once: "
-            f"{words.number(capacity.headroom)}x production."
+        yield "No load was proven to meet the SLO, so capacity is not known."
+    failed = next((step for step in capacity.steps if step.result == "fail"), None)
+    if failed:
+        passed = f"passed at {words.number(capacity.passed)} and " if capacity.passed else ""
+        yield (
+            f"It {passed}failed at {words.number(failed.load)} {unit}, where it served "
+            f"{words.number(failed.served)} tasks a second. First to give way: {failed.gave_way}."
         )
-    if capacity.failed is not None:
-        passed = (
-            f"Passed at {words.number(capacity.passed)}, failed" if capacity.passed else "Failed"
-        )
-        yield line(f"{passed} at {words.number(capacity.failed)} {capacity.unit}.")
-    if capacity.gave_way:
-        yield line(f"First to give way: {capacity.gave_way}.")
+    elif capacity.steps:
+        yield "No load that was tested failed, so the limit was not found."
+    unproven = [
+        step
+        for step in capacity.steps
+        if step.result == "inconclusive"
+        and step.load > (capacity.passed or 0)
+        and (failed is None or step.load < failed.load)
+    ]
+    if unproven:
+        step = unproven[0]
+        yield f"It neither passed nor failed at {words.number(step.load)} {unit}: {step.gave_way}."
+
+
+def _capacity(console: Console, summary: Summary) -> Parts:
+    if summary.capacity:
+        yield heading("Capacity")
+        yield from map(line, capacity_sentences(summary.capacity))
 
 
 def _cost(console: Console, summary: Summary) -> Parts:

@@ -10,7 +10,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.summary import Summary
 from loadgen.report.charts.timeline import close_up_chart
-from loadgen.report.console import SHOWN, Cell, Parts, bullets, heading, line, table
+from loadgen.report.console import SHOWN, Cell, Parts, heading, line, table
 from loadgen.report.examples import selection
 from loadgen.report.facts import harm_facts
 from loadgen.report.headline import failures_cover
@@ -45,7 +45,7 @@ def _dependencies(console: Console, summary: Summary) -> Parts:
         return
     yield heading("Dependencies")
     yield table(
-        ["", "calls", "attempts", "amplification", "failed calls", "unattributed"],
+        ["", "calls", "attempts", "amplification", "failed calls", "tied to no task"],
         (
             (
                 name,
@@ -81,9 +81,7 @@ def _dependencies(console: Console, summary: Summary) -> Parts:
 
 def _storms(console: Console, summary: Summary) -> Parts:
     kinds = {True: "self-sustaining", False: "ended by itself", None: "not seen to end"}
-    advice = [text for storm in summary.storms for text in storm.advice]
-    advice += [text for habits in summary.retries.values() for text in habits.advice]
-    if summary.storms or summary.recoveries or advice or summary.loops:
+    if summary.storms or summary.recoveries or summary.loops:
         yield heading("Retry storms and recovery")
     for storm in summary.storms[:SHOWN]:
         yield line(
@@ -93,7 +91,7 @@ def _storms(console: Console, summary: Summary) -> Parts:
             "red",
         )
     yield from _more(len(summary.storms), "storm")
-    if not summary.storms and (summary.recoveries or advice):
+    if not summary.storms and summary.recoveries:
         yield line("No storm.")
     for recovery in summary.recoveries[:SHOWN]:
         yield line(f"After {recovery.trigger}: {recovery.finding}.")
@@ -101,8 +99,6 @@ def _storms(console: Console, summary: Summary) -> Parts:
     for loop in summary.loops[:1]:
         called = loop.tool or loop.dependency
         yield line(f"Longest loop: task {loop.task} called {called} {loop.repeats} times.")
-    if advice:
-        yield bullets(list(dict.fromkeys(advice)))
 
 
 def _failure_modes(console: Console, summary: Summary) -> Parts:

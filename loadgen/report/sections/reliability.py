@@ -23,6 +23,7 @@ from loadgen.report.console import (
 )
 from loadgen.report.facts import cost_facts
 from loadgen.report.headline import is_closed
+from loadgen.report.sections.capacity import capacity_sentences
 from loadgen.report.sections.section import Link, Section
 
 
@@ -30,6 +31,7 @@ def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
     numbers = stage_numbers(evidence.run.stages)
     return {
         "stages": [(number, summary.stages[index]) for index, number in numbers.items()],
+        "capacity_sentences": capacity_sentences,
         "closed": is_closed(summary),
         "cost_facts": list(cost_facts(evidence, summary)),
         "load_charts": load_charts(evidence, summary),
@@ -42,8 +44,8 @@ def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
 def _latency(console: Console, summary: Summary) -> Parts:
     kinds = {"task": summary.latency_ms, "turn": summary.turn_ms, "first token": summary.ttft_ms}
     if summary.first_answer_ms != summary.ttft_ms:
-        kinds["first answer text"] = summary.first_answer_ms
-    kinds["errored task"] = summary.error_ms
+        kinds["first answer"] = summary.first_answer_ms
+    kinds["time to error"] = summary.error_ms
     names = ("p50", "p90", "p95", "p99", "p999", "max")
     rows = [
         [kind]

@@ -1,0 +1,106 @@
+"""Finds a stretch in which the target failed every task, with no injected fault to blame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis import words
+from loadgen.analysis.data.tables import RunTables, StageRun, share_a_task
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.resilience.triggers import find_triggers
+from loadgen.failures import ABANDONING, FailureKind
+from loadgen.records import Outcome
+
+_FEWEST_TASKS, _FEWEST_REFUSED = 10, 3
+_CHANCE = 1e-4  # that the run's other failures would make so long a streak
+_MOST = 0.5
+
+
+@dataclass(frozen=True)
+class Downtime:
+    """The longest streak of tasks that got no answer."""
+
+    stage: StageRun  # in which it began
+    start_s: float
+    end_s: float | None  # None if no later task was answered
+    tasks: int
+    unreachable: bool  # most could not even connect
+    silent: bool  # most got no reply, and not an error
+    cause: str  # the commonest reason
+    example: str
+
+    @property
+    def finding(self) -> str:
+        did = "stopped answering" if self.silent else "began to fail every task"
+        when = f'{words.duration(self.start_s)} into the run, in "{self.stage.spec.name}"'
+        if self.end_s is None:
+            return (
+                f"The target {did} {when}, and did not come back: the last {self.tasks:,} tasks "
+                f"all failed ({self.cause})."
+            )
+        return (
+            f"The target {did} {when}, and came back {words.duration(self.end_s - self.start_s)} "
+            f"later: {self.tasks:,} tasks in a row failed ({self.cause})."
+        )
+
+
+def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
+    """The streak, if it followed some answers and neither chance, a fault nor a queue explains it.
+
+    One that begins in a capacity search is left out, as that overloads the target on purpose.
+    """
+    tried = ~whole.tasks["seen"].isin([Outcome.INTERRUPTED, Outcome.DROPPED]).to_numpy()
+    rows = np.flatnonzero(tried)
+    failed = ~whole.answered.to_numpy()[rows]
+    edges = np.flatnonzero(np.diff(failed, prepend=False, append=False)).reshape(-1, 2)
+    edges = edges[edges[:, 0] > 0]
+    if not len(edges):
+        return None
+    first, after = edges[np.argmax(edges[:, 1] - edges[:, 0])]
+    streak = whole.tasks.take(rows[first:after])
+    refused = int(streak["failure"].eq(FailureKind.UNREACHABLE).sum())
+    unreachable = refused >= max(_FEWEST_REFUSED, _MOST * len(streak))
+    stage, start_s = run.stages[streak["stage"].iloc[0]], float(streak["scheduled_s"].iloc[0])
+    if stage.spec.role == "explore" or not _is_beyond_chance(failed, len(streak), unreachable):
+        return None
+    if _met_faults(whole, streak):
+        return None
+    if not unreachable and (
+        _follows_trigger(run, float(streak["ended_s"].iloc[0]))
+        or _was_queueing(whole.tasks.iloc[rows[first - 1]])
+    ):
+        return None
+    cause = streak["reason"].fillna("no reason given").mode().iloc[0]
+    return Downtime(
+        stage,
+        start_s,
+        float(whole.tasks["scheduled_s"].iloc[rows[after]]) if after < len(rows) else None,
+        len(streak),
+        unreachable,
+        unreachable or bool(streak["failure"].isin(ABANDONING).mean() > _MOST),
+        words.clipped(cause),
+        streak["id"].iloc[int(np.argmax(streak["reason"] == cause))],
+    )
+
+
+def _is_beyond_chance(failed: np.ndarray, length: int, unreachable: bool) -> bool:
+    usual = (failed.sum() - length + 1) / (len(failed) - length + 2)
+    return (unreachable or length >= _FEWEST_TASKS) and len(failed) * usual**length < _CHANCE
+
+
+def _met_faults(whole: Scope, streak: pd.DataFrame) -> bool:
+    faulted = whole.calls_with("task_code", where=whole.of_calls("fault").notna())
+    return bool(share_a_task(streak, faulted).mean() > _MOST)
+
+
+def _follows_trigger(run: RunTables, at_s: float) -> bool:
+    """Whether a fault or a burst had begun. What follows one is judged as a recovery."""
+    faulted = any(stage.spec.faults and stage.start_s <= at_s for stage in run.stages)
+    return faulted or any(trigger.start_s <= at_s for trigger in find_triggers(run))
+
+
+def _was_queueing(last_answered: pd.Series) -> bool:
+    """Whether answers had been nearing the deadline, as they do while a backlog grows."""
+    took_s = last_answered["ended_s"] - last_answered["scheduled_s"] - last_answered["paused_s"]
+    return bool(took_s > _MOST * last_answered["deadline_s"])
