@@ -45,14 +45,14 @@ def test_each_drop_of_the_ladder_is_split_by_outcome(story):
 
 
 def test_each_count_of_a_fault_stands_under_its_own_heading(story):
-    headings = "Tasks hit Silently wrong Failed cleanly Timed out Looped Recovered Times fired"
+    headings = "Tasks hit Wrong Errored Timed out Looped Recovered Times fired"
     row = "status 503 on refund in fault 20 0 20 0 0 0 60"
     assert f"{headings} Worst example {row}" in Page(story).text
 
 
 def test_capacity_comes_with_its_bracket_and_what_gave_way(story):
-    words = "passed at 20 and failed at 40 tasks a second. First to give way: success"
-    assert words in Page(story).text
+    words = r"passed at 20 and failed at 40 tasks a second, where .* First to give way: success"
+    assert re.search(words, Page(story).text)
 
 
 def test_every_chart_is_there_with_a_label_a_caption_and_ids_of_its_own(story):
@@ -90,7 +90,7 @@ def test_hostile_text_adds_no_element_or_attribute(story, tmp_path):
 @pytest.mark.parametrize(
     ("tasks", "fields", "words"),
     [
-        (steady(9), {"slo": {"success": 0.5}}, "Pass Fit to ship Every"),
+        (steady(9), {"slo": {"success": 0.5}}, "Pass Fit to ship Why Every"),
         (steady(9), {"slo": {"success": 0.5}, "simulated": True}, "in simulation only"),
         (steady(9, 2), {"slo": {"success": 0.99}}, "Fail Do not ship"),
         (steady(9), {"slo": {"success": 0.99}}, "Inconclusive Do not ship yet: not proven"),

@@ -120,8 +120,8 @@ def _headroom(evidence: Evidence, summary: Summary, judgement: Judgement) -> Adv
     assert capacity is not None  # or the objective would not have been judged
     wanted = f"{words.number(judgement.limit * capacity.production)} {capacity.unit}"
     text = (
-        f"The SLO asks for {wanted}, and the agent failed at {words.number(capacity.failed)} "
-        f"({capacity.gave_way}). Add capacity, or ask for less `headroom`."
+        f"Add capacity until the agent meets its objectives at {wanted}, or ask for less "
+        f"`headroom`. First to give way, at {words.number(capacity.failed)}: {capacity.gave_way}."
     )
     return Advice(text, Weight.FAILURES, "capacity", topic="backlog")
 

@@ -48,7 +48,8 @@ class Downtime:
 def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
     """The streak, if it followed some answers and neither chance, a fault nor a queue explains it.
 
-    One that begins in a capacity search is left out, as that overloads the target on purpose.
+    One that begins in a capacity search is left out, as that overloads the target on purpose. So
+    is one that ended, if most of the run's failures lie elsewhere.
     """
     tried = ~whole.tasks["seen"].isin([Outcome.INTERRUPTED, Outcome.DROPPED]).to_numpy()
     rows = np.flatnonzero(tried)
@@ -64,7 +65,8 @@ def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
     stage, start_s = run.stages[streak["stage"].iloc[0]], float(streak["scheduled_s"].iloc[0])
     if stage.spec.role == "explore" or not _is_beyond_chance(failed, len(streak), unreachable):
         return None
-    if _met_faults(whole, streak):
+    is_minor = len(streak) < _MOST * (len(rows) - whole.counts.succeeded)
+    if (is_minor and after < len(rows)) or _met_faults(whole, streak):
         return None
     if not unreachable and (
         _follows_trigger(run, float(streak["ended_s"].iloc[0]))

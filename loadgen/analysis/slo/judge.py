@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from loadgen.analysis import words
 from loadgen.analysis.metrics.coverage import Coverage
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.slo.judgement import Judgement, Result, result_of
+from loadgen.analysis.slo.judgement import NO_DATA, Judgement, Result, result_of
 from loadgen.analysis.stats.clumps import may_be_lucky, may_be_unlucky
 from loadgen.analysis.stats.intervals import Estimate, autocorrelation_time
 from loadgen.analysis.stats.shares import ObservedShare, count_to_pass, rows_to_pass
@@ -25,7 +25,7 @@ _NEAR = 0.5  # a queue whose latency stays under this part of a limit cannot dec
 _MARGIN = 1.2  # on advice to run longer, as the figure that it rests on is itself uncertain
 _OUT_OF_REACH = 10  # times both this run and what a perfect agent needs
 FEW_UNREACHED = 0.02  # of the tasks' rows: so few can hardly move a figure
-_NO_DATA = "Nothing was measured for it."
+_UNMEASURED = "Nothing was measured for it."
 _TO_MEASURE = "Run a load stage in which {what}, or take `{key}` out of the `slo`."
 _NEEDS_CALLS = {"tool_failures", "amplification", "churn", "tokens_per_step", "cost_per_task"}
 _TOO_NEAR = "Fix some of what misses it, or ease the objective, and run it again."
@@ -115,7 +115,7 @@ class Judge:
         `doubt` says why the amount may be too low. It can then fail, but not pass.
         """
         result = result_of(value, limit, at_least=False)
-        measured = "no data"
+        measured = NO_DATA
         if value.rate is not None:
             measured = show(value.rate)
         if value.low is not None and value.high is not None:
@@ -158,7 +158,7 @@ class Judge:
     def _of_share(
         self, key: str, result: Result, value: Estimate, limit: float, at_least: bool
     ) -> Judgement:
-        measured = "no data"
+        measured = NO_DATA
         if value.rate is not None:
             measured = f"{words.percent(value.rate, limit)} ({words.interval(value, limit)})"
         return Judgement(
@@ -282,7 +282,7 @@ def _without_data(judgement: Judgement) -> Judgement:
         what = "the agent's calls go through the gateway"
     elif key.startswith(("ttft_", "token_")):
         what = "the agent streams its answers"
-    return judgement.unproven(_NO_DATA, _TO_MEASURE.format(what=what, key=key))
+    return judgement.unproven(_UNMEASURED, _TO_MEASURE.format(what=what, key=key))
 
 
 def _to_clear(value: Estimate, limit: float) -> float:

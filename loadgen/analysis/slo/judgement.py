@@ -7,6 +7,7 @@ import msgspec
 from loadgen.analysis.stats.intervals import Estimate
 
 Result = Literal["pass", "fail", "inconclusive"]
+NO_DATA = "no data"  # in place of what was measured
 
 
 class Judgement(msgspec.Struct, frozen=True, kw_only=True):
@@ -86,7 +87,7 @@ def unmeasured(key: str, wanted: str, limit: float, note: str) -> Judgement:
         objective=key,
         result="inconclusive",
         wanted=wanted,
-        measured="no data",
+        measured=NO_DATA,
         limit=limit,
         note=note,
     )

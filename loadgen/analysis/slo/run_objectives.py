@@ -19,7 +19,7 @@ from loadgen.analysis.metrics.probes import injected_tasks
 from loadgen.analysis.resilience.cascade import fault_recovery, faulted_tasks, untied_faults
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judge import FEW_UNREACHED, Counting, Judge, result_of_share
-from loadgen.analysis.slo.judgement import Judgement, Result, unmeasured
+from loadgen.analysis.slo.judgement import NO_DATA, Judgement, Result, unmeasured
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.faults.kinds import CONTENT_FAULTS
@@ -105,7 +105,7 @@ def _holds(key: str, points: list[_Point], depth: int, level: float) -> Judgemen
         objective=key,
         result="inconclusive",
         wanted=f"at least {words.limit_percent(level)} to depth {depth}",
-        measured="no data",
+        measured=NO_DATA,
         limit=level,
         note=f"No task was {depth} turns deep; add that depth.",
     )
@@ -199,7 +199,16 @@ def headroom(run: JudgedRun, limit: float) -> Iterator[Judgement]:
         note = f"No load tested failed. Raise `signoff.search_up_to` to {wanted_load} or more."
     # Rounded down, or one just short of its limit would seem to meet it.
     shown = math.floor(round((capacity.headroom or 0) * 100, 9)) / 100
+    finding = None
+    if result == "fail":
+        passed = f"passed at {words.number(capacity.passed)} and " if capacity.passed else ""
+        finding = (
+            f"the agent {passed}failed at {words.number(capacity.failed)} {capacity.unit}; the "
+            f"objective is {words.number(limit * capacity.production)}, which is {limit:g}x the "
+            "production load."
+        )
     yield Judgement(
+        finding=finding,
         objective="headroom",
         result=result,
         wanted=wanted,

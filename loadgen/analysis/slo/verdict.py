@@ -15,7 +15,7 @@ from loadgen.analysis.reason import Reason
 from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.slo import harms, overload, stability
 from loadgen.analysis.slo.capacity import Capacity
-from loadgen.analysis.slo.judgement import Judgement
+from loadgen.analysis.slo.judgement import NO_DATA, Judgement
 from loadgen.analysis.stopping import stopped_run
 from loadgen.analysis.summary import Verdict
 from loadgen.failures import FailureKind
@@ -127,10 +127,10 @@ def _without_remedy(evidence: Evidence, judgement: Judgement) -> Judgement:
     if judgement.result != "inconclusive":
         return judgement
     down = evidence.downtime
-    if judgement.measured == "no data":
+    if judgement.measured == NO_DATA:
         return judgement.unproven("The run broke off, and nothing was measured for it.")
     if down and judgement.stage == down.stage.spec.name:
-        return judgement.unproven(f"It was {judgement.measured}, in a stage that had downtime.")
+        return judgement.unproven("It cannot be judged, as the target was down for a while.")
     return judgement.unproven(judgement.finding)
 
 
@@ -169,7 +169,8 @@ def decide(
         doubts = [replace(reason, remedy=None) for reason in doubts]
     harmful = [reason for reason in failing if reason.kind == "harm"]
     missed = [reason for reason in failing if reason.kind != "harm"]
-    unclear = [*suspected, *_stated(judged, "inconclusive"), *doubts]
+    reached = [each for each in judged if not causes or each.measured != NO_DATA]
+    unclear = [*suspected, *_stated(reached, "inconclusive"), *doubts]
     verdict: Verdict
     if proven:
         verdict, reasons = "fail", [*proven, *void, *causes]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, StageRun
@@ -25,7 +25,7 @@ def judgements(run: RunTables, judged: Iterable[Judgement]) -> Iterator[Judgemen
     whole = {stage.spec.name for stage in run.stages if not run.was_cut(stage)}
     cause = (stop.objective, stop.stage, stop.task)
     for each in judged:
-        plain = Judgement(**asdict(each))
+        plain = replace(each, finding=None, tasks_needed=None)
         is_cause = (each.objective, each.stage, each.task) == cause
         if each.result == "fail":
             yield each
@@ -34,7 +34,7 @@ def judgements(run: RunTables, judged: Iterable[Judgement]) -> Iterator[Judgemen
         elif each.stage in whole and not each.objective.startswith("holds_to_depth"):
             yield each
         else:
-            yield replace(plain, result="inconclusive", note=_NOT_JUDGED)
+            yield each.unproven(_NOT_JUDGED)
 
 
 def not_run(run: RunTables) -> Iterator[str]:

@@ -18,8 +18,8 @@ def capacity_sentences(capacity: Capacity) -> Iterator[str]:
         least = "at least " if capacity.failed is None else ""
         yield (
             f"It sustained {least}{words.number(capacity.rate)} tasks a second, or "
-            f"{words.number(capacity.concurrency)} at once: {words.number(capacity.headroom)} "
-            f"times the production load of {words.number(capacity.production)} {unit}."
+            f"{words.number(capacity.concurrency)} at once: {words.number(capacity.headroom)}x "
+            f"the production load of {words.number(capacity.production)} {unit}."
         )
     elif capacity.steps and all(step.result == "fail" for step in capacity.steps):
         yield "Every load that was tested failed."

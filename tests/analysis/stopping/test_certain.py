@@ -241,7 +241,7 @@ def report(tasks, calls=(), stop=STOP, slo=SLO, events=None):
 def test_the_report_says_fail_and_why_and_what_was_not_run():
     summary = report(tasks_of(300), slo=SLO | {"p95": "10s"})
     assert (summary.verdict, summary.exit_code) == ("fail", 1)
-    assert summary.reasons[0].startswith('Success in "peak" missed: 66.7%')
+    assert summary.reasons[0].startswith('Success in "peak" missed: 200 of 300 tasks succeeded')
     assert summary.reasons[1:] == ["Stopped early by --fail-fast: it was bad."]
     assert summary.not_tested[0] == (
         'Not run, as the run was stopped early: the rest of "peak" (it ran 300 tasks, in 30.1 s '

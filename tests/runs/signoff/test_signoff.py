@@ -212,9 +212,8 @@ def test_a_target_that_never_recovers_ends_the_programme_without_a_pass(serve, t
         verb="signoff",
     )
     assert (ran.summary["success"]["rate"], ran.code, ran.summary["capacity"]) == (1, 3, None)
-    assert ran.summary["reasons"][0].startswith(
-        'The target had not recovered 1 s after "production".'
-    )
+    gave_up = 'The target had not recovered 1 s after "production". With the load off, 6 of'
+    assert any(reason.startswith(gave_up) for reason in ran.summary["reasons"][:2])
 
 
 @pytest.mark.parametrize("signoff", [{"rate": 2, "baseline_tasks": 10**9}, {"users": 10**6}])
