@@ -89,30 +89,29 @@ def test_goodput_is_never_drawn_above_what_the_target_served(tmp_path, monkeypat
     assert drawn["goodput"] == pytest.approx(16, abs=1)  # of the 24 that were offered
 
 
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    folder, tasks = tmp_path_factory.mktemp("pages"), steady(600)
+    asked = {"error": "HTTP 429", "retry_after_s": 0.5, "call": 1, "dependency": "model"}
+    retries = [call(t.id, t.scheduled_s + k / 90, **asked) for t in tasks[99:] for k in (0, 1, 2)]
+    runs = {
+        "pass": analysed(tasks, slo=SLO),
+        "fail": analysed(tasks, written_twice(tasks[:68]) + retries, slo=SLO, sees_writes=True),
+        "harms": every_harm(),
+        "short": analysed(steady(50), slo=SLO),
+        "died": analysed(tasks[:540] + failing(tasks[540:], **REFUSED), slo=SLO),
+        "halted": halted_signoff(folder / "halted"),
+        "searched": searched_signoff(folder / "searched"),
+        "unproven": unproven_signoff(folder / "unproven"),
+    }
+    for name, run in runs.items():
+        (folder / f"{name}.html").write_text(report_html(*run), encoding="utf-8")
+    return {name: folder / f"{name}.html" for name in runs}
+
+
 @pytest.mark.slow
 @pytest.mark.xdist_group("first screens")
 class TestInABrowser:
-    @pytest.fixture(scope="class")
-    def pages(self, tmp_path_factory):
-        folder, tasks = tmp_path_factory.mktemp("pages"), steady(600)
-        asked = {"error": "HTTP 429", "retry_after_s": 0.5, "call": 1, "dependency": "model"}
-        retries = [
-            call(t.id, t.scheduled_s + k / 90, **asked) for t in tasks[99:] for k in (0, 1, 2)
-        ]
-        runs = {
-            "pass": analysed(tasks, slo=SLO),
-            "fail": analysed(tasks, written_twice(tasks[:68]) + retries, slo=SLO, sees_writes=True),
-            "harms": every_harm(),
-            "short": analysed(steady(50), slo=SLO),
-            "died": analysed(tasks[:540] + failing(tasks[540:], **REFUSED), slo=SLO),
-            "halted": halted_signoff(folder / "halted"),
-            "searched": searched_signoff(folder / "searched"),
-            "unproven": unproven_signoff(folder / "unproven"),
-        }
-        for name, run in runs.items():
-            (folder / f"{name}.html").write_text(report_html(*run), encoding="utf-8")
-        return {name: folder / f"{name}.html" for name in runs}
-
     @pytest.mark.parametrize("name", ["pass", "fail", "short", "died", "halted", "searched"])
     def test_a_phone_shows_the_first_step_and_every_link_leads_somewhere(
         self, browser, pages, name
