@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from loadgen.errors import BadInput, Broken
 from loadgen.version import __version__ as __version__
 
-__all__ = ["BadInput", "Broken", "Run", "read", "run", "signoff"]
+__all__ = ["BadInput", "Broken", "Run", "audit", "read", "run", "signoff"]
 
 if TYPE_CHECKING:
-    from loadgen.api import Run, read, run, signoff
+    from loadgen.api import Run, audit, read, run, signoff
 else:
 
     def __getattr__(name: str) -> object:

@@ -127,6 +127,13 @@ def signoff(
     return _command("signoff", Path(profile_path), out, env or {}, processes, fail_fast)
 
 
+def audit(
+    profile_path: StrPath, *, out: StrPath | None = None, env: Mapping[str, str] | None = None
+) -> Run:
+    """Do `loadgen audit` and wait for it. With no harm, `exit_code` is 0 and `verdict` "none"."""
+    return _command("audit", Path(profile_path), out, env or {}, processes=1, fail_fast=False)
+
+
 def read(folder: StrPath) -> Run:
     """Judge a folder's records afresh, also a killed run's, and write nothing. Raises BadInput."""
     path = Path(folder).resolve()
@@ -150,7 +157,9 @@ def _command(
         if not isinstance(value, str):
             raise BadInput(f"env: the value of {name} is not text; pass it through str()")
     folder = RunFolder(choose(None if out is None else Path(out), profile.stem).path.resolve())
-    options = ["--out", str(folder.path), "--processes", str(processes)]
+    options = ["--out", str(folder.path)]
+    if processes > 1:
+        options += ["--processes", str(processes)]
     if fail_fast:
         options.append("--fail-fast")
     code, stderr = _wait_for([verb, *options, "--", str(profile)], {**os.environ, **env})

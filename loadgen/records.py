@@ -22,7 +22,7 @@ Role = Literal["warmup", "baseline", "load", "drill", "explore"]
 # Why a stage that the profile does not list was run: a part of a sign-off, or a change by hand.
 Purpose = Literal[
     "unloaded", "production", "depth", "fault", "outage", "burst", "search", "settle",
-    "manual",
+    "manual", "audit",
 ]  # fmt: skip
 
 

@@ -29,7 +29,7 @@ def test_under_load(pytestconfig):
 
 
 def test_importing_loadgen_costs_nothing_and_offers_only_the_api():
-    assert loadgen.__all__ == ["BadInput", "Broken", "Run", "read", "run", "signoff"]
+    assert loadgen.__all__ == ["BadInput", "Broken", "Run", "audit", "read", "run", "signoff"]
     assert all(callable(getattr(loadgen, name)) for name in loadgen.__all__)
     code = "import loadgen, sys; print(*(m for m in sys.modules if m.startswith('loadgen')))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from loadgen.analysis.advice.table import advise
+from loadgen.analysis.audit.verdict import as_audit
 from loadgen.analysis.calls.attempts import DEPENDENCY_COLUMNS, dependency_figures
 from loadgen.analysis.calls.retry_timing import RETRY_TIMING_COLUMNS, retry_timings
 from loadgen.analysis.data.columns import codes, gc_paused
@@ -88,6 +89,8 @@ def summarise(evidence: Evidence) -> Summary:
         leaks=evidence.outcomes.leaks if len(measured.tasks) else None,
         health=health_figures(run, measured),
     )
+    if run.info.command == "audit":
+        summary = as_audit(evidence, summary)
     advice = advise(evidence, summary)
     return replace(
         summary,

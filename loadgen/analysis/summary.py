@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from loadgen.analysis.advice.model import AdviceEvidence
+from loadgen.analysis.audit.model import DependencyAudit
 from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.calls.loops import Loop
 from loadgen.analysis.calls.retry_timing import RetryTiming
@@ -81,6 +82,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     horizon: Horizon
     cost: CostFigures
     capacity: Capacity | None
+    audit: dict[str, DependencyAudit] | None = None  # by dependency; only from `loadgen audit`
     # From here on, every stage but warm-up.
     failures: list[FailureGroup]
     failure_kinds: int  # how many there were; `failures` has the commonest

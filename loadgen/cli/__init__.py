@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from loadgen.cli import (
+    audit,
     check,
     compare,
     demo,
@@ -35,6 +36,7 @@ for command in (
     demo.demo,
     init.init,
     check.check,
+    audit.audit,
     run.run,
     signoff.signoff,
     report.report,

@@ -39,8 +39,6 @@ class TemplateUse(NamedTuple):
 
 
 def mistakes(profile: Profile) -> Mistakes:
-    if not profile.stages and not profile.signoff:
-        yield (), 'missing key "stages"; add one like {name: peak, rate: 10, duration: 1m}'
     yield from _repeats("tasks", [task.name for task in profile.tasks])
     yield from _repeats("stages", [stage.name for stage in profile.stages])
     for place, task in enumerate(profile.tasks):

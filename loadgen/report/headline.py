@@ -44,6 +44,16 @@ class Recommendation(NamedTuple):
         return _RESULTS[judgement.result]
 
 
+# By verdict. An audit never passes.
+_AUDITS = {
+    "fail": Recommendation("Fail", "Do not ship: the audit found a harm", "fail", False),
+    "inconclusive": Recommendation(
+        "Inconclusive", "The audit could not rule out a harm", "inconclusive", False
+    ),
+    "none": Recommendation("Audited", "Not yet tested under load", "none", False),
+}
+
+
 class KeyFigure(NamedTuple):
     name: str
     value: str | None  # None where it was not measured
@@ -70,6 +80,8 @@ class NextStep(NamedTuple):
 
 
 def recommendation_of(summary: Summary) -> Recommendation:
+    if summary.audit is not None:
+        return _AUDITS[summary.verdict]
     unsure = summary.exit_code == EXIT_CODES["inconclusive"]
     void = unsure and any(reason.kind == "void" for reason in summary.reason_parts)
     if summary.verdict == "pass":

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
+from loadgen.analysis.audit.findings import all_findings
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.summary import Summary
@@ -32,13 +33,15 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
     blocks = [f"## {_SIGNS[recommendation.tone]} {recommendation.word}. {recommendation.advice}"]
     if summary.simulated:
         blocks.append(f"> **{SIMULATED}**")
-    kind = "Sign-off" if evidence.run.info.command == "signoff" else "Load test"
+    kind = {"signoff": "Sign-off", "audit": "Audit"}.get(evidence.run.info.command, "Load test")
     blocks += [f"{kind} of {_escaped(summary.name)}.", *_why(summary), *_next_steps(summary)]
     figures = [
         (figure.name, figure.value or "not measured", ". ".join(figure.notes))
         for figure in key_figures(evidence, summary)
     ]
-    blocks.append(_table(("Key figure", "Measured", "Notes"), figures))
+    if summary.audit is None:
+        blocks.append(_table(("Key figure", "Measured", "Notes"), figures))
+    blocks += _audit_blocks(summary)
     if summary.objectives:
         shown = worst_first(summary.objectives)[:_MOST_OBJECTIVES]
         rows = [_objective_row(recommendation, judgement) for judgement in shown]
@@ -83,6 +86,14 @@ def _next_steps(summary: Summary) -> list[str]:
 
 def _link(label: str, anchor: str) -> str:
     return f" [{label}](report.html#{quote(anchor)})"
+
+
+def _audit_blocks(summary: Summary) -> list[str]:
+    blocks = []
+    for title, found in all_findings(summary.audit or {}).items():
+        rows = [(each.grade, each.topic, each.text) for each in found]
+        blocks += [f"**{_escaped(title)}**", _table(("Result", "Topic", "What it did"), rows)]
+    return blocks
 
 
 def _objective_row(recommendation: Recommendation, judgement: Judgement) -> tuple[str, ...]:

@@ -85,6 +85,7 @@ def describe(
     files |= {
         name: hashlib.sha256(data).hexdigest() for name, data in loaded.source.uploads.items()
     }
+    plans_for_production = command in ("signoff", "audit")
     return RunInfo(
         format=FORMAT,
         name=loaded.name,
@@ -110,7 +111,7 @@ def describe(
         sees_writes=profile.sees_writes,
         max_repeats=profile.max_repeats,
         max_lag_s=profile.generator.max_lag,
-        production=profile.signoff.load if profile.signoff and command == "signoff" else None,
+        production=profile.signoff.load if profile.signoff and plans_for_production else None,
         warnings=[mask(warning) for warning in warnings],
         data=data_files(loaded),
     )

@@ -21,6 +21,9 @@ _LEAST_RATE = 0.1  # held when a change finds a ramp at zero, which is no load
 
 
 def require_stages(loaded: Loaded) -> None:
+    if not loaded.profile.stages and not loaded.profile.signoff:
+        mistake = 'missing key "stages"; add one like {name: peak, rate: 10, duration: 1m}'
+        raise loaded.document.error((), mistake)
     if not loaded.profile.stages:
         raise loaded.document.error((), "has no `stages`; add some, or use `loadgen signoff`")
 

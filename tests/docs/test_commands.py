@@ -108,6 +108,10 @@ def test_a_first_fault_drill_through_a_gateway_that_stays_up(desk):
     assert "listens on" in gateway.stdout.readline()
     checked = desk.run("loadgen check profiles/retry-storm.yaml")
     assert (checked.code, "lookup" in checked.output) == (0, True), checked.output
+    plan = desk.run("loadgen audit profiles/retry-storm.yaml --plan")
+    assert (plan.code, plan.folder, "model answers 503" in plan.output) == (0, None, True)
+    audited = desk.run("loadgen audit profiles/retry-storm.yaml --out audit")
+    assert (audited.code, "ran twice" in audited.words) == (1, True), audited.output
 
 
 def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):

@@ -2,7 +2,15 @@
 
 from collections.abc import Callable, Iterable
 
-from loadgen.analysis.advice import broken_run, failures, harms, objectives, retries, unproven
+from loadgen.analysis.advice import (
+    audit,
+    broken_run,
+    failures,
+    harms,
+    objectives,
+    retries,
+    unproven,
+)
 from loadgen.analysis.advice.model import Advice, Weight
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
@@ -25,11 +33,14 @@ RULES: list[Rule] = [
     unproven.doubts,
     unproven.unproven_objectives,
 ]
+# An audit breaks things on purpose and sends no load, so those rules would mislead.
+AUDIT_RULES: list[Rule] = [audit.after_an_audit]
 
 
 def advise(evidence: Evidence, summary: Summary) -> list[Advice]:
     """What to do next, the weightiest first, with no text or topic twice."""
-    found = [advice for rule in RULES for advice in rule(evidence, summary)]
+    rules = RULES if summary.audit is None else AUDIT_RULES
+    found = [advice for rule in rules for advice in rule(evidence, summary)]
     if any(advice.weight is Weight.INVALID_RUN for advice in found):
         # The lighter advice would rest on figures that cannot be trusted.
         found = [advice for advice in found if advice.weight >= Weight.OUTAGE]

@@ -29,6 +29,8 @@ class ComparedRun:
 
     @cached_property
     def voids(self) -> list[str]:
+        if self.summary.audit is not None:
+            return ["It is an audit, which sends no load and fails tasks on purpose."]
         return list(verdict.voids(self.evidence, self.summary.failure_modes))
 
     @cached_property

@@ -298,7 +298,7 @@ class Monitor:
             load=self._load.figures(),
             claim=self._info.claim.rate if self._info.claim else None,
             amplification=amplification,
-            storms=storms,
+            storms=[] if self._info.command == "audit" else storms,  # it has no load
             spent=self.spend.total if self._cost.prices else None,
             estimated_spend=self.spend.estimated,
             currency=self._cost.currency if self._cost.prices else None,

@@ -15,6 +15,7 @@ from loadgen.profile.models.values import (
     JmesPath,
     Model,
     Name,
+    Positive,
     Share,
     Url,
     Whole,
@@ -141,6 +142,8 @@ class Dependency(Model):
     """The header, or else the argument, that makes a repeated write harmless."""
     ignore: list[Name] = []
     """Fields of a request or a reply that differ between attempts at one call."""
+    capacity_per_s: Positive | None = None
+    """Requests a second that it can serve in production. Only an audit's prediction uses it."""
     keep_bodies: bool = False
     """Store the start of each request and reply in calls.jsonl."""
 

@@ -2,6 +2,7 @@
 
 from loadgen.analysis.summary import Summary
 from loadgen.report.sections import (
+    audit,
     baseline,
     capacity,
     examples,
@@ -15,6 +16,7 @@ from loadgen.report.sections.section import Section
 
 SECTIONS = [
     verdict.SECTION,
+    audit.SECTION,
     baseline.SECTION,
     reliability.SECTION,
     long_horizon.SECTION,
@@ -23,8 +25,11 @@ SECTIONS = [
     method.SECTION,
     examples.SECTION,
 ]
+# An audit has only these, as the others speak of load.
+_IN_AN_AUDIT = [verdict.SECTION, audit.SECTION, capacity.SECTION, method.SECTION, examples.SECTION]
 
 
 def sections_of(summary: Summary) -> list[Section]:
     """The sections that apply to this run."""
-    return [section for section in SECTIONS if section.applies(summary)]
+    sections = SECTIONS if summary.audit is None else _IN_AN_AUDIT
+    return [section for section in sections if section.applies(summary)]

@@ -32,6 +32,8 @@ def _verdict(console: Console, summary: Summary) -> Parts:
     word = "NO VERDICT" if summary.verdict == "none" else summary.verdict.upper()
     if summary.verdict == "none" and summary.exit_code:
         word += ", and the run is " + ("a failure" if summary.exit_code == 1 else "INCONCLUSIVE")
+    if summary.verdict == "none" and summary.audit is not None:
+        word = "AUDITED"
     yield Text.assemble(
         "\n",
         (f" {word} ", f"bold reverse {STYLES[summary.verdict]}"),

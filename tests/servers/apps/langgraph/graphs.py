@@ -1,6 +1,8 @@
 """The shop agent as a graph, in the shapes that real graphs have."""
 
 import os
+import time
+from functools import cache
 
 import httpx
 from langchain_core.runnables import RunnableConfig
@@ -8,7 +10,7 @@ from langchain_core.tools import ToolException, tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import interrupt
+from langgraph.types import RetryPolicy, interrupt
 
 BACKEND = os.environ["BACKEND_URL"]
 client = httpx.AsyncClient(base_url=BACKEND, timeout=None)
@@ -75,5 +77,25 @@ nested = (
     StateGraph(MessagesState)
     .add_sequence([("route", aside), ("shop", shop(model())), ("title", aside)])
     .add_edge(START, "route")
+    .compile()
+)
+
+
+@cache
+def stock_model(url):
+    """The OpenAI client with its own retries left as they come."""
+    return ChatOpenAI(model="scripted", base_url=url, api_key="x")
+
+
+async def answer_once(state, config: RunnableConfig):
+    """The prompt holds the time, so a node that runs again sends another request."""
+    llm = stock_model(config["configurable"]["model_url"])
+    return {"messages": [await llm.ainvoke([("system", str(time.time())), *state["messages"]])]}
+
+
+retrying = (
+    StateGraph(MessagesState)
+    .add_node(answer_once, retry_policy=RetryPolicy(0.1, max_attempts=3, jitter=False))
+    .add_edge(START, "answer_once")
     .compile()
 )

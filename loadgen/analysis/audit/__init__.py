@@ -1,0 +1,1 @@
+"""What an audit's stages show of how the agent meets each failure."""

@@ -1,0 +1,1 @@
+"""`loadgen audit`: its plan, and the programme that runs it."""

@@ -1,0 +1,46 @@
+"""What an audit plans, and what it refuses."""
+
+import pytest
+
+from loadgen.errors import BadInput
+from loadgen.profile.load import load_file
+from loadgen.profile.models.stages import Stage
+from loadgen.runs.audit.draws import drawing_only, drawn
+from loadgen.runs.audit.forecast import require_auditable
+from loadgen.runs.audit.plan import unloaded_stages
+from loadgen.runs.programmes import require_stages
+from tests.harness import ECHO_TASK, profile_for, write_profile
+
+MODEL = {"model": {"kind": "openai", "listen": 1, "upstream": "http://127.0.0.1:2"}}
+
+
+def loaded(folder, weights=(1,), task=ECHO_TASK, **more):
+    tasks = [task | {"name": f"t{n}", "weight": each} for n, each in enumerate(weights)]
+    profile = profile_for("http://127.0.0.1:1", [], tasks=tasks, **more)
+    del profile["stages"]
+    return load_file(write_profile(folder, profile))
+
+
+@pytest.mark.parametrize("weights", [(1,), (200, 1), (1,) * 9])
+def test_every_task_is_run_unloaded_and_any_can_fill_a_stage(tmp_path, weights):
+    profile = loaded(tmp_path, weights).profile
+    names = [task.name for task in profile.tasks]
+    stages = list(unloaded_stages(profile))
+    assert {name for s in stages for name in drawn(profile, s, s.tasks)} == set(names)
+    stage = drawing_only(profile, Stage(name="s", users=5, tasks=10), names[-1:])
+    assert set(drawn(profile, stage, stage.tasks // stage.trials)) == {names[-1]}
+
+
+def test_an_audit_needs_no_stages_and_a_run_does(tmp_path):
+    require_auditable(profile := loaded(tmp_path, dependencies=MODEL))
+    with pytest.raises(BadInput, match='missing key "stages"'):
+        require_stages(profile)
+
+
+def test_an_audit_needs_something_to_break_and_enough_rows(tmp_path):
+    with pytest.raises(BadInput, match="nothing to break"):
+        require_auditable(loaded(tmp_path))
+    (tmp_path / "rows.csv").write_text("row\n1\n2\n")
+    task = ECHO_TASK | {"data": {"file": "rows.csv", "order": "once"}}
+    with pytest.raises(BadInput, match=r"rows\.csv has 2"):
+        require_auditable(loaded(tmp_path, task=task, dependencies=MODEL))
