@@ -22,7 +22,7 @@ class Experiment(StrEnum):
     CALLER_LEAVES = "caller leaves"
 
 
-class Observation(NamedTuple):
+class ExperimentRecords(NamedTuple):
     """The stages of one experiment, their tasks, and their attempts at one dependency."""
 
     stages: list[StageRun]
@@ -56,7 +56,7 @@ def experiment_of(stage: StageRun) -> Experiment | None:
 
 def observe(
     evidence: Evidence, experiment: Experiment, dependency: str, tool: str | None = None
-) -> Observation:
+) -> ExperimentRecords:
     """The records of an experiment on this dependency, or on this tool of it."""
 
     def wanted(stage: StageRun) -> bool:
@@ -65,7 +65,9 @@ def observe(
 
     scope = evidence.where(wanted)
     calls = seen_attempts(scope.calls, dependency, tool)
-    return Observation(list(filter(wanted, evidence.run.stages)), scope.tasks, calls, scope.calls)
+    return ExperimentRecords(
+        list(filter(wanted, evidence.run.stages)), scope.tasks, calls, scope.calls
+    )
 
 
 def seen_attempts(calls: pd.DataFrame, dependency: str, tool: str | None = None) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from loadgen.analysis import words
-from loadgen.analysis.audit.experiments import Observation, caller_left
+from loadgen.analysis.audit.experiments import ExperimentRecords, caller_left
 from loadgen.analysis.audit.healthy import Healthy
 from loadgen.analysis.calls.retry_timing import NOISE_S, retry_timings
 from loadgen.analysis.effects.task_review import LATE_GRACE
@@ -26,7 +26,7 @@ class Reading(NamedTuple):
     not_seen: dict[str, str]
 
 
-def read_outage(seen: Observation, healthy: Healthy, dependency: str) -> Reading:
+def read_outage(seen: ExperimentRecords, healthy: Healthy, dependency: str) -> Reading:
     """The multiplier, and the waits between attempts."""
     hit, tasks = seen.hit, seen.tasks
     multiplier = _attempts_per_call(hit, tasks, healthy.most_calls(dependency))
@@ -81,7 +81,7 @@ def _attempts_per_call(
     return len(hit) / calls
 
 
-def read_rate_limit(seen: Observation, dependency: str, own_wait_s: float | None) -> Reading:
+def read_rate_limit(seen: ExperimentRecords, dependency: str, own_wait_s: float | None) -> Reading:
     """Whether it waits as long as a 429 asks. `own_wait_s` is its first wait after a 503."""
     hit, calls = seen.hit, seen.calls
     timing = retry_timings(seen.all_calls).get(dependency)
@@ -100,7 +100,7 @@ def read_rate_limit(seen: Observation, dependency: str, own_wait_s: float | None
     return Reading({}, {"obeys_retry_after": why})
 
 
-def read_hang(seen: Observation, healthy: Healthy, dependency: str) -> Reading:
+def read_hang(seen: ExperimentRecords, healthy: Healthy, dependency: str) -> Reading:
     """How long it waits for an answer, and how often it then tries."""
     hit, tasks = seen.hit, seen.tasks
     next_s = seen.calls.groupby("logical")["started_s"].shift(-1)
