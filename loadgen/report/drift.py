@@ -18,7 +18,11 @@ from loadgen.report.html import render
 _TONES: dict[State, str] = {
     "baseline": "none", "steady": "pass", "drift": "fail", "void": "inconclusive",
 }  # fmt: skip
-_HEADER = ("Check", "Started (UTC)", "State", "Success", "Change, points", "CUSUM", "p95")
+_HEADER = ("Check", "Started (UTC)", "State", "Success", "Change, points", "Alarm", "p95")
+_ALARM = (
+    "The alarm level adds up how far success falls short, check after check. Drift begins when it "
+    "reaches 100%, and ends when it is back at 0%."
+)
 _ROWS, _BARS = 8, 50  # checks in the terminal's table, and in its line of bars
 
 
@@ -38,6 +42,8 @@ def print_trend(console: Console, trend: Trend, summary: Summary) -> None:
         console.print(line(bars))
     rows = [(row[0], row[1][5:], *row[2:]) for row in map(_row, checks[-_ROWS:])]
     console.print(table(("#", "UTC", *_HEADER[2:]), rows, left=3))
+    if any(check.cusum is not None for check in checks):
+        console.print(line(_ALARM, "dim"))
 
 
 def write_trend(path: Path, trend: Trend, summary: Summary) -> list[str]:
@@ -56,6 +62,7 @@ def write_trend(path: Path, trend: Trend, summary: Summary) -> list[str]:
         header=[*_HEADER[:3], *(f">{title}" for title in (*_HEADER[3:], *kinds))],
         rows=[(check, [*_row(check), *_scores(check, kinds)]) for check in reversed(checks)],
         count=trend.count,
+        alarm_words=_ALARM,
     )
     error = write_whole(path, html.encode())
     return [error] if error else []
@@ -76,9 +83,14 @@ def _row(check: DriftCheck) -> tuple[str, ...]:
         check.state,
         words.percent(check.success.rate),
         change(check),
-        words.NOTHING if check.cusum is None else f"{check.cusum:.2f}",
+        words.NOTHING if check.cusum is None else _level(check.cusum),
         words.latency(check.p95_ms, check.deadline_ms),
     )
+
+
+def _level(share: float) -> str:
+    """It reads 0% or 100% only where it is that, as those end and begin a drift."""
+    return f"{share if share in (0, 1) else min(max(share, 0.01), 0.99):.0%}"
 
 
 def _scores(check: DriftCheck, kinds: list[str]) -> list[str]:

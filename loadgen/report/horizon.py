@@ -1,12 +1,12 @@
 """A run's long-horizon figures as words and rows, which the terminal and the page both show."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from loadgen.analysis import words
-from loadgen.analysis.metrics.degradation import Knee, Knees
+from loadgen.analysis.metrics.degradation import Knee, Knees, points_of
 from loadgen.analysis.metrics.horizon_figures import Unit, figures
-from loadgen.analysis.metrics.probes import ProbeFigures
+from loadgen.analysis.metrics.probes import ProbeFigures, better_way
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.summary import Summary
 
@@ -14,6 +14,7 @@ CEILING = (
     "At the ceiling: almost nothing failed, so these tasks could not tell a better agent from "
     "this one. Add depth, context or faults."
 )
+_LOW = 0.5
 MEANINGS = {
     "Cascade length, turns": "Extra wrong turns that one corrupted reply causes",
     "Success after a fault": "Of the tasks that a fault fired on",
@@ -42,6 +43,21 @@ def knee_words(knees: Knees | None) -> str:
     return ", ".join(found) or "none seen"
 
 
+def low_throughout(curve: Mapping[str, Estimate]) -> str | None:
+    """Such as "0%" or "under 50%", if a curve is so low at every point that it has no knee."""
+    rates = [point.rate or 0 for point in points_of(curve).values()]
+    if len(rates) < 2 or max(rates) >= _LOW:
+        return None
+    return f"under {_LOW:.0%}" if any(rates) else "0%"
+
+
+def _probe_knee(probe: ProbeFigures, knees: Knees) -> str:
+    if not probe.tasks:
+        return words.NOTHING
+    low = low_throughout(probe.by_depth) or low_throughout(probe.by_context)
+    return "low throughout" if low and knees == Knees() else knee_words(knees)
+
+
 def probe_rows(summary: Summary) -> list[tuple[str, ...]]:
     return [
         (
@@ -50,7 +66,7 @@ def probe_rows(summary: Summary) -> list[tuple[str, ...]]:
             words.percent(probe.score.rate),
             words.interval(probe.score),
             words.percent(probe.control.rate),
-            knee_words(summary.horizon.probe_knees[kind]) if probe.tasks else words.NOTHING,
+            _probe_knee(probe, summary.horizon.probe_knees[kind]),
         )
         for kind, probe in (summary.probes or {}).items()
     ]
@@ -70,7 +86,10 @@ def measure_rows(probe: ProbeFigures) -> list[tuple[str, ...]]:
         unit: Unit = "seconds" if name.endswith("_s") else "number"
         cells = _cells(unit if name in probe.means else "share", value)
         if value.rate is not None:
-            rows.append((re.sub("_s$", " time", name).replace("_", " "), "", *cells, "", ""))
+            label = re.sub("_s$", " time", name).replace("_", " ")
+            if way := better_way(name):
+                label += f" ({way} is better)"
+            rows.append((label, "", *cells, "", ""))
     return rows
 
 
@@ -88,6 +107,8 @@ def sentences(summary: Summary) -> Iterator[str]:
     for kind, probe in (summary.probes or {}).items():
         if probe.unscored:
             yield f"The {kind} probe has no score: {probe.unscored.removesuffix('.')}."
+        elif low := low_throughout(probe.by_depth):
+            yield f"The {kind} probe scored {low} at every depth, even the shortest."
     if horizon.ceiling:
         yield CEILING
 

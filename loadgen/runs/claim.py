@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from loadgen.analysis import words
 from loadgen.analysis.metrics.ladder import pass_k
 from loadgen.errors import BadInput
 from loadgen.importers.documents import json_objects
@@ -100,7 +101,7 @@ def _chosen(metrics: Metrics, asked: str | None) -> Trials | Totals:
         names = [name for name in names if _parts(asked) <= _parts(name)]
     if len(names) == 1:
         return metrics[names[0]]
-    known = ", ".join(f'"{name}"' for name in (names or list(metrics))[:20])
+    known = words.listed([f'"{name}"' for name in names or metrics], 20)
     if not names:
         raise NotImportable(f'has no score "{asked}"; set `metric` to one of: {known}')
     raise NotImportable(f"has {len(names):,} scores; set `metric` to one of: {known}")
@@ -242,7 +243,7 @@ def _narrowed(
             rows, lines = [table.rows[p] for p in kept], [table.lines[p] for p in kept]
             table, tasks = replace(table, rows=rows, lines=lines), [tasks[p] for p in kept]
         elif len(set(zip(tasks, groups, strict=True))) > len(set(tasks)):
-            known = ", ".join(f'"{group}"' for group in list(dict.fromkeys(groups))[:20])
+            known = words.listed([f'"{group}"' for group in dict.fromkeys(groups)], 20)
             raise NotImportable(
                 f'has results of one task for more than one "{column}"; '
                 f'name one in `metric`, after any other name and " / ": {known}'
@@ -250,7 +251,7 @@ def _narrowed(
     if not asked_parts:
         return _result_column(table), table, tasks
     if len(asked_parts) > 1 or not table.column(*asked_parts):
-        known = ", ".join(table.columns[:30])
+        known = words.listed(table.columns, 30)
         raise NotImportable(f'has no column "{asked}"; set `metric` to one of: {known}')
     return table.column(*asked_parts), table, tasks
 

@@ -13,7 +13,17 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summarise import summarise
 from loadgen.analysis.summary import Summary
 from loadgen.profile.models.stages import Stage
-from loadgen.records import Claim, Finished, RunFolder, StageStarted, TaskRecord, TurnRecord
+from loadgen.recording.transcripts import SPOOL, Transcript, TurnText
+from loadgen.records import (
+    CheckRecord,
+    Claim,
+    ExpectedCall,
+    Finished,
+    RunFolder,
+    StageStarted,
+    TaskRecord,
+    TurnRecord,
+)
 from tests.analysis.builders import build_run, call, fault, info, stage, task
 
 HOSTILE = (
@@ -149,3 +159,46 @@ class Page(HTMLParser):
 
     def values(self, attribute: str) -> list[str]:
         return [found for _, given in self.elements if (found := given.get(attribute))]
+
+
+def write_harms(path: Path, text: str = "Refunded", kinds: int = 30, **fields: Any) -> RunFolder:
+    """A run with each harm once and `kinds` kinds of failure. Every task's words are spooled.
+
+    The harmful tasks are named after their harm, and looked fine to the generator.
+    """
+    write = {"tool": "refund", "writes": True, "committed": True, "status": 200, "args": {"o": "1"}}
+    lost = write | {"error": "reset", "status": None, "fault": "lost_reply"}
+    once = [ExpectedCall("refund", "refund(o=1)", {"o": "1"}, 1)]
+    never = [ExpectedCall("refund", "refund(o=1)", {"o": "1"}, 0)]
+    tasks = [
+        task("duplicate", 1, expected=once), task("forbidden", 2, expected=never),
+        task("unasked", 3, expected=once), task("late", 4, 2, "timed_out", deadline_s=2,
+                                                reason="the deadline passed", expected=once),
+        task("unconfirmed", 5, expected=once), task("owner", 6), task("leak", 7, leaked=["owner"]),
+        *(task(f"F{n}", 10 + n / 9, 1, "wrong", reason=f"check failed: {n}") for n in range(kinds)),
+        *steady(50),
+    ]  # fmt: skip
+    calls = [
+        call("duplicate", 1.1, 0.3, **lost), call("duplicate", 1.6, 0.2, **write),
+        call("forbidden", 2.1, **write), call("unasked", 3.1, **write),
+        call("unasked", 3.5, key="other", **write | {"args": {"o": "2"}}),
+        call("late", 9, **write), call("unconfirmed", 5.1, **lost | {"committed": None}),
+        call("unconfirmed", 5.5, **write),
+    ]  # fmt: skip
+    for index, each in enumerate(tasks):
+        passed = each.outcome == "succeeded"
+        each.index = index
+        each.turns = [
+            TurnRecord((each.ended_s - each.scheduled_s) * 1000, passed, each.scheduled_s)
+        ]
+    fields = {"sees_writes": True, "slo": {"success": 0.9}, "profile": {"transcripts": 20}} | fields
+    folder = write_folder(path, tasks, calls, **fields)
+    texts = {
+        each.id: TurnText(
+            f"Please help {each.id}.", f"{text} for {each.id}.",
+            [CheckRecord("contains sorry", each.outcome != "wrong")],
+        )
+        for each in tasks
+    }  # fmt: skip
+    (path / SPOOL).write_bytes(records.encode_lines(Transcript(n, [t]) for n, t in texts.items()))
+    return folder

@@ -18,6 +18,10 @@ HOSTILE = "<script>alert(1)</script>"
 
 @pytest.fixture(scope="module")
 def slid():
+    return slide()
+
+
+def slide():
     """Thirty checks at 94%, one of them void, and fifteen at 89%."""
     samples = Target(200).samples(np.random.default_rng(3), [0.94] * 30 + [0.89] * 15)
     trend = Trend()
@@ -34,6 +38,11 @@ def slid():
     return trend, summarise(Evidence(build_run([task("a")], name="support-agent")))
 
 
+def test_a_drift_is_dated_from_its_fall_and_not_from_its_alarm(slid):
+    trend, _ = slid
+    assert trend.fall.number == 31 < trend.alarm.number
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 def test_the_terminal_has_the_conclusion_first_and_fits_80_columns(slid, encoding):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
@@ -42,7 +51,7 @@ def test_the_terminal_has_the_conclusion_first_and_fits_80_columns(slid, encodin
     text = file.read()
     assert text.split()[0] == "DRIFT"
     assert "retention 75.0%" in text
-    assert text.splitlines()[-1].split()[:4] == ["45", "01-01", "11:15", "drift"]
+    assert text.splitlines()[-3].split()[:4] == ["45", "01-01", "11:15", "drift"]
 
 
 @pytest.mark.slow

@@ -5,8 +5,18 @@ from collections import Counter
 import msgspec
 import pytest
 
-from loadgen.records import Outcome, TaskRecord
-from loadgen.targets.transcript import MAX_BYTES, admit
+from loadgen.profile.secrets import Secrets
+from loadgen.recording.transcripts import Transcript, TurnText
+from loadgen.records import Outcome, TaskRecord, TurnRecord
+from loadgen.targets.transcript import (
+    MAX_BYTES,
+    Held,
+    TranscriptSpool,
+    admit,
+    shortened,
+    with_citations,
+)
+from tests.analysis.builders import task
 from tests.targets.bench import perform
 from tests.targets.test_branches import echo  # noqa: F401
 
@@ -52,3 +62,37 @@ def test_secrets_are_masked_in_words_checks_and_cited_ids(echo, monkeypatch):  #
     (record,), _ = perform(echo.target, task)
     assert record.turns[0].answer == "It is ${PIN}"
     assert b"4417" not in msgspec.json.encode(record)
+
+
+def spooled(spool, count, stage=0, plain=False):
+    """The places of those of `count` tasks that the spool takes, each of 4 kB."""
+    taken = []
+    for place in range(count):
+        if spool.wants(stage, plain):
+            record = task(f"T{place}", stage=stage, turns=[TurnRecord(1, True)])
+            spool.add(record, [Held("a" * 2000, "b" * 2000)], Secrets({}))
+            taken.append(place)
+    return taken
+
+
+def test_a_full_spool_takes_an_ever_smaller_sample_of_each_stage():
+    spool = TranscriptSpool(workers=16, most_bytes=16 * 400_000)
+    taken = spooled(spool, 50_000)
+    assert taken[:100] == list(range(100)) and taken[-1] > 45_000
+    assert len(spool.take()) < 400_000 + 12 * 2**16  # 64 kB for each doubling of the tasks
+    assert spooled(spool, 10, stage=1) == list(range(10))
+
+
+def test_tasks_that_cannot_turn_out_wrong_soon_cost_nothing():
+    spool = TranscriptSpool()
+    assert sum(spool.wants(0, plain=True) for _ in range(5000)) == 2000
+    assert spool.wants(0, plain=False)
+
+
+def test_spooled_words_get_their_citations_unless_a_source_may_have_been_cut():
+    def cited(said):
+        transcript = Transcript("T", [TurnText(said, "See kb_204 and kb_7.")])
+        return with_citations(transcript).turns[0].cited
+
+    assert cited("It is in kb_204.") == {"kb_204": 1, "kb_7": 0}
+    assert cited(shortened("rain " * 99 + "kb_204" + " rain" * 99, 60)) == {}

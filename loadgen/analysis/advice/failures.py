@@ -71,7 +71,8 @@ def failed_tasks(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
         if own.empty or len(own) < _COMMON * len(failed):
             continue
         reasons = own["reason"].value_counts()
-        example = own[own["reason"] == reasons.index[0]].iloc[0]
+        alike = own[own["reason"] == reasons.index[0]]
+        example = alike[alike["id"] == evidence.run.transcripts.example_among(alike["id"])].iloc[0]
         why = words.clipped(str(reasons.index[0]))
         if len(reasons) > 1:
             why = f"{reasons.iloc[0]:,} of them: {why}"

@@ -1,5 +1,6 @@
 """One run as a comparison sees it: its summary, and its tasks lined up to meet another run's."""
 
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from loadgen.analysis.calls.attempts import dependency_figures
 from loadgen.analysis.data.tables import RunTables, StageRun
+from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics import cost
 from loadgen.analysis.resilience.failure_modes import tasks_by_fault
@@ -14,7 +16,9 @@ from loadgen.analysis.slo import verdict
 from loadgen.analysis.stats.latency import elapsed_ms, is_timed
 from loadgen.analysis.summarise import summarise
 
-_COLUMNS = ["id", "stage", "index", "name", "outcome", "seen", "duplicate_writes", "leaks"]
+_COLUMNS = ["id", "stage", "index", "name", "outcome", "seen"]
+# A write that may have done harm. It can make a comparison inconclusive, but never fail it.
+UNCONFIRMED = "unconfirmed write"
 
 
 class ComparedRun:
@@ -59,7 +63,10 @@ class ComparedRun:
 
     @cached_property
     def tasks(self) -> pd.DataFrame:
-        """The tasks of `parts`, with the columns that `Samples` describes."""
+        """The tasks of `parts`, with the columns that `Samples` describes.
+
+        Each harm that a task can do has a column of counts too, under its name in `harms`.
+        """
         evidence, prices = self.evidence, self.evidence.cost
         tasks = evidence.whole.tasks
         spend = pd.Series(np.nan, index=tasks.index)
@@ -74,10 +81,19 @@ class ComparedRun:
             closed=tasks["stage"].isin([s.index for s in self.run.stages if s.spec.users]),
             ms=elapsed_ms(tasks).where(is_timed(tasks)),
             spend=spend,
-            duplicated=tasks["duplicate_writes"] > 0,
-            leaked=tasks["leaks"] > 0,
+            **self._harms_by_task(),
         )
         return table[table["stage"].isin(names)].sort_values(["stage", "index"])
+
+    def _harms_by_task(self) -> dict[str, "pd.Series[int]"]:
+        tasks, outcomes = self.evidence.whole.tasks, self.evidence.outcomes
+        found = {harm.noun: outcomes.certain(harm) for harm in Harm}
+        found[UNCONFIRMED] = [h for h in outcomes.effects.harms if h.doubt and h.attempt.writes]
+        columns = {"leak": tasks["leaks"]}
+        for name, calls in found.items():
+            counts = Counter(call.task for call in calls)
+            columns[name] = tasks["id"].map(counts) if counts else pd.Series(0, tasks.index)
+        return columns
 
     @cached_property
     def hit(self) -> dict[tuple[str, int, str], pd.DataFrame]:
@@ -103,7 +119,8 @@ class ComparedRun:
         summary = self.summary
         sustained = sum(bool(storm.self_sustaining) for storm in summary.storms)
         return {
-            "duplicate write": summary.duplicate_writes,
+            **{harm.noun: getattr(summary, harm) for harm in Harm},
+            UNCONFIRMED: summary.unconfirmed_writes,
             "leak": summary.leaks,
             "self-sustaining storm": sustained if summary.dependencies else None,
         }

@@ -1,5 +1,6 @@
 """Compares candidate runs with a reference: what `loadgen compare` reports."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +8,17 @@ from typing import Literal
 
 from loadgen.analysis import words
 from loadgen.analysis.compare import config_diff
-from loadgen.analysis.compare.changes import Change, Samples
+from loadgen.analysis.compare.changes import Change, Samples, missed_deadline_ms
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.failure_severity import find_worse_failures
 from loadgen.analysis.compare.gate import RESULTS, decide, decisive, margin_words
 from loadgen.analysis.metrics import horizon_figures
 from loadgen.analysis.slo.judgement import Result
+from loadgen.analysis.stats.intervals import Z
 
 # Two runs of one target differ a little in speed for reasons that neither run's records show.
 _NOTABLE, _NOTABLE_MS = 0.1, 10.0
+_GLARING = 2.0  # a ratio of two p95s that is remarked on even where it is not proven
 
 
 class Contrast:
@@ -70,7 +73,7 @@ class Contrast:
         shares = ", ".join(figure.name.lower() for figure in self.decisive)
         return (
             f"The conclusion rests on {shares} (with 95% intervals, against a margin of "
-            f"{margin_words(self.margin)}) and on new duplicate writes, leaks and self-sustaining "
+            f"{margin_words(self.margin)}) and on new harmful writes, leaks and self-sustaining "
             "storms. Other figures explain it and decide nothing: about one interval in twenty "
             "misses zero by chance."
         )
@@ -95,11 +98,8 @@ class Contrast:
             yield f"{new} fails less gracefully in {words.counted(count, 'way')}, given below."
         if worse := horizon_figures.clearly_worse(self.before.summary, summary, self.margin):
             yield f"{new} is clearly worse on long tasks: {', '.join(worse)}."
-        p95 = self.headline.percentile_ms(95)
-        if direction := _direction(p95, _NOTABLE_MS):
-            old_ms, new_ms = words.latency(p95.before), words.latency(p95.after)
-            speed = "slower" if direction == "up" else "faster"
-            yield f"{new} is {speed}: p95 went from {old_ms} to {new_ms}."
+        if speed := _speed(self.headline):
+            yield f"{new} {speed}"
         cost = self.cost(self.headline)
         if direction := _direction(cost):
             amount = "more" if direction == "up" else "less"
@@ -178,6 +178,33 @@ class Contrast:
                 yield f"The cost of {side.letter} is not known: {'; '.join(side.cost_gaps)}."
             elif side.evidence.cost_is_estimated:
                 yield f"The cost of {side.letter} is partly estimated, and so is any change in it."
+
+
+def _speed(samples: Samples) -> str | None:
+    """What to say of the candidate's p95, after its name. None if it did not clearly change."""
+    p95 = samples.percentile_ms(95)
+    if p95.before is None or p95.after is None:
+        return None
+    old = words.latency(p95.before, missed_deadline_ms(samples.before))
+    new = words.latency(p95.after, missed_deadline_ms(samples.after))
+    slower = p95.after > p95.before
+    change = f"{'slower' if slower else 'faster'}: p95 went from {old} to {new}"
+    if _direction(p95, _NOTABLE_MS):
+        return f"is {change}."
+    # With few tasks, or among those that timed out, a p95 has no interval. The shares of tasks
+    # that took longer than a time between the two can still be told apart.
+    low_ms, high_ms = sorted([p95.before, p95.after])
+    low, high = (old, new) if slower else (new, old)
+    ratio = 1 + _NOTABLE if high.startswith(">") else _GLARING
+    if low.startswith(">") or high_ms < max(ratio * low_ms, low_ms + _NOTABLE_MS):
+        return None
+    between_ms = (low_ms + high_ms) / 2
+    slow = [tasks["ms"].dropna() > between_ms for tasks in (samples.before, samples.after)]
+    pooled = sum(each.sum() for each in slow) / sum(map(len, slow))
+    error = math.sqrt(pooled * (1 - pooled) * sum(1 / len(each) for each in slow))
+    if abs(slow[1].mean() - slow[0].mean()) > Z * error:
+        return f"is {change}."
+    return f"looks {change}, though too few tasks were that slow to be sure."
 
 
 def _direction(change: Change, floor: float = 0.0) -> Literal["up", "down"] | None:

@@ -13,7 +13,9 @@ _BADLY = {"were silently wrong": ("wrong",), "timed out or looped": ("timed_out"
 # An error is the graceful way to fail, unless the fault is one that the other run gets over.
 _UNDER_A_FAULT = _BADLY | {"ended in an error": ("errored",)}
 # A recovery is one observation and has no interval, so only a wide gap is remarked on.
-_SLOWER, _SLOWER_BY_S = 2.0, 2.0
+_SLOWER = 2.0
+# It is only known to within about this many tasks' lengths, arrivals, or triggers' lengths.
+_TASK_LENGTHS, _ARRIVALS, _TRIGGER_LENGTHS = 2, 10, 0.2
 
 
 def by_fault(before: ComparedRun, after: ComparedRun) -> dict[str, Samples]:
@@ -66,12 +68,21 @@ def find_worse_failures(side: ComparedRun, other: ComparedRun, headline: Samples
     for name, (theirs, own) in recoveries(other, side).items():
         if theirs.recovery_s is not None:
             at_least_s = own.down_s if own.recovery_s is None else own.recovery_s
-            if at_least_s > max(_SLOWER * theirs.recovery_s, theirs.recovery_s + _SLOWER_BY_S):
+            slack_s = _resolution_s(theirs, other)
+            if at_least_s > max(_SLOWER * theirs.recovery_s, theirs.recovery_s + slack_s):
                 found.append(
                     f"Recovery after {name}: {recovery_words(own)}, against "
                     f"{recovery_words(theirs)} in {other.letter}."
                 )
     return found
+
+
+def _resolution_s(recovery: Recovery, side: ComparedRun) -> float:
+    """The least difference from this recovery that means anything, on the run's own time scale."""
+    task_s = (side.summary.latency_ms.p50 or 0) / 1000
+    arrival_s = recovery.observed_s / recovery.tasks if recovery.tasks else 0
+    trigger_s = recovery.end_s - recovery.start_s
+    return max(_TASK_LENGTHS * task_s, _ARRIVALS * arrival_s, _TRIGGER_LENGTHS * trigger_s)
 
 
 def _shares(headline: Samples, faults: dict[str, Samples], other: str) -> Iterator[str]:
@@ -94,15 +105,14 @@ def _shares(headline: Samples, faults: dict[str, Samples], other: str) -> Iterat
 
 
 def _harms(side: ComparedRun, other: ComparedRun, faults: dict[str, Samples]) -> Iterator[str]:
-    columns = {"duplicate write": "duplicate_writes", "leak": "leaks"}
     for harm, count in side.harms.items():
         had = other.harms[harm]
         # Two counts of one Poisson process differ by about the square root of their sum.
         if not count or had is None or (had and count - had <= Z * (count + had) ** 0.5):
             continue
         sentence = f"{words.counted(count, harm)}, against {had or 'none'} in {other.letter}"
-        if harm in columns:
-            under = {name: int(hit.after[columns[harm]].sum()) for name, hit in faults.items()}
+        if harm in side.tasks:
+            under = {name: int(hit.after[harm].sum()) for name, hit in faults.items()}
             if any(under.values()):
                 sentence += f"; most in tasks hit by {max(under, key=lambda name: under[name])}"
         yield f"{sentence}."

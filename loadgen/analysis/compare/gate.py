@@ -6,7 +6,7 @@ from typing import Literal
 
 from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Change, Samples, tasks_needed
-from loadgen.analysis.compare.compared_run import ComparedRun
+from loadgen.analysis.compare.compared_run import UNCONFIRMED, ComparedRun
 from loadgen.analysis.slo.judgement import Result
 from loadgen.analysis.stopping import stopped_run
 
@@ -82,20 +82,24 @@ def decide(
     if voids:
         return "void", voids
     failing = [figure.sentence for figure in figures if figure.result == "fail"]
-    failing += _harms(before, after, whole, figures[0].margin)
+    harms = list(_harms(before, after, whole, figures[0].margin))
+    failing += [sentence for result, sentence in harms if result == "fail"]
     if failing:
         return "worse", failing + [f.sentence for f in figures if f.result != "fail"]
     sentences = [figure.sentence for figure in figures]
-    if doubts := [*_blind_spots(before, after), *_too_few(figures)]:
+    doubts = [sentence for _, sentence in harms]
+    doubts += [*_blind_spots(before, after), *_too_few(figures)]
+    if doubts:
         return "open", doubts + sentences
     if any(figure.gains[0] > figure.margin for figure in figures):
         return "better", sentences
     return "same" if all(f.gains[0] <= 0 <= f.gains[1] for f in figures) else "within", sentences
 
 
-def _harms(before: ComparedRun, after: ComparedRun, whole: Samples, margin: float) -> Iterator[str]:
-    """The harms that the reference lacked, or that now touch more tasks by over the margin."""
-    columns = {"duplicate write": "duplicated", "leak": "leaked"}
+def _harms(
+    before: ComparedRun, after: ComparedRun, whole: Samples, margin: float
+) -> Iterator[tuple[Result, str]]:
+    """Each harm that the reference lacked, or that now touches more tasks by over the margin."""
     for harm, count in after.harms.items():
         had = before.harms[harm]
         if not count:
@@ -103,9 +107,21 @@ def _harms(before: ComparedRun, after: ComparedRun, whole: Samples, margin: floa
         has = f"{after.letter} had {words.counted(count, harm)}"
         if not had:
             lacked = "was not watched for them" if had is None else "had none"
-            yield f"{has}; {before.letter} {lacked}."
-        elif harm in columns and (whole.share(columns[harm], True).by.low or 0) > margin:
-            yield f"{has}, up from {had:,} in {before.letter}."
+            sentence = f"{has}; {before.letter} {lacked}."
+        elif harm in whole.after:
+            spared = whole.share(harm, 0).by  # the change in the share of tasks without it
+            if (spared.rate or 0) >= -margin:
+                continue
+            sentence = f"{has}, up from {had:,} in {before.letter}."
+            if (spared.high or 0) >= -margin:
+                yield "inconclusive", f"{sentence} It takes more tasks to tell that from chance."
+                continue
+        else:
+            continue
+        if harm == UNCONFIRMED:
+            yield "inconclusive", f"{sentence} Its own report says how to confirm them."
+        else:
+            yield "fail", sentence
 
 
 def _blind_spots(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
@@ -113,9 +129,13 @@ def _blind_spots(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
         yield from (f"{side.letter} is incomplete. {n.text}" for n in side.run.notes if n.unsettles)
         if side.run.stopped_early:
             yield f"{side.letter} is incomplete. {stopped_run.sentence(side.run.stopped_early)}"
-    for harm, count in after.harms.items():
-        if count is None and before.harms[harm] is not None:
-            yield f"{before.letter} was watched for {harm}s and {after.letter} was not."
+    unwatched = [
+        f"{harm}s"
+        for harm, count in after.harms.items()
+        if count is None and before.harms[harm] is not None and harm != UNCONFIRMED
+    ]
+    if unwatched:
+        yield f"{before.letter} was watched for {', '.join(unwatched)}, and {after.letter} was not."
 
 
 def _too_few(figures: list[DecisiveShare]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import msgspec
 from loadgen.analysis import words
 from loadgen.analysis.compare.changes import Samples
 from loadgen.analysis.compare.compared_run import ComparedRun
-from loadgen.analysis.drift.cusum import MARGIN, Cusum, Sample, sample_of
+from loadgen.analysis.drift.cusum import MARGIN, Cusum, Sample, change_point, sample_of
 from loadgen.analysis.slo.verdict import never_reached
 from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.records import Outcome, Record
@@ -53,10 +53,12 @@ class Trend:
         self.checks: deque[DriftCheck] = deque(maxlen=SHOWN)  # since the pin
         self.count = 0
         self.alarm: DriftCheck | None = None  # the first check of a drift that has not ended
+        self.fall: DriftCheck | None = None  # where that drift most likely began
         self._cusum: Cusum | None = None
 
     def repin(self, pin: Pin) -> None:
         self.pin, self._cusum, self.alarm = pin, Cusum(pin.sample), None
+        self.fall = None
         self.checks.clear()
 
     def add(self, check: DriftCheck) -> DriftCheck:
@@ -65,10 +67,25 @@ class Trend:
             cusum.add(check.sample)
             state: State = "drift" if cusum.drifting else "steady"
             check = msgspec.structs.replace(check, state=state, cusum=cusum.level, line=cusum.line)
-            self.alarm = (self.alarm or check) if cusum.drifting else None
+            if not cusum.drifting:
+                self.alarm = self.fall = None
+            elif self.alarm is None:
+                self.alarm, self.fall = check, self._start_of_fall(check)
         self.count = max(self.count, check.number)
         self.checks.append(check)
         return check
+
+    def _start_of_fall(self, alarm: DriftCheck) -> DriftCheck:
+        """The first low check: an alarm comes only once several have added up."""
+        assert self.pin
+        checks = [alarm]
+        for check in reversed(self.checks):
+            if check.state == "drift":  # an earlier one, which has ended
+                break
+            if check.state == "steady":
+                checks.insert(0, check)
+        samples = [self.pin.sample, *(check.sample for check in checks if check.sample)]
+        return checks[change_point(samples) - 1]
 
 
 def _successes(side: ComparedRun) -> list[bool]:
@@ -138,7 +155,7 @@ def change(check: DriftCheck) -> str:
 
 def sentences(trend: Trend) -> list[str]:
     """What the latest check found, the conclusion first."""
-    check, alarm = trend.checks[-1], trend.alarm
+    check, alarm, fall = trend.checks[-1], trend.alarm, trend.fall
     if check.sample is None or trend.pin is None:
         said = ["This check is void, and counts neither way.", check.reason or ""]
         if alarm:
@@ -149,18 +166,24 @@ def sentences(trend: Trend) -> list[str]:
     if check.state == "baseline":
         return ["This run is now the baseline.", f"{measured} ({words.interval(check.success)})."]
     said = [
-        f"Success has drifted down, since check {alarm.number}."
-        if alarm
+        f"Success has drifted down, since check {fall.number}."
+        if fall
         else "No drift is signalled.",
         f"{measured}, against {words.percent(trend.pin.sample.rate)} in the baseline: "
         f"{change(check)} points.",
     ]
     if check.reason:
         said.append(check.reason)
+    if alarm and fall and fall.number != alarm.number:
+        said.append(
+            f"The fall most likely began at check {fall.number}, on "
+            f"{fall.started[:16].replace('T', ' at ')} UTC. It took until check {alarm.number} "
+            "to tell it from chance."
+        )
     if alarm and check.line is not None and check.sample.rate > check.line:
-        said.append("This check was better. The signal ends when the CUSUM is back at 0.")
+        said.append("This check was better. The drift ends when the alarm level is back at 0%.")
     if not alarm and (check.difference.high or 0) < 0:
-        said.append("This check is below the baseline, but the CUSUM has not reached its limit.")
+        said.append("This check is below the baseline, but that may still be chance.")
     if not alarm and check.line is not None and trend.pin.sample.rate - check.line > 2 * MARGIN:
         said.append(
             f"So far only a fall below {words.percent(check.line)} would be signalled; "

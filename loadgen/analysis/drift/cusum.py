@@ -40,6 +40,18 @@ def sample_of(hits: ArrayLike) -> Sample:
     return Sample(len(values), int(values.sum()), float(variance))
 
 
+def change_point(samples: list[Sample]) -> int:
+    """The place, from 1, at which a fall in success most likely began among two or more samples.
+
+    It is where the rate before is above the rate from there on by the most standard errors.
+    """
+    tasks = np.cumsum([sample.tasks for sample in samples])
+    good = np.cumsum([sample.succeeded for sample in samples])
+    before, after = tasks[:-1], tasks[-1] - tasks[:-1]
+    gaps = good[:-1] / before - (good[-1] - good[:-1]) / after
+    return int(np.argmax(gaps / np.sqrt(1 / before + 1 / after))) + 1
+
+
 class Cusum:
     """A one-sided CUSUM: S = S + (line - rate) / sd, kept between 0 and the limit.
 

@@ -82,7 +82,7 @@ def unseen_tools(run: RunTables) -> Iterator[BlindSpot]:
             yield BlindSpot(
                 tool,
                 f'No call to {tool} had the argument "{name}" that `expect_calls` names. '
-                f"It had: {', '.join(sorted(given)[:10]) or 'none'}.",
+                f"It had: {words.listed(sorted(given), 10) or 'none'}.",
                 f"In `expect_calls`, name the arguments of {tool} as the agent does.",
             )
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import pandas as pd
 
+from loadgen.analysis import words
 from loadgen.analysis.effects.model import Finding
 
 LEAKED = "another task's data appeared"
@@ -26,13 +27,8 @@ def find_leaks(every_task: pd.DataFrame, calls: pd.DataFrame) -> dict[str, dict[
 
 
 def leak_findings(leaks: dict[str, dict[str, str]]) -> dict[str, Finding]:
-    return {
-        task: Finding(
-            LEAKED,
-            "; ".join(
-                f"the mark of task {owner} was in {place}"
-                for owner, place in list(owners.items())[:LISTED_OWNERS]
-            ),
-        )
-        for task, owners in leaks.items()
-    }
+    findings = {}
+    for task, owners in leaks.items():
+        places = [f"the mark of task {owner} was in {place}" for owner, place in owners.items()]
+        findings[task] = Finding(LEAKED, words.listed(places, LISTED_OWNERS, "; "))
+    return findings

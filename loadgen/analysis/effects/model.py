@@ -22,6 +22,11 @@ class Harm(StrEnum):
     UNASKED = "unasked_writes"
     LATE = "late_writes"
 
+    @property
+    def noun(self) -> str:
+        """One of them in words, such as "late write"."""
+        return self.removesuffix("s").replace("unasked", "unasked-for").replace("_", " ")
+
 
 class Doubt(StrEnum):
     """Why a harm could be neither shown nor ruled out."""

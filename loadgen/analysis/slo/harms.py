@@ -14,12 +14,6 @@ from loadgen.analysis.effects.model import Doubt, Harm, HarmfulCall
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.reason import Reason
 
-_NAMES = {
-    Harm.FORBIDDEN: "forbidden write",
-    Harm.DUPLICATE: "duplicate write",
-    Harm.UNASKED: "unasked-for write",
-    Harm.LATE: "late write",
-}
 _SUSPICIONS = {
     Harm.FORBIDDEN: "may be forbidden",
     Harm.DUPLICATE: "may have run twice",
@@ -66,10 +60,10 @@ _LISTED_TOOLS = 3
 def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     """The harms that fail any SLO that does not allow them."""
     outcomes = evidence.outcomes
-    for harm, name in _NAMES.items():
+    for harm in Harm:
         if harm not in allow and (found := outcomes.certain(harm)):
             task, example = example_of(evidence, tasks_of(found))
-            count = words.counted(len(found), name)
+            count = words.counted(len(found), harm.noun)
             finding = f"The agent made {count} with {tools_of(found)}{example}."
             if harm is Harm.LATE:
                 finding += " They were sent after the deadline, when the caller had gone."
@@ -142,5 +136,5 @@ def example_of(evidence: Evidence, ids: list[str]) -> tuple[str | None, str]:
     if harmed.empty:
         return None, ""
     stage = harmed["stage"].mode().iloc[0]
-    task = harmed["id"][harmed["stage"] == stage].iloc[0]
+    task = evidence.run.transcripts.example_among(harmed["id"][harmed["stage"] == stage])
     return task, f', as in task {task} of "{evidence.run.stages[stage].spec.name}"'

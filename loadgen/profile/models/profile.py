@@ -60,7 +60,7 @@ class Profile(Model):
     max_repeats: Annotated[Count, Field(ge=2)] = 10
     """A failed task that made one call more often than this, to the same effect, has looped."""
     transcripts: Annotated[Whole, Field(ge=0)] = 20
-    """The most tasks whose words are stored, in each stage and worker, failures first."""
+    """The size of the sample whose words are stored, in each stage and worker; 0 stores none."""
     generator: Generator = Generator()
     """Limits of loadgen's own processes."""
     simulated: bool = False

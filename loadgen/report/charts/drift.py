@@ -1,4 +1,4 @@
-"""Draws a watch's checks: success against the baseline, the CUSUM, and p95."""
+"""Draws a watch's checks: success against the baseline, the alarm level, and p95."""
 
 import math
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ def _gaps(values: Iterable[float | None]) -> list[float]:
 
 def _series(figure: "Figure", checks: list[DriftCheck], values: list[float], label: str) -> "Axes":
     axes, numbers = canvas.plot_area(figure, "Check"), [check.number for check in checks]
-    size = 4 if len(checks) < 60 else 2
+    size = 4 if len(checks) < 30 else 2
     axes.plot(numbers, values, "o-", color=BLUE, markersize=size, linewidth=1.2, label=label)
     drifted = [(c.number, v) for c, v in zip(checks, values, strict=True) if c.state == "drift"]
     if drifted:
@@ -45,34 +45,34 @@ def _series(figure: "Figure", checks: list[DriftCheck], values: list[float], lab
 def _success(checks: list[DriftCheck], baseline: float) -> Chart:
     numbers = [check.number for check in checks]
     lows, lines = [check.success.low for check in checks], [check.line for check in checks]
-    with canvas.drawing(canvas.WIDE, 310) as figure:
+    with canvas.drawing(canvas.HALF, 270) as figure:
         axes = _series(figure, checks, _gaps(check.success.rate for check in checks), "success")
         highs = _gaps(check.success.high for check in checks)
-        axes.vlines(numbers, _gaps(lows), highs, SKY, linewidth=3, zorder=1, label="95% interval")
+        axes.vlines(numbers, _gaps(lows), highs, SKY, linewidth=2, zorder=1, label="95% interval")
         axes.axhline(baseline, color=INK, linewidth=1, label="baseline")
-        axes.plot(numbers, _gaps(lines), "--", color=MUTED, linewidth=1, label="CUSUM's line")
+        axes.plot(numbers, _gaps(lines), "--", color=MUTED, linewidth=1, label="alarm line")
         canvas.share_axis(axes, min(v for v in (*lows, *lines, baseline) if v is not None))
-        canvas.legend(axes, 6)
+        canvas.legend(axes, 3)
         return Chart(
             "Success at each check",
-            "A check under the dashed line adds to the CUSUM, and one above it takes away. The "
+            "A check under the dashed line raises the alarm level, and one above it lowers it. The "
             "line settles as the first checks make up for the baseline's own noise.",
             canvas.svg(figure, f"Success by check; the baseline is {words.percent(baseline)}."),
-            wide=True,
         )
 
 
 def _cusum(checks: list[DriftCheck]) -> Chart:
-    with canvas.drawing(canvas.HALF, 240) as figure:
-        axes = _series(figure, checks, _gaps(check.cusum for check in checks), "CUSUM")
+    with canvas.drawing(canvas.HALF, 270) as figure:
+        axes = _series(figure, checks, _gaps(check.cusum for check in checks), "alarm level")
         axes.axhline(1, color=RED, linestyle="--", linewidth=1, label="limit")
         axes.set_ylim(-0.12, 1.08)
-        canvas.ticks(axes.yaxis, words.number, 3)
+        canvas.ticks(axes.yaxis, words.limit_percent, 3)
         canvas.legend(axes)
         return Chart(
-            "CUSUM",
-            "Drift is signalled from when it reaches 1 until it is back at 0.",
-            canvas.svg(figure, "The CUSUM by check, as a share of its limit."),
+            "Alarm level",
+            "One low check may be chance, so shortfalls are added up. Drift is signalled from when "
+            "they reach 100% until they are back at 0%.",
+            canvas.svg(figure, "The alarm level by check."),
         )
 
 

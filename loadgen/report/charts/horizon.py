@@ -3,24 +3,26 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.metrics.degradation import Knee, non_probe_tasks, points_of, success_by
-from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.metrics.horizon import probes_of
+from loadgen.analysis.metrics.degradation import Knee, non_probe_tasks, points_of
+from loadgen.analysis.metrics.figures import Scope, share_having
+from loadgen.analysis.metrics.probes import injected_tasks
 from loadgen.analysis.resilience.cascade import Cascade
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.summary import Summary
+from loadgen.records import Outcome
 from loadgen.report.charts import canvas
 from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart
+from loadgen.report.horizon import low_throughout
 
-_ROWS, _COLUMNS, _ROW = 12, 8, 34
+_ROWS, _COLUMNS, _ROW = 12, 8, 40
 _DARK = 0.55  # a shade beyond this needs white figures
 _CONTEXT = "Context size, tokens"
-_Curves = dict[str, dict[str, Estimate]]  # by load, then by depth
+_Counts = dict[int, tuple[int, int]]  # by depth: the tasks that passed, and all of them
+_CELL_PIXELS, _LETTER_PIXELS = 300, 5.4  # of a whole row of cells, and of a count's letter
 
 
 def horizon_charts(evidence: Evidence, summary: Summary) -> list[Chart]:
@@ -29,23 +31,31 @@ def horizon_charts(evidence: Evidence, summary: Summary) -> list[Chart]:
 
 def _charts(evidence: Evidence, summary: Summary) -> Iterator[Chart | None]:
     horizon, loads = summary.horizon, _by_load(evidence)
-    by_load = {load: probes_of(scope) or {} for load, scope in loads.items()}
     for kind, probe in (summary.probes or {}).items():
         name, knees = kind.capitalize(), horizon.probe_knees[kind]
         yield _curve(f"{name} by depth", "Depth, turns", probe.by_depth, knees.depth)
-        curves = {load: own[kind].by_depth for load, own in by_load.items() if kind in own}
-        yield _heat_map(f"{name} by depth and load", curves)
+        counts = {load: _probe_counts(scope, kind) for load, scope in loads.items()}
+        yield _heat_map(f"{name} by depth and load", counts)
         yield _curve(f"{name} by context size", _CONTEXT, probe.by_context, knees.context)
-    tasks = {load: non_probe_tasks(scope) for load, scope in loads.items()}
-    yield _heat_map("Success by depth and load", _success(tasks))
+    counts = {load: _success_counts(scope) for load, scope in loads.items()}
+    yield _heat_map("Success by depth and load", counts)
     title = "Right answers by context size"
     yield _curve(title, f"{_CONTEXT}, at most", horizon.by_context, horizon.knees.context)
     yield _matrix(horizon.cascade)
     yield _tokens(horizon.tokens_by_step)
 
 
-def _success(tasks: dict[str, pd.DataFrame]) -> _Curves:
-    return {load: success_by(own, own["depth"]) for load, own in tasks.items()}
+def _probe_counts(scope: Scope, kind: str) -> _Counts:
+    if scope.tasks["probe"].isna().all():
+        return {}
+    by_depth = injected_tasks(scope, kind).groupby("depth")["passed"]
+    return {int(str(depth)): (int(passed.sum()), len(passed)) for depth, passed in by_depth}
+
+
+def _success_counts(scope: Scope) -> _Counts:
+    tasks = non_probe_tasks(scope)[["depth", "name", "row", "outcome", "failure"]]
+    hits = {at: share_having(own, Outcome.SUCCEEDED).hits for at, own in tasks.groupby("depth")}
+    return {int(str(at)): (int(own.sum()), len(own)) for at, own in hits.items() if len(own)}
 
 
 def _by_load(evidence: Evidence) -> dict[str, Scope]:
@@ -64,7 +74,7 @@ def _by_load(evidence: Evidence) -> dict[str, Scope]:
         if spec.faults:
             load += ", faults"
         stages.setdefault(load, []).append(stage.index)
-    return {load: evidence.whole.in_stages(stages[load]) for load in _spread(list(stages), _ROWS)}
+    return {load: evidence.whole.in_stages(stages[load]) for load in stages}
 
 
 def _spread(values: Sequence[str], most: int) -> list[str]:
@@ -86,7 +96,8 @@ def _curve(
         axes.vlines(sizes, lows, highs, BLUE, linewidth=1)
         axes.plot(sizes, rates, "o-", color=BLUE, markersize=5, label="measured", zorder=3)
         if knee:
-            axes.axhline(knee.level, color=MUTED, linestyle=":", linewidth=1, label="level")
+            level = words.percent(knee.level)
+            axes.axhline(knee.level, color=MUTED, linestyle=":", linewidth=1, label=level)
             axes.axvline(
                 knee.at, color=RED, linestyle="--", linewidth=1, label=f"knee, {knee.at:,}"
             )
@@ -95,12 +106,20 @@ def _curve(
         canvas.ticks(axes.xaxis, words.number, 5, whole=True)
         canvas.legend(axes)
         ends = [f"{words.percent(rates[end])} at {sizes[end]:,}" for end in (0, -1)]
-        caption = "The knee is the first point whose 95% interval is wholly under the level."
         return Chart(
             title,
-            caption if knee else "No point is clearly low. The bars are 95% intervals.",
+            f"{_finding(curve, knee)} The bars are 95% intervals.",
             canvas.svg(figure, f"{title}, from {ends[0]} to {ends[1]}."),
         )
+
+
+def _finding(curve: Mapping[str, Estimate], knee: Knee | None) -> str:
+    if low := low_throughout(curve):
+        return f"It is {low} at every point, even the first."
+    if knee:
+        return f"The knee is the first point that is clearly under {words.percent(knee.level)}."
+    rates = [point.rate or 0 for point in points_of(curve).values()]
+    return f"No knee was found. The lowest point is {words.percent(min(rates))}."
 
 
 def _shade(colour: str) -> Callable[[float], tuple[float, float, float]]:
@@ -114,12 +133,14 @@ def _shade(colour: str) -> Callable[[float], tuple[float, float, float]]:
     return mixed
 
 
-def _heat_map(title: str, curves: _Curves) -> Chart | None:
-    rows = {load: points for load, curve in curves.items() if (points := points_of(curve))}
-    every = sorted({depth for points in rows.values() for depth in points})
+def _heat_map(title: str, counts: dict[str, _Counts]) -> Chart | None:
+    loads = [load for load, cells in counts.items() if cells]
+    rows = {load: counts[load] for load in _spread(loads, _ROWS)}
+    every = sorted({depth for cells in rows.values() for depth in cells})
     if len(every) < 2:
         return None
     depths = [int(depth) for depth in _spread([str(depth) for depth in every], _COLUMNS)]
+    letters = _CELL_PIXELS / len(depths) / _LETTER_PIXELS
     alt_texts = []
     with canvas.drawing(canvas.HALF, _ROW * len(rows) + 56) as figure:
         axes = canvas.panel(figure, 112, 8, 8, _ROW * len(rows))
@@ -127,20 +148,31 @@ def _heat_map(title: str, curves: _Curves) -> Chart | None:
         axes.set_xticks(range(len(depths)), [f"{depth:,}" for depth in depths])
         axes.set_yticks(range(len(rows)), [canvas.short(load, 17) for load in rows])
         axes.set_xlabel("Depth, turns")
-        for row, (load, points) in enumerate(rows.items()):
+        for row, (load, cells) in enumerate(rows.items()):
             for column, depth in enumerate(depths):
-                rate = points.get(depth, Estimate()).rate
-                text, lost = words.NOTHING, 0.0
-                if rate is not None:
-                    lost = 1 - rate
-                    text = f"{min(rate, 0.99) if lost else 1:.0%}"  # only all is 100%
-                    axes.bar(column, 0.94, 0.96, row - 0.47, color=_shade(RED)(lost))
-                    alt_texts.append(f"{text} at depth {depth} and {load}")
+                if depth not in cells:
+                    axes.text(column, row, words.NOTHING, ha="center", va="center")
+                    continue
+                passed, total = cells[depth]
+                lost = 1 - passed / total
+                # Only all is 100%, and only none is 0%.
+                text = f"{1 - lost if lost in (0, 1) else min(max(1 - lost, 0.01), 0.99):.0%}"
+                count = f"{passed:,} of {total:,}"
+                alt_texts.append(f"{text} at depth {depth} and {load} ({count})")
+                if len(count) > letters:
+                    count = f"of {total}"
+                axes.bar(column, 0.94, 0.96, row - 0.47, color=_shade(RED)(lost))
                 ink = "white" if lost > _DARK else INK
-                axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=11)
-        caption = "Darker is worse. Read across for what depth does, and down for what load does."
+                axes.text(column, row - 0.02, text, ha="center", color=ink, fontsize=11)
+                axes.text(column, row + 0.3, count, ha="center", color=ink, fontsize=9.5)
+        caption = (
+            "The share of tasks that passed, and their count. Darker is worse. Read across for "
+            "what depth does, and down for what load does."
+        )
         if len(depths) < len(every):
             caption += f" It shows {len(depths)} of {len(every)} depths."
+        if len(rows) < len(loads):
+            caption += f" It shows {len(rows)} of {len(loads)} loads."
         return Chart(title, caption, canvas.svg(figure, f"{title}: {'; '.join(alt_texts)}."))
 
 

@@ -162,6 +162,8 @@ def _chart(
         caption += f"{words.duration(float(np.median(np.diff(edges_s))))}."
         if len(ranked) > len(names):
             caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
+        if max(len(fault_spans), len(evidence.storms)) > _MOST_SPANS:
+            caption += f" Only the first {_MOST_SPANS} faults and storms are shaded."
         if evidence.run.problems:
             caption += " The run was not whole, so tasks may be missing."
         label = f"{title}: load and goodput over {words.duration(span[1] - span[0])}."

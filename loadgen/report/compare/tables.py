@@ -15,6 +15,7 @@ from loadgen.analysis.slo.capacity import Capacity
 from loadgen.report import horizon
 
 GATE_WORDS = {"pass": "GATE PASSED", "fail": "GATE FAILED", "inconclusive": "GATE INCONCLUSIVE"}
+_ALWAYS_SHOWN = ("duplicate write", "leak", "self-sustaining storm")
 Row = tuple[str, ...]  # a name, then figures
 
 
@@ -82,6 +83,8 @@ def harms_table(contrast: Contrast) -> TextTable:
     rows: list[Row] = [
         (f"{harm.capitalize()}s", *(_count(side.harms[harm]) for side in sides))
         for harm in contrast.before.harms
+        # One row is enough to say that writes were not watched.
+        if harm in _ALWAYS_SHOWN or any(side.harms[harm] is not None for side in sides)
     ]
     rows.append(
         row(
@@ -91,7 +94,7 @@ def harms_table(contrast: Contrast) -> TextTable:
     )
     old, new = (side.amplification for side in sides)
     rows += [
-        (f"Attempts a call on {name}", *(words.number(own.get(name)) for own in (old, new)))
+        (f"Amplification at {name}", *(words.number(own.get(name)) for own in (old, new)))
         for name in old | new
     ]
     rows += [

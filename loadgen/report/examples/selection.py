@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from loadgen.analysis.effects.model import Harm, HarmfulCall
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.harms import example_of
 from loadgen.analysis.summary import Summary
 from loadgen.workload.marks import MARK_SHAPE
 
@@ -14,12 +15,6 @@ LISTED_HARMS, LISTED_FAULTS, LISTED_LOOPS = 20, 100, 5  # rows of the page's tab
 _MOST_TASKS = 250  # more than those tables and the sentences of a page can name
 # What may be a task's id in a sentence.
 TASK_ID = re.compile(rf"\b{MARK_SHAPE}\b|(?<=\b[Tt]ask )\w+")
-_HARM_NAMES = {
-    Harm.FORBIDDEN: "forbidden write",
-    Harm.DUPLICATE: "duplicate write",
-    Harm.UNASKED: "unasked-for write",
-    Harm.LATE: "late write",
-}
 
 
 class HarmGroup(NamedTuple):
@@ -49,6 +44,7 @@ def tasks_on_page(evidence: Evidence, summary: Summary) -> list[str]:
 
 def _named(evidence: Evidence, summary: Summary) -> Iterator[str | None]:
     yield from _ids_in([*summary.reasons, *summary.advice])
+    yield from (reason.task for reason in summary.reason_parts)
     yield from (each.task for each in summary.advice_evidence)
     yield from (each.task for each in summary.reason_parts)
     yield from (group.example for group in harm_groups(evidence)[:LISTED_HARMS])
@@ -67,7 +63,7 @@ def _ids_in(sentences: Iterable[str]) -> list[str]:
 
 def harm_name(call: HarmfulCall) -> str:
     """Such as "duplicate write", or "possible duplicate write" for an unconfirmed one."""
-    name = _HARM_NAMES[call.harm]
+    name = call.harm.noun
     if not call.attempt.writes:
         name = name.replace("write", "call")
     return f"possible {name}" if call.doubt else name
@@ -95,9 +91,5 @@ def _group(
     evidence: Evidence, name: str, tool: str | None, times: int, ids: set[str | None]
 ) -> HarmGroup:
     tasks = evidence.whole.tasks
-    own = tasks.loc[tasks["id"].isin(ids), ["id", "stage"]]
-    if own.empty:
-        return HarmGroup(name, tool, times, [], None)
-    in_worst_stage = own["id"][own["stage"] == own["stage"].mode().iloc[0]]
-    example = evidence.run.transcripts.example_among(in_worst_stage)
-    return HarmGroup(name, tool, times, own["id"].tolist(), example)
+    own = tasks["id"][tasks["id"].isin(ids)].tolist()
+    return HarmGroup(name, tool, times, own, example_of(evidence, own)[0])

@@ -5,10 +5,10 @@ import pytest
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.comparison import compare
 from loadgen.analysis.data.tables import read_run
-from loadgen.records import Note, Problem
+from loadgen.records import CallRecord, Note, Problem, Tail, TaskRecord
 from loadgen.report.compare import tables as compare_tables
 from tests.analysis.builders import build_run, call, fault, stage, task
-from tests.report.folders import steady, write_story
+from tests.report.folders import steady, write_harms, write_story
 
 
 def run(*args, **fields):
@@ -148,3 +148,77 @@ def test_a_sign_off_is_also_held_to_its_fault_suite(tmp_path):
     found = contrast(before, after)
     assert found.result == "fail" and found.reasons[0].startswith("Success in the fault suite")
     assert not any(name.startswith(("search", "settle")) for name in found.shared_parts)
+
+
+@pytest.mark.parametrize(
+    ("harm", "id", "result"),
+    [
+        ("forbidden write", "forbidden", "fail"),
+        ("unasked-for write", "unasked", "fail"),
+        ("late write", "late", "fail"),
+        ("unconfirmed write", "unconfirmed", "inconclusive"),
+    ],
+)
+def test_every_kind_of_harmful_write_reaches_the_gate(tmp_path, harm, id, result):
+    folder = write_harms(tmp_path, kinds=0)
+    tasks = list(Tail(folder.tasks, TaskRecord).read())
+    calls = list(Tail(folder.calls, CallRecord).read())
+    more = [task(f"M{n}", 30, index=100 + n) for n in range(400)]
+    clean, harmful = (
+        run(tasks + more, [c for c in calls if c.task in ids], sees_writes=True)
+        for ids in (["duplicate"], ["duplicate", id])
+    )
+    found = contrast(clean, harmful)
+    assert found.reasons[0].startswith(f"B had 1 {harm}; A had none.")
+    assert found.result == result
+    assert (f"{harm.capitalize()}s", "0", "1") in compare_tables.harms_table(found).rows
+    assert contrast(harmful, harmful).result == "pass"
+
+
+def test_an_old_harm_that_spreads_by_more_than_the_margin_is_a_regression():
+    def harming(count, step=6):  # in tasks that fail anyway, so that no share changes
+        ids = [f"T{n}" for n in range(0, step * count, step)]
+        return run(steady(400, 2), twice_written(*ids), sees_writes=True)
+
+    assert contrast(harming(1), harming(3)).result == "pass"
+    assert contrast(harming(1), harming(60, step=2)).result == "inconclusive"  # in one clump
+    assert contrast(harming(1), harming(60)).reasons[0] == (
+        "B had 60 duplicate writes, up from 1 in A."
+    )
+
+
+@pytest.mark.parametrize(
+    ("count", "slow", "outcome", "remark"),
+    [
+        (200, 40, "timed_out", "B is slower: p95 went from 114 ms to > 2 s."),
+        (40, 40, "succeeded", "B is slower: p95 went from 114 ms to 2 s."),
+        (20, 2, "timed_out", "B looks slower: p95 went from 114 ms to > 2 s, though too few"),
+    ],
+)
+def test_a_p95_with_no_interval_is_still_called_slower(count, slow, outcome, remark):
+    quick = [task(f"T{n}", n * 0.3, 0.114, index=n, deadline_s=2) for n in range(count)]
+    stuck = [task(f"T{n}", n * 0.3, 2, outcome, index=n, deadline_s=2) for n in range(slow)]
+    before, after = run(quick), run(stuck + quick[slow:])
+    assert contrast(before, after).remarks[-1].startswith(remark)
+    assert " faster: p95" in contrast(after, before).remarks[-1]
+    assert not any("p95" in text for text in contrast(after, after).remarks)
+
+
+@pytest.mark.parametrize("scale", [0.02, 1, 50])
+def test_a_slower_recovery_is_told_at_any_time_scale(scale):
+    def recovering(after_s):
+        down = range(200, 300 + int(after_s * 10))
+        tasks = [
+            task(f"T{n}", n / 10 * scale, scale, "errored" if n in down else "succeeded",
+                 index=n, deadline_s=30 * scale)
+            for n in range(900)
+        ]  # fmt: skip
+        outage = fault(20 * scale, 10 * scale)
+        calls = [call("T200", 20 * scale, fault="status", fault_at=(0, 0))]
+        return run(tasks, calls, [stage(duration_s=90 * scale, rate=10 / scale, faults=[outage])])
+
+    def is_told(after_s):
+        found = contrast(recovering(0.5), recovering(after_s)).worse_failures
+        return any(text.startswith("Recovery") for texts in found.values() for text in texts)
+
+    assert (is_told(1.5), is_told(20)) == (False, True)
