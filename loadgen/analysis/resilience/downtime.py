@@ -73,7 +73,8 @@ def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
         or _was_queueing(whole.tasks.iloc[rows[first - 1]])
     ):
         return None
-    cause = streak["reason"].fillna("no reason given").mode().iloc[0]
+    reasons = streak["reason"].fillna("no reason given")
+    cause = reasons.mode().iloc[0]
     return Downtime(
         stage,
         start_s,
@@ -82,7 +83,7 @@ def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
         unreachable,
         unreachable or bool(streak["failure"].isin(ABANDONING).mean() > _MOST),
         words.clipped(cause),
-        streak["id"].iloc[int(np.argmax(streak["reason"] == cause))],
+        run.transcripts.example_among(streak["id"][reasons == cause]),
     )
 
 
