@@ -48,6 +48,7 @@ def test_only_the_words_of_the_tasks_on_the_page_stay_in_the_folder(harmful):
     assert summary == harmful.summary
     shown = printed(print_task, evidence, "duplicate")
     assert "Refunded for duplicate." in shown and "write committed, duplicate write" in shown
+    assert "duplicate write: refund ran once too often" in shown
 
 
 def test_the_terminal_counts_the_kinds_of_failure_that_it_leaves_out(harmful):

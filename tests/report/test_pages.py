@@ -32,7 +32,7 @@ LOST_LINKS = """links => links.map(link => link.getAttribute("href").slice(1))
 BROKEN_WORDS = """() => {
     const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
     for (let text; text = texts.nextNode();)
-        for (const word of text.data.matchAll(/(?<=^|\\s)[A-Za-z]{2,12}(?=\\s|$)/g)) {
+        for (const word of text.data.matchAll(/(?<=^|\\s)[A-Za-z]{2,14}(?=\\s|$)/g)) {
             const range = new Range();
             range.setStart(text, word.index);
             range.setEnd(text, word.index + word[0].length);

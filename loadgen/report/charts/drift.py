@@ -19,7 +19,7 @@ def trend_charts(trend: Trend) -> list[Chart]:
     if trend.pin is None or not any(check.cusum is not None for check in checks):
         return []
     timed = any(check.p95_ms is not None for check in checks)
-    charts = [_success(checks, trend.pin.sample.rate), _cusum(checks)]
+    charts = [_success(checks, trend.pin.sample.rate, trend.fall), _cusum(checks)]
     return [*charts, _p95(checks)] if timed else charts
 
 
@@ -42,7 +42,7 @@ def _series(figure: "Figure", checks: list[DriftCheck], values: list[float], lab
     return axes
 
 
-def _success(checks: list[DriftCheck], baseline: float) -> Chart:
+def _success(checks: list[DriftCheck], baseline: float, fall: DriftCheck | None) -> Chart:
     numbers = [check.number for check in checks]
     lows, lines = [check.success.low for check in checks], [check.line for check in checks]
     with canvas.drawing(canvas.HALF, 270) as figure:
@@ -51,8 +51,10 @@ def _success(checks: list[DriftCheck], baseline: float) -> Chart:
         axes.vlines(numbers, _gaps(lows), highs, SKY, linewidth=2, zorder=1, label="95% interval")
         axes.axhline(baseline, color=INK, linewidth=1, label="baseline")
         axes.plot(numbers, _gaps(lines), "--", color=MUTED, linewidth=1, label="alarm line")
+        if fall:
+            axes.axvline(fall.number - 0.5, color=RED, linestyle=":", linewidth=1.2, label="fall")
         canvas.share_axis(axes, min(v for v in (*lows, *lines, baseline) if v is not None))
-        canvas.legend(axes, 3)
+        canvas.legend(axes, 4)
         return Chart(
             "Success at each check",
             "A check under the dashed line raises the alarm level, and one above it lowers it. The "

@@ -186,7 +186,11 @@ def _by(change: Change, formatter: Callable[[float], str]) -> tuple[str, str]:
 
 
 def _signed(formatter: Callable[[float], str]) -> Callable[[float], str]:
-    return lambda value: ("-" if value < 0 else "+") + formatter(abs(value))
+    def signed(value: float) -> str:
+        size = formatter(abs(value))
+        return ("-" if value < 0 and size != formatter(0) else "+") + size
+
+    return signed
 
 
 def _count(count: int | None, measured: object = True) -> str:

@@ -32,7 +32,10 @@ class TaskHistory(NamedTuple):
         detail: str | None = self.task.detail
         if not reason or not detail:
             return reason
-        return detail if reason in detail else f"{reason}: {detail}"
+        if reason in detail:
+            return detail
+        kind, _, tool = reason.rpartition(": ")  # a harm's detail names its tool again
+        return f"{kind if kind and detail.startswith(f'{tool} ') else reason}: {detail}"
 
     @property
     def facts(self) -> list[tuple[str, str]]:
