@@ -150,6 +150,7 @@ def test_a_sign_off_is_also_held_to_its_fault_suite(tmp_path):
     assert not any(name.startswith(("search", "settle")) for name in found.shared_parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("harm", "id", "result"),
     [
@@ -204,6 +205,7 @@ def test_a_p95_with_no_interval_is_still_called_slower(count, slow, outcome, rem
     assert not any("p95" in text for text in contrast(after, after).remarks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [0.02, 1, 50])
 def test_a_slower_recovery_is_told_at_any_time_scale(scale):
     def recovering(after_s):
