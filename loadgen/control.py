@@ -100,7 +100,7 @@ class Live(msgspec.Struct, tag="live"):
 
     folder: str
     figures: dict[str, Any]  # analysis.live.LiveFigures
-    faults: list[dict[str, Any]]  # of the current stage
+    finishing: bool  # no stage will follow, so a change would do nothing
 
 
 class Learned(msgspec.Struct, tag="learned"):

@@ -102,7 +102,7 @@ def metrics():
     tally = summary | {"commonest_failure": None}
     figures = dict.fromkeys(live.LiveFigures.__struct_fields__, 1)
     figures |= {"stage": "", "currency": "", "current": tally, "load": tally, "simulated": True}
-    figures |= {"amplification": {"NAME": 1}, "storms": []}
+    figures |= {"amplification": {"NAME": 1}, "storms": [], "recent": {}, "in_force": {}}
     (view := Metrics()).show(msgspec.convert(figures, live.LiveFigures))
     for line in view.text.splitlines():
         if not line.startswith("#"):

@@ -1,5 +1,6 @@
 """A run's progress: redrawn in a terminal, and a line now and then in a log."""
 
+from textwrap import TextWrapper
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
@@ -9,12 +10,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from loadgen.records import Outcome
 from loadgen.report.text import printable
 
 if TYPE_CHECKING:
     from loadgen.analysis.live.monitor import LiveFigures
 
 _LOG_EVERY_S = 10.0
+_INDENT = " " * 5
 
 
 class ProgressDisplay:
@@ -46,21 +49,29 @@ class ProgressDisplay:
             bar = ProgressBar(1, figures.stage_done or 0, 30, pulse=figures.stage_done is None)
             note = "simulated" if figures.simulated else ""
             top.add_row(Text(place, "bold"), bar, Text(note, "dim"))
-            lines = [Text(counts), *(Text(alarm, "yellow") for alarm in alarms)]
+            lines = [Text(counts), *(Text(alarm, "bold red") for alarm in alarms)]
             self._live.update(Group(top, *lines), refresh=True)
             return
-        # A log gets the last that was known of each stage, a new storm, and a sign of life.
+        # A log gets the last of each stage, a new storm, a change of alarm, and a sign of life.
         before, self._last = self._last, (figures, f"{place}: {counts}", alarms)
         if before and before[0].stage != figures.stage and not before[0].stage.startswith("settle"):
             self._log(*before)
         storm_began = figures.storms and not (before and before[0].storms)
-        if storm_began or figures.elapsed_s >= self._logged_s + _LOG_EVERY_S:
+        alarm_changed = _alarm_kind(figures) != (_alarm_kind(before[0]) if before else None)
+        if storm_began or alarm_changed or figures.elapsed_s >= self._logged_s + _LOG_EVERY_S:
             self._log(*self._last)
 
     def _log(self, figures: "LiveFigures", text: str, alarms: list[str]) -> None:
         if figures.elapsed_s > self._logged_s:
             self._logged_s = figures.elapsed_s
-            self._console.print("\n     ".join([text, *alarms]), soft_wrap=True)
+            wrapper = TextWrapper(
+                self._console.width,
+                subsequent_indent=_INDENT,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            for line in (text, *(_INDENT + alarm for alarm in alarms)):
+                self._console.print(wrapper.fill(line), soft_wrap=True)
 
 
 def _counts(figures: "LiveFigures") -> str:
@@ -70,6 +81,9 @@ def _counts(figures: "LiveFigures") -> str:
     parts = [f"{current.tasks.scheduled:,} done", f"{figures.in_flight:,} in flight"]
     if current.tasks.scheduled:
         parts.append(f"{words.percent(current.success.rate)} ok")
+    latest = figures.recent.outcomes
+    if (succeeded := latest.count(Outcome.SUCCEEDED)) < len(latest):
+        parts.append(f"{succeeded} of the last {len(latest)} ok")
     if current.latency_ms.count:
         parts.append(f"p95 {words.latency(current.latency_ms.p95, current.deadline_ms)}")
     if figures.spent is not None:
@@ -78,11 +92,16 @@ def _counts(figures: "LiveFigures") -> str:
     return ", ".join(parts)
 
 
+def _alarm_kind(figures: "LiveFigures") -> str | None:
+    return figures.recent.alarm.kind if figures.recent.alarm else None
+
+
 def _alarms(figures: "LiveFigures") -> list[str]:
-    alarms = [
-        f"retry storm on {name}: {figures.amplification[name]:.1f} attempts a call"
-        for name in figures.storms
-    ]
-    if figures.current.commonest_failure and (figures.current.success.rate or 0) < 0.5:
-        alarms.append(f"most fail: {figures.current.commonest_failure}")
+    alarms = []
+    if alarm := figures.recent.alarm:
+        alarms.append(f"{alarm.title}. {alarm.text}")
+        if alarm.reason:
+            alarms.append(f"Reason: {alarm.reason}")
+    for name in figures.storms:
+        alarms.append(f"retry storm on {name}: {figures.amplification[name]:.1f} attempts a call")
     return [printable(alarm) for alarm in alarms]

@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 from pydantic import ValidationError
 
+from loadgen.analysis.live.in_force import level_at
 from loadgen.control import ChangeLoad
 from loadgen.faults.isolation import could_harm_earlier_tasks
 from loadgen.profile.load import Loaded
@@ -50,6 +51,7 @@ async def stages(session: Session) -> None:
     if changes:
         session.write(Note("The profile's stages were cut short by a change by hand.", True))
         await by_hand(session, changes[0])
+    session.stages_done = True
 
 
 async def each_task_once(session: Session) -> None:
@@ -125,9 +127,7 @@ def _current_stage(session: Session) -> tuple[dict[str, Any], ChangeLoad]:
     if not begun:
         return {}, ChangeLoad()
     stage = Stage.model_validate(begun[-1].spec)
-    first, last = stage.load
-    done = min((now_s - begun[-1].start_s) / stage.duration, 1) if stage.duration else 1
-    level = first + (last - first) * done
+    level = level_at(stage, now_s - begun[-1].start_s)
     if stage.rate:
-        return begun[-1].spec, ChangeLoad(rate=max(level, min(_LEAST_RATE, max(first, last))))
+        return begun[-1].spec, ChangeLoad(rate=max(level, min(_LEAST_RATE, max(stage.load))))
     return begun[-1].spec, ChangeLoad(users=max(math.ceil(level), 1))

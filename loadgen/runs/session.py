@@ -56,6 +56,7 @@ class Session:
         self.drained = 0  # how many of those are over, with all their records on disk
         self.stopping = anyio.Event()
         self.aborted = False
+        self.stages_done = False  # the profile's stages ran to their end
         self.problems: list[str] = []
         self._feeder = DataFeeder(loaded)
         self.origin_s = time.monotonic() + LEAD_S
@@ -187,7 +188,9 @@ class Session:
             elif isinstance(message, Problem):
                 await self.stop(message.text)
             elif isinstance(message, control.Stop | control.Abort):
-                await self.stop_by_hand()
+                # A Stop may cross with the run's own, at its time limit or its spend cap.
+                if isinstance(message, control.Abort) or not self.stopping.is_set():
+                    await self.stop_by_hand()
             elif isinstance(message, control.ChangeLoad) and not self.stopping.is_set():
                 self._to_changes.send_nowait(message)
         if child in self._children:
@@ -210,10 +213,9 @@ class Session:
         heard.set()
 
     async def show(self, figures: msgspec.Struct) -> None:
-        begun = [stage for stage in self.issued if stage.start_s <= self.now_s()]
-        faults = self._masked(begun[-1].spec)["faults"] if begun else []
+        finishing = self.stopping.is_set() or self.stages_done
         folder = str(self.folder.path.resolve())
-        await self._swarm.send(control.Live(folder, msgspec.to_builtins(figures), faults))
+        await self._swarm.send(control.Live(folder, msgspec.to_builtins(figures), finishing))
 
     def note(self, not_tested: str) -> None:
         self.write(Note(not_tested))

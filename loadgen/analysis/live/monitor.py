@@ -3,9 +3,9 @@
 They are provisional: the report works out every outcome again, with all of the run in view.
 """
 
+import math
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,7 +15,9 @@ from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, assemble
 from loadgen.analysis.effects.leaks import LEAKED
 from loadgen.analysis.live.in_flight import InFlight
+from loadgen.analysis.live.in_force import InForce, in_force
 from loadgen.analysis.live.late_work import LateWork
+from loadgen.analysis.live.recent import EndedTask, RecentFigures, RecentTasks
 from loadgen.analysis.live.retries import RecentRetries
 from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.metrics.figures import Counts
@@ -74,6 +76,8 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
     gateway_lag_ms: float | None
     simulated: bool
     estimated_spend: float = 0.0  # the part of `spent` that is an estimate
+    recent: RecentFigures
+    in_force: InForce
 
 
 class _Successes:
@@ -105,14 +109,6 @@ class _Successes:
         return rate_from(self._hits / self.count, self.count, means)
 
 
-class _EndedTask(NamedTuple):
-    """A task, with its final outcome and reason."""
-
-    task: TaskRecord
-    outcome: str
-    reason: str | None
-
-
 class _RunningTotals:
     def __init__(self) -> None:
         self._outcomes: Counter[str] = Counter()
@@ -123,7 +119,7 @@ class _RunningTotals:
         self._latency = Histogram(_HIGHEST_MS)
         self._deadline_ms: float | None = None
 
-    def add(self, tasks: Sequence[_EndedTask]) -> None:
+    def add(self, tasks: Sequence[EndedTask]) -> None:
         succeeded, timed_out = Outcome.SUCCEEDED, Outcome.TIMED_OUT  # slow to look up for each
         outcomes = [each.outcome for each in tasks]
         self._outcomes.update(outcomes)
@@ -153,14 +149,14 @@ class _RunningTotals:
         )
 
 
-def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> _EndedTask:
+def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> EndedTask:
     """The task with its own outcome, or as wrong if it leaked.
 
     The owner of a leaked mark is seldom among the tasks at hand, so `final_outcomes` would miss it.
     """
     if (task.leaked or any(call.leaked for call in calls)) and task.outcome == Outcome.SUCCEEDED:
-        return _EndedTask(task, Outcome.WRONG, LEAKED)
-    return _EndedTask(task, task.outcome, task.reason)
+        return EndedTask(task, Outcome.WRONG, LEAKED)
+    return EndedTask(task, task.outcome, task.reason)
 
 
 class Monitor:
@@ -188,6 +184,7 @@ class Monitor:
         self._health: deque[Health] = deque()
         self._current: tuple[int, _RunningTotals] = (0, _RunningTotals())
         self._load = _RunningTotals()
+        self._recent = RecentTasks()
 
     def read(self, now_s: float, final: bool = False) -> None:
         """Takes in the records written since the last read. `final` counts every waiting task."""
@@ -222,6 +219,7 @@ class Monitor:
             else:
                 self._untied_tools.add(call.tool)
         self._count_ended(now_s, final)
+        self._judge_recent()
         self._forget(now_s)
 
     @property
@@ -245,6 +243,29 @@ class Monitor:
         self._current[1].add([each for each in ended if each.task.stage == index])
         loaded = {stage.index for stage in self._stages if stage.spec["role"] == "load"}
         self._load.add([each for each in ended if each.task.stage in loaded])
+        self._recent.add(ended)
+
+    def _judge_recent(self) -> None:
+        """Judges as of the last health, so that a stalled worker is not blamed on the target."""
+        if self._stages and (newest := self._newest_health()):
+            stage = self._stages[self._current[0]]
+            self._recent.judge(
+                min(health.at_s for health in newest),
+                sum(health.in_flight for health in newest),
+                self._end_s(stage),
+                stage.spec.get("depth"),
+            )
+
+    def _newest_health(self) -> list[Health]:
+        """Each worker's latest."""
+        return list({h.worker: h for h in self._health if h.source == "generator"}.values())
+
+    def _end_s(self, stage: StageStarted) -> float:
+        """When the stage stops starting tasks. It is infinite where that is not yet known."""
+        for event in reversed(self._stage_events):
+            if isinstance(event, StageEnded) and event.index == stage.index:
+                return event.end_s
+        return math.inf if stage.end_s is None else stage.end_s
 
     def _in_doubt(self, task: TaskRecord, calls: list[CallRecord]) -> bool:
         """Whether its calls could change its outcome. Finding out is slow, even for a few."""
@@ -254,7 +275,7 @@ class Monitor:
 
     def _overruled(
         self, tasks: list[TaskRecord], calls: dict[str, list[CallRecord]]
-    ) -> dict[str, _EndedTask]:
+    ) -> dict[str, EndedTask]:
         if not tasks:
             return {}
         by_id = {task.id: task for task in tasks}
@@ -265,7 +286,7 @@ class Monitor:
         run = self._run(tasks, [call for task in by_id for call in calls[task]])
         final = final_outcomes(run, group_calls(run)).tasks
         changed = final.loc[final["outcome"] != final["seen"], ["id", "outcome", "reason"]]
-        return {task: _EndedTask(by_id[task], *rest) for task, *rest in changed.to_numpy()}
+        return {task: EndedTask(by_id[task], *rest) for task, *rest in changed.to_numpy()}
 
     def _forget(self, now_s: float) -> None:
         while self._health and self._health[0].at_s < now_s - _HEALTH_S:
@@ -287,13 +308,12 @@ class Monitor:
             done = (now_s - stage.start_s) / max(stage.end_s - stage.start_s, 1e-9)
         elif stage and stage.spec.get("tasks"):
             done = current.tasks.scheduled / stage.spec["tasks"]
-        newest = {h.worker: h.in_flight for h in self._health if h.source == "generator"}
         amplification, storms = self._retries.figures(now_s)
         return LiveFigures(
             elapsed_s=max(now_s, 0.0),
             stage=stage.spec["name"] if stage else "",
             stage_done=None if done is None else min(max(done, 0.0), 1.0),
-            in_flight=sum(newest.values()),
+            in_flight=sum(health.in_flight for health in self._newest_health()),
             current=current,
             load=self._load.figures(),
             claim=self._info.claim.rate if self._info.claim else None,
@@ -305,4 +325,6 @@ class Monitor:
             generator_lag_ms=lag_ms(self._health, "generator", 0.95),
             gateway_lag_ms=lag_ms(self._health, "gateway", 0.95),
             simulated=self._simulated,
+            recent=self._recent.figures(),
+            in_force=in_force(stage, now_s, self._end_s(stage)) if stage else InForce(),
         )

@@ -23,12 +23,25 @@ def profiles_beside(given: Path | None) -> dict[str, Path]:
     return {path.name: path for path in sorted(paths) if path.is_file()}
 
 
+def stamp(path: Path) -> str:
+    """Return a text that changes whenever the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    return f"{status.st_ctime_ns} {status.st_size}"
+
+
+def untimed(spec: Spec) -> Spec:
+    """Return the fault without its `after` and `for`."""
+    return {key: value for key, value in spec.items() if key not in _WINDOW}
+
+
 def faults_of(profile: Profile) -> list[Spec]:
     """Return the faults on offer: the profile's own and the presets, without time windows."""
     found: list[Spec] = []
     for fault in _faults(profile):
-        spec = fault.model_dump(mode="json", exclude_none=True)
-        spec = {key: value for key, value in spec.items() if key not in _WINDOW}
+        spec = untimed(fault.model_dump(mode="json", exclude_none=True))
         if spec not in found:
             found.append(spec)
     return found

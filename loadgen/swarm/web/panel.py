@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from flask import Blueprint, Response, abort, jsonify, request, send_file
 from locust.runners import MasterRunner
+from locust.stats import StatsEntry
 from locust.util.timespan import parse_timespan
 
 from loadgen import control
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _ASSETS = Path(__file__).with_name("assets")
 _FIELDS = {"loadgen_profile", "loadgen_rate", "user_count", "spawn_rate", "run_time"}
 _SUMMARY_KEYS = (
-    "verdict", "reasons", "simulated", "tasks", "success", "latency_ms", "deadline_ms",
+    "verdict", "reasons", "advice", "simulated", "tasks", "success", "latency_ms", "deadline_ms",
     "dependencies", "storms", "health", "cost",
 )  # fmt: skip
 
@@ -35,6 +36,9 @@ class _ShownRun:
     run: ActiveRun
     file: str
     loaded: Loaded
+    stamp: str  # of the profile, as it was at Start
+    limit_s: float | None
+    from_stages: bool
     switched: set[int] | None = None  # the faults that are on, once anything is set by hand
 
     @cached_property
@@ -42,12 +46,31 @@ class _ShownRun:
         return choices.faults_of(self.loaded.profile)
 
     @property
+    def faults_in_force(self) -> list[choices.Spec]:
+        live = self.run.master.live
+        return list(live.figures["in_force"]["faults"]) if live else []
+
+    @property
     def faults_on(self) -> set[int]:
+        return self._numbers_of([choices.untimed(spec) for spec in self.faults_in_force])
+
+    @property
+    def faults_kept(self) -> set[int]:
+        """The faults that stay on through a change by hand. One with `after` or `for` ends."""
+        return self._numbers_of(self.faults_in_force)
+
+    def _numbers_of(self, running: list[choices.Spec]) -> set[int]:
         if self.switched is not None:
             return self.switched
-        live, mask = self.run.master.live, self.loaded.secrets.mask_json
-        running = mask(live.faults) if live else []
-        return {number for number, fault in enumerate(self.faults) if mask(fault) in running}
+        mask = self.loaded.secrets.mask_json
+        masked = mask(running)
+        return {number for number, fault in enumerate(self.faults) if mask(fault) in masked}
+
+    @property
+    def error(self) -> str:
+        """Why the run broke off. A mistake in the profile is dropped once the file has changed."""
+        edited = choices.stamp(Path(self.loaded.source.name)) != self.stamp
+        return "" if edited and self.run.exit_code == BadInput.exit_code else self.run.error
 
     @cached_property
     def final_figures(self) -> dict[str, Any] | None:
@@ -71,6 +94,8 @@ class Panel:
         self._environment, self._controller = environment, controller
         self._given = Path(options.loadgen_profile) if options.loadgen_profile else None
         self._shown: list[_ShownRun] = []
+        # What a new form holds: the command line's load and run time, or the last that were given.
+        self._load_asked, self._limit_asked_s = controller.load, controller.limit_s
         if not choices.profiles_beside(self._given):
             raise BadInput(
                 "./profiles holds no profile; give --loadgen-profile FILE, or set LOADGEN_PROFILE"
@@ -81,6 +106,7 @@ class Panel:
             controller.autostart = lambda: self._start(
                 given.name, controller.load, controller.limit_s
             )
+        _round_percentiles()
         self._add_routes(web_ui.app, options.web_base_path)
         name = f"[{web_ui.host}]" if ":" in web_ui.host else web_ui.host or "localhost"
         url = f"{'https' if options.tls_cert else 'http'}://{name}:{web_ui.port}"
@@ -140,7 +166,7 @@ class Panel:
         elif not load or limit_s or file not in (None, self._shown[-1].file):
             raise BadInput("a run is going, and only its load can be changed; stop it first")
         else:
-            self._change(load, self._shown[-1].faults_on)
+            self._change(load, self._shown[-1].faults_kept)
         return jsonify(success=True, message="Swarming started", host=self._environment.host)
 
     def _start(self, file: str, load: control.ChangeLoad | None, limit_s: float | None) -> None:
@@ -149,8 +175,11 @@ class Panel:
             raise BadInput(f"{file} has no stages; start it with users or a rate")
         if limit_s is not None and limit_s <= 0:
             raise BadInput("run time: must be above zero; leave it empty to run until Stop")
-        run = self._controller.start(Path(loaded.source.name), load, limit_s)
-        self._shown.append(_ShownRun(run, file, loaded))
+        path = Path(loaded.source.name)
+        run = self._controller.start(path, load, limit_s)
+        self._shown.append(_ShownRun(run, file, loaded, choices.stamp(path), limit_s, not load))
+        if load:
+            self._load_asked, self._limit_asked_s = load, limit_s
         self._environment.host = loaded.secrets.mask(loaded.profile.place)
 
     def _switch(self) -> Response:
@@ -158,7 +187,7 @@ class Panel:
         number, on = _field("fault", int), request.form.get("on")
         if number is None or number not in range(len(shown.faults)) or on not in ("true", "false"):
             raise BadInput("that is not one of the faults offered; choose from the list")
-        others = shown.faults_on - {number}
+        others = shown.faults_kept - {number}
         self._change(control.ChangeLoad(), others | {number} if on == "true" else others)
         return jsonify(success=True)
 
@@ -167,6 +196,8 @@ class Panel:
         shown.switched = faults
         change.faults = [shown.faults[number] for number in sorted(faults)]
         self._controller.change(change)
+        if change.users or change.rate:
+            self._load_asked = change
 
     def _running(self) -> _ShownRun:
         if self._phase() != "running":
@@ -174,7 +205,12 @@ class Panel:
         return self._shown[-1]
 
     def _stop(self) -> Response:
-        self._controller.stop()
+        """Stop the run, however often it is asked. Only `now` interrupts the tasks in flight."""
+        run = self._controller.run
+        if run and not run.stopping:
+            self._controller.stop()
+        if request.form.get("now") == "true":
+            self._controller.stop()
         return jsonify(success=True, message="Test stopped")
 
     def _report(self, number: int) -> Response:
@@ -187,20 +223,23 @@ class Panel:
         run = self._controller.run
         if not run or not self._controller.busy:
             return "ended" if run else "ready"
-        if run.stopping or run.reporting:
+        live = run.master.live
+        if run.stopping or run.reporting or (live and live.finishing):
             return "stopping"
-        return "running" if run.master.live else "starting"
+        return "running" if live else "starting"
 
     def _state(self) -> Response:
         controller, runner = self._controller, self._environment.runner
-        asked = controller.load or control.ChangeLoad()
+        asked = self._load_asked or control.ChangeLoad()
+        profiles = choices.profiles_beside(self._given)
         ended = self._shown[:-1] if controller.busy else self._shown
         state = {
             "phase": self._phase(),
             "charted": self._charted(),
-            "profiles": list(choices.profiles_beside(self._given)),
+            "profiles": list(profiles),
+            "stamps": {file: choices.stamp(path) for file, path in profiles.items()},
             "given": self._given.name if self._given else None,
-            "asked": _numbers(asked) | {"run_time": controller.limit_s},
+            "asked": _numbers(asked) | {"run_time": self._limit_asked_s},
             "missing_workers": max(controller.workers - runner.worker_count, 0)
             if isinstance(runner, MasterRunner)
             else 0,
@@ -214,8 +253,7 @@ class Panel:
 
 def _view(shown: _ShownRun, busy: bool) -> dict[str, Any]:
     live, secrets, profile = shown.run.master.live, shown.loaded.secrets, shown.loaded.profile
-    stage, on = live.figures["stage"] if live else None, shown.faults_on
-    planned = [choices.load_words(s) for s in profile.stages if secrets.mask(s.name) == stage]
+    on = shown.faults_on
     by_hand = shown.run.load or shown.switched is not None
 
     def fault(spec: choices.Spec) -> dict[str, str]:
@@ -224,13 +262,14 @@ def _view(shown: _ShownRun, busy: bool) -> dict[str, Any]:
 
     return {
         "file": shown.file,
-        "error": shown.run.error,
+        "error": shown.error,
+        "from_stages": shown.from_stages,
+        "limit_s": shown.limit_s,
         "by_hand": _numbers(shown.run.load or control.ChangeLoad()) if by_hand else None,
-        "planned": planned[0] if planned and not by_hand else None,
         "live": live.figures if live else None,
         "has_gateway": bool(profile.dependencies),
         "faults": [fault(spec) | {"on": n in on} for n, spec in enumerate(shown.faults)],
-        "stage_faults": [fault(spec) for spec in live.faults] if live else [],
+        "stage_faults": [fault(spec) for spec in shown.faults_in_force],
         "settled": None if busy else shown.final_figures,
     }
 
@@ -244,6 +283,19 @@ def _entry(number: int, shown: _ShownRun) -> dict[str, Any]:
         "verdict": shown.final_figures["verdict"],
         "report": f"loadgen/runs/{number}/report.html" if folder.html.is_file() else None,
     }
+
+
+def _round_percentiles() -> None:
+    """Make Locust's percentiles whole milliseconds, as its other times are.
+
+    It gives the exact time, such as 508.59500000000014, for one at the slowest or fastest request.
+    """
+    exact = StatsEntry.get_response_time_percentile
+
+    def rounded(self: StatsEntry, percent: float) -> int:
+        return round(exact(self, percent))
+
+    StatsEntry.get_response_time_percentile = rounded  # type: ignore[method-assign]
 
 
 def _numbers(load: control.ChangeLoad) -> dict[str, float | None]:

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from msgspec.structs import astuple
 
+from loadgen.analysis.live.in_force import InForce
 from loadgen.analysis.live.monitor import Monitor
 from loadgen.analysis.stats.intervals import rate_of
 from loadgen.profile.models.stages import Stage
 from loadgen.records import ExpectedCall, RunFolder, StageStarted, TurnRecord, append, encode_lines
-from tests.analysis.builders import call, info, stage, task
+from tests.analysis.builders import call, fault, info, stage, task
 
 
 def monitored(tmp_path, *stages, **fields):
@@ -157,3 +158,21 @@ def test_an_abandoned_attempt_is_priced_again_once_a_reply_has_been_counted(tmp_
     assert feed(1, [], [lost]).spent == 100
     figures = feed(2, [], [call("a", input_tokens=800, output_tokens=200, **model)])
     assert (figures.spent, figures.estimated_spend) == (2000, 1000)
+
+
+def test_a_timed_fault_is_in_force_only_in_its_window(tmp_path):
+    faults = [fault(10, 5, status=500), fault(50, status=501), fault(status=502)]
+    feed = monitored(tmp_path, stage(faults=faults))
+    on = {at_s: feed(at_s).in_force.faults for at_s in (9, 10, 14, 15, 55, 61)}
+    assert {at_s: [each["status"] for each in own] for at_s, own in on.items()} == {
+        9: [502], 10: [500, 502], 14: [500, 502], 15: [502], 55: [501, 502], 61: [502],
+    }  # fmt: skip
+
+
+def test_the_load_in_force_follows_a_ramp_and_ends_with_the_stages(tmp_path):
+    feed = monitored(tmp_path, stage(rate={"from": 10, "to": 70}), stage("few", users=3))
+    assert [feed(at_s).in_force for at_s in (15, 70, 121)] == [
+        InForce(rate=25, ramp_to=70),
+        InForce(users=3),
+        InForce(),
+    ]

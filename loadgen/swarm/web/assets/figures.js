@@ -1,10 +1,12 @@
 // Draws a run: live while it goes, and from its report once it has ended.
 
-import { NOTHING, clock, counted, duration, el, latency, number, percent } from "./words.js";
+import { NOTHING, clock, counted, duration, el, latency, load, number, percent } from "./words.js";
 
 const OUTCOMES = ["succeeded", "wrong", "errored", "timed_out", "looped", "dropped", "interrupted"];
 const PERCENTILES = { p50: "p50", p90: "p90", p95: "p95", p99: "p99", p999: "p99.9", max: "max" };
 const VERDICTS = { pass: "PASS", fail: "FAIL", inconclusive: "INCONCLUSIVE", none: "NO VERDICT" };
+const SHOWN_REASONS = 3;
+const QUIET_S = 3; // the figures themselves can be nearly this old
 const LAGGING_MS = 50; // a hint only: the report judges lag against the stage's own latency
 
 const card = (title, ...body) => el("div.card", {}, el("h2", {}, title), ...body);
@@ -12,6 +14,8 @@ const note = (...text) => el("p.note", {}, ...text);
 const row = (name, ...values) =>
   el("tr", {}, el("th", {}, name), values.flat().map((value) => el("td", {}, value)));
 const heads = (columns) => el("tr.note", {}, el("td", {}), columns.map(([n]) => el("td", {}, n)));
+const times = (factor) => (factor == null ? NOTHING : `${factor.toFixed(2)}×`);
+const faultWords = (run) => run.stage_faults.map((fault) => `${fault.dependency}: ${fault.words}`).join("; ");
 const simulated = (run) => (run.settled ?? run.live)?.simulated && el("span.tag", {}, "simulated");
 
 export function figures(run) {
@@ -61,7 +65,7 @@ function outcomes(columns) {
   });
   const failure = columns[0][1].commonest_failure;
   return card("Outcomes", el("table", {}, heads(columns), rows),
-    failure && el("p.note.clipped", { title: failure }, `Commonest: ${failure}`));
+    failure && note(`Commonest: ${failure}`));
 }
 
 function latencies(columns) {
@@ -75,10 +79,12 @@ function surroundings({ live, settled, has_gateway }) {
   const amplification = settled
     ? Object.entries(settled.dependencies).map(([name, each]) => [name, each.amplification])
     : Object.entries(live.amplification);
-  const stormy = settled ? settled.storms.map((storm) => storm.dependency) : live.storms;
-  const rows = amplification.map(([name, times]) => {
-    const text = times == null ? NOTHING : `${times.toFixed(2)}×`;
-    return row(name, stormy.includes(name) ? el("b.bad", {}, `storm · ${text}`) : text);
+  const rows = amplification.flatMap(([name, each]) => {
+    if (!settled) return row(name, live.storms.includes(name) ? el("b.bad", {}, `storm · ${times(each)}`) : times(each));
+    // The whole run's figure can be far below a storm's own.
+    const peaks = settled.storms.filter((one) => one.dependency === name).map((one) => one.peak_amplification);
+    const worst = peaks.length > 0 && row(`${name}, in a storm`, el("b.bad", {}, times(Math.max(...peaks))));
+    return [row(name, times(each)), worst];
   });
   const lag = (ms) => {
     if (ms == null) return NOTHING;
@@ -90,7 +96,7 @@ function surroundings({ live, settled, has_gateway }) {
   const spent = cost.spent == null ? "not measured" : `${number(cost.spent)} ${cost.currency}`;
   return el("div.stack", {},
     card("Amplification", el("table", {}, rows.length ? rows : row("no calls seen", NOTHING)),
-      note(settled ? "Attempts a call" : "Attempts a call, of the latest calls")),
+      note(settled ? "Attempts a call, of the whole run" : "Attempts a call, of the latest calls")),
     card("Spend and health", el("table", {},
       row(cost.estimated_spend ? "spend (estimated)" : "spend", spent),
       row(`generator lag, ${rank}`, lag(health.generator_lag_ms)),
@@ -102,26 +108,49 @@ export function storm({ storms, amplification }) {
     `${amplification[name]?.toFixed(1) ?? NOTHING} attempts a call: retries are multiplying its load.`));
 }
 
+export function alarm(run, going) {
+  const { title, text, reason } = run.live.recent.alarm;
+  const faults = faultWords(run);
+  return [
+    el("p", {}, el("b", {}, going ? title : `At the end of the run: ${title.toLowerCase()}`), text),
+    reason && el("p.why", {}, `Reason: ${reason}`),
+    faults && el("p.why", {}, `Faults injected by this run: ${faults}`),
+  ];
+}
+
+/** One square for each of the latest tasks, the newest on the right. */
+export function recent({ recent: { outcomes, last_ended_s, alarm }, elapsed_s }) {
+  const title = el("h2", {}, "Recent tasks");
+  if (!outcomes.length) return [title, note("No task has ended yet.")];
+  const succeeded = outcomes.filter((outcome) => outcome === "succeeded").length;
+  const squares = outcomes.map((outcome) =>
+    el(`i.${outcome}`, { title: outcome.replace("_", " ") }, outcome !== "succeeded" && "×"));
+  const quiet = Math.floor(elapsed_s - last_ended_s);
+  return [
+    title,
+    el(alarm?.kind === "hanging" ? "span.squares.old" : "span.squares", { "aria-hidden": true }, squares),
+    el(succeeded * 2 < outcomes.length ? "b.bad" : "b", {}, `${succeeded} of the last ${outcomes.length} succeeded`),
+    quiet >= QUIET_S && el("span.note", {}, `The last one ended ${duration(quiet)} ago.`),
+  ];
+}
+
 export function status({ phase, run, missing_workers }) {
-  const { live, by_hand } = run;
+  const { live } = run;
   const waiting = missing_workers ? `Waiting for ${counted(missing_workers, "more worker")}` : "Starting";
   const doing = { starting: waiting, running: "Running", stopping: "Finishing" }[phase];
-  let load = run.planned;
-  if (by_hand?.loadgen_rate) load = `${counted(by_hand.loadgen_rate, "task")} a second`;
-  else if (by_hand?.user_count) load = counted(by_hand.user_count, "user");
-  else if (by_hand) load = "held where the profile was";
   const fact = (name, value) => value && el("span.fact", {}, el("span.note", {}, name), el("b", {}, value));
-  const faults = run.stage_faults.map((fault) => `${fault.dependency}: ${fault.words}`).join("; ");
+  const limit = run.limit_s ? ` of ${clock(run.limit_s)}` : run.by_hand ? ", until Stop" : "";
+  const troubled = live && (live.recent.alarm || live.storms.length);
   return [
-    el(`b.phase.${phase}`, {}, doing),
+    el(`b.phase.${troubled ? "troubled" : phase}`, {}, doing),
     simulated(run),
     fact("Profile", run.file),
     fact("Stage", live?.stage),
     live?.stage_done != null && el("progress", { value: live.stage_done }),
-    fact("Load", load),
-    fact("Elapsed", live && clock(live.elapsed_s)),
+    fact("Load", live && load(live.in_force)),
+    fact("Elapsed", live && clock(live.elapsed_s) + limit),
     fact("In flight", live && number(live.in_flight)),
-    fact("Faults", faults),
+    fact("Faults", faultWords(run)),
   ];
 }
 
@@ -129,11 +158,14 @@ const badge = (verdict) => el(`b.badge.${verdict}`, {}, VERDICTS[verdict]);
 const link = (kind, href, text) => href && el(kind, { href, target: "_blank" }, text);
 
 export function verdict(run, { folder, report }) {
-  const [first, ...others] = run.settled.reasons;
-  const more = others.length > 2 && note(`The report has ${counted(others.length - 2, "more reason")}.`);
+  const { reasons, advice } = run.settled;
+  const [first, ...others] = reasons.slice(0, SHOWN_REASONS);
+  const more = reasons.length - SHOWN_REASONS;
   return [
     badge(run.settled.verdict),
-    el("div", {}, el("p.reason", {}, first), others.slice(0, 2).map((text) => el("p", {}, text)), more,
+    el("div", {}, el("p.reason", {}, first), others.map((text) => el("p", {}, text)),
+      more > 0 && note(`The report has ${counted(more, "more reason")}.`),
+      advice?.length > 0 && [el("h2", {}, "What to do next"), el("ol", {}, advice.map((text) => el("li", {}, text)))],
       note(simulated(run), `${run.file} · ${folder}`)),
     link("a.button", report, "Open the report"),
   ];

@@ -44,6 +44,25 @@ export function latency(ms, deadlineMs) {
   return beyond ? `> ${duration(deadlineMs / 1000)}` : duration(ms / 1000);
 }
 
+/** Spells a run time as its field takes it, such as "1h20m". */
+export function timespan(seconds) {
+  const parts = { h: Math.floor(seconds / 3600), m: Math.floor(seconds / 60) % 60, s: seconds % 60 };
+  return Object.entries(parts).map(([unit, count]) => (count ? count + unit : "")).join("");
+}
+
+/** A ramp's rate is cut to three digits, and one that somebody chose is kept whole. */
+export function rateNow({ rate, ramp_to }) {
+  return Number(rate.toPrecision(ramp_to == null ? 6 : 3));
+}
+
+/** Spells what is being sent, such as "4 users, ramping to 10". */
+export function load(inForce) {
+  const { rate, users, ramp_to } = inForce;
+  if (rate == null && users == null) return "none";
+  const level = rate == null ? counted(users, "user") : `${counted(rateNow(inForce), "task")} a second`;
+  return ramp_to == null ? level : `${level}, ramping to ${number(ramp_to)}`;
+}
+
 export function clock(seconds) {
   return `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 }
