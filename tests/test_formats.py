@@ -10,7 +10,10 @@ from aiohttp import web
 from typer.testing import CliRunner
 
 from loadgen.cli import app
+from loadgen.control import Ready
+from loadgen.profile.load import load_file
 from loadgen.records import CallRecord, Event, RunFolder, TaskRecord
+from loadgen.runs.folder import describe
 from loadgen.runs.supervise import report_on
 from loadgen.runs.watch.history import Entry, opened
 from tests.harness import ROOT, Echo, lines_of, loadgen
@@ -115,3 +118,9 @@ def test_a_stored_run_is_like_for_like_with_a_new_one_of_its_profile(tmp_path, s
     loadgen("run", profile, "--out", tmp_path / "new")
     ran = loadgen("compare", *kept.glob("00001-*"), tmp_path / "new", cwd=tmp_path)
     assert ran.code == 0, ran.output
+
+
+@pytest.mark.parametrize("kept", sorted(FIXTURES.glob("profiles-*/*.yaml")), ids=lambda p: p.stem)
+def test_a_profile_keeps_the_hashes_that_its_stored_runs_have(kept):
+    stored = json.loads(kept.with_name("hashes.json").read_text())[kept.stem]
+    assert describe(load_file(kept), "run", "", Ready(), None, []).hashes == stored

@@ -14,6 +14,7 @@ from loadgen.profile.models.values import (
     Path,
     Text,
     UrlTemplate,
+    added_key,
     valid_jmespath,
     wrong,
 )
@@ -45,11 +46,11 @@ class RequestSpec(Model):
     """Sent as JSON."""
     form: dict[str, Any] | None = None
     """Form fields, sent in place of `body`. A list repeats its field."""
-    files: dict[str, Name] = {}
+    files: dict[str, Name] = added_key({})
     """Files to upload beside `form`, by field name. Their paths start from the profile's folder."""
-    save: Saves = {}
+    save: Saves = added_key({})
     """Values to take from the reply, by name: JMESPath, or `header:NAME`."""
-    expect: list[Check] = []
+    expect: list[Check] = added_key([])
     """Checks of the reply."""
 
     @property

@@ -15,6 +15,7 @@ from loadgen.profile.models.values import (
     Positive,
     Share,
     Whole,
+    added_key,
     wrong,
 )
 
@@ -59,11 +60,11 @@ class Task(ProbeKeys):
     """Variables for the templates, drawn once for each task."""
     tools: Any = None
     """A list of {name, description, parameters}, offered to the model in this task and not run."""
-    setup: list[Step] = []
+    setup: list[Step] = added_key([])
     """Run before the conversation, off the clock. A failure is the test's, and not the agent's."""
-    verify: list[Step] = []
+    verify: list[Step] = added_key([])
     """Asks for the real end state, off the clock. A miss makes the task wrong."""
-    cleanup: list[Step] = []
+    cleanup: list[Step] = added_key([])
     """Run last, off the clock, however the task ended."""
     turns: list[Turn] = []
     """The conversation."""

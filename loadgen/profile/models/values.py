@@ -51,6 +51,15 @@ class NumberAsWritten(float):
         return self.text
 
 
+def added_key(default: Any) -> Any:
+    """The field of a key that is newer than its section. At its default, it is not stored.
+
+    A run keeps a hash of its profile, defaults included. A new default in that hash would make
+    every stored run look as if it had been given other work.
+    """
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class Model(BaseModel):
     model_config = ConfigDict(
         frozen=True,

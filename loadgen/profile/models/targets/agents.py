@@ -9,6 +9,7 @@ from loadgen.profile.models.turns import PythonName
 from loadgen.profile.models.values import (
     Name,
     Span,
+    added_key,
 )
 
 
@@ -51,7 +52,7 @@ class PythonTarget(BaseTarget):
     kind: Literal["python"]
     function: PythonName
     """`file.py:name` or `package.module:name`."""
-    writes: list[Name] = []
+    writes: list[Name] = added_key([])
     """The agent's tools that change something, so that running one twice is a duplicate write."""
 
     @property

@@ -14,6 +14,7 @@ from loadgen.profile.models.values import (
     Span,
     Text,
     UrlTemplate,
+    added_key,
     check_url_template,
     valid_jmespath,
     wrong,
@@ -51,19 +52,19 @@ class DescribedTarget(Endpoint):
     """Finds a failure inside a good reply. The default is a top-level `error`."""
     done: EndMark | None = None
     """True of a whole reply or a stream's last event, or `event:NAME`. If none is, it errored."""
-    cumulative: bool = False
+    cumulative: bool = added_key(False)
     """Each event holds the whole answer so far, and not just the next piece."""
     input_tokens: JmesPath | None = None
     """Picks the agent's own count of tokens read."""
     output_tokens: JmesPath | None = None
     """Picks the agent's own count of tokens written."""
-    tokens: Literal["last", "sum"] = "last"
+    tokens: Literal["last", "sum"] = added_key("last")
     """Whether a stream's last counts are its total, or each model call has counts of its own."""
-    save: Saves = {}
+    save: Saves = added_key({})
     """Values to take from any event of a reply, by name, for later requests."""
-    open: list[RequestSpec] = []
+    open: list[RequestSpec] = added_key([])
     """Requests that start a conversation. They count toward the task's latency, but are no turn."""
-    close: list[RequestSpec] = []
+    close: list[RequestSpec] = added_key([])
     """Requests that end it. They are sent off the clock, however the task ended."""
 
     @property
