@@ -145,9 +145,15 @@ def _check(options: Any) -> None:
 def _refuse(environment: Any, error: BadInput) -> NoReturn:
     print(error, file=sys.stderr)
     runner, forks = environment.runner, environment.parsed_options.processes
-    if forks:  # one that has not been answered yet would go on calling for minutes
+    if forks:
+        # One that has not been answered would go on calling for minutes, and one that is told to
+        # quit before its first heartbeat sends a report that Locust's master cannot read.
+        started: set[str] = set()
+        environment.events.heartbeat_sent.add_listener(
+            lambda client_id, **_: started.add(client_id)
+        )
         until_s = time.monotonic() + _FORKS_S
-        while len(runner.clients) < forks and time.monotonic() < until_s:
+        while len(started) < forks and time.monotonic() < until_s:
             gevent.sleep(0.05)
         runner.quit()
     sys.exit(error.exit_code)
