@@ -26,6 +26,7 @@ TEXTS = {
     f"{each.page} {each.text.split()[0]}{n}": each.text
     for n, each in enumerate(blocks_left("yaml"))
     if each.page != "test-an-agent-server.md"  # tests/servers/checks.py has the real servers
+    if each.page != "agent-servers.md"  # tests/targets/kinds/test_served.py plays its chat loop
     if each.page != "test-other-servers.md"  # test_other_servers.py has the servers for these
 }
 TEXTS |= {path.name: path.read_text() for path in FRAGMENTS}

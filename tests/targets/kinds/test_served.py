@@ -11,6 +11,8 @@ from aiohttp import web
 
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
+from tests.docs.desk import parse
+from tests.docs.pages import blocks
 from tests.targets.bench import perform
 from tests.wire.served import events
 from tests.wire.served.events import METADATA, RUNS, ai, checkpoint, framed, interrupt, update
@@ -261,14 +263,16 @@ def test_the_middleware_decides_each_call_by_itself(serve):
 def test_a_chat_loop_gets_each_later_message_as_its_resume_value(play):
     def reply(*said):
         state = checkpoint(*(ai(text, text) for text in said), following=["human"])
-        return [METADATA, state, interrupt({"prompt": "Your turn"})]
+        return [METADATA, state, interrupt({"prompt": "Ready for input"})]
 
+    (shown,) = [each for each in blocks() if each.page == "agent-servers.md"]
+    loop = {"input_interrupt": parse(shown.text)["target"]["input_interrupt"]}
     turns = [{"say": f"Say {text}", "expect": [{"equals": text}]} for text in "AB"]
     player = Player(reply("A"), reply("A", "B"), status="interrupted")
-    assert play("langgraph", player, *turns, input_interrupt="Your turn")[0].outcome == "succeeded"
+    assert play("langgraph", player, *turns, **loop)[0].outcome == "succeeded"
     assert player.runs[1]["command"] == {"resume": "Say B"}
     silent = Player(reply("A"), reply("A"))
-    assert play("langgraph", silent, SAY, SAY, input_interrupt="Your turn")[0].outcome == "errored"
+    assert play("langgraph", silent, SAY, SAY, **loop)[0].outcome == "errored"
     assert "set `input_interrupt`" in play("langgraph", Player(reply("A")))[0].detail
 
 
