@@ -31,6 +31,7 @@ class Open(msgspec.Struct, tag="open"):
     source: Source
     key: str
     checking: bool = False  # take the tasks in order, not by weight, and keep what was said
+    recording: bool = False  # the gateway keeps the requests and replies, for `replay`
 
 
 class Ready(msgspec.Struct, tag="ready"):

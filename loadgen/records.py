@@ -19,6 +19,7 @@ from loadgen.failures import ABANDONING, FailureKind, kind_of_sentence
 FORMAT = 1
 
 Role = Literal["warmup", "baseline", "load", "drill", "explore"]
+ReplayResult = Literal["matched", "adapted", "missed", "forwarded"]  # see docs/reference/replay.md
 # Why a stage that the profile does not list was run: a part of a sign-off, or a change by hand.
 Purpose = Literal[
     "unloaded", "production", "depth", "fault", "outage", "burst", "search", "settle",
@@ -189,6 +190,7 @@ class CallRecord(Record):
     folded: dict[str, str] = {}  # as in ExpectedCall
     result: str | None = None  # digest of the upstream's reply, even if the caller never got it
     landed_s: float | None = None  # when the upstream answered
+    replay: ReplayResult | None = None  # only where the request was looked up in a recording
 
     def __post_init__(self) -> None:
         if self.error is not None and self.failure is None:
@@ -316,6 +318,7 @@ class RunInfo(msgspec.Struct):
     production: float | None = None  # a sign-off's production load
     warnings: list[str] = []  # about the profile and its files, known before the run
     data: dict[str, DataFile] = {}  # by task name; without files whose rows are interchangeable
+    replays: dict[str, Any] = {}  # by dependency, the RecordingFacts of those that have `replay`
 
 
 class RunFolder:

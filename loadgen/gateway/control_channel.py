@@ -2,16 +2,21 @@
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
+from anyio import to_thread
 
 from loadgen import control
+from loadgen.cassettes.sources import kind_of
 from loadgen.gateway.pool.fault_selection import LocalFaults
 from loadgen.gateway.pool.ipc import End, Start
 from loadgen.gateway.pool.pool import ProcessPool
 from loadgen.gateway.proxy.run_state import RunState
+from loadgen.gateway.replay.capture import Captured
+from loadgen.gateway.replay.saving import save_recording
 from loadgen.profile.load import Loaded
-from loadgen.records import StageStarted
+from loadgen.records import RunFolder, StageStarted
 
 
 class ControlChannel:
@@ -53,10 +58,11 @@ async def serve_run(
         elif isinstance(message, control.Learned):
             loaded.secrets.add(*message.secrets)
         message = await channel.receive()
-    start = Start(opened.folder, opened.key, message.origin_s, loaded.secrets)
+    start = Start(opened.folder, opened.key, message.origin_s, loaded.secrets, opened.recording)
     faults = pool.faults = LocalFaults(loaded.profile.seed, start.origin_s, pool.catch_up)
     run_state = RunState(start, faults, channel.send)
     pool.gateway.reseed(loaded.profile.seed)
+    pool.players.begin(run_state.marks, loaded.profile.seed)
     pool.gateway.begin_run(run_state)
     pool.tell(start)
     if pool.lost:
@@ -78,10 +84,28 @@ async def serve_run(
                     run_state.cut_off.update(message.dependencies)
                     pool.tell(message)
                 elif isinstance(message, control.Drain):
-                    await asyncio.gather(pool.ask(message), run_state.drain(message.final))
+                    copies, _ = await asyncio.gather(
+                        pool.ask(message), run_state.drain(message.final)
+                    )
+                    if opened.recording and message.final:
+                        await _save([*copies, pool.gateway.captured()], opened, loaded, run_state)
                     channel.send(control.Drained())
             tasks.cancel_scope.cancel()
     finally:
         pool.faults = None
         pool.tell(End())
         pool.gateway.end_run()
+        pool.players.begin(None, loaded.profile.seed)
+
+
+async def _save(
+    copies: list[Captured | None], opened: control.Open, loaded: Loaded, run_state: RunState
+) -> None:
+    """Write the recording, in a thread so that the gateway goes on showing signs of life."""
+    folder = RunFolder(Path(opened.folder))
+    kinds = {name: kind_of(each) for name, each in loaded.profile.dependencies.items()}
+    found = [each for each in copies if each]
+    try:
+        await to_thread.run_sync(save_recording, folder, found, kinds, opened.key, loaded.secrets)
+    except OSError as error:
+        run_state.problem(f"the gateway could not write the recording ({error.strerror})")

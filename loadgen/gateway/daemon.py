@@ -14,6 +14,7 @@ from loadgen.gateway.config import load_settings
 from loadgen.gateway.control_channel import ControlChannel, serve_run
 from loadgen.gateway.pool.pool import PoolChild, ProcessPool, forked_workers, running_pool
 from loadgen.gateway.proxy import event_loop as loop
+from loadgen.gateway.replay.replayer import Players
 from loadgen.profile.load import Loaded
 
 
@@ -55,6 +56,7 @@ async def _accept_run(channel: ControlChannel, pool: ProcessPool, one_run: anyio
         async with one_run:
             loaded = load_settings(opened.source)
             _require_same_settings(pool, loaded)
+            pool.players = Players(loaded)  # they may have been recorded again
             await serve_run(channel, pool, opened, loaded)
     except BadInput as error:
         channel.send(control.Refused(str(error)))

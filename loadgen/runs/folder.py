@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from loadgen.cassettes.sources import facts_of
 from loadgen.control import Ready
 from loadgen.errors import BadInput
 from loadgen.profile.load import Loaded
@@ -114,6 +115,7 @@ def describe(
         production=profile.signoff.load if profile.signoff and plans_for_production else None,
         warnings=[mask(warning) for warning in warnings],
         data=data_files(loaded),
+        replays=msgspec.to_builtins(facts_of(loaded)),
     )
 
 

@@ -155,7 +155,9 @@ async def _open(
     # The second child, the gateway, has no use for the user's checks and data.
     sources = [loaded.source, msgspec.structs.replace(loaded.source, files={})]
     for child, source in zip(children, sources, strict=False):
-        await child.send(control.Open(str(folder.path.resolve()), source, key, options.checking))
+        opened = control.Open(str(folder.path.resolve()), source, key, options.checking)
+        opened.recording = options.command == "record"
+        await child.send(opened)
     # These bring pandas, and here they load while the children do.
     import loadgen.analysis.live.monitor
     import loadgen.runs.fail_fast  # noqa: F401

@@ -24,13 +24,18 @@ class Slots:
         self._queue = queue
         self._waiting: deque[Ticket] = deque()
 
+    @property
+    def is_full(self) -> bool:
+        """Whether a request would now be turned away."""
+        return not self._free and self._queue is not None and len(self._waiting) >= self._queue
+
     def join(self, work_s: float) -> Ticket | None:
         """Take a slot or a place in the queue. Return None if the queue is full."""
         ticket = Ticket(anyio.current_time(), work_s)
         if self._free:
             self._free -= 1
             self._start(ticket, ticket.arrived_s)
-        elif self._queue is None or len(self._waiting) < self._queue:
+        elif not self.is_full:
             self._waiting.append(ticket)
         else:
             return None

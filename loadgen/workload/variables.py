@@ -7,7 +7,7 @@ from uuid import uuid4
 from loadgen.profile.models.turns import Draw
 from loadgen.profile.templates import render_json
 
-_FILLER = (  # noqa: SIM905
+FILLER = (  # noqa: SIM905
     "about after again along answer before between bridge bring carry change city close cloud "
     "common country early evening field follow garden great group happen harbour house island "
     "large later leave letter light little market minute morning mountain never often paper "
@@ -40,4 +40,4 @@ def _draw(draw: Draw, random: Random) -> Any:
 
 
 def filler(words: int, random: Random) -> str:
-    return " ".join(random.choices(_FILLER, k=words))
+    return " ".join(random.choices(FILLER, k=words))

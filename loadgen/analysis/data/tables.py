@@ -44,7 +44,7 @@ from loadgen.records import (
 _OFTEN_UNSET = (
     "call", "sdk_retry", "retry_after_s", "leaked", "cached_tokens", "prompt_bytes", "uncounted",
     "seen_output_tokens", "output_limit", "route", "method", "idempotency", "intent", "subject",
-    "marks", "folded", "result", "landed_s", "cache_write_tokens",
+    "marks", "folded", "result", "landed_s", "cache_write_tokens", "replay",
 )  # fmt: skip
 
 

@@ -27,6 +27,7 @@ class Start(NamedTuple):
     key: str
     origin_s: float
     secrets: Secrets
+    recording: bool = False
 
 
 class End:

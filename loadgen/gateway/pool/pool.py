@@ -11,15 +11,17 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from itertools import cycle
 from multiprocessing.process import BaseProcess
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 
+from loadgen.cassettes.player import ReplayedReply, ReplayQuery
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool import pool_worker
 from loadgen.gateway.pool.fault_selection import LocalFaults, Observation
 from loadgen.gateway.pool.ipc import CatchUp, IpcChannel, Respond
 from loadgen.gateway.proxy.server import Gateway, listeners
+from loadgen.gateway.replay.replayer import Players
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.profile import Profile
 from loadgen.records import Problem
@@ -69,8 +71,10 @@ def forked_workers(profile: Profile, *close: socket.socket) -> Iterator[list[Poo
 class ProcessPool:
     """The first process's gateway, together with its workers."""
 
-    def __init__(self, gateway: Gateway, children: Sequence[PoolChild]) -> None:
-        self.gateway = gateway
+    def __init__(self, loaded: Loaded, children: Sequence[PoolChild]) -> None:
+        """Raises BadInput if a recording cannot be replayed."""
+        self.players = Players(loaded)
+        gateway = self.gateway = Gateway(loaded.profile, self._play)
         self.faults: LocalFaults | None = None  # while a run is under way
         self.lost: str | None = None  # a sentence about the first worker that was lost
         self._tasks = gateway.tasks
@@ -91,14 +95,16 @@ class ProcessPool:
         for channel in self._children:
             channel.tell(message)
 
-    async def ask(self, message: object) -> None:
-        """Send a message to every worker, and wait until each has answered or is lost."""
+    async def ask(self, message: object) -> list[Any]:
+        """Send a message to every worker, and return their answers. A lost worker's is None."""
+        answers = []
         if self._children:
-            await asyncio.gather(*(channel.ask(message) for channel in self._children))
+            answers = await asyncio.gather(*(channel.ask(message) for channel in self._children))
         for number, channel in enumerate(self._children, 2):
             # At once, or a drain could be answered ahead of the problem.
             if channel.closed.is_set():
                 self._mark_lost(number, channel, "died")
+        return answers
 
     async def catch_up(self) -> None:
         await self.ask(CatchUp())
@@ -125,10 +131,22 @@ class ProcessPool:
                 self._tasks.start_soon(_choose, faults, message, respond)
             else:
                 respond(faults and faults.choose_now(message))
+        elif isinstance(message, ReplayQuery):
+            respond(self._play_for_worker(message))
         elif faults and isinstance(message, Observation):
             faults.observe(message)
         elif run_state and isinstance(message, Problem):
             run_state.problem(message.text)
+
+    async def _play(self, query: ReplayQuery) -> ReplayedReply | None:
+        return self.players.play(query)
+
+    def _play_for_worker(self, query: ReplayQuery) -> ReplayedReply | None:
+        try:
+            return self.players.play(query)
+        except Exception as error:  # it would otherwise close the socket to the worker
+            self.gateway.failed(query.dependency, error)
+            return None
 
     async def _watch(self, number: int, channel: IpcChannel) -> None:
         while not channel.closed.is_set():
@@ -155,8 +173,8 @@ class ProcessPool:
 
 @asynccontextmanager
 async def running_pool(loaded: Loaded, children: Sequence[PoolChild]) -> AsyncIterator[ProcessPool]:
-    """Run the whole gateway, listening. Raises BadInput if an address cannot be used."""
-    pool = ProcessPool(Gateway(loaded.profile), children)
+    """Run the whole gateway, listening. Raises BadInput if an address or a recording cannot be used."""
+    pool = ProcessPool(loaded, children)
     # The listeners first, so that their error is not wrapped by a task group.
     async with listeners(loaded, pool.accept) as made, pool.gateway.serving():
         await pool.connect()

@@ -40,8 +40,8 @@ def run(
 async def _serve(
     profile: Profile, process: int, ipc: socket.socket, handoff: socket.socket
 ) -> None:
-    gateway = Gateway(profile)
-    worker = _PoolWorker(gateway, process)
+    worker = _PoolWorker(profile, process)
+    gateway = worker.gateway
     async with gateway.serving():
         await worker.first.open(ipc)
         # A run may have begun, with the first process yet to pass that on.
@@ -54,9 +54,9 @@ async def _serve(
 class _PoolWorker:
     """Handles the messages and the connections that come from the first process."""
 
-    def __init__(self, gateway: Gateway, process: int) -> None:
+    def __init__(self, profile: Profile, process: int) -> None:
         self.first = IpcChannel(self._handle)
-        self._gateway = gateway
+        gateway = self.gateway = Gateway(profile, self.first.ask)
         self._servers = list(gateway.servers.values())
         self._process = process
         self._tasks = gateway.tasks
@@ -65,8 +65,8 @@ class _PoolWorker:
         index, descriptors, _, _ = socket.recv_fds(handoff, INDEX_BYTES, 1)
         if descriptors:
             self._tasks.start_soon(self._connect, int.from_bytes(index), descriptors[0])
-        elif self._gateway.run_state:  # the kernel had no descriptor to give it
-            self._gateway.run_state.problem(OUT_OF_CONNECTIONS)
+        elif self.gateway.run_state:  # the kernel had no descriptor to give it
+            self.gateway.run_state.problem(OUT_OF_CONNECTIONS)
 
     async def _connect(self, index: int, descriptor: int) -> None:
         connect = asyncio.get_running_loop().connect_accepted_socket
@@ -74,7 +74,7 @@ class _PoolWorker:
             await connect(self._servers[index], socket.socket(fileno=descriptor))
 
     def _handle(self, message: object, respond: Respond) -> None:
-        gateway, run_state = self._gateway, self._gateway.run_state
+        gateway, run_state = self.gateway, self.gateway.run_state
         if isinstance(message, Start):
             faults = RemoteFaults(self.first)
             gateway.begin_run(RunState(message, faults, self.first.tell, self._process))
@@ -87,9 +87,9 @@ class _PoolWorker:
         elif run_state and isinstance(message, control.CutOff):
             run_state.cut_off.update(message.dependencies)
         elif run_state and isinstance(message, control.Drain):
-            self._tasks.start_soon(_drain, run_state, message.final, respond)
+            self._tasks.start_soon(_drain, gateway, run_state, message.final, respond)
 
 
-async def _drain(run_state: RunState, final: bool, respond: Respond) -> None:
+async def _drain(gateway: Gateway, run_state: RunState, final: bool, respond: Respond) -> None:
     await run_state.drain(final)
-    respond(None)
+    respond(gateway.captured() if final else None)

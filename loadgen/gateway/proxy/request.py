@@ -12,9 +12,10 @@ from multidict import CIMultiDictProxy
 from loadgen.errors import CallError
 from loadgen.profile.models.dependencies import Dependency, Route
 from loadgen.recording.digests import FORM, folded, pairs_in, request_key, without_boundary
+from loadgen.records import ReplayResult
 from loadgen.wire.core.headers import UNRECORDED
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
-from loadgen.wire.core.readers import NOT_JSON, parse_json
+from loadgen.wire.core.readers import NOT_JSON, object_in, parse_json
 from loadgen.wire.core.reply import Reader
 from loadgen.wire.llm import openai_server
 from loadgen.wire.llm.apis import Api, api_at
@@ -61,6 +62,9 @@ class ProxiedRequest:
     body: bytes
     route: str | None  # the tool whose route it matches
     parameters: dict[str, str]
+    # These two are set by what answers it.
+    replay: ReplayResult | None = None
+    turned_away: bool = False  # loadgen refused it, so nothing was done or billed
 
     @property
     def path(self) -> str:
@@ -74,6 +78,14 @@ class ProxiedRequest:
     def invocation(self) -> mcp_server.Invocation | None:
         is_mcp = self.dependency.kind == "mcp" and self.method == "POST"
         return mcp_server.invocation_in(parse_json(self.content)) if is_mcp else None
+
+    @property
+    def rpc_method(self) -> str | None:
+        """The method of an MCP request that wants an answer."""
+        if self.dependency.kind != "mcp" or self.method != "POST":
+            return None
+        message = object_in(self.value)
+        return str(message["method"]) if "id" in message and "method" in message else None
 
     @property
     def counts(self) -> bool:
@@ -147,6 +159,15 @@ class ProxiedRequest:
         query = _fields(_bytes(self.target.partition("?")[2]).decode(errors="replace"))
         # The path's parameters come first, as only so many are recorded, and also win.
         return self.parameters | query | fields | self.parameters
+
+    @cached_property
+    def value(self) -> Any:
+        """The body as a recording holds it: JSON, a form's fields, or else text."""
+        if (value := parse_json(self.content)) is not NOT_JSON:
+            return value
+        if self.content_type.lower().startswith(FORM):
+            return _fields(self.content.decode(errors="replace"))
+        return without_boundary(self.content, self.content_type).decode(errors="replace") or None
 
     def other_body(self) -> Any:
         """The body, where it is neither a JSON object nor a form and so is not in `args`."""

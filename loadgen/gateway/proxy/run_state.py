@@ -21,7 +21,7 @@ from loadgen.records import Health, Note, Problem, Record, RunFolder, StageStart
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.llm.token_counts import embeddings_usage
 from loadgen.wire.mcp.server import asks_for_input
-from loadgen.workload.marks import Marks
+from loadgen.workload.marks import Marks, Owner
 
 _DRAIN_S = 2.0
 
@@ -37,6 +37,8 @@ class RunState:
         # Each attempt that is not yet recorded, by the function that records it as it stands.
         self.unanswered: dict[Callable[[], None], Observed] = {}
         self.cut_off: set[str] = set()  # dependencies that the spend cap has closed
+        self.faulted_tasks: set[str | None] = set()  # only while recording
+        self.recording = start.recording
         self._folder = RunFolder(Path(start.folder))
         self._origin_s = start.origin_s
         self._process = process
@@ -58,6 +60,17 @@ class RunState:
 
     def add(self, stage: StageStarted) -> None:
         self._last_stage = max(self._last_stage, stage.index)
+
+    def owner_of(self, call: ProxiedRequest) -> Owner | None:
+        return call.attribute(self.marks, self._last_stage + 1)[0]
+
+    def count_miss(self, call: ProxiedRequest) -> None:
+        """Record that a recording had no reply to a request that is otherwise not recorded."""
+        owner, now_s = self.owner_of(call), self.now_s()
+        seen = Observed(call.name, call.key(self.marks), now_s, owner and owner.id, ended_s=now_s)
+        record = self._recorder.record(seen)
+        record.replay = "missed"
+        self._calls.append(record)
 
     def begin(self, call: ProxiedRequest, seen: Observed) -> Attempt:
         """Fill in what the request tells. Returns the attempt as the faults see it."""
@@ -111,7 +124,12 @@ class RunState:
             )
         elif sent:
             seen.reply = sent.content
+        if call.turned_away:
+            seen.forwarded = False
+        if self.recording and seen.fault:
+            self.faulted_tasks.add(seen.task)
         record = self._recorder.record(seen)
+        record.replay = call.replay
         if call.dependency.keep_bodies:
             record.request_body = excerpt(call.content, call, self.secrets)
             record.reply_body = excerpt(sent.readable(), call, self.secrets) if sent else None

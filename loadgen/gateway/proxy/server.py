@@ -17,8 +17,10 @@ from loadgen.gateway.proxy.request import MAX_REQUEST_BYTES, ProxiedRequest, Rou
 from loadgen.gateway.proxy.run_state import RunState
 from loadgen.gateway.proxy.sources import Responder, sources_of
 from loadgen.gateway.proxy.upstream import EXHAUSTED
+from loadgen.gateway.replay.capture import Capture, Captured, Handshakes
+from loadgen.gateway.replay.replayer import Play, Replayer
 from loadgen.profile.load import Loaded
-from loadgen.profile.models.dependencies import split_address
+from loadgen.profile.models.dependencies import Dependency, split_address
 from loadgen.profile.models.profile import Profile
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.mcp.server import batches_calls
@@ -32,7 +34,8 @@ _SILENT = logging.Logger("silent", logging.CRITICAL)
 class Gateway:
     """One process's part: a server for each dependency, and the state of the run under way."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, play: Play) -> None:
+        """`play` finds the reply to a request in the profile's recordings."""
         self.dependencies = profile.dependencies
         self.run_state: RunState | None = None
         self.before_unrecorded: Callable[[], Awaitable[object]] | None = None
@@ -50,6 +53,9 @@ class Gateway:
         }
         self.tasks = anyio.create_task_group()
         self._routes = {name: Routes(each) for name, each in self.dependencies.items()}
+        self._play = play
+        self._handshakes = Handshakes()
+        self._capture: Capture | None = None
         self.reseed(profile.seed)
 
     @asynccontextmanager
@@ -66,19 +72,35 @@ class Gateway:
 
     def begin_run(self, run_state: RunState) -> None:
         self.run_state = run_state
+        if run_state.recording:
+            capture = self._capture = Capture(run_state)
+            self._sources = {
+                name: {tool: capture.around(source) for tool, source in sources.items()}
+                for name, sources in self._plain_sources.items()
+            }
         self.tasks.start_soon(run_state.keep)
 
     def end_run(self) -> None:
         run_state, self.run_state = self.run_state, None
+        self._sources, self._capture = self._plain_sources, None
         if run_state:
             run_state.close()
 
+    def captured(self) -> Captured | None:
+        """What this process has copied, if the run is being recorded."""
+        return self._handshakes.add_to(self._capture.captured) if self._capture else None
+
     def reseed(self, seed: int) -> None:
         """Start the stubs and the simulated model afresh."""
-        self._sources = {
-            name: sources_of(name, dependency, seed)
+        self._sources = self._plain_sources = {
+            name: sources_of(name, dependency, seed, self._in_front)
             for name, dependency in self.dependencies.items()
         }
+
+    def _in_front(self, dependency: Dependency, source: Responder) -> Responder:
+        if settings := dependency.replayed:
+            source = Replayer(settings, self._play, lambda: self.run_state, source).answer
+        return self._handshakes.around(source) if dependency.kind == "mcp" else source
 
     async def _handle(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
         method, target = request.method, request.raw_path
@@ -98,7 +120,7 @@ class Gateway:
         try:
             exchange = Exchange(request, call, self.run_state)
         except Exception as error:
-            self._failed(name, error)
+            self.failed(name, error)
             raise
         source = self._sources[name][tool]
         if not call.declared.writes:  # nothing need outlive the caller, which saves a task switch
@@ -137,9 +159,9 @@ class Gateway:
             await exchange.run(source)
         except Exception as error:
             exchange.break_connection()
-            self._failed(name, error)
+            self.failed(name, error)
 
-    def _failed(self, name: str, error: Exception) -> None:
+    def failed(self, name: str, error: Exception) -> None:
         """One request that cannot be handled voids the run, and leaves the others served."""
         if self.run_state:
             self.run_state.problem(

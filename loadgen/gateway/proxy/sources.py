@@ -22,8 +22,16 @@ from loadgen.workload.tokens import tokens_in
 Responder = Callable[[ProxiedRequest], AbstractAsyncContextManager[StreamedResponse]]
 
 
-def sources_of(name: str, dependency: Dependency, seed: int) -> dict[str | None, Responder]:
-    """By tool; the one under None takes every other request."""
+def sources_of(
+    name: str,
+    dependency: Dependency,
+    seed: int,
+    in_front: Callable[[Dependency, Responder], Responder],
+) -> dict[str | None, Responder]:
+    """By tool; the one under None takes every other request.
+
+    `in_front` may put something, such as a recording, before all but the tools' own stubs.
+    """
     rest: Responder = _no_route
     if dependency.upstream:
         rest = Upstream(dependency.upstream).answer
@@ -31,6 +39,7 @@ def sources_of(name: str, dependency: Dependency, seed: int) -> dict[str | None,
         rest = _Stub(dependency.stub, Random(f"{seed} {name}")).answer
     elif dependency.simulate:
         rest = _Simulated(dependency.simulate, seed).answer
+    rest = in_front(dependency, rest)
     sources: dict[str | None, Responder] = {None: rest}
     for tool, route in dependency.tools.items():
         random = Random(f"{seed} {name} {tool}")
