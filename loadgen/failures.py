@@ -33,6 +33,7 @@ class FailureKind(StrEnum):
     LOOP = "loop"
     SETUP = "setup"  # the test's own setup or login failed, so the agent was not tried
     VERIFY = "verify"  # the end state could not be asked for
+    UNRECORDED = "unrecorded"  # a replayed recording had no sure reply for it
     OTHER = "other"  # stored by format 1, in words that name no kind
 
     def sentence(self, code: int | None = None) -> str:
@@ -44,7 +45,7 @@ class FailureKind(StrEnum):
 ABANDONING = frozenset({FailureKind.DEADLINE, FailureKind.TIMEOUT, FailureKind.CONNECTION})
 
 # A task that ends so is the test's own failure, and says nothing of the agent.
-UNJUDGED = frozenset({FailureKind.SETUP, FailureKind.VERIFY})
+UNJUDGED = frozenset({FailureKind.SETUP, FailureKind.VERIFY, FailureKind.UNRECORDED})
 
 _SENTENCES = {
     FailureKind.UNREACHABLE: "upstream unreachable",
@@ -69,6 +70,7 @@ _SENTENCES = {
     FailureKind.LOOP: "kept repeating one call to no effect",
     FailureKind.SETUP: "setup failed",
     FailureKind.VERIFY: "verify could not be asked",
+    FailureKind.UNRECORDED: "the recording could not answer it",
     FailureKind.OTHER: "it failed",
 }
 

@@ -1,7 +1,11 @@
 """A run with its final outcomes: what the summary, the charts and the sign-off work from."""
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
+
+import pandas as pd
 
 from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import final_outcomes
@@ -13,6 +17,7 @@ from loadgen.analysis.metrics.coverage import Coverage, coverage
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.health import lagging_seconds, shortfalls
 from loadgen.analysis.reason import Reason
+from loadgen.analysis.replay.misses import with_tasks_set_aside, without_missed_calls
 from loadgen.analysis.resilience.downtime import Downtime, find_downtime
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
 from loadgen.analysis.resilience.storms import Storm, find_storms
@@ -23,13 +28,25 @@ class Evidence:
     """A run's tasks and calls, and the findings that several parts of the analysis share."""
 
     def __init__(self, run: RunTables) -> None:
-        self.run = run
-        calls = group_calls(run)
+        run = with_tasks_set_aside(run)
+        calls = self.all_calls = group_calls(run)  # only here are those that a recording missed
         self.outcomes = final_outcomes(run, calls)
+        self.run = without_missed_calls(run)
+        if self.run is not run:
+            calls = group_calls(self.run)
         self.whole = Scope(self.outcomes.tasks, calls, run.turns)
         self.slo = None if run.info.slo is None else Slo.model_validate(run.info.slo)
         self.cost = None if run.info.cost is None else Cost.model_validate(run.info.cost)
         self._scopes: dict[tuple[int, ...], Scope] = {}
+
+    def with_tasks(self, tasks: pd.DataFrame) -> "Evidence":
+        """The same run, had its tasks ended as these do."""
+        other = copy(self)
+        for name, attribute in vars(Evidence).items():
+            if isinstance(attribute, cached_property):
+                vars(other).pop(name, None)
+        vars(other).update(whole=replace(self.whole, tasks=tasks), _scopes={})
+        return other
 
     def where(self, wanted: Callable[[StageRun], bool]) -> Scope:
         """The tasks and calls of the stages for which `wanted` is true."""

@@ -16,6 +16,8 @@ from loadgen.analysis.metrics.cost import cost_figures
 from loadgen.analysis.metrics.health import health_figures
 from loadgen.analysis.metrics.horizon import horizon, probes_of
 from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
+from loadgen.analysis.replay.figures import replay_figures
+from loadgen.analysis.replay.spend import with_real_spend
 from loadgen.analysis.resilience.failure_modes import failure_modes
 from loadgen.analysis.slo import caveats, harms, verdict
 from loadgen.analysis.slo.backlog import offered
@@ -45,6 +47,7 @@ def summarise(evidence: Evidence) -> Summary:
     writes = {harm: len(evidence.outcomes.certain(harm)) if sees_writes else None for harm in Harm}
     depth = by_depth(evidence.where(lambda stage: _shows_depth(evidence, stage)))
     probes = probes_of(load)
+    cost = cost_figures(evidence.whole, load, figures.success, evidence.cost)
     failures, failure_kinds = _failures(evidence)
     summary = Summary(
         **asdict(figures),
@@ -71,7 +74,8 @@ def summarise(evidence: Evidence) -> Summary:
         depth=depth,
         probes=probes,
         horizon=horizon(evidence, figures.success, depth, probes or {}),
-        cost=cost_figures(evidence.whole, load, figures.success, evidence.cost),
+        cost=with_real_spend(cost, evidence.whole, evidence.cost, run.info),
+        replay=replay_figures(evidence),
         capacity=capacity,
         failures=failures,
         failure_kinds=failure_kinds,

@@ -17,6 +17,7 @@ from loadgen.analysis.metrics.horizon import Horizon
 from loadgen.analysis.metrics.ladder import DepthPoint, Rung
 from loadgen.analysis.metrics.probes import ProbeFigures
 from loadgen.analysis.reason import Reason
+from loadgen.analysis.replay.figures import ReplayFigures
 from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.resilience.recovery import Recovery
 from loadgen.analysis.resilience.storms import Storm
@@ -101,6 +102,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     unconfirmed_writes: int | None
     leaks: int | None
     left_to_clean: list[Leftover] = []
+    replay: dict[str, ReplayFigures] | None = None
 
     def to_json(self) -> bytes:
         """Encodes it with the verdict first, for whoever opens the file."""

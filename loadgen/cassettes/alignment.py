@@ -105,7 +105,7 @@ def _blocks(first: list[str], second: list[str]) -> Iterator[tuple[bool, Hunk]]:
 
 class _Aligner:
     def __init__(self, live: LiveRequest, known: Substitutions, leeway: Leeway) -> None:
-        self.found = Alignment(Substitutions(known))
+        self.found = Alignment(known.copy())
         self._live = live
         self._leeway = leeway
         self._marks: dict[str, str] = {}  # those of this request
@@ -183,7 +183,8 @@ class _Aligner:
             return False
         varying = self._leeway.varying(recorded)
         varies = all(
-            place in varying or token.kind in _FREE for place, token in enumerate(before, hunk.start)
+            place in varying or token.kind in _FREE
+            for place, token in enumerate(before, hunk.start)
         )
         if one_value and before[0].kind is not TokenKind.WORD:
             self.found.numbers += 1

@@ -110,7 +110,9 @@ def read_recording(folder: Path) -> Recording:
     header: RecordingHeader = _decoded(path, 1, lines[0], RecordingHeader)
     calls = [_decoded(path, n, line, RecordedCall) for n, line in enumerate(lines[1:], 2)]
     if len(calls) != header.calls:
-        raise BadInput(f"{path}: is damaged (it has {len(calls)} of {header.calls} calls); {_AGAIN}")
+        raise BadInput(
+            f"{path}: is damaged (it has {len(calls)} of {header.calls} calls); {_AGAIN}"
+        )
     for number, call in enumerate(calls, 2):
         if flaw := _flaw(call, header):
             raise BadInput(f"{path}: line {number} is damaged ({flaw}); {_AGAIN}")

@@ -229,7 +229,7 @@ def _distance(match: _Match) -> tuple[int, int, int]:
 
 
 def _rank(match: _Match) -> tuple[int, int, bool]:
-    """How many numbers differ does not count, or tasks with common ones would be dealt too often."""
+    """Only whether numbers differ counts, or tasks with common ones would be dealt too often."""
     words, conflicts, numbers = _distance(match)
     return words, conflicts, numbers > 0
 

@@ -24,7 +24,16 @@ _STREAMED = {
 # Events whose values for these fields differ are pieces of different texts.
 _POSITIONS = ("type", "index", "output_index", "content_index", "summary_index")
 # A protocol's own words, which a task's value may happen to equal.
-_KEYWORDS = {"type", "role", "object", "finish_reason", "stop_reason", "status", "jsonrpc", "method"}
+_KEYWORDS = {
+    "type",
+    "role",
+    "object",
+    "finish_reason",
+    "stop_reason",
+    "status",
+    "jsonrpc",
+    "method",
+}
 _DATA = {"input", "structuredContent"}  # below these, all is the task's and none the protocol's
 _DATA_LINE = re.compile(r"^data: ?([^\r\n]*)", re.MULTILINE)
 # These stand in place of the name of a field.
@@ -70,7 +79,7 @@ class ReplyTemplate:
         return ((value.name, value.whole) for value in self._values.values())
 
     def fill(self, rewrite: Rewrite, given: Mapping[str, Any] | None = None) -> list[bytes]:
-        """The parts with their values rewritten. `given` has whole values, by their field's name."""
+        """The parts with their values rewritten. `given` has whole values, by field name."""
         encoded = {}
         for value in self._values.values():
             if given and value.name in given:

@@ -3,7 +3,7 @@
 import random
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -20,9 +20,12 @@ _UUID_VERSION_AND_VARIANT = (14, 19)
 class Substitutions:
     """Recorded values, to the live ones. A value may be several words, in any letter case."""
 
-    def __init__(self, known: "Substitutions | None" = None) -> None:
-        self._pairs: dict[tuple[str, ...], tuple[str, str]] = dict(known._pairs) if known else {}
-        self._lengths: list[int] = known._lengths if known else []  # in tokens, the longest first
+    def __init__(self, pairs: Mapping[tuple[str, ...], tuple[str, str]] | None = None) -> None:
+        self._pairs = dict(pairs or {})  # by the keys of the recorded value's tokens
+        self._lengths = sorted(set(map(len, self._pairs)), reverse=True)
+
+    def copy(self) -> "Substitutions":
+        return Substitutions(self._pairs)
 
     def add(self, recorded: str, live: str) -> None:
         if key := _key(recorded):

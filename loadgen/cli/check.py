@@ -18,6 +18,7 @@ def check(
     """Validate a profile, run each task once, and show every turn, call and check."""
     import tempfile
 
+    from loadgen.cassettes.sources import recordings_of
     from loadgen.profile.load import load_file
     from loadgen.report.console import new_console
     from loadgen.report.text import printable
@@ -32,6 +33,7 @@ def check(
         loaded.required_tasks()
     warnings = list(loaded.source.warnings)
     read_claim(loaded, warnings.append)
+    recordings_of(loaded)
     console.print(printable(f"{profile} is valid."), soft_wrap=True)
     if offline:
         if locustfile is None:

@@ -52,7 +52,9 @@ def _describe(folder: Path, dependencies: list[str]) -> bool:
         return False
     for name in dependencies:
         count = sum(call.dependency == name for call in calls)
-        text = f"Recorded {counted(count, 'call')} to {name} in {counted(len(header.tasks), 'task')}."
+        text = (
+            f"Recorded {counted(count, 'call')} to {name} in {counted(len(header.tasks), 'task')}."
+        )
         if not count:
             text = f"No call to {name} was recorded; point the agent at its `listen`."
         print(printable(text))

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
-from loadgen.report.headline import KeyFigure, money, with_fault_note
+from loadgen.report.headline import NOT_PAID, KeyFigure, money, with_fault_note
 
 
 def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
@@ -21,11 +21,15 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
         notes = []
         if each.low is not None:
             notes = [f"95% interval {words.number(max(each.low, 0))} to {words.number(each.high)}"]
+        if summary.replay:
+            notes.append(NOT_PAID)
         yield KeyFigure("Per completed task", money(evidence, each.rate), notes)
     if cost.retry_share is not None:
-        yield KeyFigure("Spent on retries", words.percent(cost.retry_share), under_load)
+        name = "Would go on retries" if summary.replay else "Spent on retries"
+        yield KeyFigure(name, words.percent(cost.retry_share), under_load)
     if cost.spent is not None:
-        yield KeyFigure("Spent by this run", money(evidence, cost.spent), ["In all its stages"])
+        covers = "Replayed calls are free" if summary.replay else "In all its stages"
+        yield KeyFigure("Spent by this run", money(evidence, cost.spent), [covers])
     if cost.spend_per_day is not None:
         notes = [f"For {cost.tasks_per_day:,} tasks"]
         yield KeyFigure("Spend a day", money(evidence, cost.spend_per_day), notes)

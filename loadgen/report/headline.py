@@ -15,6 +15,7 @@ from loadgen.analysis.summary import Summary
 from loadgen.profile.models.objectives import Cost
 
 SIMULATED = "Simulated run: these figures describe no real system."
+NOT_PAID = "What it would cost: replayed calls were not paid for"
 # "Under load" is kept for the headline figures, which cover load stages with faults or without.
 RUNGS = {
     "benchmark": "benchmark",
@@ -148,6 +149,8 @@ def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
         figures.append(_capacity(summary.capacity))
     if (each := summary.cost.per_completed_task.rate) is not None:
         notes = ["Failures and retries included"]
+        if summary.replay:
+            notes.append(NOT_PAID)
         figures.append(KeyFigure("Cost per completed task", money(evidence, each), notes))
     return figures
 

@@ -8,6 +8,7 @@ from loadgen.analysis.advice import (
     failures,
     harms,
     objectives,
+    replay,
     retries,
     unproven,
 )
@@ -26,6 +27,7 @@ RULES: list[Rule] = [
     broken_run.unfinished_signoff,
     retries.storms,
     retries.no_recovery,
+    replay.record_again,
     retries.retry_habits,
     failures.failed_tasks,
     objectives.backlog,

@@ -22,6 +22,7 @@ from loadgen.analysis.live.retries import RecentRetries
 from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.metrics.figures import Counts
 from loadgen.analysis.metrics.health import lag_ms
+from loadgen.analysis.replay.spend import payable
 from loadgen.analysis.stats.intervals import BATCHES, Estimate, by_rows, rate_from
 from loadgen.analysis.stats.latency import TIMED, Histogram, Percentiles
 from loadgen.failures import FailureKind
@@ -159,6 +160,13 @@ def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> EndedTask:
     return EndedTask(task, task.outcome, task.reason)
 
 
+def _unless_missed(ended: _EndedTask, calls: list[CallRecord]) -> _EndedTask:
+    """The task as it ended, or as interrupted if a recording had no reply for it."""
+    if any(call.replay == "missed" for call in calls):
+        return _EndedTask(ended.task, Outcome.INTERRUPTED, FailureKind.UNRECORDED.sentence())
+    return ended
+
+
 class Monitor:
     """Follows a run folder as it is written."""
 
@@ -169,7 +177,7 @@ class Monitor:
         self.late_work = LateWork()
         self._info = info
         self._cost = Cost.model_validate(info.cost or {})
-        self.spend = LiveSpend(self._cost)
+        self.spend = LiveSpend(payable(self._cost, info))
         self.in_flight = InFlight()
         self._tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
         self._calls = Tail[CallRecord](folder.calls, CallRecord)
@@ -238,6 +246,8 @@ class Monitor:
         calls = {task.id: self._calls_of.pop(task.id, []) for task in tasks}
         overruled = self._overruled([t for t in tasks if self._in_doubt(t, calls[t.id])], calls)
         ended = [overruled.get(task.id) or _unless_leaky(task, calls[task.id]) for task in tasks]
+        if self._info.replays:
+            ended = [_unless_missed(each, calls[each.task.id]) for each in ended]
         if (index := self._index_at(now_s)) != self._current[0]:
             self._current = (index, _RunningTotals())
         self._current[1].add([each for each in ended if each.task.stage == index])

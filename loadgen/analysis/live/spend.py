@@ -8,6 +8,7 @@ import numpy as np
 from loadgen.analysis.data.columns import Array, Columns, Labels
 from loadgen.analysis.data.token_estimates import call_estimates, task_estimates
 from loadgen.analysis.metrics.cost import cache_write_gaps, call_fee, prices_tokens, token_spend
+from loadgen.analysis.replay.spend import FROM_A_RECORDING
 from loadgen.profile.models.objectives import Cost, Price
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import CallRecord, Outcome, TaskRecord, Uncounted
@@ -105,6 +106,9 @@ class LiveSpend:
         for call in calls:
             name = call.dependency
             self._called.add(name)
+            if call.replay in FROM_A_RECORDING:
+                self._with_tokens.add(name)
+                continue
             if call.model:
                 self._models.add(name)
             price = self._cost.prices.get(name)

@@ -8,6 +8,7 @@ from loadgen.analysis.early_end import halting_note
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.probes import unscored
 from loadgen.analysis.metrics.tokens import estimated_attempts
+from loadgen.analysis.replay import figures as replay
 from loadgen.analysis.resilience.storm_detection import MIN_FRESH_CALLS
 from loadgen.analysis.resilience.triggers import higher_load
 from loadgen.analysis.slo.backlog import task_length_s
@@ -24,6 +25,7 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     load, slo = evidence.load, evidence.slo
     if slo is None:  # otherwise these are among the verdict's reasons
         yield from (reason.finding for reason in growing_backlogs(evidence))
+    yield from replay.warnings(evidence)
     yield from evidence.run.info.warnings
     for stage in evidence.run.stages:
         spec = stage.spec
@@ -82,6 +84,7 @@ def not_tested(
     """Sentences on what the run did not cover."""
     run = evidence.run
     yield from stopped_run.not_run(run)
+    yield from replay.limits(evidence)
     for note in run.notes:
         halted = note is halting_note(evidence)
         yield (
@@ -136,6 +139,9 @@ def blind_spots(evidence: Evidence, dependencies: dict[str, DependencyFigures]) 
     writers = list(info.profile.get("target", {}).get("writes", ()))
     for name, dependency in info.profile.get("dependencies", {}).items():
         if name not in dependencies:
+            calls = evidence.all_calls
+            if (calls["replay"][calls["dependency"] == name] == "missed").any():
+                continue
             yield f"No call to {name} came through the gateway; point the agent at its `listen`."
         else:
             writers += [

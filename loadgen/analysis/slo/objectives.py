@@ -14,6 +14,7 @@ from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.horizon import faulted_stages
+from loadgen.analysis.replay.bounds import despite_misses
 from loadgen.analysis.resilience.recovery import CUT_SHORT
 from loadgen.analysis.slo import recovery_objective, run_objectives, stage_objectives
 from loadgen.analysis.slo.capacity import Capacity
@@ -93,11 +94,19 @@ def judge_run(evidence: Evidence, capacity: Capacity | None) -> Iterator[Judgeme
             yield unmeasured(
                 "faults", "its objectives", 0, "No fault suite was run; `loadgen signoff` runs one."
             )
-    yield from _judge_whole_run(JudgedRun(evidence, slo, capacity))
+    yield from despite_misses(
+        evidence, evidence.measured, lambda each: _judge_whole_run(JudgedRun(each, slo, capacity))
+    )
 
 
 def judge_stage(evidence: Evidence, stage: StageRun, wanted: Objectives) -> Iterator[Judgement]:
     """Judges the `PerStage` objectives on one stage, and then those of each named task in it."""
+    return despite_misses(
+        evidence, evidence.of(stage), lambda each: _judge_stage(each, stage, wanted)
+    )
+
+
+def _judge_stage(evidence: Evidence, stage: StageRun, wanted: Objectives) -> Iterator[Judgement]:
     yield from _judge_scope(_judge_of(evidence, stage, wanted), wanted)
     if isinstance(wanted, Slo):
         for name, own in wanted.tasks.items():

@@ -173,7 +173,7 @@ class ProcessPool:
 
 @asynccontextmanager
 async def running_pool(loaded: Loaded, children: Sequence[PoolChild]) -> AsyncIterator[ProcessPool]:
-    """Run the whole gateway, listening. Raises BadInput if an address or a recording cannot be used."""
+    """Run the whole gateway, listening. Raises BadInput for a bad address or recording."""
     pool = ProcessPool(loaded, children)
     # The listeners first, so that their error is not wrapped by a task group.
     async with listeners(loaded, pool.accept) as made, pool.gateway.serving():

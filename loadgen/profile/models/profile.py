@@ -119,7 +119,9 @@ class Profile(Model):
     def _gateway_processes_have_work(self) -> Self:
         shared = not all(each.stands_in for each in self.dependencies.values())
         if self.generator.gateway_processes > 1 and not shared:
-            cause = "one process serves every dependency that has a `stub`, `simulate` or `capacity`"
+            cause = (
+                "one process serves every dependency that has a `stub`, `simulate` or `capacity`"
+            )
             cause = (
                 f"{cause}, and there is no other" if self.dependencies else "there is no gateway"
             )

@@ -56,7 +56,12 @@ def _cost(console: Console, summary: Summary) -> Parts:
     cost, sentences = summary.cost, []
     if cost.spent is not None:
         sentences.append(f"The run spent {words.number(cost.spent)} {cost.currency}.")
-    if cost.per_completed_task.rate is not None:
+    if summary.replay and cost.per_completed_task.rate is not None:
+        sentences.append(
+            "Replayed calls were not paid for. With the recorded tokens, a completed task would "
+            f"cost {words.number(cost.per_completed_task.rate)} {cost.currency}."
+        )
+    elif cost.per_completed_task.rate is not None:
         sentences.append(
             f"A completed task costs {words.number(cost.per_completed_task.rate)} {cost.currency}, "
             f"and {words.percent(cost.retry_share)} of the spend went on retries."

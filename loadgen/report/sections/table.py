@@ -10,6 +10,7 @@ from loadgen.report.sections import (
     long_horizon,
     method,
     reliability,
+    replay,
     verdict,
 )
 from loadgen.report.sections.section import Section
@@ -17,6 +18,7 @@ from loadgen.report.sections.section import Section
 SECTIONS = [
     verdict.SECTION,
     audit.SECTION,
+    replay.SECTION,
     baseline.SECTION,
     reliability.SECTION,
     long_horizon.SECTION,

@@ -1,0 +1,34 @@
+"""Advice on a recording that could not answer the run."""
+
+from collections.abc import Iterator
+
+from loadgen.analysis import words
+from loadgen.analysis.advice.model import Advice, Weight
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.verdict import EXIT_CODES
+from loadgen.analysis.summary import Summary
+
+
+def record_again(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
+    """Says what to record, from where the misses were."""
+    calls = evidence.all_calls
+    faulted = [stage.index for stage in evidence.run.stages if stage.spec.faults]
+    for name, figures in (summary.replay or {}).items():
+        if not figures.missed:
+            continue
+        own = calls[(calls["dependency"] == name) & calls["replay"].isin(["missed", "forwarded"])]
+        if not figures.matched:
+            step = "Its prompt, tools, model or tasks are not the recorded ones; record again."
+        elif own["stage"].isin(faulted).all():
+            step = "All came under faults, which lead to other requests; record with those faults."
+        else:
+            step = "Record more tasks, so that each kind of task and each path is in it."
+        asked = figures.matched + figures.missed
+        yield Advice(
+            f"The recording of {name} had no reply to {figures.missed:,} of "
+            f"{words.counted(asked, 'request')}. {step}",
+            Weight.INVALID_RUN if summary.exit_code == EXIT_CODES["inconclusive"] else Weight.HABIT,
+            "replay",
+            figures.missed_task,
+            figures.missed / asked,
+        )

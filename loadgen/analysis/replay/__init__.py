@@ -1,0 +1,1 @@
+"""What it means for a run that a recording answered its calls."""
