@@ -192,8 +192,9 @@ class Run:
     def receive(self):
         return control.decode(self._lines.readline())
 
-    def open(self, dependencies, processes=1):
-        self.send(control.Open(str(self.folder.path), source(dependencies, processes), "key"))
+    def open(self, dependencies, processes=1, recording=False):
+        profile = source(dependencies, processes)
+        self.send(control.Open(str(self.folder.path), profile, "key", recording=recording))
         answer = self.receive()
         if isinstance(answer, control.Ready):
             self.send(control.Begin(time.monotonic()))

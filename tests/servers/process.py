@@ -53,10 +53,11 @@ class Server:
     `/agents/shop/runs`, and the AI SDK's at `/api/chat`.
     """
 
-    def __init__(self, name, folder, backend, backend_url):
+    def __init__(self, name, folder, backend, backend_url, env):
         self.name, self.backend = name, backend
         self.url = None
         self._folder, self._backend_url = folder, backend_url
+        self._env = env
         self._process = None
 
     @property
@@ -75,6 +76,7 @@ class Server:
             "PATH": f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(self._folder.parent),
             "BACKEND_URL": self._backend_url,
+            **self._env,
         }
         with (self._folder.parent / "log").open("ab") as log:
             self._process = subprocess.Popen(
@@ -120,12 +122,12 @@ class Server:
 
 
 @contextmanager
-def running(name):
-    """Gives the started `Server`: langgraph, adk, agno or ai-sdk."""
+def running(name, **env):
+    """Gives the started `Server`: langgraph, adk, agno or ai-sdk. `env` is for its app."""
     backend = Backend()
     with tempfile.TemporaryDirectory() as home, serving(backend.handle) as backend_url:
         folder = shutil.copytree(APPS / name, Path(home, "app"))  # servers write beside the app
-        server = Server(name, folder, backend, backend_url)
+        server = Server(name, folder, backend, backend_url, env)
         try:
             server.start()
             yield server

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.replay.misses import MEND, is_set_aside
+from loadgen.analysis.replay.misses import MEND, ended_as, is_set_aside
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.records import Outcome
 
@@ -25,7 +25,7 @@ def despite_misses(
     possible = {
         (each.objective, each.stage, each.task, each.result)
         for outcome in _EXTREMES
-        for each in judge(_assuming(evidence, outcome))
+        for each in judge(evidence.with_tasks(ended_as(evidence.whole.tasks, outcome)))
     }
     note = (
         f"It depends on {words.counted(count, 'task')} that the recording could not answer. {MEND}"
@@ -38,11 +38,3 @@ def despite_misses(
             yield judgement
         else:
             yield Judgement(**asdict(judgement) | {"result": "inconclusive", "note": note})
-
-
-def _assuming(evidence: Evidence, outcome: Outcome) -> Evidence:
-    tasks = evidence.whole.tasks.copy()
-    rows = is_set_aside(tasks)
-    tasks.loc[rows, ["outcome", "seen"]] = outcome.value
-    tasks.loc[rows, "failure"] = None
-    return evidence.with_tasks(tasks)

@@ -52,6 +52,16 @@ def is_set_aside(tasks: pd.DataFrame) -> "pd.Series[bool]":
     return tasks["failure"] == FailureKind.UNRECORDED
 
 
+def ended_as(tasks: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    """The tasks with final outcomes, had those that were set aside ended so."""
+    if not (rows := is_set_aside(tasks)).any():
+        return tasks
+    tasks = tasks.copy()
+    tasks.loc[rows, ["outcome", "seen"]] = outcome.value
+    tasks.loc[rows, "failure"] = None
+    return tasks
+
+
 def _met_a_miss(run: RunTables) -> Array:
     tasks, calls = run.tasks, run.calls
     missed = calls.loc[calls["replay"] == "missed", ["task_code", "tied", "started_s"]]

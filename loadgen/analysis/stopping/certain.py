@@ -3,6 +3,7 @@
 It asks the verdict's own judges, so nothing stops a run that the verdict would not count.
 """
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -14,6 +15,7 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.replay.misses import ended_as
 from loadgen.analysis.resilience.failure_modes import failure_modes
 from loadgen.analysis.resilience.triggers import higher_load
 from loadgen.analysis.slo import verdict
@@ -26,7 +28,7 @@ from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.analysis.stopping.progress import RunSoFar
 from loadgen.analysis.stopping.rule import error_share, is_certain
 from loadgen.profile.models.objectives import Objectives, Slo
-from loadgen.records import StoppedEarly
+from loadgen.records import Outcome, StoppedEarly
 
 # With the percentiles, these are shares that each task decides by itself.
 _EARLY_KEYS = ("success", "silent_failures")
@@ -130,6 +132,8 @@ def _missed_so_far(so_far: RunSoFar, firsts: dict[int, Scope]) -> Iterator[Stopp
             scope = firsts[stage.index] if name is None else firsts[stage.index].named(name)
             if scope.judged.tasks.empty:
                 continue
+            # FAIL is certain only if it stands with all that a recording missed gone well.
+            scope = dataclasses.replace(scope, tasks=ended_as(scope.tasks, Outcome.SUCCEEDED))
             judge = _EarlyJudge(
                 scope.judged,
                 stage.end_s - stage.start_s,

@@ -2,7 +2,9 @@
 
 import os
 import time
+from datetime import UTC, datetime
 from functools import cache
+from uuid import uuid4
 
 import httpx
 from langchain_core.runnables import RunnableConfig
@@ -13,7 +15,9 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import RetryPolicy, interrupt
 
 BACKEND = os.environ["BACKEND_URL"]
-client = httpx.AsyncClient(base_url=BACKEND, timeout=None)
+client = httpx.AsyncClient(base_url=os.environ.get("TOOLS_URL", BACKEND), timeout=None)
+MODEL = {"base_url": os.environ.get("MODEL_URL", BACKEND)}
+MODEL["max_retries"] = int(os.environ.get("MODEL_RETRIES", "0"))
 
 
 async def run(name, order, config):
@@ -45,9 +49,15 @@ refund.handle_tool_error = True
 
 
 def model(**options):
-    return ChatOpenAI(
-        model="scripted", base_url=BACKEND, api_key="x", max_retries=0, stream_usage=True, **options
-    )
+    return ChatOpenAI(model="scripted", api_key="x", stream_usage=True, **MODEL, **options)
+
+
+def preamble():
+    """A system prompt that is never the same twice, if TIME_IN_PROMPT is set."""
+    if "TIME_IN_PROMPT" not in os.environ:
+        return []
+    now = datetime.now(UTC)
+    return [("system", f"It is {now:%A, %B %d, %Y} ({now.isoformat()}). Request {uuid4()}.")]
 
 
 def shop(llm):
@@ -55,7 +65,7 @@ def shop(llm):
     bound = llm.bind_tools(tools)
 
     async def think(state):
-        return {"messages": [await bound.ainvoke(state["messages"])]}
+        return {"messages": [await bound.ainvoke([*preamble(), *state["messages"]])]}
 
     graph = StateGraph(MessagesState).add_node(think).add_node("tools", ToolNode(tools))
     graph.add_edge(START, "think").add_edge("tools", "think")
