@@ -114,6 +114,26 @@ def test_a_first_fault_drill_through_a_gateway_that_stays_up(desk):
     assert (audited.code, "ran twice" in audited.words) == (1, True), audited.output
 
 
+def test_a_run_is_recorded_and_replayed(desk):
+    desk.start("loadgen sandbox --model-url http://127.0.0.1:9101")
+    profile = parse((ROOT / "profiles/smoke.yaml").read_text()) | {"slo": {"success": 0.1}}
+    sample = shown(
+        "record-and-replay.md", "dependencies:\n  model: {kind: openai, listen: 9101, up"
+    )
+    desk.write("profile.yaml", profile | parse(sample))
+    desk.shortens = False
+    assert_worked(desk.run("loadgen record profile.yaml --out recorded"))
+    desk.shortens = True
+    peak = shown("record-and-replay.md", "dependencies:\n  model: {kind: openai, listen: 9101, re")
+    limited = shown("replay.md", "dependencies:")
+    desk.write("block.yaml", profile | parse(peak) | parse(limited))
+    ran = desk.run("loadgen run block.yaml")
+    assert_worked(ran)
+    assert (
+        ran.summary["replay"]["model"]["matched"] and not ran.summary["replay"]["model"]["missed"]
+    )
+
+
 def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):
     desk.start(
         "loadgen sandbox --model-url http://127.0.0.1:9101 --tools-url http://127.0.0.1:9102"

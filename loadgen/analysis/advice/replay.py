@@ -5,15 +5,24 @@ from collections.abc import Iterator
 from loadgen.analysis import words
 from loadgen.analysis.advice.model import Advice, Weight
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.slo.verdict import EXIT_CODES
+from loadgen.analysis.replay.misses import MEND, misfit_tasks
 from loadgen.analysis.summary import Summary
 
 
 def record_again(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
     """Says what to record, from where the misses were."""
-    calls = evidence.all_calls
+    if summary.replay is None:
+        return
+    decides = summary.verdict != "fail" and any(MEND in reason for reason in summary.reasons)
+    weight, calls = Weight.INVALID_RUN if decides else Weight.HABIT, evidence.all_calls
+    if misfits := misfit_tasks(evidence.whole.tasks):
+        text = (
+            f"{words.counted(len(misfits), 'task')} got a reply that was recorded for other values. "
+            "Take the values from a data file, and record each of its rows."
+        )
+        yield Advice(text, weight, "replay", misfits[0], len(misfits) / len(evidence.whole.tasks))
     faulted = [stage.index for stage in evidence.run.stages if stage.spec.faults]
-    for name, figures in (summary.replay or {}).items():
+    for name, figures in summary.replay.items():
         if not figures.missed:
             continue
         own = calls[(calls["dependency"] == name) & calls["replay"].isin(["missed", "forwarded"])]
@@ -27,7 +36,7 @@ def record_again(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
         yield Advice(
             f"The recording of {name} had no reply to {figures.missed:,} of "
             f"{words.counted(asked, 'request')}. {step}",
-            Weight.INVALID_RUN if summary.exit_code == EXIT_CODES["inconclusive"] else Weight.HABIT,
+            weight,
             "replay",
             figures.missed_task,
             figures.missed / asked,

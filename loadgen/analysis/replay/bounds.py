@@ -27,9 +27,8 @@ def despite_misses(
         for outcome in _EXTREMES
         for each in judge(evidence.with_tasks(ended_as(evidence.whole.tasks, outcome)))
     }
-    note = (
-        f"It depends on {words.counted(count, 'task')} that the recording could not answer. {MEND}"
-    )
+    note = f"It depends on {words.counted(count, 'task')} that the recording could not answer."
+    undecided = {"result": "inconclusive", "note": note, "remedy": MEND, "tasks_needed": None}
     for judgement in judge(evidence):
         subject = judgement.objective, judgement.stage, judgement.task
         results = {each[-1] for each in possible if each[:-1] == subject}
@@ -37,4 +36,4 @@ def despite_misses(
         if is_open or results <= {judgement.result}:
             yield judgement
         else:
-            yield Judgement(**asdict(judgement) | {"result": "inconclusive", "note": note})
+            yield Judgement(**asdict(judgement) | undecided)

@@ -12,11 +12,11 @@ from loadgen.analysis.data.columns import Array
 from loadgen.analysis.data.tables import RunTables, lookup_by_task, share_a_task
 from loadgen.cassettes.format import RecordingFacts
 from loadgen.failures import UNJUDGED, FailureKind
+from loadgen.faults.kinds import CONTENT_FAULTS
 from loadgen.records import Note, Outcome, RunInfo
 
 # Beyond this share, what is left is no longer the load or the mix of tasks that was asked for.
 _MOST_SET_ASIDE = 0.05
-_MISLEADING_FAULTS = ("partial", "schema_drift", "corrupt", "stale", "inject_text")
 _MISSED = "the recording had no reply to one of its requests"
 _ADAPTED = "the recorded reply was for other values, and may not fit these"
 MEND = "Record again with the same agent, tasks and faults."
@@ -52,6 +52,11 @@ def is_set_aside(tasks: pd.DataFrame) -> "pd.Series[bool]":
     return tasks["failure"] == FailureKind.UNRECORDED
 
 
+def misfit_tasks(tasks: pd.DataFrame) -> list[str]:
+    """The ids of those that were set aside for an adapted reply, and not for a miss."""
+    return list(tasks["id"][is_set_aside(tasks) & (tasks["reason"] == _ADAPTED)])
+
+
 def ended_as(tasks: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
     """The tasks with final outcomes, had those that were set aside ended so."""
     if not (rows := is_set_aside(tasks)).any():
@@ -82,7 +87,7 @@ def _misfits(run: RunTables) -> Array:
     tasks, calls = run.tasks, run.calls
     adapted = calls.loc[calls["replay"] == "adapted", ["task_code", "started_s"]]
     is_wrong = (tasks["outcome"] == Outcome.WRONG).to_numpy()
-    misled = calls.loc[calls["fault"].isin(_MISLEADING_FAULTS) & calls["tied"]]
+    misled = calls.loc[calls["fault"].isin(CONTENT_FAULTS) & calls["tied"]]
     misled_s = misled.groupby("task_code")["started_s"].min().astype(float)
     after_fault = adapted[adapted["started_s"] > lookup_by_task(misled_s, adapted, np.inf)]
     doubted: Array = (share_a_task(tasks, adapted) & is_wrong) | share_a_task(tasks, after_fault)
