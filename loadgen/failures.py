@@ -26,6 +26,7 @@ class FailureKind(StrEnum):
     RAISED = "raised"  # by a Python target
     UNKNOWN_TOOL = "unknown_tool"
     BAD_ARGUMENTS = "bad_arguments"
+    UNRECORDED = "unrecorded"  # a replayed recording had no sure reply for it
     # Only a task fails in these ways.
     DEADLINE = "deadline"
     CHECK = "check"
@@ -33,7 +34,6 @@ class FailureKind(StrEnum):
     LOOP = "loop"
     SETUP = "setup"  # the test's own setup or login failed, so the agent was not tried
     VERIFY = "verify"  # the end state could not be asked for
-    UNRECORDED = "unrecorded"  # a replayed recording had no sure reply for it
     OTHER = "other"  # stored by format 1, in words that name no kind
 
     def sentence(self, code: int | None = None) -> str:

@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from loadgen.cassettes.alignment import Leeway, hunks
 from loadgen.cassettes.format import DependencyKind, RecordedCall, RecordedTask, Recording
 from loadgen.cassettes.lexer import Lexed, TokenKind, lex
-from loadgen.cassettes.reply_template import ReplyTemplate, template_of
+from loadgen.cassettes.reply_template import NAME, ReplyTemplate, template_of
 from loadgen.cassettes.request_fields import RequestFields, request_fields
 
 _ENOUGH_PEERS = 3
@@ -81,6 +82,21 @@ class Catalogue:
             if key in self._by_key:
                 yield key, self._by_key[key]
 
+    def difference(self, dependency: str, request: RequestFields) -> str:
+        """Where a request differs from the recorded one that is most like it, in words."""
+        alike = self._by_key.get(_keys(dependency, request)[-1], {})
+        nearest = min(
+            (
+                request.differences(entries[0].request)
+                for entries in islice(alike.values(), _MOST_PEERS)
+            ),
+            key=len,
+            default=None,
+        )
+        if nearest is None:
+            return "no recorded request has the same fields and as many items"
+        return f"it differs in {nearest[0]}" if nearest else "it came out of order"
+
     def leeway(self, trajectory: Trajectory) -> Leeway:
         if trajectory not in self._leeway:
             entries = trajectory.entries
@@ -88,7 +104,7 @@ class Catalogue:
                 str(value)
                 for entry in entries
                 for name, value in entry.template.values()
-                if name == "name" and entry.kind == "model"
+                if name == NAME and entry.kind == "model"
             )
             self._leeway[trajectory] = Leeway(
                 trajectory.task.marks if trajectory.task else (),

@@ -1,6 +1,7 @@
 """Splits text into tokens, and tells the values that change from task to task from the wording."""
 
 import re
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import groupby
@@ -70,10 +71,17 @@ _TOKEN = re.compile(
 )
 _SHORTEST_ID, _SHORTEST_ID_OF_LETTERS, _SHORTEST_FILLER = 8, 20, 4
 _FILLER_WORDS = frozenset(FILLER)
-ANY_VALUE = "\0"
+_SHORT_CHARS = 500
+_ANY_VALUE = "\0"
 
 
-@lru_cache(maxsize=4096)
+def _cached(function: Callable[[str], Lexed]) -> Callable[[str], Lexed]:
+    """Keeps many short texts and a few long ones, whose tokens take far more room than they do."""
+    short, long = lru_cache(maxsize=4096)(function), lru_cache(maxsize=64)(function)
+    return lambda text: short(text) if len(text) <= _SHORT_CHARS else long(text)
+
+
+@_cached
 def lex(text: str) -> Lexed:
     """The tokens of a text. Most lines of a long prompt never change, and are read only once."""
     if "\n" not in text:
@@ -93,10 +101,10 @@ def lex(text: str) -> Lexed:
 
 
 def wording_of(token: Token) -> str:
-    return token.text if token.kind in (TokenKind.WORD, TokenKind.SECRET) else ANY_VALUE
+    return token.text if token.kind in (TokenKind.WORD, TokenKind.SECRET) else _ANY_VALUE
 
 
-@lru_cache(maxsize=8192)
+@_cached
 def _lex_line(line: str) -> Lexed:
     tokens: list[Token] = []
     done = 0

@@ -50,6 +50,12 @@ class ReplayedReply(NamedTuple):
     adapted: bool  # it was right for other numbers or words, and may not be for these
 
 
+class Miss(NamedTuple):
+    """The recording has no reply to a request."""
+
+    why: str  # names a field, and never its value
+
+
 @dataclass
 class _Progress:
     """How far a live task has followed one recorded task."""
@@ -86,8 +92,7 @@ class Player:
         self._tasks: OrderedDict[str, _LiveTask] = OrderedDict()
         self._dealt = Counter[Hashable]()
 
-    def play(self, query: ReplayQuery) -> ReplayedReply | None:
-        """The reply to a request, or None for a miss."""
+    def play(self, query: ReplayQuery) -> ReplayedReply | Miss:
         name, task = query.dependency, self._task_of(query.owner)
         fields = request_fields(
             self._kinds[name], query.method, query.target, query.body, self._ignored[name]
@@ -98,7 +103,9 @@ class Player:
             other = self._deal(task, query, live)
             if other and (match is None or other.alignment.words < match.alignment.words):
                 match = other
-        return self._reply(task, match, query) if match else None
+        if match is None:
+            return Miss(self._catalogue.difference(name, fields))
+        return self._reply(task, match, query)
 
     def _task_of(self, owner: Owner | None) -> _LiveTask:
         if owner is None:

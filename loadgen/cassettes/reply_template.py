@@ -38,6 +38,7 @@ _DATA = {"input", "structuredContent"}  # below these, all is the task's and non
 _DATA_LINE = re.compile(r"^data: ?([^\r\n]*)", re.MULTILINE)
 # These stand in place of the name of a field.
 RPC_ID, PROGRESS_TOKEN, _NO_FIELD = "<id>", "<progressToken>", ""
+NAME = "<name>"  # of a model or a tool, which is never a task's value
 
 
 @dataclass(eq=False)
@@ -79,11 +80,16 @@ class ReplyTemplate:
         return ((value.name, value.whole) for value in self._values.values())
 
     def fill(self, rewrite: Rewrite, given: Mapping[str, Any] | None = None) -> list[bytes]:
-        """The parts with their values rewritten. `given` has whole values, by field name."""
+        """The parts with their values rewritten.
+
+        `given` is for replay. It has whole values by field name, and with it names are left alone.
+        """
         encoded = {}
         for value in self._values.values():
             if given and value.name in given:
                 whole = given[value.name]
+            elif given is not None and value.name == NAME:
+                whole = value.whole
             else:
                 whole = rewritten(value.whole, rewrite)
             encoded[value] = value.encoded(whole)
@@ -147,7 +153,8 @@ class ReplyTemplate:
         elif value is None or isinstance(value, bool):
             yield msgspec.json.encode(value)
         elif is_data or (isinstance(value, str) and name not in _KEYWORDS):
-            yield self._single(name, value, in_json=True)
+            is_name = not is_data and name in ("name", "model")
+            yield self._single(NAME if is_name else name, value, in_json=True)
         else:
             yield msgspec.json.encode(value)
 

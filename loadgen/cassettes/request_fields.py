@@ -1,5 +1,6 @@
 """Reads a request into the texts that matching compares, less what is new at each attempt."""
 
+import re
 from collections.abc import Collection, Hashable, Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -32,7 +33,8 @@ class RequestField(NamedTuple):
 
 
 class RequestFields(NamedTuple):
-    layout: Hashable  # equal where the fields can be compared one by one
+    # The method, and each field's place. If it is equal, fields can be compared one by one.
+    layout: tuple[str, tuple[str, ...]]
     fields: list[RequestField]
 
     @property
@@ -42,8 +44,20 @@ class RequestFields(NamedTuple):
 
     @property
     def numbers(self) -> Hashable:
-        values = (f.lexed.tokens[place] for f in self.fields for place in f.lexed.values)
-        return tuple(token.key for token in values if token.kind is TokenKind.NUMBER)
+        return tuple(map(_numbers, self.fields))
+
+    def differences(self, other: "RequestFields") -> list[str]:
+        """The places in which a request of the same layout differs: in wording, or else at all."""
+        pairs = list(zip(self.layout[1], self.fields, other.fields, strict=True))
+        places = [place for place, a, b in pairs if a.lexed.wording != b.lexed.wording]
+        places = places or [place for place, a, b in pairs if _numbers(a) != _numbers(b)]
+        places = places or [place for place, a, b in pairs if a.lexed.text != b.lexed.text]
+        return [re.sub("[ \0]", "", p).lstrip(".?") if p != "/" else "its path" for p in places]
+
+
+def _numbers(field: RequestField) -> tuple[str, ...]:
+    values = (field.lexed.tokens[place] for place in field.lexed.values)
+    return tuple(token.key for token in values if token.kind is TokenKind.NUMBER)
 
 
 # Fields of a request to a model that do not bear on its reply.

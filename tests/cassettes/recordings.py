@@ -6,7 +6,7 @@ from uuid import uuid4
 import msgspec
 
 from loadgen.cassettes.format import RecordedCall, RecordedTask, Recording, RecordingHeader
-from loadgen.cassettes.player import Player, ReplayQuery
+from loadgen.cassettes.player import Miss, Player, ReplayQuery
 from loadgen.wire.core import sse
 from loadgen.wire.core.reply import ToolCall, ToolResult, ToolSpec, Usage
 from loadgen.wire.llm.apis import APIS
@@ -75,7 +75,7 @@ class Chat:
     def ask(self, player, place, turns, **more):
         """The decoded reply, or None for a miss."""
         played = self.play(player, place, turns, **more)
-        return played and self.read(played.parts)
+        return None if isinstance(played, Miss) else self.read(played.parts)
 
 
 def tool_call(number, method, target, reply, request=None, **more):

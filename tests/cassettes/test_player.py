@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 
 from loadgen.cassettes.lexer import lex
-from loadgen.cassettes.player import ReplayQuery
+from loadgen.cassettes.player import Miss, ReplayQuery
 from loadgen.cassettes.substitutions import Substitutions
 from loadgen.workload.variables import filler
 from tests.cassettes.recordings import NEW, OLD, Chat, owner, player_of, tool_call
@@ -165,7 +165,7 @@ def test_a_recorded_row_gets_its_own_answer_and_a_new_one_is_flagged_or_missed()
     assert CHAT.play(player, 7, ["What is 9 + 9?"]).adapted
     questions = ["Who wrote Emma?", "Name a fish.", "Why is ice cold?"]
     player = player_of([CHAT.call(n, [text], "So") for n, text in enumerate(questions)])
-    assert CHAT.play(player, 0, ["Where do bees sleep?"]) is None
+    assert CHAT.play(player, 0, ["Where do bees sleep?"]).why == "it differs in messages.1.content"
 
 
 def test_a_retry_gets_what_the_recorded_retry_got_and_then_the_same_again():
@@ -191,13 +191,21 @@ def test_the_state_after_a_write_is_told_only_to_a_task_that_made_it():
 
     def ask(method, target, body=None, keyed=False):
         played = player.play(ReplayQuery("shop", method, target, body, owner(5), keyed=keyed))
-        return played and json.loads(played.parts[0][1])
+        return None if isinstance(played, Miss) else json.loads(played.parts[0][1])
 
     assert ask("GET", f"/orders/{new(5)}") is None
     first, second = (ask("POST", "/refunds", {"order": new(5)}) for _ in range(2))
     assert first["receipt"] != second["receipt"] and first["shop"] == "a1b2c3d4e5f6"
     assert ask("POST", "/refunds", {"order": new(5)}, keyed=True) == second
     assert ask("GET", f"/orders/{new(5)}") == {new(5): "refunded"} | second
+
+
+def test_a_number_that_is_also_in_the_name_of_the_model_or_a_tool_leaves_those_alone():
+    calls = [CHAT.call(n, [f"Buy {n + 3}"], "", {"count": n + 3}) for n in range(3)]
+    for each in calls:
+        each.parts = [(0, part.replace("lookup", "buy_3_4_5")) for _, part in each.parts]
+    [called] = CHAT.ask(player_of(calls), 0, ["Buy 9"]).tool_calls
+    assert (called.name, json.loads(called.arguments)) == ("buy_3_4_5", {"count": 9})
 
 
 def test_a_hidden_secret_matches_the_live_one():

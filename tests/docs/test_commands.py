@@ -129,9 +129,8 @@ def test_a_run_is_recorded_and_replayed(desk):
     desk.write("block.yaml", profile | parse(peak) | parse(limited))
     ran = desk.run("loadgen run block.yaml")
     assert_worked(ran)
-    assert (
-        ran.summary["replay"]["model"]["matched"] and not ran.summary["replay"]["model"]["missed"]
-    )
+    counts = ran.summary["replay"]["model"]
+    assert counts["matched"] and not counts["missed"]
 
 
 def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):

@@ -17,7 +17,7 @@ def record_again(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
     weight, calls = Weight.INVALID_RUN if decides else Weight.HABIT, evidence.all_calls
     if misfits := misfit_tasks(evidence.whole.tasks):
         text = (
-            f"{words.counted(len(misfits), 'task')} got a reply that was recorded for other values. "
+            f"{words.counted(len(misfits), 'task')} got a reply recorded for other values. "
             "Take the values from a data file, and record each of its rows."
         )
         yield Advice(text, weight, "replay", misfits[0], len(misfits) / len(evidence.whole.tasks))

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from msgspec.structs import asdict
-
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
@@ -27,8 +25,7 @@ def despite_misses(
         for outcome in _EXTREMES
         for each in judge(evidence.with_tasks(ended_as(evidence.whole.tasks, outcome)))
     }
-    note = f"It depends on {words.counted(count, 'task')} that the recording could not answer."
-    undecided = {"result": "inconclusive", "note": note, "remedy": MEND, "tasks_needed": None}
+    finding = f"It depends on {words.counted(count, 'task')} that the recording could not answer."
     for judgement in judge(evidence):
         subject = judgement.objective, judgement.stage, judgement.task
         results = {each[-1] for each in possible if each[:-1] == subject}
@@ -36,4 +33,4 @@ def despite_misses(
         if is_open or results <= {judgement.result}:
             yield judgement
         else:
-            yield Judgement(**asdict(judgement) | undecided)
+            yield judgement.unproven(finding, MEND)

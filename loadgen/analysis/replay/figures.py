@@ -55,8 +55,9 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     for name, each in figures.items():
         if each.missed:
             asked = words.counted(each.matched + each.missed, "request")
-            paid = " They went to its upstream." if each.forwarded else ""
-            yield f"The recording of {name} had no reply to {each.missed:,} of {asked}.{paid}"
+            text = f"The recording of {name} had no reply to {each.missed:,} of {asked}."
+            more = "They went to its upstream." if each.forwarded else _why(evidence, name)
+            yield f"{text} {more}"
     tasks, calls = evidence.whole.tasks, evidence.whole.calls_with("replay", "task_code", "tied")
     if count := int(is_set_aside(tasks).sum()):
         yield (
@@ -70,6 +71,12 @@ def warnings(evidence: Evidence) -> Iterator[str]:
             f"{words.counted(count, 'wrong task')} may have had a reply that was recorded for "
             "other values. Replay can repeat a value, but cannot compute with it."
         )
+
+
+def _why(evidence: Evidence, name: str) -> str:
+    calls = evidence.all_calls
+    errors = calls["error"][(calls["dependency"] == name) & (calls["replay"] == "missed")]
+    return f"Most often, {errors.mode().iloc[0].rpartition(': ')[2]}."
 
 
 def limits(evidence: Evidence) -> Iterator[str]:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from loadgen.cassettes.player import ReplayedReply, ReplayQuery
+from loadgen.cassettes.player import Miss, ReplayedReply, ReplayQuery
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool import pool_worker
 from loadgen.gateway.pool.fault_selection import LocalFaults, Observation
@@ -138,10 +138,10 @@ class ProcessPool:
         elif run_state and isinstance(message, Problem):
             run_state.problem(message.text)
 
-    async def _play(self, query: ReplayQuery) -> ReplayedReply | None:
+    async def _play(self, query: ReplayQuery) -> ReplayedReply | Miss:
         return self.players.play(query)
 
-    def _play_for_worker(self, query: ReplayQuery) -> ReplayedReply | None:
+    def _play_for_worker(self, query: ReplayQuery) -> ReplayedReply | Miss | None:
         try:
             return self.players.play(query)
         except Exception as error:  # it would otherwise close the socket to the worker

@@ -62,13 +62,19 @@ class ProxiedRequest:
     body: bytes
     route: str | None  # the tool whose route it matches
     parameters: dict[str, str]
-    # These two are set by what answers it.
+    # These three are set by what answers it.
     replay: ReplayResult | None = None
+    why_missed: str = ""
     turned_away: bool = False  # loadgen refused it, so nothing was done or billed
 
     @property
     def path(self) -> str:
         return self.target.partition("?")[0].rstrip("/")
+
+    @property
+    def readable_target(self) -> str:
+        """`target`, with any byte that is not UTF-8 as an escape."""
+        return self.target.encode(errors="backslashreplace").decode()
 
     @property
     def content_type(self) -> str:

@@ -8,6 +8,7 @@ import anyio
 
 from loadgen import records
 from loadgen.control import FLUSH_S, LagMeter
+from loadgen.failures import FailureKind
 from loadgen.faults.kinds import may_end_by_itself
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool.fault_selection import Faults
@@ -17,7 +18,7 @@ from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.recording.recorder import Observed, Recorder
 from loadgen.recording.usage import ModelExchange
-from loadgen.records import Health, Note, Problem, Record, RunFolder, StageStarted
+from loadgen.records import CallRecord, Health, Note, Problem, Record, RunFolder, StageStarted
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.llm.token_counts import embeddings_usage
 from loadgen.wire.mcp.server import asks_for_input
@@ -68,9 +69,15 @@ class RunState:
         """Record that a recording had no reply to a request that is otherwise not recorded."""
         owner, now_s = self.owner_of(call), self.now_s()
         seen = Observed(call.name, call.key(self.marks), now_s, owner and owner.id, ended_s=now_s)
+        self._calls.append(self._record(seen, call))
+
+    def _record(self, seen: Observed, call: ProxiedRequest) -> CallRecord:
         record = self._recorder.record(seen)
-        record.replay = "missed"
-        self._calls.append(record)
+        record.replay = call.replay
+        if call.replay == "missed":
+            record.failure = FailureKind.UNRECORDED
+            record.error = self.secrets.excerpt(f"not in the recording: {call.why_missed}")
+        return record
 
     def begin(self, call: ProxiedRequest, seen: Observed) -> Attempt:
         """Fill in what the request tells. Returns the attempt as the faults see it."""
@@ -128,8 +135,7 @@ class RunState:
             seen.forwarded = False
         if self.recording and seen.fault:
             self.faulted_tasks.add(seen.task)
-        record = self._recorder.record(seen)
-        record.replay = call.replay
+        record = self._record(seen, call)
         if call.dependency.keep_bodies:
             record.request_body = excerpt(call.content, call, self.secrets)
             record.reply_body = excerpt(sent.readable(), call, self.secrets) if sent else None

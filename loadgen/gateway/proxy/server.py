@@ -88,7 +88,7 @@ class Gateway:
 
     def captured(self) -> Captured | None:
         """What this process has copied, if the run is being recorded."""
-        return self._handshakes.add_to(self._capture.captured) if self._capture else None
+        return self._handshakes.add_to(self._capture.captured()) if self._capture else None
 
     def reseed(self, seed: int) -> None:
         """Start the stubs and the simulated model afresh."""

@@ -41,29 +41,42 @@ class Capture:
     """One process's copies of the calls of one run."""
 
     def __init__(self, run: RunState) -> None:
-        self.captured = Captured(faulted_tasks=run.faulted_tasks)
+        self._captured = Captured(faulted_tasks=run.faulted_tasks)
         self._run = run
         self._bytes = 0
+        self._open: set[_Copy] = set()
+
+    def captured(self) -> Captured:
+        """All so far. A reply that is still due is kept as one that never came."""
+        for copy in list(self._open):
+            self._keep(copy)
+        return self._captured
 
     def around(self, source: Responder) -> Responder:
         def answer(call: ProxiedRequest) -> AbstractAsyncContextManager[StreamedResponse]:
             is_mcp = call.dependency.kind == "mcp"
             if is_mcp and (not call.rpc_method or is_handshake(call)):
                 return source(call)
-            return _copying(source, call, self._keep)
+            copy = _Copy(call)
+            self._open.add(copy)
+            return copy.answer(source, self._keep)
 
         return answer
 
-    def _keep(self, call: ProxiedRequest, copy: RecordedCall, credentials: set[str]) -> None:
-        self._bytes += len(call.content) + sum(len(part) for _, part in copy.parts)
+    def _keep(self, copy: "_Copy") -> None:
+        if copy not in self._open:
+            return
+        self._open.remove(copy)
+        call, recorded = copy.call, copy.finish()
+        self._bytes += len(call.content) + sum(len(part) for _, part in recorded.parts)
         if self._bytes > MAX_BYTES:
             limit = f"{MAX_BYTES // 2**20} MiB"
             self._run.problem(f"the recording outgrew its limit of {limit}; record fewer tasks")
-        elif call.replay != "missed":
+        elif not (copy.is_loadgens_failure or call.turned_away):
             owner = self._run.owner_of(call)
-            copy.task, copy.at_s = owner and owner.id, self._run.run_time_s(copy.at_s)
-            self.captured.calls.append(copy)
-            self.captured.credentials |= credentials
+            recorded.task, recorded.at_s = owner and owner.id, self._run.run_time_s(copy.started_s)
+            self._captured.calls.append(recorded)
+            self._captured.credentials |= copy.credentials
 
 
 class Handshakes:
@@ -79,7 +92,7 @@ class Handshakes:
         def answer(call: ProxiedRequest) -> AbstractAsyncContextManager[StreamedResponse]:
             if call.invocation or not is_handshake(call):
                 return source(call)
-            return _copying(source, call, self._keep)
+            return _Copy(call).answer(source, self._keep)
 
         return answer
 
@@ -90,14 +103,15 @@ class Handshakes:
             captured.faulted_tasks,
         )
 
-    def _keep(self, call: ProxiedRequest, copy: RecordedCall, credentials: set[str]) -> None:
-        cursor = object_in(object_in(copy.request).get("params")).get("cursor")
+    def _keep(self, copy: "_Copy") -> None:
+        call, recorded = copy.call, copy.finish()
+        cursor = object_in(object_in(recorded.request).get("params")).get("cursor")
         key = call.name, call.path, str(call.rpc_method), str(cursor)
         has_room = key in self._latest or len(self._latest) < _MOST_HANDSHAKES
         # A client may hang up once it has read its answer.
-        if has_room and copy.status == 200 and copy.parts and call.replay != "missed":
-            copy.at_s, copy.ending = 0.0, "complete"
-            self._latest[key] = copy, credentials
+        if has_room and recorded.status == 200 and recorded.parts and not call.turned_away:
+            recorded.ending = "complete"
+            self._latest[key] = recorded, copy.credentials
 
 
 def is_handshake(call: ProxiedRequest) -> bool:
@@ -105,56 +119,62 @@ def is_handshake(call: ProxiedRequest) -> bool:
     return method in ("initialize", "server/discover") or method.endswith("/list")
 
 
-@asynccontextmanager
-async def _copying(
-    source: Responder,
-    call: ProxiedRequest,
-    keep: Callable[[ProxiedRequest, RecordedCall, set[str]], None],
-) -> AsyncIterator[StreamedResponse]:
-    started_s, chunks = time.monotonic(), _Chunks()
-    credentials = set(credentials_in_headers(call.headers.items()))
-    copy = RecordedCall(
-        dependency=call.name,
-        at_s=started_s,
-        method=call.method,
-        target=call.target.encode(errors="backslashreplace").decode(),
-        request=call.value,
-        writes=call.declared.writes,
-        ending="abandoned",
-    )
+class _Copy:
+    """One call while it is being copied."""
 
-    def elapsed_s() -> float:
-        return round(time.monotonic() - started_s, 4)
+    def __init__(self, call: ProxiedRequest) -> None:
+        self.call = call
+        self.credentials = set(credentials_in_headers(call.headers.items()))
+        self.recorded = RecordedCall(
+            dependency=call.name,
+            method=call.method,
+            target=call.readable_target,
+            request=call.value,
+            writes=call.declared.writes,
+        )
+        self.started_s = time.monotonic()
+        self.is_loadgens_failure = False
+        self._chunks: _Chunks = []
 
-    def end(ending: Ending) -> None:
-        if not copy.ended_s:
-            copy.ending, copy.ended_s = ending, max(elapsed_s(), 0.0001)
+    @asynccontextmanager
+    async def answer(
+        self, source: Responder, on_end: Callable[["_Copy"], None]
+    ) -> AsyncIterator[StreamedResponse]:
+        try:
+            async with source(self.call) as response:
+                _note_head(self.recorded, response, self._elapsed_s())
+                self.credentials.update(credentials_in_headers(response.headers.items()))
+                yield response.with_chunks(self._copied(response.chunks))
+        except CallError as error:
+            self.is_loadgens_failure = error.kind is FailureKind.GENERATOR
+            self._end("broken")
+            raise
+        finally:
+            on_end(self)
 
-    async def copied(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    def finish(self) -> RecordedCall:
+        """The call as it stands. One that has not ended is abandoned. Call this only once."""
+        told_all = _told_all(self.call, self.recorded, self._chunks)
+        self._end("complete" if told_all else "abandoned")
+        _note_body(self.recorded, self._chunks)
+        return self.recorded
+
+    async def _copied(self, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         try:
             async for chunk in body:
-                chunks.append((elapsed_s(), chunk))
+                self._chunks.append((self._elapsed_s(), chunk))
                 yield chunk
         except CallError:
-            end("broken")
+            self._end("broken")
             raise
-        end("complete")
+        self._end("complete")
 
-    is_own_failure = False
-    try:
-        async with source(call) as response:
-            _note_head(copy, response, elapsed_s())
-            credentials.update(credentials_in_headers(response.headers.items()))
-            yield response.with_chunks(copied(response.chunks))
-    except CallError as error:
-        is_own_failure = error.kind is FailureKind.GENERATOR
-        end("broken")
-        raise
-    finally:
-        end("complete" if _told_all(call, copy, chunks) else "abandoned")
-        _note_body(copy, chunks)
-        if not (is_own_failure or call.turned_away):
-            keep(call, copy, credentials)
+    def _elapsed_s(self) -> float:
+        return max(round(time.monotonic() - self.started_s, 4), 0.0001)
+
+    def _end(self, ending: Ending) -> None:
+        if not self.recorded.ended_s:
+            self.recorded.ending, self.recorded.ended_s = ending, self._elapsed_s()
 
 
 def _note_head(copy: RecordedCall, response: StreamedResponse, at_s: float) -> None:

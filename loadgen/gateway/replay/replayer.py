@@ -7,7 +7,7 @@ import anyio
 import msgspec
 from multidict import CIMultiDict
 
-from loadgen.cassettes.player import Player, ReplayedReply, ReplayQuery
+from loadgen.cassettes.player import Miss, Player, ReplayedReply, ReplayQuery
 from loadgen.cassettes.sources import recordings_of
 from loadgen.errors import CallError
 from loadgen.failures import FailureKind
@@ -23,7 +23,7 @@ from loadgen.sandbox.slots import Slots
 from loadgen.wire.core.readers import object_in
 from loadgen.workload.marks import Marks
 
-Play = Callable[[ReplayQuery], Awaitable[ReplayedReply | None]]
+Play = Callable[[ReplayQuery], Awaitable[ReplayedReply | Miss | None]]
 # No SDK retries it, and no agent takes it for "not found" or for an MCP session that has expired.
 MISS_STATUS = 424
 _MISS = "loadgen: the recording has no reply to this request"
@@ -50,7 +50,7 @@ class Players:
         for player in self._players.values():
             player.begin(marks, seed)
 
-    def play(self, query: ReplayQuery) -> ReplayedReply | None:
+    def play(self, query: ReplayQuery) -> ReplayedReply | Miss:
         return self._players[query.dependency].play(query)
 
 
@@ -86,13 +86,15 @@ class Replayer:
             yield refusal(call, 503, "loadgen: the queue of `replay` is full")
             return
         reply = await self._play(self._query(call))
-        if reply is None and self._upstream:
+        if reply is None:  # the first process has failed, and has voided the run
+            raise CallError(FailureKind.CONNECTION, "the recording could not be asked")
+        if isinstance(reply, Miss) and self._upstream:
             call.replay = "forwarded"
             async with self._upstream(call) as response:
                 yield response
             return
-        if reply is None:
-            yield self._miss(call)
+        if isinstance(reply, Miss):
+            yield self._miss(call, reply)
             return
         call.replay = "adapted" if reply.adapted else "matched"
         if slots and (ticket := slots.join(reply.ended_s)):
@@ -105,18 +107,19 @@ class Replayer:
         return ReplayQuery(
             call.name,
             call.method,
-            call.target.encode(errors="backslashreplace").decode(),
+            call.readable_target,
             call.value,
             run.owner_of(call) if run else None,
             tuple(call.parameters.values()),
             call.idempotency_key() not in (None, ""),
         )
 
-    def _miss(self, call: ProxiedRequest) -> StreamedResponse:
+    def _miss(self, call: ProxiedRequest, miss: Miss) -> StreamedResponse:
         run, method = self._current_run(), call.rpc_method
         if method == "server/discover":  # the client then tries the handshake
             return _rpc_reply(call, error={"code": _NO_SUCH_METHOD, "message": _MISS})
         call.replay, call.turned_away = "missed", True
+        call.why_missed = miss.why
         if run and method in ("initialize", "tools/list"):
             run.problem(
                 f"The recording of {call.name} has no reply to {method}. Record again, and start "

@@ -62,7 +62,7 @@ class TaskHistory(NamedTuple):
 
 def histories(evidence: Evidence, task_ids: list[str]) -> list[TaskHistory]:
     """These tasks' histories, in the order given. The run's tables are searched once for all."""
-    tasks, calls = evidence.whole.tasks, evidence.whole.calls
+    tasks, calls = evidence.whole.tasks, evidence.all_calls
     tasks = tasks[tasks["id"].isin(task_ids)].drop_duplicates("id")
     found = {
         task.id: TaskHistory(task, evidence.run.stages[task.stage].spec.name, [], [], {})

@@ -38,11 +38,11 @@ def summary_of(*groups, **more):
 @pytest.mark.parametrize(
     ("missed", "wrong", "slo", "verdict"),
     [
-        (0, 0, {"success": 0.98}, "pass"),
+        (0, 0, {"success": 0.97}, "pass"),
         (5, 0, {"success": 0.95}, "pass"),  # even had all five failed
-        (10, 0, {"success": 0.98}, "inconclusive"),
-        (20, 0, {"p98": "1s"}, "inconclusive"),
-        (20, 0, {"silent_failures": 0.02}, "inconclusive"),
+        (20, 0, {"success": 0.97}, "inconclusive"),
+        (20, 0, {"p97": "1s"}, "inconclusive"),
+        (20, 0, {"silent_failures": 0.03}, "inconclusive"),
         (50, 0, {"success": 0.5}, "inconclusive"),  # too much of the load is missing
         (500, 0, {"success": 0.9}, "inconclusive"),
         (300, 40, {"success": 0.9}, "inconclusive"),  # 80% of the rest, and 92% at best

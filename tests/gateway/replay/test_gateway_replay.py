@@ -21,7 +21,7 @@ from loadgen.profile.load import load
 from loadgen.records import Outcome, TaskRecord
 from tests.cassettes.recordings import Chat
 from tests.gateway.rig import MARKS, PATIENCE_S, Run, free_port, source, until
-from tests.harness import serving
+from tests.harness import ROOT, lines_of, serving
 
 pytestmark = pytest.mark.xdist_group("gateway-replay")
 CHAT, GAP_S = Chat(), 0.02
@@ -111,6 +111,7 @@ def recording(services, tmp_path_factory):
         run.client.get(f"{run.urls['shop']}/blob")
         with pytest.raises(httpx.ReadTimeout):
             run.client.get(f"{run.urls['shop']}/never", timeout=0.2)
+        until(lambda: "/never" in services.ledger)
         with pytest.raises(httpx.TransportError):
             say(run, "Break off")
         run.send(control.Learned([LEARNED]))
@@ -135,6 +136,24 @@ def replay(shared_replay, services):
     services.ledger.clear()
     yield shared_replay
     assert services.ledger == []
+
+
+def test_a_recording_in_format_1_is_replayed(tmp_path):
+    fixture = ROOT / "tests/fixtures/recording-1"
+    header, *calls = lines_of(fixture / "recording.jsonl")
+    kinds = {"model": "openai", "shop": "http"}
+    dependencies = {name: {"kind": kind, "replay": str(fixture)} for name, kind in kinds.items()}
+    task = next(id_ for id_, each in header["tasks"].items() if each["name"] == "lookup")
+    [old] = [mark for mark, number in header["tasks"][task]["marks"].items() if number == 1]
+    new, replies = MARKS.mark(0, 0, 1), []
+    with gateway(tmp_path, dependencies) as run:
+        for call in (call for call in calls if call["task"] == task):
+            request = json.loads(json.dumps(call["request"]).replace(old, new))
+            url = run.urls[call["dependency"]] + call["target"]
+            replies.append(run.client.post(url, json=request))
+    asked, looked_up, answered = replies
+    assert json.loads(CHAT.read([(0, asked.content)]).tool_calls[0].arguments) == {"order": new}
+    assert (looked_up.text, text_of(answered)) == (f"{new} is shipped", f"Result: {new} is shipped")
 
 
 def test_the_recording_has_the_calls_of_every_process_and_no_secret(recording):
@@ -200,6 +219,20 @@ def test_binary_broken_and_unanswered_replies_stay_so(replay):
     assert {call.replay for call in replay.calls()} == {"matched"}
 
 
+@pytest.mark.slow
+def test_a_reply_that_is_still_due_when_the_run_ends_is_recorded_as_never_given(services, tmp_path):
+    shop = {"kind": "http", "upstream": services.url}
+    services.ledger.clear()
+    with gateway(tmp_path, {"shop": shop}, recording=True) as run:
+        with socket.create_connection(("127.0.0.1", httpx.URL(run.urls["shop"]).port)) as caller:
+            caller.sendall(b"GET /never HTTP/1.1\r\nhost: x\r\n\r\n")
+            until(lambda: services.ledger)
+            run.calls()
+        [call] = read_recording(tmp_path).calls
+    assert (call.status, call.ending) == (None, "abandoned")
+
+
+@pytest.mark.slow
 def test_capacity_queues_and_only_on_miss_reaches_the_upstream(recording, services, tmp_path):
     settings = {"recording": str(recording), "on_miss": "upstream", "capacity": 1, "queue": 1}
     model = {"kind": "openai", "replay": settings, "upstream": services.url}
