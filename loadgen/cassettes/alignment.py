@@ -5,16 +5,18 @@ differ from each other, or as it did earlier in the task. Any other change could
 reply, and the recording does not say how.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from loadgen.cassettes.lexer import Lexed, Token, TokenKind, wording_of
+from loadgen.cassettes.lexer import Lexed, Token, TokenKind
 from loadgen.cassettes.request_fields import Part, RequestField, RequestFields
 from loadgen.cassettes.substitutions import Substitutions
 
 _LONGEST_VALUE = 12  # tokens
+_SHORT_TEXT = 200  # tokens
 _MOST_WORDS_IN_A_SECRET = 4
 _LONGEST_DIFF = 2000  # tokens between the first difference and the last; beyond it, none is sought
 _FREE = (TokenKind.MARK, TokenKind.ID, TokenKind.TIME, TokenKind.SECRET)
@@ -72,26 +74,28 @@ def align(
 
 def hunks(recorded: Lexed, other: Lexed) -> Iterator[Hunk]:
     """Where two texts differ. A value that stands in place of a value is a hunk of its own."""
-    if recorded.wording == other.wording:
-        for place in recorded.values:
-            if recorded.tokens[place].text != other.tokens[place].text:
-                yield Hunk(place, place + 1, place, place + 1)
-        return
-    for is_equal, hunk in _blocks(*([*map(wording_of, each.tokens)] for each in (recorded, other))):
+    blocks: Iterable[tuple[bool, Hunk]] = [(True, Hunk(0, len(other.words), 0, len(other.words)))]
+    if recorded.wording != other.wording:
+        blocks = _blocks(recorded.words, other.words)
+    values = recorded.values
+    for is_equal, hunk in blocks:
         if not is_equal:
             yield hunk
             continue
-        for place, at in enumerate(range(hunk.other_start, hunk.other_end), hunk.start):
+        for place in values[bisect_left(values, hunk.start) : bisect_left(values, hunk.end)]:
+            at = place - hunk.start + hunk.other_start
             if recorded.tokens[place].text != other.tokens[at].text:
                 yield Hunk(place, place + 1, at, at + 1)
 
 
-def _blocks(first: list[str], second: list[str]) -> Iterator[tuple[bool, Hunk]]:
-    shorter, head, tail = min(len(first), len(second)), 0, 0
-    while head < shorter and first[head] == second[head]:
-        head += 1
-    while tail < shorter - head and first[-1 - tail] == second[-1 - tail]:
-        tail += 1
+def _common_start(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    lengths = range(1, min(len(first), len(second)) + 1)
+    return bisect_left(lengths, True, key=lambda length: first[:length] != second[:length])
+
+
+def _blocks(first: tuple[str, ...], second: tuple[str, ...]) -> Iterator[tuple[bool, Hunk]]:
+    head = _common_start(first, second)
+    tail = _common_start(first[head:][::-1], second[head:][::-1])
     end, other_end = len(first) - tail, len(second) - tail
     yield True, Hunk(0, head, 0, head)
     if max(end, other_end) - head > _LONGEST_DIFF:
@@ -114,8 +118,9 @@ class _Aligner:
         recorded, part = field.lexed, field.part
         if part is Part.SETTING and live.text in self._live.parameters:
             part = Part.ARGUMENT
-        same_wording = recorded.wording == live.wording
-        if not same_wording and self.found.values.explain(recorded.text, live.text):
+        # Values of several words can mislead a diff. In a long text they are far enough apart.
+        is_reworded = recorded.wording != live.wording and len(live.tokens) <= _SHORT_TEXT
+        if is_reworded and self.found.values.explain(recorded.text, live.text):
             return True
         reworded = 0
         for each in hunks(recorded, live):

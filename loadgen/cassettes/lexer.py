@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from loadgen.profile.secrets import HIDDEN
@@ -34,7 +34,8 @@ class Lexed(NamedTuple):
 
     text: str
     tokens: tuple[Token, ...]
-    wording: str  # equal for texts that differ only in their values and spacing
+    words: tuple[str, ...]  # the tokens' texts, with one sign in place of every value
+    wording: str  # those joined: equal for texts that differ only in their values and spacing
     values: tuple[int, ...]  # the places of the tokens that are no words
 
     def phrase(self, start: int, end: int) -> str:
@@ -63,7 +64,10 @@ _SECRET = rf"{re.escape(HIDDEN)}|\$\{{\w+\}}"
 _ANYWHERE = re.compile(f"({MARK_SHAPE})|({_UUID})|({_SECRET})")
 _ANYWHERE_KINDS = (TokenKind.MARK, TokenKind.ID, TokenKind.SECRET)
 # As nanoid and base64url make them. One with a prefix, as in call_x7Kq, is read as several tokens.
-_MIXED_ID = r"(?![a-z]+[_-][^\W_]+(?![\w-]))(?=[\w-]*\d)(?=[\w-]*[a-z])(?=[\w-]*[A-Z])[\w-]{20,}"
+_MIXED_ID = (
+    r"(?=[\w-]{20})(?![a-z]+[_-][^\W_]+(?![\w-]))"
+    r"(?=[\w-]*\d|(?:[a-z_-]*+[A-Z]){7})(?=[\w-]*[a-z])(?=[\w-]*[A-Z])[\w-]+"
+)
 _TOKEN = re.compile(
     rf"(\s*+)(?:((?:{_TIME})(?![^\W_]))|((?<![\w-])(?a:{_MIXED_ID}))"
     r"|(\\[nrt]|\\u[\da-fA-F]{4}|%[\dA-F]{2})"  # an escape is no part of the word after it
@@ -71,6 +75,7 @@ _TOKEN = re.compile(
 )
 _SHORTEST_ID, _SHORTEST_ID_OF_LETTERS, _SHORTEST_FILLER = 8, 20, 4
 _FILLER_WORDS = frozenset(FILLER)
+_AS_WRITTEN = (TokenKind.WORD, TokenKind.SECRET)
 _SHORT_CHARS = 500
 _ANY_VALUE = "\0"
 
@@ -97,11 +102,9 @@ def lex(text: str) -> Lexed:
             tokens += [first._replace(space=space + first.space), *line.tokens[1:]]
             space = ""
         space += line.text[len(line.text.rstrip()) :]
-    return Lexed(text, tuple(tokens), "".join(line.wording for line in lines), tuple(values))
-
-
-def wording_of(token: Token) -> str:
-    return token.text if token.kind in (TokenKind.WORD, TokenKind.SECRET) else _ANY_VALUE
+    words = tuple(chain.from_iterable(line.words for line in lines))
+    wording = "".join(line.wording for line in lines)
+    return Lexed(text, tuple(tokens), words, wording, tuple(values))
 
 
 @_cached
@@ -115,9 +118,10 @@ def _lex_line(line: str) -> Lexed:
         done = found.end()
     _add_tokens(tokens, line[done:])
     tokens = _with_filler_joined(tokens)
-    wording = "".join(f"{wording_of(token)} " for token in tokens)
+    words = tuple(t.text if t.kind in _AS_WRITTEN else _ANY_VALUE for t in tokens)
+    wording = "".join(f"{word} " for word in words)
     values = tuple(place for place, token in enumerate(tokens) if token.kind is not TokenKind.WORD)
-    return Lexed(line, tuple(tokens), wording, values)
+    return Lexed(line, tuple(tokens), words, wording, values)
 
 
 def _add_tokens(tokens: list[Token], text: str) -> str:

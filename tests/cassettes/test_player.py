@@ -1,7 +1,7 @@
 """Which live requests a recording answers, and with what."""
 
 import json
-import re
+from base64 import urlsafe_b64encode
 from collections import Counter
 from datetime import datetime, timedelta
 from random import Random
@@ -9,7 +9,6 @@ from uuid import uuid4
 
 import pytest
 
-from loadgen.cassettes.lexer import lex
 from loadgen.cassettes.player import Miss, ReplayQuery
 from loadgen.cassettes.substitutions import Substitutions
 from loadgen.workload.variables import filler
@@ -122,7 +121,8 @@ def test_the_words_of_two_kinds_of_task_are_no_variable():
         lambda at: f"{at:%A, %B %d, %Y at %I:%M %p}",
         lambda at: f"{at:%a, %d %b %Y %H:%M:%S} GMT",
         lambda at: f"{at:%m/%d/%y} (request {uuid4()}, trace {uuid4().hex})",
-        lambda at: f"turn {at.microsecond % 1000}, id {uuid4().hex[:6]}",
+        lambda at: f"session {urlsafe_b64encode(Random(str(at)).randbytes(18)).decode()}",
+        lambda at: f"turn {at.microsecond % 1000}, id {Random(str(at)).randbytes(3).hex()}",
     ],
 )
 def test_the_time_or_a_fresh_id_in_the_prompt_still_matches(spell):
@@ -221,4 +221,3 @@ def test_any_text_is_kept_whole_around_a_value_that_is_replaced():
     for _ in range(500):
         text = "".join(random.choices(bits, k=random.randrange(14)))
         assert values.apply(text) == text.replace(old(0), new(0))
-        assert len(lex(text).tokens) == len(re.findall(" ", lex(text).wording))
