@@ -23,7 +23,7 @@ from tests.cassettes.recordings import Chat
 from tests.gateway.rig import MARKS, PATIENCE_S, Run, free_port, source, until
 from tests.harness import ROOT, lines_of, serving
 
-pytestmark = pytest.mark.xdist_group("gateway-replay")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("gateway-replay")]
 CHAT, GAP_S = Chat(), 0.02
 KEY, LEARNED = "key-of-the-agent-81", "learned-much-later"
 TOOLS = {"refund": {"route": "POST /refunds", "writes": True}}
@@ -219,7 +219,6 @@ def test_binary_broken_and_unanswered_replies_stay_so(replay):
     assert {call.replay for call in replay.calls()} == {"matched"}
 
 
-@pytest.mark.slow
 def test_a_reply_that_is_still_due_when_the_run_ends_is_recorded_as_never_given(services, tmp_path):
     shop = {"kind": "http", "upstream": services.url}
     services.ledger.clear()
@@ -232,7 +231,6 @@ def test_a_reply_that_is_still_due_when_the_run_ends_is_recorded_as_never_given(
     assert (call.status, call.ending) == (None, "abandoned")
 
 
-@pytest.mark.slow
 def test_capacity_queues_and_only_on_miss_reaches_the_upstream(recording, services, tmp_path):
     settings = {"recording": str(recording), "on_miss": "upstream", "capacity": 1, "queue": 1}
     model = {"kind": "openai", "replay": settings, "upstream": services.url}
@@ -291,7 +289,6 @@ def official_mcp_server():
             thread.join()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_an_mcp_client_that_connects_before_the_run_is_recorded_and_replayed(tmp_path, mode):
     from mcp import Client, MCPError
