@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from loadgen.cassettes.lexer import Lexed, Token, TokenKind
-from loadgen.cassettes.request_fields import Part, RequestField, RequestFields
+from loadgen.cassettes.lexer import Lexed, TextToken, TokenKind
+from loadgen.cassettes.request_fields import FieldRole, RequestField, RequestFields
 from loadgen.cassettes.substitutions import Substitutions
 
 _LONGEST_VALUE = 12  # tokens
@@ -63,10 +63,10 @@ def align(
     aligner = _Aligner(live, known, leeway)
     pairs = list(zip(recorded.fields, live.fields.fields, strict=True))
     # The history last, as it repeats values that the other fields introduce.
-    for field, other in sorted(pairs, key=lambda pair: pair[0].part is Part.HISTORY):
+    for field, other in sorted(pairs, key=lambda pair: pair[0].part is FieldRole.HISTORY):
         if field.lexed.text == other.lexed.text or aligner.accepts(field, other.lexed):
             continue
-        if field.part is not Part.HISTORY:
+        if field.part is not FieldRole.HISTORY:
             return None
         aligner.found.words += 1  # it came from another recorded task, which worded it its own way
     return aligner.found
@@ -116,8 +116,8 @@ class _Aligner:
 
     def accepts(self, field: RequestField, live: Lexed) -> bool:
         recorded, part = field.lexed, field.part
-        if part is Part.SETTING and live.text in self._live.parameters:
-            part = Part.ARGUMENT
+        if part is FieldRole.SETTING and live.text in self._live.parameters:
+            part = FieldRole.ARGUMENT
         # Values of several words can mislead a diff. In a long text they are far enough apart.
         is_reworded = recorded.wording != live.wording and len(live.tokens) <= _SHORT_TEXT
         if is_reworded and self.found.values.explain(recorded.text, live.text):
@@ -131,7 +131,7 @@ class _Aligner:
             if self.found.words > words:
                 reworded += hunk.end - hunk.start
         # A message that is mostly new is another question, and no longer the same with a new value.
-        return part is not Part.PROMPT or 2 * reworded <= len(recorded.tokens)
+        return part is not FieldRole.PROMPT or 2 * reworded <= len(recorded.tokens)
 
     def _widened(self, hunk: Hunk, recorded: Lexed) -> Hunk:
         """A hunk with an empty side takes in the value beside it, as York does for New York."""
@@ -145,7 +145,7 @@ class _Aligner:
             return Hunk(start - 1, end, other_start - 1, other_end)
         return hunk
 
-    def _accepts_hunk(self, recorded: Lexed, live: Lexed, hunk: Hunk, part: Part) -> bool:
+    def _accepts_hunk(self, recorded: Lexed, live: Lexed, hunk: Hunk, part: FieldRole) -> bool:
         before = recorded.tokens[hunk.start : hunk.end]
         after = live.tokens[hunk.other_start : hunk.other_end]
         if not before or not after:
@@ -175,16 +175,16 @@ class _Aligner:
         self,
         recorded: Lexed,
         hunk: Hunk,
-        before: tuple[Token, ...],
-        after: tuple[Token, ...],
-        part: Part,
+        before: tuple[TextToken, ...],
+        after: tuple[TextToken, ...],
+        part: FieldRole,
     ) -> bool:
         if max(len(before), len(after)) > _LONGEST_VALUE:
             return False
         one_value = len(before) == len(after) == 1 and after[0].kind is not TokenKind.WORD
         if all(token.kind in _FREE for token in before) and len(after) == 1:
             return True
-        if part is Part.HISTORY:
+        if part is FieldRole.HISTORY:
             return False
         varying = self._leeway.varying(recorded)
         varies = all(
@@ -193,9 +193,11 @@ class _Aligner:
         )
         if one_value and before[0].kind is not TokenKind.WORD:
             self.found.numbers += 1
-            given = part in (Part.PROMPT, Part.ARGUMENT) or before[0].kind is TokenKind.FILLER
+            given = (
+                part in (FieldRole.PROMPT, FieldRole.ARGUMENT) or before[0].kind is TokenKind.FILLER
+            )
             return varies or (given and self._leeway.few_peers)
         self.found.words += 1
         # "Cancel" may not become "Refund" if the reply calls the tool `cancel`.
         names_a_tool = any(token.key in self._leeway.tool_words for token in before)
-        return varies and part is not Part.SETTING and not names_a_tool
+        return varies and part is not FieldRole.SETTING and not names_a_tool

@@ -22,7 +22,7 @@ class TokenKind(Enum):
     SECRET = auto()  # the label that stands in place of one
 
 
-class Token(NamedTuple):
+class TextToken(NamedTuple):
     space: str  # before it
     text: str
     kind: TokenKind
@@ -33,7 +33,7 @@ class Lexed(NamedTuple):
     """A text and its tokens."""
 
     text: str
-    tokens: tuple[Token, ...]
+    tokens: tuple[TextToken, ...]
     words: tuple[str, ...]  # the tokens' texts, with one sign in place of every value
     wording: str  # those joined: equal for texts that differ only in their values and spacing
     values: tuple[int, ...]  # the places of the tokens that are no words
@@ -92,7 +92,7 @@ def lex(text: str) -> Lexed:
     if "\n" not in text:
         return _lex_line(text)
     lines = [_lex_line(line) for line in re.split(r"(?=\n)", text)]
-    tokens: list[Token] = []
+    tokens: list[TextToken] = []
     values: list[int] = []
     space = ""
     for line in lines:
@@ -109,12 +109,12 @@ def lex(text: str) -> Lexed:
 
 @_cached
 def _lex_line(line: str) -> Lexed:
-    tokens: list[Token] = []
+    tokens: list[TextToken] = []
     done = 0
     for found in _ANYWHERE.finditer(line):
         space = _add_tokens(tokens, line[done : found.start()])
         kind = _ANYWHERE_KINDS[(found.lastindex or 1) - 1]
-        tokens.append(Token(space, found[0], kind, found[0].casefold()))
+        tokens.append(TextToken(space, found[0], kind, found[0].casefold()))
         done = found.end()
     _add_tokens(tokens, line[done:])
     tokens = _with_filler_joined(tokens)
@@ -124,7 +124,7 @@ def _lex_line(line: str) -> Lexed:
     return Lexed(line, tuple(tokens), words, wording, values)
 
 
-def _add_tokens(tokens: list[Token], text: str) -> str:
+def _add_tokens(tokens: list[TextToken], text: str) -> str:
     """Add the tokens of a text, and return the space that it ends with."""
     stripped = text.rstrip()
     for space, time, mixed_id, escape, other in _TOKEN.findall(stripped):
@@ -136,7 +136,7 @@ def _add_tokens(tokens: list[Token], text: str) -> str:
         key = word.casefold()
         if kind is TokenKind.NUMBER and "." in key:  # 5.50 is 5.5
             key = key.rstrip("0").rstrip(".")
-        tokens.append(Token(space, word, kind, key))
+        tokens.append(TextToken(space, word, kind, key))
     return text[len(stripped) :]
 
 
@@ -151,12 +151,12 @@ def _kind_of(word: str) -> TokenKind:
     return TokenKind.ID if has_letters and len(word) >= _SHORTEST_ID else TokenKind.NUMBER
 
 
-def _with_filler_joined(tokens: list[Token]) -> list[Token]:
-    joined: list[Token] = []
+def _with_filler_joined(tokens: list[TextToken]) -> list[TextToken]:
+    joined: list[TextToken] = []
     for is_filler, group in groupby(tokens, lambda token: token.text in _FILLER_WORDS):
         run = list(group)
         if is_filler and len(run) >= _SHORTEST_FILLER:
             text = "".join(token.space + token.text for token in run).lstrip()
-            run = [Token(run[0].space, text, TokenKind.FILLER, text)]
+            run = [TextToken(run[0].space, text, TokenKind.FILLER, text)]
         joined += run
     return joined

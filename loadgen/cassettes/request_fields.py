@@ -17,7 +17,7 @@ from loadgen.recording.write_digests import is_per_attempt
 from loadgen.wire.core.readers import object_in
 
 
-class Part(Enum):
+class FieldRole(Enum):
     """What a text is to its request, which decides how far it may differ from the recorded one."""
 
     SETTING = auto()  # the model's name, the tools, a path
@@ -28,7 +28,7 @@ class Part(Enum):
 
 
 class RequestField(NamedTuple):
-    part: Part
+    part: FieldRole
     lexed: Lexed
 
 
@@ -65,10 +65,10 @@ _ABOUT_THE_CALLER = {"user", "metadata", "seed", "promptcachekey", "safetyidenti
 _SETTINGS = {"model", "role", "type", "name", "tool_choice"}
 _SCHEMAS = {"tools", "functions", "response_format"}
 _PARTS = {
-    "assistant": Part.HISTORY, "function_call": Part.HISTORY, "reasoning": Part.HISTORY,
-    "tool": Part.RESULT, "tool_result": Part.RESULT, "function_call_output": Part.RESULT,
+    "assistant": FieldRole.HISTORY, "function_call": FieldRole.HISTORY, "reasoning": FieldRole.HISTORY,
+    "tool": FieldRole.RESULT, "tool_result": FieldRole.RESULT, "function_call_output": FieldRole.RESULT,
 }  # fmt: skip
-_Leaf = tuple[str, Part, str]  # its place, what it is, and its text
+_Leaf = tuple[str, FieldRole, str]  # its place, what it is, and its text
 
 
 def request_fields(
@@ -78,19 +78,19 @@ def request_fields(
     path, _, query = target.partition("?")
     reader = _Reader({folded(name) for name in ignore})
     steps = [unquote(step) for step in path.split("/") if step]
-    leaves: list[_Leaf] = [("/", Part.SETTING, step) for step in steps]
+    leaves: list[_Leaf] = [("/", FieldRole.SETTING, step) for step in steps]
     for name, text in sorted(pairs_in(query), key=lambda pair: pair[0]):
-        leaves += reader.data({name: text}, "?", Part.ARGUMENT, 0)
+        leaves += reader.data({name: text}, "?", FieldRole.ARGUMENT, 0)
     if kind == "model" and isinstance(body, dict):
         kept = {key: item for key, item in body.items() if folded(key) not in _ABOUT_THE_CALLER}
-        leaves += reader.prompt(kept, "", Part.PROMPT, 0)
+        leaves += reader.prompt(kept, "", FieldRole.PROMPT, 0)
     elif kind == "mcp" and isinstance(body, dict):
         params = object_in(body.get("params"))
         method = f"{method} {body.get('method')} {params.get('name')}"
         if body.get("method") != "initialize":  # any client gets the same answer
-            leaves += reader.data(params | {"_meta": None}, "", Part.ARGUMENT, 0)
+            leaves += reader.data(params | {"_meta": None}, "", FieldRole.ARGUMENT, 0)
     else:
-        leaves += reader.data(body, "", Part.ARGUMENT, 0)
+        leaves += reader.data(body, "", FieldRole.ARGUMENT, 0)
     layout = method, tuple(place for place, _, _ in leaves)
     return RequestFields(layout, [RequestField(part, lex(text)) for _, part, text in leaves])
 
@@ -99,7 +99,7 @@ class _Reader:
     def __init__(self, ignored: set[str]) -> None:
         self._ignored = ignored
 
-    def prompt(self, value: Any, place: str, part: Part, depth: int) -> Iterator[_Leaf]:
+    def prompt(self, value: Any, place: str, part: FieldRole, depth: int) -> Iterator[_Leaf]:
         """The leaves of a request to a model, in any of the APIs."""
         if depth < DEEPEST and isinstance(value, list):
             for number, item in enumerate(value):
@@ -108,21 +108,21 @@ class _Reader:
             part = _PARTS.get(str(value.get("role"))) or _PARTS.get(str(value.get("type")), part)
             for key, item in self._kept(value):
                 if key in _SCHEMAS:
-                    yield f"{place}.{key}", Part.SETTING, _as_json(item)
+                    yield f"{place}.{key}", FieldRole.SETTING, _as_json(item)
                 else:
-                    own = Part.SETTING if key in _SETTINGS else part
+                    own = FieldRole.SETTING if key in _SETTINGS else part
                     yield from self.prompt(item, f"{place}.{key}", own, depth + 1)
-        elif isinstance(value, str) or part is not Part.PROMPT:
+        elif isinstance(value, str) or part is not FieldRole.PROMPT:
             yield from self.data(value, place, part, depth)
         else:  # such as the temperature
-            yield from self.data(value, place, Part.SETTING, depth)
+            yield from self.data(value, place, FieldRole.SETTING, depth)
 
-    def data(self, value: Any, place: str, part: Part, depth: int) -> Iterator[_Leaf]:
+    def data(self, value: Any, place: str, part: FieldRole, depth: int) -> Iterator[_Leaf]:
         """The leaves of any JSON value, and of JSON within its texts."""
         if isinstance(value, str) and depth < DEEPEST and (inner := nested_json(value)):
             value = inner
-        if isinstance(value, dict | list) and part is Part.PROMPT:
-            part = Part.ARGUMENT
+        if isinstance(value, dict | list) and part is FieldRole.PROMPT:
+            part = FieldRole.ARGUMENT
         if depth < DEEPEST and isinstance(value, list):
             for number, item in enumerate(value):
                 yield from self.data(item, f"{place}.{number}", part, depth + 1)
