@@ -65,9 +65,9 @@ _ABOUT_THE_CALLER = {"user", "metadata", "seed", "promptcachekey", "safetyidenti
 _SETTINGS = {"model", "role", "type", "name", "tool_choice"}
 _SCHEMAS = {"tools", "functions", "response_format"}
 _PARTS = {
-    "assistant": FieldRole.HISTORY, "function_call": FieldRole.HISTORY, "reasoning": FieldRole.HISTORY,
-    "tool": FieldRole.RESULT, "tool_result": FieldRole.RESULT, "function_call_output": FieldRole.RESULT,
-}  # fmt: skip
+    **dict.fromkeys(("assistant", "function_call", "reasoning"), FieldRole.HISTORY),
+    **dict.fromkeys(("tool", "tool_result", "function_call_output"), FieldRole.RESULT),
+}
 _Leaf = tuple[str, FieldRole, str]  # its place, what it is, and its text
 
 

@@ -160,10 +160,10 @@ def _unless_leaky(task: TaskRecord, calls: list[CallRecord]) -> EndedTask:
     return EndedTask(task, task.outcome, task.reason)
 
 
-def _unless_missed(ended: _EndedTask, calls: list[CallRecord]) -> _EndedTask:
+def _unless_missed(ended: EndedTask, calls: list[CallRecord]) -> EndedTask:
     """The task as it ended, or as interrupted if a recording had no reply for it."""
     if any(call.replay == "missed" for call in calls):
-        return _EndedTask(ended.task, Outcome.INTERRUPTED, FailureKind.UNRECORDED.sentence())
+        return EndedTask(ended.task, Outcome.INTERRUPTED, FailureKind.UNRECORDED.sentence())
     return ended
 
 
