@@ -90,3 +90,8 @@ def clipped(text: str, longest: int = 80) -> str:
 def joined(items: Sequence[str]) -> str:
     """Such as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def headroom(multiple: float) -> str:
+    """Such as "1.99x". It is rounded down, or one just short of its limit would seem to meet it."""
+    return f"{math.floor(round(multiple * 100, 9)) / 100:.2f}x"

@@ -212,7 +212,7 @@ def _capacity(capacity: Capacity) -> KeyFigure:
         return KeyFigure("Capacity", "Not found", [failed, "No lower load was proven to pass"])
     value = f"{words.number(capacity.rate)} tasks/s"
     notes = [
-        f"{words.number(capacity.headroom)}\N{MULTIPLICATION SIGN} production load",
+        f"{words.headroom(capacity.headroom or 0)} the production load",
         f"{words.number(capacity.concurrency)} tasks at once",
     ]
     if capacity.failed is None:

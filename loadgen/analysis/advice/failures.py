@@ -209,11 +209,12 @@ def _on_wrong_answers(evidence: Evidence, scope: Scope, own: pd.DataFrame) -> st
     if alone.empty:
         return f"{read} A `baseline` stage would show whether load is the cause."
     stages = [evidence.run.stages[index].spec for index in scope.tasks["stage"].unique()]
-    unloaded = f"{alone.sum():,} of {len(alone):,} were wrong unloaded"
+    wrong = f"{alone.sum():,} of {len(alone):,} were wrong unloaded"
     if (rate_of(alone).high or 1) < (rate_of(loaded).low or 0):
+        few = f"Only {wrong}" if alone.any() else f"None of {len(alone):,} was wrong unloaded"
         if any(spec.faults or spec.depth for spec in stages):
-            return f"Only {unloaded}. {read}"
-        return f"Only {unloaded}, so look for state that conversations share, or a lossy fallback."
+            return f"{few}. {read}"
+        return f"{few}, so look for state that conversations share, or for work skipped when busy."
     if alone.mean() > _MOST * loaded.mean():
-        return f"{unloaded} too, so load is not the main cause. {read}"
+        return f"{wrong} too, so load is not the main cause. {read}"
     return read

@@ -25,7 +25,7 @@ def doubts(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
     if summary.verdict != "fail" and not ended:
         for note in evidence.run.notes:
             if note.unsettles:
-                text = "Run the profile again without what is named under Why, and let it finish."
+                text = "Fix what is named under Why, and run the whole profile again."
                 yield Advice(text, Weight.UNPROVEN, "limits")
 
 

@@ -69,7 +69,8 @@ def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
     if (is_minor and after < len(rows)) or _met_faults(whole, streak):
         return None
     if not unreachable and (
-        _follows_trigger(run, float(streak["ended_s"].iloc[0]))
+        run.problems  # such as a lost gateway, without which the agent can only fail
+        or _follows_trigger(run, float(streak["ended_s"].iloc[0]))
         or _was_queueing(whole.tasks.iloc[rows[first - 1]])
     ):
         return None

@@ -197,8 +197,6 @@ def headroom(run: JudgedRun, limit: float) -> Iterator[Judgement]:
     elif ceiling is None:
         wanted_load = words.number(math.ceil(_BEYOND * limit * capacity.production))
         note = f"No load tested failed. Raise `signoff.search_up_to` to {wanted_load} or more."
-    # Rounded down, or one just short of its limit would seem to meet it.
-    shown = math.floor(round((capacity.headroom or 0) * 100, 9)) / 100
     finding = None
     if result == "fail":
         passed = f"passed at {words.number(capacity.passed)} and " if capacity.passed else ""
@@ -212,7 +210,7 @@ def headroom(run: JudgedRun, limit: float) -> Iterator[Judgement]:
         objective="headroom",
         result=result,
         wanted=wanted,
-        measured=f"{shown:.2f}x" if capacity.headroom else "no load was proven to pass",
+        measured=words.headroom(capacity.headroom) if capacity.headroom else "no load proven",
         limit=limit,
         value=Estimate(capacity.headroom, capacity.headroom, ceiling),
         note=note if result == "inconclusive" else None,

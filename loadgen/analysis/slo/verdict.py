@@ -128,7 +128,9 @@ def _without_remedy(evidence: Evidence, judgement: Judgement) -> Judgement:
         return judgement
     down = evidence.downtime
     if judgement.measured == NO_DATA:
-        return judgement.unproven("The run broke off, and nothing was measured for it.")
+        if halting_note(evidence):
+            return judgement.unproven("The sign-off ended before this was tested.")
+        return judgement.unproven("Nothing was measured for it.")
     if down and judgement.stage == down.stage.spec.name:
         return judgement.unproven("It cannot be judged, as the target was down for a while.")
     return judgement.unproven(judgement.finding)

@@ -10,6 +10,8 @@ from loadgen.analysis.summary import Summary
 from loadgen.report.console import Parts, heading, line
 from loadgen.report.sections.section import Section
 
+_ALL_SERVED = 0.98  # of a load
+
 
 def capacity_sentences(capacity: Capacity) -> Iterator[str]:
     """What was sustained, what failed and why, and what was neither passed nor failed."""
@@ -18,8 +20,9 @@ def capacity_sentences(capacity: Capacity) -> Iterator[str]:
         least = "at least " if capacity.failed is None else ""
         yield (
             f"It sustained {least}{words.number(capacity.rate)} tasks a second, or "
-            f"{words.number(capacity.concurrency)} at once: {words.number(capacity.headroom)}x "
-            f"the production load of {words.number(capacity.production)} {unit}."
+            f"{words.number(capacity.concurrency)} at once: "
+            f"{words.headroom(capacity.headroom or 0)} the production load of "
+            f"{words.number(capacity.production)} {unit}."
         )
     elif capacity.steps and all(step.result == "fail" for step in capacity.steps):
         yield "Every load that was tested failed."
@@ -28,9 +31,12 @@ def capacity_sentences(capacity: Capacity) -> Iterator[str]:
     failed = next((step for step in capacity.steps if step.result == "fail"), None)
     if failed:
         passed = f"passed at {words.number(capacity.passed)} and " if capacity.passed else ""
+        served = ""
+        if unit == "users" or failed.served < _ALL_SERVED * failed.load:
+            served = f", where it served {words.number(failed.served)} tasks a second"
         yield (
-            f"It {passed}failed at {words.number(failed.load)} {unit}, where it served "
-            f"{words.number(failed.served)} tasks a second. First to give way: {failed.gave_way}."
+            f"It {passed}failed at {words.number(failed.load)} {unit}{served}. First to give way: "
+            f"{failed.gave_way}."
         )
     elif capacity.steps:
         yield "No load that was tested failed, so the limit was not found."

@@ -157,6 +157,12 @@ def test_a_target_that_is_gone_at_the_end_cannot_pass():
     assert summary_of(tasks[:-5] + failing(tasks[-5:], **REFUSED)).verdict == "inconclusive"
 
 
+def test_a_lost_gateway_is_not_laid_to_the_target():
+    tasks, lost = steady(600), Problem(30, "The gateway was lost.")
+    summary = summary_of(tasks[:300] + failing(tasks[300:], reason="HTTP 500"), events=[lost])
+    assert "target" not in " ".join([*summary.reasons, *summary.advice])
+
+
 def test_a_target_that_was_never_reached_is_to_be_started():
     [text] = summary_of(failing(steady(20), detail="x is unreachable", **REFUSED)).advice
     assert text.startswith("None of 20 tasks could connect. Start the agent")
