@@ -196,7 +196,7 @@ def _latency(summary: Summary) -> KeyFigure:
         words.latency(value, summary.deadline_ms)
         for value in (latency.p50, latency.p95, latency.p99)
     )
-    notes = [f"p50 {p50}, p99 {p99}"]
+    notes = [f"p50 {p50}", f"p99 {p99}"]
     if untimed := summary.tasks.scheduled - latency.count:
         notes.append(f"Leaves out {untimed:,} errored or stopped")
     if is_closed(summary):

@@ -158,7 +158,7 @@ def _chart(
         caption = (
             f"{hint} Tasks are offered at their scheduled start, and succeed or fail when they "
         )
-        caption += "end. Rates are over windows of about "
+        caption += "end, so goodput can peak as a queue drains. Windows are about "
         caption += f"{words.duration(float(np.median(np.diff(edges_s))))}."
         if len(ranked) > len(names):
             caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
