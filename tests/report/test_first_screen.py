@@ -47,6 +47,7 @@ def unproven_signoff(path):
     return signoff(path, parts, slo={"p99": "3s"})
 
 
+@pytest.mark.slow
 def test_each_format_opens_with_ship_or_not_then_every_harm_then_the_steps():
     evidence, summary = every_harm()
     harms = [each.finding for each in summary.reason_parts if each.kind == "harm"]
@@ -63,6 +64,7 @@ def test_a_remedy_is_said_once():
     assert text.count("Run at least") == 1 and "Do not ship yet" in text
 
 
+@pytest.mark.slow
 def test_capacity_gives_the_reason_the_limit_and_what_was_served(tmp_path):
     text = in_terminal(searched_signoff(tmp_path / "a")[1])
     served = re.search(r"failed at 24 tasks a second, where it served ([\d.]+)", text)
@@ -74,6 +76,7 @@ def test_capacity_gives_the_reason_the_limit_and_what_was_served(tmp_path):
     assert "set `signoff.stage` to" in text and "give way" not in text
 
 
+@pytest.mark.slow
 def test_goodput_is_never_drawn_above_what_the_target_served(tmp_path, monkeypatch):
     drawn = {}
 

@@ -76,6 +76,7 @@ def test_every_harm_comes_first_with_its_own_example():
     assert all(words in text for words, text in zip(said, summary.advice, strict=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given", [{"duration": "10s"}, {"tasks": 50}, {"duration": "10s", "tasks": 50}]
 )
@@ -99,6 +100,7 @@ def test_doing_what_an_inconclusive_run_says_gives_a_pass(given):
     assert run(keys, 1).verdict == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [
@@ -119,6 +121,7 @@ def test_every_inconclusive_run_has_one_next_step(run):
     assert "Run at least" not in summary.advice[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interrupted", [0, 20, 600])
 def test_a_run_stopped_by_hand_is_told_only_to_finish(interrupted):
     tasks = steady(600, 10)  # right at the limit
@@ -131,6 +134,7 @@ def test_a_run_stopped_by_hand_is_told_only_to_finish(interrupted):
     assert not re.search(r"missed|ease the|Run at least|No task succeeded|\b0\.0%", told)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "did"),
     [
@@ -151,12 +155,14 @@ def test_a_target_that_went_down_is_named_and_no_longer_run_is_asked_for(ending,
     assert b"Run at least" not in summary.to_json()
 
 
+@pytest.mark.slow
 def test_a_target_that_is_gone_at_the_end_cannot_pass():
     tasks = steady(2000)
     assert summary_of(tasks[:-5] + failing(tasks[-5:], reason="HTTP 500")).verdict == "pass"
     assert summary_of(tasks[:-5] + failing(tasks[-5:], **REFUSED)).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_lost_gateway_is_not_laid_to_the_target():
     tasks, lost = steady(600), Problem(30, "The gateway was lost.")
     summary = summary_of(tasks[:300] + failing(tasks[300:], reason="HTTP 500"), events=[lost])
@@ -168,6 +174,7 @@ def test_a_target_that_was_never_reached_is_to_be_started():
     assert text.startswith("None of 20 tasks could connect. Start the agent")
 
 
+@pytest.mark.slow
 def test_a_queue_that_reaches_the_deadline_is_a_backlog_and_no_dead_target():
     # It serves 5 of the 10 tasks a second.
     tasks = [task(f"T{n}", n / 10, 0.1 + n / 10, index=n) for n in range(600)]
@@ -177,6 +184,7 @@ def test_a_queue_that_reaches_the_deadline_is_a_backlog_and_no_dead_target():
     assert any(re.search(r"about [4-7](\.\d+)? of the 10 tasks a s", t) for t in summary.advice)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outcome", "reason", "remedy"),
     [
@@ -194,6 +202,7 @@ def test_each_kind_of_failure_has_its_own_remedy(outcome, reason, remedy):
     assert remedy in text and summary.advice_evidence[0].task == "T0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("alone_every", "said"), [(0, "share"), (3, "load is not the main")])
 def test_wrong_answers_are_laid_to_load_only_if_they_were_right_unloaded(alone_every, said):
     loaded = steady(300, 3, "wrong")
@@ -206,6 +215,7 @@ def test_wrong_answers_are_laid_to_load_only_if_they_were_right_unloaded(alone_e
     assert said in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("also_in_good_tasks", "blamed"), [(False, True), (True, False)])
 def test_a_dependency_is_blamed_only_if_good_tasks_did_not_meet_its_failure(
     also_in_good_tasks, blamed
@@ -216,6 +226,7 @@ def test_a_dependency_is_blamed_only_if_good_tasks_did_not_meet_its_failure(
     assert ("In 100 of them a call to orders" in text and "none was retried" in text) == blamed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("retries", "said"), [(1, "50.0% of the spend went on retries"), (0, "cheaper")]
 )
@@ -237,6 +248,7 @@ def test_retry_habits_are_one_step_with_one_count():
     assert text.startswith("The 40 retries to orders ignored Retry-After 40 of 40 times, do not")
 
 
+@pytest.mark.slow
 def test_a_storm_that_feeds_itself_is_a_harm_and_one_step(tmp_path):
     _, summary = opened(write_story(tmp_path))
     assert summary.reason_parts[0].kind == "harm" and summary.reason_parts[0].task
@@ -253,6 +265,7 @@ def test_an_agent_that_stays_down_after_an_outage_is_no_dead_target():
     assert "began to fail" not in " ".join(summary.reasons)
 
 
+@pytest.mark.slow
 def test_a_signoff_that_gave_up_says_why_first_and_blames_nothing_else(tmp_path):
     _, summary = halted_signoff(tmp_path)
     assert summary.verdict == "inconclusive"
