@@ -1,5 +1,6 @@
 """Advice on retry storms, on how the agent retries, and on an agent that stays down."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from loadgen.analysis import words
@@ -28,27 +29,36 @@ def storms(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
 
 
 def retry_habits(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
-    """Retries that ignore Retry-After, do not back off or have no jitter, by dependency."""
-    for name, habits in summary.retries.items():
+    """Retries that ignore Retry-After, do not back off or have no jitter.
+
+    Dependencies that meet the same habits share one piece of advice.
+    """
+    alike: defaultdict[tuple[bool, bool, bool], list[str]] = defaultdict(list)
+    for name, own in summary.retries.items():
+        alike[own.retry_after_ignored > 0, own.backs_off is False, own.jitter is False].append(name)
+    for (too_soon, no_backoff, no_jitter), names in alike.items():
         seen, changes = [], []
-        if habits.retry_after_ignored:
-            ignored, asked = habits.retry_after_ignored, habits.retry_after_asked
+        if too_soon:
+            ignored = sum(summary.retries[name].retry_after_ignored for name in names)
+            asked = sum(summary.retries[name].retry_after_asked for name in names)
             seen.append(f"ignored Retry-After {ignored:,} of {words.counted(asked, 'time')}")
             changes.append("wait as long as that header asks")
-        if habits.backs_off is False:
+        if no_backoff:
             seen.append("do not back off")
             changes.append("double the wait after each one")
-        if habits.jitter is False:
+        if no_jitter:
             seen.append("have no jitter")
             changes.append("draw each wait at random")
         if seen:
-            own, change = summary.dependencies[name], words.joined(changes)
+            attempts = sum(summary.dependencies[name].attempts for name in names)
+            retries = attempts - sum(summary.dependencies[name].calls for name in names)
+            count = "retry" if retries == 1 else f"{retries:,} retries"
+            change = words.joined(changes)
             text = (
-                f"The {own.attempts - own.calls:,} retries to {name} {words.joined(seen)}. "
+                f"The {count} to {words.joined(names)} {words.joined(seen)}. "
                 f"{change[0].upper()}{change[1:]}."
             )
-            share = 1 - 1 / own.amplification
-            yield Advice(text, Weight.HABIT, FAILURES, share=share)
+            yield Advice(text, Weight.HABIT, FAILURES, share=retries / attempts)
 
 
 def no_recovery(evidence: Evidence, summary: Summary) -> Iterator[Advice]:

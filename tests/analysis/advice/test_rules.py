@@ -241,11 +241,14 @@ def test_cost_is_laid_to_retries_only_where_they_took_the_money(retries, said):
 
 def test_retry_habits_are_one_step_with_one_count():
     tasks = steady(300)
-    asked = {"error": "HTTP 429", "retry_after_s": 0.5, "call": 1}
-    calls = [call(t.id, t.scheduled_s, **asked) for t in tasks[:40]]
-    calls += [call(t.id, t.scheduled_s + 0.011, call=1) for t in tasks[:40]]
+    asked = {"error": "HTTP 429", "retry_after_s": 0.5}
+    calls = []
+    for number, name in enumerate(("model", "orders")):
+        own = {"dependency": name, "call": number}
+        calls += [call(t.id, t.scheduled_s, **asked | own) for t in tasks[:40]]
+        calls += [call(t.id, t.scheduled_s + 0.011, **own) for t in tasks[:40]]
     [text] = summary_of(tasks, calls).advice
-    assert text.startswith("The 40 retries to orders ignored Retry-After 40 of 40 times, do not")
+    assert text.startswith("The 80 retries to model and orders ignored Retry-After 80 of 80 times")
 
 
 @pytest.mark.slow
