@@ -86,7 +86,7 @@ def test_every_outcome_count_equals_the_servers_ledger(serve, tmp_path):
     assert max(map(len, ran.output.splitlines()[:-1])) <= 80
 
     before = {path.name: path.read_bytes() for path in ran.folder.iterdir()}
-    for name in before.keys() - {"run.json", "tasks.jsonl", "calls.jsonl", "events.jsonl"}:
+    for name in [name for name in before if name != "run.json" and not name.endswith(".jsonl")]:
         (ran.folder / name).unlink()
     assert loadgen("report", ran.folder).code == 1
     assert {path.name: path.read_bytes() for path in ran.folder.iterdir()} == before
