@@ -1,10 +1,12 @@
 """`loadgen signoff`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from loadgen.cli import shared
+from loadgen.errors import BadInput
 
 if TYPE_CHECKING:
     from loadgen.profile.load import Loaded
@@ -17,6 +19,12 @@ def signoff(
     plan: Annotated[
         bool, typer.Option("--plan", help="Print the stages, time and spend; send nothing.")
     ] = False,
+    earlier: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="DIR", help="For --plan: a run or a recording to measure a task in."
+        ),
+    ] = None,
     processes: shared.Processes = 1,
     workers: shared.Workers = 0,
     bind: shared.Bind = None,
@@ -26,20 +34,26 @@ def signoff(
 ) -> None:
     """Plan and run the pre-release programme, from unloaded tasks to a capacity search."""
     from loadgen.profile.load import load_file
+    from loadgen.runs.signoff.forecast import forecast
     from loadgen.runs.signoff.plan import Plan
     from loadgen.runs.signoff.programme import SignOff, require_rows
     from loadgen.runs.supervise import Options
+    from loadgen.workload.rows import data_files
 
+    if earlier and not plan:
+        raise BadInput("--from goes with --plan; a sign-off measures its own tasks")
     loaded = load_file(profile)
     if loaded.profile.signoff is None:
-        raise loaded.document.error((), 'missing key "signoff"; add one like {rate: 40, stage: 5m}')
+        raise loaded.document.error((), 'missing key "signoff"; add one like {rate: 2}')
     if locustfile is None:
         loaded.required_tasks()
-    planned = Plan(loaded.profile, loaded.profile.signoff)
+    planned = Plan(loaded.profile, loaded.profile.signoff, data_files(loaded))
     if plan:
-        _print_plan(loaded, planned)
+        _print_plan(loaded, planned, earlier)
         return
     require_rows(loaded, planned)
+    if locustfile is None:
+        _warn(loaded, forecast(planned).unsettled)
     swarm = shared.swarm_of(locustfile, processes, workers, bind)
     stages = [(part.purpose, stage) for part in planned.foreseen() for stage in part.stages]
     options = Options("signoff", out, swarm, metrics, fail_fast=fail_fast, planned=stages)
@@ -48,24 +62,47 @@ def signoff(
     )
 
 
-def _print_plan(loaded: "Loaded", plan: "Plan") -> None:
+def _print_plan(loaded: "Loaded", plan: "Plan", earlier: Path | None) -> None:
     from loadgen.analysis import words
     from loadgen.report.console import bullets, heading, new_console, table
     from loadgen.runs.signoff.forecast import forecast
+    from loadgen.runs.signoff.measured import find_measured, measure
 
-    rows, totals = forecast(plan)
-    cells = (
+    found = forecast(plan, measure(loaded, earlier) if earlier else find_measured(loaded))
+    mask, console = loaded.secrets.mask, new_console()
+    stages = (
         (
-            row.stage,
+            mask(row.stage),
             row.load,
             words.duration(row.lasts_s),
             f"{row.tasks:,.0f}",
             words.number(row.spend),
         )
-        for row in rows
+        for row in found.rows + found.search
     )
-    console = new_console()
     console.print(heading(f"The sign-off of {loaded.name}"))
-    console.print(table(["stage", "load", "time", "tasks", "spend"], cells))
+    console.print(table(["stage", "load", "time", "tasks", "spend"], stages))
     console.print()
-    console.print(bullets([loaded.secrets.mask(sentence) for sentence in totals]))
+    console.print(bullets([mask(sentence) for sentence in found.totals], len(found.totals)))
+    if found.needs:
+        needs = (
+            (
+                mask(row.objective),
+                row.stage,
+                f"{row.needs:,}" if row.needs else "-",
+                f"{row.planned:,}",
+            )
+            for row in found.needs
+        )
+        console.print(heading("The tasks that a flawless agent needs"))
+        console.print(table(["objective", "in", "needs", "planned"], needs, left=2))
+    _warn(loaded, found.unsettled)
+
+
+def _warn(loaded: "Loaded", unsettled: list[str]) -> None:
+    from loadgen.report.console import bullets, heading, new_console
+
+    if unsettled:
+        console = new_console()
+        console.print(heading("This plan cannot settle every objective"))
+        console.print(bullets([loaded.secrets.mask(text) for text in unsettled], len(unsettled)))

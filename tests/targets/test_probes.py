@@ -162,7 +162,7 @@ def test_a_sign_off_plans_depths_for_probes():
     profile = loaded_with({"name": "m", "probe": "retention"}, signoff=signoff).profile
     plan = Plan(profile, profile.signoff)
     assert [part.stages[0].depth for part in plan.depths()] == [10, 40]
-    assert forecast(plan)[0]
+    assert forecast(plan).rows
 
 
 def test_wording_replaces_what_is_said():

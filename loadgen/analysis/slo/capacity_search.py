@@ -3,6 +3,7 @@
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.capacity import Capacity, Step, capacity_of, step_of
+from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.slo.objectives import judge_stage
 
 
@@ -12,6 +13,24 @@ def judge_step(evidence: Evidence, stage: StageRun) -> Step:
     return step_of(
         stage, evidence.of(stage), evidence.unloaded, judgements, evidence.shortfalls(stage)
     )
+
+
+def judge_short_step(evidence: Evidence, stage: StageRun) -> Step:
+    """Judges a stage that may have too few tasks to prove its objectives, as if they held.
+
+    It only steers the search. The capacity that is reported rests on `judge_step`.
+    """
+    scope, slo = evidence.of(stage), evidence.slo
+    judgements = list(judge_stage(evidence, stage, slo)) if slo else []
+    floors = ["success", *(limit.key for limit in slo.percentiles())] if slo else []
+
+    def looks_missed(judgement: Judgement) -> bool:
+        if judgement.task or judgement.objective not in floors or judgement.value.rate is None:
+            return False
+        return (judgement.limit - judgement.value.rate) * len(scope.tasks) > 1
+
+    kept = [j for j in judgements if j.result != "inconclusive" or looks_missed(j)]
+    return step_of(stage, scope, evidence.unloaded, kept, evidence.shortfalls(stage))
 
 
 def find_capacity(evidence: Evidence) -> Capacity | None:

@@ -225,7 +225,8 @@ class Signoff(Model):
     users: Users | None = None
     """Production load, as a number of users, in place of `rate`."""
     stage: Span = 300
-    """How long each stage lasts."""
+    """How long each stage lasts. Left out, each is sized for its purpose, and production lasts
+    at least this long."""
     arrivals: Arrivals = "poisson"
     """How the starts of tasks are spread in time."""
     search_up_to: Rate | None = None
@@ -235,7 +236,7 @@ class Signoff(Model):
     trials: Count = 4
     """Trials of each unloaded task, for pass^k."""
     depths: list[Depth] = [1, 5, 10, 20]
-    """The numbers of turns to test."""
+    """The numbers of turns to test. Without `stage` or `slo.holds_to_depth`, only 20 by default."""
     faults: list[Fault] | None = None
     """In place of the standard suite; each gets a stage of its own."""
     drills: list[Literal["outage", "burst"]] = ["outage", "burst"]

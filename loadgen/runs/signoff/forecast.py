@@ -1,17 +1,27 @@
 """What a sign-off is likely to take in time and money, worked out without sending anything."""
 
 import math
+from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple
 
 from loadgen.analysis import words
+from loadgen.faults.kinds import CONTENT_FAULTS
+from loadgen.profile.models.objectives import Slo
 from loadgen.profile.models.stages import Stage
-from loadgen.runs.signoff.plan import MAX_SEARCH_STEPS, Plan
+from loadgen.runs.signoff.measured import MeasuredTask
+from loadgen.runs.signoff.needs import Need
+from loadgen.runs.signoff.plan import MOST_TASKS, PROBE_TASKS, Part, Plan
+from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.arrivals import length_s
+from loadgen.workload.depth import turns_at
 
 # Stand-ins for what only a run can measure. They are printed with the forecast.
 _TURN_S = 3.0
 _INPUT_TOKENS, _OUTPUT_TOKENS = 1000, 200
-_CLOSING_STEPS = 3  # after the doubling, to bring the bracket within a few percent
+_CLOSING_IN = 3  # steps, once one has failed
+_RECOVERY_TASKS = 3  # within the limit; with fewer, chance may leave it with none
+_STAGE_OF = {"production": "production", "fault": "each fault", "depth": "each depth"}
 
 
 class ForecastRow(NamedTuple):
@@ -22,28 +32,158 @@ class ForecastRow(NamedTuple):
     spend: float | None
 
 
-def forecast(plan: Plan) -> tuple[list[ForecastRow], list[str]]:
-    """Return a row for each stage, and sentences that sum them up."""
-    rows = [_row(plan, stage) for part in plan.foreseen() for stage in part.stages]
-    closing = _row(plan, plan.search(math.sqrt(plan.signoff.load * plan.top)).stages[0])
-    rows += [closing._replace(stage="search, closing in", load="as found")] * _CLOSING_STEPS
-    return rows, _totals(plan, rows)
+class NeedRow(NamedTuple):
+    objective: str
+    stage: str
+    needs: int | None  # None where no number of tasks would do
+    planned: int
 
 
-def _row(plan: Plan, stage: Stage) -> ForecastRow:
-    turns = max(stage.depth or 0, plan.mean_depth)
+class Forecast(NamedTuple):
+    rows: list[ForecastRow]  # all but the search
+    search: list[ForecastRow]
+    needs: list[NeedRow]
+    unsettled: list[str]  # why the sign-off cannot pass, however good the agent is
+    totals: list[str]
+
+
+def forecast(plan: Plan, measured: MeasuredTask | None = None) -> Forecast:
+    """Work out the stages, and the objectives that they cannot settle."""
+    plan, attempts = copy(plan), None
+    plan.task_s = plan.mean_task_s = plan.mean_depth * _TURN_S
+    if measured:
+        plan.task_s, plan.mean_task_s = measured.long_s, measured.mean_s
+        tasks = plan.rate * plan.production_s
+        # A short run may have missed a rare call, and a run without the gateway saw none.
+        if all((name, None) in measured.attempts for name in plan.dependencies):
+            attempts = {key: each * tasks for key, each in measured.attempts.items()}
+    elif not plan.sized_in_tasks:
+        plan.task_s = 0.0  # a guess is no reason to show another length than the profile's
+    spend = _spend_per_turn(plan, measured)
+    parts = plan.foreseen(attempts)
+    if plan.sized_in_tasks:
+        parts.append(plan.closing())
+    rows = [_row(plan, stage, spend) for part in parts for stage in part.stages]
+    rows.append(_probes(plan, len(parts) - 2, spend))
+    search = _search(plan, spend)
+    needs = [(need, _planned_tasks(plan, parts, need)) for need in plan.needs]
+    unsettled = [*_short_of_tasks(plan, needs, guessed=bool(plan.signoff.users and not measured))]
+    if plan.profile.slo:
+        unsettled += _never_tested(plan, plan.profile.slo, parts)
+    return Forecast(
+        rows,
+        search,
+        [
+            NeedRow(need.objective, _STAGE_OF[need.part], None if need.obstacle else need.tasks, n)
+            for need, n in needs
+        ],
+        list(dict.fromkeys(unsettled)),
+        list(_totals(plan, rows, search, measured)),
+    )
+
+
+def _row(plan: Plan, stage: Stage, per_turn: float | None) -> ForecastRow:
+    turns, profile = plan.mean_depth, plan.profile
+    if stage.depth and profile.tasks:
+        turns = sum(task.weight * turns_at(task, stage.depth) for task in profile.tasks)
+        turns /= sum(task.weight for task in profile.tasks)
+    elif stage.depth:
+        turns = stage.depth
     if stage.rate:
-        lasts_s = length_s(stage, plan.profile.seed) or (stage.tasks or 0) / stage.load[1]
+        lasts_s = length_s(stage, profile.seed) or (stage.tasks or 0) / stage.load[1]
         tasks = stage.tasks or stage.load[1] * lasts_s
         load = f"{words.number(tasks / lasts_s)}/s"
     else:
-        each_s = turns * _TURN_S / stage.load[1]
-        tasks = min(stage.tasks or math.inf, (stage.duration or math.inf) / each_s)
-        lasts_s, load = tasks * each_s, words.counted(round(stage.load[1]), "user")
-    per_turn = _spend_per_turn(plan)
+        users, task_s = stage.load[1], plan.mean_task_s * turns / plan.mean_depth
+        # Each user begins a task at the start, and has half of one to go at the end.
+        in_time = users * max((stage.duration or math.inf) / task_s + 0.5, 1)
+        tasks = min(stage.tasks or math.inf, in_time)
+        lasts_s = min(tasks * task_s / users, stage.duration or math.inf)
+        load = words.counted(round(users), "user")
+    spend = None if per_turn is None else per_turn * turns * tasks
+    return ForecastRow(stage.name, load, lasts_s, tasks, spend)
+
+
+def _probes(plan: Plan, count: int, per_turn: float | None) -> ForecastRow:
+    """The row for so many checks that the target has recovered, if each finds that it has."""
+    tasks = count * min(PROBE_TASKS, _row(plan, plan.unloaded().stages[0], None).tasks)
+    spend = None if per_turn is None else per_turn * plan.mean_depth * tasks
     return ForecastRow(
-        stage.name, load, lasts_s, tasks, None if per_turn is None else per_turn * turns * tasks
+        "checks between parts", "2 users", tasks * plan.mean_task_s / 2, tasks, spend
     )
+
+
+def _search(plan: Plan, per_turn: float | None) -> list[ForecastRow]:
+    rows = [_row(plan, part.stages[0], per_turn) for part in CapacitySearch(plan).foreseen()]
+    if not rows:
+        return []
+    step = _row(plan, plan.search(math.sqrt(plan.signoff.load * plan.top)).stages[0], per_turn)
+    closing_in = ForecastRow(
+        "search, if a step fails",
+        "as found",
+        _CLOSING_IN * step.lasts_s,
+        _CLOSING_IN * step.tasks,
+        step.spend and _CLOSING_IN * step.spend,
+    )
+    return [*rows, closing_in, _probes(plan, len(rows) + _CLOSING_IN, per_turn)]
+
+
+def _planned_tasks(plan: Plan, parts: list[Part], need: Need) -> int:
+    """The tasks of the smallest stage that this objective is judged on."""
+    stages = [part.stages[-1] for part in parts if part.purpose == need.part]
+    return round(min((_row(plan, stage, None).tasks for stage in stages), default=0))
+
+
+def _short_of_tasks(plan: Plan, needs: list[tuple[Need, int]], guessed: bool) -> Iterator[str]:
+    condition = f" if a turn takes {_TURN_S:g} s" if guessed else ""
+    for need, planned in needs:
+        if need.obstacle:
+            yield f"{need.objective} cannot pass: {need.obstacle}."
+        elif 0 < planned < need.tasks:
+            stage_s = plan.stage_s * need.tasks / planned
+            if need.part != "depth":
+                stage_s = need.tasks / plan.rate
+            mend = f"Set `stage` to {words.duration(1.01 * stage_s)} or more"
+            if not plan.sized_in_tasks and need.tasks <= MOST_TASKS:
+                mend += ", or leave it out"
+            yield (
+                f"{need.objective} cannot pass{condition}: {_STAGE_OF[need.part]} has about "
+                f"{words.counted(planned, 'task')}, and even a flawless agent needs "
+                f"{need.tasks:,}. {mend}."
+            )
+
+
+def _never_tested(plan: Plan, slo: Slo, parts: list[Part]) -> Iterator[str]:
+    """The objectives for which the plan has no stage, or none that goes far enough."""
+    purposes = {part.purpose for part in parts}
+    faults = [part.stages[0].faults[0] for part in parts if part.purpose == "fault"]
+    if not faults:
+        for key in slo.given("faults", "fault_recovery", "fault_recovery_time", "cascade_length"):
+            yield f"{key} cannot pass: no fault is run. Declare `dependencies`, or list `faults`."
+    elif slo.cascade_length and not any(fault.kind in CONTENT_FAULTS for fault in faults):
+        yield "cascade_length cannot pass: no fault alters a reply. Add one, such as `corrupt`."
+    if slo.recovery and not purposes & {"outage", "burst"}:
+        yield "recovery cannot pass: no drill is run. Add `burst` to `drills`."
+    elif slo.recovery and plan.signoff.rate and slo.recovery * plan.rate < _RECOVERY_TASKS:
+        yield (
+            f"recovery may stay unproven: at this rate, no task may begin within "
+            f"{words.duration(slo.recovery)} of a drill's end. Allow "
+            f"{words.duration(_RECOVERY_TASKS / plan.rate)} or more."
+        )
+    # A step serves a little less than its load, unless that is a number of users.
+    wanted = (slo.headroom or 0) * plan.signoff.load
+    if wanted > plan.top or (plan.signoff.rate and wanted == plan.top):
+        yield (
+            f"headroom cannot pass: the search stops at {words.number(plan.top)}. "
+            f"Set `search_up_to` to {words.number(1.25 * wanted)} or more."
+        )
+    tasks = plan.profile.tasks
+    turns = [task.depth for task in tasks]
+    for depth in plan.tested_depths:
+        turns += [turns_at(task, depth) for task in tasks] or [depth]
+    if slo.holds_to_depth and max(turns, default=0) < slo.holds_to_depth:
+        depth = slo.holds_to_depth
+        yield f"holds_to_depth cannot pass: no task is so deep. Add {depth} to `depths`."
 
 
 def _steps_per_turn(plan: Plan) -> int:
@@ -51,12 +191,14 @@ def _steps_per_turn(plan: Plan) -> int:
     return 2 if any(plan.profile.all_dependencies.values()) else 1
 
 
-def _spend_per_turn(plan: Plan) -> float | None:
+def _spend_per_turn(plan: Plan, measured: MeasuredTask | None) -> float | None:
     cost = plan.profile.cost
     if cost is None or not (cost.prices or cost.expected_per_task):
         return None
     if cost.expected_per_task:
         return cost.expected_per_task / plan.mean_depth
+    if measured and measured.spend is not None:
+        return measured.spend / plan.mean_depth
     return sum(
         price.call
         + _steps_per_turn(plan)
@@ -66,38 +208,46 @@ def _spend_per_turn(plan: Plan) -> float | None:
     )
 
 
-def _totals(plan: Plan, rows: list[ForecastRow]) -> list[str]:
-    cost = plan.profile.cost
-    sentences = [
-        f"About {words.duration(sum(row.lasts_s for row in rows))} of load and "
-        f"{sum(row.tasks for row in rows):,.0f} tasks, plus the waits for the target to recover. "
-        f"Stages with users assume {_TURN_S:g} s a turn.",
-        f"The search stops doubling once something gives way, within {MAX_SEARCH_STEPS} steps.",
-    ]
-    if cost is None or rows[0].spend is None:
-        sentences.append("The spend is unknown: the profile has no `cost: {prices: ...}`.")
-    else:
-        spend = sum(row.spend or 0 for row in rows)
-        basis = "from cost.expected_per_task"
-        if not cost.expected_per_task:
-            basis = (
-                f"a guess from {words.counted(_steps_per_turn(plan), 'model call')} a turn, each "
-                f"of {_INPUT_TOKENS:,} tokens in and {_OUTPUT_TOKENS} out; for a better one, set "
-                "cost.expected_per_task from a small run"
-            )
-        sentences.append(f"The likely spend is {words.number(spend)} {cost.currency}, {basis}.")
-        if cost.cap and cost.cap < spend:
-            sentences.append(
-                f"The cap of {cost.cap:g} {cost.currency} would stop it before the end."
-            )
-    production = _row(plan, plan.production().stages[-1])
-    if production.tasks < plan.fewest_tasks:
-        needed_s = production.lasts_s * plan.fewest_tasks / production.tasks
-        sentences.append(
-            f"The production stage has about {production.tasks:,.0f} tasks, and even a flawless "
-            f"agent needs {plan.fewest_tasks:,} to pass. Set `stage` to {words.duration(needed_s)} "
-            "or more."
+def _totals(
+    plan: Plan, rows: list[ForecastRow], search: list[ForecastRow], measured: MeasuredTask | None
+) -> Iterator[str]:
+    def size(some: list[ForecastRow]) -> str:
+        lasts = words.duration(sum(row.lasts_s for row in some))
+        return f"{lasts} of load and {sum(row.tasks for row in some):,.0f} tasks"
+
+    yield f"About {size(rows)}, the search aside."
+    if search:
+        yield f"The search adds about {size(search)}, depending on where the limit lies."
+    if measured:
+        yield (
+            f"A task takes {words.duration(measured.mean_s)} on average, as measured on "
+            f"{words.counted(measured.tasks, 'task')} in {measured.source}."
         )
+    else:
+        yield (
+            f"A turn is guessed to take {_TURN_S:g} s. For a better forecast, name a run or a "
+            "recording of these tasks with --from."
+        )
+    yield from _spend(plan, rows + search, measured)
     if not plan.dependencies:
-        sentences.append("Failure modes will not be tested: no dependencies are declared.")
-    return sentences
+        yield "Failure modes will not be tested: no dependencies are declared."
+
+
+def _spend(plan: Plan, rows: list[ForecastRow], measured: MeasuredTask | None) -> Iterator[str]:
+    cost = plan.profile.cost
+    if cost is None or rows[0].spend is None:
+        yield "The spend is unknown: the profile has no `cost: {prices: ...}`."
+        return
+    spend = sum(row.spend or 0 for row in rows)
+    if cost.expected_per_task:
+        basis = "from cost.expected_per_task"
+    elif measured and measured.spend is not None:
+        basis = f"from the measured {words.number(measured.spend)} {cost.currency} a task"
+    else:
+        basis = (
+            f"a guess from {words.counted(_steps_per_turn(plan), 'model call')} a turn, each "
+            f"of {_INPUT_TOKENS:,} tokens in and {_OUTPUT_TOKENS} out"
+        )
+    yield f"The likely spend is {words.number(spend)} {cost.currency}, {basis}."
+    if cost.cap and cost.cap < spend:
+        yield f"The cap of {cost.cap:g} {cost.currency} would stop it before the end."

@@ -1,34 +1,44 @@
-"""Plans a sign-off: the stages that are known beforehand, and the next step of the search."""
+"""Plans the stages of a sign-off.
+
+A `stage` that the profile sets is the length of every stage. Without one, the plan is sized in
+tasks: each part gets what its purpose needs.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from loadgen.analysis.slo.capacity import Step, bracket, ordered_steps
-from loadgen.analysis.stats.shares import count_to_pass
 from loadgen.errors import BadInput
 from loadgen.faults.kinds import signoff_faults
-from loadgen.profile.models.objectives import Objectives
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Signoff, Stage
 from loadgen.profile.models.targets.base import AGENT, MODEL
+from loadgen.profile.models.turns import MAX_DEPTH
 from loadgen.profile.models.values import format_seconds
-from loadgen.records import Purpose
+from loadgen.records import DataFile, Purpose
+from loadgen.runs.signoff.needs import FAULT_SHARE, Need, NeededIn, needs_of
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.depth import turns_at
 
-MAX_SEARCH_STEPS = 12
-_BRACKET = 1.06  # the search ends when what failed is within this of what passed
-_AIM = 0.94  # of the throughput at which an overloaded step levelled off
-_LOWEST = 1 / 16  # of production
-_TASK_LENGTHS_PER_STAGE = 5
+MOST_TASKS = 2500  # a stage is lengthened no further unless the profile asks
+PROBE_TASKS = 6  # sent between two parts, to see that the target has recovered
+_TASK_LENGTHS = 5  # in a stage whose queue must settle
 _SPARE_TASKS = 1.25  # times what a flawless step needs, so that one failure does not undo it
-_FAULT_SHARE = 0.1
+_LONGEST_STEP = 4  # times the production stage
 _FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
+_CONCENTRATION = 4  # a short fault stage fires this many times as often, for as many hits
+_MOST_CONCENTRATED = 0.5  # above this, most retries would fail, as in an outage
 _FEWEST_DEEP_TASKS = 30
-_SHORTEST_DISRUPTION_S, _SHORTEST_WATCH_S = 3.0, 12.0  # less than these cannot show a storm
+_DISRUPTED_TASKS = 10  # fewer cannot show a storm
+_HEALTHY_TASKS = 20  # that show a recovery
+_SCOUT_TASKS = 150  # enough to show a backlog that grows by a tenth of the arrivals
+_CLOSING_TASKS = 70
+# Clients back off by the clock. A tenth of a very short `stage` would end before their retries.
+_BACKOFF_S = 3.0
+
+Attempts = Mapping[tuple[str, str | None], float]  # by dependency and tool; None is every tool
 
 
 class Part(NamedTuple):
@@ -36,12 +46,6 @@ class Part(NamedTuple):
 
     purpose: Purpose
     stages: list[Stage]
-
-
-def _fewest_tasks(wanted: Objectives) -> int:
-    allowed = [1 - limit.share for limit in wanted.percentiles()]
-    allowed += [1 - (wanted.success or 0), wanted.silent_failures or 0]
-    return max((count_to_pass(share) for share in allowed if 0 < share < 1), default=0)
 
 
 def _planned(spec: dict[str, Any]) -> Stage:
@@ -60,7 +64,9 @@ def _planned(spec: dict[str, Any]) -> Stage:
 class Plan:
     """Makes the stages of a sign-off from its profile."""
 
-    def __init__(self, profile: Profile, signoff: Signoff) -> None:
+    def __init__(
+        self, profile: Profile, signoff: Signoff, data: Mapping[str, DataFile] | None = None
+    ) -> None:
         if signoff.users and any(task.data and task.data.order == "once" for task in profile.tasks):
             raise BadInput(
                 "a sign-off with `users` cannot know how many rows of `once` data each stage "
@@ -68,29 +74,43 @@ class Plan:
             )
         self.profile = profile
         self.signoff = signoff
+        self.sized_in_tasks = "stage" not in signoff.model_fields_set
         self.top = signoff.search_up_to or 4 * signoff.load
-        self.task_s = 0.0  # how long a task lasts, once the unloaded stage has shown it
+        # How long a long task lasts, and the mean one, once something has shown it.
+        self.task_s = self.mean_task_s = 0.0
         weights = sum(task.weight for task in profile.tasks)
         turns = sum(task.weight * task.depth for task in profile.tasks)
         self.mean_depth = turns / weights if weights else 1.0
+        self.needs: list[Need] = []
+        if profile.slo:
+            self.needs = needs_of(profile.slo, profile.tasks, data or {}, self.tested_depths)
 
     @property
     def stage_s(self) -> float:
         """The length of a stage. Long tasks need longer ones, as load takes a task to build up."""
-        return max(self.signoff.stage, _TASK_LENGTHS_PER_STAGE * self.task_s)
+        return max(self.signoff.stage, _TASK_LENGTHS * self.task_s)
 
     @property
-    def fewest_tasks(self) -> int:
-        """How many tasks a stage needs to meet the SLO's shares of tasks, if none of them fails."""
-        slo, tasks = self.profile.slo, self.profile.tasks
-        if slo is None:
-            return 0
-        weights = sum(task.weight for task in tasks)
-        needs = [_fewest_tasks(slo)]
-        for task in tasks:
-            if task.name in slo.tasks:
-                needs.append(math.ceil(_fewest_tasks(slo.tasks[task.name]) * weights / task.weight))
-        return max(needs)
+    def rate(self) -> float:
+        """Tasks a second at production load. For users it is infinite until a task is timed."""
+        if self.signoff.rate:
+            return self.signoff.rate
+        return self.signoff.load / self.mean_task_s if self.mean_task_s else math.inf
+
+    def _wanted_tasks(self, part: NeededIn) -> int:
+        """How many tasks settle the objectives of this part, leaving out those beyond reach."""
+        needs = [need for need in self.needs if need.part == part and not need.obstacle]
+        most = max(MOST_TASKS, self.rate * self.stage_s)
+        return max((int(min(n.ample, most)) for n in needs if n.tasks <= most), default=0)
+
+    def _length_s(self, part: NeededIn, rate: float) -> float:
+        if not self.sized_in_tasks:
+            return self.stage_s
+        return max(self.stage_s, self._wanted_tasks(part) / rate)
+
+    @property
+    def production_s(self) -> float:
+        return self._length_s("production", self.rate)
 
     @property
     def dependencies(self) -> list[str]:
@@ -115,15 +135,21 @@ class Plan:
         natural_s = length_s(counted, self.profile.seed) or stage.duration
         return counted.model_copy(update={"rate": stage.rate * natural_s * stage.rate / tasks})
 
-    def foreseen(self) -> list[Part]:
-        """Return the parts that are run if nothing gives way, without the probes between them."""
-        parts = [self.unloaded(), self.production(), *self.depths(), *self.faults()]
-        parts += self.drills(self.dependencies)
-        load = self.signoff.load
-        while load < self.top:
-            load = min(2 * load, self.top)
-            parts.append(self.search(load))
-        return parts
+    def foreseen(self, attempts: Attempts | None = None) -> list[Part]:
+        """Return the parts up to the search, without the probes between them."""
+        return [self.unloaded(), self.production(), *self.after_production(attempts)]
+
+    def after_production(self, attempts: Attempts | None = None) -> list[Part]:
+        """Return the parts between production and the search, the likeliest to fail first.
+
+        One lost reply can show a duplicate write, and a drill can show a storm. The other faults
+        seldom fail an agent, and deep tasks cost the most.
+        """
+        faults = list(self.faults(attempts))
+        lost = [part for part in faults if part.stages[0].faults[0].kind == "lost_reply"]
+        called = [n for n in self.dependencies if attempts is None or attempts.get((n, None))]
+        others = [part for part in faults if part not in lost]
+        return [*lost, *self.drills(called), *others, *self.depths()]
 
     def unloaded(self) -> Part:
         signoff = self.signoff
@@ -131,54 +157,73 @@ class Plan:
         stage |= {"tasks": signoff.baseline_tasks, "trials": signoff.trials}
         return Part("unloaded", [_planned(stage | {"duration": format_seconds(signoff.stage)})])
 
-    def _as_production(self, name: str, role: str, faults: Sequence[Fault] = ()) -> Stage:
+    def _as_production(
+        self, name: str, role: str, lasts_s: float, faults: Sequence[Fault] = ()
+    ) -> Stage:
         """Return a stage with the production stage's tasks and times, which is then its control."""
-        signoff = self.signoff
-        stage = self.stage(
-            name, role, signoff.load, self.stage_s, draws="production", faults=faults
-        )
-        return self._exact(stage)
+        load, more = self.signoff.load, {"draws": "production", "faults": faults}
+        if self.signoff.users:
+            return self.stage(name, role, load, lasts_s, **more)
+        whole = self._exact(self.stage(name, role, load, self.production_s, **more))
+        return whole.model_copy(update={"tasks": max(1, round(load * lasts_s))})
 
     def production(self) -> Part:
         warm = self.stage(
             "warm-up", "warmup", self.signoff.load, max(self.stage_s / 10, self.task_s)
         )
-        return Part("production", [warm, self._as_production("production", "load")])
+        return Part(
+            "production", [warm, self._as_production("production", "load", self.production_s)]
+        )
+
+    @property
+    def tested_depths(self) -> list[int]:
+        """The depths to run. A task passes through the shallow ones on its way to the deepest."""
+        depths, slo = sorted(self.signoff.depths), self.profile.slo
+        if "depths" in self.signoff.model_fields_set:
+            return depths
+        if not self.profile.tasks:
+            return []  # a locustfile's tasks may have no way to stretch
+        if not self.sized_in_tasks:
+            return depths
+        if slo and slo.holds_to_depth:
+            return sorted({*depths, min(max(slo.holds_to_depth, depths[-1]), MAX_DEPTH)})
+        return depths[-1:]
 
     def depths(self) -> Iterator[Part]:
         """Yield a part for each depth. Deep tasks arrive less often, for equal turns a second."""
-        signoff, slo, seen = self.signoff, self.profile.slo, set()
-        if not self.profile.tasks and "depths" not in signoff.model_fields_set:
-            return  # a locustfile's tasks may have no way to stretch
-        fewest: float = _FEWEST_DEEP_TASKS
-        if slo and slo.holds_to_depth and slo.success and slo.success < 1:
-            fewest = max(fewest, _SPARE_TASKS * count_to_pass(1 - slo.success))
-        for depth in sorted(signoff.depths):
+        signoff, seen = self.signoff, set()
+        needed = [need.tasks for need in self.needs if need.part == "depth"]
+        fewest = max(_FEWEST_DEEP_TASKS, _SPARE_TASKS * max(needed, default=0))
+        for depth in self.tested_depths:
             turns = tuple(turns_at(task, depth) for task in self.profile.tasks) or (depth,)
             if turns in seen:
                 continue
             seen.add(turns)
-            stretch, load = max(1.0, max(turns) / self.mean_depth), signoff.load
+            stretch = max(1.0, max(turns) / self.mean_depth)
+            load, rate = signoff.load, self.rate / stretch
             if signoff.rate:
-                load = max(load / stretch, min(load, fewest / self.stage_s))
-            deadline = format_seconds(self.profile.deadline * stretch)
-            stage = self.stage(
-                f"depth {depth}", "explore", load, self.stage_s, depth=depth, deadline=deadline
-            )
-            yield Part("depth", [stage])
+                load = rate = max(rate, min(load, fewest / self.stage_s))
+            more = {"depth": depth, "deadline": format_seconds(self.profile.deadline * stretch)}
+            lasts_s = self._length_s("depth", rate)
+            stage = self.stage(f"depth {depth}", "explore", load, lasts_s, **more)
+            yield Part("depth", [self._exact(stage) if self.sized_in_tasks else stage])
 
-    def faults(self, attempts: dict[tuple[str, str | None], int] | None = None) -> Iterator[Part]:
-        """Yield a part for each fault.
-
-        `attempts` counts those of the production stage, by dependency and by tool, once they are
-        known.
-        """
+    def faults(self, attempts: Attempts | None = None) -> Iterator[Part]:
+        """Yield a part for each fault. `attempts` are the production stage's, once known."""
         faults = self.signoff.faults
+        judged = any(need.part == "fault" for need in self.needs)
         for place, fault in enumerate(self._suite(attempts) if faults is None else faults, 1):
-            stage = self._as_production(f"fault {place}: {fault.label}", "drill", [fault])
+            lasts_s = self._length_s("fault", self.rate)
+            if self.sized_in_tasks and faults is None and not judged:
+                # Only a harm can then fail the stage, and that takes hits rather than tasks.
+                usual = fault.probability
+                share = max(usual, min(_CONCENTRATION * usual, _MOST_CONCENTRATED))
+                fault = fault.model_copy(update={"probability": share})
+                lasts_s *= usual / share
+            stage = self._as_production(f"fault {place}: {fault.label}", "drill", lasts_s, [fault])
             yield Part("fault", [stage])
 
-    def _suite(self, attempts: dict[tuple[str, str | None], int] | None) -> Iterator[Fault]:
+    def _suite(self, attempts: Attempts | None) -> Iterator[Fault]:
         """Yield the standard faults for each dependency that production load calls."""
         for name in self.dependencies:
             specs = signoff_faults("all")
@@ -189,10 +234,23 @@ class Plan:
                 for spec in signoff_faults("writes"):
                     specs += [spec | {"tool": tool} for tool in self._writers(name)]
             for spec in specs:
-                seen = math.inf if attempts is None else attempts.get((name, spec.get("tool")), 0)
+                tool = spec.get("tool")
+                seen = self._guess(tool) if attempts is None else attempts.get((name, tool), 0)
                 if seen:
-                    share = round(min(1, max(_FAULT_SHARE, _FEWEST_HITS / seen)), 1)
+                    in_a_stage = seen * self.stage_s / self.production_s
+                    share = round(min(1, max(FAULT_SHARE, _FEWEST_HITS / in_a_stage)), 1)
                     yield Fault.model_validate({"dependency": name, "probability": share} | spec)
+
+    def _guess(self, tool: str | None) -> float:
+        """The production stage's likely attempts: one for each task, or each that expects them."""
+        tasks = self.profile.tasks
+        expecting = [
+            t for t in tasks if any(c.tool == tool and c.times != 0 for c in t.expect_calls)
+        ]
+        share = 1.0
+        if expecting:
+            share = sum(task.weight for task in expecting) / sum(task.weight for task in tasks)
+        return share * self.rate * self.production_s
 
     def _is_model(self, name: str) -> bool:
         declared = self.profile.dependencies.get(name)
@@ -208,11 +266,19 @@ class Plan:
     def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
         """Yield the outage and burst drills. The outage hits a model, or else the first given."""
         signoff, slo, load = self.signoff, self.profile.slo, self.signoff.load
-        before_s = max(self.stage_s / 5, _SHORTEST_DISRUPTION_S)
-        disruption_s = max(self.stage_s / 10, _SHORTEST_DISRUPTION_S)
+        gap_s = 1 / self.rate
+        if self.sized_in_tasks:
+            disruption_s = max(self.stage_s / 10, _DISRUPTED_TASKS * gap_s)
+            before_s = max(self.stage_s / 10, self.task_s)
+        else:
+            disruption_s = max(self.stage_s / 10, _BACKOFF_S)
+            before_s = max(self.stage_s / 5, _BACKOFF_S)
         allowed_s = slo.recovery if slo and slo.recovery else 0
         after_s = max(
-            self.stage_s - before_s - disruption_s, 1.25 * allowed_s + 2, _SHORTEST_WATCH_S
+            0.7 * self.stage_s,
+            1.25 * allowed_s + _HEALTHY_TASKS * gap_s,
+            # An agent is known to have stayed down only after so long.
+            _TASK_LENGTHS * max(disruption_s, self.task_s) + gap_s,
         )
         if dependencies and "outage" in signoff.drills:
             fault = {"dependency": min(dependencies, key=lambda name: not self._is_model(name))}
@@ -232,47 +298,38 @@ class Plan:
             yield Part("burst", stages)
 
     def search(self, load: float) -> Part:
-        """Return a step of the capacity search, long enough to pass if flawless, within reason."""
-        lasts_s = self.stage_s
+        """Return a step of the capacity search.
+
+        In a plan that is sized in tasks it is a short one, which only looks for the limit.
+        """
+        if self.sized_in_tasks:
+            tasks = max(_SCOUT_TASKS, self.rate * self.stage_s / 2)
+            return self._step("search", load, tasks, self.stage_s / 5)
+        fewest = max((need.tasks for need in self.needs if need.part == "production"), default=0)
+        return self._step("search", load, _SPARE_TASKS * fewest, self.stage_s)
+
+    @property
+    def confirming_tasks(self) -> float:
+        return max(_SCOUT_TASKS, self.rate * self.production_s)
+
+    def confirmation(self, load: float) -> Part:
+        """Return a step with as many tasks as the production stage, to show that `load` passes."""
+        return self._step("confirm", load, self.confirming_tasks, self.stage_s / 3)
+
+    def _step(self, word: str, load: float, tasks: float, shortest_s: float) -> Part:
+        lasts_s = max(shortest_s, _TASK_LENGTHS * self.task_s)
+        longest_s = _LONGEST_STEP * self.production_s
         if self.signoff.rate:
-            lasts_s = min(max(lasts_s, _SPARE_TASKS * self.fewest_tasks / load), 4 * lasts_s)
-        name = f"search {load:g}" + ("/s" if self.signoff.rate else " users")
+            lasts_s = max(lasts_s, min(tasks / load, longest_s))
+        elif self.sized_in_tasks and self.mean_task_s:
+            # More users than in production may get no more tasks done.
+            rate = self.rate * min(1, load / self.signoff.load)
+            lasts_s = max(lasts_s, min(tasks / rate, longest_s))
+        name = f"{word} {load:g}" + ("/s" if self.signoff.rate else " users")
         return Part("search", [self._exact(self.stage(name, "explore", load, lasts_s))])
 
-    def next_load(self, steps: Sequence[Step]) -> float | None:
-        """Return the next load to try, or None to end the search.
-
-        The load doubles until a step fails, and then closes in on the limit.
-        """
-        ordered = ordered_steps(steps, open_model=bool(self.signoff.rate))
-        best, above = bracket(ordered)
-        first_failed = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
-        if len(steps) > MAX_SEARCH_STEPS or not ordered:
-            return None
-        if first_failed is None:
-            load = min(2 * ordered[-1].load, self.top)
-        elif best and above:
-            load = self._between(best.load, above)
-        elif below := [step.load for step in ordered if step.load < first_failed.load]:
-            load = self._between(below[-1], first_failed)
-        else:
-            load = (
-                min(first_failed.load / 2, _AIM * first_failed.served)
-                if first_failed.served < first_failed.load / 2
-                else first_failed.load / 2
-            )
-            load = max(load, first_failed.load / 4)
-        load = float(f"{load:.3g}") if self.signoff.rate else round(load)
-        tried = any(abs(load - step.load) <= 0.01 * load for step in steps)
-        return None if tried or load < self.signoff.load * _LOWEST else min(load, self.top)
-
-    def _between(self, low: float, high: Step) -> float:
-        slo = self.profile.slo
-        if high.load <= low * _BRACKET:
-            # A little above the headroom wanted, as what a step serves is a little below its load.
-            wanted = 1.02 * self.signoff.load * slo.headroom if slo and slo.headroom else 0
-            return wanted if low < wanted < high.load else low
-        aim = _AIM * high.served
-        if self.signoff.rate and high.served < 0.9 * high.load and aim > 1.02 * low:
-            return aim
-        return math.sqrt(low * high.load)
+    def closing(self) -> Part:
+        """Return a last spell of production load, in which an agent that wears out shows it."""
+        lasts_s = max(self.stage_s / 3, _CLOSING_TASKS / self.rate)
+        stage = self.stage("closing check", "warmup", self.signoff.load, lasts_s)
+        return Part("settle", [self._exact(stage)])

@@ -1,25 +1,25 @@
 """Runs a sign-off's plan, letting the target recover between its parts."""
 
-from collections import Counter
-
 import anyio
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.slo.backlog import task_length_s
+from loadgen.analysis.slo.capacity import Step
 from loadgen.analysis.slo.capacity_search import judge_step
+from loadgen.analysis.slo.objectives import judge_stage
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Note, Outcome, Tail, TaskRecord
 from loadgen.runs.session import Session
-from loadgen.runs.signoff.plan import Part, Plan
+from loadgen.runs.signoff.measured import attempts_in, task_times_s
+from loadgen.runs.signoff.plan import PROBE_TASKS, Part, Plan
+from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.rows import DataFeeder
 
 _PROBE = {"role": "warmup", "users": 2, "draws": "unloaded"}
-_PROBE_TASKS = 6
 _SLOWER = 1.5  # times the unloaded p90, with a floor for scheduling noise
 _NOISE_MS = 50.0
 _FEWER_ANSWERS = 0.34  # two of a probe's six tasks may fail by chance
@@ -32,8 +32,10 @@ class _Halted(Exception):
 
 def require_rows(loaded: Loaded, plan: Plan) -> None:
     """Raise BadInput if `once` data would run out, even for a target that never gives way."""
-    parts = plan.foreseen()
-    probe = Stage.model_validate(_PROBE | {"name": "settle", "tasks": _PROBE_TASKS})
+    parts = plan.foreseen() + CapacitySearch(plan).foreseen()
+    if plan.sized_in_tasks:
+        parts.append(plan.closing())
+    probe = Stage.model_validate(_PROBE | {"name": "settle", "tasks": PROBE_TASKS})
     stages = [stage for part in parts for stage in part.stages] + [probe] * (len(parts) - 2)
     DataFeeder(loaded).require_rows(stages, "signoff")
 
@@ -65,20 +67,38 @@ class SignOff:
         unloaded = (await self._run(plan.unloaded())).whole
         if not unloaded.counts.succeeded:
             raise _Halted("No task succeeded even without load.")
-        plan.task_s = task_length_s(unloaded)
+        plan.task_s, plan.mean_task_s = task_times_s(unloaded)
         evidence = await self._run(plan.production())
-        production = evidence.run.stages[-1]
-        steps, attempts = [judge_step(evidence, production)], _attempts(evidence.of(production))
-        seen = [name for name in plan.dependencies if attempts[name, None]]
-        for name in sorted(set(plan.dependencies) - set(seen)):
+        attempts = attempts_in(evidence.of(evidence.run.stages[-1]))
+        for name in sorted(name for name in plan.dependencies if not attempts[name, None]):
             self._session.note(f"Faults on {name}: production load made no call to it.")
-        for part in [*plan.depths(), *plan.faults(attempts), *plan.drills(seen)]:
+        for part in plan.after_production(attempts):
             await self._await_recovery()
             await self._run(part)
-        while (load := plan.next_load(steps)) is not None:
+        if plan.sized_in_tasks and _fails_at_any_load(evidence):
+            self._session.note("Lower loads: too few tasks succeed even without load.")
+            return
+        await self._search(evidence)
+        if plan.sized_in_tasks and _step_of(evidence).result != "fail":
+            await self._check_for_wear()
+
+    async def _search(self, production: Evidence) -> None:
+        search = CapacitySearch(self._plan)
+        search.add(production)
+        while part := search.next_part():
             await self._await_recovery()
-            evidence = await self._run(plan.search(load))
-            steps.append(judge_step(evidence, evidence.run.stages[-1]))
+            search.add(await self._run(part))
+
+    async def _check_for_wear(self) -> None:
+        """Stand in the way of a pass if production load fails now, after all the other parts."""
+        await self._await_recovery()
+        step = _step_of(await self._run(self._plan.closing()))
+        if step.result == "fail":
+            text = (
+                f"At the end of the sign-off, production load failed ({step.gave_way}). The agent "
+                "may get worse with use; hold that load for longer with `loadgen run`."
+            )
+            self._session.write(Note(text, True))
 
     async def _run(self, part: Part) -> Evidence:
         """Run one part. Return its evidence, with the unloaded tasks to compare it with."""
@@ -104,7 +124,7 @@ class SignOff:
         while True:
             self._probes += 1
             # The unloaded stage's own first tasks, so that like is held against like.
-            tasks = {"tasks": min(_PROBE_TASKS, len(self._unloaded)), "trials": signoff.trials}
+            tasks = {"tasks": min(PROBE_TASKS, len(self._unloaded)), "trials": signoff.trials}
             probe = Stage.model_validate(_PROBE | tasks | {"name": f"settle {self._probes}"})
             evidence = await self._run(Part("settle", [probe]))
             unloaded, probed = (evidence.of(evidence.run.stages[at]) for at in (0, -1))
@@ -118,10 +138,20 @@ class SignOff:
             pause_s = min(2 * pause_s, allowed_s / 5)
 
 
-def _attempts(scope: Scope) -> Counter[tuple[str, str | None]]:
-    """Count attempts by dependency and tool. The tool None counts all of a dependency's."""
-    pairs = list(zip(scope.calls["dependency"], scope.calls["tool"], strict=True))
-    return Counter((name, None) for name, _ in pairs) + Counter(p for p in pairs if p[1])
+def _step_of(evidence: Evidence) -> Step:
+    return judge_step(evidence, evidence.run.stages[-1])
+
+
+def _fails_at_any_load(production: Evidence) -> bool:
+    """Whether success was missed both under load and without it, so that no step could pass."""
+    slo, stages = production.slo, production.run.stages
+    return slo is not None and all(
+        any(
+            (judgement.objective, judgement.result) == ("success", "fail")
+            for judgement in judge_stage(production, stage, slo)
+        )
+        for stage in (stages[0], stages[-1])
+    )
 
 
 def _performs_like(probed: Scope, unloaded: Scope) -> bool:

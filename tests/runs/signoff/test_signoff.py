@@ -10,13 +10,14 @@ from aiohttp import web
 
 from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
-from loadgen.analysis.slo.capacity_search import find_capacity, judge_step
+from loadgen.analysis.slo.capacity_search import find_capacity
 from loadgen.analysis.summarise import summarise
 from loadgen.errors import BadInput
 from loadgen.profile.load import Source, load
 from loadgen.records import Finished, StageStarted
 from loadgen.runs.signoff.forecast import forecast
 from loadgen.runs.signoff.plan import Plan
+from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.arrivals import length_s, offsets_s
 from tests.analysis.builders import info, task
 from tests.harness import ROOT, Echo, loadgen, profile_for, run, write_profile
@@ -73,10 +74,11 @@ def simulated_signoff(plan, limit, queue=10**9, turns=1, think_s=0):
         return Evidence(assemble(run_info, tasks, [], [*events, Finished(at_s)]))
 
     evidence = run_stage(plan.production().stages[-1], "production")
-    steps = [judge_step(evidence, evidence.run.stages[-1])]
-    while (next_load := plan.next_load(steps)) is not None:
-        evidence = run_stage(plan.search(next_load).stages[0], "search")
-        steps.append(judge_step(evidence, evidence.run.stages[-1]))
+    search = CapacitySearch(plan)
+    search.add(evidence)
+    while part := search.next_part():
+        evidence = run_stage(part.stages[0], "search")
+        search.add(evidence)
     return evidence
 
 
@@ -113,10 +115,10 @@ def test_stages_are_sized_for_the_objectives_or_the_plan_says_that_they_are_not(
     slo = {"success": 0.95, "holds_to_depth": 20}
     plan = plan_of(signoff={"rate": 1, "stage": "100s"}, slo=slo)
     assert plan.search(1.5).stages[0].tasks >= 184
-    assert any("needs 184 to pass" in sentence for sentence in forecast(plan)[1])
+    assert "even a flawless agent needs 184" in forecast(plan).unsettled[0]
     roomy = plan_of(signoff={"rate": 1, "stage": "300s"}, slo=slo)
     assert all(part.stages[0].rate * 300 >= 184 for part in roomy.depths())
-    assert not any("to pass" in sentence for sentence in forecast(roomy)[1])
+    assert forecast(roomy).unsettled == []
 
 
 def test_each_fault_gets_the_very_tasks_and_times_of_production():

@@ -1,0 +1,88 @@
+"""What an earlier run or a recording shows of one task: its length, its calls and its spend."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from loadgen.analysis.data.tables import read_run
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.cost import spend_gaps, total_spend
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.slo.backlog import task_length_s
+from loadgen.errors import BadInput
+from loadgen.profile.load import Loaded
+from loadgen.records import RunFolder
+
+_RESULTS = Path("results")
+
+
+class MeasuredTask(NamedTuple):
+    source: Path
+    tasks: int
+    long_s: float
+    mean_s: float
+    attempts: dict[tuple[str, str | None], float]  # for each task, by dependency and tool
+    spend: float | None  # at the profile's prices; None where some of it could not be priced
+
+
+def task_times_s(scope: Scope) -> tuple[float, float]:
+    """Return how long a long task lasts, and the mean one."""
+    return task_length_s(scope), float(scope.lifetimes_s.mean())
+
+
+def attempts_in(scope: Scope) -> Counter[tuple[str, str | None]]:
+    """Count attempts by dependency and tool. The tool None counts all of a dependency's."""
+    pairs = list(zip(scope.of_calls("dependency"), scope.of_calls("tool"), strict=True))
+    return Counter((name, None) for name, _ in pairs) + Counter(p for p in pairs if p[1])
+
+
+def measure(loaded: Loaded, path: Path) -> MeasuredTask:
+    """Measure a task in this run folder. Raises BadInput if it has none that would do."""
+    evidence = Evidence(read_run(RunFolder(path)))
+    ordinary = evidence.where(
+        lambda stage: (
+            stage.spec.role in ("baseline", "load") and not (stage.spec.faults or stage.spec.depth)
+        )
+    )
+    if not ordinary.answered.any():
+        raise BadInput(
+            f"{path}: no task was answered in a load or baseline stage without faults or `depth`; "
+            "name another run"
+        )
+    count, cost, spend = len(ordinary.tasks), loaded.profile.cost, None
+    if cost and cost.prices and not spend_gaps(ordinary, cost):
+        spend = total_spend(ordinary, cost) / count
+    # A sign-off sizes its stages by its unloaded tasks.
+    timed = evidence.unloaded if evidence.unloaded.answered.any() else ordinary
+    attempts = {key: seen / count for key, seen in attempts_in(ordinary).items()}
+    return MeasuredTask(path, count, *task_times_s(timed), attempts, spend)
+
+
+def find_measured(loaded: Loaded) -> MeasuredTask | None:
+    """Measure a task in a recording that the profile replays, or else in a run under results/.
+
+    That is the newest run which had this target and these tasks.
+    """
+    for path in _candidates(loaded):
+        with suppress(BadInput):
+            return measure(loaded, path)
+    return None
+
+
+def _candidates(loaded: Loaded) -> Iterator[Path]:
+    for dependency in loaded.profile.dependencies.values():
+        if dependency.replayed:
+            yield Path(loaded.source.directory, dependency.replayed.recording)
+    stored, found = loaded.stored(), []
+    simulated = loaded.profile.simulated or any(
+        each.simulate or each.replay for each in loaded.profile.dependencies.values()
+    )
+    for file in _RESULTS.glob("*/run.json"):
+        with suppress(BadInput):
+            info = RunFolder(file.parent).read_info()
+            same = all(info.profile.get(key) == stored.get(key) for key in ("target", "tasks"))
+            if same and not info.workflows and info.simulated == simulated:
+                found.append((info.started, file.parent))
+    yield from (path for _, path in sorted(found, reverse=True))

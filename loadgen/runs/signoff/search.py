@@ -1,0 +1,153 @@
+"""Chooses the loads of a sign-off's capacity search.
+
+With a `stage` that the profile sets, each step is long enough to pass. In a plan that is sized in
+tasks, short steps find the limit, and then a full one confirms the highest load that held.
+"""
+
+import math
+from collections.abc import Sequence
+
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.slo.capacity import Step, bracket, ordered_steps
+from loadgen.analysis.slo.capacity_search import judge_short_step, judge_step
+from loadgen.runs.signoff.plan import Part, Plan
+
+MAX_SEARCH_STEPS = 12
+_MAX_CONFIRMATIONS = 3
+_AIM = 0.94  # of the throughput at which an overloaded step levelled off
+# A step that served less than this part of its load lost tasks to the deadline, and so understates
+# the limit. The next one is at `_BEYOND` times what it served.
+_MILD, _BEYOND = 0.6, 1.5
+_LOWEST = 1 / 16  # of production
+_STEP_DOWN = 0.87  # after a load that was not confirmed
+
+
+class CapacitySearch:
+    """Gives the next step, from the results of those so far. The first is the production stage."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        # The load is raised by `_growth`, until what failed is within `_bracket` of what passed.
+        self._growth, self._bracket = (4, 1.1) if plan.sized_in_tasks else (2, 1.06)
+        self._steps: list[Step] = []
+        self._confirmations: list[Step] = []
+        self._confirming = False
+
+    def foreseen(self) -> list[Part]:
+        """Return the steps that are run if nothing gives way."""
+        plan, parts = self._plan, []
+        load = plan.signoff.load
+        while load < plan.top:
+            load = min(self._growth * load, plan.top)
+            parts.append(plan.search(load))
+        if parts and plan.sized_in_tasks:
+            parts.append(plan.confirmation(load))
+        return parts
+
+    def add(self, evidence: Evidence) -> None:
+        """Take in the step that has just run, which is the last stage of `evidence`."""
+        stage = evidence.run.stages[-1]
+        if self._confirming:
+            self._confirmations.append(judge_step(evidence, stage))
+        elif self._plan.sized_in_tasks:
+            self._steps.append(judge_short_step(evidence, stage))
+        else:
+            self._steps.append(judge_step(evidence, stage))
+
+    def next_part(self) -> Part | None:
+        """Return the next step, or None to end the search."""
+        if not self._confirming and (load := self._next_load()) is not None:
+            return self._plan.search(load)
+        self._confirming = True
+        if self._plan.sized_in_tasks and (load := self._load_to_confirm()) is not None:
+            return self._plan.confirmation(load)
+        return None
+
+    def _ordered(self, steps: Sequence[Step]) -> list[Step]:
+        return ordered_steps(steps, open_model=bool(self._plan.signoff.rate))
+
+    def _rounded(self, load: float) -> float:
+        return float(f"{load:.3g}") if self._plan.signoff.rate else round(load)
+
+    def _next_load(self) -> float | None:
+        """The load grows until a step fails, and then closes in on the limit."""
+        plan, ordered = self._plan, self._ordered(self._steps)
+        best, above = bracket(ordered)
+        first_failed = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
+        if len(ordered) > MAX_SEARCH_STEPS or not ordered:
+            return None
+        if first_failed is None and (not plan.sized_in_tasks or ordered[-1].load < 0.99 * plan.top):
+            load = min(self._growth * ordered[-1].load, plan.top)
+        elif best and above:
+            load = self._between(best.load, above)
+        elif first_failed is None:
+            return None
+        elif below := [step.load for step in ordered if step.load < first_failed.load]:
+            load = self._between(below[-1], first_failed)
+        else:
+            load = first_failed.load / 2
+            if first_failed.served < load:
+                load = max(_AIM * first_failed.served, first_failed.load / 4)
+        load = self._rounded(load)
+        tried = any(abs(load - step.load) <= 0.01 * load for step in ordered)
+        return None if tried or load < plan.signoff.load * _LOWEST else min(load, plan.top)
+
+    def _between(self, low: float, high: Step) -> float:
+        provable = self._provable()
+        if high.load <= low * self._bracket or (provable and provable <= 1.03 * low):
+            return self._for_headroom(low, high.load)
+        if not self._plan.signoff.rate or high.served >= 0.9 * high.load:
+            return math.sqrt(low * high.load)
+        aim = _AIM * high.served
+        if self._plan.sized_in_tasks:
+            aim = self._provable() or _BEYOND * high.served
+        return aim if 1.02 * low < aim < high.load else math.sqrt(low * high.load)
+
+    def _provable(self) -> float | None:
+        """The highest load that a full step is likely to prove, if throughput has levelled off.
+
+        Nearer to its limit, a queue wanders too far for so many tasks to show that it is steady.
+        """
+        plan = self._plan
+        limits = [
+            step.served
+            for step in self._steps
+            if step.result == "fail" and _MILD * step.load <= step.served < 0.9 * step.load
+        ]
+        if not limits or not (plan.sized_in_tasks and plan.signoff.rate):
+            return None
+        return max(limits) * min(_AIM, 1 - 2 / math.sqrt(plan.confirming_tasks))
+
+    def _for_headroom(self, low: float, high: float) -> float:
+        """The load that would show the headroom wanted, if it lies between these. Else `low`."""
+        slo = self._plan.profile.slo
+        if not slo or not slo.headroom:
+            return low
+        # What a step serves is a little below its load, and more so in a short one.
+        margin = 1.1 if self._plan.sized_in_tasks else 1.02
+        wanted = margin * self._plan.signoff.load * slo.headroom
+        return wanted if low < wanted < high else low
+
+    def _load_to_confirm(self) -> float | None:
+        """The highest load that held in a short step, and then lower ones until one passes."""
+        production, done = self._steps[0], self._confirmations
+        if not done:
+            best, _ = bracket(self._ordered(self._steps))
+            if best is None or best is production:
+                return None
+            load = min(best.load, self._provable() or math.inf)
+            return self._if_worth_it(self._for_headroom(load, 1.01 * best.load))
+        best, _ = bracket(self._ordered([*self._steps, *done]))
+        last = done[-1]
+        passed = last.result == "pass" and best is not None and best.load >= last.load
+        if passed or len(done) >= _MAX_CONFIRMATIONS:
+            return None
+        return self._if_worth_it(self._for_headroom(_STEP_DOWN * last.load, 0.98 * last.load))
+
+    def _if_worth_it(self, load: float) -> float | None:
+        """The load, rounded, unless it was confirmed before or production has shown as much."""
+        load, production = self._rounded(load), self._steps[0]
+        if production.result == "pass" and load <= production.load:
+            return None
+        tried = any(math.isclose(load, step.load, rel_tol=0.01) for step in self._confirmations)
+        return None if tried else load
