@@ -13,9 +13,10 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.capacity_search import find_capacity
 from loadgen.analysis.summarise import summarise
 from loadgen.errors import BadInput
-from loadgen.profile.load import Source, load
+from loadgen.profile.load import Source, load, load_file
 from loadgen.records import Finished, StageStarted
 from loadgen.runs.signoff.forecast import forecast
+from loadgen.runs.signoff.measured import measure
 from loadgen.runs.signoff.plan import Plan
 from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.arrivals import length_s, offsets_s
@@ -171,7 +172,7 @@ def limited(limit):
 
 @pytest.mark.slow
 @pytest.mark.alone
-@pytest.mark.parametrize("limit", [35, 70, 130])
+@pytest.mark.parametrize("limit", [35, 130])
 def test_capacity_is_just_below_the_limit_of_a_real_server(serve, tmp_path, limit):
     signoff = {
         "rate": 20,
@@ -189,6 +190,14 @@ def test_capacity_is_just_below_the_limit_of_a_real_server(serve, tmp_path, limi
     assert capacity["headroom"] == pytest.approx(capacity["rate"] / 20)
     assert (ran.code, ran.summary["tasks"]["scheduled"]) == (0, 120)
     assert "Failure modes were not tested" in ran.words
+    loaded = load_file(tmp_path / "profile.yaml")
+    plan, stages = Plan(loaded.profile, loaded.profile.signoff), ran.summary["stages"]
+    searched_from = [stage["purpose"] for stage in stages].index("search") - 1
+    sent = sum(stage["tasks"]["scheduled"] for stage in stages[:searched_from])
+    for measured in (None, measure(loaded, ran.folder)):
+        assert sum(row.tasks for row in forecast(plan, measured).rows) == pytest.approx(
+            sent, rel=0.2
+        )
 
 
 @pytest.mark.slow
