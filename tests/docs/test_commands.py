@@ -139,18 +139,22 @@ def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):
     )
     profile = parse((desk.folder / "profiles/signoff.yaml").read_text())
     profile |= parse(shown("signoff.md", "slo:") + shown("cost.md", "cost:"))
-    profile |= parse("signoff: {rate: 40, stage: 5m}")
+    profile |= parse("signoff: {rate: 2}") | parse("signoff: {rate: 40, stage: 5m}")
     # tests/cli/test_shipped.py runs the whole suite and the drills.
     suite = [{"dependency": "orders", "kind": "status", "probability": 0.3}]
     profile["signoff"] |= {"faults": suite, "drills": [], "baseline_tasks": 8}
     desk.write("profiles/signoff.yaml", profile)
     plan = desk.run("loadgen signoff profiles/signoff.yaml --plan")
     assert (plan.code, plan.folder, "production" in plan.output) == (0, None, True)
-    ran = desk.run("loadgen signoff profiles/signoff.yaml --out signoff")
+    ran = desk.run("loadgen signoff profiles/signoff.yaml --out signoff --fail-fast")
     assert (ran.code, ran.folder.name) == (ran.summary["exit_code"], "signoff")
     assert ran.summary["cost"]["spent"] > 0
     assert "headroom" in (desk.folder / "signoff/report.md").read_text().lower()
     shutil.copytree(ran.folder, desk.folder / "pinned-run")
+    plan = desk.run("loadgen signoff profiles/signoff.yaml --plan --from pinned-run")
+    foreseen = int(re.search(r"and (\d+) tasks, the search aside", plan.words)[1])
+    assert foreseen == pytest.approx(len(ran.tasks), rel=0.2)
+    assert "success cannot pass: production has about 20 tasks" in ran.words
     # So few tasks cannot rule out a loss, even against themselves.
     assert desk.run("loadgen compare pinned-run signoff --gate --out compare.html").code == 3
     assert (desk.folder / "compare.html").exists()
