@@ -1,6 +1,7 @@
 """The docs' commands and Python, run as they are written. tests/test_docs.py reads this file."""
 
 import json
+import re
 import shutil
 import signal
 from contextlib import contextmanager
