@@ -29,6 +29,8 @@ class CapacitySearch:
         self._plan = plan
         # The load is raised by `_growth`, until what failed is within `_bracket` of what passed.
         self._growth, self._bracket = (4, 1.1) if plan.sized_in_tasks else (2, 1.06)
+        slo = plan.profile.slo
+        self._wanted = plan.signoff.load * slo.headroom if slo and slo.headroom else 0.0
         self._steps: list[Step] = []
         self._confirmations: list[Step] = []
         self._confirming = False
@@ -95,6 +97,9 @@ class CapacitySearch:
     def _between(self, low: float, high: Step) -> float:
         provable = self._provable()
         if high.load <= low * self._bracket or (provable and provable <= 1.03 * low):
+            # A limit below the headroom wanted is proved by a step that fails just under that.
+            if provable and low < 0.99 * self._wanted < high.load and provable < self._wanted:
+                return 0.99 * self._wanted
             return self._for_headroom(low, high.load)
         if not self._plan.signoff.rate or high.served >= 0.9 * high.load:
             return math.sqrt(low * high.load)
@@ -120,12 +125,8 @@ class CapacitySearch:
 
     def _for_headroom(self, low: float, high: float) -> float:
         """The load that would show the headroom wanted, if it lies between these. Else `low`."""
-        slo = self._plan.profile.slo
-        if not slo or not slo.headroom:
-            return low
         # What a step serves is a little below its load, and more so in a short one.
-        margin = 1.1 if self._plan.sized_in_tasks else 1.02
-        wanted = margin * self._plan.signoff.load * slo.headroom
+        wanted = (1.05 if self._plan.sized_in_tasks else 1.02) * self._wanted
         return wanted if low < wanted < high else low
 
     def _load_to_confirm(self) -> float | None:

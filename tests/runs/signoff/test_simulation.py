@@ -69,3 +69,10 @@ def test_no_search_is_made_for_an_agent_that_fails_without_load():
     session = sign_off(loaded, Traits(fails=0.3))
     assert session.summary.verdict == "fail"
     assert "search" not in {stage.purpose for stage in session.issued}
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(1.1, "fail"), (2, "pass")])
+def test_the_short_search_settles_the_headroom(limit, verdict):
+    signoff = {"rate": 0.7, "faults": [], "drills": []}
+    loaded = loaded_with(signoff=signoff, slo={"success": 0.95, "headroom": 2})
+    assert sign_off(loaded, Traits(limit=limit)).summary.verdict == verdict
