@@ -73,6 +73,8 @@ class TurnRecord(Record):
     checks: list[CheckRecord] = []
     cited: dict[str, int] = {}  # each id in the answer, to the turn that first gave it, or 0
     went: str | None = None  # the turn that a branch then led to
+    token_ms: float | None = None  # the time per output token of an agent's stream
+    timed_tokens: int | None = None  # the count that it rests on
 
 
 class ExpectedCall(Record):
@@ -191,6 +193,7 @@ class CallRecord(Record):
     result: str | None = None  # digest of the upstream's reply, even if the caller never got it
     landed_s: float | None = None  # when the upstream answered
     replay: ReplayResult | None = None  # only where the request was looked up in a recording
+    token_ms: float | None = None  # the time per output token of a model's stream
 
     def __post_init__(self) -> None:
         if self.error is not None and self.failure is None:

@@ -1,8 +1,10 @@
 """A run folder or a watch's history, stored by any release, opens whole in this one."""
 
+import csv
 import json
 import re
 import shutil
+from statistics import mean
 
 import msgspec
 import pytest
@@ -68,6 +70,24 @@ def test_a_stored_run_gives_every_figure_that_its_release_gave(kept, tmp_path):
     changed = losses(then, json.loads(ran.folder.summary.read_text()), kept.name)
     assert [each for each in changed if each.partition(" ")[0] not in CORRECTED] == []
     assert {path.name for path in copy.iterdir()} >= REPORTS
+
+
+@each_run
+def test_a_stored_run_gets_the_newer_figures_that_its_records_allow(kept, tmp_path):
+    summary = report_on(RunFolder(shutil.copytree(kept, tmp_path / "run"))).summary
+    split, lag_ms = summary.time_ms, summary.time_breakdown.generator_ms
+    with (tmp_path / "run/tasks.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["role"] == "load" and row["latency_ms"]]
+    assert split.total + lag_ms == pytest.approx(
+        mean(float(r["latency_ms"]) for r in rows), abs=0.01
+    )
+    if summary.dependencies:
+        parts = split.waiting + split.agent + split.backoff + sum(split.dependencies.values())
+        assert parts == pytest.approx(split.total)
+    else:
+        assert {split.waiting, split.agent, split.backoff, split.dependencies} == {None}
+    assert summary.token_ms.p50 is None
+    assert (summary.tokens.peak_per_minute is None) == (summary.tokens.output is None)
 
 
 def test_stored_gateway_calls_reach_compare_and_show(tmp_path):

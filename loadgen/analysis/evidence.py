@@ -21,6 +21,7 @@ from loadgen.analysis.replay.misses import with_tasks_set_aside, without_missed_
 from loadgen.analysis.resilience.downtime import Downtime, find_downtime
 from loadgen.analysis.resilience.recovery import Recovery, recoveries
 from loadgen.analysis.resilience.storms import Storm, find_storms
+from loadgen.analysis.timing.run_timing import run_timing
 from loadgen.profile.models.objectives import Cost, Slo
 
 
@@ -34,7 +35,9 @@ class Evidence:
         self.run = without_missed_calls(run)
         if self.run is not run:
             calls = group_calls(self.run)
-        self.whole = Scope(self.outcomes.tasks, calls, run.turns)
+        self.timing = run_timing(run, self.outcomes.tasks, self.all_calls)
+        turns = run.turns.assign(token_ms=self.timing.token_ms)
+        self.whole = Scope(self.outcomes.tasks, calls, turns, run_times=self.timing.tasks)
         self.slo = None if run.info.slo is None else Slo.model_validate(run.info.slo)
         self.cost = None if run.info.cost is None else Cost.model_validate(run.info.cost)
         self._scopes: dict[tuple[int, ...], Scope] = {}
@@ -52,7 +55,8 @@ class Evidence:
         """The tasks and calls of the stages for which `wanted` is true."""
         indices = tuple(stage.index for stage in self.run.stages if wanted(stage))
         if indices not in self._scopes:
-            self._scopes[indices] = self.whole.in_stages(list(indices))
+            length_s = sum(s.end_s - s.start_s for s in self.run.stages if s.index in indices)
+            self._scopes[indices] = self.whole.in_stages(list(indices), length_s)
         return self._scopes[indices]
 
     def of(self, stage: StageRun) -> Scope:

@@ -28,6 +28,7 @@ from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.paired import paired_shares
 from loadgen.analysis.stopping import stopped_run
 from loadgen.analysis.summary import FailureGroup, StageFigures, Summary
+from loadgen.analysis.timing.breakdown import time_breakdown
 from loadgen.records import FORMAT, Outcome
 
 _LISTED_FAILURES = 20
@@ -77,6 +78,7 @@ def summarise(evidence: Evidence) -> Summary:
         cost=with_real_spend(cost, evidence.whole, evidence.cost, run.info),
         replay=replay_figures(evidence),
         capacity=capacity,
+        time_breakdown=time_breakdown(evidence),
         failures=failures,
         failure_kinds=failure_kinds,
         dependencies=dependencies,

@@ -24,6 +24,7 @@ from loadgen.analysis.resilience.storms import Storm
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.intervals import Estimate
+from loadgen.analysis.timing.breakdown import TimeBreakdown
 from loadgen.records import Claim, Leftover, Purpose, Role
 
 Verdict = Literal["pass", "fail", "inconclusive", "none"]
@@ -84,6 +85,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     cost: CostFigures
     capacity: Capacity | None
     audit: dict[str, DependencyAudit] | None = None  # by dependency; only from `loadgen audit`
+    time_breakdown: TimeBreakdown
     # From here on, every stage but warm-up.
     failures: list[FailureGroup]
     failure_kinds: int  # how many there were; `failures` has the commonest

@@ -112,6 +112,8 @@ def note_usage(record: CallRecord, exchange: ModelExchange | None) -> None:
         record.cached_tokens, record.cache_write_tokens = usage.cached, usage.cache_write or None
         if reply.failure and reply.failure.kind is FailureKind.ENDED_EARLY:
             record.output_tokens = None  # at most a running count, and the model may have gone on
+        if record.failure is None:
+            record.token_ms = reply.token_ms
         if record.input_tokens is not None and record.output_tokens is not None:
             return
         record.seen_output_tokens = max(seen_output_tokens(reply), usage.output or 0)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import asdict
-
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
@@ -38,7 +36,7 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
         notes = [spread, with_fault_note(f"Of {cost.tasks_per_day:,} tasks", summary)]
         yield KeyFigure("Failures a day", f"{daily.rate:,.0f}", notes)
     if summary.tokens.input is not None or summary.tokens.output is not None:
-        counts = {kind: n for kind, n in asdict(summary.tokens).items() if n is not None}
+        counts = summary.tokens.totals
         total = counts.get("input", 0) + counts.get("output", 0)
         notes = [", ".join(f"{count:,} {kind}" for kind, count in counts.items())]
         if cost.estimated_attempts:

@@ -18,6 +18,7 @@ from loadgen.report.headline import (
     recommendation_of,
     worst_first,
 )
+from loadgen.report.sections import timing
 from loadgen.report.text import printable
 
 _MOST_ITEMS, _MOST_OBJECTIVES, _LONGEST_TEXT = 5, 20, 400  # a comment's length is limited
@@ -49,6 +50,7 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
         blocks += filter(None, [beyond_objectives(summary), _table(header, rows)])
         if more := len(summary.objectives) - len(rows):
             blocks.append(f"And {more:,} more objectives, none with a worse result.")
+    blocks += _time_blocks(summary)
     lists = {
         "Change in success": ladder_sentences(summary.ladder),
         "Warnings": summary.warnings,
@@ -94,6 +96,16 @@ def _audit_blocks(summary: Summary) -> list[str]:
         rows = [(each.grade, each.topic, each.text) for each in found]
         blocks += [f"**{_escaped(title)}**", _table(("Result", "Topic", "What it did"), rows)]
     return blocks
+
+
+def _time_blocks(summary: Summary) -> list[str]:
+    blocks = []
+    if table := timing.time_table(summary):
+        blocks.append(_table(["Part", *table.header[1:]], table.rows))
+    for sentences in (timing.time_sentences(summary), timing.token_sentences(summary)):
+        if sentences:
+            blocks.append(" ".join(map(_escaped, sentences)))
+    return [f"**{timing.TITLE}**", *blocks] if blocks else []
 
 
 def _objective_row(recommendation: Recommendation, judgement: Judgement) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from loadgen.failures import ABANDONING, FailureKind
 from loadgen.profile.models.state import ACCOUNT
+from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.tasks import Task
 from loadgen.profile.secrets import Secrets
 from loadgen.profile.templates import render
@@ -234,6 +235,8 @@ class TaskRun:
                 turn.ttft_ms = _ms(caller.first_token_s - caller.sent_s)
         if caller.sent_s and reply.first_answer_s and reply.first_answer_s != caller.first_token_s:
             turn.first_answer_ms = _ms(reply.first_answer_s - caller.sent_s)
+        if not isinstance(shared.loaded.profile.target, ModelTarget):  # whose calls have their own
+            turn.token_ms, turn.timed_tokens = reply.token_ms, reply.timed_tokens
         if reply.deltas >= _BURST_DELTAS and reply.first_token_s and reply.last_token_s:
             turn.burst = reply.last_token_s - reply.first_token_s < _BURST_S
         held.answer = self._last_answer = _shown(reply)

@@ -58,8 +58,8 @@ def test_capacity_comes_with_its_bracket_and_what_gave_way(story):
 def test_every_chart_is_there_with_a_label_a_caption_and_ids_of_its_own(story):
     page = Page(story)
     charts = [given for tag, given in page.elements if tag == "svg"]
-    # The ladder, percentiles, two against load, depth and two timelines.
-    assert len(charts) == story.count("<figcaption>") == 8
+    # The ladder, percentiles, two against load, depth, two timelines and two of time.
+    assert len(charts) == story.count("<figcaption>") == 10
     assert all(chart["role"] == "img" and chart["aria-label"] for chart in charts)
     assert len(set(page.values("id"))) == len(page.values("id"))
 

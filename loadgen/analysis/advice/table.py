@@ -10,6 +10,7 @@ from loadgen.analysis.advice import (
     objectives,
     replay,
     retries,
+    slowness,
     unproven,
 )
 from loadgen.analysis.advice.model import Advice, Weight
@@ -30,6 +31,7 @@ RULES: list[Rule] = [
     replay.record_again,
     retries.retry_habits,
     failures.failed_tasks,
+    slowness.slow_part,
     objectives.backlog,
     objectives.missed_objectives,
     unproven.doubts,

@@ -44,7 +44,7 @@ from loadgen.records import (
 _OFTEN_UNSET = (
     "call", "sdk_retry", "retry_after_s", "leaked", "cached_tokens", "prompt_bytes", "uncounted",
     "seen_output_tokens", "output_limit", "route", "method", "idempotency", "intent", "subject",
-    "marks", "folded", "result", "landed_s", "cache_write_tokens", "replay",
+    "marks", "folded", "result", "landed_s", "cache_write_tokens", "replay", "token_ms",
 )  # fmt: skip
 
 
@@ -148,7 +148,7 @@ def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd
 
     names, outcomes = Labels(), Labels(outcome.value for outcome in Outcome)
     tasks = Columns(TaskRecord, {"id": ids, "name": names, "outcome": outcomes, "turns": lengths})
-    turns = Columns(TurnRecord, {})
+    turns = Columns(TurnRecord, {}, ("token_ms", "timed_tokens"))
     for batch in batches(records):
         tasks.add(batch)
         turns.add([turn for task in batch for turn in task.turns])

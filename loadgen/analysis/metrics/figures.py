@@ -22,11 +22,14 @@ from loadgen.analysis.stats.latency import (
     percentiles_of,
 )
 from loadgen.analysis.stats.shares import ObservedShare
+from loadgen.analysis.timing import token_rates
+from loadgen.analysis.timing.split import TaskTimes, TimeSplit
 from loadgen.failures import UNJUDGED
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.records import Outcome
 
-_TIMINGS = ["ms", "passed", "at_s", "ttft_ms", "first_answer_ms", "burst"]
+_TIMINGS = ["ms", "passed", "at_s", "ttft_ms", "first_answer_ms", "burst", "token_ms"]
+_TOKEN_KINDS = ("input", "output", "cached", "cache_write")
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -47,6 +50,15 @@ class Tokens(msgspec.Struct, frozen=True):
     output: int | None = None
     cached: int | None = None
     cache_write: int | None = None
+    output_per_s: float | None = None
+    peak_per_minute: int | None = None  # input and output together
+    peak_window_s: float | None = None  # under 60, the peak is scaled up from this long
+
+    @property
+    def totals(self) -> dict[str, int]:
+        """The count of each kind of token that was reported."""
+        counts = {kind: getattr(self, kind) for kind in _TOKEN_KINDS}
+        return {kind: count for kind, count in counts.items() if count is not None}
 
 
 class ToolFailures(msgspec.Struct, frozen=True):
@@ -65,6 +77,8 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     ttft_ms: Percentiles
     first_answer_ms: Percentiles  # like TTFT, but to the first text of the answer itself
     error_ms: Percentiles  # how long errored tasks took
+    token_ms: Percentiles  # the time per output token of each turn
+    time_ms: TimeSplit  # of the tasks that latency covers
     tokens: Tokens
     tool_failures: ToolFailures
 
@@ -81,6 +95,8 @@ class Scope:
     run_turns: pd.DataFrame
     call_rows: Array | None = None  # which of `run_calls` are its own, if not all
     omits_untied_calls: bool = False  # calls that are tied to no task may be these tasks'
+    run_times: TaskTimes | None = None  # the whole run's too
+    length_s: float | None = None  # of its stages together, if it covers whole ones
 
     @property
     def calls(self) -> pd.DataFrame:
@@ -106,17 +122,18 @@ class Scope:
         rows = np.flatnonzero(tasks)
         together = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # then they need no copy
         own = self.tasks.iloc[rows[0] : rows[-1] + 1] if together else self.tasks.take(rows)
-        return Scope(own, self.run_calls, self.run_turns, self._rows(calls))
+        return Scope(own, self.run_calls, self.run_turns, self._rows(calls), False, self.run_times)
 
-    def in_stages(self, indices: list[int]) -> "Scope":
+    def in_stages(self, indices: list[int], length_s: float | None = None) -> "Scope":
         stages = self.tasks["stage"], self.of_calls("stage")
-        return self.narrowed(*(np.isin(each, indices) for each in stages))
+        own = self.narrowed(*(np.isin(each, indices) for each in stages))
+        return replace(own, length_s=length_s)
 
     def named(self, name: str) -> "Scope":
         """A scope of only the tasks with this name, and their attempts."""
         chosen, calls = self.tasks["name"] == name, self.calls_with("task_code", "tied")
         own = self.narrowed(chosen, share_a_task(calls, self.tasks.loc[chosen, ["task_code"]]))
-        return replace(own, omits_untied_calls=not calls["tied"].all())
+        return replace(own, omits_untied_calls=not calls["tied"].all(), length_s=self.length_s)
 
     @property
     def judged(self) -> "Scope":
@@ -166,12 +183,26 @@ class Scope:
     @cached_property
     def tokens(self) -> Tokens:
         """Token totals, from the model calls where they were seen, or else from the agent."""
-        seen = Tokens(
-            *(_total(self.of_calls(f"{kind}_tokens")) for kind in Tokens.__struct_fields__)
+        columns = ["stage", "started_s", "ended_s", *(f"{kind}_tokens" for kind in _TOKEN_KINDS)]
+        counted = self.of_calls("input_tokens").notna() | self.of_calls("output_tokens").notna()
+        if counted.any():
+            return _tokens_in(self.calls_with(*columns, where=counted), self.length_s)
+        tasks = self.tasks[columns].dropna(subset=["input_tokens", "output_tokens"], how="all")
+        return _tokens_in(tasks.sort_values("started_s"), self.length_s)
+
+    def _token_ms(self, turns: pd.DataFrame) -> Percentiles:
+        """By turn or, where no call that was timed is tied to a turn, by call."""
+        token_ms = turns["token_ms"].dropna()
+        if token_ms.empty and not self.run_calls["tied"].all():
+            token_ms = self.of_calls("token_ms").dropna()
+        return percentiles_of(token_ms)
+
+    def _time_ms(self) -> TimeSplit:
+        if self.run_times is None:
+            return TimeSplit()
+        return self.run_times.split(
+            self.tasks.loc[is_timed(self.tasks), ["scheduled_s", "ended_s"]]
         )
-        if seen.input is not None or seen.output is not None:
-            return seen
-        return Tokens(*(_total(self.tasks[f"{kind}_tokens"]) for kind in Tokens.__struct_fields__))
 
     @cached_property
     def figures(self) -> Figures:
@@ -190,6 +221,8 @@ class Scope:
             ttft_ms=percentiles_of(ttft_ms),
             first_answer_ms=percentiles_of(answer_ms.where(answer_ms > 0, ttft_ms)),
             error_ms=percentiles_of(elapsed_ms(tasks)[tasks["seen"] == Outcome.ERRORED]),
+            token_ms=self._token_ms(turns),
+            time_ms=self._time_ms(),
             tokens=self.tokens,
             tool_failures=ToolFailures(
                 rate_of(self.of_calls("failed")[self.to_tools]), rate_of(self.tool_calls_failed)
@@ -206,6 +239,21 @@ def share_having(tasks: pd.DataFrame, outcome: Outcome) -> ObservedShare:
     """The share of these tasks with this final outcome, of those that have a result."""
     tasks = _judged(tasks)
     return ObservedShare.of(tasks["outcome"] == outcome, data_rows(tasks))
+
+
+def _tokens_in(rows: pd.DataFrame, length_s: float | None) -> Tokens:
+    """The totals and rates of these calls or tasks, which are in order of their start."""
+    read, written, cached, cache_write = (_total(rows[f"{kind}_tokens"]) for kind in _TOKEN_KINDS)
+    if written is None or not length_s:
+        return Tokens(read, written, cached, cache_write)
+    took_s = token_rates.delivery_s(rows["stage"].to_numpy(), rows["ended_s"].to_numpy(), length_s)
+    per_s = round(written / took_s, 3)
+    if read is None:
+        return Tokens(read, written, cached, cache_write, per_s)
+    both = rows["input_tokens"].fillna(0) + rows["output_tokens"].fillna(0)
+    peak = token_rates.peak_per_minute(rows["started_s"].to_numpy(), both.to_numpy(), took_s)
+    window_s = round(min(took_s, token_rates.MINUTE_S), 3)
+    return Tokens(read, written, cached, cache_write, per_s, peak, window_s)
 
 
 def _total(values: "pd.Series[float]") -> int | None:

@@ -67,8 +67,23 @@ def of_tasks(scope: Scope, limit_ms: float) -> Timeliness:
 def of_first_tokens(scope: Scope, limit_ms: float) -> Timeliness:
     """Whether each turn had a first token within the limit.
 
-    A reply that came whole within the limit was on time. The turns that a task never came to are
-    included, as having broken off.
+    A reply that came whole within the limit was on time.
+    """
+    return _of_turns(scope, "ttft_ms", limit_ms, whole_within_ms=limit_ms)
+
+
+def of_token_times(scope: Scope, limit_ms: float) -> Timeliness:
+    """Whether each turn's output tokens came at most the limit apart, on average."""
+    return _of_turns(scope, "token_ms", limit_ms, whole_within_ms=None)
+
+
+def _of_turns(
+    scope: Scope, column: str, limit_ms: float, whole_within_ms: float | None
+) -> Timeliness:
+    """The turns that a task never came to are included, as having broken off.
+
+    `whole_within_ms` is the length up to which a turn with no time of its own cannot have been
+    late. With None, its length says nothing.
     """
     tasks, turns, answered = scope.tasks, scope.turns, scope.answered.to_numpy()
     taken = tasks["turns"].to_numpy()
@@ -76,17 +91,19 @@ def of_first_tokens(scope: Scope, limit_ms: float) -> Timeliness:
     owner = np.repeat(np.arange(len(tasks)), due)
     place = np.arange(len(owner)) - (due.cumsum() - due)[owner]
     began = place < taken[owner]
-    ttft_ms, took_ms = np.full(len(owner), np.nan), np.zeros(len(owner))
-    ttft_ms[began], took_ms[began] = turns["ttft_ms"], turns["ms"]
+    times_ms, took_ms = np.full(len(owner), np.nan), np.zeros(len(owner))
+    times_ms[began], took_ms[began] = turns[column], turns["ms"]
     last = place == taken[owner] - 1
     replied = began & (answered[owner] | ~last)
     timed_out = last & (tasks["seen"] == Outcome.TIMED_OUT).to_numpy()[owner]
-    no_token, quick = np.isnan(ttft_ms), (took_ms <= limit_ms) & ~timed_out
+    untimed, quick, not_late = np.isnan(times_ms), np.zeros(len(owner), np.bool_), ~timed_out
+    if whole_within_ms is not None:
+        quick = not_late = (took_ms <= whole_within_ms) & ~timed_out
     return Timeliness(
         scope,
         owner=owner,
-        on_time=(ttft_ms <= limit_ms) | (no_token & replied & quick),
-        broke_off=no_token & ~replied & quick,
-        unknown=no_token & replied & ~quick,
-        times_ms=ttft_ms[~no_token],
+        on_time=(times_ms <= limit_ms) | (untimed & replied & quick),
+        broke_off=untimed & ~replied & not_late,
+        unknown=untimed & replied & ~quick,
+        times_ms=times_ms[~untimed],
     )

@@ -56,6 +56,7 @@ OBJECTIVES: dict[str, Objective] = {
     "success": PerStage(stage_objectives.success),
     "pN": PerStage(stage_objectives.latency_percentile),
     "ttft_pN": PerStage(stage_objectives.ttft_percentile),
+    "token_pN": PerStage(stage_objectives.token_percentile),
     "silent_failures": PerStage(stage_objectives.silent_failures),
     "tool_failures": PerStage(stage_objectives.tool_failures, uses_calls=True),
     "amplification": PerStage(stage_objectives.amplification, uses_calls=True),

@@ -22,6 +22,10 @@ from loadgen.profile.models.objectives import PercentileLimit
 from loadgen.records import Outcome
 
 _ASK_FOR_USAGE = "In OpenAI streams, set stream_options.include_usage."
+_TO_TIME_TOKENS = (
+    "That needs a stream of several tokens with their count, from the target or from a model call "
+    "that is tied to the task."
+)
 _SUCCEEDED = Counting("task", "succeeded")
 
 
@@ -46,6 +50,20 @@ def ttft_percentile(judge: Judge, limit: PercentileLimit) -> Iterator[Judgement]
     yield _percentile(judge, limit, times, counting)
 
 
+def token_percentile(judge: Judge, limit: PercentileLimit) -> Iterator[Judgement]:
+    """Judges `token_p95: 50ms` as "at least 95% of turns take at most 50 ms an output token"."""
+    counting = Counting("turn", f"took at most {words.duration(limit.limit_s)} a token")
+    times = timeliness.of_token_times(judge.scope, limit.limit_s * 1000)
+    judgement = _percentile(judge, limit, times, counting)
+    if len(times.times_ms):
+        yield judgement
+    else:  # failures alone say nothing of how fast tokens come
+        yield replace(judgement, measured="no data", value=Estimate()).unproven(
+            f"No turn's tokens could be timed. {_TO_TIME_TOKENS}",
+            f"Have the replies streamed with their token counts. {_ASK_FOR_USAGE}",
+        )
+
+
 def _percentile(
     judge: Judge, limit: PercentileLimit, times: timeliness.Timeliness, counting: Counting
 ) -> Judgement:
@@ -66,17 +84,25 @@ def _percentile(
             "Fix the failures, or set it under `tasks` for those that stream, and run it again.",
         )
     if result_of_share(worst, limit.share, at_least=True) != "pass":
-        return judgement.unproven(*_hidden_times(judge, times, limit.limit_s))
+        return judgement.unproven(*_hidden_times(judge, times, limit))
     return judge.if_long_enough(judgement, times.times_ms, limit.limit_s * 1000)
 
 
-def _hidden_times(judge: Judge, times: timeliness.Timeliness, limit_s: float) -> tuple[str, str]:
+def _hidden_times(
+    judge: Judge, times: timeliness.Timeliness, limit: PercentileLimit
+) -> tuple[str, str]:
     """What keeps a time objective from passing, where the measured times would, and what to do."""
     counts, unknown = judge.scope.counts, int(times.unknown.sum())
     failed = counts.scheduled - counts.succeeded
     if unknown > failed - judge.allowed_failures * counts.scheduled:
+        if limit.prefix == "token_":
+            return (
+                f"The tokens of {words.counted(unknown, 'turn')} could not be timed, and may have "
+                f"been slow. {_TO_TIME_TOKENS}",
+                "Set it under `tasks`, for those that have one.",
+            )
         return (
-            f"{words.counted(unknown, 'turn')} took over {words.duration(limit_s)} without "
+            f"{words.counted(unknown, 'turn')} took over {words.duration(limit.limit_s)} without "
             "streaming, so the first token may have been late.",
             "Set it under `tasks`, for those that stream.",
         )

@@ -10,10 +10,12 @@ import msgspec
 from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Reader, Reply
+from loadgen.wire.core.token_timing import TOGETHER_S
 from loadgen.wire.mcp.reader import McpReply
 
 HELD_BYTES = 2**20
 _OPENING_EVENTS = 2
+_CLOSING_PARTS = 4  # the last token, and after it the finish reason, the usage and the end mark
 _END_BYTES = 4096
 _MAY_BE_UNFINISHED = (FailureKind.ENDED_EARLY, FailureKind.MALFORMED)
 _NOT_MODIFIED = 304  # an answer to a conditional request, and no redirect
@@ -30,6 +32,7 @@ class ResponseTap:
         self.content_type = content_type
         self.fed_s = time.monotonic()  # it is fed each part just before the caller is
         self._held = bytearray()
+        self._parts: list[tuple[int, float]] = []  # the size and time of `_held` before each gap
         self._tail = b""  # of a body that is too large to hold
         self._overflow: hashlib.blake2b | None = None
         self._reader = reader if 200 <= status < 300 else None
@@ -37,8 +40,10 @@ class ResponseTap:
             self._reader.start(status, content_type)
 
     def feed(self, data: bytes) -> None:
-        self.fed_s = time.monotonic()
+        before_s, self.fed_s = self.fed_s, time.monotonic()
         if self._overflow is None:
+            if self.fed_s - before_s > TOGETHER_S and self._held:
+                self._parts.append((len(self._held), before_s))
             self._held += data
             if len(self._held) <= HELD_BYTES:
                 return
@@ -46,7 +51,7 @@ class ResponseTap:
         self._overflow.update(data)
         self._tail = (self._tail + data[-_END_BYTES:])[-_END_BYTES:]
         if self._reader:
-            self._reader.feed(data, 0.0)
+            self._reader.feed(data, self.fed_s)
 
     @property
     def body(self) -> bytes | None:
@@ -63,12 +68,20 @@ class ResponseTap:
         """The decoded reply, where it has a reader. What is fed after this goes unseen."""
         if self._reader is None:
             return None
-        # In two parts, as a reader has a faster way through the tokens that follow the first.
-        body = self.body or b""
-        rest = body.split(b"\n\n", _OPENING_EVENTS)[-1]
-        self._reader.feed(body[: len(body) - len(rest)], 0.0)
-        self._reader.feed(rest, 0.0)
+        if body := self.body:
+            self._replay(self._reader, body)
         return self._reader.finish()
+
+    def _replay(self, reader: Reader, body: bytes) -> None:
+        """Feed the first and last tokens with their times. Those between are faster together."""
+        parts, fed = [*self._parts, (len(body), self.fed_s)], 0
+        if len(parts) == 1:  # a reader takes its faster way only after the first token
+            rest = body.split(b"\n\n", _OPENING_EVENTS)[-1]
+            parts.insert(0, (len(body) - len(rest), self.fed_s))
+        for place, (size, at_s) in enumerate(parts):
+            if not reader.can_wait or place >= len(parts) - _CLOSING_PARTS:
+                reader.feed(body[fed:size], at_s)
+                fed = size
 
     @property
     def told_all(self) -> bool:

@@ -19,7 +19,7 @@ from loadgen.profile.models.values import (
     wrong,
 )
 
-_PREFIXES = ["ttft_"]  # the times, other than a task's latency, that take a percentile
+_PREFIXES = ["ttft_", "token_"]  # the times, other than a task's latency, that take a percentile
 _PERCENTILE = rf"^({'|'.join(_PREFIXES)})?p([1-9][0-9]?([.][0-9]+)?|99[0-9]+)$"
 NOT_OBJECTIVES = {"tasks", "faults", "allow"}  # the keys of `slo` that set no limit themselves
 
@@ -42,7 +42,7 @@ class PercentileLimit(NamedTuple):
 
 
 class Objectives(Model):
-    """Also takes any percentile: `p95: 8s`, `p99.9: 20s`, `ttft_p95: 800ms`."""
+    """Also takes any percentile: `p95: 8s`, `p99.9: 20s`, `ttft_p95: 800ms`, `token_p95: 50ms`."""
 
     model_config = ConfigDict(
         extra="allow",

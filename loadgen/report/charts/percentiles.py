@@ -34,11 +34,11 @@ def percentile_chart(evidence: Evidence, summary: Summary) -> Chart | None:
         if len(alone_ms) >= _FEWEST:
             alone_s = _curve(axes, alone_ms, color=MUTED, label="unloaded", ls="--", linewidth=1.2)
             top_s = max(top_s, alone_s)
-        objectives = evidence.slo.percentiles() if evidence.slo else []
+        objectives = evidence.slo.latency_percentiles() if evidence.slo else []
         limits = [
             (_nines(share), limit_s)
-            for key, share, limit_s in objectives
-            if not key.startswith("ttft") and _nines(share) <= end and limit_s <= _FAR * top_s
+            for _, share, limit_s in objectives
+            if _nines(share) <= end and limit_s <= _FAR * top_s
         ]
         if limits:
             axes.plot(*zip(*limits, strict=True), "D", color=RED, label="SLO", zorder=4)

@@ -5,7 +5,6 @@ On the page this section also holds capacity, depth and cost.
 
 from typing import Any
 
-from msgspec.structs import asdict
 from rich.console import Console
 
 from loadgen.analysis import words
@@ -61,7 +60,7 @@ def _latency(console: Console, summary: Summary) -> Parts:
         yield heading(f"Latency{note}")
         yield table(["", "p50", "p90", "p95", "p99", "p99.9", "max"], rows)
     if summary.tokens.input is not None or summary.tokens.output is not None:
-        counts = [f"{n:,} {name}" for name, n in asdict(summary.tokens).items() if n is not None]
+        counts = [f"{n:,} {name}" for name, n in summary.tokens.totals.items()]
         yield line(f"Tokens: {', '.join(counts)}.")
 
 

@@ -11,6 +11,7 @@ from loadgen.report.sections import (
     method,
     reliability,
     replay,
+    timing,
     verdict,
 )
 from loadgen.report.sections.section import Section
@@ -21,6 +22,7 @@ SECTIONS = [
     replay.SECTION,
     baseline.SECTION,
     reliability.SECTION,
+    timing.SECTION,
     long_horizon.SECTION,
     capacity.SECTION,
     failures.SECTION,

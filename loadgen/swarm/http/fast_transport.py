@@ -23,6 +23,7 @@ from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Origin, Request
 from loadgen.wire.core.http_parser import ResponseParser
+from loadgen.wire.core.token_timing import TOGETHER_S
 
 _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2
@@ -57,6 +58,8 @@ class FastTransport:
         self._message: ResponseParser | None = None
         self._held: list[bytes] | None = None  # None while each read is decoded at once
         self._held_s = 0.0  # when the last of them came
+        # How many came before the last group, and when. That group may hold no token.
+        self._cut, self._cut_s = 0, 0.0
 
     def send(self, request: Request, exchange: ResponseStream) -> None:
         """Send a request, and wait until its reply has ended. Raises CallError or TimeUp."""
@@ -180,6 +183,8 @@ class FastTransport:
             if self._tls is not None and data:
                 data, closed = self._decrypt(self._tls, data)
             if held is not None and data.endswith(_MID_STREAM) and not closed:
+                if at_s - self._held_s > TOGETHER_S:
+                    self._cut, self._cut_s = len(held), self._held_s
                 held.append(data)
                 self._held_s = at_s
             else:
@@ -209,14 +214,17 @@ class FastTransport:
         else:
             exchange.await_more(at_s)
             if self._held is None and exchange.can_wait:
-                self._held = []
+                self._held, self._cut = [], 0
                 self._watch(_HOLDING)
                 self._polls.follow(self, self._check_quiet_stream)
 
     def _feed_held(self, message: ResponseParser, held: list[bytes]) -> None:
-        data = b"".join(held)
+        before, last = b"".join(held[: self._cut]), b"".join(held[self._cut :])
         held.clear()
-        message.feed(data, self._held_s)
+        self._cut = 0
+        if before:
+            message.feed(before, self._cut_s)
+        message.feed(last, self._held_s)
 
     def _check_quiet_stream(self, now_s: float) -> None:
         """Decode the held reads of a quiet stream, which may be complete or have failed."""

@@ -15,6 +15,7 @@ from loadgen.wire.core.readers import (
     token_count,
 )
 from loadgen.wire.core.reply import Progress, Usage
+from loadgen.wire.core.token_timing import Deltas, agent_token_ms
 
 _SPEECH = ("START", "CONTENT", "CHUNK")
 
@@ -112,6 +113,12 @@ class AgUiReader(StreamReader):
         elif self._did_nothing():
             detail = "it has no answer, tool call, result or new state"
             self._fail(FailureKind.NO_ANSWER, "the reply is empty", detail)
+
+    def _token_ms(self, deltas: Deltas, tokens: int) -> float | None:
+        """The count is for the whole run, so only a run of one message can be timed."""
+        if self.thread.calls or "".join(deltas.pieces) != self._reply.text:
+            return None
+        return agent_token_ms(deltas, tokens)
 
     def _did_nothing(self) -> bool:
         if self._reply.text.strip() or self.thread.calls or self._showed_activity:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from loadgen.failures import FailureKind
@@ -22,6 +23,7 @@ from loadgen.wire.core.readers import (
     whole_characters,
 )
 from loadgen.wire.core.reply import Progress, Reply, Usage
+from loadgen.wire.core.token_timing import Deltas, agent_token_ms
 from loadgen.wire.finder.keys import SampleReply
 
 _EVENT_PREFIX = "event:"
@@ -65,7 +67,8 @@ class AgentReader(LineStreamReader):
         self._answer = answer
         self._error = error or "error"
         self._done = done
-        self._ends_plainly = done is None
+        # Where tokens are timed, any read may be the one that ends a pause for a tool.
+        self._ends_plainly = done is None and not output_tokens
         self._expects_json = bool(answer or done)
         self._done_path = done
         self._done_event = None
@@ -82,6 +85,7 @@ class AgentReader(LineStreamReader):
         self._done_s: float | None = None
         self._has_halves = False  # of surrogate pairs, in the pieces
         self._last_data = b""
+        self._call_tokens: int | None = None  # of one model call, in the event being read
 
     @property
     def saved(self) -> dict[str, Any]:
@@ -147,8 +151,21 @@ class AgentReader(LineStreamReader):
             self._answered = True  # [] is what a filter gives where nothing matches
             piece = as_text(found)
             self._add(self._with_halves(piece, data) if "\ufffd" in piece else piece, at_s)
+        self._note_model_call()
         if self._saw_done or (self._done_path and self._find(self._done_path, value)):
             self._mark_done(at_s)
+
+    def _note_model_call(self) -> None:
+        if self._call_tokens is not None:
+            self._end_model_call(self._call_tokens)
+            self._call_tokens = None
+
+    def _token_ms(self, deltas: Deltas, tokens: int) -> float | None:
+        if self._cumulative:  # only the whole text is kept, so the deltas are taken to be even
+            text, total = self._reply.text, deltas.total
+            cuts = [len(text) * place // total for place in range(total + 1)]
+            deltas = Deltas(deltas.reads, [text[a:b] for a, b in pairwise(cuts)])
+        return agent_token_ms(deltas, tokens)
 
     def _mark_done(self, at_s: float) -> None:
         """End the answer. The reply stays open for token counts, which often come last of all."""
@@ -158,6 +175,7 @@ class AgentReader(LineStreamReader):
 
     def _read_after_done(self, data: bytes) -> None:
         self._read_value(parse_json(data), data, "stream")
+        self._note_model_call()
         if data.strip() == END_OF_STREAM or not self._awaits_counts():
             self.progress = Progress.DONE
 
@@ -250,6 +268,8 @@ class AgentReader(LineStreamReader):
             read = self._find(self._input_tokens, value)
             written = self._find(self._output_tokens, value)
             if read is not None or written is not None:
+                if self._sum_tokens:
+                    self._call_tokens = token_count(written)
                 usage = self._reply.usage
                 self._reply.usage = Usage(
                     self._counted(usage.input, read), self._counted(usage.output, written)

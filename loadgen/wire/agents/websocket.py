@@ -26,6 +26,7 @@ class MessageReader(AgentReader):
     def _conclude(self) -> None:
         self._reply.text = "".join(self._pieces)
         self._end_stream(None)
+        self._time_tokens()
 
     def finish(self) -> Reply:
         reply = super().finish()

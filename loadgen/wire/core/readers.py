@@ -12,8 +12,9 @@ import msgspec
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.profile.secrets import HIDDEN, is_credential
-from loadgen.wire.core import sse
+from loadgen.wire.core import sse, token_timing
 from loadgen.wire.core.reply import Progress, Reply
+from loadgen.wire.core.token_timing import Deltas, Read
 
 MAX_REPLY_BYTES = 64 * 2**20
 # Far more than a report shows: secrets are masked later, and one cut in two would not be found.
@@ -247,6 +248,10 @@ class StreamReader(WholeReader):
         self._sniffing = False
         self._had_event = False
         self._pieces: list[str] = []
+        self._reads: list[Read] = []  # each that held a delta, but for the last
+        self._reasoning_tokens: int | None = 0  # as `model_token_ms` takes them
+        # After each model call that was counted by itself: deltas and pieces so far, its tokens.
+        self._model_calls: list[tuple[int, int, int | None]] = []
 
     def start(self, status: int, content_type: str) -> None:
         super().start(status, content_type)
@@ -300,6 +305,7 @@ class StreamReader(WholeReader):
         if self._decoder is not None and self._had_event:
             self._reply.text = "".join(self._pieces)
             self._end_stream(None if self.progress is Progress.DONE else self._decoder.unfinished())
+            self._time_tokens()
         elif self._decoder is not None and self._media_type not in _GENERIC_TYPES:
             self._fail(
                 FailureKind.ENDED_EARLY,
@@ -309,11 +315,35 @@ class StreamReader(WholeReader):
         else:
             super()._conclude()
 
+    def _end_model_call(self, tokens: int | None) -> None:
+        """Note the output tokens of the model call whose deltas have just ended."""
+        self._model_calls.append((self._reply.deltas, len(self._pieces), tokens))
+
+    def _time_tokens(self) -> None:
+        """Set `token_ms`: of the last model call if each has its own count, or else of them all."""
+        reply, tokens = self._reply, self._reply.usage.output
+        if reply.failure or reply.last_token_s is None:
+            return
+        last = reply.last_token_s, reply.deltas, len(self._pieces)
+        deltas = Deltas([*self._reads, last], self._pieces)
+        if self._model_calls:
+            *_, before, (ended_at, _, tokens) = [(0, 0, None), *self._model_calls]
+            if ended_at != reply.deltas:
+                return
+            deltas = deltas.after(*before[:2])
+        if tokens and len(deltas.reads) > 1 and (token_ms := self._token_ms(deltas, tokens)):
+            reply.token_ms, reply.timed_tokens = token_ms, tokens
+
+    def _token_ms(self, deltas: Deltas, tokens: int) -> float | None:
+        return token_timing.model_token_ms(deltas, tokens, self._reasoning_tokens)
+
     def _count_delta(self, text: str | None, at_s: float) -> None:
         """Note one non-empty delta, with the part of the answer that it holds, if any."""
         reply = self._reply
         if not reply.deltas:
             reply.first_token_s = at_s
+        elif at_s != reply.last_token_s:
+            self._reads.append((reply.last_token_s or 0.0, reply.deltas, len(self._pieces)))
         reply.deltas += 1
         reply.last_token_s = at_s
         if text:

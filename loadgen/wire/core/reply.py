@@ -51,6 +51,8 @@ class Reply(msgspec.Struct):
     first_answer_s: float | None = None  # first text delta
     last_token_s: float | None = None  # or that of the closing events, if read along with it
     deltas: int = 0  # how many non-empty deltas came
+    token_ms: float | None = None  # the time per output token, where that can be known
+    timed_tokens: int | None = None  # the count that it rests on
     ended_s: float | None = None  # the last read that held part of the reply
     paused: bool = False  # the server goes on when it is asked again
 

@@ -21,8 +21,9 @@ from loadgen.wire.core.readers import (
     shown,
 )
 from loadgen.wire.core.reply import Progress, ToolCall, ToolResult, ToolSpec
+from loadgen.wire.core.token_timing import Deltas, model_token_ms
 from loadgen.wire.llm import endings
-from loadgen.wire.llm.token_counts import messages_usage
+from loadgen.wire.llm.token_counts import messages_usage, reasoning_tokens
 
 PATH = "/v1/messages"
 CONVERSATION = "messages"
@@ -230,6 +231,14 @@ class MessagesReader(StreamReader):
         given = object_in(usage).items()
         self._counts |= {name: value for name, value in given if value is not None}
         self._reply.usage = messages_usage(self._counts)
+
+    def _token_ms(self, deltas: Deltas, tokens: int) -> float | None:
+        """Thinking may be summarised or left out, and a tool that the provider ran is a pause."""
+        kinds = {as_text(block.fields.get("type")) for block in self._blocks} - {"text", "tool_use"}
+        if kinds - {"thinking", "redacted_thinking"}:
+            return None
+        thinking = reasoning_tokens(self._counts, self._reply.usage)
+        return model_token_ms(deltas, tokens, None if kinds and not thinking else thinking)
 
     def _end_stream(self, unfinished: bytes | None) -> None:
         if self.progress is Progress.OPEN:

@@ -24,7 +24,7 @@ from loadgen.wire.core.reply import Progress, ToolResult, ToolSpec
 from loadgen.wire.core.sse import Event
 from loadgen.wire.llm import endings
 from loadgen.wire.llm.reasoning import Reasoning
-from loadgen.wire.llm.token_counts import chat_usage
+from loadgen.wire.llm.token_counts import chat_usage, reasoning_tokens
 from loadgen.wire.llm.tool_calls import ToolCalls
 
 PATH = "/chat/completions"
@@ -161,9 +161,10 @@ class ChatReader(StreamReader):
                 with suppress(*JSON_ERRORS):  # which keeps those before the first other event
                     tokens.extend(map(_decode_token, payloads))
         if tokens:
-            self._pieces += [token.choices[0].delta.content for token in tokens]
-            self._reply.deltas += len(tokens)
-            self._reply.last_token_s = self._reply.ended_s = at_s
+            self._count_delta(tokens[0].choices[0].delta.content, at_s)
+            self._pieces += [token.choices[0].delta.content for token in tokens[1:]]
+            self._reply.deltas += len(tokens) - 1
+            self._reply.ended_s = at_s
         super()._read_events(events[len(tokens) :], at_s)
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
@@ -175,6 +176,7 @@ class ChatReader(StreamReader):
             chunk = odd
         if chunk.usage:
             self._reply.usage = chat_usage(chunk.usage, self._reply.usage)
+            self._reasoning_tokens = reasoning_tokens(chunk.usage, self._reply.usage)
         if chunk.error or chunk.object == "error":
             self._fail(FailureKind.REPORTED, "error in the stream", server_message(data))
         elif chunk.choices:

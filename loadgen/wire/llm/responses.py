@@ -22,8 +22,9 @@ from loadgen.wire.core.readers import (
     text_in_parts,
 )
 from loadgen.wire.core.reply import Progress, ToolCall, ToolResult, ToolSpec
+from loadgen.wire.core.token_timing import Deltas
 from loadgen.wire.llm import endings, openai
-from loadgen.wire.llm.token_counts import responses_usage
+from loadgen.wire.llm.token_counts import reasoning_tokens, responses_usage
 
 PATH = "/responses"
 CONVERSATION = "input"
@@ -31,6 +32,7 @@ ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _ANSWER_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 # The provider runs these by itself, on its way to an answer.
 _RESEARCH = ("web_search_call", "file_search_call", "code_interpreter_call")
+_WRITTEN = ("message", "reasoning", "function_call", "custom_tool_call")  # by the model alone
 
 headers = openai.headers
 
@@ -141,6 +143,12 @@ class ResponsesReader(StreamReader):
         """Fail on an event. Skipping it could lose part of the answer without a trace."""
         self._fail(FailureKind.MALFORMED, "an event is not one of the Responses API", shown(data))
 
+    def _token_ms(self, deltas: Deltas, tokens: int) -> float | None:
+        """A tool that the provider ran is a pause in the stream, and no part of its pace."""
+        if any(item.get("type") not in _WRITTEN for item in self._items):
+            return None
+        return super()._token_ms(deltas, tokens)
+
     def _begin_item(self, item: Json, at_s: float) -> None:
         if is_call(item):
             self._calls_begun += 1
@@ -149,7 +157,9 @@ class ResponsesReader(StreamReader):
             self._commentary.append(item.get("id"))
 
     def _read_response(self, response: Json, status: str, place: str) -> None:
-        self._reply.usage = responses_usage(object_in(response.get("usage")))
+        usage = object_in(response.get("usage"))
+        self._reply.usage = responses_usage(usage)
+        self._reasoning_tokens = reasoning_tokens(usage, self._reply.usage)
         output = response.get("output") or []
         # Some servers leave the output out of the last event, having sent each item before.
         self._items = objects_in(output) or self._items

@@ -62,6 +62,17 @@ def messages_usage(usage: Json) -> Usage:
     return Usage(read, total("output_tokens"), cached, cache_write)
 
 
+def reasoning_tokens(usage: Json, counted: Usage) -> int:
+    """Return the part of the output that was reasoning, from the `usage` of any of the APIs."""
+    details = object_in(
+        usage.get("completion_tokens_details") or usage.get("output_tokens_details")
+    )
+    listed = _first_count(details.get("reasoning_tokens"), details.get("thinking_tokens"))
+    written = _first_count(usage.get("completion_tokens"), usage.get("output_tokens"))
+    only_in_total = counted.output - written if counted.output and written else 0
+    return max(listed or 0, only_in_total)
+
+
 def embeddings_usage(ends: bytes) -> Usage:
     """Return the counts from the start and end of a reply, whose vectors may be megabytes."""
     for pattern in _EMBEDDED:

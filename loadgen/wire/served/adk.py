@@ -145,6 +145,8 @@ class AdkReader(RunReader):
         if has_calls and model_call == uncalled and not self._streaming:
             self._usages.pop()
         self._usages.append(usage)
+        self._end_model_call(usage.output)
+        self._reasoning_tokens = token_count(given.get("thoughtsTokenCount")) or 0
         if not has_calls:
             self._uncalled = model_call
 

@@ -233,6 +233,9 @@ class AiSdkReader(RunReader):
             self._totals.append(usage)
         elif usage and kind == "message-metadata":  # one step's, unless it is named a total
             self._usages = [usage] if total else [*self._usages, usage]
+            if not total:
+                self._end_model_call(usage.output)
+                self._reasoning_tokens = _reasoning_in(metadata.get("usage") or metadata)
 
     def _end_run(self) -> None:
         self._usages = self._totals or self._usages
@@ -263,6 +266,12 @@ class AiSdkReader(RunReader):
 
 def _fields(event: Json, *keys: str) -> Json:
     return {key: event[key] for key in keys if event.get(key) is not None}
+
+
+def _reasoning_in(given: object) -> int:
+    counts = object_in(given)
+    details = object_in(counts.get("outputTokenDetails"))
+    return token_count(details.get("reasoningTokens", counts.get("reasoningTokens"))) or 0
 
 
 def _usage(given: object) -> Usage | None:

@@ -150,6 +150,9 @@ class LangGraphReader(RunReader):
             details = object_in(usage.get("input_token_details"))
             cache = (token_count(details.get(key)) for key in ("cache_read", "cache_creation"))
             self._usages.append(Usage(*counts, *cache))
+            self._end_model_call(self._usages[-1].output)
+            thoughts = object_in(usage.get("output_token_details")).get("reasoning")
+            self._reasoning_tokens = token_count(thoughts) or 0
 
     def _read_update(self, update: Json, at_s: float) -> None:
         for node, written in update.items():

@@ -17,6 +17,7 @@ from loadgen.wire.core.readers import (
     shown,
 )
 from loadgen.wire.core.reply import Usage
+from loadgen.wire.core.token_timing import Deltas, agent_token_ms, has_pause, model_token_ms
 
 
 class AgentCall(NamedTuple):
@@ -93,6 +94,14 @@ class RunReader(StreamReader):
             self._reply.data = {"approvals": self.asked()}
         elif not (self._reply.text.strip() or self._acted):
             self._fail(FailureKind.NO_ANSWER, "the reply is empty", "it has no answer or tool call")
+
+    def _token_ms(self, deltas: Deltas, tokens: int) -> float | None:
+        """Only the final message is timed, and only by a count that is its own."""
+        if "".join(deltas.pieces).strip() != self._reply.text.strip():
+            return None
+        if not self._model_calls:  # the count is for the whole run
+            return None if self._acted else agent_token_ms(deltas, tokens)
+        return None if has_pause(deltas) else model_token_ms(deltas, tokens, self._reasoning_tokens)
 
     def _parse(self, data: bytes, shape: type) -> Any:
         """An event's JSON value. If it has another shape, the reply fails and this is None."""

@@ -23,4 +23,4 @@ tasks:
 stages:
   - {name: few, users: 4, tasks: 4}
 benchmark: {name: vendor suite, completion: 0.91}
-slo: {ttft_p95: 800ms}
+slo: {ttft_p95: 800ms, token_p95: 50ms}

@@ -1,0 +1,233 @@
+"""Advice on where the time went."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis import words
+from loadgen.analysis.advice.model import LATENCY, Advice, Weight
+from loadgen.analysis.data.tables import StageRun, share_a_task
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.figures import Scope
+from loadgen.analysis.slo.backlog import growth
+from loadgen.analysis.slo.judgement import Judgement
+from loadgen.analysis.stats.latency import latencies_ms
+from loadgen.analysis.summary import Summary
+from loadgen.analysis.timing.parts import TimePart, known_parts
+from loadgen.analysis.timing.split import WAITING, TimeSplit
+from loadgen.profile.models.objectives import PercentileLimit
+from loadgen.records import Outcome
+
+_SECTION = "time"
+_FEWEST_TASKS = 5
+_WASTED_SHARE, _TOOL_SHARE = 0.25, 0.5  # of the time: worth a word though no objective is missed
+_CLEARLY_SLOWER = 0.2  # of their time, by which the late tasks exceed the others
+_MAIN_CAUSE = 2 / 3  # of that excess
+_QUEUE_FACTOR = 4  # a wait this many times that at an idle agent is a queue
+_LAG_FACTOR = 10  # a time under this many times loadgen's own lag may be only a busy machine
+
+
+class _Late(NamedTuple):
+    """A stage, or one task name in it, that was too slow."""
+
+    stage: StageRun
+    scope: Scope
+    tasks: pd.DataFrame  # the late ones
+    did: str  # as in "12 tasks took over 8 s"
+
+
+def slow_part(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
+    """The part of their time that made tasks late or, with none late, that is plainly too large."""
+    found = [each for each in _late(evidence, summary) if not evidence.shortfalls(each.stage)]
+    if found:
+        yield _about_late(evidence, max(found, key=lambda each: len(each.tasks)))
+        return
+    for stage in evidence.run.stages:
+        if stage.spec.role == "load" and not evidence.shortfalls(stage):
+            yield from _about_waste(evidence, summary, stage)
+    grows = summary.time_breakdown.grows_first
+    if grows and any(j.objective == "headroom" and j.result == "fail" for j in summary.objectives):
+        text = f"{grows.sentence} To raise capacity, start there."
+        yield Advice(text, Weight.SLOWNESS, _SECTION, topic=LATENCY)
+
+
+def _missed(
+    evidence: Evidence, summary: Summary
+) -> Iterator[tuple[PercentileLimit, StageRun, Scope]]:
+    """Each failed latency objective, with the tasks that it was judged on."""
+    stages, slo = {stage.spec.name: stage for stage in evidence.run.stages}, evidence.slo
+    for judgement in summary.objectives:
+        if slo is None or judgement.result != "fail" or judgement.stage not in stages:
+            continue
+        stage = stages[judgement.stage]
+        wanted = slo.faults if stage.purpose == "fault" and slo.faults else slo
+        scope = evidence.of(stage)
+        if judgement.task:
+            wanted, scope = slo.tasks[judgement.task], scope.named(judgement.task)
+        for limit in wanted.latency_percentiles():
+            if limit.key == judgement.objective:
+                yield limit, stage, scope
+
+
+def _late(evidence: Evidence, summary: Summary) -> Iterator[_Late]:
+    """Where slow tasks, and not quick failures, are why an objective failed."""
+    for limit, stage, scope in _missed(evidence, summary):
+        latency_ms = latencies_ms(scope.tasks)
+        timed_out = scope.tasks["seen"][latency_ms.index] == Outcome.TIMED_OUT
+        late = latency_ms.index[(latency_ms > limit.limit_s * 1000) | timed_out]
+        if len(late) > (1 - limit.share) * len(latency_ms):
+            did = f"took over {words.duration(limit.limit_s)}"
+            yield _Late(stage, scope, scope.tasks.loc[late], did)
+    failing = {
+        j.stage for j in summary.objectives if (j.objective, j.result) == ("success", "fail")
+    }
+    for stage in evidence.run.stages:
+        if stage.spec.name in failing:
+            scope = evidence.of(stage)
+            if 2 * scope.counts.timed_out > scope.counts.scheduled - scope.counts.succeeded:
+                yield _Late(stage, scope, scope.tasks[scope.having(Outcome.TIMED_OUT)], "timed out")
+
+
+def _about_late(evidence: Evidence, late: _Late) -> Advice:
+    times, timed = evidence.timing.tasks, latencies_ms(late.scope.tasks).index
+    split = times.split(late.tasks, among=late.scope.tasks)
+    seen = f'{words.counted(len(late.tasks), "task")} in "{late.stage.spec.name}" {late.did}'
+    parts, total_ms = known_parts(split), split.total or 0
+    if split.waiting is None and max(parts.values(), default=0) <= total_ms / 2:
+        mend = "declare the agent's model and tools under `dependencies`"
+        if None in (split.dependencies or {}).values():
+            mend = "put a mark in what tasks say, so that calls are tied to them"
+        return Advice(f"To see where the time of slow tasks went, {mend}.", Weight.HABIT, _SECTION)
+    others = late.scope.tasks.loc[timed.difference(late.tasks.index), ["scheduled_s", "ended_s"]]
+    on_time = times.split(others, among=late.scope.tasks) if len(others) >= _FEWEST_TASKS else None
+    part = _cause(split, on_time)
+    text = f"{seen}, and spent {_spent(evidence, late.scope, late.tasks, split, part)}"
+    example = latencies_ms(late.tasks).idxmax()
+    task, share = str(late.tasks["id"][example]), parts[part] / (total_ms or 1)
+    return Advice(text, Weight.SLOWNESS, _SECTION, task, share, LATENCY)
+
+
+def _cause(late: TimeSplit, on_time: TimeSplit | None) -> TimePart:
+    """The part that sets the late tasks apart from the others or, if none does, their largest."""
+    parts = known_parts(late)
+    if on_time and on_time.total and late.total:
+        usual, slower_ms = known_parts(on_time), late.total - on_time.total
+        excess_ms = {part: mean_ms - usual.get(part, 0) for part, mean_ms in parts.items()}
+        part = max(excess_ms, key=excess_ms.__getitem__)
+        if slower_ms > _CLEARLY_SLOWER * late.total and excess_ms[part] > _MAIN_CAUSE * slower_ms:
+            return part
+    return max(parts, key=parts.__getitem__)
+
+
+def _about_waste(evidence: Evidence, summary: Summary, stage: StageRun) -> Iterator[Advice]:
+    """A queue, much backoff, or one tool that takes most of the time where no limit is set."""
+    scope = evidence.of(stage)
+    split = scope.figures.time_ms
+    if not split.total or split.waiting is None or scope.figures.latency_ms.count < _FEWEST_TASKS:
+        return
+    parts = known_parts(split)
+    lag_ms = summary.time_breakdown.generator_ms or 0
+    own = [each for each in summary.objectives if each.stage == stage.spec.name]
+    limited = [each for each in own if each.objective[0] == "p" and each.objective[1].isdigit()]
+    too_slow = any(_leans_to_fail(each) for each in limited) or any(
+        each.objective.startswith("ttft_") and each.result == "fail" for each in own
+    )
+    for part, mean_ms in parts.items():
+        share = mean_ms / split.total
+        if part.key == "waiting":
+            notable = share >= _WASTED_SHARE and _is_queue(evidence, scope.tasks)
+        elif part.key == "backoff":  # under an injected fault, it is what the agent should do
+            notable = share >= _WASTED_SHARE and (too_slow or not stage.spec.faults)
+        else:
+            passed = bool(limited) and not too_slow
+            notable = share >= _TOOL_SHARE and not passed and _is_tool(evidence, scope, part)
+        if not notable or mean_ms < _LAG_FACTOR * lag_ms:
+            continue
+        weight = Weight.FAILURES if summary.verdict == "none" else Weight.HABIT
+        if too_slow or growth(stage, scope, evidence.unloaded) == "clear":
+            weight = Weight.SLOWNESS
+        spent = _spent(evidence, scope, scope.tasks, split, part)
+        text = f'Tasks in "{stage.spec.name}" spent {spent}'
+        yield Advice(text, weight, _SECTION, share=share, topic=LATENCY)
+
+
+def _leans_to_fail(judgement: Judgement) -> bool:
+    return judgement.value.rate is not None and judgement.value.rate < judgement.limit
+
+
+def _is_tool(evidence: Evidence, scope: Scope, part: TimePart) -> bool:
+    """Whether it is an agent's tool, which the agent's model can be held against."""
+    calls = scope.calls_with("dependency", where=scope.of_calls("model"))
+    models = set(calls["dependency"].unique())
+    return part.dependency is not None and bool(models) and part.dependency not in models
+
+
+def _is_queue(evidence: Evidence, tasks: pd.DataFrame) -> bool:
+    """Whether these tasks waited far longer than tasks do that have nobody ahead of them.
+
+    If too few tasks found the agent idle, the shortest wait stands for theirs.
+    """
+    run_tasks, times = evidence.whole.tasks, evidence.timing.tasks
+    waiting_ms = times.parts_ms[:, WAITING] / run_tasks["turns"].clip(lower=1)
+    known = evidence.whole.answered & times.seen & run_tasks["name"].isin(tasks["name"].unique())
+    busy_until_s = run_tasks["ended_s"].cummax().shift(fill_value=-np.inf)
+    alone = known & (run_tasks["scheduled_s"] >= busy_until_s)
+    if not known.any():
+        return False
+    fixed_ms = waiting_ms[known].min()
+    if alone.sum() >= _FEWEST_TASKS:
+        fixed_ms = waiting_ms[alone].median()
+    return bool(waiting_ms[tasks.index].mean() > _QUEUE_FACTOR * fixed_ms)
+
+
+def _spent(
+    evidence: Evidence, scope: Scope, tasks: pd.DataFrame, split: TimeSplit, part: TimePart
+) -> str:
+    """How much of their time the tasks spent on this part, and what to do about that."""
+    mean_ms = known_parts(split)[part]
+    amount = f"{mean_ms / (split.total or 1):.0%} of their time ({words.latency(mean_ms)} each)"
+    unseen = ""
+    if not evidence.whole.of_calls("model").any():
+        unseen = " Any call to a model is in that time too, as none came through the gateway."
+    if part.key == "waiting" and _is_queue(evidence, tasks):
+        return (
+            f"{amount} waiting in the agent's queue, before its first call. Give the agent more "
+            f"workers, or send it less load.{unseen}"
+        )
+    if part.key == "waiting":
+        return (
+            f"{amount} waiting for the agent's first call. Nothing shows that to be a queue, so "
+            f"look at what the agent does first.{unseen}"
+        )
+    if part.key == "agent":
+        return (
+            f"{amount} on the agent's own work, with no call in flight. Profile the agent, and "
+            f"check that all its calls go through the gateway.{unseen}"
+        )
+    calls = scope.calls_with(
+        "task_code", "dependency", "tool", "model", "attempt", "fault", "started_s", "ended_s"
+    )
+    calls = calls[share_a_task(calls, tasks)]
+    if part.key == "backoff":
+        retried = calls["dependency"][calls["attempt"] > 1].mode()
+        place = f" to {retried.iloc[0]}" if len(retried) else ""
+        return (
+            f"{amount} in backoff, before they retried failed calls{place}. Find out why those "
+            "calls fail, or shorten the backoff."
+        )
+    return f"{amount} in {part.label}{_mend_for(calls[calls['dependency'] == part.dependency])}"
+
+
+def _mend_for(calls: pd.DataFrame) -> str:
+    """What to do about these slow calls to one dependency. It goes on from the name of that."""
+    took_s = calls["ended_s"] - calls["started_s"]
+    if took_s[calls["fault"].notna()].sum() > took_s.sum() / 2:
+        return ", mostly under an injected fault. Give those calls a timeout and a fallback."
+    if np.any(calls["model"]):
+        return ". Make fewer calls to the model, ask for shorter replies, or use a faster model."
+    by_tool_s = took_s.groupby(calls["tool"]).sum()
+    if len(by_tool_s) and by_tool_s.max() > took_s.sum() / 2:
+        return f", mostly to the tool {by_tool_s.idxmax()}. Speed it up, or call it less often."
+    return ". Speed those calls up, or make fewer of them."

@@ -1,0 +1,1 @@
+"""Where the time of tasks went, and how fast their tokens came."""

@@ -1,0 +1,100 @@
+"""Draws the parts of a task's time as stacked bars: by load, and for the slowest tasks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loadgen.analysis import words
+from loadgen.analysis.timing.breakdown import LoadStep, TimeBreakdown
+from loadgen.analysis.timing.parts import known_parts
+from loadgen.analysis.timing.split import TimeSplit
+from loadgen.report.charts import canvas
+from loadgen.report.charts.canvas import AMBER, BLUE, INK, MUTED, RED, RULE, SAND, SKY, Chart
+
+_OWN_FILLS: dict[str, dict[str, Any]] = {
+    "waiting": {"facecolor": AMBER},
+    "agent": {"facecolor": RULE, "hatch": "...", "edgecolor": MUTED},
+    "backoff": {"facecolor": SAND, "hatch": "////", "edgecolor": RED},
+}
+_DEPENDENCY_FILLS: list[dict[str, Any]] = [
+    {"facecolor": BLUE},
+    {"facecolor": SKY},
+    {"facecolor": INK},
+    {"facecolor": SKY, "hatch": "xxxx", "edgecolor": BLUE},
+]
+_OTHERS = "other calls"
+_MOST_BARS, _ROW, _BAR, _LEGEND_ROW, _LEGEND_COLUMNS = 10, 34, 0.62, 19, 3
+
+
+def time_charts(steps: list[LoadStep], breakdown: TimeBreakdown) -> list[Chart]:
+    """The charts for which the whole split is known. A part has the same fill in each."""
+    if len(steps) > _MOST_BARS:
+        steps = [steps[round(place)] for place in np.linspace(0, len(steps) - 1, _MOST_BARS)]
+    by_load = [(step.label, step.split) for step in steps]
+    ranked = [("slowest 5%", breakdown.slowest), ("the rest", breakdown.rest)]
+    by_speed = [(name, split) for name, split in ranked if split and split.waiting is not None]
+    sizes: Counter[str] = Counter()
+    for _, split in [*by_load, *by_speed]:
+        sizes.update({name: round(ms or 0) for name, ms in (split.dependencies or {}).items()})
+    named = [name for name, _ in sizes.most_common()]
+    if len(named) > len(_DEPENDENCY_FILLS):
+        named = named[: len(_DEPENDENCY_FILLS) - 1]
+    charts = []
+    if len(by_load) > 1:
+        caption = (
+            "See which part grows as load rises. Each bar is the mean task of a load without "
+            "faults, or of a slice of a ramp."
+        )
+        charts.append(_bars("Time against load", caption, by_load, named))
+    if len(by_speed) > 1:
+        caption = "See which part sets the slowest tasks apart. Each bar is a mean."
+        charts.append(_bars("The slowest tasks beside the rest", caption, by_speed, named))
+    return charts
+
+
+def _bars(
+    title: str, caption: str, rows: Sequence[tuple[str, TimeSplit]], named: list[str]
+) -> Chart:
+    """`named` are the dependencies that have a fill of their own."""
+    layers = _layers([split for _, split in rows], named)
+    totals_s = [(split.total or 0) / 1000 for _, split in rows]
+    top = _LEGEND_ROW * -(-len(layers) // _LEGEND_COLUMNS) + 10
+    with canvas.drawing(canvas.HALF, top + _ROW * len(rows) + 46) as figure:
+        axes = canvas.panel(figure, 92, top, 16, _ROW * len(rows))
+        left_s = np.zeros(len(rows))
+        for label, fill, widths_s in layers:
+            axes.barh(range(len(rows)), widths_s, _BAR, left_s, linewidth=0, label=label, **fill)
+            left_s = left_s + widths_s
+        for row, total_s in enumerate(totals_s):
+            axes.text(total_s, row, f"\N{NO-BREAK SPACE}{words.duration(total_s)}", va="center")
+        axes.set(xlim=(0, 1.22 * max(*totals_s, 0.001)), ylim=(len(rows) - 0.5, -0.5))
+        axes.set_yticks(range(len(rows)), [name for name, _ in rows])
+        axes.set_xlabel("Mean time of a task")
+        axes.grid(axis="x")
+        canvas.ticks(axes.xaxis, canvas.seconds, 4)
+        canvas.legend(axes, _LEGEND_COLUMNS)
+        label = "; ".join(f"{name}: {_largest(split)}" for name, split in rows)
+        return Chart(title, caption, canvas.svg(figure, f"{title}. {label}."))
+
+
+def _layers(splits: list[TimeSplit], named: list[str]) -> list[tuple[str, dict[str, Any], Any]]:
+    """The label, the fill and the seconds in each bar of every part that took any time."""
+    layers = [
+        ("own work" if key == "agent" else key, fill, [getattr(split, key) for split in splits])
+        for key, fill in _OWN_FILLS.items()
+    ]
+    calls = [split.dependencies or {} for split in splits]
+    for name, fill in zip(named, _DEPENDENCY_FILLS, strict=False):
+        label = canvas.short(name.lstrip("_") or "calls", 14)  # a legend hides "_name"
+        layers.append((label, fill, [each.get(name, 0) for each in calls]))
+    others_ms = [sum(ms or 0 for name, ms in each.items() if name not in named) for each in calls]
+    layers.append((_OTHERS, _DEPENDENCY_FILLS[-1], others_ms))
+    return [(label, fill, np.array(ms) / 1000) for label, fill, ms in layers if any(ms)]
+
+
+def _largest(split: TimeSplit) -> str:
+    parts = known_parts(split)
+    part = max(parts, key=parts.__getitem__)
+    return f"{words.latency(split.total)}, of which {words.latency(parts[part])} is {part.label}"
