@@ -109,7 +109,8 @@ class Scope:
 
     def of_calls(self, column: str) -> "pd.Series[Any]":
         """One column of its attempts."""
-        return self.calls_with(column)[column]
+        values = self.run_calls[column]
+        return values if self.call_rows is None else values.take(self.call_rows)
 
     def _rows(self, where: ArrayLike | None) -> Array | None:
         if where is None or np.all(where):
@@ -231,7 +232,8 @@ class Scope:
 
 
 def _judged(tasks: pd.DataFrame) -> pd.DataFrame:
-    unjudged = tasks["failure"].isin(UNJUDGED)
+    unjudged = np.array(tasks["outcome"] != Outcome.SUCCEEDED)  # few, and the kinds are slow
+    unjudged[unjudged] = tasks["failure"][unjudged].isin(UNJUDGED)
     return tasks[~unjudged] if unjudged.any() else tasks
 
 

@@ -83,8 +83,12 @@ def percentiles_of(values_ms: ArrayLike) -> Percentiles:
 
 def elapsed_ms(tasks: pd.DataFrame) -> "pd.Series[float]":
     """Each task's time from its scheduled start, less think time; at a timeout, the deadline."""
-    elapsed_s = (tasks["ended_s"] - tasks["scheduled_s"] - tasks["paused_s"]).clip(lower=0)
-    return elapsed_s.where(tasks["seen"] != Outcome.TIMED_OUT, tasks["deadline_s"]) * 1000
+    ended_s, scheduled_s, paused_s, deadline_s = (
+        tasks[name].to_numpy() for name in ("ended_s", "scheduled_s", "paused_s", "deadline_s")
+    )
+    elapsed_s = (ended_s - scheduled_s - paused_s).clip(min=0)
+    timed_out = tasks["seen"] == Outcome.TIMED_OUT
+    return pd.Series(np.where(timed_out, deadline_s, elapsed_s) * 1000, tasks.index)
 
 
 def is_timed(tasks: pd.DataFrame) -> "pd.Series[bool]":
