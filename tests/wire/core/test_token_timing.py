@@ -141,7 +141,11 @@ def test_a_total_for_the_run_times_only_a_run_without_tools(used_a_tool):
     end = served.ui("finish", messageMetadata={"usage": {"inputTokens": 5, "outputTokens": 20}})
     assert token_ms(served.ui_reader(), *tool, *served.step(*text), end, served.DONE) == expected
 
-    tool = [served.ui("TOOL_CALL_START", toolCallId="c", toolCallName="t")] if used_a_tool else []
+    if used_a_tool:
+        tool = [
+            served.ui("TOOL_CALL_START", toolCallId="c", toolCallName="t"),
+            served.ui("TOOL_CALL_RESULT", toolCallId="c", messageId="r", content="ok"),
+        ]
     text = paced(lambda text: served.ui("TEXT_MESSAGE_CONTENT", messageId="m", delta=text))
     end = served.ui("RUN_FINISHED", usage=[{"inputTokens": 5, "outputTokens": 20}])
     assert (
