@@ -6,6 +6,10 @@ import msgspec
 
 SSE = "text/event-stream; charset=utf-8"
 JSON = "application/json"
+# The fields of a reply that depend on when its bytes came.
+TIMES = dict.fromkeys(
+    ["first_token_s", "first_answer_s", "last_token_s", "ended_s", "token_ms", "timed_tokens"]
+)
 
 
 def splits(body):
@@ -25,11 +29,9 @@ def read(reader, reads, content_type=SSE, status=200):
 
 def read_every_way(new_reader, body, content_type=SSE, status=200):
     """The reply, which must be the same at every split but for its times."""
-    times = dict.fromkeys(["first_token_s", "first_answer_s", "last_token_s", "ended_s"])
-    times |= dict.fromkeys(["token_ms", "timed_tokens"])
     first, *others = (read(new_reader(), reads, content_type, status) for reads in splits(body))
     for other in others:
-        assert msgspec.structs.replace(other, **times) == msgspec.structs.replace(first, **times)
+        assert msgspec.structs.replace(other, **TIMES) == msgspec.structs.replace(first, **TIMES)
     return first
 
 

@@ -12,10 +12,9 @@ from tests.wire import stories
 from tests.wire.fuzzing import damaged, deepest_values, pieces_of, rounds, warped
 from tests.wire.llm import test_anthropic as anthropic
 from tests.wire.llm import test_openai as chat
-from tests.wire.reading import JSON, read
+from tests.wire.reading import JSON, TIMES, read
 
 READERS = stories.READERS | {name: api.reader for name, api in APIS.items()}
-TIMES = dict.fromkeys(["first_token_s", "first_answer_s", "last_token_s", "ended_s"])
 CALLS, USAGE = [ToolCall("a", "f", '{"x":1}')], Usage(5, 4, 2)
 THOUGHT = {"type": "reasoning.text", "text": "hm", "index": 0, "signature": ""}
 RARE = {

@@ -8,7 +8,7 @@ import pytest
 
 from loadgen.targets.core.requests import encode_json
 from loadgen.wire.agents.http import AgentReader
-from tests.wire.reading import JSON, SSE, read
+from tests.wire.reading import JSON, SSE, TIMES, read
 
 WORDS = ["a", " b", "é", "😀", "\u2028", "\n", "\r\n", '"', "\\", "}", "data: ", "[DONE]", "NaN"]
 DAMAGE = [
@@ -23,7 +23,6 @@ LABELS = {
 }
 PATHS = {"answer": "k == 'say' && t", "done": "end", "output_tokens": "n", "save": {"id": "id"}}
 OTHER_PATHS = [{}, {"answer": "t"}, {"answer": "@", "cumulative": True}, {"done": "event:end"}]
-UNTIMED = dict.fromkeys(["first_token_s", "first_answer_s", "last_token_s", "ended_s"])
 
 
 def story(framing, random):
@@ -53,7 +52,7 @@ def split(body, random):
 def outcome(paths, reads, label):
     reply = read(AgentReader(**paths), reads, label)
     encode_json([reply.text, reply.data, reply.saved, reply.error])  # all of it can be stored
-    return msgspec.structs.replace(reply, **UNTIMED)
+    return msgspec.structs.replace(reply, **TIMES)
 
 
 def check_good_reply(framing, random):

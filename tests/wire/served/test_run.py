@@ -7,13 +7,12 @@ from loadgen.failures import FailureKind
 from loadgen.wire.core import sse
 from loadgen.wire.core.reply import Usage
 from tests.wire.fuzzing import damaged, pieces_of, rounds, warped
-from tests.wire.reading import JSON, read
+from tests.wire.reading import JSON, TIMES, read
 from tests.wire.served import events
 from tests.wire.served.events import ARGS, READERS, RUNS, framed
 
 pytestmark = pytest.mark.parametrize("kind", READERS)
 
-TIMES = dict.fromkeys(["first_token_s", "first_answer_s", "last_token_s", "ended_s"])
 RARE = {
     "langgraph": [
         events.interrupt({"action": "cancel"}),
