@@ -29,7 +29,7 @@ def test_each_report_has_the_split_what_grows_and_the_tokens():
     page, texts = reports(tasks, calls, RISING)
     for text in texts:
         assert "Waiting 2 s 64." in text
-        assert "What grows first with load is waiting: from 0 s a task (1 tasks/s) to 6 s" in text
+        assert "What grows first with load is waiting: from 0 s a task (1 task/s) to 6 s" in text
         assert "p50 12 ms" in text and "Peak tokens a minute" in text
     assert "Time against load" in texts[0] and "The slowest tasks beside the rest" in texts[0]
     assert "to <b>" not in page and "Calls to &lt;b&gt; 100 ms" in texts[1]

@@ -103,7 +103,7 @@ def load_steps(evidence: Evidence) -> list[LoadStep]:
             (by_rate if stage.spec.rate else by_users).setdefault(load, []).append(own)
     labelled = [("unloaded", unloaded)] if unloaded else []
     if len(by_rate) >= len(by_users):
-        labelled += [(f"{words.number(load)} tasks/s", by_rate[load]) for load in sorted(by_rate)]
+        labelled += [(_rate_label(load), by_rate[load]) for load in sorted(by_rate)]
     else:
         labelled += [(words.counted(round(n), "user"), by_users[n]) for n in sorted(by_users)]
     if len(labelled) < 2:
@@ -111,6 +111,10 @@ def load_steps(evidence: Evidence) -> list[LoadStep]:
     joined = ((label, pd.concat(parts)) for label, parts in labelled)
     steps = (LoadStep(label, own, evidence.timing.tasks.split(own)) for label, own in joined)
     return [s for s in steps if len(s.tasks) >= _FEWEST_A_STEP and s.split.waiting is not None]
+
+
+def _rate_label(rate: float) -> str:
+    return "1 task/s" if rate == 1 else f"{words.number(rate)} tasks/s"
 
 
 def _shows_load(stage: StageRun) -> bool:

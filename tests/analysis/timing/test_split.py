@@ -197,7 +197,7 @@ RISING = [stage("low", rate=1), stage("mid", rate=2), stage("high", rate=4)]
 def test_what_grows_at_the_lowest_load_is_named_though_another_part_ends_larger():
     run = build_run(*history(lambda n: 5 * (n >= 200), lambda n: 0.1 + (n >= 100), 3), RISING)
     assert time_breakdown(Evidence(run)).grows_first.sentence == (
-        "What grows first with load is calls to orders: from 100 ms a task (1 tasks/s) to "
+        "What grows first with load is calls to orders: from 100 ms a task (1 task/s) to "
         "1.1 s (2 tasks/s)."
     )
 
