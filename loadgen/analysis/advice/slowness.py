@@ -13,7 +13,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.backlog import growth
 from loadgen.analysis.slo.judgement import Judgement
-from loadgen.analysis.stats.latency import latencies_ms
+from loadgen.analysis.stats.latency import elapsed_ms, latencies_ms
 from loadgen.analysis.summary import Summary
 from loadgen.analysis.timing.parts import TimePart, known_parts
 from loadgen.analysis.timing.split import WAITING, TimeSplit
@@ -104,8 +104,8 @@ def _about_late(evidence: Evidence, late: _Late) -> Advice:
     on_time = times.split(others, among=late.scope.tasks) if len(others) >= _FEWEST_TASKS else None
     part = _cause(split, on_time)
     text = f"{seen}, and spent {_spent(evidence, late.scope, late.tasks, split, part)}"
-    example = latencies_ms(late.tasks).idxmax()
-    task, share = str(late.tasks["id"][example]), parts[part] / (total_ms or 1)
+    example = int(elapsed_ms(late.tasks).argmax())
+    task, share = str(late.tasks["id"].iloc[example]), parts[part] / (total_ms or 1)
     return Advice(text, Weight.SLOWNESS, _SECTION, task, share, LATENCY)
 
 

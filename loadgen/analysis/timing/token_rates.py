@@ -55,4 +55,4 @@ def peak_per_minute(starts_s: Array, tokens: Array, length_s: float) -> int:
     """
     so_far = np.append(0, tokens.cumsum())
     in_window = so_far[np.searchsorted(starts_s, starts_s + MINUTE_S)] - so_far[:-1]
-    return round(max(in_window.max(), so_far[-1] * MINUTE_S / length_s))
+    return round(float(max(in_window.max(), so_far[-1] * MINUTE_S / length_s)))
