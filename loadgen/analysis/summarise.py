@@ -147,7 +147,9 @@ def _against_control(evidence: Evidence, stage: StageRun) -> Estimate | None:
     control = next((c for c in alike if not c.spec.faults and c.spec.role != "warmup"), None)
     if not stage.spec.faults or control is None:
         return None
-    before, after = (evidence.of(each).tasks[["index", "outcome"]] for each in (control, stage))
+    before, after = (
+        evidence.of(each).judged.tasks[["index", "outcome"]] for each in (control, stage)
+    )
     pairs = before.merge(after, on="index")
     good = pairs[["outcome_x", "outcome_y"]] == Outcome.SUCCEEDED
     return paired_shares(good["outcome_x"], good["outcome_y"])

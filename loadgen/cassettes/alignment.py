@@ -57,18 +57,23 @@ class Alignment:
 
 
 def align(
-    recorded: RequestFields, live: LiveRequest, known: Substitutions, leeway: Leeway
+    recorded: RequestFields, live: LiveRequest, known: Substitutions, leeway: Leeway, writes: bool
 ) -> Alignment | None:
     """Compare two requests of one layout. Returns None if the recorded reply does not hold."""
     aligner = _Aligner(live, known, leeway)
-    pairs = list(zip(recorded.fields, live.fields.fields, strict=True))
+    pairs = enumerate(zip(recorded.fields, live.fields.fields, strict=True))
     # The history last, as it repeats values that the other fields introduce.
-    for field, other in sorted(pairs, key=lambda pair: pair[0].part is FieldRole.HISTORY):
+    for number, (field, other) in sorted(
+        pairs, key=lambda pair: pair[1][0].part is FieldRole.HISTORY
+    ):
         if field.lexed.text == other.lexed.text or aligner.accepts(field, other.lexed):
             continue
-        if field.part is not FieldRole.HISTORY:
+        # A write that is sent again with another `reason` runs again, and must be seen to.
+        is_reworded = writes and recorded.is_free_text(number)
+        if not (is_reworded or field.part is FieldRole.HISTORY):
             return None
-        aligner.found.words += 1  # it came from another recorded task, which worded it its own way
+        # The history may come from another recorded task, which worded it its own way.
+        aligner.found.words += 1
     return aligner.found
 
 

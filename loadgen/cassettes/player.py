@@ -184,7 +184,7 @@ class Player:
             if not entry.needs <= task.written:
                 continue
             leeway = self._catalogue.leeway(entry.trajectory)
-            if alignment := align(entry.request, live, progress.values, leeway):
+            if alignment := align(entry.request, live, progress.values, leeway, entry.call.writes):
                 matches.append(_Match(entry, alignment, progress))
         return matches
 

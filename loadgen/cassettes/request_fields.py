@@ -13,7 +13,7 @@ from loadgen.cassettes.lexer import Lexed, TokenKind, lex
 from loadgen.cassettes.substitutions import DEEPEST, is_value, nested_json
 from loadgen.profile.secrets import is_credential
 from loadgen.recording.digests import folded, pairs_in
-from loadgen.recording.write_digests import is_per_attempt
+from loadgen.recording.write_digests import is_free_text, is_per_attempt
 from loadgen.wire.core.readers import object_in
 
 
@@ -45,6 +45,10 @@ class RequestFields(NamedTuple):
     @property
     def numbers(self) -> Hashable:
         return tuple(map(_numbers, self.fields))
+
+    def is_free_text(self, number: int) -> bool:
+        """Whether that field is prose by its name, as `reason` is."""
+        return is_free_text(self.layout[1][number].rpartition(".")[2].replace(" ", ""))
 
     def differences(self, other: "RequestFields") -> list[str]:
         """The places in which a request of the same layout differs: in wording, or else at all."""

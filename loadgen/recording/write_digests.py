@@ -33,6 +33,11 @@ def is_per_attempt(name: str) -> bool:
     return bool(_PER_ATTEMPT.fullmatch(folded(name)))
 
 
+def is_free_text(name: str) -> bool:
+    """Whether a field with this name usually holds prose, which a model may reword."""
+    return bool(_FREE_TEXT.fullmatch(folded(name)))
+
+
 def leaves(value: Any, path: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Any]]:
     """Each plain value within a JSON value, with the names and list places that lead to it."""
     if isinstance(value, dict | list) and len(path) < _DEEPEST:

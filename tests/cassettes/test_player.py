@@ -208,6 +208,18 @@ def test_a_number_that_is_also_in_the_name_of_the_model_or_a_tool_leaves_those_a
     assert (called.name, json.loads(called.arguments)) == ("buy_3_4_5", {"count": 9})
 
 
+def test_a_write_matches_with_another_reason_but_not_with_another_action():
+    asked = {"action": "refund", "reason": "The customer asked."}
+    player = player_of([tool_call(0, "POST", "/do", {}, asked | {"order": old(0)}, writes=True)])
+
+    def play(**changed):
+        body = asked | {"order": new(1)} | changed
+        return player.play(ReplayQuery("shop", "POST", "/do", body, owner(1)))
+
+    assert play(reason="Trying again, as it timed out").status == 200
+    assert play(action="delete").why == "it differs in action"
+
+
 def test_a_hidden_secret_matches_the_live_one():
     calls = [CHAT.call(0, [f"Log in with [hidden] for {old(0)}"], "", {"with": "[hidden]"})]
     reply = CHAT.ask(player_of(calls), 1, [f"Log in with sk-live-9.x for {new(1)}"])

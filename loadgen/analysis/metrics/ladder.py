@@ -104,6 +104,7 @@ def ladder(evidence: Evidence) -> list[Rung]:
 def _change(above: Scope, below: Scope, files: dict[str, DataFile]) -> RungChange:
     """Compares tasks of the same name and data row, so that harder rows are no effect."""
     columns = ["name", "row", "outcome"]
+    above, below = above.judged, below.judged
     both = pd.concat([above.tasks[columns], below.tasks[columns]], ignore_index=True)
     both["below"] = both.index >= len(above.tasks)
     both["row"] = both["row"].mask(both["name"].isin(_sampled_apart(both, files)))

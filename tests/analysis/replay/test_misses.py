@@ -7,7 +7,7 @@ from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.summarise import summarise
 from loadgen.profile.models.objectives import Cost
 from loadgen.report.html import report_html
-from tests.analysis.builders import build_run, call, task
+from tests.analysis.builders import build_run, call, fault, stage, task
 
 FACTS = {"recording": "<rec>", "recorded": "2026-01-01T00:00:00", "tasks": 12}
 MODEL = {"dependency": "model", "model": True}
@@ -61,6 +61,20 @@ def test_a_verdict_stands_only_if_no_miss_could_change_it(missed, wrong, slo, ve
     assert all(each.failed_attempts == 0 for each in summary.dependencies.values())
     if verdict == "inconclusive":
         assert any("recording" in reason for reason in summary.reasons)
+
+
+def test_misses_under_a_fault_are_not_the_faults_effect():
+    stages = [stage("calm", draws="same"), stage("flaky", draws="same", faults=[fault()])]
+    tasks, calls = [], []
+    for number in range(200):
+        missed, at_s = number >= 150, number * 0.6
+        outcome = "errored" if missed else "succeeded"
+        tasks.append(
+            task(f"t{number}", at_s, 0.1, outcome, stage=number // 100, index=number % 100)
+        )
+        calls.append(call(f"t{number}", at_s, **(MISS if missed else MATCH)))
+    summary = summarise(Evidence(build_run(tasks, calls, stages, replays={"model": FACTS})))
+    assert summary.stages[1].against_control.rate == summary.ladder[-1].change.success.rate == 0
 
 
 def test_with_no_slo_many_misses_still_show_in_the_exit_code():
