@@ -47,6 +47,7 @@ NOT_RUN = {
     'pip install "git+$LOADGEN_GIT_URL"': "the reader's own copy of this repository",
     "./start-agent.sh": "the reader's own script",
     'cat signoff/report.md >> "$GITHUB_STEP_SUMMARY"': "GitHub's; a test reads the file",
+    'cat evidence/*/report.md >> "$GITHUB_STEP_SUMMARY"': "GitHub's; a test reads the files",
     "ssh -N -L 5557:127.0.0.1:5557 MASTER": "needs a second machine",
 }
 

@@ -134,6 +134,30 @@ def test_a_run_is_recorded_and_replayed(desk):
     assert counts["matched"] and not counts["missed"]
 
 
+def test_a_pull_request_gets_a_replayed_load_test_and_an_audit(desk):
+    desk.start(
+        "loadgen sandbox --model-url http://127.0.0.1:9101 --tools-url http://127.0.0.1:9102"
+    )
+    shipped = parse((ROOT / "profiles/retry-storm.yaml").read_text())
+    # The audit waits out the deadline of a task whose dependency is silent.
+    both = {"target": shipped["target"], "tasks": shipped["tasks"], "deadline": "4s"}
+    real = parse(shown("test-every-pull-request.md", "# ci/real.yaml"))
+    replayed = parse(shown("test-every-pull-request.md", "# ci/replayed.yaml"))
+    replayed["stages"][0] |= {"users": 4, "tasks": 100}
+    (desk.folder / "ci").mkdir()
+    desk.write("ci/real.yaml", both | real)
+    desk.write("ci/replayed.yaml", both | replayed | {"deadline": "30s"})
+    desk.shortens = False
+    assert_worked(desk.run("loadgen record ci/real.yaml --out ci/recorded"))
+    load = desk.run("loadgen run ci/replayed.yaml --out evidence/load --fail-fast")
+    assert (load.code, load.summary["simulated"]) == (0, True), load.output
+    assert [each["missed"] for each in load.summary["replay"].values()] == [0, 0]
+    audit = desk.run("loadgen audit ci/real.yaml --out evidence/audit")
+    assert (audit.code, set(audit.summary["audit"])) == (0, {"model", "orders"}), audit.output
+    assert len(list(desk.folder.glob("evidence/*/report.md"))) == 2
+    assert parse(shown("test-every-pull-request.md", "on:"))["jobs"]["agent"]["steps"]
+
+
 def test_a_sign_off_is_planned_run_and_held_against_the_last(desk):
     desk.start(
         "loadgen sandbox --model-url http://127.0.0.1:9101 --tools-url http://127.0.0.1:9102"
