@@ -144,7 +144,7 @@ def beyond_objectives(summary: Summary) -> str | None:
 
 def key_figures(evidence: Evidence, summary: Summary) -> list[KeyFigure]:
     """The figures that a report opens with. All are measured: none is the benchmark's claim."""
-    figures = [_success(summary), _latency(summary)]
+    figures = [_success(evidence, summary), _latency(summary)]
     if summary.capacity:
         figures.append(_capacity(summary.capacity))
     if (each := summary.cost.per_completed_task.rate) is not None:
@@ -164,21 +164,24 @@ def money(evidence: Evidence, amount: float) -> str:
     return f"≥ {text}" if evidence.cost_gaps else text
 
 
-def _success(summary: Summary) -> KeyFigure:
+def _success(evidence: Evidence, summary: Summary) -> KeyFigure:
     name, counts = "Success under load", summary.tasks
     if not counts.scheduled:
         return KeyFigure(name, None, ["No task was recorded in a load stage"])
     if counts.interrupted == counts.scheduled:
         return KeyFigure(name, None, ["No task got to finish"])
     stages = [s for s in summary.stages if s.role == "load" and s.tasks.scheduled]
+    judged = evidence.load.judged.counts
     rates = [words.number(end(s.offered_rate or 0 for s in stages)) for end in (min, max)]
     notes = [
         f"95% interval {words.interval(summary.success)}",
-        f"{counts.succeeded:,} of {counts.scheduled:,} right and on time",
+        f"{counts.succeeded:,} of {judged.scheduled:,} right and on time",
         with_fault_note(f"At {' to '.join(dict.fromkeys(rates))} tasks a second", summary),
     ]
-    if counts.interrupted:
-        notes.append(f"{counts.interrupted:,} were interrupted, and count against it")
+    if judged.interrupted:
+        notes.append(f"{judged.interrupted:,} were interrupted, and count against it")
+    if unjudged := counts.scheduled - judged.scheduled:
+        notes.append(f"Leaves out {unjudged:,} that say nothing of the agent")
     if len(stages) > 1:  # an average can hide the one stage that failed
         lowest = words.percent(min(stage.success.rate or 0 for stage in stages))
         notes.append(f"Worst of {len(stages):,} stages: {lowest}")

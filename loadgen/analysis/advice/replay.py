@@ -18,7 +18,7 @@ def record_again(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
     if misfits := misfit_tasks(evidence.whole.tasks):
         text = (
             f"{words.counted(len(misfits), 'task')} got a reply recorded for other values. "
-            "Take the values from a data file, and record each of its rows."
+            "Record with the same faults, and with each row of values that the tasks use."
         )
         yield Advice(text, weight, "replay", misfits[0], len(misfits) / len(evidence.whole.tasks))
     faulted = [stage.index for stage in evidence.run.stages if stage.spec.faults]
