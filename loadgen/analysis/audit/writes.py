@@ -28,7 +28,9 @@ def read_write(evidence: Evidence, dependency: str, tool: str) -> WriteAudit:
         and (each.attempt.dependency, each.attempt.tool) == (dependency, tool)
     ]
     certain = [each for each in duplicates if not each.doubt]
-    example = next((each.task for each in [*certain, *duplicates] if each.task), None)
+    tasks = [each.task for each in certain if each.task]
+    tasks = tasks or [each.task for each in duplicates if each.task]
+    example = evidence.run.transcripts.example_among(tasks) if tasks else None
     if lost.hit.empty:
         return WriteAudit(0, None, None, True if certain else None, example)
     calls = pd.concat([lost.calls, slow.calls])

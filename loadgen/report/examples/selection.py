@@ -47,6 +47,8 @@ def _named(evidence: Evidence, summary: Summary) -> Iterator[str | None]:
     yield from (reason.task for reason in summary.reason_parts)
     yield from (each.task for each in summary.advice_evidence)
     yield from (each.task for each in summary.reason_parts)
+    for audit in (summary.audit or {}).values():
+        yield from (write.example for write in audit.writes.values())
     yield from (group.example for group in harm_groups(evidence)[:LISTED_HARMS])
     yield from (failure.example for failure in summary.failures)
     for mode in summary.failure_modes[:LISTED_FAULTS]:
