@@ -91,6 +91,8 @@ def test_bad_input_is_raised_with_its_cause(tmp_path):
     )
     with pytest.raises(loadgen.BadInput, match='missing key "signoff"'):
         loadgen.signoff(profile, out=tmp_path / "out")
+    with pytest.raises(loadgen.BadInput, match="nothing to break"):
+        loadgen.audit(profile, out=tmp_path / "out")
     with pytest.raises(loadgen.BadInput, match="processes"):
         loadgen.run(profile, processes=0)
     with pytest.raises(loadgen.BadInput, match="not a run folder"):
