@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import gevent
 from gevent.event import Event
@@ -62,6 +63,8 @@ class WebSocket(FastTransport):
         self._fragments_asked = False  # the message that they make began as part of a reply
         self._pings = 0
         self._pong_due: bytes | None = None
+        self._ponged = False
+        self._undo_discount: Callable[[], None] | None = None
         self._failure: Exception | None = None  # why nothing more will come
 
     def open(self, request: Request, reader: Reader, timeout_s: float) -> Response:
@@ -97,18 +100,28 @@ class WebSocket(FastTransport):
             reader.feed(bytes(self._head.body), time.monotonic())
         return response
 
-    def wait_for_greeting(self, has_come: Callable[[], bool], timeout_s: float) -> None:
-        """Wait until `has_come`, and then for a pong if the server sends any. Raises CallError."""
+    def wait_for_greeting(
+        self, has_come: Callable[[], bool], timeout_s: float, discount: Callable[[float], None]
+    ) -> None:
+        """Wait until `has_come`, and then for a pong if the server sends any. Raises CallError.
+
+        A wait for a pong that never comes is not the agent's time, and goes to `discount`.
+        """
         until_s = time.monotonic() + timeout_s
         with _within(timeout_s, "no greeting came in the time allowed"):
             self._wait_until(has_come)
         self._ping()
         self._flush_protocol()
-        answers, left_s = _answers_pings.get(self._origin), until_s - time.monotonic()
+        answers, pinged_s = _answers_pings.get(self._origin), time.monotonic()
+        left_s = until_s - pinged_s
         if answers is not False:
             # A close or a timeout is for the first turn to report.
             with suppress(CallError), _within(left_s if answers else min(left_s, _FIRST_PONG_S)):
                 self._wait_until(lambda: self._pong_due is None)
+        if answers is None and not self._ponged:
+            waited_s = time.monotonic() - pinged_s
+            discount(waited_s)
+            self._undo_discount = partial(discount, -waited_s)
         if self._failure is None:
             _answers_pings.setdefault(self._origin, False)
         self._pong_due = None
@@ -131,6 +144,9 @@ class WebSocket(FastTransport):
                     self._wait_until(lambda: reader.progress is Progress.DONE)
         finally:
             self._reader = None
+            if self._ponged and self._undo_discount:  # the server was only slow
+                self._undo_discount()
+                self._undo_discount = None
 
     def close(self) -> None:
         """Say goodbye, and wait briefly for the server to do the same."""
@@ -142,7 +158,8 @@ class WebSocket(FastTransport):
                     self._wait_until(lambda: False)
         finally:
             self._drop()
-            self._on_unasked = None  # a cycle, which only a full collection would free
+            # These are cycles, which only a full collection would free.
+            self._on_unasked = self._undo_discount = None
 
     def _drop(self) -> None:
         super().close()
@@ -225,12 +242,12 @@ class WebSocket(FastTransport):
             self._finish(CallError(FailureKind.CONNECTION, "it ended with no close frame"))
 
     def _take_frame(self, frame: Frame, at_s: float) -> None:
-        if frame.opcode is Opcode.PONG:
-            _answers_pings[self._origin] = True
-            if frame.data == self._pong_due:
+        if frame.opcode not in DATA_OPCODES:
+            # Any other pong is a heartbeat, and says nothing of what the server has read.
+            if frame.opcode is Opcode.PONG and frame.data == b"%d" % self._pings:
+                _answers_pings[self._origin] = self._ponged = True
                 self._pong_due = None
                 self._changed.set()
-        if frame.opcode not in DATA_OPCODES:
             return
         if not self._fragments:
             self._fragments_asked = self._reader is not None and self._pong_due is None

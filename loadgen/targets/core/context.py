@@ -67,7 +67,10 @@ class MessageSocket(Protocol):
     def open(self, request: Request, reader: Reader, timeout_s: float) -> Response:
         """Connect. If the server refuses, its reply goes to `reader`."""
 
-    def wait_for_greeting(self, has_come: Callable[[], bool], timeout_s: float) -> None: ...
+    def wait_for_greeting(
+        self, has_come: Callable[[], bool], timeout_s: float, discount: Callable[[float], None]
+    ) -> None:
+        """`discount` takes seconds off the task's clock, or puts them back if negative."""
 
     def ask(self, message: bytes, reader: Reader, timeout_s: float) -> None:
         """Send text, and feed `reader` a message at a time until it is done."""

@@ -70,7 +70,8 @@ class WebSocketAgent(DescribedAgent[WebSocketTarget]):
         until_s = time.monotonic() + timeout_s
         response = self._socket.open(request, reader, timeout_s)
         if response.status == 101:  # Switching Protocols
-            self._socket.wait_for_greeting(self._has_greeted, until_s - time.monotonic())
+            left_s = until_s - time.monotonic()
+            self._socket.wait_for_greeting(self._has_greeted, left_s, self.caller.discount)
         return response
 
     def _has_greeted(self) -> bool:

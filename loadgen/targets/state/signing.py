@@ -179,8 +179,10 @@ class _SignedSocket:
     def open(self, request: Request, reader: Reader, timeout_s: float) -> Response:
         return self._signed_in.send_with(self._socket.open, request, reader, timeout_s)
 
-    def wait_for_greeting(self, has_come: Callable[[], bool], timeout_s: float) -> None:
-        self._socket.wait_for_greeting(has_come, timeout_s)
+    def wait_for_greeting(
+        self, has_come: Callable[[], bool], timeout_s: float, discount: Callable[[float], None]
+    ) -> None:
+        self._socket.wait_for_greeting(has_come, timeout_s, discount)
 
     def ask(self, message: bytes, reader: Reader, timeout_s: float) -> None:
         self._socket.ask(message, reader, timeout_s)

@@ -148,12 +148,33 @@ def test_pings_are_answered_while_the_user_thinks(worker, serve):
     assert heard == ["PING", "PING", "TEXT", "PONG", "PONG", "PONG", "PING", "TEXT"]
 
 
-def test_a_server_that_answers_no_ping_needs_its_greeting_named(worker, serve):
-    chat = Chat(greeting_s=0.02, autoping=False)
-    [record] = worker.perform(
-        chat.target(serve(chat.handle), greeting="used", timeout="1s"), echoed("a")
-    )
+def test_a_server_that_answers_no_ping_is_not_charged_for_the_wait(worker, serve):
+    class Heartbeat(Chat):
+        async def reply(self, request, socket, text):
+            await socket.pong()  # which answers no ping
+            await socket.send_json({"text": text} | DONE)
+
+    chat = Heartbeat(greeting_s=0.02, autoping=False)
+    target = chat.target(serve(chat.handle), greeting="used", timeout="1s")
+    [record] = worker.perform(target, echoed("a", "b"))
     assert record["outcome"] == "succeeded"
+    assert record["paused_s"] > 0.1
+
+
+def test_a_server_that_is_slow_to_read_is_charged_for_the_wait(worker, serve):
+    async def handle(request):
+        socket = web.WebSocketResponse(autoping=False)
+        await socket.prepare(request)
+        ping, message = await socket.receive(), await socket.receive()
+        await socket.pong(ping.data)
+        await socket.send_str(message.data)
+        return socket
+
+    url = serve(handle).replace("http", "ws")
+    target = {"kind": "websocket", "url": url, "body": "{{ message }}", "timeout": "1s"}
+    [record] = worker.perform(target, echoed("a"))
+    assert record["outcome"] == "succeeded"
+    assert record.get("paused_s", 0) < 0.1 < record["turns"][0]["ms"] / 1000
 
 
 def test_a_message_may_come_in_fragments(worker, serve):
