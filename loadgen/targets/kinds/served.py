@@ -175,6 +175,9 @@ class ServedAgent(Target[Settings], Generic[Settings, Run]):
         self.caller.rerun_tools.update(call.tool for call in run.rerun_calls)
         for call in run.ended_calls:
             self._reveal(call)
+        for call in run.unreported_calls:
+            if call.tool in self.settings.writes:  # any other may be a router's structured output
+                self._reveal(call)
         for call in run.open_calls.values():
             # A denied call with no result after a clean end has not run, but a later run may try.
             if run.approvals or (call.denied and ending is None):

@@ -8,6 +8,7 @@ from loadgen.failures import FailureKind
 from loadgen.wire.core.readers import (
     JSON_ERRORS,
     Json,
+    as_text,
     message_in,
     object_in,
     objects_in,
@@ -58,6 +59,7 @@ class AdkReader(RunReader):
         self._streaming = False  # partial events have come since the last whole one
         self._text_s: float | None = None  # the first text among them
         self._errors: dict[str, str] = {}  # by agent, until it goes on
+        self._callers: dict[str, str] = {}  # the agent that made each call
         self._uncalled: tuple[str, int | None] | None = None  # see _note_usage
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
@@ -94,6 +96,8 @@ class AdkReader(RunReader):
         calls = [object_in(part["functionCall"]) for part in parts if "functionCall" in part]
         results = [object_in(p["functionResponse"]) for p in parts if "functionResponse" in p]
         self._note_usage(event, bool(calls))
+        if event.get("output") is not None and not parts:
+            self._read_output(event, author, at_s)
         if not parts:  # a change of state; or a model that had nothing to say, which is an end
             self._final |= event.get("finishReason") == "STOP"
             return
@@ -101,7 +105,7 @@ class AdkReader(RunReader):
         if not self._streaming and not results:
             self._note_token(text, at_s)
         for call in calls:
-            self._read_call(call, at_s)
+            self._read_call(call, author, at_s)
         asking = object_in(actions.get("requestedToolConfirmations"))
         for result in results:
             call_id, response = word(result, "id"), result.get("response")
@@ -119,12 +123,25 @@ class AdkReader(RunReader):
                 self._answer, self._answerer, self._answer_s = text, author, self._text_s
         self._streaming, self._text_s = False, None
 
+    def _read_output(self, event: Json, author: str, at_s: float) -> None:
+        """Read what a node of a workflow returned. The whole workflow's output is the answer."""
+        self._errors.pop(author, None)  # the node was retried
+        nodes = object_in(event.get("nodeInfo")).get("outputFor")
+        if isinstance(nodes, list) and any("/" not in str(path) for path in nodes):
+            self._answer, self._answerer, self._answer_s = as_text(event["output"]), author, at_s
+            if not self._reply.deltas:
+                self._count_delta(self._answer, at_s)
+            self._final = True
+
     def _awaits_approval(self, call_id: str) -> bool:
         return any(call_id in approval.calls for approval in self.approvals.values())
 
-    def _read_call(self, call: Json, at_s: float) -> None:
+    def _read_call(self, call: Json, author: str, at_s: float) -> None:
         call_id, args = word(call, "id"), call.get("args")
         if call.get("name") != CONFIRMATION:
+            if self._callers.get(call_id, author) != author:
+                self._free_id(call_id)
+            self._callers[call_id] = author
             self._start_call(call_id, word(call, "name"), args, at_s)
             return
         original = object_in(object_in(args).get("originalFunctionCall"))
@@ -136,7 +153,10 @@ class AdkReader(RunReader):
         given = object_in(event.get("usageMetadata"))
         uncalled, self._uncalled = self._uncalled, None
         if not given:
-            if event.get("finishReason") and uncalled is None:
+            # A model that breaks off is followed by an error, or by a callback's own words.
+            parts = objects_in(object_in(event.get("content")).get("parts"))
+            broke_off = self._streaming and (event.get("errorCode") or _text(parts))
+            if broke_off or (event.get("finishReason") and uncalled is None):
                 self._usages.append(Usage())
             return
         usage = _usage(given)

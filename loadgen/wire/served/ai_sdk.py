@@ -60,6 +60,9 @@ class AiSdkReader(RunReader):
         self._error: str | None = None
         self._in_step = self._finished = self._done = False
         self._totals: list[Usage] = []
+        self._finish_reason = ""
+        self._step_calls = False  # the latest step has called a tool
+        self._last_steps = 0  # those with no tool call, each of which ends one `streamText`
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
         try:
@@ -90,10 +93,12 @@ class AiSdkReader(RunReader):
         elif family == "tool":
             self._read_tool(event, step, at_s)
         elif kind == "start-step":
-            self._in_step, self._finished = True, False
+            self._in_step, self._finished, self._step_calls = True, False, False
             self._parts.append({"type": "step-start"})
         elif kind == "finish-step":
             self._in_step = False
+            if not self._step_calls:
+                self._last_steps += 1
             self._speaking.clear()
         elif kind == "reset-step":
             self._reset_step(at_s)
@@ -151,6 +156,7 @@ class AiSdkReader(RunReader):
 
     def _read_input(self, event: Json, call_id: str, invalid: bool, at_s: float) -> None:
         tool, args = word(event, "toolName"), event.get("input")
+        self._step_calls = True
         part = self._tool_part(call_id) if call_id in self.open_calls else None
         if part is None:
             part = {"type": f"tool-{tool}", "toolCallId": call_id}
@@ -220,8 +226,8 @@ class AiSdkReader(RunReader):
         if kind == "start" and word(event, "messageId"):
             self.message["id"] = event["messageId"]
         if kind == "finish":
-            self._finished = True
-            if event.get("finishReason") == "error":
+            self._finished, self._finish_reason = True, word(event, "finishReason")
+            if self._finish_reason == "error":
                 self._error = self._error or 'its finish reason is "error"'
         metadata = object_in(event.get("messageMetadata"))
         if not metadata:
@@ -238,7 +244,10 @@ class AiSdkReader(RunReader):
                 self._reasoning_tokens = _reasoning_in(metadata.get("usage") or metadata)
 
     def _end_run(self) -> None:
-        self._usages = self._totals or self._usages
+        if len(self._totals) >= max(self._last_steps, 1):
+            self._usages = self._totals
+        elif self._totals:  # a stream with `sendFinish: false` has given no total
+            self._usages = [Usage()]
         self.over |= self._finished
         unfinished = self._in_step or self._speaking or not self._done
         if self._error is not None:
@@ -247,6 +256,7 @@ class AiSdkReader(RunReader):
             self._fail(FailureKind.ENDED_EARLY, "the stream ended before `finish`")
         elif not self.approvals:
             self._fail_for_open_calls(self.open_calls)
+            self._fail_for_filter(self._finish_reason)
         texts = self._final_texts()
         self._reply.text = "".join(part["text"] for part in texts)
         self._reply.first_answer_s = self._first_text_s.get(id(texts[0])) if texts else None

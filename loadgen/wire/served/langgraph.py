@@ -24,7 +24,7 @@ from loadgen.wire.core.readers import (
     token_count,
 )
 from loadgen.wire.core.reply import Usage
-from loadgen.wire.served.run import AgentCall, Approval, RunReader, word
+from loadgen.wire.served.run import AgentCall, Approval, RunReader, total_of, word
 
 STREAM_MODES = ["messages-tuple", "updates", "checkpoints"]
 
@@ -81,6 +81,10 @@ class LangGraphReader(RunReader):
         self._first_text_s: dict[str, float] = {}  # by message
         self._streamed: dict[str, bool] = {}  # each message of a model, and whether it held tokens
         self._counted: set[str] = set()
+        self._chunk_usages: list[Usage] = []
+        # Each call that a model made and the pieces of its arguments, by message and place.
+        self._proposed: dict[tuple[str, int | str], tuple[AgentCall, list[Any]]] = {}
+        self._subgraphs: dict[str, str] = {}  # where each call in the state was made
         self._latest_calls = list(self.open_calls)  # those of the last message that made any
 
     def _read_events(self, events: list[sse.Event], at_s: float) -> None:
@@ -106,7 +110,7 @@ class LangGraphReader(RunReader):
             elif pair := self._parse(data, list):
                 self._read_streamed(object_in(pair[0]), at_s)
         elif mode == "updates":
-            self._read_update(self._parse(data, dict) or {}, at_s)
+            self._read_update(self._parse(data, dict) or {}, subgraph, at_s)
         elif mode == "checkpoints" and not subgraph:
             self._checkpoint = data
         elif mode == "metadata":
@@ -141,7 +145,28 @@ class LangGraphReader(RunReader):
             self._note_token(message_id, _text(message), at_s)
             if not is_chunk and not _is_from_a_model(message):
                 self._streamed[message_id] = had_tokens
+            elif calls:
+                self._note_proposed(message_id, objects_in(calls), at_s)
         self._note_usage(message)
+
+    def _note_proposed(self, message_id: str, pieces: list[Json], at_s: float) -> None:
+        """Collect a model's calls, since a node may run them and keep them out of the state."""
+        for piece in pieces:
+            place = piece.get("index")
+            key = message_id, place if isinstance(place, int) else word(piece, "id")
+            if key not in self._proposed:
+                call = AgentCall(word(piece, "id"), word(piece, "name"), {}, at_s)
+                self._proposed[key] = call, []
+            self._proposed[key][1].append(piece.get("args") or "")
+
+    def _note_unreported(self) -> None:
+        found: dict[str, AgentCall] = {}  # a whole message may repeat its chunks
+        for call, pieces in self._proposed.values():
+            if call.id not in self._subgraphs:
+                args = parse_json("".join(map(as_text, pieces)).encode() or b"{}")
+                if isinstance(args, dict):  # or the model was cut short
+                    found[call.id] = call._replace(args=args)
+        self.unreported_calls = list(found.values())
 
     def _note_usage(self, message: Json) -> None:
         if usage := object_in(message.get("usage_metadata")):
@@ -149,12 +174,17 @@ class LangGraphReader(RunReader):
             counts = (token_count(usage.get(key)) for key in ("input_tokens", "output_tokens"))
             details = object_in(usage.get("input_token_details"))
             cache = (token_count(details.get(key)) for key in ("cache_read", "cache_creation"))
-            self._usages.append(Usage(*counts, *cache))
-            self._end_model_call(self._usages[-1].output)
+            used = Usage(*counts, *cache)
+            if message.get("type") == "AIMessageChunk":
+                self._chunk_usages.append(used)
+            elif used in self._chunk_usages or used == total_of(self._chunk_usages):
+                return  # a node has copied the counts into a message of its own
+            self._usages.append(used)
+            self._end_model_call(used.output)
             thoughts = object_in(usage.get("output_token_details")).get("reasoning")
             self._reasoning_tokens = token_count(thoughts) or 0
 
-    def _read_update(self, update: Json, at_s: float) -> None:
+    def _read_update(self, update: Json, subgraph: str, at_s: float) -> None:
         for node, written in update.items():
             if node == "__interrupt__":
                 # A breakpoint, unlike a call to `interrupt`, lists nothing.
@@ -163,12 +193,12 @@ class LangGraphReader(RunReader):
                 continue
             ended = len(self.ended_calls)
             for writes in objects_in(written) or [object_in(written)]:
-                for message in _messages_in(writes):
-                    self._read_written(message, at_s)
+                for message in _messages_written(writes):
+                    self._read_written(message, subgraph, at_s)
             if node.startswith(_MIDDLEWARE):  # it answers in place of a tool that it will not run
                 del self.ended_calls[ended:]
             if self._restarted and not object_in(update.get("__metadata__")).get("cached"):
-                self._note_reruns(len(objects_in(object_in(written).get("messages"))), ended)
+                self._note_reruns(len(_messages_written(object_in(written))), ended)
 
     def _note_reruns(self, results: int, ended: int) -> None:
         """A node starts again after its interrupt, and so repeats the tools that did not ask."""
@@ -181,7 +211,7 @@ class LangGraphReader(RunReader):
     def _is_refusal(self, error: Any) -> bool:
         return not error.endswith(_TOOL_RAISED)
 
-    def _read_written(self, message: Json, at_s: float) -> None:
+    def _read_written(self, message: Json, subgraph: str, at_s: float) -> None:
         message_id = word(message, "id")
         is_new = message_id not in self.seen
         if message_id:
@@ -195,11 +225,15 @@ class LangGraphReader(RunReader):
         if is_new and message_id and message_id not in self._streamed:  # as with the tag `nostream`
             self._streamed[message_id] = _is_from_a_model(message)
             self._note_usage(message)
-        started = []
+        started: list[str] = []
         for call in objects_in(message.get("tool_calls")):
             call_id, named = word(call, "id"), object_in(call.get("function")) or call
             # A message with no id is known by its calls, also once the state has given it one.
             if call_id in self.open_calls or (is_new and call_id not in self.seen):
+                elsewhere = self._subgraphs.get(call_id, subgraph) != subgraph
+                if is_new and call_id not in self.seen and (elsewhere or call_id in started):
+                    self._free_id(call_id)
+                self._subgraphs[call_id] = subgraph
                 args = named.get("args", named.get("arguments"))
                 self._start_call(call_id, word(named, "name"), args, at_s)
                 started.append(call_id)
@@ -231,6 +265,8 @@ class LangGraphReader(RunReader):
         elif not self._usages and self.counts_tokens and ended:
             self._usages.append(Usage(0, 0))
         self.counts_tokens |= bool(self._counted)
+        if not self.approvals:
+            self._note_unreported()
         state = self._reply.data = checkpoint.get("values")
         messages = _messages_in(object_in(state))
         self.seen.update(word(message, "id") for message in messages if word(message, "id"))
@@ -249,6 +285,8 @@ class LangGraphReader(RunReader):
             self._fail_for_open_calls(word(call, "id") for call in calls)
         elif said is not None:
             self._reply.text = said
+            about = object_in(last.get("response_metadata"))
+            self._fail_for_filter(word(about, "finish_reason") or word(about, "stop_reason"))
             self._acted |= bool(object_in(state).get("structured_response"))
         elif not (self._resumes or (is_new and _role(last) == "tool")):
             keys = ", ".join(object_in(state)) or "nothing"
@@ -285,6 +323,15 @@ def _messages_in(state: Json) -> list[Json]:
         if isinstance(each, list) and len(each) == 2:
             each = {"role": each[0], "content": each[1]}
         messages.append(object_in(each))
+    return messages
+
+
+def _messages_written(writes: Json) -> list[Json]:
+    """Those of `messages`, and the models' and tools' own in any other list of the state."""
+    messages = _messages_in(writes)
+    for key, value in writes.items():
+        if key != "messages":
+            messages += [m for m in objects_in(value) if "tool_call_id" in m or _is_from_a_model(m)]
     return messages
 
 

@@ -19,6 +19,9 @@ from loadgen.wire.core.readers import (
 from loadgen.wire.core.reply import Usage
 from loadgen.wire.core.token_timing import Deltas, agent_token_ms, has_pause, model_token_ms
 
+_FILTERED = ("content_filter", "content_filtered", "refusal", "safety")
+_EARLIER = " (earlier)"  # marks an open call whose id another has taken
+
 
 class AgentCall(NamedTuple):
     """A tool call that the agent made by itself. Until it ends, its fate is unknown."""
@@ -58,6 +61,7 @@ class RunReader(StreamReader):
         self.ended_calls: list[AgentCall] = []
         self.approvals: dict[str, Approval] = {}
         self.rerun_calls: list[AgentCall] = []  # resumed ones that may have run before, too
+        self.unreported_calls: list[AgentCall] = []  # a model made them, and no more was heard
         self.over = False  # the server has said that the run has ended
         self._acted = bool(self.open_calls)  # the run did something besides writing text
         self._usages: list[Usage] = []  # one for each model call
@@ -89,7 +93,7 @@ class RunReader(StreamReader):
         if unfinished not in (None, END_OF_STREAM):
             self._fail(FailureKind.ENDED_EARLY, "the stream ended in the middle of an event")
         self._end_run()
-        self._reply.usage = _total(self._usages)
+        self._reply.usage = total_of(self._usages)
         if self.approvals:
             self._reply.data = {"approvals": self.asked()}
         elif not (self._reply.text.strip() or self._acted):
@@ -123,6 +127,11 @@ class RunReader(StreamReader):
     def _fail_run(self, message: str) -> None:
         self._fail(FailureKind.REPORTED, "the run failed", message)
 
+    def _fail_for_filter(self, reason: str) -> None:
+        """Fail if the model's reason for ending the answer says that a filter cut it."""
+        if reason.lower().replace("-", "_") in _FILTERED:
+            self._fail(FailureKind.NO_ANSWER, f'the reply ended with "{reason}"')
+
     def _fail_for_open_calls(self, ids: Iterable[str]) -> None:
         calls = [self.open_calls[each] for each in ids if each in self.open_calls]
         if tools := [call.tool for call in calls if not call.denied]:
@@ -140,12 +149,24 @@ class RunReader(StreamReader):
         if not call.edited:
             self.open_calls[call_id] = call._replace(tool=tool, args=args)
 
+    def _free_id(self, call_id: str) -> None:
+        """Make way for another call with an open one's id, as models that number them give."""
+        if call := self.open_calls.pop(call_id, None):
+            self._free_id(earlier := call_id + _EARLIER)
+            self.open_calls[earlier] = call._replace(id=earlier)
+
+    def _pop_call(self, call_id: str) -> AgentCall | None:
+        call = self.open_calls.pop(call_id, None)
+        if call and (earlier := self._pop_call(call_id + _EARLIER)):
+            self.open_calls[call_id] = earlier._replace(id=call_id)
+        return call
+
     def _is_refusal(self, error: Any) -> bool:
         """Whether a denied call's error confirms the denial, and is not the tool's own failure."""
         return True
 
     def _end_call(self, call_id: str, result: Any, failed: bool, at_s: float) -> None:
-        call = self.open_calls.pop(call_id, None)
+        call = self._pop_call(call_id)
         if call is None or (call.denied and failed and self._is_refusal(result)):
             return
         failure = FailureKind.TOOL_ERROR if failed else None
@@ -160,7 +181,7 @@ def word(event: Json, key: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _total(usages: list[Usage]) -> Usage:
+def total_of(usages: list[Usage]) -> Usage:
     """Add up the model calls. A total is unknown if any part of it is."""
 
     def add(counts: list[int | None]) -> int | None:

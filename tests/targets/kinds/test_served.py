@@ -344,3 +344,10 @@ def test_a_mistake_in_the_profile_is_refused(target, turns, words):
     }
     with pytest.raises(BadInput, match=f"p.yaml.*{words}"):
         load(Source("p.yaml", json.dumps(profile), "."))
+
+
+def test_a_write_that_a_node_keeps_out_of_the_state_is_perhaps_made(play):
+    model = {"response_metadata": {"model_name": "m"}}
+    calling = "messages", [ai("a", "", "Route", "cancel", **model), {}]
+    record, calls = play("langgraph", Player([METADATA, calling, checkpoint(ai("b", "Done."))]))
+    assert (record.outcome, calls) == ("succeeded", [("cancel", None)])

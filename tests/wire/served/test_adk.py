@@ -60,3 +60,31 @@ def test_a_call_for_the_client_is_no_answer():
 def test_a_tools_error_is_a_failed_call():
     reader, _ = run(adk(function_call("cancel")), adk(function_response("cancel", error="no")))
     assert [call.failure for call in reader.ended_calls] == ["tool_error"]
+
+
+def returned(value, *nodes):
+    return {"author": "w", "output": value, "nodeInfo": {"outputFor": list(nodes)}}
+
+
+def test_a_workflows_output_is_its_answer():
+    whole, inner = returned({"n": 1}, "w@1/post@1", "w@1"), returned("x", "w@1/pre@1")
+    assert run(adk("billing"), whole)[1].text == '{"n":1}'
+    assert run(whole)[1].error is None
+    assert run(inner)[1].error == "the stream ended before a final event"
+
+
+def test_a_node_that_is_retried_has_not_failed():
+    failed = {"author": "w", "errorCode": "ValueError"}
+    assert run(failed, returned("x", "w@1/flaky@1"), adk("Yes"))[1].error is None
+
+
+def test_a_model_that_broke_off_makes_the_sum_unknown():
+    reply = run(*RUNS["adk"][:4], adk("Half", partial=True), adk("Sorry"))[1]
+    assert (reply.text, reply.usage) == ("Sorry", Usage())
+
+
+def test_two_agents_calls_with_one_id_are_two_calls():
+    calls = [adk(function_call("cancel"), author=each) for each in "ab"]
+    results = [adk(function_response("cancel", result="ok"), author=each) for each in "ab"]
+    reader, reply = run(*calls, *results, adk("Yes"))
+    assert ([call.failure for call in reader.ended_calls], reply.error) == ([None, None], None)

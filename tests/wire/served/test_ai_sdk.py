@@ -98,3 +98,14 @@ def test_usage_of_steps_is_summed_unless_a_total_comes():
     assert run(*steps, FINISH)[1].usage == Usage(2, 7)
     assert run(*steps, about("finish", "usage", 7))[1].usage == Usage(1, 7)
     assert run(*steps, about("message-metadata", "totalUsage", 7), FINISH)[1].usage == Usage(1, 7)
+
+
+def test_a_total_that_leaves_out_a_joined_stream_is_unknown():
+    first, finish = step(*ui_text("Draft")), RUNS["ai-sdk"][-1]
+    assert run(*first, *RUNS["ai-sdk"])[1].usage == Usage()
+    assert run(*first, finish, *RUNS["ai-sdk"])[1].usage == Usage(40, 14)
+
+
+def test_an_answer_that_a_filter_cut_is_no_answer():
+    reply = run(*step(*ui_text("Half")), ui("finish", finishReason="content-filter"))[1]
+    assert reply.error == 'the reply ended with "content-filter"'

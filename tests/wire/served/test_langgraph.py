@@ -110,3 +110,52 @@ def test_an_interrupt_is_about_the_calls_that_it_names(value, calls):
 def test_an_error_names_its_class():
     error = "error", {"error": "RateLimitError", "message": "An internal error occurred"}
     assert run(error)[1].error == "the run failed: RateLimitError: An internal error occurred"
+
+
+MODEL = {"response_metadata": {"model_name": "m"}}
+
+
+def test_calls_under_another_key_count_but_examples_do_not():
+    work = [ai("a", "", "cancel", **MODEL), tool_message("cancel")]
+    examples = [ai("x", "", "refund"), tool_message("refund")]
+    written = "updates", {"node": {"work": work, "examples": examples}}
+    reader, _ = run(written, written, checkpoint(ai("b", "Yes.")))
+    assert ([call.tool for call in reader.ended_calls], reader.open_calls) == (["cancel"], {})
+
+
+@pytest.mark.parametrize(
+    "calling",
+    [
+        [update(ai(each, "", "cancel"), name=f"updates|{each}") for each in "ab"],
+        [update(ai("a", "", "cancel", "cancel"))],
+    ],
+    ids=["two subgraphs", "one message"],
+)
+def test_two_open_calls_with_one_id_are_two_calls(calling):
+    results = [update(tool_message("cancel", id=each)) for each in "cd"]
+    reader, _ = run(*calling, *calling, *results, checkpoint(ai("e", "Yes.")))
+    assert ([call.failure for call in reader.ended_calls], reader.open_calls) == ([None, None], {})
+
+
+def test_a_models_call_that_never_reaches_the_state_is_unreported():
+    first = {"index": 0, "id": "cancel", "name": "cancel", "args": '{"order":'}
+    pieces = [chunk("a", tool_call_chunks=[p]) for p in (first, {"index": 0, "args": '"A1"}'})]
+    end = checkpoint(ai("b", "Yes."))
+    [call] = run(*pieces, end)[0].unreported_calls
+    assert (call.tool, call.args, call.failure) == ("cancel", {"order": "A1"}, "ended_early")
+    assert not run(pieces[0], end)[0].unreported_calls
+    assert not run(*pieces, update(ai("a", "", "cancel")), end)[0].unreported_calls
+
+
+@pytest.mark.parametrize("copied", [(10, 4), (20, 7)], ids=["the last call's", "the sum"])
+def test_counts_that_a_node_copies_are_not_counted_again(copied):
+    own = ai("c", "YES", usage_metadata={"input_tokens": copied[0], "output_tokens": copied[1]})
+    calls = chunk("a", "Hm", **used(3)), chunk("b", "Yes", **used(4))
+    assert run(*calls, ("messages", [own, {}]), update(own), checkpoint(own))[1].usage == Usage(
+        20, 7
+    )
+
+
+def test_an_answer_that_a_filter_cut_is_no_answer():
+    cut = ai("a", "Half", response_metadata={"finish_reason": "content_filter"})
+    assert run(checkpoint(cut))[1].error == 'the reply ended with "content_filter"'
