@@ -62,6 +62,7 @@ class AiSdkReader(RunReader):
         self._totals: list[Usage] = []
         self._finish_reason = ""
         self._step_calls = False  # the latest step has called a tool
+        self._interleaved = False  # the app merges streams that run at the same time
         self._last_steps = 0  # those with no tool call, each of which ends one `streamText`
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:
@@ -93,6 +94,7 @@ class AiSdkReader(RunReader):
         elif family == "tool":
             self._read_tool(event, step, at_s)
         elif kind == "start-step":
+            self._interleaved |= self._in_step
             self._in_step, self._finished, self._step_calls = True, False, False
             self._parts.append({"type": "step-start"})
         elif kind == "finish-step":
@@ -171,6 +173,8 @@ class AiSdkReader(RunReader):
             part |= {"state": "output-error", key: args, "errorText": word(event, "errorText")}
         else:
             part |= {"state": "input-available", "input": args}
+            if self._interleaved:
+                self._free_id(call_id)
             self._start_call(call_id, tool, args, at_s)
         if not self._reply.deltas:
             self._count_delta(None, at_s)
@@ -244,10 +248,9 @@ class AiSdkReader(RunReader):
                 self._reasoning_tokens = _reasoning_in(metadata.get("usage") or metadata)
 
     def _end_run(self) -> None:
-        if len(self._totals) >= max(self._last_steps, 1):
-            self._usages = self._totals
-        elif self._totals:  # a stream with `sendFinish: false` has given no total
-            self._usages = [Usage()]
+        self._usages = self._totals or self._usages
+        if 0 < len(self._totals) < self._last_steps and not self._interleaved:
+            self._usages = [Usage()]  # a stream with `sendFinish: false` has given no total
         self.over |= self._finished
         unfinished = self._in_step or self._speaking or not self._done
         if self._error is not None:

@@ -109,3 +109,11 @@ def test_a_total_that_leaves_out_a_joined_stream_is_unknown():
 def test_an_answer_that_a_filter_cut_is_no_answer():
     reply = run(*step(*ui_text("Half")), ui("finish", finishReason="content-filter"))[1]
     assert reply.error == 'the reply ended with "content-filter"'
+
+
+def test_streams_that_run_at_once_keep_their_calls_and_totals():
+    start, end, finish = ui("start-step"), ui("finish-step"), RUNS["ai-sdk"][-1]
+    call, result = ui_call("cancel"), ui_result("cancel")
+    calling = start, start, call, call, result, end, start, result, end, start
+    reader, reply = run(*calling, *ui_text("A"), end, finish, *ui_text("B"), end, finish)
+    assert (reply.error, len(reader.ended_calls), reply.usage) == (None, 2, Usage(40, 14))
