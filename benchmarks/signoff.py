@@ -18,6 +18,7 @@ from loadgen.analysis.stopping.rule import next_look
 from loadgen.records import Health
 
 _MORE_SEEDS = 20  # times as many, for the agents whose runs are short
+_JUDGED_WHOLE = ("outage", "burst", "settle")  # a drill is judged with the probe that follows it
 
 
 def _is_certain(session: VirtualSession, at_s: float, drained: int) -> bool:
@@ -41,14 +42,15 @@ def tasks_with_fail_fast(traits: Traits, seed: int, **changes: object) -> int:
         nonlocal drained
         issued = len(session.issued)
         probed = session.issued[-1].purpose == "settle"
-        if not probed and _is_certain(session, session.clock_s, issued):
+        drilled = issued > 1 and session.issued[-2].purpose in ("outage", "burst")
+        if (drilled or not probed) and _is_certain(session, session.clock_s, issued):
             return True
         drained = issued
         return False
 
     session = sign_off(loaded_with(seed=seed, **changes), traits, is_certain)
-    if not session.stopping.is_set() or session.issued[-1].purpose in ("outage", "burst"):
-        return len(session.tasks)  # a drill is judged when it ends
+    if not session.stopping.is_set() or session.issued[-1].purpose in _JUDGED_WHOLE:
+        return len(session.tasks)
     # A part is played whole, so go back over the last one for the look that would have stopped it.
     ends_s = sorted(task.ended_s for task in session.tasks if task.stage >= drained)
     count = 0

@@ -32,6 +32,7 @@ from loadgen.records import Outcome, StoppedEarly
 
 # With the percentiles, these are shares that each task decides by itself.
 _EARLY_KEYS = ("success", "silent_failures")
+_DRILLS = ("outage", "burst")
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,10 @@ class Lookout:
 
 def _is_final(so_far: RunSoFar, index: int) -> bool:
     """Whether a stage that has ended can show no more. A sign-off's drill goes on in others."""
-    return so_far.stages[index].purpose is None or index < so_far.drained
+    stage = so_far.stages[index]
+    if stage.purpose in _DRILLS:
+        return so_far.is_followed(stage)
+    return stage.purpose is None or index < so_far.drained
 
 
 def _is_void(so_far: RunSoFar, ended: set[int]) -> bool:
@@ -105,15 +109,15 @@ def _is_void(so_far: RunSoFar, ended: set[int]) -> bool:
 
 
 def _harms(so_far: RunSoFar, allow: Sequence[str]) -> Iterator[StoppedEarly]:
-    outcomes = so_far.evidence.outcomes
+    outcomes, unsure = so_far.evidence.outcomes, so_far.awaiting_expectations()
     for harm in Harm:
         if harm in allow:
             continue
         for each in outcomes.certain(harm):
-            tool = each.attempt.tool
-            if tool not in so_far.untied_tools or each.attempt.ended_s < so_far.owners_known_s:
-                name = harm.replace("_", " ").removesuffix("s")
-                yield StoppedEarly(f"the agent made its first {name}, with {tool}")
+            if harm is Harm.DUPLICATE and each.task in unsure:
+                continue
+            name = harm.replace("_", " ").removesuffix("s")
+            yield StoppedEarly(f"the agent made its first {name}, with {each.attempt.tool}")
     if outcomes.leaks and "leaks" not in allow:
         yield StoppedEarly("one task's data appeared in another")
 
@@ -174,7 +178,11 @@ def _may_get_easier(stage: StageRun, stages: list[StageRun]) -> bool:
         return False
     before = stages[stage.index - 1]
     fault_ended = any(fault not in spec.faults for fault in before.spec.faults)
-    return fault_ended or higher_load(before, stage)
+    # Users, clumps of tasks and a trace cannot be compared with a steady rate, and may be more.
+    steady = not before.spec.replay and before.spec.arrivals != "bursty"
+    comparable = steady and bool(before.spec.users) == bool(spec.users)
+    may_be_higher = not comparable and before.spec.role not in ("warmup", "baseline")
+    return fault_ended or may_be_higher or higher_load(before, stage)
 
 
 def _failed_in_full(so_far: RunSoFar, ended: set[int]) -> Iterator[StoppedEarly]:
@@ -185,13 +193,24 @@ def _failed_in_full(so_far: RunSoFar, ended: set[int]) -> Iterator[StoppedEarly]
     capacity = None
     if steps and (production := evidence.run.info.production):
         capacity = capacity_of(steps, production, open_model=bool(tested[0].spec.rate))
-    drills = [s for s in stages if s.purpose in ("outage", "burst") and s.index < so_far.drained]
-    for judgement in judge_run(evidence, capacity):
-        if judgement.result == "fail" and _stands(judgement, stages, drills):
+    # The verdict leaves out a drill's last tasks if others follow, so those must be there too.
+    drills = [stage for stage in stages if stage.purpose in _DRILLS and so_far.is_followed(stage)]
+    failed = [each for each in judge_run(evidence, capacity) if each.result == "fail"]
+    for judgement in failed:
+        if not _stands(judgement, stages, drills):
+            continue
+        if judgement.objective == "recovery":
+            limit = words.duration(judgement.limit)
+            yield _missed(judgement, f"as the agent was still down after {limit}")
+        else:
             yield _missed(judgement, f"at {judgement.measured}")
     in_production = {stage.spec.name for stage in tested if stage.purpose == "production"}
     if any(step.saturated and step.stage in in_production for step in steps):
         yield StoppedEarly("the target fell behind production load")
+    for judgement in failed:
+        if capacity and judgement.objective == "headroom":
+            load = f"{words.number(capacity.failed)} {capacity.unit}"
+            yield _missed(judgement, f"as the agent failed at {load}")
     if not drills or "storms" in so_far.slo.allow:
         return
     for storm in evidence.storms:
@@ -202,8 +221,6 @@ def _failed_in_full(so_far: RunSoFar, ended: set[int]) -> Iterator[StoppedEarly]
 def _stands(judgement: Judgement, ended: list[StageRun], drills: list[StageRun]) -> bool:
     """Whether a failed objective rests on these stages alone."""
     key = judgement.objective.partition(" ")[0]
-    if key == "headroom":
-        return True
     if key == "recovery":
         return any(stage.spec.name == judgement.stage for stage in drills)
     if key != "holds_to_depth" and isinstance(OBJECTIVES.get(key), PerRun):

@@ -50,7 +50,8 @@ def started(specs):
     """Each stage lasts a minute. Its `purpose` is given among its keys."""
     events = []
     for n, spec in enumerate(specs):
-        own = {"arrivals": "constant"} | {k: v for k, v in spec.items() if k != "purpose"}
+        own = {} if "users" in spec else {"arrivals": "constant"}
+        own |= {k: v for k, v in spec.items() if k != "purpose"}
         events.append(StageStarted(n, 60.0 * n, own, 60.0 * n + 60, spec.get("purpose")))
     return events
 
@@ -132,6 +133,9 @@ def test_a_stage_of_the_fault_suite_has_its_own_objectives():
         [stage(rate={"from": 15, "to": 5})],
         [stage("burst", role="drill", rate=30), stage()],
         [stage("outage", role="drill", faults=[fault()]), stage()],
+        [stage("crowd", role="drill", users=500), stage()],
+        [stage("clumps", role="drill", arrivals="bursty", burst=100), stage()],
+        [stage("trace", role="explore", arrivals={"trace": "day.csv"}), stage()],
     ],
 )
 def test_a_stage_that_is_meant_to_get_easier_is_judged_only_at_its_end(stages):
@@ -211,6 +215,35 @@ def test_an_untied_write_of_a_task_in_flight_is_not_held_against_one_that_ended(
     first = good(1, expected=expected, took_s=0.5)
     assert "1 duplicate write" in report(first, calls, stop=None).reasons[0]  # had it been alone
     assert look(first, calls, profile=GATED) is None
+
+
+@pytest.mark.parametrize("writes", [True, False])
+def test_a_row_that_comes_round_again_does_not_spoil_the_task_that_had_it_first(writes):
+    tasks, calls, slo = [], [], {"success": 0.99}
+    for n, row in enumerate([*range(100), *range(0, 48, 2)]):
+        order = {"order": str(row)}
+        expected = [ExpectedCall("refund", "refund()", order, times=1)]
+        tasks.append(task(str(n), n / 10, 4, index=n, expected=expected, deadline_s=5))
+        calls.append(refund(None, n / 10 + 0.01, args=order, key=str(n), writes=writes))
+    assert report(tasks, calls, stop=None).tasks.succeeded == len(tasks)
+    assert look(tasks[:100], calls, slo=slo, events=health(15), profile=GATED) is None
+
+
+def test_a_duplicate_that_is_tied_to_no_task_stops_the_run_once_its_owner_is_known():
+    expected = [ExpectedCall("refund", "refund(order=1)", {"order": "1"}, times=1)]
+    calls = [refund(None, at_s, args={"order": "1"}) for at_s in (0.01, 0.03)]
+    tasks = good(1, expected=expected) + good(3)[1:]
+    assert "first duplicate write" in look(tasks, calls, profile=GATED).cause
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_workflow_that_broke_off_waits_for_another_to_say_what_is_expected(times):
+    twice = [refund("broken", 0.01), refund("broken", 0.03)]
+    broken = task("broken", 0, 0.05, "errored")
+    whole = task("whole", 0.1, 5, index=1, expected=[ExpectedCall("refund", "refund", {}, times)])
+    own = [refund("whole", 1 + n) for n in range(times)]
+    assert look([broken], twice, workflows=["task"]) is None
+    assert bool(look([broken, whole], twice + own, workflows=["task"])) is (times == 1)
 
 
 def test_a_task_counts_only_once_the_gateway_has_written_its_calls():
