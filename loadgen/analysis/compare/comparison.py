@@ -56,6 +56,7 @@ class Contrast:
         old, new = self.before.letter, self.after.letter
         doubt = any(figure.gains[1] < 0 for figure in self.decisive)
         by_share = any(figure.result == "fail" for figure in self.decisive)
+        by_share = by_share and not self.after.run.stopped_early
         return {
             "worse": f"{new} {'is worse' if by_share else 'does more harm'} than {old}.",
             "void": f"{new} cannot be held against {old}.",

@@ -77,6 +77,8 @@ def decide(
 ) -> tuple[ConclusionKind, list[str]]:
     """The kind of conclusion and its reasons, the decisive one first."""
     voids = [f"{side.letter} is void. {why}" for side in (before, after) for why in side.voids]
+    if not voids and (before.run.stopped_early or after.run.stopped_early):
+        return _decide_stopped(before, after, whole)
     if not voids and not figures[0].change.before:
         voids = [f"No task succeeded in {before.letter}, so nothing could be worse than it."]
     if voids:
@@ -94,6 +96,25 @@ def decide(
     if any(figure.gains[0] > figure.margin for figure in figures):
         return "better", sentences
     return "same" if all(f.gains[0] <= 0 <= f.gains[1] for f in figures) else "within", sentences
+
+
+def _decide_stopped(
+    before: ComparedRun, after: ComparedRun, whole: Samples
+) -> tuple[ConclusionKind, list[str]]:
+    """A run that `--fail-fast` stopped ends on a bad stretch and lacks stages, so no share counts.
+
+    Only a harm that a whole reference lacked does.
+    """
+    stops = [
+        f"{side.letter} is incomplete. {stopped_run.sentence(side.run.stopped_early)}"
+        for side in (before, after)
+        if side.run.stopped_early
+    ]
+    if not before.run.stopped_early:
+        harms = _harms(before, after, whole, margin=1)  # no share of tasks can grow by more
+        if new := [sentence for result, sentence in harms if result == "fail"]:
+            return "worse", new + stops
+    return "void", [*stops, "To compare a run, make it without --fail-fast."]
 
 
 def _harms(
@@ -127,8 +148,6 @@ def _harms(
 def _blind_spots(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
     for side in (before, after):
         yield from (f"{side.letter} is incomplete. {n.text}" for n in side.run.notes if n.unsettles)
-        if side.run.stopped_early:
-            yield f"{side.letter} is incomplete. {stopped_run.sentence(side.run.stopped_early)}"
     unwatched = [
         f"{harm}s"
         for harm, count in after.harms.items()

@@ -5,7 +5,7 @@ import pytest
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.comparison import compare
 from loadgen.analysis.data.tables import read_run
-from loadgen.records import CallRecord, Note, Problem, Tail, TaskRecord
+from loadgen.records import CallRecord, Note, Problem, StoppedEarly, Tail, TaskRecord
 from loadgen.report.compare import tables as compare_tables
 from tests.analysis.builders import build_run, call, fault, stage, task
 from tests.report.folders import steady, write_harms, write_story
@@ -66,6 +66,22 @@ def test_a_void_or_incomplete_run_on_either_side_never_passes(place, event):
     runs[place] = run(steady(400), events=[event])
     found = contrast(*runs)
     assert found.result == "inconclusive" and event.text in found.reasons[0]
+
+
+def test_a_run_that_was_stopped_early_is_no_reference():
+    stopped = run(steady(400), events=[StoppedEarly("it was slow", at_s=30)])
+    for whole in (run(steady(400, 5)), run(steady(400), twice_written("T7"), sees_writes=True)):
+        found = contrast(stopped, whole)
+        assert found.conclusion_kind == "void"
+        assert found.reasons[0].startswith("A is incomplete. Stopped early by --fail-fast")
+
+
+def test_a_candidate_that_was_stopped_at_a_bad_start_is_worse_only_for_a_new_harm():
+    stop, tasks = StoppedEarly("it was bad", at_s=1), steady(10, 2)
+    reference = run(steady(1000, 10))
+    assert contrast(reference, run(tasks, events=[stop])).conclusion_kind == "void"
+    found = contrast(reference, run(tasks, twice_written("T1"), events=[stop], sees_writes=True))
+    assert found.conclusion == "B does more harm than A."
 
 
 def test_a_reference_in_which_nothing_succeeded_passes_nobody():
