@@ -192,7 +192,8 @@ class Monitor:
         self._health: deque[Health] = deque()
         self._current: tuple[int, _RunningTotals] = (0, _RunningTotals())
         self._load = _RunningTotals()
-        self._recent = RecentTasks()
+        names = info.workflows or [task["name"] for task in info.profile.get("tasks", [])]
+        self._recent = RecentTasks(names)
 
     def read(self, now_s: float, final: bool = False) -> None:
         """Takes in the records written since the last read. `final` counts every waiting task."""

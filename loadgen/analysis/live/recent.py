@@ -6,7 +6,7 @@ Nothing here has a part in the verdict.
 
 import math
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -84,18 +84,24 @@ class _Streak:
 class _Pace:
     """How long the latest answered tasks took, and how often they ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Iterable[str]) -> None:
         self._tasks: deque[TaskRecord] = deque(maxlen=_TIMED_TASKS)
+        self._untimed = set(names)
+        self._latest: dict[str, TaskRecord] = {}  # by name, as a rare task may be far longer
 
     def add(self, task: TaskRecord) -> None:
         self._tasks.append(task)
+        self._untimed.discard(task.name)
+        if task.name in self._latest or len(self._latest) < _TIMED_TASKS:
+            self._latest[task.name] = task
 
     def longest_silence_s(self, depth: int | None) -> float:
         """The longest wait for an answer that is no hang, if tasks now have `depth` turns."""
-        if len(self._tasks) < _FEWEST_TIMED:
+        if len(self._tasks) < (_TIMED_TASKS if self._untimed else _FEWEST_TIMED):
             return math.inf
+        timed = [*self._tasks, *self._latest.values()]
         longest_s = max(
-            _length_s(task) * max((depth or 1) / max(task.depth, 1), 1) for task in self._tasks
+            _length_s(task) * max((depth or 1) / max(task.depth, 1), 1) for task in timed
         )
         ends_s = [task.ended_s for task in islice(reversed(self._tasks), _SHOWN)]
         gap_s = (max(ends_s) - min(ends_s)) / (len(ends_s) - 1)
@@ -103,15 +109,15 @@ class _Pace:
 
 
 class RecentTasks:
-    """Follows the tasks as they end. Times are seconds from the start of the run."""
+    """Follows the tasks as they end, given their `names`. Times are seconds into the run."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Iterable[str] = ()) -> None:
         self._tasks: deque[EndedTask] = deque(maxlen=_KEPT)
         self._at_once = 0  # tasks in the last read that had any; no alarm rests on fewer
         self._failed, self._unanswered = _Streak(), _Streak()
         self._successes_in_a_row = 0
         self._ever_succeeded = False
-        self._pace = _Pace()
+        self._pace = _Pace(names)
         self._heard_s = 0.0  # when the target last answered or refused a task
         self._busy_since_s: float | None = None  # tasks have been in flight from then on
         self._back_s = -math.inf  # tasks that began before then belong to an alarm that is over
@@ -194,8 +200,8 @@ class RecentTasks:
         if not streak.count:
             return False
         failure = streak.latest[-1].task.failure
-        if failure is FailureKind.CONNECTION and streak.count <= in_flight:
-            return False  # a few resets end long before the tasks that go well
+        if failure in _BROKEN and streak.count <= in_flight:
+            return False  # a few refusals or resets end long before the tasks that go well
         return streak.count >= self._enough(plain=failure is FailureKind.UNREACHABLE)
 
     def _no_reply(self) -> Alarm:

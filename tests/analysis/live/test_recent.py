@@ -36,9 +36,9 @@ def history(rate, length_s, load_s, ending, **fields):
     return tasks
 
 
-def alarms(tasks, load_s, depth=lambda second: None):
+def alarms(tasks, load_s, depth=lambda second: None, names=()):
     """The kind of alarm in each second, until the last task has ended."""
-    recent, kinds, ended = RecentTasks(), [], {}
+    recent, kinds, ended = RecentTasks(names), [], {}
     for each in tasks:
         second = math.ceil(each.ended_s + (each.teardown_s or 0))
         ended.setdefault(second, []).append(EndedTask(each, each.outcome, each.reason))
@@ -100,6 +100,26 @@ def test_a_target_that_fails_one_task_in_ten_is_never_called_down(rate, length_s
     assert kinds[-1] is None  # though the last tasks to end are those that hung
     if how != "hung":
         assert set(kinds[math.ceil(2 * length_s) :]) == {None}
+
+
+@pytest.mark.parametrize(("rate", "length_s"), [(0.2, 60), (2, 10), (2, 60)])
+def test_a_slow_target_that_refuses_one_task_in_five_is_not_down(rate, length_s):
+    load_s = 200 / rate
+    tasks = history(
+        rate, length_s, load_s, lambda _, rng: "refused" if rng.random() < 0.2 else "succeeded"
+    )
+    assert "down" not in alarms(tasks, load_s)
+
+
+def test_a_long_kind_of_task_among_quick_ones_is_no_hang():
+    """One user, whose every 250th task is a report. The last of them does hang."""
+    tasks, at_s = [], 0.0
+    for n in range(511):
+        name, took_s = ("report", 30 if n < 510 else 90) if n % 250 == 10 else ("chat", 0.25)
+        tasks.append(task(str(n), at_s, took_s, name=name))
+        at_s += took_s
+    first_s = alarms(tasks, at_s, names=["chat", "report"]).index("hanging")
+    assert 60 < first_s - tasks[-1].scheduled_s < 70
 
 
 @pytest.mark.parametrize("how", ["hung", "500", "no setup"])
