@@ -253,7 +253,8 @@ class Panel:
 
 def _view(shown: _ShownRun, busy: bool) -> dict[str, Any]:
     live, secrets, profile = shown.run.master.live, shown.loaded.secrets, shown.loaded.profile
-    on = shown.faults_on
+    stage, on = live.figures["stage"] if live else None, shown.faults_on
+    planned = [choices.load_words(s) for s in profile.stages if secrets.mask(s.name) == stage]
     by_hand = shown.run.load or shown.switched is not None
 
     def fault(spec: choices.Spec) -> dict[str, str]:
@@ -266,6 +267,7 @@ def _view(shown: _ShownRun, busy: bool) -> dict[str, Any]:
         "from_stages": shown.from_stages,
         "limit_s": shown.limit_s,
         "by_hand": _numbers(shown.run.load or control.ChangeLoad()) if by_hand else None,
+        "planned": planned[0] if planned and not by_hand else None,  # for scripts
         "live": live.figures if live else None,
         "has_gateway": bool(profile.dependencies),
         "faults": [fault(spec) | {"on": n in on} for n, spec in enumerate(shown.faults)],

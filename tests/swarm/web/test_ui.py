@@ -80,8 +80,11 @@ def test_a_fault_switched_on_holds_a_ramp_where_it_is(tmp_path, serve):
     with web_ui(path, "--out", tmp_path) as ui:
         ui.post("/swarm")
         assert not any(each["on"] for each in ui.until("running")["run"]["faults"])
+        stage_is(ui, "ramp")
+        assert ui.state()["run"]["planned"] == "10 to 200 tasks a second"
         ui.post("/loadgen/faults", fault=0, on="true")
         stage_is(ui, "manual 1")
+        assert ui.state()["run"]["planned"] is None
         ui.quit()
     manual = stages_of(tmp_path / "001")[1]
     assert 10 <= manual["rate"] < 20
