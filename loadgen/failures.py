@@ -41,6 +41,8 @@ class FailureKind(StrEnum):
         return _SENTENCES[self] if code is None else f"{_SENTENCES[self]} {code}"
 
 
+# The agent was never spoken to, so the details of these hold none of a task's words.
+UNSPOKEN = frozenset({FailureKind.UNREACHABLE, FailureKind.GENERATOR, FailureKind.SETUP})
 # After these, the agent may go on with a task that is over for its caller.
 ABANDONING = frozenset({FailureKind.DEADLINE, FailureKind.TIMEOUT, FailureKind.CONNECTION})
 

@@ -92,6 +92,11 @@ def joined(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def amplification(attempts_a_call: float) -> str:
+    """The figure under its name, with its unit for a reader who does not know the name."""
+    return f"an amplification of {attempts_a_call:.1f} attempts a call"
+
+
 def headroom(multiple: float) -> str:
     """Such as "1.99x". It is rounded down, or one just short of its limit would seem to meet it."""
     return f"{math.floor(round(multiple * 100, 9)) / 100:.2f}x"

@@ -125,7 +125,9 @@ def without_advice(summary: Summary) -> str:
         return "Fix what is named under Why, and run it again."
     if summary.simulated:
         return "Nothing needs fixing here. Run the same test on the real agent."
-    return "Nothing needs fixing. The result holds for the tasks, loads and faults that were run."
+    faulted = any(stage.faults for stage in summary.stages)
+    tested = "tasks, loads and faults" if faulted else "tasks and loads"
+    return f"Nothing needs fixing. The result holds for the {tested} that were run."
 
 
 def worst_first(objectives: list[Judgement]) -> list[Judgement]:
@@ -179,7 +181,7 @@ def _success(evidence: Evidence, summary: Summary) -> KeyFigure:
         with_fault_note(f"At {' to '.join(dict.fromkeys(rates))} tasks a second", summary),
     ]
     if judged.interrupted:
-        notes.append(f"{judged.interrupted:,} were interrupted, and count against it")
+        notes.append(f"{judged.interrupted:,} were interrupted, and count as failed here")
     if unjudged := counts.scheduled - judged.scheduled:
         notes.append(f"Leaves out {unjudged:,} that say nothing of the agent")
     if len(stages) > 1:  # an average can hide the one stage that failed
@@ -216,7 +218,7 @@ def _capacity(capacity: Capacity) -> KeyFigure:
     value = f"{words.number(capacity.rate)} tasks/s"
     notes = [
         f"{words.headroom(capacity.headroom or 0)} the production load",
-        f"{words.number(capacity.concurrency)} tasks at once",
+        f"{words.number(capacity.concurrency)} tasks in flight at that load",
     ]
     if capacity.failed is None:
         value = f"≥ {value}"

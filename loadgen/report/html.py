@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
@@ -15,7 +15,7 @@ from loadgen.report import headline
 from loadgen.report.examples.page import BAR_RULES, with_links
 from loadgen.report.examples.selection import tasks_on_page
 from loadgen.report.sections.table import sections_of
-from loadgen.report.text import printable
+from loadgen.report.text import CODE, printable
 
 _LONGEST_TEXT = 400  # with the limits on rows, this bounds the page whatever a target says
 _FORMAT_FILTERS = (
@@ -71,10 +71,16 @@ def _environment() -> Environment:
     )
     environment.filters |= {name: getattr(words, name) for name in _FORMAT_FILTERS}
     environment.filters["count"] = lambda count: None if count is None else f"{count:,.0f}"
+    environment.filters["prose"] = _prose
     stylesheet = loader.get_source(environment, "style.css")[0] + BAR_RULES
     digest = base64.b64encode(hashlib.sha256(stylesheet.encode()).digest()).decode()
     environment.globals |= {"stylesheet": Markup(stylesheet), "stylesheet_hash": digest}
     return environment
+
+
+def _prose(sentence: str) -> Markup:
+    """One of loadgen's own sentences, with its `keys` set as code."""
+    return Markup(CODE.sub(r"<code>\1</code>", str(escape(_shown(sentence)))))
 
 
 def _shown(value: object) -> object:

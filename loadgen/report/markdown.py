@@ -19,13 +19,14 @@ from loadgen.report.headline import (
     worst_first,
 )
 from loadgen.report.sections import timing
-from loadgen.report.text import printable
+from loadgen.report.text import CODE, printable
 
 _MOST_ITEMS, _MOST_OBJECTIVES, _LONGEST_TEXT = 5, 20, 400  # a comment's length is limited
 _SIGNS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "none": "⚪"}
 _ENTITIES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"}
 # Inline markup, what makes a bare address or an emoji of text, and what starts a nested block.
 _MARKUP = re.compile(r"[\\`*_\[\]|~$#]|:(?=\S)|(?<=www)\.|^[-+=]", re.IGNORECASE)
+_ESCAPED_CODE = re.compile(r"(?<![\\`])\\`[a-z](?:[a-z0-9.: -]|\\[_:.])+\\`(?!\\`)")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
@@ -68,7 +69,7 @@ def _why(summary: Summary) -> list[str]:
     items = []
     for reason in shown:
         link = _link("Example", f"task-{reason.task}") if reason.task else ""
-        items.append(f"- {_escaped(reason.finding)}{link}")
+        items.append(f"- {_prose(reason.finding)}{link}")
     if folded:
         items.append(f"- and {len(folded):,} more")
     return [f"**{headline.WHY}**", "\n".join(items)]
@@ -77,10 +78,10 @@ def _why(summary: Summary) -> list[str]:
 def _next_steps(summary: Summary) -> list[str]:
     shown, folded = headline.next_steps(summary)
     items = [
-        f"{number}. {_escaped(step.text)}{_link(step.label, step.anchor)}"
+        f"{number}. {_prose(step.text)}{_link(step.label, step.anchor)}"
         for number, step in enumerate(shown, 1)
     ]
-    text = "\n".join(items) or _escaped(headline.without_advice(summary))
+    text = "\n".join(items) or _prose(headline.without_advice(summary))
     if folded:
         text += f"\n\nAnd {len(folded):,} more, in `report.html`."
     return [f"**{headline.NEXT}**", text]
@@ -104,7 +105,7 @@ def _time_blocks(summary: Summary) -> list[str]:
         blocks.append(_table(["Part", *table.header[1:]], table.rows))
     for sentences in (timing.time_sentences(summary), timing.token_sentences(summary)):
         if sentences:
-            blocks.append(" ".join(map(_escaped, sentences)))
+            blocks.append(" ".join(map(_prose, sentences)))
     return [f"**{timing.TITLE}**", *blocks] if blocks else []
 
 
@@ -121,11 +122,21 @@ def _escaped(text: str) -> str:
     return re.sub(r"@|[#!](?=\d)", "\\g<0>\N{WORD JOINER}", text)
 
 
+def _prose(sentence: str) -> str:
+    """One of loadgen's own sentences, escaped but for its `keys`."""
+    return _ESCAPED_CODE.sub(_as_code, _escaped(sentence))
+
+
+def _as_code(found: re.Match[str]) -> str:
+    plain = found[0].replace("\\", "")
+    return plain if CODE.fullmatch(plain) else found[0]
+
+
 def _bullets(items: Sequence[str]) -> str:
     shown = list(items[:_MOST_ITEMS])
     if len(items) > _MOST_ITEMS:
         shown.append(f"and {len(items) - _MOST_ITEMS:,} more")
-    return "\n".join(f"- {_escaped(item)}" for item in shown)
+    return "\n".join(f"- {_prose(item)}" for item in shown)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -103,5 +103,5 @@ def _alarms(figures: "LiveFigures") -> list[str]:
         if alarm.reason:
             alarms.append(f"Reason: {alarm.reason}")
     for name in figures.storms:
-        alarms.append(f"retry storm on {name}: {figures.amplification[name]:.1f} attempts a call")
+        alarms.append(f"retry storm on {name}: amplification {figures.amplification[name]:.1f}")
     return [printable(alarm) for alarm in alarms]

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from loadgen.failures import ABANDONING, FailureKind
+from loadgen.failures import ABANDONING, UNSPOKEN, FailureKind
 from loadgen.profile.models.state import ACCOUNT
 from loadgen.profile.models.targets.model import ModelTarget
 from loadgen.profile.models.tasks import Task
@@ -272,7 +272,7 @@ class TaskRun:
         if no_login and ended and ended.kind is FailureKind.GENERATOR:
             ended = Ended(FailureKind.SETUP, "a login failed", no_login)
         if ended:
-            _end(record, ended, self._secrets)
+            _end(record, ended, self._secrets, self.shared)
         record.setup_s = self._setup_s
         record.started_s = round(self._started_s, 6)
         record.depth = self.depth
@@ -356,14 +356,15 @@ def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
         row=job.row,
     )
     if ended:
-        _end(record, ended, shared.loaded.secrets)
+        _end(record, ended, shared.loaded.secrets, shared)
     return record
 
 
-def _end(record: TaskRecord, ended: Ended, secrets: Secrets) -> None:
+def _end(record: TaskRecord, ended: Ended, secrets: Secrets, shared: Shared) -> None:
+    may_quote = shared.checking or shared.loaded.profile.transcripts > 0 or ended.kind in UNSPOKEN
     record.outcome, record.failure = ended.outcome, ended.kind
     record.reason = secrets.excerpt(ended.reason)
-    record.detail = secrets.excerpt(ended.detail) if ended.detail else None
+    record.detail = secrets.excerpt(ended.detail) if ended.detail and may_quote else None
     record.abandoned = ended.kind in ABANDONING
 
 

@@ -54,7 +54,7 @@ def test_each_format_opens_with_ship_or_not_then_every_harm_then_the_steps():
     order = ["Do not ship", "Why", *harms, "What to do next", *summary.advice[:5]]
     markdown = Page(MarkdownIt().render(report_markdown(evidence, summary)))
     for text in (in_terminal(summary), markdown.text):
-        places = [text.index(words) for words in order]
+        places = [re.sub("[` ]", "", text).index(re.sub("[` ]", "", words)) for words in order]
         assert len(harms) == 5 and places == sorted(places)
     assert markdown.values("href") == 2 * [f"report.html#task-T{n}" for n in (1, 8, 2, 7, 4)]
 
@@ -73,7 +73,7 @@ def test_capacity_gives_the_reason_the_limit_and_what_was_served(tmp_path):
 
     text = in_terminal(unproven_signoff(tmp_path / "b")[1])
     assert "capacity is not known" in text and "40 are too few to show 99%" in text
-    assert "set `signoff.stage` to" in text and "give way" not in text
+    assert "set `signoff.stage` to" in text and "Why it failed" not in text
 
 
 @pytest.mark.slow
@@ -147,7 +147,7 @@ class TestInABrowser:
             ("died", ["stopped answering 54 s into"], ["Run at least", "ease the objective"]),
             ("halted", ["succeeded but were slow"], ["loadgen signoff searches", 'in "settle']),
             ("searched", ["where it served 15.7", 'Measured in "unloaded"'], []),
-            ("unproven", ["capacity is not known"], ["Not found", "First to give way"]),
+            ("unproven", ["capacity is not known"], ["Not found", "Why it failed"]),
         ],
     )
     def test_the_page_says_the_true_thing_once(self, browser, pages, name, said_once, never):

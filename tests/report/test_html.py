@@ -51,7 +51,7 @@ def test_each_count_of_a_fault_stands_under_its_own_heading(story):
 
 
 def test_capacity_comes_with_its_bracket_and_what_gave_way(story):
-    words = r"passed at 20 and failed at 40 tasks a second, where .* First to give way: success"
+    words = r"passed at 20 and failed at 40 tasks a second, where .* Why it failed: success"
     assert re.search(words, Page(story).text)
 
 

@@ -64,7 +64,7 @@ def test_one_late_duplicate_keeps_its_words_with_two_workers_and_ctrl_c(
         if transcripts:
             assert f"Gladly refunded {orders[59]} with ${{PIN}}." in text
         else:
-            assert "not kept, as the profile has `transcripts: 0`" in text
+            assert "not kept, as the profile has transcripts: 0" in text.replace("`", "")
     if transcripts:  # and one success for each worker's sample
         assert sum(f"refunded {order}" in after for order in orders) == 3
     else:

@@ -96,3 +96,11 @@ def test_spooled_words_get_their_citations_unless_a_source_may_have_been_cut():
 
     assert cited("It is in kb_204.") == {"kb_204": 1, "kb_7": 0}
     assert cited(shortened("rain " * 99 + "kb_204" + " rain" * 99, 60)) == {}
+
+
+@pytest.mark.parametrize("transcripts", [0, 2])
+def test_a_wrong_answer_is_quoted_only_if_transcripts_are_kept(echo, transcripts):  # noqa: F811
+    task = {"name": "t", "turns": [{"say": "my diagnosis", "expect": [{"contains": "zebra"}]}]}
+    [record], _ = perform(echo.target, task, 1, transcripts=transcripts)
+    assert record.reason == "check failed: contains zebra"
+    assert ("diagnosis" in repr(record)) == bool(transcripts)

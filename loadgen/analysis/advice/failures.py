@@ -166,11 +166,12 @@ def _failed_calls(scope: Scope, own: pd.DataFrame) -> _FailedCalls | None:
     usual = share_a_task(good, bad[bad["dependency"] == name]).mean() if len(good) else 0.0
     if tasks <= _MOST * len(own) or usual > _MOST * tasks / len(own):
         return None
-    return _FailedCalls(str(name), tasks, bool((hit["attempt"] > 1).any()))
+    retried = (hit["attempt"][hit["dependency"] == name] > 1).any()
+    return _FailedCalls(str(name), tasks, bool(retried))
 
 
 def _after_calls(outcome: Outcome, calls: _FailedCalls) -> str:
-    name = calls.dependency
+    name = f'"{calls.dependency}"'
     seen = f"In {calls.tasks:,} of them a call to {name} had got no good reply"
     if outcome is Outcome.WRONG:
         return f"{seen}. Have the agent check each reply, and say so when it cannot do the task."

@@ -70,7 +70,7 @@ def harmful_writes(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
         if harm is Harm.DUPLICATE:
             text = _on_duplicates(evidence, found)
         else:
-            text = _ADVICE[harm].format(tools=tools_of(found), times=words.times(len(found)))
+            text = _ADVICE[harm].format(tools=_the_tools(found), times=words.times(len(found)))
         task, _ = example_of(evidence, tasks_of(found))
         yield Advice(text, Weight.HARM, FAILURES, task, share=1 / (1 + place))  # gravest first
 
@@ -97,11 +97,16 @@ def _is_allowed(evidence: Evidence, harm: str) -> bool:
     return evidence.slo is not None and harm in evidence.slo.allow
 
 
+def _the_tools(found: list[HarmfulCall]) -> str:
+    several = len({each.attempt.tool for each in found}) > 1
+    return f"The {'tools' if several else 'tool'} {tools_of(found)}"
+
+
 def _on_duplicates(evidence: Evidence, found: list[HarmfulCall]) -> str:
     causes, rekeyed = _causes(evidence, found)
     tasks = tasks_of(found)
     what = f"ran {words.times(len(found))} too often"
-    if len(tasks) == len(found):
+    if len(tasks) == len(found) and _each_ran_twice(evidence, found):
         what = f"ran twice in {words.counted(len(tasks), 'task')}"
     elif all(each.task for each in found):
         what += f" in {words.counted(len(tasks), 'task')}"
@@ -113,7 +118,15 @@ def _on_duplicates(evidence: Evidence, found: list[HarmfulCall]) -> str:
     remedy = causes.most_common(1)[0][0].value[1]
     if 2 * rekeyed > len(found):
         remedy = _KEEP_THE_KEY
-    return f"{tools_of(found)} {what}{why}. {remedy}"
+    return f"{_the_tools(found)} {what}{why}. {remedy}"
+
+
+def _each_ran_twice(evidence: Evidence, found: list[HarmfulCall]) -> bool:
+    """False if a task ran the tool three times or more, as it may where two are wanted."""
+    calls = evidence.whole.calls_with("task", "tool", where=evidence.whole.of_calls("committed"))
+    calls = calls[calls["task"].isin(tasks_of(found))]
+    commits = Counter(zip(calls["task"], calls["tool"], strict=True))
+    return all(commits[each.task, each.attempt.tool] <= 2 for each in found)
 
 
 def _causes(evidence: Evidence, found: list[HarmfulCall]) -> tuple[Counter[_Cause], int]:

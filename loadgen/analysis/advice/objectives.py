@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from loadgen.analysis import words
 from loadgen.analysis.advice.failures import is_late_by_errors, is_percentile, scope_of
 from loadgen.analysis.advice.model import LATENCY, OBJECTIVES, Advice, Weight
+from loadgen.analysis.advice.slowness import missed_latencies
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.cost import spend_by_call, spend_by_task
+from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.backlog import growth, kept_up_with, offered
 from loadgen.analysis.slo.judgement import Judgement
+from loadgen.analysis.stats.latency import Histogram, latencies_ms
 from loadgen.analysis.summary import Summary
 from loadgen.records import Outcome
 
@@ -73,28 +76,42 @@ def _generic(evidence: Evidence, summary: Summary, judgement: Judgement) -> Advi
     remedy = next(known, "Fix that, or ease the objective.")
     text = f"{judgement.heading}: {judgement.measured}. {remedy}"
     if judgement.finding:
-        text = f"{judgement.heading}: {judgement.finding.rpartition(';')[0]}. {remedy}"
+        found = judgement.finding.rpartition(";")[0] or judgement.finding.removesuffix(".")
+        text = f"{judgement.heading}: {found}. {remedy}"
     topic = "token time" if key.startswith("token_") else None
     return Advice(text, Weight.FAILURES, OBJECTIVES, topic=topic)
 
 
 def _latency(evidence: Evidence, summary: Summary, judgement: Judgement) -> Advice:
+    """Holds the percentile that was missed against the same one unloaded, and against its limit."""
     scope = scope_of(evidence, judgement)
     unloaded = evidence.unloaded.named(judgement.task) if judgement.task else evidence.unloaded
-    figures, alone_ms = scope.figures, unloaded.figures.latency_ms.p95
-    p95 = words.latency(figures.latency_ms.p95, figures.deadline_ms)
-    text = f'Latency in "{judgement.stage}" reached {p95} (p95)'
+    limit = next(limit for j, limit, *_ in missed_latencies(evidence, summary) if j is judgement)
+    loaded_ms, alone_ms = (_percentile_ms(each, limit.share) for each in (scope, unloaded))
+    reached = words.latency(loaded_ms, scope.figures.deadline_ms)
+    alone = words.latency(alone_ms, unloaded.figures.deadline_ms)
+    text = f'Latency in "{judgement.stage}" reached {reached} ({limit.key})'
     if alone_ms is None:
         text += ". Start from the slowest task; a `baseline` stage would show if load is the cause."
-    elif (figures.latency_ms.p95 or 0) > _SLOWER * alone_ms:
-        text += f", against {words.latency(alone_ms)} unloaded. Find what the tasks wait for."
+    elif alone_ms <= limit.limit_s * 1000:
+        text += f", against {alone} unloaded. Find what the tasks wait for."
+    elif (loaded_ms or 0) > _SLOWER * alone_ms:
+        text += (
+            f", and even the {alone} unloaded is over the limit. Make the task itself quicker, "
+            "and find what the tasks wait for."
+        )
     else:
         text += (
-            f", and {words.latency(alone_ms)} even unloaded, so more capacity will not help much. "
+            f", and {alone} even unloaded, so more capacity will not be enough. "
             "Make the task itself quicker."
         )
     slowest = scope.tasks["id"].iloc[int(scope.lifetimes_s.argmax())]
     return Advice(text, Weight.FAILURES, "reliability", slowest, topic=LATENCY)
+
+
+def _percentile_ms(scope: Scope, share: float) -> float | None:
+    times_ms = latencies_ms(scope.tasks)
+    return Histogram.of(times_ms).at([share])[0] if len(times_ms) else None
 
 
 def _cost(evidence: Evidence, summary: Summary, judgement: Judgement) -> Advice:
@@ -121,7 +138,7 @@ def _headroom(evidence: Evidence, summary: Summary, judgement: Judgement) -> Adv
     wanted = f"{words.number(judgement.limit * capacity.production)} {capacity.unit}"
     text = (
         f"Add capacity until the agent meets its objectives at {wanted}, or ask for less "
-        f"`headroom`. First to give way, at {words.number(capacity.failed)}: {capacity.gave_way}."
+        f"`headroom`. Why it failed at {words.number(capacity.failed)}: {capacity.gave_way}."
     )
     return Advice(text, Weight.FAILURES, "capacity", topic="backlog")
 

@@ -15,16 +15,17 @@ def storms(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
     if evidence.slo and "storms" in evidence.slo.allow:
         return
     for storm in sorted(summary.storms, key=lambda each: -each.peak_amplification):
-        name, peak = storm.dependency, f"{storm.peak_amplification:.1f}"
+        name, peak = f'"{storm.dependency}"', words.amplification(storm.peak_amplification)
         cap = "Cap retries at about a tenth of calls, or add a circuit breaker"
         if storm.self_sustaining:
             text = (
-                f"Retries kept {name} down after the trigger had ended, at up to {peak} attempts "
-                f"a call. {cap}, and have {name} drop requests whose callers have given up."
+                f"Retries kept the dependency {name} down after the cause ({storm.trigger}) had "
+                f"ended. {cap}, and have that service drop requests whose callers have given "
+                "up."
             )
             yield Advice(text, Weight.OUTAGE, FAILURES, share=1, topic=f"storm on {name}")
         else:
-            text = f"Calls to {name} took up to {peak} attempts each while most failed. {cap}."
+            text = f"While most calls to {name} failed, retries reached {peak}. {cap}."
             yield Advice(text, Weight.HABIT, FAILURES, share=1, topic=f"storm on {name}")
 
 
@@ -54,10 +55,8 @@ def retry_habits(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
             retries = attempts - sum(summary.dependencies[name].calls for name in names)
             count = "retry" if retries == 1 else f"{retries:,} retries"
             change = words.joined(changes)
-            text = (
-                f"The {count} to {words.joined(names)} {words.joined(seen)}. "
-                f"{change[0].upper()}{change[1:]}."
-            )
+            quoted = words.joined([f'"{name}"' for name in names])
+            text = f"The {count} to {quoted} {words.joined(seen)}. {change[0].upper()}{change[1:]}."
             yield Advice(text, Weight.HABIT, FAILURES, share=retries / attempts)
 
 

@@ -53,9 +53,9 @@ def slow_part(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
         yield Advice(text, Weight.SLOWNESS, _SECTION, topic=LATENCY)
 
 
-def _missed(
+def missed_latencies(
     evidence: Evidence, summary: Summary
-) -> Iterator[tuple[PercentileLimit, StageRun, Scope]]:
+) -> Iterator[tuple[Judgement, PercentileLimit, StageRun, Scope]]:
     """Each failed latency objective, with the tasks that it was judged on."""
     stages, slo = {stage.spec.name: stage for stage in evidence.run.stages}, evidence.slo
     for judgement in summary.objectives:
@@ -68,12 +68,12 @@ def _missed(
             wanted, scope = slo.tasks[judgement.task], scope.named(judgement.task)
         for limit in wanted.latency_percentiles():
             if limit.key == judgement.objective:
-                yield limit, stage, scope
+                yield judgement, limit, stage, scope
 
 
 def _late(evidence: Evidence, summary: Summary) -> Iterator[_Late]:
     """Where slow tasks, and not quick failures, are why an objective failed."""
-    for limit, stage, scope in _missed(evidence, summary):
+    for _, limit, stage, scope in missed_latencies(evidence, summary):
         latency_ms = latencies_ms(scope.tasks)
         timed_out = scope.tasks["seen"][latency_ms.index] == Outcome.TIMED_OUT
         late = latency_ms.index[(latency_ms > limit.limit_s * 1000) | timed_out]

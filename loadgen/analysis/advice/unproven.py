@@ -9,6 +9,7 @@ from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.early_end import early_end
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.judgement import Judgement
+from loadgen.analysis.stats.shares import count_to_pass, rows_to_pass
 from loadgen.analysis.summary import Summary
 
 _SPREAD = 2  # standard deviations of a count of random arrivals
@@ -71,8 +72,18 @@ def _run_longer(evidence: Evidence, stage: StageRun, judgement: Judgement) -> Ad
         f'Run at least {words.counted(needed, "task")}{named} in "{spec.name}", which had '
         f"{had:,}: {change}, and run it again."
     )
+    if _is_for_bursts(judgement, needed):
+        text += " Fewer could miss a burst of failures."
     share = 0.8 * factor / (1 + factor)  # after the other remedies, which no length replaces
     return Advice(text, Weight.UNPROVEN, OBJECTIVES, share=share, topic=topic)
+
+
+def _is_for_bursts(judgement: Judgement, needed: int) -> bool:
+    """Whether no task failed, and the interval alone would clear the limit with fewer tasks."""
+    allowed = 1 - judgement.limit
+    if judgement.value.rate != 1 or not 0 < allowed < 1:
+        return False
+    return rows_to_pass(allowed) < needed <= count_to_pass(allowed)
 
 
 def _as_setting(length_s: float) -> str:

@@ -12,20 +12,20 @@ from loadgen.analysis.resilience.triggers import find_triggers
 from loadgen.failures import ABANDONING, FailureKind
 from loadgen.records import Outcome
 
-_FEWEST_TASKS, _FEWEST_REFUSED = 10, 3
+_FEWEST_TASKS, _FEWEST_REFUSED, _FEWEST_AT_THE_END = 10, 3, 2
 _CHANCE = 1e-4  # that the run's other failures would make so long a streak
 _MOST = 0.5
 
 
 @dataclass(frozen=True)
 class Downtime:
-    """The longest streak of tasks that got no answer."""
+    """A streak of tasks that got no answer: the one that ends the run, or else the longest."""
 
     stage: StageRun  # in which it began
     start_s: float
     end_s: float | None  # None if no later task was answered
     tasks: int
-    unreachable: bool  # most could not even connect
+    unreachable: bool  # most could not even connect, or the run's last could not
     silent: bool  # most got no reply, and not an error
     cause: str  # the commonest reason
     example: str
@@ -58,15 +58,28 @@ def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
     edges = edges[edges[:, 0] > 0]
     if not len(edges):
         return None
-    first, after = edges[np.argmax(edges[:, 1] - edges[:, 0])]
+    last, longest = edges[-1], edges[np.argmax(edges[:, 1] - edges[:, 0])]
+    if last[1] == len(rows) and (found := _as_downtime(run, whole, rows, failed, *last)):
+        return found
+    return _as_downtime(run, whole, rows, failed, *longest)
+
+
+def _as_downtime(
+    run: RunTables, whole: Scope, rows: np.ndarray, failed: np.ndarray, first: int, after: int
+) -> Downtime | None:
+    """The streak of the tasks at `rows[first:after]`, unless something else explains it."""
     streak = whole.tasks.take(rows[first:after])
-    refused = int(streak["failure"].eq(FailureKind.UNREACHABLE).sum())
-    unreachable = refused >= max(_FEWEST_REFUSED, _MOST * len(streak))
+    refused = whole.tasks["failure"].eq(FailureKind.UNREACHABLE).to_numpy()[rows]
+    gone = after == len(rows) and _ends_refused(failed, refused, first)
+    unreachable = gone or refused[first:after].sum() >= max(_FEWEST_REFUSED, _MOST * len(streak))
     stage, start_s = run.stages[streak["stage"].iloc[0]], float(streak["scheduled_s"].iloc[0])
-    if stage.spec.role == "explore" or not _is_beyond_chance(failed, len(streak), unreachable):
+    if stage.spec.role == "explore":
+        return None
+    if not gone and not _is_beyond_chance(failed, len(streak), unreachable):
         return None
     is_minor = len(streak) < _MOST * (len(rows) - whole.counts.succeeded)
-    if (is_minor and after < len(rows)) or _met_faults(whole, streak):
+    telling = streak[refused[first:]] if gone else streak
+    if (is_minor and after < len(rows)) or _met_faults(whole, telling):
         return None
     if not unreachable and (
         run.problems  # such as a lost gateway, without which the agent can only fail
@@ -81,11 +94,24 @@ def find_downtime(run: RunTables, whole: Scope) -> Downtime | None:
         start_s,
         float(whole.tasks["scheduled_s"].iloc[rows[after]]) if after < len(rows) else None,
         len(streak),
-        unreachable,
-        unreachable or bool(streak["failure"].isin(ABANDONING).mean() > _MOST),
+        bool(unreachable),
+        bool(unreachable or streak["failure"].isin(ABANDONING).mean() > _MOST),
         words.clipped(cause),
         run.transcripts.example_among(streak["id"][reasons == cause]),
     )
+
+
+def _ends_refused(failed: np.ndarray, refused: np.ndarray, first: int) -> bool:
+    """Whether the run's last streak, from `first`, ends in refusals that chance cannot explain.
+
+    A crash breaks the tasks in flight and refuses the rest, so refusals may be few of the streak.
+    They are held against earlier refusals only: an agent's usual errors do not explain them.
+    """
+    length, refusals = len(failed) - first, int(refused[first:].sum())
+    if not refused[-1] or length < _FEWEST_AT_THE_END:
+        return False
+    usual_refused, usual_failed = ((x[:first].sum() + 1) / (first + 2) for x in (refused, failed))
+    return bool(usual_refused**refusals * usual_failed ** (length - refusals) < _CHANCE)
 
 
 def _is_beyond_chance(failed: np.ndarray, length: int, unreachable: bool) -> bool:

@@ -70,7 +70,8 @@ def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> 
     for name, count in estimated_attempts(evidence.whole).items():
         yield (
             f"Tokens are estimated for {count:,} of the attempts at {name}, which were abandoned "
-            "or gave no token counts. Spend, wasted tokens and tokens a step include the estimates."
+            "or gave no token counts. Spend, wasted tokens and tokens per step include the "
+            "estimates."
         )
     if missing := evidence.cost_gaps:
         yield f"The true spend is higher than shown: {'; '.join(missing)}."
@@ -92,7 +93,10 @@ def not_tested(
         )
     yield from blind_spots(evidence, dependencies)
     if evidence.whole.calls.empty and not run.info.profile.get("dependencies"):
-        yield "Failure modes were not tested, nor retries or writes: no dependencies are declared."
+        yield (
+            "Failure modes were not tested, nor retries or writes: the profile lists no model or "
+            "tool under `dependencies`."
+        )
     elif not any(stage.spec.faults for stage in run.stages):
         yield "Failure modes were not tested: no fault was injected."
     yield from _untested_recovery(evidence)

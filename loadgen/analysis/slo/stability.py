@@ -31,8 +31,9 @@ def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     for storm in evidence.storms:
         if storm.self_sustaining and "storms" not in allow:
             finding = (
-                f"A retry storm on {storm.dependency} sustained itself after its trigger had "
-                f"ended, at up to {storm.peak_amplification:.1f} attempts a call."
+                f'A retry storm on "{storm.dependency}" sustained itself after its cause '
+                f"({storm.trigger}) had ended, and reached "
+                f"{words.amplification(storm.peak_amplification)}."
             )
             yield Reason("harm", finding, None, _SECTION, _caught_in(evidence, storm))
     for recovery in _never_back(evidence):

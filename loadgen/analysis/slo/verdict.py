@@ -16,12 +16,14 @@ from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.slo import harms, overload, stability
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.slo.judgement import NO_DATA, Judgement
+from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.analysis.stopping import stopped_run
 from loadgen.analysis.summary import Verdict
 from loadgen.failures import FailureKind
 from loadgen.records import Outcome, StoppedEarly
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+_HUNG = 3  # times the longest task that ended
 
 
 class Decision(NamedTuple):
@@ -59,6 +61,7 @@ def _voids(
             yield Reason("void", f'The stage "{name}" ran no task.', remedy, "reliability")
     if interrupted := evidence.measured.judged.counts.interrupted:
         finding = f"{words.counted(interrupted, 'task')} did not get to finish."
+        finding += _longest_wait(evidence.measured.judged)
         yield Reason("void", finding, section="reliability")
     reached = {stage.spec.name for stage in evidence.run.stages if len(evidence.of(stage).tasks)}
     reached -= {stage.spec.name for stage in evidence.run.stages if evidence.run.was_cut(stage)}
@@ -71,6 +74,15 @@ def _voids(
             )
             cut_short = problems or evidence.downtime
             yield Reason("void", finding, None if cut_short else remedy, "failure-modes")
+
+
+def _longest_wait(scope: Scope) -> str:
+    """A sentence, if an interrupted task had run far longer than any that ended: it may be hung."""
+    stopped, times_ms = scope.having(Outcome.INTERRUPTED), elapsed_ms(scope.tasks)
+    if stopped.all() or times_ms[stopped].max() <= _HUNG * times_ms[~stopped].max():
+        return ""
+    longest, ended = (words.latency(times_ms[each].max()) for each in (stopped, ~stopped))
+    return f" One had run for {longest} and may have hung: no task that ended took over {ended}."
 
 
 def never_reached(scope: Scope) -> str | None:
@@ -110,7 +122,7 @@ def _causes(evidence: Evidence, troubled: bool) -> list[Reason]:
     and is named only in a run that is `troubled` anyway.
     """
     found, down = [], evidence.downtime
-    if down and (troubled or (down.unreachable and down.end_s is None)):
+    if down and (troubled or down.end_s is None):
         found.append(Reason("doubt", down.finding, None, "failure-modes", down.example))
     if ended := early_end(evidence):
         found.append(replace(ended, remedy=None) if found else ended)
@@ -233,7 +245,7 @@ def _without_slo(
 
 
 def _passed(evidence: Evidence, judged: list[Judgement]) -> str:
-    counts = evidence.load.counts
+    counts = evidence.load.judged.counts
     met = "Every objective was met" if judged else "Nothing that the SLO forbids was seen"
     if not counts.scheduled:
         return f"{met}."

@@ -35,7 +35,7 @@ def capacity_sentences(capacity: Capacity) -> Iterator[str]:
         if unit == "users" or failed.served < _ALL_SERVED * failed.load:
             served = f", where it served {words.number(failed.served)} tasks a second"
         yield (
-            f"It {passed}failed at {words.number(failed.load)} {unit}{served}. First to give way: "
+            f"It {passed}failed at {words.number(failed.load)} {unit}{served}. Why it failed: "
             f"{failed.gave_way}."
         )
     elif capacity.steps:

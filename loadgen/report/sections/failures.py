@@ -86,8 +86,8 @@ def _storms(console: Console, summary: Summary) -> Parts:
     for storm in summary.storms[:SHOWN]:
         yield line(
             f"Storm on {storm.dependency} from {words.duration(storm.start_s)} to "
-            f"{words.duration(storm.end_s)}: {kinds[storm.self_sustaining]}, up to "
-            f"{storm.peak_amplification:.1f} attempts a call.",
+            f"{words.duration(storm.end_s)}: {kinds[storm.self_sustaining]}. It reached "
+            f"{words.amplification(storm.peak_amplification)}.",
             "red",
         )
     yield from _more(len(summary.storms), "storm")

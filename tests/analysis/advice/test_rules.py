@@ -45,8 +45,8 @@ def test_a_duplicate_is_given_the_cause_that_the_records_show(first, second, gap
     tasks = steady(200)
     summary = summary_of(tasks, written_twice(tasks[5::3], first, second, gap_s), sees_writes=True)
     text, *others = summary.advice
-    assert all("retries to orders" in other for other in others)  # none on "wrong" tasks
-    assert text.startswith("refund ran twice in 65 tasks, each time ")
+    assert all('retries to "orders"' in other for other in others)  # none on "wrong" tasks
+    assert text.startswith("The tool refund ran twice in 65 tasks, each time ")
     assert cause in text and remedy in text
     assert ("lost reply" in text) == ("failure" in first)
     assert summary.advice_evidence[0].task == "T5"
@@ -223,7 +223,7 @@ def test_a_dependency_is_blamed_only_if_good_tasks_did_not_meet_its_failure(
     tasks = steady(300, 3)
     hit = tasks if also_in_good_tasks else tasks[::3]
     [text] = summary_of(tasks, [call(t.id, t.scheduled_s, error="HTTP 503") for t in hit]).advice
-    assert ("In 100 of them a call to orders" in text and "none was retried" in text) == blamed
+    assert ('100 of them a call to "orders"' in text and "none was retried" in text) == blamed
 
 
 @pytest.mark.slow
@@ -248,14 +248,14 @@ def test_retry_habits_are_one_step_with_one_count():
         calls += [call(t.id, t.scheduled_s, **asked | own) for t in tasks[:40]]
         calls += [call(t.id, t.scheduled_s + 0.011, **own) for t in tasks[:40]]
     [text] = summary_of(tasks, calls).advice
-    assert text.startswith("The 80 retries to model and orders ignored Retry-After 80 of 80 times")
+    assert text.startswith('The 80 retries to "model" and "orders" ignored Retry-After 80 of 80')
 
 
 @pytest.mark.slow
 def test_a_storm_that_feeds_itself_is_a_harm_and_one_step(tmp_path):
     _, summary = opened(write_story(tmp_path))
     assert summary.reason_parts[0].kind == "harm" and summary.reason_parts[0].task
-    assert summary.advice[0].startswith("Retries kept refund down")
+    assert summary.advice[0].startswith('Retries kept the dependency "refund" down')
     assert "still down" not in " ".join(summary.advice)
 
 

@@ -132,5 +132,5 @@ def test_the_page_says_what_a_dozen_recorded_tasks_cannot_show():
     page = report_html(evidence, summarise(evidence))
     assert "&lt;rec&gt;" in page and "<rec>" not in page
     assert "made in up to 22.1% of tasks" in page  # 1 - 0.05 ** (1 / 12)
-    assert "495 of 495 right and on time" in page and "count against it" not in page
+    assert "495 of 495 right and on time" in page and "count as failed" not in page
     assert "had no reply to 5 of 500 requests" in page

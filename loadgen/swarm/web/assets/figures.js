@@ -105,7 +105,7 @@ function surroundings({ live, settled, has_gateway }) {
 
 export function storm({ storms, amplification }) {
   return storms.map((name) => el("p", {}, el("b", {}, `Retry storm on ${name}`),
-    `${amplification[name]?.toFixed(1) ?? NOTHING} attempts a call: retries are multiplying its load.`));
+    `Amplification is ${amplification[name]?.toFixed(1) ?? NOTHING} attempts a call: retries are multiplying its load.`));
 }
 
 export function alarm(run, going) {
