@@ -64,6 +64,7 @@ class TurnRecord(Record):
     went: str | None = None  # the turn that a branch then led to
     token_ms: float | None = None  # the time per output token of an agent's stream
     timed_tokens: int | None = None  # the count that it rests on
+    stream_ms: float | None = None  # first token to last, where the stream gave no `token_ms`
 
 
 class ExpectedCall(Record):

@@ -237,6 +237,8 @@ class TaskRun:
             turn.first_answer_ms = _ms(reply.first_answer_s - caller.sent_s)
         if not isinstance(shared.loaded.profile.target, ModelTarget):  # whose calls have their own
             turn.token_ms, turn.timed_tokens = reply.token_ms, reply.timed_tokens
+            if not reply.token_ms and reply.first_token_s and reply.last_token_s:
+                turn.stream_ms = _ms(reply.last_token_s - reply.first_token_s) or None
         if reply.deltas >= _BURST_DELTAS and reply.first_token_s and reply.last_token_s:
             turn.burst = reply.last_token_s - reply.first_token_s < _BURST_S
         held.answer = self._last_answer = _shown(reply)

@@ -13,10 +13,10 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.backlog import growth
 from loadgen.analysis.slo.judgement import Judgement
-from loadgen.analysis.stats.latency import elapsed_ms, latencies_ms
+from loadgen.analysis.stats.latency import elapsed_ms, is_timed, latencies_ms
 from loadgen.analysis.summary import Summary
 from loadgen.analysis.timing.parts import TimePart, known_parts
-from loadgen.analysis.timing.split import WAITING, TimeSplit
+from loadgen.analysis.timing.split import AGENT_WORK, WAITING, TimeSplit
 from loadgen.profile.models.objectives import PercentileLimit
 from loadgen.records import Outcome
 
@@ -26,6 +26,7 @@ _WASTED_SHARE, _TOOL_SHARE = 0.25, 0.5  # of the time: worth a word though no ob
 _CLEARLY_SLOWER = 0.2  # of their time, by which the late tasks exceed the others
 _MAIN_CAUSE = 2 / 3  # of that excess
 _QUEUE_FACTOR = 4  # a wait this many times that at an idle agent is a queue
+_NEIGHBOURS_DIFFER = 0.45  # of the mean wait: by less in a queue, and by more if left to chance
 _LAG_FACTOR = 10  # a time under this many times loadgen's own lag may be only a busy machine
 
 
@@ -164,22 +165,33 @@ def _is_tool(evidence: Evidence, scope: Scope, part: TimePart) -> bool:
     return part.dependency is not None and bool(models) and part.dependency not in models
 
 
-def _is_queue(evidence: Evidence, tasks: pd.DataFrame) -> bool:
-    """Whether these tasks waited far longer than tasks do that have nobody ahead of them.
+def _is_queue(evidence: Evidence, tasks: pd.DataFrame, part: int = WAITING) -> bool:
+    """Whether this part is far longer for these tasks because other tasks were ahead of them.
 
-    If too few tasks found the agent idle, the shortest wait stands for theirs.
+    The tasks that found the agent idle show its length with no queue. If they are too few, the
+    quickest of those with the fewest ahead does. Work that only varies has a quickest too, so then
+    each task must also have waited about as long as the one before it, as in a queue.
     """
     run_tasks, times = evidence.whole.tasks, evidence.timing.tasks
-    waiting_ms = times.parts_ms[:, WAITING] / run_tasks["turns"].clip(lower=1)
-    known = evidence.whole.answered & times.seen & run_tasks["name"].isin(tasks["name"].unique())
-    busy_until_s = run_tasks["ended_s"].cummax().shift(fill_value=-np.inf)
-    alone = known & (run_tasks["scheduled_s"] >= busy_until_s)
+    took_ms = times.parts_ms[:, part] / run_tasks["turns"].clip(lower=1).to_numpy()
+    named = run_tasks["name"].isin(tasks["name"].unique())
+    known = (evidence.whole.answered & times.seen & named).to_numpy()
     if not known.any():
         return False
-    fixed_ms = waiting_ms[known].min()
+    due_s, ends_s = run_tasks["scheduled_s"].to_numpy(), np.sort(run_tasks["ended_s"].to_numpy())
+    ahead = np.searchsorted(np.sort(due_s), due_s) - np.searchsorted(ends_s, due_s, side="right")
+    alone = known & (ahead <= 0)
+    peers = (is_timed(run_tasks) & named & run_tasks["stage"].isin(tasks["stage"])).to_numpy()
+    behind_ms = took_ms[peers & (ahead > 0)]
+    if len(behind_ms) < 2:
+        return False
     if alone.sum() >= _FEWEST_TASKS:
-        fixed_ms = waiting_ms[alone].median()
-    return bool(waiting_ms[tasks.index].mean() > _QUEUE_FACTOR * fixed_ms)
+        idle_ms = np.sort(took_ms[alone])[:-1].mean()  # the longest may be a cold start
+    elif np.abs(np.diff(behind_ms)).mean() < _NEIGHBOURS_DIFFER * behind_ms.mean():
+        idle_ms = took_ms[known][np.argsort(ahead[known], kind="stable")[:_FEWEST_TASKS]].min()
+    else:
+        return False
+    return bool(min(took_ms[tasks.index].mean(), behind_ms.mean()) > _QUEUE_FACTOR * idle_ms)
 
 
 def _spent(
@@ -201,22 +213,28 @@ def _spent(
             f"{amount} waiting for the agent's first call. Nothing shows that to be a queue, so "
             f"look at what the agent does first.{unseen}"
         )
+    if part.key == "agent" and _is_queue(evidence, tasks, AGENT_WORK):
+        return (
+            f"{amount} inside the agent after its first call, far more than when it is idle. Look "
+            f"for a queue there: a full pool, a lock or a busy CPU.{unseen}"
+        )
     if part.key == "agent":
         return (
             f"{amount} on the agent's own work, with no call in flight. Profile the agent, and "
             f"check that all its calls go through the gateway.{unseen}"
         )
     calls = scope.calls_with(
-        "task_code", "dependency", "tool", "model", "attempt", "fault", "started_s", "ended_s"
-    )
+        "task_code", "dependency", "tool", "model", "attempt", "fault", "failed", "started_s",
+        "ended_s",
+    )  # fmt: skip
     calls = calls[share_a_task(calls, tasks)]
     if part.key == "backoff":
         retried = calls["dependency"][calls["attempt"] > 1].mode()
         place = f" to {retried.iloc[0]}" if len(retried) else ""
-        return (
-            f"{amount} in backoff, before they retried failed calls{place}. Find out why those "
-            "calls fail, or shorten the backoff."
-        )
+        mend = "Find out why those calls fail, or shorten the backoff."
+        if calls["fault"][calls["failed"]].notna().mean() > 1 / 2:
+            mend = "An injected fault failed them. Shorten the backoff, or add a fallback."
+        return f"{amount} in backoff, before they retried failed calls{place}. {mend}"
     return f"{amount} in {part.label}{_mend_for(calls[calls['dependency'] == part.dependency])}"
 
 
@@ -225,6 +243,8 @@ def _mend_for(calls: pd.DataFrame) -> str:
     took_s = calls["ended_s"] - calls["started_s"]
     if took_s[calls["fault"].notna()].sum() > took_s.sum() / 2:
         return ", mostly under an injected fault. Give those calls a timeout and a fallback."
+    if took_s[calls["failed"]].sum() > took_s.sum() / 2:
+        return ", mostly in attempts that failed. Find out why they fail, or give up sooner."
     if np.any(calls["model"]):
         return ". Make fewer calls to the model, ask for shorter replies, or use a faster model."
     by_tool_s = took_s.groupby(calls["tool"]).sum()

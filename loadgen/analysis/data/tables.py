@@ -148,7 +148,7 @@ def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd
 
     names, outcomes = Labels(), Labels(outcome.value for outcome in Outcome)
     tasks = Columns(TaskRecord, {"id": ids, "name": names, "outcome": outcomes, "turns": lengths})
-    turns = Columns(TurnRecord, {}, ("token_ms", "timed_tokens"))
+    turns = Columns(TurnRecord, {}, ("token_ms", "timed_tokens", "stream_ms"))
     for batch in batches(records):
         tasks.add(batch)
         turns.add([turn for task in batch for turn in task.turns])

@@ -7,13 +7,14 @@ from loadgen.analysis.data.columns import Array
 from loadgen.analysis.timing.spans import Layout
 
 MINUTE_S = 60.0  # the window of providers' quotas
+_CLEARLY_SLOWER = 1.1  # as the end of a stream that has no token count is timed only roughly
 
 
 def turn_token_ms(layout: Layout, turns: pd.DataFrame, calls: pd.DataFrame) -> Array:
     """For each turn of the run, its time per output token, or NaN.
 
     It is that of the agent's own stream. Failing that, it is that of the turn's calls to a model,
-    taken together, so that no pause between them counts.
+    taken together, so that no pause between them counts, unless the agent's stream was slower.
     """
     token_ms: Array = turns["token_ms"].to_numpy().copy()
     call_ms = calls["token_ms"].to_numpy()
@@ -34,7 +35,28 @@ def turn_token_ms(layout: Layout, turns: pd.DataFrame, calls: pd.DataFrame) -> A
     all_gaps = by_turn(gaps)
     from_calls = np.isnan(token_ms) & (all_gaps > 0)
     token_ms[from_calls] = by_turn(call_ms * gaps)[from_calls] / all_gaps[from_calls]
+    relayed_ms = _relay_ms(layout, turns, calls) / (by_turn(tokens) - 1).clip(min=1)
+    slower = from_calls & (relayed_ms > _CLEARLY_SLOWER * token_ms)
+    token_ms[slower] = relayed_ms[slower]
     return token_ms
+
+
+def _relay_ms(layout: Layout, turns: pd.DataFrame, calls: pd.DataFrame) -> Array:
+    """For each turn, the length of the agent's stream if that can hold no wait for a call, or NaN.
+
+    An agent may pass tokens on more slowly than its model makes them, and its user sees that pace.
+    """
+    spans, placed = layout.spans, layout.calls
+    kept = (spans.turn[placed.span] >= 0) & ~layout.to_agent[placed.row]
+    row, span = placed.row[kept], placed.span[kept]
+    turn, start_s, end_s = spans.turn[span], placed.start_s[kept], placed.end_s[kept]
+    writing_s = (calls["token_ms"] * (calls["output_tokens"] - 1)).to_numpy()[row] / 1000
+    # Halfway to a call's first token, as two processes took the times. Any other call must be over.
+    ready_s = np.where(np.isnan(writing_s), end_s, (start_s + end_s - writing_s) / 2)
+    first_token_s = spans.start_s[span] + turns["ttft_ms"].to_numpy()[turn] / 1000
+    relay_ms: Array = turns["stream_ms"].to_numpy().copy()
+    relay_ms[turn[~(np.maximum(ready_s, start_s) <= first_token_s)]] = np.nan
+    return relay_ms
 
 
 def delivery_s(stages: Array, ends_s: Array, length_s: float) -> float:

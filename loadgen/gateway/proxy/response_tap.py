@@ -4,18 +4,18 @@ import hashlib
 import json
 import time
 from functools import cached_property
+from itertools import islice, pairwise
 
 import msgspec
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.wire.core.readers import NOT_JSON, parse_json
 from loadgen.wire.core.reply import Reader, Reply
-from loadgen.wire.core.token_timing import TOGETHER_S
+from loadgen.wire.core.token_timing import CLOSING_READS, TOGETHER_S, find_token
 from loadgen.wire.mcp.reader import McpReply
 
 HELD_BYTES = 2**20
 _OPENING_EVENTS = 2
-_CLOSING_PARTS = 4  # the last token, and after it the finish reason, the usage and the end mark
 _END_BYTES = 4096
 _MAY_BE_UNFINISHED = (FailureKind.ENDED_EARLY, FailureKind.MALFORMED)
 _NOT_MODIFIED = 304  # an answer to a conditional request, and no redirect
@@ -78,10 +78,18 @@ class ResponseTap:
         if len(parts) == 1:  # a reader takes its faster way only after the first token
             rest = body.split(b"\n\n", _OPENING_EVENTS)[-1]
             parts.insert(0, (len(body) - len(rest), self.fed_s))
-        for place, (size, at_s) in enumerate(parts):
-            if not reader.can_wait or place >= len(parts) - _CLOSING_PARTS:
+        for size, at_s in parts:
+            reader.feed(body[fed:size], at_s)
+            fed = size
+            if reader.can_wait:
+                break
+        for (size, at_s), (begins, _) in islice(pairwise(reversed(parts)), CLOSING_READS):
+            if begins >= fed and find_token(body, begins, size):
                 reader.feed(body[fed:size], at_s)
                 fed = size
+                break
+        if fed < len(body):
+            reader.feed(body[fed:], self.fed_s)
 
     @property
     def told_all(self) -> bool:

@@ -23,7 +23,7 @@ from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Origin, Request
 from loadgen.wire.core.http_parser import ResponseParser
-from loadgen.wire.core.token_timing import TOGETHER_S
+from loadgen.wire.core.token_timing import joined_reads
 
 _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2
@@ -57,9 +57,7 @@ class FastTransport:
         self._exchange: ResponseStream | None = None  # these two while a reply is due
         self._message: ResponseParser | None = None
         self._held: list[bytes] | None = None  # None while each read is decoded at once
-        self._held_s = 0.0  # when the last of them came
-        # How many came before the last group, and when. That group may hold no token.
-        self._cut, self._cut_s = 0, 0.0
+        self._held_times_s: list[float] = []  # when each of them came
 
     def send(self, request: Request, exchange: ResponseStream) -> None:
         """Send a request, and wait until its reply has ended. Raises CallError or TimeUp."""
@@ -183,10 +181,8 @@ class FastTransport:
             if self._tls is not None and data:
                 data, closed = self._decrypt(self._tls, data)
             if held is not None and data.endswith(_MID_STREAM) and not closed:
-                if at_s - self._held_s > TOGETHER_S:
-                    self._cut, self._cut_s = len(held), self._held_s
                 held.append(data)
-                self._held_s = at_s
+                self._held_times_s.append(at_s)
             else:
                 self._handle_read(data, at_s, closed)
         except BlockingIOError:
@@ -214,23 +210,25 @@ class FastTransport:
         else:
             exchange.await_more(at_s)
             if self._held is None and exchange.can_wait:
-                self._held, self._cut = [], 0
+                self._held, self._held_times_s = [], []
                 self._watch(_HOLDING)
                 self._polls.follow(self, self._check_quiet_stream)
 
     def _feed_held(self, message: ResponseParser, held: list[bytes]) -> None:
-        before, last = b"".join(held[: self._cut]), b"".join(held[self._cut :])
+        joined = list(joined_reads(held, self._held_times_s))
         held.clear()
-        self._cut = 0
-        if before:
-            message.feed(before, self._cut_s)
-        message.feed(last, self._held_s)
+        self._held_times_s.clear()
+        for data, at_s in joined:
+            message.feed(data, at_s)
 
     def _check_quiet_stream(self, now_s: float) -> None:
         """Decode the held reads of a quiet stream, which may be complete or have failed."""
-        if self._held and (now_s - self._held_s >= SWEEP_S or len(self._held) >= _MOST_HELD):
+        if not self._held:
+            return
+        last_s = self._held_times_s[-1]
+        if now_s - last_s >= SWEEP_S or len(self._held) >= _MOST_HELD:
             try:
-                self._handle_read(b"", self._held_s, closed=False)
+                self._handle_read(b"", last_s, closed=False)
             except Exception as error:
                 self._finish(error)
 

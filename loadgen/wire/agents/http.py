@@ -151,7 +151,8 @@ class AgentReader(LineStreamReader):
             self._answered = True  # [] is what a filter gives where nothing matches
             piece = as_text(found)
             self._add(self._with_halves(piece, data) if "\ufffd" in piece else piece, at_s)
-        self._note_model_call()
+        if self._sum_tokens:
+            self._note_model_call()
         if self._saw_done or (self._done_path and self._find(self._done_path, value)):
             self._mark_done(at_s)
 

@@ -4,8 +4,10 @@ It is (last token - first) / (output tokens - 1). Wherever the count may cover t
 stream did not show, or the time may cover a tool, the result is None: either would be far off.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from operator import sub
 from typing import NamedTuple
 
 TOGETHER_S = 0.001  # deltas this close were sent as one chunk
@@ -14,6 +16,12 @@ _PAUSE_GAPS, _PAUSE_SHARE = 8, 0.03  # a pause is this many usual gaps, and this
 _TOKEN_BYTES = 8  # deltas that average no more, and hold a word each, are single tokens
 _FEWEST_TOKEN_BYTES, _MOST_WORD_TOKENS = 2, 1.5
 _UNSEEN_TOKENS = 2  # such as the one that ends a reply
+
+CLOSING_READS = 16  # how many may follow the last token: end marks, usage and keep-alives
+# Whether undecoded events of a model's API hold a token. A mistake only makes that token seem late.
+find_token = re.compile(
+    rb'"delta": ?(?:"|\{.*?"(?:content|text|partial_json|arguments|thinking|reasoning\w*)": ?")[^"]'
+).search
 
 # When a read came, how many deltas had come by its end, and how many of those held answer text.
 Read = tuple[float, int, int]
@@ -41,6 +49,36 @@ class Deltas(NamedTuple):
     def are_one_each(self, tokens: int) -> bool:
         """Whether that many tokens is about one for each delta."""
         return abs(tokens - self.total) <= 0.1 * self.total + _UNSEEN_TOKENS
+
+
+def joined_reads(reads: list[bytes], times_s: list[float]) -> Iterator[tuple[bytes, float]]:
+    """Join the reads that follow a stream's first token, as far as its pace can still be told.
+
+    That needs the time of a burst that they may begin with, and the time of the last token.
+    """
+    count, burst = len(reads), 1
+    while burst < count and times_s[burst] - times_s[burst - 1] <= TOGETHER_S:
+        burst += 1
+    if burst == 1 and reads[0].count(b"data:") < 2:
+        burst = 0
+    fed = 0
+    for end in (burst, *_closing_cuts(reads, times_s, burst), count):
+        if end > fed:
+            yield b"".join(reads[fed:end]), times_s[end - 1]
+            fed = end
+
+
+def _closing_cuts(reads: list[bytes], times_s: list[float], fewest: int) -> list[int]:
+    """After how many reads the tokens end or, in an agent's own format, may end."""
+    first = max(fewest, len(reads) - CLOSING_READS)
+    for end in range(len(reads), first, -1):
+        if find_token(reads[end - 1]):
+            return [end] if times_s[-1] - times_s[end - 1] > TOGETHER_S else []
+    gaps_s = list(map(sub, times_s[first + 1 :], times_s[first:]))
+    if not gaps_s:
+        return []
+    long_s = 2 * sorted(gaps_s)[len(gaps_s) // 2] + TOGETHER_S
+    return [end for end, gap_s in enumerate(gaps_s, first + 1) if gap_s > long_s]
 
 
 def model_token_ms(deltas: Deltas, tokens: int, reasoning: int | None) -> float | None:
@@ -81,6 +119,9 @@ def agent_token_ms(deltas: Deltas, tokens: int) -> float | None:
 
 def has_pause(deltas: Deltas) -> bool:
     """Whether the stream stood still on the way, as it does while an agent runs a tool."""
+    times_s = [read[0] for read in deltas.reads]
+    if max(map(sub, times_s[1:], times_s), default=0) <= _PAUSE_SHARE * (times_s[-1] - times_s[0]):
+        return False
     chunks = [read for read, later in pairwise(deltas.reads) if later[0] - read[0] > TOGETHER_S]
     chunks.append(deltas.reads[-1])
     steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(chunks)]
@@ -100,8 +141,11 @@ def has_pause(deltas: Deltas) -> bool:
 
 def _token_ms(deltas: Deltas, tokens: int) -> float | None:
     """The tokens of the first chunk were made before the clock began, so they are left out."""
-    began_s = deltas.reads[0][0]
-    first_s, first_deltas, _ = max(r for r in deltas.reads if r[0] - began_s <= TOGETHER_S)
+    first_s, first_deltas, _ = deltas.reads[0]
+    for at_s, count, _ in deltas.reads:  # a buffer that is let go may take many reads
+        if at_s - first_s > TOGETHER_S * (count - first_deltas):
+            break
+        first_s, first_deltas = at_s, count
     took_s = deltas.reads[-1][0] - first_s
     if took_s < _SHORTEST_S:
         return None

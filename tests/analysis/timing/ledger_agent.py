@@ -23,6 +23,7 @@ class LedgerAgent:
         self.model_url = self.tool_url = ""
         self.spent_s = Counter()
         self.token_ms = defaultdict(list)  # as the model sent them, by tokens in a chunk
+        self.relay_ms = []  # the time per token at which the agent passed them on
         self.output_tokens = 0
         self._workers = asyncio.Semaphore(workers)
         self._tool_s, self._backoff_s = tool_s, backoff_s
@@ -34,6 +35,8 @@ class LedgerAgent:
             return await self._tool(body)
         if request.path == "/v1/chat/completions":
             return await self._model(request, body)
+        if request.path == "/relay":
+            return await self._relay(request, body["message"])
         with self._timed("waiting"):
             await self._workers.acquire()
         try:
@@ -68,6 +71,22 @@ class LedgerAgent:
             messages.append({"role": "user", "content": "It is packed."})
             await post("model", f"{self.model_url}/v1/chat/completions", asked)
 
+    async def _relay(self, request, message):
+        """Passes the model's tokens on at a fifth of their pace, and gives no count of them."""
+        asked = {"model": "m", "stream": True, "messages": [{"role": "user", "content": message}]}
+        url = f"{self.model_url}/v1/chat/completions"
+        async with aiohttp.ClientSession() as session, session.post(url, json=asked) as reply:
+            await reply.read()
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        sent_s = []
+        for _ in range(TOKENS):
+            sent_s.append(time.monotonic())
+            await response.write(b'data: {"reply": "word "}\n\n')
+            await asyncio.sleep(5 * GAP_S)
+        self.relay_ms.append((sent_s[-1] - sent_s[0]) * 1000 / (TOKENS - 1))
+        return response
+
     async def _tool(self, body):
         if self._backoff_s and body["order"] not in self._refused:
             self._refused.add(body["order"])
@@ -90,6 +109,9 @@ class LedgerAgent:
         self.output_tokens += TOKENS
         await asyncio.sleep(GAP_S)
         await response.write(chunk(choices=[{"delta": {}, "finish_reason": "stop"}]))
+        await asyncio.sleep(GAP_S)
         usage = {"prompt_tokens": 10, "completion_tokens": TOKENS}
-        await response.write(chunk(choices=[], usage=usage) + b"data: [DONE]\n\n")
+        await response.write(chunk(choices=[], usage=usage))
+        await asyncio.sleep(GAP_S)
+        await response.write(b"data: [DONE]\n\n")
         return response

@@ -74,3 +74,21 @@ def test_a_models_tokens_read_as_it_sent_them_however_many_share_a_chunk(tmp_pat
     tokens, split = summary["tokens"], summary["time_ms"]
     assert tokens["output_per_s"] * tokens["peak_window_s"] == pytest.approx(60 * TOKENS, rel=0.01)
     assert split["dependencies"] == {"model": split["total"]}
+
+
+def test_an_agent_that_streams_slowly_fails_though_its_model_is_fast(tmp_path):
+    agent, port = LedgerAgent(), free_port()
+    agent.model_url = f"http://127.0.0.1:{port}"
+    with serving(agent.handle) as url:
+        profile = profile_for(
+            url,
+            STAGES,
+            dependencies={"model": {"kind": "openai", "listen": port, "upstream": url}},
+            tasks=[ECHO_TASK | {"turns": [{"say": "Hello {{ word }}"}]}],
+            slo={"token_p50": "30ms"},
+        )
+        profile["target"]["url"] = f"{url}/relay"
+        summary = run(tmp_path, profile).summary
+    print("a relay of", median(agent.relay_ms), "read as", summary["token_ms"]["p50"])
+    assert summary["token_ms"]["p50"] == pytest.approx(median(agent.relay_ms), rel=0.03)
+    assert summary["verdict"] == "fail"

@@ -91,3 +91,23 @@ def test_an_agents_own_counts_give_rates_and_no_counts_give_none():
     assert (tokens.output_per_s, tokens.peak_per_minute) == (3, 480)
     found = figures([task("T")], [call("T")])
     assert {found.tokens.output_per_s, found.tokens.peak_per_minute, found.token_ms.p50} == {None}
+
+
+@pytest.mark.parametrize(
+    ("first_s", "stream_s", "later", "expected"),
+    [
+        (1, 5, [], 50),
+        (1, 1.05, [], 10),
+        (1, 0.1, [], 10),
+        (0.1, 1.9, [], 10),
+        (1, 5, [call("T", 3, 2)], 10),
+        (1, 5, [model("T", 4, 101, 10, 2)], 10),
+    ],
+    ids=["slow relay", "in step", "buffered", "a remark first", "a tool", "a second call"],
+)
+def test_an_agent_that_passes_tokens_on_slowly_does_not_get_its_models_pace(
+    first_s, stream_s, later, expected
+):
+    turns = [TurnRecord(6000, True, ttft_ms=first_s * 1000, stream_ms=stream_s * 1000)]
+    calls = [model("T", 0, 101, 10, 2), *later]
+    assert figures([task("T", 0, 6, turns=turns)], calls).token_ms.p50 == expected

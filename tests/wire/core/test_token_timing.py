@@ -1,10 +1,14 @@
 """Tokens made 10 ms apart read as 10 ms in every protocol, or as nothing where that is unsure."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from loadgen.gateway.proxy import response_tap
 from loadgen.wire.agents.agui import AgUiReader
 from loadgen.wire.agents.http import AgentReader
 from loadgen.wire.core.reply import Usage
+from loadgen.wire.core.token_timing import joined_reads
 from loadgen.wire.llm import anthropic_server, openai_server, responses_server
 from loadgen.wire.llm.anthropic import MessagesReader
 from loadgen.wire.llm.openai import ChatReader
@@ -17,20 +21,53 @@ WORD = "word "
 TEXT = WORD * 20
 
 
-def token_ms(reader, *script):
+def timed_reads(script):
     """Each item is a wait in milliseconds, an event, or a list of events in one read."""
-    reader.start(200, SSE)
     now_s = 100.0
     for item in script:
-        if isinstance(item, int):
+        if isinstance(item, int | float):
             now_s += item / 1000
         elif isinstance(item, bytes):
-            reader.feed(item, now_s)
+            yield item, now_s
         else:
-            reader.feed(served.framed(item if isinstance(item, list) else [item]), now_s)
+            yield served.framed(item if isinstance(item, list) else [item]), now_s
+
+
+def token_ms(reader, *script):
+    reader.start(200, SSE)
+    for data, at_s in timed_reads(script):
+        reader.feed(data, at_s)
     reply = reader.finish()
     assert reply.failure is None
     return reply.token_ms
+
+
+def joined(reader, script):
+    """The reply when reads are joined, as the generator joins them."""
+    reader.start(200, SSE)
+    reads = timed_reads(script)
+    while not reader.can_wait:
+        reader.feed(*next(reads))
+    for data, at_s in joined_reads(*map(list, zip(*reads, strict=True))):
+        reader.feed(data, at_s)
+    return reader.finish()
+
+
+@pytest.fixture(params=["each read", "generator", "gateway"])
+def seen_ms(request, monkeypatch):
+    """Times a script in each of the ways in which a model's stream reaches its reader."""
+
+    def tapped(reader, *script):
+        clock = SimpleNamespace(monotonic=lambda: 99.0)
+        monkeypatch.setattr(response_tap, "time", clock)
+        tap = response_tap.ResponseTap(200, SSE, reader)
+        for data, at_s in timed_reads(script):
+            clock.monotonic = lambda at_s=at_s: at_s
+            tap.feed(data)
+        return tap.completion.token_ms
+
+    ways = {"each read": token_ms, "gateway": tapped}
+    return ways.get(request.param, lambda reader, *script: joined(reader, script).token_ms)
 
 
 def paced(event, sizes=(1,) * 20):
@@ -62,10 +99,28 @@ def test_tokens_that_share_a_delta_or_a_read(sizes):
         (ResponsesReader, responses_server),
     ],
 )
-def test_each_model_api(reader, server):
+def test_each_model_api_with_an_ending_that_comes_late(reader, server, seen_ms):
     stream = server.stream("m", [WORD * 2] * 10, [], Usage(5, 20))
     tokens = [item for token in stream.tokens for item in (20, token)]
-    assert token_ms(reader(), stream.opening, 500, *tokens, 40, stream.closing) == TEN
+    events = [event + b"\n\n" for event in stream.closing.split(b"\n\n")[:-1]]
+    closing = [item for event in [b": ping\n\n"] * 5 + events for item in (40, event)]
+    assert seen_ms(reader(), stream.opening, 500, *tokens, *closing) == TEN
+
+
+def test_tokens_that_a_buffer_lets_go_are_no_pace(seen_ms):
+    burst = [item for _ in range(100) for item in (0.2, chat(WORD))]
+    assert seen_ms(ChatReader(), 1000, *burst, *chat_end(100)) is None
+    assert seen_ms(ChatReader(), 1000, *burst, *paced(chat), *chat_end(120)) == TEN
+
+
+def test_a_burst_that_follows_the_first_token_in_one_read():
+    script = [chat(WORD), 3, [chat(WORD)] * 99, *paced(chat), *chat_end(120)]
+    assert joined(ChatReader(), script).token_ms == TEN
+
+
+def test_a_late_last_event_does_not_lengthen_an_agents_stream():
+    reply = joined(AgentReader("text"), [*paced(said), 90, {"saved": 1}, 90, {"end": 1}])
+    assert reply.last_token_s - reply.first_token_s == pytest.approx(0.19)
 
 
 def test_a_models_own_stall_counts():
