@@ -43,6 +43,7 @@ class Leeway(NamedTuple):
 class LiveRequest(NamedTuple):
     fields: RequestFields
     is_own_mark: Callable[[str], bool]
+    was_said: Callable[[RequestField], bool]  # whether the recording gave it this history
     parameters: Collection[str] = ()  # the steps of its path that a tool's route names
 
 
@@ -70,9 +71,9 @@ def align(
             continue
         # A write that is sent again with another `reason` runs again, and must be seen to.
         is_reworded = writes and recorded.is_free_text(number)
-        if not (is_reworded or field.part is FieldRole.HISTORY):
-            return None
         # The history may come from another recorded task, which worded it its own way.
+        if not (is_reworded or (field.part is FieldRole.HISTORY and live.was_said(other))):
+            return None
         aligner.found.words += 1
     return aligner.found
 
@@ -121,7 +122,11 @@ class _Aligner:
 
     def accepts(self, field: RequestField, live: Lexed) -> bool:
         recorded, part = field.lexed, field.part
-        if part is FieldRole.SETTING and live.text in self._live.parameters:
+        if part is FieldRole.MODEL:
+            if not field.is_masked:
+                return False
+            part = FieldRole.SETTING
+        elif part is FieldRole.SETTING and live.text in self._live.parameters:
             part = FieldRole.ARGUMENT
         # Values of several words can mislead a diff. In a long text they are far enough apart.
         is_reworded = recorded.wording != live.wording and len(live.tokens) <= _SHORT_TEXT
@@ -187,8 +192,14 @@ class _Aligner:
         if max(len(before), len(after)) > _LONGEST_VALUE:
             return False
         one_value = len(before) == len(after) == 1 and after[0].kind is not TokenKind.WORD
-        if all(token.kind in _FREE for token in before) and len(after) == 1:
-            return True
+        if all(token.kind in _FREE for token in before):
+            if all(token.kind is TokenKind.WORD for token in after):
+                # "Monday" and "base64url" only look like values. But an id may have no digit.
+                may_be_id = self._leeway.few_peers and before[0].kind is TokenKind.ID
+                if not (may_be_id or hunk.start in self._leeway.varying(recorded)):
+                    return False
+            if len(after) == 1:
+                return True
         if part is FieldRole.HISTORY:
             return False
         varying = self._leeway.varying(recorded)

@@ -12,7 +12,9 @@ from loadgen.cassettes.alignment import Leeway, hunks
 from loadgen.cassettes.format import DependencyKind, RecordedCall, RecordedTask, Recording
 from loadgen.cassettes.lexer import Lexed, TokenKind, lex
 from loadgen.cassettes.reply_template import NAME, ReplyTemplate, template_of
-from loadgen.cassettes.request_fields import RequestFields, request_fields
+from loadgen.cassettes.request_fields import FieldRole, RequestField, RequestFields, request_fields
+from loadgen.cassettes.substitutions import nested_json
+from loadgen.recording.write_digests import leaves
 
 _ENOUGH_PEERS = 3
 _MOST_PEERS = 24  # texts to compare with, to see what varies
@@ -57,6 +59,22 @@ class Entry:
     def template(self) -> ReplyTemplate:
         return template_of(self.call, self.kind)
 
+    @cached_property
+    def labels(self) -> set[str]:
+        """What stands in its reply in place of secrets."""
+        tokens = (token for _, value in self.template.values() for token in lex(str(value)).tokens)
+        return {token.text for token in tokens if token.kind is TokenKind.SECRET}
+
+    @cached_property
+    def said(self) -> set[str]:
+        """The model's own texts: those in the request's history, and those of the reply."""
+        if self.kind != "model":
+            return set()
+        texts = {each.lexed.text for each in self.request.fields if each.part is FieldRole.HISTORY}
+        for _, value in self.template.values():
+            texts.update(str(leaf) for _, leaf in leaves(nested_json(str(value)) or value))
+        return texts
+
 
 class Catalogue:
     """Finds the recorded calls that a live request may be."""
@@ -72,7 +90,14 @@ class Catalogue:
                 new = Trajectory(header.tasks.get(call.task or ""))
                 trajectory = trajectories.setdefault(call.task or number, new)
                 self._add(call, header.dependencies[call.dependency], trajectory, ignored)
-        _find_new_ids(list(trajectories.values()))
+        self._trajectories = list(trajectories.values())
+        _find_new_ids(self._trajectories)
+
+    @cached_property
+    def said(self) -> set[Hashable]:
+        """The gist of all that a model said in any task."""
+        texts = {text for own in self._trajectories for each in own.entries for text in each.said}
+        return {RequestField(FieldRole.HISTORY, lex(text)).gist for text in texts}
 
     def candidates(
         self, dependency: str, request: RequestFields

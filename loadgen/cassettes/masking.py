@@ -21,13 +21,21 @@ from loadgen.workload.marks import MARK_SHAPE
 _SHORTEST = 4
 _SHORTEST_GUESS = 8  # of a value that is taken for a secret on weaker grounds
 _MARK = re.compile(MARK_SHAPE)
+# Names that `is_credential` does not know. A page's token and an ordinary `key` are no secrets.
+_MORE_NAMES = re.compile(
+    r"(?i:pass(?:phrase|code)|(?:^|[-_])(?:pwd|otp)$|(?:api|bot|csrf|id|session|bearer)token$)"
+    r"|[A-Z]_(?:KEY|PASS|PAT)$"
+)
 # In prose, a form or broken JSON: a name, and a value that is no ordinary word.
 _NAMED = re.compile(
-    r"""(?<![\w-])(?=([\w-]{3,64})\\*["']?(?:\s*[:=>]|\sis)\s*\\*["']?([^\s"'\\&<,;]{6,}))"""
+    r"""(?<![\w-])(?=((?i:api |access |private )?[\w-]{3,64})"""
+    r"""\\*["']?(?:\s*[:=>]|\sis)\s*\\*["']?([^\s"'\\&<,;]{6,}))"""
 )
 _WELL_KNOWN = re.compile(
     r"(?<![\w-])(?:(?:sk|rk)[-_][\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|xox\w-[\w-]{10,}"
-    r"|AKIA[A-Z\d]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
+    r"|(?:hf|gsk|npm|whsec)_[A-Za-z\d]{24,}|(?:glpat-|xai-|pplx-|ya29\.)[\w-]{20,}"
+    r"|A[KS]IA[A-Z\d]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
+    r"|(?<=[Aa]uthorization: Basic )[\w+/=]{8,}|(?<=hooks\.slack\.com/services/)[\w/]{20,}"
     r"|(?<=Bearer )[\w.~+/=-]{12,}|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+",
     re.ASCII,
 )
@@ -68,7 +76,10 @@ def masked_calls(
     for call, template in zip(calls, templates, strict=True):
         is_model = kinds[call.dependency] == "model"
         found.update(credentials_in([call.target, *call.headers.values()]))
-        for name, value in [("", call.request), *template.values()]:
+        bodies = [("", call.request)]
+        if not is_model:  # whole, as a value's name may stand beside it or above it
+            bodies += [("", nested_json(text)) for _, text in call.parts]
+        for name, value in [*bodies, *template.values()]:
             found.update(_secrets_in(value, name, is_model, 0))
     secrets = Secrets({}, known)
     # A task may well call its mark a secret, and replay must know it again.
@@ -81,6 +92,11 @@ def masked_calls(
 def _secrets_in(value: Any, name: str, is_model: bool, depth: int) -> Iterator[str]:
     if isinstance(value, str) and depth < DEEPEST and (inner := nested_json(value)):
         value, is_model = inner, False
+    if isinstance(value, dict) and isinstance(value.get("value"), str):
+        # As in {"password": {"value": ...}} and {"name": "password", "value": ...}
+        names = name, str(value.get("name")), str(value.get("key"))
+        if any(map(_is_secret, names)):
+            yield from credentials_in(value["value"], "secret")
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else ((name, item) for item in value)
         for key, item in items:
@@ -91,15 +107,20 @@ def _secrets_in(value: Any, name: str, is_model: bool, depth: int) -> Iterator[s
     is_prose = name == "token" and (len(str(value)) < _SHORTEST_GUESS or " " in str(value))
     if is_prose or (is_model and name == "signature"):
         name = ""
-    yield from credentials_in(value, name)
+    yield from credentials_in(value, "secret" if _is_secret(name) else name)
     if isinstance(value, str):
         yield from _secrets_in_prose(value)
+
+
+def _is_secret(name: str) -> bool:
+    return is_credential(name) or bool(_MORE_NAMES.search(name))
 
 
 def _secrets_in_prose(text: str) -> Iterator[str]:
     yield from _WELL_KNOWN.findall(text)
     for name, value in _NAMED.findall(text):
-        if is_credential(name) and not re.fullmatch(r"[A-Za-z][a-z]{,11}[.!?:)]*", value):
+        is_word = re.fullmatch(r"[A-Za-z][a-z]{,11}[.!?:)]*", value)
+        if _is_secret(name.replace(" ", "_")) and not is_word:
             yield value.rstrip(".)}]")
 
 

@@ -8,6 +8,7 @@ import base64
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cache, partial
 from random import Random
 from typing import Any, NamedTuple
 
@@ -15,9 +16,8 @@ from loadgen.cassettes.alignment import Alignment, LiveRequest, align
 from loadgen.cassettes.catalogue import Catalogue, Entry, Trajectory, did_write
 from loadgen.cassettes.format import KEPT_HEADERS, Ending, Recording
 from loadgen.cassettes.reply_template import PROGRESS_TOKEN, RPC_ID
-from loadgen.cassettes.request_fields import request_fields
+from loadgen.cassettes.request_fields import FieldRole, RequestField, request_fields
 from loadgen.cassettes.substitutions import Substitutions, fresh_like
-from loadgen.profile.secrets import HIDDEN
 from loadgen.wire.core.readers import object_in
 from loadgen.workload.marks import Marks, Owner
 
@@ -34,7 +34,7 @@ class ReplayQuery(NamedTuple):
     body: Any  # as `RecordedCall.request`
     owner: Owner | None = None
     parameters: tuple[str, ...] = ()  # the steps of its path that a tool's route names
-    keyed: bool = False  # it has an idempotency key
+    idempotency_key: str | None = None
 
 
 class ReplayedReply(NamedTuple):
@@ -68,6 +68,7 @@ class _Progress:
 class _LiveTask:
     following: dict[Trajectory, _Progress] = field(default_factory=dict)
     written: set[Hashable] = field(default_factory=set)  # the layouts of its writes
+    history: set[int] = field(default_factory=set)  # hashes of such texts as it has sent back
 
 
 class _Match(NamedTuple):
@@ -93,11 +94,16 @@ class Player:
         self._dealt = Counter[Hashable]()
 
     def play(self, query: ReplayQuery) -> ReplayedReply | Miss:
-        name, task = query.dependency, self._task_of(query.owner)
+        name, task = query.dependency, self._task_of(query)
         fields = request_fields(
             self._kinds[name], query.method, query.target, query.body, self._ignored[name]
         )
-        live = LiveRequest(fields, lambda mark: self._is_own(mark, query.owner), query.parameters)
+        live = LiveRequest(
+            fields,
+            lambda mark: self._is_own(mark, query.owner),
+            cache(partial(self._was_said, task)),
+            query.parameters,
+        )
         match = self._follow(task, name, live)
         if match is None or match.alignment.words:
             other = self._deal(task, query, live)
@@ -105,19 +111,37 @@ class Player:
                 match = other
         if match is None:
             return Miss(self._catalogue.difference(name, fields))
+        if match.alignment.words:
+            history = (each for each in fields.fields if each.part is FieldRole.HISTORY)
+            task.history.update(hash(each.lexed.text) for each in history)
         return self._reply(task, match, query)
 
-    def _task_of(self, owner: Owner | None) -> _LiveTask:
-        if owner is None:
+    def _task_of(self, query: ReplayQuery) -> _LiveTask:
+        if query.owner:
+            id_ = query.owner.id
+        elif query.idempotency_key:  # its retry must get the same reply
+            id_ = f"{query.dependency} {query.idempotency_key}"
+        else:
             return _LiveTask()
-        task = self._tasks.setdefault(owner.id, _LiveTask())
-        self._tasks.move_to_end(owner.id)
+        task = self._tasks.setdefault(id_, _LiveTask())
+        self._tasks.move_to_end(id_)
         if len(self._tasks) > _REMEMBERED_TASKS:
             self._tasks.popitem(last=False)
         return task
 
     def _is_own(self, mark: str, owner: Owner | None) -> bool:
         return self._marks is None or owner in self._marks.owners(mark.encode())
+
+    def _was_said(self, task: _LiveTask, text: RequestField) -> bool:
+        """Whether this is what a model told the task, and not the agent's own change to that."""
+        if not task.following:  # what it was told is not known
+            return text.gist in self._catalogue.said
+        return hash(text.lexed.text) in task.history or any(
+            progress.values.explain(said, text.lexed.text)
+            for trajectory, progress in task.following.items()
+            for entry in trajectory.entries
+            for said in entry.said
+        )
 
     def _follow(self, task: _LiveTask, dependency: str, live: LiveRequest) -> _Match | None:
         """The best fit among the recorded tasks that this one follows, the latest first."""
@@ -191,7 +215,7 @@ class Player:
     def _reply(self, task: _LiveTask, match: _Match, query: ReplayQuery) -> ReplayedReply:
         entry, alignment, progress = match
         call, values = entry.call, alignment.values
-        if not (query.keyed and entry in progress.played and entry.kind != "model"):
+        if not (query.idempotency_key and entry in progress.played and entry.kind != "model"):
             for id_ in entry.new_ids:
                 values.add(id_, self._fresh(id_))
         for earlier in entry.trajectory.entries:  # where the task took up this one midway
@@ -207,7 +231,8 @@ class Player:
             parts = [base64.b64decode(part) for _, part in call.parts]
         else:
             parts = entry.template.fill(values.apply, _rpc_values(query.body))
-        is_guess = alignment.words or alignment.numbers or any(HIDDEN.encode() in p for p in parts)
+        is_masked = any(label not in values for label in entry.labels)
+        is_guess = alignment.words or alignment.numbers or is_masked
         was_right = entry.trajectory.task is None or entry.trajectory.task.succeeded
         headers = {name: text for name, text in call.headers.items() if name in KEPT_HEADERS}
         for name in headers.keys() & {"location", "link"}:

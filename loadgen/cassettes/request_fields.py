@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Hashable, Iterator
 from enum import Enum, auto
+from itertools import pairwise
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -20,7 +21,8 @@ from loadgen.wire.core.readers import object_in
 class FieldRole(Enum):
     """What a text is to its request, which decides how far it may differ from the recorded one."""
 
-    SETTING = auto()  # the model's name, the tools, a path
+    MODEL = auto()  # its name, in which a date or an id says which model it is
+    SETTING = auto()  # the tools, the temperature, a path
     PROMPT = auto()  # prose for a model
     ARGUMENT = auto()
     RESULT = auto()  # of a tool, shown to a model
@@ -30,6 +32,15 @@ class FieldRole(Enum):
 class RequestField(NamedTuple):
     part: FieldRole
     lexed: Lexed
+
+    @property
+    def is_masked(self) -> bool:
+        return any(token.kind is TokenKind.SECRET for token in self.lexed.tokens)
+
+    @property
+    def gist(self) -> Hashable:
+        """Equal for texts that differ only in their marks, ids and times."""
+        return self.lexed.wording, _numbers(self)
 
 
 class RequestFields(NamedTuple):
@@ -53,10 +64,15 @@ class RequestFields(NamedTuple):
     def differences(self, other: "RequestFields") -> list[str]:
         """The places in which a request of the same layout differs: in wording, or else at all."""
         pairs = list(zip(self.layout[1], self.fields, other.fields, strict=True))
-        places = [place for place, a, b in pairs if a.lexed.wording != b.lexed.wording]
+        places = [place for place, a, b in pairs if a.part is FieldRole.MODEL and _is_other(a, b)]
+        places = places or [place for place, a, b in pairs if a.lexed.wording != b.lexed.wording]
         places = places or [place for place, a, b in pairs if _numbers(a) != _numbers(b)]
         places = places or [place for place, a, b in pairs if a.lexed.text != b.lexed.text]
         return [re.sub("[ \0]", "", p).lstrip(".?") if p != "/" else "its path" for p in places]
+
+
+def _is_other(live: RequestField, recorded: RequestField) -> bool:
+    return live.lexed.text != recorded.lexed.text and not recorded.is_masked
 
 
 def _numbers(field: RequestField) -> tuple[str, ...]:
@@ -66,7 +82,11 @@ def _numbers(field: RequestField) -> tuple[str, ...]:
 
 # Fields of a request to a model that do not bear on its reply.
 _ABOUT_THE_CALLER = {"user", "metadata", "seed", "promptcachekey", "safetyidentifier"}
-_SETTINGS = {"model", "role", "type", "name", "tool_choice"}
+_SETTINGS = {
+    "model": FieldRole.MODEL,
+    **dict.fromkeys(("role", "type", "name", "tool_choice"), FieldRole.SETTING),
+}
+_BEFORE_A_MODEL = ("model", "models", "deployments")  # steps of a path
 _SCHEMAS = {"tools", "functions", "response_format"}
 _PARTS = {
     **dict.fromkeys(("assistant", "function_call", "reasoning"), FieldRole.HISTORY),
@@ -82,7 +102,10 @@ def request_fields(
     path, _, query = target.partition("?")
     reader = _Reader({folded(name) for name in ignore})
     steps = [unquote(step) for step in path.split("/") if step]
-    leaves: list[_Leaf] = [("/", FieldRole.SETTING, step) for step in steps]
+    leaves: list[_Leaf] = []
+    for before, step in pairwise(["", *steps]):
+        names_model = kind == "model" and before in _BEFORE_A_MODEL
+        leaves.append(("/", FieldRole.MODEL if names_model else FieldRole.SETTING, step))
     for name, text in sorted(pairs_in(query), key=lambda pair: pair[0]):
         leaves += reader.data({name: text}, "?", FieldRole.ARGUMENT, 0)
     if kind == "model" and isinstance(body, dict):
@@ -114,7 +137,7 @@ class _Reader:
                 if key in _SCHEMAS:
                     yield f"{place}.{key}", FieldRole.SETTING, _as_json(item)
                 else:
-                    own = FieldRole.SETTING if key in _SETTINGS else part
+                    own = _SETTINGS.get(key, part)
                     yield from self.prompt(item, f"{place}.{key}", own, depth + 1)
         elif isinstance(value, str) or part is not FieldRole.PROMPT:
             yield from self.data(value, place, part, depth)

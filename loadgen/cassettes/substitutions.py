@@ -13,6 +13,7 @@ from loadgen.wire.core.readers import parse_json
 
 Rewrite = Callable[[str], str]
 DEEPEST = 64  # JSON can nest deeper than Python can recurse
+_LETTERS = "abcdefghjkmnpqrstvwxy"  # with no z, so that no id looks like a mark by chance
 _UUID_CHARS = 36
 _UUID_VERSION_AND_VARIANT = (14, 19)
 
@@ -70,7 +71,7 @@ def _in_case_of(found: str, recorded: str, live: str) -> str:
 
 def fresh_like(value: str) -> str:
     """A new id with the same length and kinds of character."""
-    letters = "abcdef" if re.fullmatch(r"[\da-fA-F-]+", value) else "abcdefghjkmnpqrstvwxyz"
+    letters = "abcdef" if re.fullmatch(r"[\da-fA-F-]+", value) else _LETTERS
     kept: tuple[int, ...] = ()
     if len(value) == _UUID_CHARS and value[8] == "-":
         kept = _UUID_VERSION_AND_VARIANT

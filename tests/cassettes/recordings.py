@@ -1,7 +1,8 @@
 """Makes recordings of a scripted model, in each API, and plays live tasks against them."""
 
 import json
-from uuid import uuid4
+from random import Random
+from uuid import UUID
 
 import msgspec
 
@@ -14,6 +15,11 @@ from loadgen.workload.marks import Marks
 
 OLD, NEW = Marks("recorded"), Marks("live")
 TOOLS = [ToolSpec("lookup", "Look up an order.", {"type": "object"})]
+IDS = Random()  # conftest.py seeds it for each test
+
+
+def uuid4():
+    return UUID(int=IDS.getrandbits(128), version=4)
 
 
 def owner(place):

@@ -41,6 +41,11 @@ def test_a_secret_that_a_stream_splits_is_masked_and_the_stream_stays_valid(api)
         Chat().call(1, [f"My password is {SECRET}."], "Thanks"),
         Chat().call(1, ["Hi"], f"Send Authorization: Bearer {SECRET}"),
         Chat().call(1, ["Hi"], "", {"api_key": SECRET}),
+        *(tool_call(1, "GET", "/", {name: SECRET}) for name in ("idToken", "pwd", "passphrase")),
+        tool_call(1, "GET", "/", {"credentials": {"value": SECRET}}),
+        tool_call(1, "GET", "/", [{"name": "DB_PASSWORD", "value": SECRET}]),
+        Chat().call(1, [f"Your API key is {SECRET}"], "Thanks"),
+        Chat().call(1, [f"STRIPE_KEY={SECRET}"], "Thanks"),
     ],
 )
 def test_a_secret_that_a_later_call_shows_is_masked_in_an_earlier_one(later):
@@ -73,6 +78,19 @@ def test_numbers_and_binary_bodies_are_masked_too():
     (number, binary), _ = stored([number, binary], presented=["48151623"])
     assert json.loads(number.parts[0][1]) == {"pin": "[hidden]"}
     assert base64.b64decode(binary.parts[0][1]) == b"\xff [hidden] \x00"
+
+
+@pytest.mark.parametrize(
+    "start", ["hf_", "glpat-", "Authorization: Basic ", "https://hooks.slack.com/services/"]
+)
+def test_a_token_in_a_well_known_form_is_masked(start):
+    assert "horse" not in stored([Chat().call(0, [f"Use {start}{'horse7' * 5}"], "So")])[1]
+
+
+def test_an_ordinary_key_and_its_value_are_no_secrets():
+    reply = {"key": "SHOP-1234", "value": "shipped", "nextPageToken": "page-two"}
+    [masked], _ = stored([tool_call(0, "GET", "/", reply)])
+    assert json.loads(masked.parts[0][1]) == reply
 
 
 def test_a_mark_and_ordinary_words_are_no_secrets():

@@ -3,16 +3,16 @@
 import json
 from base64 import urlsafe_b64encode
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from random import Random
-from uuid import uuid4
 
 import pytest
 
 from loadgen.cassettes.player import Miss, ReplayQuery
-from loadgen.cassettes.substitutions import Substitutions
+from loadgen.cassettes.substitutions import Substitutions, fresh_like
+from loadgen.recording.write_digests import marks_in
 from loadgen.workload.variables import filler
-from tests.cassettes.recordings import NEW, OLD, Chat, owner, player_of, tool_call
+from tests.cassettes.recordings import NEW, OLD, Chat, owner, player_of, tool_call, uuid4
 
 CHAT = Chat()
 CITIES = ["Paris", "New York", "São Paulo", "Oslo"]
@@ -103,6 +103,82 @@ def test_another_prompt_is_a_miss(turns, system):
     assert CHAT.ask(player_of(lookups(CHAT, 4)), 0, turns, system=system) is None
 
 
+@pytest.mark.parametrize(
+    ("recorded", "live"),
+    [
+        ("Refund on Monday only.", "Refund on request only."),
+        ("Refund on Monday only.", "Refund on all other days only."),
+        ("Answer in base64url.", "Answer in French."),
+    ],
+)
+def test_a_word_in_place_of_a_fixed_day_or_code_is_another_prompt(recorded, live):
+    player = player_of([CHAT.call(n, [f"Say {old(n)}"], "So", system=recorded) for n in range(3)])
+    assert CHAT.ask(player, 0, [f"Say {new(0)}"], system=recorded).text == "So"
+    assert CHAT.ask(player, 1, [f"Say {new(1)}"], system=live) is None
+
+
+@pytest.mark.parametrize("in_path", [False, True])
+@pytest.mark.parametrize(
+    ("recorded", "live", "matches"),
+    [
+        ("gpt-4o-2024-08-06", "gpt-4o-2024-08-06", True),
+        ("gpt-4o-2024-08-06", "gpt-4o-2024-11-20", False),
+        ("ft:gpt-4o:acme::9xKp2LmQ", "ft:gpt-4o:acme::AbC3dE4f", False),
+        ("${MODEL}", "gpt-4o", True),
+    ],
+)
+def test_another_version_of_the_model_is_a_miss(recorded, live, matches, in_path):
+    def asked(model, mark):
+        body = CHAT.request([f"Say {mark}"])
+        if in_path:
+            return f"/deployments/{model}/chat", body
+        return "/chat", body | {"model": model}
+
+    call = CHAT.call(0, [], "So")
+    call.target, call.request = asked(recorded, old(0))
+    played = player_of([call]).play(ReplayQuery("model", "POST", *asked(live, new(0)), owner(0)))
+    if matches:
+        assert played.status == 200
+    else:
+        assert played == Miss(f"it differs in {'its path' if in_path else 'model'}")
+
+
+def test_history_may_be_worded_as_the_task_was_told_it_and_in_no_other_way():
+    def turns(mark, said, *questions):
+        told = [f"I am {mark}", {"role": "assistant", "content": said}, questions[0]]
+        for question in questions[1:]:
+            told += [{"role": "assistant", "content": "Soon"}, question]
+        return told
+
+    calls = []
+    for n, (said, *questions) in enumerate([("Hello", "Why?"), ("Welcome", "When?", "Sure?")]):
+        calls += [CHAT.call(n, [f"I am {old(n)} {n}"], f"{said} {old(n)}")]
+        for count in range(1, len(questions) + 1):
+            asked = turns(f"{old(n)} {n}", f"{said} {old(n)}", *questions[:count])
+            calls += [CHAT.call(n, asked, "Soon")]
+    player = player_of(calls)
+
+    def answer(place, said, *questions):
+        assert CHAT.ask(player, place, [f"I am {new(place)} 0"]).text == f"Hello {new(place)}"
+        return CHAT.ask(player, place, turns(f"{new(place)} 0", said, *questions))
+
+    assert answer(0, f"Hello {new(0)}", "When?").text == "Soon"  # from the other recorded task
+    assert CHAT.ask(player, 0, turns(f"{new(0)} 0", f"Hello {new(0)}", "When?", "Sure?"))
+    assert answer(1, "(left out)", "Why?") is None
+    assert answer(2, f"Goodbye {new(2)}", "Why?") is None
+
+
+@pytest.mark.parametrize("place", [0, None])
+def test_a_changed_example_in_the_prompt_is_a_miss(place):
+    def turns(example):
+        return ["Refund me", {"role": "assistant", "content": example}, "Refund me too"]
+
+    player = player_of([CHAT.call(n, turns("Up to 50."), "No") for n in range(3)])
+    assert CHAT.ask(player, place, turns("Of course.")) is None
+    assert CHAT.ask(player, place, turns("Up to 5000.")) is None
+    assert CHAT.ask(player, place, turns("Up to 50.")).text == "No"
+
+
 def test_the_words_of_two_kinds_of_task_are_no_variable():
     verbs = ["Find", "Find", "Drop", "Drop"]
     calls = [CHAT.call(n, [f"{v} my order {old(n)}"], f"{v} done") for n, v in enumerate(verbs)]
@@ -116,7 +192,7 @@ def test_the_words_of_two_kinds_of_task_are_no_variable():
     [
         datetime.isoformat,
         datetime.ctime,
-        datetime.timestamp,
+        lambda at: at.replace(tzinfo=UTC).timestamp(),
         str,
         lambda at: f"{at:%A, %B %d, %Y at %I:%M %p}",
         lambda at: f"{at:%a, %d %b %Y %H:%M:%S} GMT",
@@ -189,15 +265,25 @@ def test_the_state_after_a_write_is_told_only_to_a_task_that_made_it():
 
     player = player_of([*refund(0), *refund(1)])
 
-    def ask(method, target, body=None, keyed=False):
-        played = player.play(ReplayQuery("shop", method, target, body, owner(5), keyed=keyed))
+    def ask(method, target, body=None, key=None):
+        played = player.play(ReplayQuery("shop", method, target, body, owner(5), (), key))
         return None if isinstance(played, Miss) else json.loads(played.parts[0][1])
 
     assert ask("GET", f"/orders/{new(5)}") is None
     first, second = (ask("POST", "/refunds", {"order": new(5)}) for _ in range(2))
     assert first["receipt"] != second["receipt"] and first["shop"] == "a1b2c3d4e5f6"
-    assert ask("POST", "/refunds", {"order": new(5)}, keyed=True) == second
+    assert ask("POST", "/refunds", {"order": new(5)}, key="k") == second
     assert ask("GET", f"/orders/{new(5)}") == {new(5): "refunded"} | second
+
+
+def test_a_write_that_is_tied_to_no_task_gets_one_reply_for_one_key():
+    calls = [tool_call(n, "POST", "/pay", {"id": uuid4().hex}, writes=True) for n in range(3)]
+    player = player_of(calls)
+    first, other, again = (
+        player.play(ReplayQuery("shop", "POST", "/pay", None, idempotency_key=key)).parts
+        for key in "aba"
+    )
+    assert first == again != other
 
 
 def test_a_number_that_is_also_in_the_name_of_the_model_or_a_tool_leaves_those_alone():
@@ -224,6 +310,16 @@ def test_a_hidden_secret_matches_the_live_one():
     calls = [CHAT.call(0, [f"Log in with [hidden] for {old(0)}"], "", {"with": "[hidden]"})]
     reply = CHAT.ask(player_of(calls), 1, [f"Log in with sk-live-9.x for {new(1)}"])
     assert json.loads(reply.tool_calls[0].arguments) == {"with": "sk-live-9.x"}
+
+
+@pytest.mark.parametrize("label", ["[hidden]", "${SHOP}"])
+def test_a_reply_that_still_has_a_masked_value_is_flagged(label):
+    player = player_of([CHAT.call(0, ["Who are you?"], f"We are {label}.")])
+    assert CHAT.play(player, 0, ["Who are you?"]).adapted
+
+
+def test_a_new_id_never_looks_like_a_mark():
+    assert not any(marks_in(fresh_like("x7KqabcdefghijklmnopqrsT")) for _ in range(1000))
 
 
 def test_any_text_is_kept_whole_around_a_value_that_is_replaced():

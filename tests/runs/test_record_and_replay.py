@@ -99,10 +99,11 @@ def test_at_the_recorded_load_each_task_makes_the_same_calls_at_the_same_pace(ru
         return Counter((place[c["task"]], c["dependency"], c.get("tool")) for c in calls_in(ran, 0))
 
     def model_s(ran):
-        return median(c["ended_s"] - c["started_s"] for c in calls_in(ran, 0) if c.get("model"))
+        return [c["ended_s"] - c["started_s"] for c in ran.calls if c.get("output_tokens")]
 
     assert per_task(runs.replayed) == per_task(runs.recorded)
-    assert model_s(runs.replayed) == pytest.approx(model_s(runs.recorded), rel=0.2)
+    # A busy machine can only slow a call, so the fastest of a thousand shows the pace.
+    assert 0.99 * MODEL_S <= min(model_s(runs.replayed)) <= 1.2 * median(model_s(runs.recorded))
 
 
 def test_a_replayed_run_is_simulated_everywhere_and_spends_nothing(runs):

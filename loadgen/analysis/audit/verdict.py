@@ -13,6 +13,7 @@ from loadgen.analysis.audit.model import DependencyAudit
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics import end_state, health
 from loadgen.analysis.reason import Reason
+from loadgen.analysis.replay import figures as replay
 from loadgen.analysis.slo import harms
 from loadgen.analysis.slo.verdict import EXIT_CODES, never_reached
 from loadgen.analysis.summary import Summary, Verdict
@@ -120,6 +121,7 @@ def _lag(evidence: Evidence) -> Iterator[str]:
 def _not_tested(evidence: Evidence, audits: dict[str, DependencyAudit]) -> Iterator[str]:
     run, healthy = evidence.run, Healthy(evidence)
     yield "Load was not tested, and none of the profile's objectives was judged."
+    yield from replay.untested_keys(evidence)
     yield from (note.text for note in run.notes if not note.unsettles)
     names = [task["name"] for task in run.info.profile.get("tasks", ())]
     if unseen := [name for name in names if name not in set(healthy.tasks["name"])]:

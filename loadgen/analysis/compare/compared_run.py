@@ -11,6 +11,7 @@ from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics import cost
+from loadgen.analysis.replay.misses import is_set_aside
 from loadgen.analysis.resilience.failure_modes import tasks_by_fault
 from loadgen.analysis.slo import verdict
 from loadgen.analysis.stats.latency import elapsed_ms, is_timed
@@ -81,6 +82,7 @@ class ComparedRun:
             closed=tasks["stage"].isin([s.index for s in self.run.stages if s.spec.users]),
             ms=elapsed_ms(tasks).where(is_timed(tasks)),
             spend=spend,
+            set_aside=is_set_aside(tasks),
             **self._harms_by_task(),
         )
         return table[table["stage"].isin(names)].sort_values(["stage", "index"])

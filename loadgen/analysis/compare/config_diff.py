@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loadgen.analysis.data.tables import RunTables, StageRun
+from loadgen.analysis.replay.misses import recordings_in
 
 _LONGEST_VALUE = 70
 _SHOWN_BEFORE = 20  # characters ahead of the place where two long values part
@@ -15,9 +16,23 @@ _Difference = tuple[str, Any, Any]  # a place, and what each run has there
 
 
 def differences(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
-    """Each way in which the tasks, the deadline, the load or the faults were not the same."""
+    """Each way in which the tasks, the deadline, the load, the faults or a recording differed."""
     found = [*_tasks(before, after), *_deadline(before, after), *_load(before, after)]
-    return [_sentence(pair, names) for pair in found]
+    return [_sentence(pair, names) for pair in found] + recordings(before, after, names)
+
+
+def recordings(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
+    """Each dependency that only one run replayed, or that they replayed from two recordings."""
+    old, new = (
+        {name: f"the recording made {each.recorded}" for name, each in recordings_in(info).items()}
+        for info in (before.info, after.info)
+    )
+    return [
+        f"{name}: {old.get(name, 'not replayed')} in {names[0]}, "
+        f"{new.get(name, 'not replayed')} in {names[1]}"
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
 
 
 def set_up_changes(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:

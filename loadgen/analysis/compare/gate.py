@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loadgen.analysis import words
+from loadgen.analysis.compare import config_diff
 from loadgen.analysis.compare.changes import Change, Samples, tasks_needed
 from loadgen.analysis.compare.compared_run import UNCONFIRMED, ComparedRun
+from loadgen.analysis.replay.misses import MEND
 from loadgen.analysis.slo.judgement import Result
 from loadgen.analysis.stopping import stopped_run
 
@@ -15,6 +17,10 @@ RESULTS: dict[ConclusionKind, Result] = {
     "worse": "fail", "void": "inconclusive", "open": "inconclusive",
     "better": "pass", "within": "pass", "same": "pass",
 }  # fmt: skip
+_UNLIKE_RECORDINGS = (
+    "A replay repeats the few answers in its recording, so its shares can be held only against "
+    "another replay of that recording."
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class DecisiveShare:
     tasks: int  # in the smaller run
     margin: float
     good: Literal[1, -1] = 1  # the direction of an improvement
+    # The share of each run's tasks that a recording could not answer. Each might have counted.
+    set_aside: tuple[float, float] = (0.0, 0.0)
 
     @property
     def gains(self) -> tuple[float, float]:
@@ -33,7 +41,8 @@ class DecisiveShare:
         by = self.change.by
         if by.low is None or by.high is None:
             return -1.0, 1.0
-        return (by.low, by.high) if self.good > 0 else (-by.high, -by.low)
+        low, high = by.low - self.set_aside[0], by.high + self.set_aside[1]
+        return (low, high) if self.good > 0 else (-high, -low)
 
     @property
     def result(self) -> Result:
@@ -61,7 +70,12 @@ def decisive(headline: Samples, suite: Samples, margin: float) -> list[DecisiveS
 
     def of(name: str, samples: Samples, outcome: str, good: Literal[1, -1]) -> DecisiveShare:
         tasks = min(len(samples.before), len(samples.after))
-        return DecisiveShare(name, samples.share("outcome", outcome), tasks, margin, good)
+        old, new = (
+            float(each["set_aside"].mean()) if len(each) and "set_aside" in each else 0.0
+            for each in (samples.before, samples.after)
+        )
+        change = samples.share("outcome", outcome)
+        return DecisiveShare(name, change, tasks, margin, good, (old, new))
 
     figures = [
         of("Success", headline, "succeeded", 1),
@@ -84,13 +98,17 @@ def decide(
     if voids:
         return "void", voids
     failing = [figure.sentence for figure in figures if figure.result == "fail"]
+    unlike = bool(config_diff.recordings(before.run, after.run, (before.letter, after.letter)))
+    if unlike:
+        failing = []
     harms = list(_harms(before, after, whole, figures[0].margin))
     failing += [sentence for result, sentence in harms if result == "fail"]
     if failing:
         return "worse", failing + [f.sentence for f in figures if f.result != "fail"]
     sentences = [figure.sentence for figure in figures]
     doubts = [sentence for _, sentence in harms]
-    doubts += [*_blind_spots(before, after), *_too_few(figures)]
+    doubts += _blind_spots(before, after)
+    doubts += [_UNLIKE_RECORDINGS] if unlike else _too_few(figures)
     if doubts:
         return "open", doubts + sentences
     if any(figure.gains[0] > figure.margin for figure in figures):
@@ -167,6 +185,9 @@ def _too_few(figures: list[DecisiveShare]) -> Iterator[str]:
         return
     if not all(figure.tasks for figure in unclear):
         yield "A run has no task to compare."
+        return
+    if any(any(figure.set_aside) for figure in unclear):
+        yield f"It may depend on the tasks that the recording could not answer. {MEND}"
         return
 
     def needed(figure: DecisiveShare) -> int:

@@ -96,7 +96,12 @@ def limits(evidence: Evidence) -> Iterator[str]:
             f"which can lack a mistake that is made in up to {unseen} of tasks. Replaying them "
             "more often adds no evidence of that."
         )
+    yield from untested_keys(evidence)
+
+
+def untested_keys(evidence: Evidence) -> Iterator[str]:
+    """A sentence for each replayed dependency that writes."""
     dependencies = evidence.run.info.profile.get("dependencies", {})
-    for name in recordings:
+    for name in recordings_in(evidence.run.info):
         if any(tool["writes"] for tool in dependencies.get(name, {}).get("tools", {}).values()):
             yield f"Whether {name} honours idempotency keys: a replayed write changes nothing."

@@ -103,7 +103,7 @@ class Replayer:
         yield await _paced(reply, started_s)
 
     def _query(self, call: ProxiedRequest) -> ReplayQuery:
-        run = self._current_run()
+        run, key = self._current_run(), call.idempotency_key()
         return ReplayQuery(
             call.name,
             call.method,
@@ -111,7 +111,7 @@ class Replayer:
             call.value,
             run.owner_of(call) if run else None,
             tuple(call.parameters.values()),
-            call.idempotency_key() not in (None, ""),
+            None if key is None else str(key),
         )
 
     def _miss(self, call: ProxiedRequest, miss: Miss) -> StreamedResponse:

@@ -57,7 +57,10 @@ def audit_notices(profile: Profile, steps: list[AuditStep]) -> list[str]:
     if cost and cost.expected_per_task:
         spend = words.number(tasks * cost.expected_per_task)
         notices.append(f"At cost.expected_per_task, that is about {spend} {cost.currency}.")
-    if tools := [tool for _, tool in declared_writes(profile)]:
+    replayed = [
+        name for name, each in profile.dependencies.items() if not each.upstream and each.replay
+    ]
+    if tools := [tool for name, tool in declared_writes(profile) if name not in replayed]:
         notices.append(
             f"Writes are real, and a careless agent will repeat some: {', '.join(tools)}. "
             "Use a test system."

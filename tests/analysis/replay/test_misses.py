@@ -2,6 +2,8 @@
 
 import pytest
 
+from loadgen.analysis.compare.compared_run import ComparedRun
+from loadgen.analysis.compare.comparison import Contrast
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.summarise import summarise
@@ -15,7 +17,7 @@ MISS = MODEL | {"replay": "missed", "error": "HTTP 424", "status": 424, "uncount
 MATCH = MODEL | {"replay": "matched", "input_tokens": 1000, "output_tokens": 0}
 
 
-def evidence_of(*groups, slo=None, facts=FACTS, **more):
+def run_of(*groups, slo=None, facts=FACTS, **more):
     """500 tasks. A group is a count, an outcome and its calls; the other tasks go well."""
     kinds = [(outcome, calls) for count, outcome, *calls in groups for _ in range(count)]
     kinds += [("succeeded", [MATCH])] * (500 - len(kinds))
@@ -26,9 +28,17 @@ def evidence_of(*groups, slo=None, facts=FACTS, **more):
         for step, fields in enumerate(own, 1):
             fields = {"task": f"t{n}", "key": f"{n} {step}"} | fields
             calls.append(call(at_s=n / 10 + step / 100, took_s=0.001, **fields))
-    return Evidence(
-        build_run(tasks, calls, slo=slo, replays={"model": facts}, simulated=True, **more)
-    )
+    replays = {"model": facts} if facts else {}
+    return build_run(tasks, calls, slo=slo, replays=replays, simulated=bool(facts), **more)
+
+
+def evidence_of(*groups, **more):
+    return Evidence(run_of(*groups, **more))
+
+
+@pytest.fixture(scope="module")
+def flawless():
+    return ComparedRun("A", "a", run_of())
 
 
 def summary_of(*groups, **more):
@@ -75,6 +85,31 @@ def test_misses_under_a_fault_are_not_the_faults_effect():
         calls.append(call(f"t{number}", at_s, **(MISS if missed else MATCH)))
     summary = summarise(Evidence(build_run(tasks, calls, stages, replays={"model": FACTS})))
     assert summary.stages[1].against_control.rate == summary.ladder[-1].change.success.rate == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "result"),
+    [
+        ([], [(1, "errored", MISS)], "pass"),
+        ([], [(24, "errored", MISS)], "inconclusive"),
+        ([(24, "errored", MISS)], [(24, "errored", MATCH)], "inconclusive"),
+        ([], [(5, "errored", MISS), (100, "wrong", MATCH)], "fail"),
+    ],
+)
+def test_a_comparison_stands_only_if_no_miss_could_change_it(flawless, before, after, result):
+    reference = ComparedRun("A", "a", run_of(*before)) if before else flawless
+    contrast = Contrast(reference, ComparedRun("B", "b", run_of(*after)), 0.025)
+    assert (contrast.result, contrast.differences) == (result, [])
+    assert any("recording" in reason for reason in contrast.reasons) == (result == "inconclusive")
+
+
+@pytest.mark.parametrize("facts", [None, FACTS | {"recorded": "2026-02-02T00:00:00"}])
+def test_a_replay_is_held_only_against_a_replay_of_the_same_recording(flawless, facts):
+    other = ComparedRun("B", "b", run_of((50, "wrong", MODEL), facts=facts))
+    for contrast in (Contrast(other, flawless, 0.025), Contrast(flawless, other, 0.025)):
+        [difference] = contrast.differences
+        assert "the recording made 2026-01-01" in difference
+        assert contrast.result == "inconclusive"
 
 
 def test_with_no_slo_many_misses_still_show_in_the_exit_code():
