@@ -88,6 +88,12 @@ def test_no_report_of_a_clean_audit_speaks_as_if_load_was_passed():
     assert "It is an audit" in ComparedRun("A", "folder", evidence.run).voids[0]
 
 
+def test_an_audit_of_a_replay_says_that_the_key_was_not_tested():
+    facts = {"recording": "r", "recorded": "2026-01-01T00:00:00", "tasks": 12}
+    _, summary = refunding({}, "key", replays={Audit().name: facts})
+    assert any("honours idempotency keys" in text for text in summary.not_tested)
+
+
 def test_a_dependencys_name_stays_text():
     texts = reports(*Audit(name=HOSTILE).usual().analysed())
     assert not {"script", "img"} & {tag for tag, _ in Page(texts["html"]).elements}

@@ -6,7 +6,7 @@ from loadgen.errors import BadInput
 from loadgen.profile.load import load_file
 from loadgen.profile.models.stages import Stage
 from loadgen.runs.audit.draws import drawing_only, drawn
-from loadgen.runs.audit.forecast import require_auditable
+from loadgen.runs.audit.forecast import audit_notices, require_auditable
 from loadgen.runs.audit.plan import unloaded_stages
 from loadgen.runs.programmes import require_stages
 from tests.harness import ECHO_TASK, profile_for, write_profile
@@ -35,6 +35,14 @@ def test_an_audit_needs_no_stages_and_a_run_does(tmp_path):
     require_auditable(profile := loaded(tmp_path, dependencies=MODEL))
     with pytest.raises(BadInput, match='missing key "stages"'):
         require_stages(profile)
+
+
+@pytest.mark.parametrize("source", [{"upstream": "http://127.0.0.1:2"}, {"replay": "recorded"}])
+def test_writes_are_called_real_unless_they_are_replayed(tmp_path, source):
+    tools = {"refund": {"route": "POST /refunds", "writes": True}}
+    shop = {"kind": "http", "listen": 1, "tools": tools} | source
+    notices = audit_notices(loaded(tmp_path, dependencies={"shop": shop}).profile, [])
+    assert any("Writes are real" in text for text in notices) == ("upstream" in source)
 
 
 def test_an_audit_needs_something_to_break_and_enough_rows(tmp_path):
