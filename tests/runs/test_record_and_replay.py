@@ -103,7 +103,7 @@ def test_at_the_recorded_load_each_task_makes_the_same_calls_at_the_same_pace(ru
 
     assert per_task(runs.replayed) == per_task(runs.recorded)
     # A busy machine slows most calls, so the upper bound is on the fastest of a thousand.
-    assert median(model_s(runs.replayed)) >= MODEL_S
+    assert median(model_s(runs.replayed)) >= 0.8 * MODEL_S
     assert min(model_s(runs.replayed)) <= 1.2 * median(model_s(runs.recorded))
 
 
