@@ -7,7 +7,7 @@ import pytest
 from tests.analysis.timing.ledger_agent import TOKENS, LedgerAgent
 from tests.harness import ECHO_TASK, PATIENT, free_port, profile_for, run, serving
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 
 STAGES = [{"name": "peak", "rate": 8, "duration": "3s", "arrivals": "constant"}]
 AGAIN = {"say": "Again {{ word }}", "think": "300ms"}
