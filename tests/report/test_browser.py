@@ -37,7 +37,7 @@ def test_it_opens_offline_with_every_chart_drawn_and_nothing_overflowing(browser
     seen = visit(browser, report, width)
     assert (seen.errors, seen.requests) == ([], [])
     sizes = seen.page.eval_on_selector_all("figure svg", SIZES)
-    assert len(sizes) == 8 and min(sizes) > 30
+    assert len(sizes) == 10 and min(sizes) > 30
     assert seen.page.eval_on_selector_all("svg text", CUT_OFF) == []
     assert seen.overflow() <= 0
     assert report.stat().st_size < 3_000_000
