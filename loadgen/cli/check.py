@@ -7,6 +7,14 @@ import typer
 
 from loadgen.cli import shared
 
+_SIGNOFF_ONLY = (
+    "It has no `stages`, so it can only be audited or signed off. `loadgen run` needs `stages`."
+)
+_AUDIT_ONLY = (
+    "It has no `stages` and no `signoff`, so it can only be audited. `loadgen run` needs "
+    "`stages`, and `loadgen signoff` needs `signoff`."
+)
+
 
 def check(
     profile: shared.ProfilePath,
@@ -23,6 +31,7 @@ def check(
     from loadgen.report.console import new_console
     from loadgen.report.text import printable
     from loadgen.runs import programmes
+    from loadgen.runs.audit.plan import audited_dependencies
     from loadgen.runs.claim import read_claim
     from loadgen.runs.processes.launch import Swarm
     from loadgen.runs.supervise import Options
@@ -31,10 +40,14 @@ def check(
     loaded, console = load_file(profile), new_console()
     if locustfile is None:
         loaded.required_tasks()
+    if not loaded.profile.signoff and not audited_dependencies(loaded.profile):
+        programmes.require_stages(loaded)  # or else no command could use it
     warnings = list(loaded.source.warnings)
     read_claim(loaded, warnings.append)
     recordings_of(loaded)
     console.print(printable(f"{profile} is valid."), soft_wrap=True)
+    if not loaded.profile.stages:
+        console.print(_SIGNOFF_ONLY if loaded.profile.signoff else _AUDIT_ONLY, soft_wrap=True)
     if offline:
         if locustfile is None:
             warnings += echo_warnings(loaded, functions={})

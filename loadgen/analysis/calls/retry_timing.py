@@ -6,7 +6,8 @@ own policy.
 
 Waits also vary for a caller that retries at once: it may be busy, or ask its model first. So jitter
 is read from the spread of the shorter half of the waits, and only counts if retries overtake each
-other and the waits differ from the caller's usual time between calls.
+other and the waits differ from the caller's usual time between calls. A few waits must also differ
+widely, as one stall of the machine can move half of them.
 """
 
 import math
@@ -21,6 +22,8 @@ from numpy.typing import NDArray
 NOISE_S = 0.02
 EARLY_SHARE = 0.05  # a retry this much sooner than asked, or NOISE_S if more, still obeys
 MIN_WAITS = 10  # fewer cannot show a pattern
+FEW_WAITS = 30  # among fewer, a short queue or one stall can pass for a pattern
+WIDE_SPREAD_S = 4 * NOISE_S  # between the quartiles of so few
 MIN_GROWTH = 0.25  # the gentlest backoff in common use multiplies by 1.3
 GROWTH_Z = 2.5  # standard errors; jitter makes the means of few waits unsteady
 MIN_JITTER = 0.04  # (median - 10th percentile) / median; a factor of 0.75 to 1 gives 0.11
@@ -135,15 +138,19 @@ def _jitters(waits: pd.DataFrame, usual_gap_s: float) -> bool | None:
 
 def _drawn_at_random(waits: pd.DataFrame, usual_gap_s: float) -> bool | None:
     """Judges one group of waits, which are in the order of their failures."""
-    idle_s = waits["idle_s"].to_numpy()
-    shortest_s, short_s, median_s = np.quantile(idle_s, [0.1, 0.25, 0.5])
-    if median_s < NOISE_S or _keep_their_order(waits["ended_s"].to_numpy(), idle_s):
+    failed_s, idle_s = waits["ended_s"].to_numpy(), waits["idle_s"].to_numpy()
+    shortest_s, short_s, median_s, long_s = np.quantile(idle_s, [0.1, 0.25, 0.5, 0.75])
+    if median_s < NOISE_S or _keep_their_order(failed_s, idle_s):
         return False
     # A busy caller that does not wait at all looks much like one that waits a little at random.
     if median_s <= 3 * NOISE_S:
         return None
-    if median_s - shortest_s <= max(MIN_JITTER * median_s, NOISE_S):
-        return False
+    few, same_within_s = len(idle_s) < FEW_WAITS, max(MIN_JITTER * median_s, NOISE_S)
+    if median_s - shortest_s <= same_within_s:
+        # A few random waits can bunch at the short end by chance.
+        return None if few and long_s - shortest_s > same_within_s else False
+    if few and (long_s - short_s <= WIDE_SPREAD_S or _none_overtook(failed_s, idle_s)):
+        return None
     if short_s < NOISE_S or 1 / ALIKE < usual_gap_s / median_s < ALIKE:
         return None
     return True
@@ -154,9 +161,16 @@ def _keep_their_order(failed_s: NDArray[np.float64], waits_s: NDArray[np.float64
 
     The same waits, shuffled, show how often one would overtake the one before if they were random.
     """
+    by_chance = _overtakes(failed_s, np.random.default_rng(0).permutation(waits_s))
+    return by_chance >= MIN_WAITS and _overtakes(failed_s, waits_s) < MIN_OVERTAKING * by_chance
 
-    def overtakes(own_s: NDArray[np.float64]) -> int:
-        return int((np.diff(failed_s + own_s) < -NOISE_S).sum())
 
-    by_chance = overtakes(np.random.default_rng(0).permutation(waits_s))
-    return by_chance >= MIN_WAITS and overtakes(waits_s) < MIN_OVERTAKING * by_chance
+def _none_overtook(failed_s: NDArray[np.float64], waits_s: NDArray[np.float64]) -> bool:
+    """Whether no retry overtook another, though some failures were close enough to allow it."""
+    could = (np.diff(failed_s) < np.ptp(waits_s) - NOISE_S).any()
+    return bool(could) and not _overtakes(failed_s, waits_s)
+
+
+def _overtakes(failed_s: NDArray[np.float64], waits_s: NDArray[np.float64]) -> int:
+    """How many retries came clearly before that of the failure before theirs."""
+    return int((np.diff(failed_s + waits_s) < -NOISE_S).sum())

@@ -108,3 +108,28 @@ def test_the_delay_that_a_caller_has_before_every_request_is_not_jitter(
         calls.append(call(str(number), retried_s, 0))
         calls.append(call(str(number), retried_s + random.uniform(0.05, 0.4), key="next"))
     assert timing_of(calls).jitter is jitter
+
+
+def two_waves(retried_s: Any) -> list[Any]:
+    """Ten calls that fail five at a time. `retried_s` gives a wave's five times of retry."""
+    calls = []
+    for wave in (0, 1):
+        for place, after_s in enumerate(retried_s(wave)):
+            name, start_s = f"{wave}.{place}", 10 * wave
+            calls.append(call(name, start_s + place / 1000, 0, error="HTTP 503"))
+            calls.append(call(name, start_s + after_s))
+    return calls
+
+
+@pytest.mark.parametrize("each_s", [0.01, 0.03, 0.1])
+@pytest.mark.parametrize("stall_s", [0, 0.3])
+def test_a_few_fixed_waits_on_a_busy_machine_are_not_jitter(each_s: float, stall_s: float) -> None:
+    calls = two_waves(lambda wave: [0.5 + wave * stall_s + n * each_s for n in range(5)])
+    assert timing_of(calls).jitter is not True
+
+
+def test_a_few_random_waits_are_jitter() -> None:
+    random = Random(1)
+    runs = [two_waves(lambda _: [random.uniform(0.1, 1) for _ in range(5)]) for _ in range(10)]
+    found = [timing_of(calls).jitter for calls in runs]
+    assert found.count(True) >= 8 and False not in found

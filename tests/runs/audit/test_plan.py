@@ -2,6 +2,7 @@
 
 import pytest
 
+from loadgen.cli.check import check
 from loadgen.errors import BadInput
 from loadgen.profile.load import load_file
 from loadgen.profile.models.stages import Stage
@@ -52,3 +53,22 @@ def test_an_audit_needs_something_to_break_and_enough_rows(tmp_path):
     task = ECHO_TASK | {"data": {"file": "rows.csv", "order": "once"}}
     with pytest.raises(BadInput, match=r"rows\.csv has 2"):
         require_auditable(loaded(tmp_path, task=task, dependencies=MODEL))
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"dependencies": MODEL}, "so it can only be audited. `loadgen run` needs `stages`"),
+        ({"signoff": {"rate": 1}}, "so it can only be audited or signed off."),
+    ],
+)
+def test_check_says_what_a_profile_without_stages_is_good_for(tmp_path, capsys, more, said):
+    loaded(tmp_path, **more)
+    check(tmp_path / "profile.yaml", offline=True)
+    assert said in capsys.readouterr().out
+
+
+def test_check_refuses_a_profile_that_no_command_could_use(tmp_path):
+    loaded(tmp_path)
+    with pytest.raises(BadInput, match='missing key "stages"'):
+        check(tmp_path / "profile.yaml", offline=True)
