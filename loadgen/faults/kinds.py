@@ -147,7 +147,8 @@ def _http_error(hit: Hit, status: int, wait_s: float | None) -> Effect:
         wait_ms = math.ceil(round(wait_s * 1000, 6))
         headers |= {"retry-after": str(math.ceil(wait_ms / 1000)), "retry-after-ms": str(wait_ms)}
     body = hit.error_body(status, f"HTTP {status}, injected by loadgen")
-    return hit.effect(forward=False, reply=InjectedReply(status, headers, body))
+    reply = InjectedReply(status, headers, body)
+    return hit.effect(forward=False, reply=reply, delay_s=hit.delay_s or 0.0)
 
 
 # The web UI's presets and the sign-off's stages follow the order of the rows.

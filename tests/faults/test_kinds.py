@@ -29,7 +29,7 @@ def test_every_setting_belongs_to_a_kind():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"kind": "reset", "delay": "1s"}, "for reset; it is for latency or timeout or stall"),
+        ({"kind": "reset", "delay": "1s"}, "it is for latency or timeout or status or stall"),
         ({"kind": "latency"}, "needs one of: delay"),
         ({"kind": "rate_limit", "per": "1s"}, "needs one of: requests, tokens"),
         ({"kind": "rate_limit", "requests": 1, "tokens": 1}, "do not go together"),

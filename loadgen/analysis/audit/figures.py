@@ -55,7 +55,8 @@ def audit_dependency(evidence: Evidence, healthy: Healthy, name: str) -> Depende
             reading = read_hang(seen, healthy, name)
         audit = _with(audit, reading)
     audit = _with(audit, read_abandonment(evidence, name))
-    return _with(audit, predict_storm(info, healthy, name, audit))
+    spared = healthy.tools_beyond(name, observe(evidence, Experiment.OUTAGE, name).hit)
+    return _with(audit, predict_storm(info, healthy, name, audit, every_tool=not spared))
 
 
 def _with(audit: DependencyAudit, reading: Reading) -> DependencyAudit:

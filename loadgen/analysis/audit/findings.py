@@ -104,7 +104,10 @@ def _multiplier(name: str, audit: DependencyAudit) -> AuditFinding:
         mend = "Nested retries multiply: retry in the SDK or in the code around it, not in both."
     text += "."
     if audit.multiplier_is_lower_bound:
-        text += " Some tasks ran out of time first, or some calls are tied to no task."
+        text += (
+            " Some tasks ran out of time first, or some calls are tied to no task or may be "
+            "retries in other words."
+        )
     if audit.most_attempts and audit.most_attempts > multiplier:
         text += f" That is the mean; the most was {audit.most_attempts:,}."
     if audit.tasks_without_attempt:

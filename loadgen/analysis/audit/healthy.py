@@ -37,12 +37,12 @@ class Healthy:
         lengths_s = self.lengths_s.groupby(self.tasks["name"]).median()
         return [str(name) for name in lengths_s[surest].sort_values().index]
 
-    def most_calls(self, dependency: str) -> dict[str | None, int]:
+    def most_calls(self, dependency: str, tool: str | None = None) -> dict[str | None, int]:
         """The most calls that one task made to it, by the task's name.
 
         Calls that are tied to no task are shared evenly, under the name None.
         """
-        attempts = self.attempts(dependency)
+        attempts = self.attempts(dependency, tool)
         by_task = attempts.groupby(["name", "task"])["logical"].nunique()
         most: dict[str | None, int] = {
             str(name): int(count) for name, count in by_task.groupby("name").max().items()
@@ -50,6 +50,10 @@ class Healthy:
         if untied := int((~attempts["tied"]).sum()):
             most[None] = math.ceil(untied / len(self.tasks))
         return most
+
+    def tools_beyond(self, dependency: str, attempts: pd.DataFrame) -> list[str]:
+        """The tools of it that tasks use, and that none of these attempts went to."""
+        return sorted(set(self.attempts(dependency)["tool"].dropna()) - set(attempts["tool"]))
 
     def calls_per_task(self, dependency: str, weights: dict[str, float]) -> float:
         """The mean number of calls to it, in the mix that these weights of task names give."""

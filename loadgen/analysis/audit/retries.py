@@ -1,6 +1,7 @@
 """Reads the agent's retry policy from an outage, a 429 and a dependency that never answers."""
 
 import math
+from collections import Counter
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from loadgen.analysis import words
 from loadgen.analysis.audit.experiments import ExperimentRecords, caller_left
 from loadgen.analysis.audit.healthy import Healthy
-from loadgen.analysis.calls.retry_timing import NOISE_S, retry_timings
+from loadgen.analysis.calls.retry_timing import retry_timings
 from loadgen.analysis.effects.task_review import LATE_GRACE
 from loadgen.failures import FailureKind
 from loadgen.records import Outcome
@@ -16,7 +17,6 @@ from loadgen.records import Outcome
 # A Retry-After shows obedience only if it is this many times the agent's own median wait, which
 # full jitter can double.
 _CLEARLY_LONGER = 2
-_WIDE_SPREAD_S = 4 * NOISE_S  # like NOISE_S, it is the measurement's limit, and decides no verdict
 
 
 class Reading(NamedTuple):
@@ -29,13 +29,14 @@ class Reading(NamedTuple):
 def read_outage(seen: ExperimentRecords, healthy: Healthy, dependency: str) -> Reading:
     """The multiplier, and the waits between attempts."""
     hit, tasks = seen.hit, seen.tasks
-    multiplier = _attempts_per_call(hit, tasks, healthy.most_calls(dependency))
+    multiplier = _attempts_per_call(hit, tasks, healthy, dependency)
     all_tied = bool(hit["tied"].all())
+    cut_short = bool(caller_left(tasks).any())
     counts = hit["sdk_retry"].dropna()
     timing = retry_timings(seen.all_calls).get(dependency)
     figures = {
         "multiplier": multiplier,
-        "multiplier_is_lower_bound": bool(caller_left(tasks).any()) or not all_tied,
+        "multiplier_is_lower_bound": cut_short or not all_tied or _may_be_reworded(hit, multiplier),
         "most_attempts": max(int(hit["logical"].value_counts().max()), math.ceil(multiplier)),
         "sdk_attempts": int(counts.max()) + 1 if len(counts) else None,
         "tasks_without_attempt": int((~tasks["id"].isin(hit["task"])).sum()) if all_tied else None,
@@ -43,10 +44,8 @@ def read_outage(seen: ExperimentRecords, healthy: Healthy, dependency: str) -> R
         "backs_off": timing.backs_off if timing else None,
         "jitter": timing.jitter if timing else None,
     }
-    if figures["jitter"] and not _waits_differ_widely(hit):
-        figures["jitter"] = None
     why = "the retries were too few, or their waits too unclear, to tell"
-    if multiplier == 1:
+    if multiplier == 1 and not figures["multiplier_is_lower_bound"]:
         why = "no retry was seen"
     not_seen = {name: why for name in ("backs_off", "jitter") if figures[name] is None}
     if figures["most_attempts"] == 2 and "backs_off" in not_seen:
@@ -54,31 +53,40 @@ def read_outage(seen: ExperimentRecords, healthy: Healthy, dependency: str) -> R
     return Reading(figures, not_seen)
 
 
-def _waits_differ_widely(hit: pd.DataFrame) -> bool:
-    """Whether the waits before some attempt differ by more than a busy machine would make them.
-
-    An audit's few tasks fail together, so their fixed waits end in a short queue.
-    """
-    waits_s = hit.groupby("logical")["started_s"].shift(-1) - hit["ended_s"]
-    by_attempt = waits_s.groupby(hit["attempt"])
-    spreads_s = by_attempt.quantile(0.75) - by_attempt.quantile(0.25)
-    return bool((spreads_s > _WIDE_SPREAD_S).any())
-
-
 def _attempts_per_call(
-    hit: pd.DataFrame, tasks: pd.DataFrame, most_calls: dict[str | None, int]
+    hit: pd.DataFrame, tasks: pd.DataFrame, healthy: Healthy, dependency: str
 ) -> float:
-    """Attempts over calls. A task is taken to want no more things than it does when all is well.
+    """Attempts over calls. A task is taken to want no more of a tool than it does when all is well.
 
     So a call that a model words anew counts as a retry, even if nothing in it is the same.
     """
     names = dict(zip(tasks["id"], tasks["name"], strict=True))
-    calls = 0
-    for task, count in hit.groupby("task")["logical"].nunique().items():
-        calls += min(count, most_calls.get(names.get(task, ""), count))
-    if untied := hit.loc[~hit["tied"], "logical"].nunique():
-        calls += min(untied, most_calls.get(None, untied) * max(len(tasks), 1))
-    return len(hit) / calls
+    most = healthy.most_calls(dependency)
+    by_task: Counter[Any] = Counter()
+    untied = 0
+    for tool, own in hit.groupby("tool", dropna=False):
+        of_tool = healthy.most_calls(dependency, tool) if isinstance(tool, str) else most
+        for task, count in own.groupby("task")["logical"].nunique().items():
+            by_task[task] += min(count, of_tool.get(names.get(task, ""), count))
+        count = own.loc[~own["tied"], "logical"].nunique()
+        untied += min(count, of_tool.get(None, count) * max(len(tasks), 1))
+    calls = sum(min(n, most.get(names.get(task, ""), n)) for task, n in by_task.items())
+    return len(hit) / (calls + min(untied, most.get(None, untied) * max(len(tasks), 1)))
+
+
+def _may_be_reworded(hit: pd.DataFrame, multiplier: float) -> bool:
+    """Whether calls that were counted apart could be one call in other words.
+
+    They could if a task went back to a tool once its earlier calls to it had failed.
+    """
+    calls = hit[hit["tied"]].groupby(["task", "tool", "logical"], dropna=False, observed=True)
+    spans = calls.agg(
+        started_s=("started_s", "min"), ended_s=("ended_s", "max"), n=("tied", "size")
+    )
+    for _, own in spans.groupby(level=["task", "tool"], dropna=False, observed=True):
+        if own["started_s"].max() >= own["ended_s"].min() and own["n"].sum() > multiplier:
+            return True
+    return False
 
 
 def read_rate_limit(seen: ExperimentRecords, dependency: str, own_wait_s: float | None) -> Reading:
@@ -95,31 +103,46 @@ def read_rate_limit(seen: ExperimentRecords, dependency: str, own_wait_s: float 
         why = "its calls are tied to no task, so a retry cannot be told from a new call"
     elif own_wait_s and asked_s < _CLEARLY_LONGER * own_wait_s:
         why = f"its own backoff is about as long as the {words.duration(asked_s)} asked for"
+    elif _shortest_wait_s(hit, retries) > _CLEARLY_LONGER * asked_s + (own_wait_s or 0):
+        why = f"it waited far longer than the {words.duration(asked_s)} asked for, as if by habit"
     else:
         return Reading({"obeys_retry_after": True}, {})
     return Reading({}, {"obeys_retry_after": why})
 
 
+def _shortest_wait_s(failures: pd.DataFrame, retries: pd.DataFrame) -> float:
+    failed_s = failures.groupby("logical")["ended_s"].min()
+    return float((retries.groupby("logical")["started_s"].min() - failed_s).min())
+
+
 def read_hang(seen: ExperimentRecords, healthy: Healthy, dependency: str) -> Reading:
-    """How long it waits for an answer, and how often it then tries."""
+    """How long it waits for an answer, and how often it then tries.
+
+    Where it calls several tools at once, the one that it waits longest for counts.
+    """
     hit, tasks = seen.hit, seen.tasks
     next_s = seen.calls.groupby("logical")["started_s"].shift(-1)
-    firsts = hit.assign(next_s=next_s).drop_duplicates("logical").to_dict("records")
-    waits_s = [wait_s for each in firsts if (wait_s := _patience_s(each, tasks)) is not None]
-    if waits_s:
-        figures = {
-            "timeout_s": float(pd.Series(waits_s).median()),
-            "timeout_multiplier": _attempts_per_call(hit, tasks, healthy.most_calls(dependency)),
-            "outwaits_deadline": bool(caller_left(tasks).any()),
-        }
-        return Reading(figures, {})
+    firsts = hit.assign(next_s=next_s).drop_duplicates("logical")
+    waits_s = [_patience_s(each, tasks) for each in firsts.to_dict("records")]
+    firsts = firsts.assign(wait_s=pd.Series(waits_s, firsts.index, float))
+    timeout_s = float(firsts.groupby("tool", dropna=False)["wait_s"].median().max())
     left = tasks[caller_left(tasks)]
+    # How long each call that showed no timeout had been open when its caller left.
+    endless = firsts[firsts["wait_s"].isna()]
+    open_s = (
+        endless["task"].map(left.set_index("id")["ended_s"]).astype(float) - endless["started_s"]
+    )
+    figures: dict[str, Any] = {"outwaits_deadline": not left.empty}
+    if not math.isnan(timeout_s):
+        figures["timeout_multiplier"] = _attempts_per_call(hit, tasks, healthy, dependency)
+        if not (open_s > _CLEARLY_LONGER * timeout_s).any():
+            return Reading(figures | {"timeout_s": timeout_s}, {})
     if left.empty:
         why = "the tasks ended while the call was still open"
-        return Reading({"outwaits_deadline": False}, {"timeout_s": why})
+        return Reading(figures, {"timeout_s": why})
     waited = words.duration(float(_waited_s(left).median()))
     why = f"it was still waiting when its caller left, after {waited}"
-    return Reading({"outwaits_deadline": True}, {"timeout_s": why})
+    return Reading(figures, {"timeout_s": why})
 
 
 def _patience_s(attempt: dict[Any, Any], tasks: pd.DataFrame) -> float | None:

@@ -16,9 +16,12 @@ from loadgen.records import RunInfo
 
 
 def predict_storm(
-    info: RunInfo, healthy: Healthy, dependency: str, audit: DependencyAudit
+    info: RunInfo, healthy: Healthy, dependency: str, audit: DependencyAudit, every_tool: bool
 ) -> Reading:
-    """The prediction, where the multiplier and the production load are known."""
+    """The prediction, where the multiplier and the production load are known.
+
+    `every_tool` is whether the outage reached them all. One that it did not may be retried more.
+    """
     if audit.multiplier is None or audit.calls_per_task is None:
         return Reading({}, {"storm_prediction": "the multiplier is not known"})
     tasks_per_s = _production_rate(info, healthy)
@@ -30,10 +33,10 @@ def predict_storm(
     capacity_per_s, key = next(_capacities(info, healthy, dependency), (None, None))
     could_sustain = None
     if capacity_per_s is not None:
-        cut_short = audit.multiplier_is_lower_bound or (audit.timeout_s and audit.outwaits_deadline)
+        cut_short = audit.timeout_multiplier and audit.outwaits_deadline
         if capacity_per_s < attempts_per_s:
             could_sustain = True
-        elif not cut_short:
+        elif every_tool and not cut_short and not audit.multiplier_is_lower_bound:
             could_sustain = False
     prediction = StormPrediction(calls_per_s, attempts_per_s, capacity_per_s, key, could_sustain)
     return Reading({"storm_prediction": prediction}, {})

@@ -133,8 +133,13 @@ def _not_tested(evidence: Evidence, audits: dict[str, DependencyAudit]) -> Itera
     if not run.info.sees_writes:
         yield "Duplicate writes: no tool is declared with `writes: true`."
     for name, audit in audits.items():
-        hit = set(observe(evidence, Experiment.OUTAGE, name).hit["tool"])
-        spared = sorted(set(healthy.attempts(name)["tool"].dropna()) - hit)
+        for tool, write in audit.writes.items():
+            if write.repeated is False and not write.idempotency_key:
+                yield (
+                    f"A 502 or 504 after {tool} has run. It has no key, so a retry of that would "
+                    "write twice."
+                )
+        spared = healthy.tools_beyond(name, observe(evidence, Experiment.OUTAGE, name).hit)
         if audit.multiplier and spared:
             yield (
                 f"The retry multiplier of {', '.join(spared)}: no task got that far while {name} "

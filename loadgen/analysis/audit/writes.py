@@ -7,6 +7,7 @@ from loadgen.analysis.audit.model import WriteAudit
 from loadgen.analysis.data.columns import NO_DIGEST
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
+from loadgen.failures import FailureKind
 
 
 def write_tools(evidence: Evidence, dependency: str) -> list[str]:
@@ -44,3 +45,10 @@ def read_write(evidence: Evidence, dependency: str, tool: str) -> WriteAudit:
         writes_twice,
         example,
     )
+
+
+def may_repeat_after_timeout(evidence: Evidence, dependency: str, tool: str) -> bool:
+    """Whether the agent has neither sent this write again, nor yet given up waiting for it."""
+    slow = observe(evidence, Experiment.SLOW_WRITE, dependency, tool)
+    gave_up = (slow.hit["failure"] == FailureKind.TIMEOUT).any()
+    return read_write(evidence, dependency, tool).repeated is False and not gave_up

@@ -48,7 +48,7 @@ class FaultSettings(NamedTuple):
 FAULT_SETTINGS: dict[FaultKind, FaultSettings] = {
     "latency": FaultSettings(one_of=("delay",)),
     "timeout": FaultSettings(optional=("delay",)),
-    "status": FaultSettings(optional=("status", "retry_after")),
+    "status": FaultSettings(optional=("status", "retry_after", "delay")),
     "rate_limit": FaultSettings(one_of=("requests", "tokens"), optional=("per",)),
     "truncate": FaultSettings(optional=("clean",)),
     "stall": FaultSettings(optional=("delay",)),
@@ -80,7 +80,7 @@ class Fault(Model):
     """Only a task's Nth attempt at this dependency, or at `tool`."""
 
     delay: Delay | None = None
-    """latency: the wait added. timeout, stall: how long it hangs; for ever when left out."""
+    """latency, status: the wait added. timeout, stall: the hang; for ever when left out."""
     status: Annotated[Whole, Field(ge=400, le=599)] | None = None
     """503 when left out."""
     retry_after: Duration | None = None

@@ -41,7 +41,8 @@ def audit_steps(profile: Profile) -> list[AuditStep]:
         what = f"{tool} is slow, if it was not sent again above"
         steps.append(AuditStep(what, TASKS[Experiment.SLOW_WRITE]))
     steps.append(AuditStep("The caller leaves early", TASKS[Experiment.CALLER_LEAVES]))
-    steps.append(AuditStep("Between those, to see it recover", _PROBES * len(dependencies)))
+    probes = _PROBES * len(dependencies) + 1
+    steps.append(AuditStep("Between and after those, to see it recover", probes))
     return steps
 
 

@@ -26,6 +26,9 @@ _LEAST_RETRY_AFTER_S, _MOST_RETRY_AFTER_S = 2, 59  # SDKs ignore one of over a m
 _OWN_WAITS = 3  # Retry-After is this many times the agent's own wait, to tell the two apart
 _HANG_DEADLINES = 1.1
 _SLOW_WRITE_TIMEOUTS = 1.5
+_SLOW_WRITE_SPARE = 0.75  # of the time that the slowest task had left before its deadline
+# An error that came at once would make the second of two parallel calls look like a retry.
+_ERROR = {"kind": "status", "delay": "200ms"}
 _LEAST_HOLD_S = 2.0  # leaves a quick agent time to notice that its caller has gone
 _REFUSED = 400  # a status that clients do not retry
 
@@ -84,14 +87,14 @@ class AuditPlan:
         return self._breaking(Experiment.LOST_REPLY, dependency, tool, [fault])
 
     def outage(self, dependency: str) -> Stage:
-        return self._breaking(Experiment.OUTAGE, dependency, None, [{"kind": "status"}])
+        return self._breaking(Experiment.OUTAGE, dependency, None, [_ERROR])
 
     def rate_limit(self, dependency: str, own_wait_s: float) -> Stage:
         """A 429 that asks for clearly more than the agent would wait anyway, if there is time."""
         wanted_s = max(_LEAST_RETRY_AFTER_S, math.ceil(_OWN_WAITS * own_wait_s))
         spare_s = math.floor((self._profile.deadline - self._task_s) / 2)
         wait_s = max(1, min(wanted_s, spare_s, _MOST_RETRY_AFTER_S))
-        fault = {"kind": "status", "status": 429, "retry_after": format_seconds(wait_s)}
+        fault = _ERROR | {"status": 429, "retry_after": format_seconds(wait_s)}
         fault |= self._first_attempt(dependency)
         return self._breaking(Experiment.RATE_LIMIT, dependency, None, [fault])
 
@@ -111,9 +114,21 @@ class AuditPlan:
         refused = {"kind": "status", "status": _REFUSED}
         return self._breaking(Experiment.HANG, dependency, None, [silent, refused])
 
-    def slow_write(self, dependency: str, tool: str, timeout_s: float) -> Stage:
-        """A write that lands after the agent's timeout, for an agent that retries only those."""
-        fault = {"kind": "latency", "delay": format_seconds(_SLOW_WRITE_TIMEOUTS * timeout_s)}
+    def slow_writes(self, dependency: str, tool: str, timeout_s: float | None) -> Iterator[Stage]:
+        """Writes that land ever later, for an agent that repeats one only after its timeout.
+
+        `timeout_s` may be that of another tool, so the last takes what time the task can spare.
+        """
+        delay_s = _SLOW_WRITE_TIMEOUTS * (timeout_s or 0)
+        if delay_s:
+            yield self._slow_write(dependency, tool, delay_s)
+        spare_s = _SLOW_WRITE_SPARE * (self._profile.deadline - self._healthy.lengths_s.max())
+        if spare_s > delay_s:
+            stage = self._slow_write(dependency, tool, float(spare_s))
+            yield stage.model_copy(update={"name": f"{stage.name}, longest"})
+
+    def _slow_write(self, dependency: str, tool: str, delay_s: float) -> Stage:
+        fault = {"kind": "latency", "delay": format_seconds(delay_s)}
         fault |= self._first_attempt(dependency, tool)
         return self._breaking(Experiment.SLOW_WRITE, dependency, tool, [fault])
 

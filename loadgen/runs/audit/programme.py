@@ -7,6 +7,7 @@ from loadgen.analysis.audit.experiments import Experiment, experiment_of, observ
 from loadgen.analysis.audit.figures import audit_dependency
 from loadgen.analysis.audit.healthy import Healthy
 from loadgen.analysis.audit.model import DependencyAudit
+from loadgen.analysis.audit.writes import may_repeat_after_timeout
 from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
 from loadgen.profile.models.stages import Stage
@@ -73,14 +74,17 @@ class _Audit:
             await self._try(plan, plan.hang(name))
             timeouts_s[name] = so_far(name).timeout_s
         for name, tool in writes:
-            write = so_far(name).writes.get(tool)
-            if write and write.repeated is False and (timeout_s := timeouts_s[name]):
-                await self._try(plan, plan.slow_write(name, tool, timeout_s))
+            for stage in plan.slow_writes(name, tool, timeouts_s[name]):
+                if may_repeat_after_timeout(self._records.evidence(), name, tool):
+                    await self._try(plan, stage)
         if dependencies:
             await self._await_recovery(plan)
             evidence = self._records.evidence()
             at_s, first = min((_first_call_s(evidence, name), name) for name in dependencies)
-            await self._run_stage(plan.caller_leaves(first, at_s, timeouts_s[first]), "audit")
+            stage = plan.caller_leaves(first, at_s, timeouts_s[first])
+            await self._run_stage(stage, "audit")
+            self._disturbed = first, stage.name
+            await self._await_recovery(plan)  # an agent may die of a caller that hangs up
 
     def _note_unreached(self, healthy: Healthy) -> None:
         """Note what loadgen would call itself, and no task did. Analysis knows the gateway's."""

@@ -47,7 +47,7 @@ def test_tasks_behind_an_open_breaker_do_not_dilute_the_multiplier():
     assert "too few" in found.not_seen["jitter"]
 
 
-@pytest.mark.parametrize(("spread_s", "jitter"), [(0, False), (0.09, None), (1, True)])
+@pytest.mark.parametrize(("spread_s", "jitter"), [(0, False), (0.09, False), (1, True)])
 def test_backoff_and_jitter(spread_s, jitter):
     """A spread of 90 ms is what five tasks that queue on a busy machine get."""
 
@@ -61,8 +61,8 @@ def test_backoff_and_jitter(spread_s, jitter):
 
 @pytest.mark.parametrize(
     ("own_gap_s", "retry_at_s", "obeys"),
-    [(1, 5.5, True), (1, 2, False), (1, None, None), (5, 6, None)],
-    ids=["obeys", "ignores", "never retries", "waits as long anyway"],
+    [(1, 5.5, True), (1, 2, False), (1, None, None), (5, 6, None), (1, 16, None)],
+    ids=["obeys", "ignores", "never retries", "waits as long anyway", "has its own pause"],
 )
 def test_retry_after(own_gap_s, retry_at_s, obeys):
     attempts = [(1, ASKS)] + ([(retry_at_s, {})] if retry_at_s else [])
@@ -138,3 +138,46 @@ def test_the_prediction_takes_load_and_capacity_from_other_keys():
     users = {"signoff": {"users": 40}}
     storm = audit.figures({"stub": {"capacity": 8}}, users, production=40).storm_prediction
     assert (storm.calls_per_s, storm.capacity_per_s, storm.could_sustain) == (2, 16, False)
+
+
+LOOKUP_THEN_STOCK = [(1, {"tool": "lookup"}), (3, {"tool": "stock", "key": 2})]
+
+
+def reworded(count):
+    return [
+        (1 + n, DOWN | {"tool": "lookup", "key": n, "route": f"path {n}"}) for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_reworded_call_is_not_taken_for_the_tasks_later_tools(tied):
+    found = Audit(LOOKUP_THEN_STOCK, tied=tied).stage("outage", reworded(3), 10).figures()
+    assert (found.multiplier, found.multiplier_is_lower_bound) == (3, not tied)
+
+
+def test_calls_that_may_be_reworded_or_the_next_step_give_a_lower_bound():
+    three = [(1 + n, {"tool": "lookup", "key": n}) for n in range(3)]
+    found = Audit(three).stage("outage", reworded(3), 10).figures()
+    assert (found.multiplier, found.multiplier_is_lower_bound) == (1, True)
+    together = [(1, fields) for _, fields in reworded(3)]
+    found = Audit(three).stage("outage", together, 10).figures()
+    assert (found.multiplier, found.multiplier_is_lower_bound) == (1, False)
+
+
+@pytest.mark.parametrize(("capacity", "could"), [(3, True), (5, None)])
+def test_a_tool_that_the_outage_did_not_reach_leaves_a_storm_possible(capacity, could):
+    audit = Audit(LOOKUP_THEN_STOCK).stage("outage", tries(1, tool="lookup"), 10)
+    storm = audit.figures({"capacity_per_s": capacity}, production=2).storm_prediction
+    assert (storm.attempts_per_s, storm.could_sustain) == (4, could)
+
+
+@pytest.mark.parametrize(
+    ("stock", "ending", "timeout_s"),
+    [(SILENT | HUNG_UP | {"took_s": 12}, {}, 12), (RESET_LATER, LEFT | {"took_s": 30}, None)],
+    ids=["a longer timeout", "none"],
+)
+def test_one_tools_timeout_does_not_speak_for_another(stock, ending, timeout_s):
+    lookup = SILENT | HUNG_UP | {"tool": "lookup", "took_s": 2}
+    attempts = [(1, lookup), (1, stock | {"tool": "stock", "key": 2})]
+    found = Audit(LOOKUP_THEN_STOCK).stage("hang", attempts, **ending).figures()
+    assert (found.timeout_s, found.outwaits_deadline) == (timeout_s, timeout_s is None)

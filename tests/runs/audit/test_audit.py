@@ -22,7 +22,7 @@ def graph_profile(server, serve):
     turn = {"say": "Say {{ word }}", "expect": [{"contains": "You said: Say {{ word }}"}]}
     model = {"kind": "openai", "listen": gateway, "upstream": serve(server.backend.handle)}
     return {
-        "deadline": "12s",
+        "deadline": "20s",
         "target": {"kind": "langgraph", "url": server.url, "assistant": "retrying", "body": body},
         "tasks": [{"name": "say", "marks": ["word"], "turns": [turn]}],
         "dependencies": {"model": model | {"capacity_per_s": 5}},
@@ -36,7 +36,8 @@ def shops():
     return {
         "careless": Shop(timeout_s=None),
         "careful": Shop(keyed=True, polite=True, timeout_s=None, breaker_s=1.5),
-        "impatient": Shop(retries_resets=False),
+        "impatient": Shop(retries_resets=False, looks_up=True, timeout_s=3),
+        "fragile": Shop(keyed=True, timeout_s=None, fragile=True),
     }
 
 
@@ -50,6 +51,7 @@ def audits(shops, tmp_path_factory):
         profiles = {"graph": graph_profile(stack.enter_context(running("langgraph")), serve)}
         profiles |= {name: shop.profile(serve) for name, shop in shops.items()}
         profiles["careful"]["slo"] = {"success": 0.99}
+        profiles["fragile"]["signoff"] = {"rate": 1, "settle": "10s"}
         started = {}
         for name, profile in profiles.items():
             folder = tmp_path_factory.mktemp(name)
@@ -94,12 +96,18 @@ def test_a_write_that_is_only_repeated_after_a_timeout_is_found(audits, shops):
     ran, ledger = audits["impatient"], shops["impatient"].refunds
     orders = ran.summary["audit"]["orders"]
     assert (ran.code, ran.summary["duplicate_writes"]) == (1, ledger.total() - len(ledger))
-    assert orders["timeout_s"] and orders["timeout_multiplier"] == 3, ran.output
+    # The outage and the silence stop at the lookups, which are not each other's retries.
+    assert orders["timeout_s"] and orders["multiplier"] == 1, ran.output
+
+
+def test_an_agent_that_dies_in_the_last_stage_does_not_exit_with_0(audits):
+    ran = audits["fragile"]
+    assert ran.code == 3 and 'after "caller leaves", no task had got an answer' in ran.words
 
 
 def test_it_sends_about_what_it_said_and_the_folder_alone_gives_the_figures(audits, shops):
     for name, shop in shops.items():
-        assert "About 44 tasks" in audits[name].words
+        assert "About 45 tasks" in audits[name].words
         assert len(audits[name].tasks) == shop.tasks
     assert max(len(ran.tasks) for ran in audits.values()) <= 60
     assert loadgen.read(audits["graph"].folder).summary == audits["graph"].summary

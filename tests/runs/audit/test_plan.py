@@ -2,14 +2,16 @@
 
 import pytest
 
+from loadgen.analysis.audit.healthy import Healthy
 from loadgen.cli.check import check
 from loadgen.errors import BadInput
 from loadgen.profile.load import load_file
 from loadgen.profile.models.stages import Stage
 from loadgen.runs.audit.draws import drawing_only, drawn
 from loadgen.runs.audit.forecast import audit_notices, require_auditable
-from loadgen.runs.audit.plan import unloaded_stages
+from loadgen.runs.audit.plan import AuditPlan, unloaded_stages
 from loadgen.runs.programmes import require_stages
+from tests.analysis.audit.agents import Audit
 from tests.harness import ECHO_TASK, profile_for, write_profile
 
 MODEL = {"model": {"kind": "openai", "listen": 1, "upstream": "http://127.0.0.1:2"}}
@@ -72,3 +74,12 @@ def test_check_refuses_a_profile_that_no_command_could_use(tmp_path):
     loaded(tmp_path)
     with pytest.raises(BadInput, match='missing key "stages"'):
         check(tmp_path / "profile.yaml", offline=True)
+
+
+@pytest.mark.parametrize(("timeout_s", "delays_s"), [(2, [3, 30]), (None, [30]), (24, [36])])
+def test_a_slow_write_outlasts_a_timeout_that_no_stage_showed(tmp_path, timeout_s, delays_s):
+    """The tasks take 20 s of their 60."""
+    profile = loaded(tmp_path, deadline="60s").profile
+    plan = AuditPlan(profile, Healthy(Audit([(1, {"tool": "refund"})]).evidence()))
+    stages = plan.slow_writes("orders", "refund", timeout_s)
+    assert [stage.faults[0].delay for stage in stages] == delays_s
