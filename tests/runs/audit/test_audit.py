@@ -51,7 +51,7 @@ def audits(shops, tmp_path_factory):
         profiles = {"graph": graph_profile(stack.enter_context(running("langgraph")), serve)}
         profiles |= {name: shop.profile(serve) for name, shop in shops.items()}
         profiles["careful"]["slo"] = {"success": 0.99}
-        profiles["fragile"]["signoff"] = {"rate": 1, "settle": "10s"}
+        profiles["fragile"]["signoff"] = {"rate": 1, "settle": "3s"}
         started = {}
         for name, profile in profiles.items():
             folder = tmp_path_factory.mktemp(name)
