@@ -3,6 +3,7 @@
 import anyio
 
 from loadgen.analysis import words
+from loadgen.analysis.audit.abandonment import soonest_hang_up_s
 from loadgen.analysis.audit.experiments import Experiment, experiment_of, observe, seen_attempts
 from loadgen.analysis.audit.figures import audit_dependency
 from loadgen.analysis.audit.healthy import Healthy
@@ -81,7 +82,8 @@ class _Audit:
             await self._await_recovery(plan)
             evidence = self._records.evidence()
             at_s, first = min((_first_call_s(evidence, name), name) for name in dependencies)
-            stage = plan.caller_leaves(first, at_s, timeouts_s[first])
+            known_s = filter(None, (timeouts_s[first], soonest_hang_up_s(evidence, first)))
+            stage = plan.caller_leaves(first, at_s, min(known_s, default=None))
             await self._run_stage(stage, "audit")
             self._disturbed = first, stage.name
             await self._await_recovery(plan)  # an agent may die of a caller that hangs up

@@ -181,3 +181,10 @@ def test_one_tools_timeout_does_not_speak_for_another(stock, ending, timeout_s):
     attempts = [(1, lookup), (1, stock | {"tool": "stock", "key": 2})]
     found = Audit(LOOKUP_THEN_STOCK).stage("hang", attempts, **ending).figures()
     assert (found.timeout_s, found.outwaits_deadline) == (timeout_s, timeout_s is None)
+
+
+@pytest.mark.parametrize(("timeout_s", "works_on"), [(4.2, None), (16, False)])
+def test_its_own_timeout_is_no_sign_that_it_stops_with_its_caller(timeout_s, works_on):
+    audit = Audit().stage("hang", [(1, SILENT | HUNG_UP | {"took_s": timeout_s})])
+    audit.stage("leave", [(1, HELD | HUNG_UP | {"took_s": 4.2})], took_s=5, **LEFT)
+    assert audit.figures().works_after_caller_left is works_on
