@@ -49,7 +49,8 @@ class Exchange:
         self._ended = False  # how it ended for the caller is known
         self._caller_gone = False
         self._awaiting_commit = False
-        self._seen = Observed(call.name, "", 0)  # between runs it is never recorded
+        # Stamped now, as `_begin` may wait its turn. Between runs it is never recorded.
+        self._seen = Observed(call.name, "", run.now_s() if run else 0)
         self._attempt: Attempt | None = None
         self._effect: Effect | None = None
         self._wants_body = False

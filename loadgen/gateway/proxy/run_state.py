@@ -81,7 +81,7 @@ class RunState:
 
     def begin(self, call: ProxiedRequest, seen: Observed) -> Attempt:
         """Fill in what the request tells. Returns the attempt as the faults see it."""
-        seen.started_s, seen.key = self.now_s(), call.key(self.marks)
+        seen.key = call.key(self.marks)
         # One more, as a stage's first call can overtake the message that announces the stage.
         owner, seen.leaked = call.attribute(self.marks, self._last_stage + 1)
         seen.task, seen.model = owner and owner.id, call.dependency.is_model

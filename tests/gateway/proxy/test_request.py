@@ -1,12 +1,15 @@
 """Whatever an agent sends, the gateway can make a record of it."""
 
+import asyncio
 import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from loadgen.gateway.pool.ipc import Start
+from loadgen.gateway.proxy.exchange import Exchange
 from loadgen.gateway.proxy.request import ProxiedRequest, Routes
 from loadgen.gateway.proxy.run_state import RunState
 from loadgen.profile.load import load
@@ -83,3 +86,23 @@ def test_arguments_nested_near_pythons_limit_are_recorded(kind, tmp_path):
     body = json.dumps(value).encode()
     requests = ((path, {}, body.replace(b"1.5", nested)) for nested in deepest_values())
     assert_all_recorded(kind, tmp_path, requests)
+
+
+def test_a_call_starts_when_it_arrives_and_not_when_a_busy_gateway_gets_to_it(tmp_path):
+    counted = []
+    faults = SimpleNamespace(count_only=lambda name: counted.append)
+    given = {"kind": "http", "listen": 9, "upstream": "http://127.0.0.1:1"}
+    dependency = load(source({"d": given})).profile.dependencies["d"]
+    run = RunState(Start(str(tmp_path), "key", 0.0, Secrets({})), faults, print)
+    route, headers = Routes(dependency).match("GET", "/a"), CIMultiDictProxy(CIMultiDict())
+
+    async def arrive():
+        Exchange(None, ProxiedRequest("d", dependency, "GET", "/a", headers, b"", *route), run)
+        arrived_s = run.now_s()
+        assert not counted
+        await asyncio.sleep(0)
+        return arrived_s
+
+    arrived_s = asyncio.run(arrive())
+    run.close()
+    assert 0 < counted[0].started_s <= arrived_s
