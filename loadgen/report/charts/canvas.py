@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 INK, MUTED, RULE = "#18212b", "#566270", "#dde2e8"
 BLUE, SKY, RED, AMBER, SAND = "#1d5c9b", "#c3d8ec", "#a82a1c", "#e3a23b", "#fbeccb"
 HALF, WIDE = 420, 880  # widths: two abreast or one on a phone, and the whole page
+RIGHT_MARGIN = 26  # half of a label like "600 ms", for a tick at the very end of the axis
 _LEGEND_LETTERS, _KEY_LETTERS = 64, 6  # the room in one row, and what each key takes of it
 _POINTS_AN_INCH = 72  # an SVG's unit is the point, which the page shows as about a pixel
 
@@ -77,7 +78,7 @@ def panel(figure: "Figure", left: float, top: float, right: float, height: float
 
 def plot_area(figure: "Figure", x_label: str) -> "Axes":
     """The usual panel: room for a legend above it and for a labelled axis below."""
-    axes = panel(figure, 54, 40, 16, figure.bbox.height - 86)
+    axes = panel(figure, 54, 40, RIGHT_MARGIN, figure.bbox.height - 86)
     axes.set_xlabel(x_label)
     axes.grid(axis="y")
     return axes

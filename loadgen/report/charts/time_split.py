@@ -62,7 +62,7 @@ def _bars(
     totals_s = [(split.total or 0) / 1000 for _, split in rows]
     top = _LEGEND_ROW * -(-len(layers) // _LEGEND_COLUMNS) + 10
     with canvas.drawing(canvas.HALF, top + _ROW * len(rows) + 46) as figure:
-        axes = canvas.panel(figure, 92, top, 16, _ROW * len(rows))
+        axes = canvas.panel(figure, 92, top, canvas.RIGHT_MARGIN, _ROW * len(rows))
         left_s = np.zeros(len(rows))
         for label, fill, widths_s in layers:
             axes.barh(range(len(rows)), widths_s, _BAR, left_s, linewidth=0, label=label, **fill)
