@@ -7,6 +7,7 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 
 from loadgen.failures import FailureKind
+from loadgen.recording.write_digests import leaves
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.mcp.reader import McpReply
 
@@ -24,10 +25,13 @@ class BodyError(Enum):
     BESIDE_DATA = auto()  # there is an error, and also what may be a result
 
 
-def error_in(value: Any, writes: bool, expression: str | None = None) -> BodyError | None:
+def error_in(
+    value: Any, writes: bool, expression: str | None = None, sent: Any = None
+) -> BodyError | None:
     """The failure in a JSON body, as in `200 {"ok": false}`. `expression` is the tool's `error`.
 
     A read's reply may describe something else that failed, so only a bare error counts for it.
+    So may a write's: a field that only repeats one of the arguments `sent` is what was stored.
     """
     if expression is not None:
         try:
@@ -36,18 +40,30 @@ def error_in(value: Any, writes: bool, expression: str | None = None) -> BodyErr
             return None
     if not isinstance(value, dict):
         return None
-    has_error = any(value.get(name) for name in _ERRORS)
     is_bare = all(name in _ABOUT_AN_ERROR or not item for name, item in value.items())
-    says_no = any(value.get(name) is False for name in _FLAGS)
     if not writes:
+        says_no = any(value.get(name) is False for name in _FLAGS)
         return BodyError.REFUSED if value.get("error") and (says_no or is_bare) else None
-    if says_no or (has_error and is_bare) or value.get("status") in ("error", "failed"):
+    signs = [name for name in _FLAGS if value.get(name) is False]
+    if value.get("status") in ("error", "failed"):
+        signs.append("status")
+    errors = [name for name in _ERRORS if value.get(name)]
+    signs, errors = (_not_echoed(names, value, sent) for names in (signs, errors))
+    if signs or (errors and is_bare):
         return BodyError.REFUSED
-    return BodyError.BESIDE_DATA if has_error else None
+    return BodyError.BESIDE_DATA if errors else None
+
+
+def _not_echoed(names: list[str], reply: dict[str, Any], sent: Any) -> list[str]:
+    """Those of a reply's fields that the request did not have, at any depth, with that value."""
+    if not names:
+        return []
+    given = [(path[-1], leaf) for path, leaf in leaves(sent) if path]
+    return [name for name in names if (name, reply[name]) not in given]
 
 
 def committed(
-    status: int | None, reply: Reply | None, expression: str | None = None
+    status: int | None, reply: Reply | None, expression: str | None = None, sent: Any = None
 ) -> bool | None:
     if status is None:
         return None
@@ -60,7 +76,7 @@ def committed(
         # `isError` also stands for an exception, which may have come after the write.
         refused = reply.refused and reply.failure.kind is not FailureKind.TOOL_ERROR
         return False if refused or is_named else None
-    error = error_in(reply.data, True, expression) if reply else None
+    error = error_in(reply.data, True, expression, sent) if reply else None
     if error is None:
         return True
     return False if error is BodyError.REFUSED else None

@@ -159,7 +159,11 @@ def _failure_of(seen: Observed) -> Failure | None:
     broke_off = seen.failure and seen.failure.kind in (FailureKind.TIMEOUT, FailureKind.CONNECTION)
     if seen.fault_damage and not broke_off:
         return Failure(seen.fault_damage)
-    if seen.failure is None and seen.tool and error_in(_body(seen), seen.writes, seen.error_path):
+    if (
+        seen.failure is None
+        and seen.tool
+        and error_in(_body(seen), seen.writes, seen.error_path, seen.args)
+    ):
         return Failure(FailureKind.REPORTED)
     return seen.failure
 
@@ -174,7 +178,7 @@ def _body(seen: Observed) -> Any:
 
 def _committed(seen: Observed) -> bool | None:
     if seen.revealed:  # the agent may have been told of a failure though the write went through
-        return None if seen.failure else committed(200, Reply(data=_body(seen)))
+        return None if seen.failure else committed(200, Reply(data=_body(seen)), sent=seen.args)
     if not seen.forwarded or (seen.stubbed and (seen.upstream_status or 0) >= 500):
         return False
-    return committed(seen.upstream_status, seen.upstream_reply, seen.error_path)
+    return committed(seen.upstream_status, seen.upstream_reply, seen.error_path, seen.args)

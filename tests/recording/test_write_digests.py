@@ -2,7 +2,9 @@
 
 import pytest
 
+from loadgen.profile.secrets import Secrets
 from loadgen.recording.commits import committed, error_in
+from loadgen.recording.recorder import Observed, Recorder
 from loadgen.recording.write_digests import intent_digest, result_digest, subject_digest
 from loadgen.wire.core.reply import Reply
 from loadgen.workload.marks import Marks
@@ -67,3 +69,22 @@ def test_a_tool_can_name_its_error():
 def test_a_read_may_describe_a_failure_without_having_failed():
     assert error_in({"job": 7, "status": "failed", "error": "no disk"}, writes=False) is None
     assert error_in({"error": "busy"}, writes=False)
+
+
+@pytest.mark.parametrize(
+    ("sent", "body", "took_effect"),
+    [
+        ({"status": "failed"}, {"id": 1, "status": "failed"}, True),
+        ({"report": {"success": False}}, {"id": 1, "success": False}, True),
+        ({"error": "no disk"}, {"id": 1, "error": "no disk"}, True),
+        ({"status": "failed"}, {"status": "failed", "error": "busy"}, False),
+        ({"status": "failed"}, {"status": "failed", "ok": False}, False),
+        ({"status": "paid"}, {"id": 1, "status": "failed"}, False),
+    ],
+)
+def test_a_reply_that_repeats_what_was_stored_is_no_refusal(sent, body, took_effect):
+    reply = Reply(data=body)
+    seen = Observed("orders", "key", 0, tool="report", args=sent, writes=True, reply=reply)
+    seen.forwarded, seen.upstream_status, seen.upstream_reply = True, 201, reply
+    record = Recorder(MARKS, Secrets({}), lambda tool: True).record(seen)
+    assert (record.committed, record.failure is None) == (took_effect, took_effect)
