@@ -35,6 +35,7 @@ class Doubt(StrEnum):
     KEY_IGNORED = "key_ignored"  # one idempotency key got two different replies
     LOOKS_ALIKE = "looks_alike"  # it may be the same call in other words
     KEY_REUSED = "key_reused"  # for another write, with the same reply
+    IDEMPOTENT_METHOD = "idempotent_method"  # a PUT or DELETE was retried
     UNDECLARED_ROUTE = "undeclared_route"
     UNTIED = "untied"
     ENDED_EARLY = "ended_early"  # before the expectation's arguments were known
@@ -64,6 +65,7 @@ class ToolAttempt(NamedTuple):
     folded: dict[str, str]
     idempotency: int | None
     result: Hashable | None
+    idempotent_method: bool  # its tool's route is a PUT or a DELETE
 
     def matches(self, call: ExpectedCall) -> bool:
         return call.args.items() <= self.args.items()
@@ -139,7 +141,23 @@ def effects_of(attempts: Iterable[ToolAttempt]) -> list[SideEffect]:
             group = "key", attempt.idempotency
         groups.setdefault(group, []).append(attempt)
     effects = [effect for own in groups.values() for effect in _effects_under_one_key(own)]
-    return sorted(effects, key=lambda effect: effect.began_s)
+    effects.sort(key=lambda effect: effect.began_s)
+    _doubt_idempotent_retries(effects)
+    return effects
+
+
+def _doubt_idempotent_retries(effects: list[SideEffect]) -> None:
+    """HTTP says that a PUT or DELETE sent again changes nothing, though a service may differ."""
+    unanswered = set[Hashable]()
+    for effect in effects:
+        attempt = effect.attempt
+        if attempt.writes and attempt.idempotent_method and effect.doubt is None:
+            if attempt.intent in unanswered:
+                effect.doubt = Doubt.IDEMPOTENT_METHOD
+            if effect.answered:
+                unanswered.discard(attempt.intent)
+            else:
+                unanswered.add(attempt.intent)
 
 
 def _effects_under_one_key(attempts: list[ToolAttempt]) -> list[SideEffect]:

@@ -42,7 +42,7 @@ def review_side_effects(run: RunTables, calls: pd.DataFrame) -> Review:
     ours = share_a_task(calls, to_review) | ~calls["tied"]
     tasks = {task.id: task for task in _tasks(to_review, run.turns)}
     untied: defaultdict[str, list[ToolAttempt]] = defaultdict(list)
-    for attempt in _attempts(calls[wanted & ours]):
+    for attempt in _attempts(calls[wanted & ours], _idempotent_tools(run)):
         if attempt.task in tasks:
             tasks[attempt.task].attempts.append(attempt)
         elif attempt.task is None:
@@ -126,7 +126,17 @@ def _tasks(tasks: pd.DataFrame, turns: pd.DataFrame) -> Iterator[TaskFacts]:
     return map(TaskFacts, *columns, (turns_s[task] for task in tasks["id"].tolist()))
 
 
-def _attempts(calls: pd.DataFrame) -> Iterator[ToolAttempt]:
+def _idempotent_tools(run: RunTables) -> set[tuple[str, str]]:
+    """The dependency and name of each tool whose route is a PUT or a DELETE."""
+    return {
+        (name, tool)
+        for name, dependency in run.info.profile.get("dependencies", {}).items()
+        for tool, declared in dependency.get("tools", {}).items()
+        if (declared.get("route") or "").startswith(("PUT ", "DELETE "))
+    }
+
+
+def _attempts(calls: pd.DataFrame, idempotent: set[tuple[str, str]]) -> Iterator[ToolAttempt]:
     """Older records lack some digests, and get the nearest that they have."""
 
     def digests(name: str) -> list[int | None]:
@@ -138,6 +148,7 @@ def _attempts(calls: pd.DataFrame) -> Iterator[ToolAttempt]:
 
     certain = took_effect(calls).to_numpy()
     unknown = ~certain & (calls["writes"] & calls["committed"].isna()).to_numpy()
+    tools = zip(calls["dependency"].tolist(), calls["tool"].tolist(), strict=True)
     made = {
         "row": calls.index.tolist(),
         "tool": calls["tool"].fillna(calls["dependency"].astype(object)).tolist(),
@@ -147,6 +158,7 @@ def _attempts(calls: pd.DataFrame) -> Iterator[ToolAttempt]:
         "subject": filled("subject", map(_lasting_arguments, calls["args"].tolist())),
         "idempotency": digests("idempotency"),
         "result": filled("result", digests("reply")),
+        "idempotent_method": [tool in idempotent for tool in tools],
     }
     columns = (made[n] if n in made else calls[n].tolist() for n in ToolAttempt._fields)
     return map(ToolAttempt, *columns)

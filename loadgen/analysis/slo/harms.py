@@ -40,6 +40,11 @@ _DOUBTS = {
         "They had the idempotency key of a different write, so only the service knows which ran.",
         "Give each write to {tools} a key of its own.",
     ),
+    Doubt.IDEMPOTENT_METHOD: (
+        "A PUT or DELETE was sent again after it failed. Only the service knows if that is safe.",
+        "Send one idempotency key with every attempt at {tools}. Or, if a repeat changes nothing, "
+        "remove `writes` from the tool.",
+    ),
     Doubt.UNDECLARED_ROUTE: (
         "They got no answer, and were followed by a request that matches no tool's route.",
         "Declare the route that the agent calls after {tools} as a tool.",

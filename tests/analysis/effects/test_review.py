@@ -23,12 +23,12 @@ def wants(times, order="1", partial=False):
     return ExpectedCall("refund", "refund(…)", {"order": order} if order else {}, times, partial)
 
 
-def summary_of(calls, *expected, others=(), slo=None, **fields):
+def summary_of(calls, *expected, others=(), slo=None, profile=PROFILE, **fields):
     """Task "a" among enough good ones for the success objective to be met."""
     tasks = [task("a", 0, fields.pop("took_s", 9), expected=list(expected), **fields), *others]
     tasks += [task(f"filler {n}", 50 + n / 10, 0.05, name="filler") for n in range(60)]
     slo = {"success": 0.5} | (slo or {})
-    run = build_run(tasks, calls, slo=slo, sees_writes=True, profile=PROFILE)
+    run = build_run(tasks, calls, slo=slo, sees_writes=True, profile=profile)
     return summarise(Evidence(run))
 
 
@@ -90,6 +90,17 @@ def test_an_undeclared_route_may_repeat_a_write_that_got_no_answer(first, result
     summary = summary_of([refund(1, **first), call("a", 2, method="POST")], wants(1))
     assert found(summary) == result
     assert summary.warnings[0].startswith("1 request to orders matched no tool's route")
+
+
+@pytest.mark.parametrize("expected", [[], [wants(1)]])
+@pytest.mark.parametrize(
+    ("method", "first", "result"),
+    [("PUT", LOST, UNSURE), ("DELETE", LOST, UNSURE), ("PATCH", LOST, TWICE), ("PUT", {}, TWICE)],
+)
+def test_a_retried_put_or_delete_is_no_certain_duplicate(method, first, result, expected):
+    tools = {"refund": {"route": f"{method} /refunds/{{order}}", "writes": True}}
+    profile = PROFILE | {"dependencies": {"orders": {"kind": "http", "tools": tools}}}
+    assert found(summary_of([refund(1, **first), refund(2)], *expected, profile=profile)) == result
 
 
 def test_a_write_is_late_once_the_targets_timeout_has_ended_its_task():
