@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from loadgen.analysis.data.tables import StageRun
+from loadgen.analysis.data.tables import StageRun, lookup_by_task
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.stats.latency import latencies_ms
 
@@ -61,7 +61,7 @@ def growth(stage: StageRun, scope: Scope, unloaded: Scope) -> Growth:
 
     The count of tasks in flight is no guide: it rises for the length of a task in any stage.
     """
-    took_s = latencies_ms(scope.tasks) / 1000
+    took_s = _until_done_s(scope)
     if not stage.spec.rate or len(took_s) < _FEWEST_TASKS:
         return "none"
     if _falls_behind(stage, scope, unloaded):
@@ -88,6 +88,22 @@ def growth(stage: StageRun, scope: Scope, unloaded: Scope) -> Growth:
     if unsettled and rises(first, middle, _LIKELY_Z, _CLEAR_WANDER * wander_s):
         return "likely"
     return "none"
+
+
+def _until_done_s(scope: Scope) -> "pd.Series[float]":
+    """Each task's time, and for one that was answered, until its last write was sent.
+
+    An agent that answers at once and queues the work has a backlog that no latency shows.
+    """
+    took_s = latencies_ms(scope.tasks) / 1000
+    calls = scope.calls_with("task_code", "tied", "writes", "started_s")
+    writes = calls[calls["writes"] & calls["tied"]]
+    if writes.empty:
+        return took_s
+    last_s = lookup_by_task(writes.groupby("task_code")["started_s"].max(), scope.tasks, 0.0)
+    after_s = (last_s - scope.tasks["ended_s"]).clip(lower=0).where(scope.answered, 0.0)
+    until_s: pd.Series[float] = took_s + after_s[took_s.index]
+    return until_s
 
 
 def _beyond_usual(took_s: "pd.Series[float]", names: "pd.Series[str]") -> Values:
@@ -137,12 +153,13 @@ def kept_up_with(stage: StageRun, scope: Scope, unloaded: Scope) -> float:
     length_s = stage.end_s - stage.start_s
     if scope.tasks.empty or length_s <= 0:
         return 0.0
-    waits_s = latencies_ms(scope.tasks).to_numpy() / 1000
+    waits_s = _until_done_s(scope).to_numpy()
     if len(waits_s) and stage.spec.rate:
         tenth = max(1, len(waits_s) // 10)
         base_s = waits_s[:tenth].mean()
         if unloaded.answered.any():
-            base_s = min(base_s, latencies_ms(unloaded.tasks[unloaded.answered]).mean() / 1000)
+            answered = unloaded.tasks.index[unloaded.answered]
+            base_s = min(base_s, _until_done_s(unloaded).reindex(answered).mean())
         # The last tenth stands, on average, a little before the end.
         length_s += max(0.0, waits_s[-tenth:].mean() - base_s) / 0.9
     rate = min(len(scope.tasks) / length_s, offered(stage, scope) or 0)

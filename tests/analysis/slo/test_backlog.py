@@ -10,7 +10,7 @@ from loadgen.analysis.slo.backlog import growth
 from loadgen.analysis.slo.capacity_search import judge_step
 from loadgen.analysis.slo.overload import doubts
 from loadgen.analysis.summarise import summarise
-from tests.analysis.builders import build_run, stage, task
+from tests.analysis.builders import build_run, call, stage, task
 
 SLO = {"success": 0.9}
 
@@ -147,3 +147,15 @@ def test_a_slow_setup_neither_makes_a_backlog_nor_hides_one(setup_s, slots, foun
     evidence = Evidence(build_run(tasks, stages=[stage(duration_s=100, rate=2)], slo=SLO))
     assert growth_in(evidence) == found
     assert summarise(evidence).stages[0].goodput == pytest.approx(min(2, slots / 10), rel=0.15)
+
+
+@pytest.mark.parametrize(("work_s", "verdict"), [(0.8, "pass"), (1.25, "inconclusive")])
+def test_writes_that_queue_up_behind_quick_answers_are_a_backlog(work_s, verdict):
+    waits_s = queued(range(100), [work_s] * 100, 1)
+    tasks = [task(str(n), n, 0.1) for n in range(100)]
+    write = {"tool": "refund", "writes": True, "committed": True}
+    calls = [call(str(n), n + wait_s, **write) for n, wait_s in enumerate(waits_s)]
+    run = build_run(tasks, calls, [stage(duration_s=100, rate=1)], slo=SLO, sees_writes=True)
+    summary = summarise(Evidence(run))
+    assert summary.verdict == verdict
+    assert ("kept up with about 0.8" in summary.reasons[0]) == (work_s > 1)
