@@ -130,6 +130,30 @@ def unchecked_calls(run: RunTables) -> Iterator[str]:
             )
 
 
+def uncounted_writes(run: RunTables, allow: Sequence[str]) -> Iterator[Reason]:
+    """Says so if a task gave `times` for a write, and its service got requests that may be one."""
+    undeclared = run.calls["dependency"][may_write_undeclared(run.calls)].value_counts()
+    if not undeclared.any():
+        return
+    counted = {
+        call.tool
+        for call in chain.from_iterable(run.tasks["expected"].to_numpy())
+        if call.times is not None
+        and (Harm.DUPLICATE if call.times else Harm.FORBIDDEN) not in allow
+    }
+    writes = run.calls[run.calls["writes"]]  # a tool with no call at all is in `unseen_tools`
+    for name, count in undeclared.items():
+        tools = sorted(counted.intersection(writes["tool"][writes["dependency"] == name].unique()))
+        if count and tools:
+            yield Reason(
+                "doubt",
+                f"{words.counted(count, 'request')} to {name} matched no tool's route, so "
+                f"{words.joined(tools)} may have run more often than `times` allows.",
+                f"Declare each route that the agent calls at {name} as a tool.",
+                "failure-modes",
+            )
+
+
 def loose_ends(run: RunTables) -> Iterator[str]:
     """Warnings of what an agent's server did not confirm."""
     counts = Counter(chain.from_iterable(run.tasks["loose_ends"].to_numpy()))

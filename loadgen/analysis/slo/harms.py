@@ -8,6 +8,7 @@ from loadgen.analysis.effects.blind_spots import (
     loose_ends,
     unchecked_calls,
     unconfirmed_calls,
+    uncounted_writes,
     unfinished_work,
 )
 from loadgen.analysis.effects.model import Doubt, Harm, HarmfulCall
@@ -95,6 +96,7 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     for spot in evidence.blind_spots:
         if spot.tool not in evidence.outcomes.effects.missing:
             yield Reason("doubt", spot.finding, spot.remedy, _SECTION)
+    yield from uncounted_writes(evidence.run, allow)
     yield from unconfirmed_calls(evidence.run, allow)
     if Harm.LATE not in allow and (unfinished := unfinished_work(evidence.run)):
         yield unfinished

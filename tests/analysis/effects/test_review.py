@@ -87,7 +87,7 @@ def test_a_later_turn_may_bring_a_new_message_but_not_just_a_new_reason(differin
 
 @pytest.mark.parametrize(("first", "result"), [(LOST, UNSURE), ({}, SAFE)])
 def test_an_undeclared_route_may_repeat_a_write_that_got_no_answer(first, result):
-    summary = summary_of([refund(1, **first), call("a", 2, method="POST")], wants(1))
+    summary = summary_of([refund(1, **first), call("a", 2, method="POST")], wants(None))
     assert found(summary) == result
     assert summary.warnings[0].startswith("1 request to orders matched no tool's route")
 
@@ -101,6 +101,20 @@ def test_a_retried_put_or_delete_is_no_certain_duplicate(method, first, result, 
     tools = {"refund": {"route": f"{method} /refunds/{{order}}", "writes": True}}
     profile = PROFILE | {"dependencies": {"orders": {"kind": "http", "tools": tools}}}
     assert found(summary_of([refund(1, **first), refund(2)], *expected, profile=profile)) == result
+
+
+@pytest.mark.parametrize(
+    ("method", "times", "allow", "verdict"),
+    [
+        ("POST", 1, [], "inconclusive"),
+        ("POST", 0, [], "inconclusive"),
+        ("GET", 1, [], "pass"),
+        ("POST", 1, ["duplicate_writes"], "pass"),
+    ],
+)
+def test_an_undeclared_route_leaves_an_exact_count_unproved(method, times, allow, verdict):
+    calls = [refund(1, order="1" if times else "2"), call("a", 2, method=method)]
+    assert summary_of(calls, wants(times), slo={"allow": allow}).verdict == verdict
 
 
 def test_a_write_is_late_once_the_targets_timeout_has_ended_its_task():
