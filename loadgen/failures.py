@@ -27,6 +27,7 @@ class FailureKind(StrEnum):
     UNKNOWN_TOOL = "unknown_tool"
     BAD_ARGUMENTS = "bad_arguments"
     UNRECORDED = "unrecorded"  # a replayed recording had no sure reply for it
+    GUARD = "guard"  # a guard refused it, so it says nothing of the dependency
     # Only a task fails in these ways.
     DEADLINE = "deadline"
     CHECK = "check"
@@ -73,6 +74,7 @@ _SENTENCES = {
     FailureKind.SETUP: "setup failed",
     FailureKind.VERIFY: "verify could not be asked",
     FailureKind.UNRECORDED: "the recording could not answer it",
+    FailureKind.GUARD: "refused by a guard",
     FailureKind.OTHER: "it failed",
 }
 

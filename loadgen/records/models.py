@@ -35,6 +35,27 @@ class Uncounted(StrEnum):
     ABANDONED = "abandoned"  # the model had the request, and its reply was not seen to the end
 
 
+class GuardAction(StrEnum):
+    """What a guard did to an attempt. One that only waited for a slot has none.
+
+    An attempt that did not reach the upstream commits nothing and costs nothing. It has no token
+    counts, `uncounted` is UNSENT for a model, `committed` is False for a write, and `landed_s`,
+    `result` and `fault` are None. A cancelled attempt is never a write. Its `uncounted` is
+    ABANDONED for a model, as for any attempt whose caller left.
+    """
+
+    QUEUE_FULL = "queue_full"  # refused; `failure` is GUARD
+    OVER_BUDGET = "over_budget"  # a retry, refused by the retry budget; `failure` is GUARD
+    DROPPED = "dropped"  # its caller left while it waited; `failure` is TIMEOUT
+    CANCELLED = "cancelled"  # at the upstream, as its caller left; `failure` is TIMEOUT
+    DEDUPED = "deduped"  # answered with the stored reply, which `status` and `reply` describe
+
+    @property
+    def reached_upstream(self) -> bool:
+        """Whether the guards passed the attempt on. An injected fault counts as the upstream."""
+        return self is GuardAction.CANCELLED
+
+
 class LooseEnd(StrEnum):
     """What an agent's server did not confirm by the end of a task."""
 
@@ -184,6 +205,14 @@ class CallRecord(Record):
     landed_s: float | None = None  # when the upstream answered
     replay: ReplayResult | None = None  # only where the request was looked up in a recording
     token_ms: float | None = None  # the time per output token of a model's stream
+    guard: GuardAction | None = None
+    # A duration from `started_s`: how long guards held it. None where no guard was in force.
+    guard_wait_s: float | None = None
+
+    @property
+    def passed_guards(self) -> bool:
+        """Whether it reached the upstream, or an injected fault that stands for the upstream."""
+        return self.guard is None or self.guard.reached_upstream
 
     def __post_init__(self) -> None:
         if self.error is not None and self.failure is None:

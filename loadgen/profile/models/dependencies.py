@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from loadgen.profile.models.guards import Guards
 from loadgen.profile.models.values import (
     BY_SHAPE,
     MAPPING,
@@ -146,6 +147,8 @@ class Dependency(Model):
     """Requests a second that it can serve in production. Only an audit's prediction uses it."""
     keep_bodies: bool = False
     """Store the start of each request and reply in calls.jsonl."""
+    guards: Guards | None = None
+    """Limits that the gateway enforces on the agent's calls to it."""
 
     @property
     def is_model(self) -> bool:
@@ -165,6 +168,20 @@ class Dependency(Model):
         if self.replayed and self.replayed.capacity:
             return True
         return bool(self.stub or self.simulate or any(tool.stub for tool in self.tools.values()))
+
+    def check_guards(self, guards: Guards, *path: str | int) -> None:
+        """Raise an error, at `path`, for guards that could do nothing for this dependency."""
+        if guards.dedupe and self.is_model:
+            raise wrong("a model has no writes to dedupe; take this out", *path, "dedupe")
+        if guards.dedupe and not any(tool.writes for tool in self.tools.values()):
+            mend = "give a tool `writes: true` under its `tools`"
+            raise wrong(f"this dependency has no write to dedupe; {mend}", *path, "dedupe")
+
+    @model_validator(mode="after")
+    def _guards_suit_it(self) -> Self:
+        if self.guards:
+            self.check_guards(self.guards, "guards")
+        return self
 
     @model_validator(mode="after")
     def _tools_suit_the_kind(self) -> Self:

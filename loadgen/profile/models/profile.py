@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, model_validator
 
 from loadgen.profile.models.dependencies import Dependency, split_address
+from loadgen.profile.models.guards import Guards
 from loadgen.profile.models.objectives import Benchmark, Cost, Slo
 from loadgen.profile.models.stages import Signoff, Stage
 from loadgen.profile.models.state import Accounts
@@ -138,6 +139,24 @@ class Profile(Model):
                     message = f'unknown tool "{tool}"; {nearest(tool, tools)}' if tools else unseen
                     raise wrong(message, "tasks", place, "expect_order", number)
         return self
+
+    @model_validator(mode="after")
+    def _stages_guard_what_the_gateway_serves(self) -> Self:
+        for place, stage in enumerate(self.stages):
+            for name, guards in (stage.guards or {}).items():
+                path = ("stages", place, "guards", name)
+                if name not in self.dependencies:
+                    mend = nearest(name, self.dependencies)
+                    raise wrong(f'"{name}" is not one of the `dependencies`; {mend}', *path)
+                self.dependencies[name].check_guards(guards, *path)
+        return self
+
+    def guards_in_force(self, stage: Stage | None, dependency: str) -> Guards | None:
+        """A dependency's guards during a stage, or outside any. None if no guard is on."""
+        guards = self.dependencies[dependency].guards if dependency in self.dependencies else None
+        if stage and stage.guards:
+            guards = stage.guards.get(dependency, guards)
+        return guards if guards and guards.active else None
 
     def gateway_for(self, url: str) -> str | None:
         """The dependency whose listener `url` points at. The gateway records such calls."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from loadgen.profile.models.files import TableKeys
+from loadgen.profile.models.guards import Guards
 from loadgen.profile.models.turns import MAX_DEPTH
 from loadgen.profile.models.values import (
     BY_SHAPE,
@@ -191,6 +192,8 @@ class Stage(Model):
     """Run each drawn task this often, with the same values and fresh marks, for pass^k."""
     draws: Name | None = None
     """Stages with the same `draws` get the same tasks at the same times. Its name by default."""
+    guards: dict[str, Guards] | None = None
+    """By dependency, in place of its own `guards` during this stage. `{}` turns them off."""
 
     @property
     def load(self) -> tuple[float, float]:
