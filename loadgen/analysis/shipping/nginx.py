@@ -1,0 +1,120 @@
+"""A limit as nginx configuration.
+
+Open-source nginx can refuse requests over a limit, but cannot make them wait: `queue` in an
+upstream is commercial, and `limit_req` paces a rate. So a queue is a semaphore of the Lua module.
+"""
+
+from textwrap import indent
+
+from loadgen.analysis.shipping.endpoints import ProxyRoute
+from loadgen.analysis.shipping.limit import CA_BUNDLE, REFUSAL_STATUS, ProxyLimit
+from loadgen.analysis.shipping.model import ProxyConfig
+
+_SPARE_CONNECTIONS = 4096  # idle ones, and those in a queue that has no limit
+
+
+def nginx_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
+    """A whole nginx.conf, with the paths and the user of Debian and Ubuntu."""
+    queues = limit.concurrency is not None and limit.queue != 0
+    connections = _SPARE_CONNECTIONS + 2 * (limit.concurrency or 0) + (limit.queue or 0)
+    main = ["user www-data;", f"worker_rlimit_nofile {2 * connections};"]
+    http: list[str] = []
+    location: list[str] = []
+    if queues:
+        main = [
+            "load_module /usr/lib/nginx/modules/ndk_http_module.so;",
+            "load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;",
+            *main,
+            "worker_processes 1;  # each worker would have its own slots",
+        ]
+        slots = f'slots = require("ngx.semaphore").new({limit.concurrency})'
+        http = _block("init_worker_by_lua_block", [slots])
+        location = _wait_for_a_slot(limit)
+    elif limit.concurrency is not None:
+        http = ["limit_conn_zone $server_port zone=slots:64k;"]
+        location = [f"limit_conn slots {limit.concurrency};", f"limit_conn_status {REFUSAL_STATUS};"]
+    server = [
+        f"listen {route.listen};",
+        "client_max_body_size 0;",
+        "underscores_in_headers on;",
+        *_block("location /", [*location, *_on_abort(limit), *_forward(route)]),
+    ]
+    upstream = [f"server {route.upstream} max_fails=0;", "keepalive 32;", "keepalive_timeout 1s;"]
+    http = ["access_log off;", *http, *_block("upstream service", upstream)]
+    lines = [
+        *main,
+        f"events {{ worker_connections {connections}; }}",
+        *_block("http", [*http, *_block("server", server)]),
+    ]
+    return ProxyConfig("nginx", "nginx.conf", "\n".join(lines) + "\n", _notes(limit, route, queues))
+
+
+def _block(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{", *(indent(line, "  ") for line in lines), "}"]
+
+
+def _wait_for_a_slot(limit: ProxyLimit) -> list[str]:
+    take = ["ngx.req.read_body()"]  # an unread body would hide that the caller has left
+    if limit.queue is not None:  # the count is the free slots less the waiting requests
+        take.append(f"if slots:count() <= -{limit.queue} then ngx.exit({REFUSAL_STATUS}) end")
+    take += [f"if not slots:wait(3600) then ngx.exit({REFUSAL_STATUS}) end", "ngx.ctx.slot = true"]
+    lines = [
+        *_block("access_by_lua_block", take),
+        *_block("log_by_lua_block", ["if ngx.ctx.slot then slots:post(1) end"]),
+    ]
+    if limit.cancel:
+        lines.append("lua_check_client_abort on;  # leave the queue with the caller")
+    return lines
+
+
+def _on_abort(limit: ProxyLimit) -> list[str]:
+    if limit.cancel and not limit.has_writes:
+        return ["proxy_ignore_client_abort off;  # hang up when the caller does"]
+    return ["proxy_ignore_client_abort on;  # let a sent request finish"]
+
+
+def _forward(route: ProxyRoute) -> list[str]:
+    # Without `$request_uri`, nginx would decode a path such as /a%2Fb before it added the prefix.
+    path = f"{route.prefix}$request_uri" if route.prefix else ""
+    lines = [
+        f"proxy_pass {route.scheme}://service{path};",
+        f"proxy_redirect {route.scheme}://{route.host_header}{route.prefix}/ /;",
+        f"proxy_set_header Host {route.host_header};",
+        'proxy_set_header Connection "";',
+        "proxy_http_version 1.1;",
+        "proxy_next_upstream off;  # no retries of its own",
+        "proxy_buffering off;  # pass each token on at once",
+        "proxy_read_timeout 1h;",
+    ]
+    if route.scheme == "https":
+        lines += [
+            "proxy_ssl_server_name on;",
+            f"proxy_ssl_name {route.upstream.url_host};",
+            "proxy_ssl_protocols TLSv1.2 TLSv1.3;",
+            "proxy_ssl_verify on;",
+            "proxy_ssl_verify_depth 4;",
+            f"proxy_ssl_trusted_certificate {CA_BUNDLE};",
+        ]
+    return lines
+
+
+def _notes(limit: ProxyLimit, route: ProxyRoute, queues: bool) -> list[str]:
+    notes = []
+    if queues:
+        notes.append(
+            "Open-source nginx has no queue for an upstream, so this uses its Lua module: "
+            "`apt install nginx libnginx-mod-http-lua`."
+        )
+    if limit.cancel and limit.has_writes:
+        notes.append(
+            "nginx lets every request that it has sent finish, so that no write is cut off. The "
+            "guard also cancelled reads."
+        )
+    if not route.upstream.is_ip:
+        notes.append("nginx looks the host up only when it starts. Reload it if the address moves.")
+    elif route.scheme == "https":
+        notes.append(
+            "nginx checks a certificate against a name, not an IP address. Put the certificate's "
+            "name in `proxy_ssl_name`."
+        )
+    return notes

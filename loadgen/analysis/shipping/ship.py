@@ -1,0 +1,68 @@
+"""Puts together all that is said about shipping one dependency's guards."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from loadgen.analysis.calls.retry_timing import retry_timings
+from loadgen.analysis.shipping import agent_changes
+from loadgen.analysis.shipping.endpoints import proxy_route
+from loadgen.analysis.shipping.envoy import envoy_config
+from loadgen.analysis.shipping.limit import ProxyLimit
+from loadgen.analysis.shipping.model import Shipping
+from loadgen.analysis.shipping.nginx import nginx_config
+from loadgen.profile.models.guards import Guards
+
+_NO_LIKE = {
+    "retry_budget": (
+        "`retry_budget` must go in the agent. nginx has none, and Envoy's limits only the retries "
+        "that Envoy itself makes."
+    ),
+    "dedupe": (
+        "`dedupe` must go in the agent and the service, as an idempotency key. Neither nginx nor "
+        "Envoy can tell a repeated write from a new one."
+    ),
+}
+
+
+def how_to_ship(
+    name: str, guards: Guards, dependency: Mapping[str, Any], calls: pd.DataFrame
+) -> Shipping:
+    """The proxy configuration for these guards, and the changes to the agent that are better.
+
+    `dependency` is as run.json stores it. `calls` is a slice of what `group_calls` gave, to any
+    dependency: that of the stages without these guards, as it must show the agent as it is.
+    """
+    changes = _agent_changes(name, guards, dependency, calls)
+    not_carried = [key for key in guards.active if key in _NO_LIKE]
+    notes = [_NO_LIKE[key] for key in not_carried]
+    if guards.concurrency is None and not guards.cancel:
+        return Shipping(name, changes, [], not_carried, notes)
+    if not_carried:
+        notes.append("The configuration is only a part of these guards, and may not be enough.")
+    route = proxy_route(dependency)
+    notes += route.notes
+    if guards.concurrency is not None:
+        notes.append("The limit holds for one proxy. If you run several, divide it among them.")
+    has_writes = any(tool.get("writes") for tool in dependency.get("tools", {}).values())
+    limit = ProxyLimit(guards.concurrency, guards.queue, guards.cancel, has_writes)
+    configs = [nginx_config(limit, route), envoy_config(limit, route)]
+    return Shipping(name, changes, configs, not_carried, notes)
+
+
+def _agent_changes(
+    name: str, guards: Guards, dependency: Mapping[str, Any], calls: pd.DataFrame
+) -> list[str]:
+    own = calls[calls["dependency"] == name]
+    changes: list[str] = []
+    if guards.dedupe:
+        header = dependency.get("idempotency_key", "Idempotency-Key")
+        changes += agent_changes.idempotency_keys(own, header)
+    if guards.active != ["dedupe"]:
+        changes += agent_changes.fewer_retries(name, own)
+        changes += agent_changes.longer_timeout(name, own)
+        changes += agent_changes.backoff(retry_timings(calls).get(name))
+    changes += agent_changes.semaphore(name, guards)
+    changes += agent_changes.cancellation(name, guards)
+    return changes
