@@ -32,7 +32,8 @@ def serving(handler, host="127.0.0.1", tls=None):
     app = web.Application(client_max_size=2**26)
     app.router.add_route("*", "/{path:.*}", handler)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
-    listener = socket.create_server((host, 0), backlog=4096)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, 0), family=family, backlog=4096)
     loop.run_until_complete(runner.setup())
     loop.run_until_complete(web.SockSite(runner, listener, backlog=4096, ssl_context=tls).start())
     thread = threading.Thread(target=loop.run_forever, daemon=True)

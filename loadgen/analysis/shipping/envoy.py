@@ -8,7 +8,7 @@ import json
 from textwrap import indent
 
 from loadgen.analysis.shipping.endpoints import HostPort, ProxyRoute
-from loadgen.analysis.shipping.limit import CA_BUNDLE, REFUSAL_STATUS, ProxyLimit
+from loadgen.analysis.shipping.limit import CA_BUNDLE, ProxyLimit
 from loadgen.analysis.shipping.model import ProxyConfig
 
 _NO_LIMIT = 1_000_000_000  # a threshold that is left out is 1,024
@@ -27,10 +27,6 @@ static_resources:
           "@type": {types}.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: service
           stream_idle_timeout: 3600s
-          local_reply_config:
-            mappers:
-            - filter: {{response_flag_filter: {{flags: [UO]}}}}  # overflow
-              status_code: {status}
           route_config:
             virtual_hosts:
             - name: service
@@ -86,7 +82,6 @@ def envoy_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
     text = _FILE.format(
         types=_TYPES,
         listen=_socket_address(route.listen),
-        status=REFUSAL_STATUS,
         host=json.dumps(route.host_header),
         prefix=json.dumps(f"{route.prefix}/"),
         discovery="STATIC" if route.upstream.is_ip else _BY_NAME,
@@ -130,10 +125,10 @@ def _notes(limit: ProxyLimit, route: ProxyRoute) -> list[str]:
             "Envoy hangs up on the upstream when the caller leaves, even during a write. The guard "
             "let writes finish."
         )
-    elif not limit.cancel:
+    if limit.concurrency:
         notes.append(
-            "Envoy frees a slot when the caller leaves. If the upstream works on, it may then have "
-            "more requests than the limit."
+            "Envoy frees a slot when the caller leaves, and the guard did not. An upstream that "
+            "works on can then get more than the limit, and the storm may come back."
         )
     if not route.listen.is_ip:
         notes.append(f"Envoy listens only on an IP address. Replace {route.listen.host} with one.")

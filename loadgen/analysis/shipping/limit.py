@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
-REFUSAL_STATUS = 429
+REFUSAL_STATUS = 503  # the gateway's, and Envoy's own
 
 
 class ProxyLimit(NamedTuple):
@@ -11,3 +11,11 @@ class ProxyLimit(NamedTuple):
     queue: int | None  # None is no limit
     cancel: bool
     has_writes: bool  # some of the dependency's requests must not be cut off once sent
+
+    @property
+    def hangs_up(self) -> bool:
+        """Whether a sent request ends with its caller.
+
+        Under a limit it does not: the upstream may work on, so the request must keep its slot.
+        """
+        return self.cancel and self.concurrency is None and not self.has_writes

@@ -32,9 +32,13 @@ def nginx_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
         location = _wait_for_a_slot(limit)
     elif limit.concurrency is not None:
         http = ["limit_conn_zone $server_port zone=slots:64k;"]
-        location = [f"limit_conn slots {limit.concurrency};", f"limit_conn_status {REFUSAL_STATUS};"]
+        location = [
+            f"limit_conn slots {limit.concurrency};",
+            f"limit_conn_status {REFUSAL_STATUS};",
+        ]
     server = [
         f"listen {route.listen};",
+        "absolute_redirect off;",
         "client_max_body_size 0;",
         "underscores_in_headers on;",
         *_block("location /", [*location, *_on_abort(limit), *_forward(route)]),
@@ -68,9 +72,9 @@ def _wait_for_a_slot(limit: ProxyLimit) -> list[str]:
 
 
 def _on_abort(limit: ProxyLimit) -> list[str]:
-    if limit.cancel and not limit.has_writes:
+    if limit.hangs_up:
         return ["proxy_ignore_client_abort off;  # hang up when the caller does"]
-    return ["proxy_ignore_client_abort on;  # let a sent request finish"]
+    return ["proxy_ignore_client_abort on;  # a sent request runs to its end"]
 
 
 def _forward(route: ProxyRoute) -> list[str]:
@@ -105,11 +109,13 @@ def _notes(limit: ProxyLimit, route: ProxyRoute, queues: bool) -> list[str]:
             "Open-source nginx has no queue for an upstream, so this uses its Lua module: "
             "`apt install nginx libnginx-mod-http-lua`."
         )
-    if limit.cancel and limit.has_writes:
+    if limit.concurrency is None and limit.has_writes:
         notes.append(
             "nginx lets every request that it has sent finish, so that no write is cut off. The "
             "guard also cancelled reads."
         )
+    if limit.concurrency is not None:
+        notes.append("If a caller leaves in the middle of a stream, nginx frees its slot.")
     if not route.upstream.is_ip:
         notes.append("nginx looks the host up only when it starts. Reload it if the address moves.")
     elif route.scheme == "https":
