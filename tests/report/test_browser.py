@@ -7,6 +7,7 @@ from loadgen.report.html import report_html
 from loadgen.runs.supervise import report_on
 from tests import browser as chromium
 from tests.browser import DESKTOP, PHONE, visit
+from tests.report.chart_reading import UNREADABLE
 from tests.report.folders import HOSTILE, analysed, write_story
 
 pytestmark = pytest.mark.slow
@@ -17,10 +18,6 @@ SIZES = """charts => charts.map(chart => {
     const box = chart.getBoundingClientRect(), drawn = chart.getBBox();
     return Math.min(box.width, box.height, drawn.width, drawn.height);
 })"""
-CUT_OFF = """texts => texts.filter(text => {
-    const own = text.getBoundingClientRect(), chart = text.ownerSVGElement.getBoundingClientRect();
-    return own.left < chart.left - 1 || own.right > chart.right + 1;
-}).map(text => text.textContent)"""
 
 
 @pytest.fixture(
@@ -38,7 +35,7 @@ def test_it_opens_offline_with_every_chart_drawn_and_nothing_overflowing(browser
     assert (seen.errors, seen.requests) == ([], [])
     sizes = seen.page.eval_on_selector_all("figure svg", SIZES)
     assert len(sizes) == 10 and min(sizes) > 30
-    assert seen.page.eval_on_selector_all("svg text", CUT_OFF) == []
+    assert seen.page.eval_on_selector_all("figure svg", UNREADABLE) == []
     assert seen.overflow() <= 0
     assert report.stat().st_size < 3_000_000
 

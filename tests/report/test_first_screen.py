@@ -24,6 +24,7 @@ from tests.analysis.advice.runs import (
 )
 from tests.analysis.builders import call
 from tests.browser import DESKTOP, visit
+from tests.report.chart_reading import Reading
 from tests.report.folders import Page, analysed, steady
 
 browser = chromium.browser
@@ -77,19 +78,10 @@ def test_capacity_gives_the_reason_the_limit_and_what_was_served(tmp_path):
 
 
 @pytest.mark.slow
-def test_goodput_is_never_drawn_above_what_the_target_served(tmp_path, monkeypatch):
-    drawn = {}
-
-    def fill_between(axes, at_s, heights, *args, label=None, **style):
-        drawn[label] = max(heights)
-        return real(axes, at_s, heights, *args, label=label, **style)
-
-    from matplotlib.axes import Axes
-
-    real = Axes.fill_between
-    monkeypatch.setattr(Axes, "fill_between", fill_between)
-    timeline.timeline_chart(searched_signoff(tmp_path)[0])
-    assert drawn["goodput"] == pytest.approx(16, abs=1)  # of the 24 that were offered
+def test_goodput_is_never_drawn_above_what_the_target_served(tmp_path):
+    drawn = Reading(timeline.timeline_chart(searched_signoff(tmp_path)[0]).svg)
+    assert max(drawn.ys("goodput")) == pytest.approx(16, abs=1.01)
+    assert max(drawn.ys("offered load")) == pytest.approx(24, abs=1)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from loadgen.report.terminal import print_summary
 from tests.analysis.builders import build_run
 from tests.analysis.long_runs import everything, remembering
 from tests.browser import DESKTOP, PHONE, browser, visit  # noqa: F401
+from tests.report.chart_reading import UNREADABLE
 from tests.report.folders import analysed, steady
 
 
@@ -62,6 +63,7 @@ def test_the_section_has_every_chart_and_fits_a_phone(browser, tmp_path):  # noq
     for width in (DESKTOP, PHONE):
         seen = visit(browser, path, width)
         assert (seen.errors, seen.requests, seen.overflow()) == ([], [], 0)
+        assert seen.page.eval_on_selector_all("figure svg", UNREADABLE) == []
         assert seen.page.locator("#horizon figure h4").all_inner_texts() == [
             "Retention by depth", "Retention by depth and load", "Success by depth and load",
             "Right answers by context size", "Error matrix", "Tokens by step",

@@ -16,6 +16,7 @@ from tests import browser as chromium
 from tests.analysis.builders import build_run, task
 from tests.browser import DESKTOP, visit
 from tests.harness import ROOT
+from tests.report.chart_reading import UNREADABLE
 from tests.report.folders import HOSTILE, analysed, steady, write_harms, write_story
 from tests.report.test_drift import slide
 
@@ -145,6 +146,7 @@ def test_it_is_readable_at_any_width_and_every_link_has_its_target(open_page, na
         page.emulate_media(media=media, color_scheme=scheme)
         assert page.evaluate("getComputedStyle(document.documentElement).backgroundColor") == paper
         assert (seen.overflow(), page.evaluate(BROKEN_WORDS), page.evaluate(FAINT)) == (0, [], [])
+        assert page.eval_on_selector_all("figure svg", UNREADABLE) == []
 
 
 def test_each_harm_and_each_kind_of_failure_opens_a_task_with_its_words(open_page):

@@ -2,8 +2,10 @@
 
 from loadgen.analysis import words
 from loadgen.analysis.metrics.ladder import DepthPoint
-from loadgen.report.charts import canvas
-from loadgen.report.charts.canvas import BLUE, MUTED, Chart
+from loadgen.report.charts import axis, canvas
+from loadgen.report.charts.canvas import BLUE, MUTED, Chart, Drawing
+from loadgen.report.charts.plot import usual_plot
+from loadgen.report.charts.svg import DASHED, Marker, Pen
 
 
 def depth_chart(points: list[DepthPoint]) -> Chart | None:
@@ -13,19 +15,17 @@ def depth_chart(points: list[DepthPoint]) -> Chart | None:
     lows = [point.success.low or 0 for point in points]
     highs = [point.success.high or 0 for point in points]
     rates = [point.success.rate or 0 for point in points]
-    with canvas.drawing(canvas.HALF, 270) as figure:
-        axes = canvas.plot_area(figure, "Turns in the task")
-        axes.vlines(turns, lows, highs, BLUE, linewidth=1)
-        axes.plot(turns, rates, "o-", color=BLUE, markersize=5, label="measured", zorder=3)
-        axes.plot(turns, products, "s--", color=MUTED, markerfacecolor="none", markersize=9,
-                  linewidth=1, label="product of step rates")  # fmt: skip
-        canvas.share_axis(axes, min(*lows, *products))
-        canvas.ticks(axes.xaxis, words.number, 6, whole=True)
-        canvas.legend(axes)
-        ends = [f"{words.percent(rates[end])} at {turns[end]}" for end in (0, -1)]
-        return Chart(
-            "Success against depth",
-            "See how small failure rates compound over turns. Where the measured point is under "
-            "its square, tasks fail in ways that no single turn shows, such as a duplicate write.",
-            canvas.svg(figure, f"Success by number of turns, from {ends[0]} to {ends[1]}."),
-        )
+    drawing = Drawing(canvas.HALF, 270)
+    y = axis.shares(min(*lows, *products))
+    plot = usual_plot(drawing, axis.counts(turns, "Turns in the task"), y)
+    plot.intervals(turns, lows, highs, Pen(BLUE))
+    plot.line(turns, rates, Pen(BLUE, 1.8), Marker("circle", BLUE, 5), "measured")
+    square = Marker("square", MUTED, 9, "none")
+    plot.line(turns, products, Pen(MUTED, 1, DASHED), square, "product of step rates")
+    ends = [f"{words.percent(rates[end])} at {turns[end]}" for end in (0, -1)]
+    return Chart(
+        "Success against depth",
+        "See how small failure rates compound over turns. Where the measured point is under "
+        "its square, tasks fail in ways that no single turn shows, such as a duplicate write.",
+        drawing.inline(f"Success by number of turns, from {ends[0]} to {ends[1]}."),
+    )

@@ -1,6 +1,6 @@
 """Draws degradation curves, depth-by-load heat maps, the error matrix and tokens by step."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -14,15 +14,19 @@ from loadgen.analysis.resilience.cascade import Cascade
 from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.summary import Summary
 from loadgen.records import Outcome
-from loadgen.report.charts import canvas
-from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart
+from loadgen.report.charts import axis, canvas, svg
+from loadgen.report.charts.axis import Axis
+from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart, Drawing, LegendKey
+from loadgen.report.charts.plot import Margins, Plot, usual_plot
+from loadgen.report.charts.svg import DASHED, DOTTED, Fill, Marker, Pen
 from loadgen.report.horizon import low_throughout
 
 _ROWS, _COLUMNS, _ROW = 12, 8, 40
 _DARK = 0.55  # a shade beyond this needs white figures
 _CONTEXT = "Context size, tokens"
 _Counts = dict[int, tuple[int, int]]  # by depth: the tasks that passed, and all of them
-_CELL_PIXELS, _LETTER_PIXELS = 300, 5.4  # of a whole row of cells, and of a count's letter
+_LOAD_WIDTH, _COUNT_SIZE = 125, 9.5
+_PALE = 242  # the grey of a cell in which nothing was lost
 
 
 def horizon_charts(evidence: Evidence, summary: Summary) -> list[Chart]:
@@ -91,26 +95,20 @@ def _curve(
         return None
     sizes, rates = list(points), [value.rate or 0 for value in points.values()]
     lows, highs = ([getattr(v, end) or 0 for v in points.values()] for end in ("low", "high"))
-    with canvas.drawing(canvas.HALF, 250) as figure:
-        axes = canvas.plot_area(figure, label)
-        axes.vlines(sizes, lows, highs, BLUE, linewidth=1)
-        axes.plot(sizes, rates, "o-", color=BLUE, markersize=5, label="measured", zorder=3)
-        if knee:
-            level = words.percent(knee.level)
-            axes.axhline(knee.level, color=MUTED, linestyle=":", linewidth=1, label=level)
-            axes.axvline(
-                knee.at, color=RED, linestyle="--", linewidth=1, label=f"knee, {knee.at:,}"
-            )
-        canvas.share_axis(axes, min(lows))
-        axes.set_ylim(bottom=min(axes.get_ylim()[0], min(lows) - 0.03))  # a score may be negative
-        canvas.ticks(axes.xaxis, words.number, 5, whole=True)
-        canvas.legend(axes)
-        ends = [f"{words.percent(rates[end])} at {sizes[end]:,}" for end in (0, -1)]
-        return Chart(
-            title,
-            f"{_finding(curve, knee)} The bars are 95% intervals.",
-            canvas.svg(figure, f"{title}, from {ends[0]} to {ends[1]}."),
-        )
+    drawing = Drawing(canvas.HALF, 250)
+    y = axis.shares(min(*lows, *rates, knee.level if knee else 1), max(*highs, *rates))
+    plot = usual_plot(drawing, axis.counts(sizes, label, 5), y)
+    plot.intervals(sizes, lows, highs, Pen(BLUE))
+    plot.line(sizes, rates, Pen(BLUE, 1.8), Marker("circle", BLUE, 5), "measured")
+    if knee:
+        plot.horizontal([knee.level], Pen(MUTED, 1, DOTTED), words.percent(knee.level))
+        plot.vertical([knee.at], Pen(RED, 1, DASHED), f"knee, {knee.at:,}")
+    ends = [f"{words.percent(rates[end])} at {sizes[end]:,}" for end in (0, -1)]
+    return Chart(
+        title,
+        f"{_finding(curve, knee)} The bars are 95% intervals.",
+        drawing.inline(f"{title}, from {ends[0]} to {ends[1]}."),
+    )
 
 
 def _finding(curve: Mapping[str, Estimate], knee: Knee | None) -> str:
@@ -122,15 +120,11 @@ def _finding(curve: Mapping[str, Estimate], knee: Knee | None) -> str:
     return f"No knee was found. The lowest point is {words.percent(min(rates))}."
 
 
-def _shade(colour: str) -> Callable[[float], tuple[float, float, float]]:
-    red, green, blue = (int(colour[at : at + 2], 16) / 255 for at in (1, 3, 5))
-
-    def mixed(strength: float) -> tuple[float, float, float]:
-        part = min(max(strength, 0), 1)
-        pale = 0.95 * (1 - part)
-        return pale + red * part, pale + green * part, pale + blue * part
-
-    return mixed
+def _shade(strength: float) -> str:
+    """A colour from pale grey at 0 to red at 1."""
+    part = min(max(strength, 0), 1)
+    mixed = (round(_PALE * (1 - part) + full * part) for full in bytes.fromhex(RED[1:]))
+    return "#" + bytes(mixed).hex()
 
 
 def _heat_map(title: str, counts: dict[str, _Counts]) -> Chart | None:
@@ -140,40 +134,43 @@ def _heat_map(title: str, counts: dict[str, _Counts]) -> Chart | None:
     if len(every) < 2:
         return None
     depths = [int(depth) for depth in _spread([str(depth) for depth in every], _COLUMNS)]
-    letters = _CELL_PIXELS / len(depths) / _LETTER_PIXELS
+    drawing = Drawing(canvas.HALF, _ROW * len(rows) + 56)
+    ticks = [(column, f"{depth:,}") for column, depth in enumerate(depths)]
+    x = Axis(-0.5, len(depths) - 0.5, ticks, "Depth, turns")
+    y = axis.rows([svg.shortened(load, _LOAD_WIDTH) for load in rows])
+    plot = Plot(drawing, x, y, Margins(112, 8, 8), _ROW * len(rows))
     alt_texts = []
-    with canvas.drawing(canvas.HALF, _ROW * len(rows) + 56) as figure:
-        axes = canvas.panel(figure, 112, 8, 8, _ROW * len(rows))
-        axes.set(xlim=(-0.5, len(depths) - 0.5), ylim=(len(rows) - 0.5, -0.5))
-        axes.set_xticks(range(len(depths)), [f"{depth:,}" for depth in depths])
-        axes.set_yticks(range(len(rows)), [canvas.short(load, 17) for load in rows])
-        axes.set_xlabel("Depth, turns")
-        for row, (load, cells) in enumerate(rows.items()):
-            for column, depth in enumerate(depths):
-                if depth not in cells:
-                    axes.text(column, row, words.NOTHING, ha="center", va="center")
-                    continue
-                passed, total = cells[depth]
-                lost = 1 - passed / total
-                # Only all is 100%, and only none is 0%.
-                text = f"{1 - lost if lost in (0, 1) else min(max(1 - lost, 0.01), 0.99):.0%}"
-                count = f"{passed:,} of {total:,}"
-                alt_texts.append(f"{text} at depth {depth} and {load} ({count})")
-                if len(count) > letters:
-                    count = f"of {total}"
-                axes.bar(column, 0.94, 0.96, row - 0.47, color=_shade(RED)(lost))
-                ink = "white" if lost > _DARK else INK
-                axes.text(column, row - 0.02, text, ha="center", color=ink, fontsize=11)
-                axes.text(column, row + 0.3, count, ha="center", color=ink, fontsize=9.5)
-        caption = (
-            "The share of tasks that passed, and their count. Darker is worse. Read across for "
-            "what depth does, and down for what load does."
-        )
-        if len(depths) < len(every):
-            caption += f" It shows {len(depths)} of {len(every)} depths."
-        if len(rows) < len(loads):
-            caption += f" It shows {len(rows)} of {len(loads)} loads."
-        return Chart(title, caption, canvas.svg(figure, f"{title}: {'; '.join(alt_texts)}."))
+    for row, (load, cells) in enumerate(rows.items()):
+        for column, depth in enumerate(depths):
+            if depth in cells:
+                share, count = _cell(plot, column, row, *cells[depth])
+                alt_texts.append(f"{share} at depth {depth} and {load} ({count})")
+            else:
+                plot.text((column, row), words.NOTHING, anchor="middle")
+    caption = (
+        "The share of tasks that passed, and their count. Darker is worse. Read across for "
+        "what depth does, and down for what load does."
+    )
+    if len(depths) < len(every):
+        caption += f" It shows {len(depths)} of {len(every)} depths."
+    if len(rows) < len(loads):
+        caption += f" It shows {len(rows)} of {len(loads)} loads."
+    return Chart(title, caption, drawing.inline(f"{title}: {'; '.join(alt_texts)}."))
+
+
+def _cell(plot: Plot, column: int, row: int, passed: int, total: int) -> tuple[str, str]:
+    """Draws one cell of a heat map, and returns its share and its count in words."""
+    lost = 1 - passed / total
+    # Only all is 100%, and only none is 0%.
+    share = f"{1 - lost if lost in (0, 1) else min(max(1 - lost, 0.01), 0.99):.0%}"
+    count = f"{passed:,} of {total:,}"
+    plot.box((column - 0.48, column + 0.48), (row - 0.47, row + 0.47), Fill(_shade(lost)))
+    ink, room = "white" if lost > _DARK else INK, 0.96 * (plot.x_pixel(1) - plot.x_pixel(0))
+    shown = count if svg.text_width(count, _COUNT_SIZE) <= room else f"of {total}"
+    size = min(_COUNT_SIZE, round(room / svg.text_width(shown, 1), 1))
+    plot.text((column, row - 0.13), share, ink, "middle", 11)
+    plot.text((column, row + 0.22), shown, ink, "middle", size)
+    return share, count
 
 
 def _matrix(cascade: Cascade | None) -> Chart | None:
@@ -181,45 +178,36 @@ def _matrix(cascade: Cascade | None) -> Chart | None:
         return None
     band, cells = cascade.band, cascade.matrix
     last = max(cell.turn for cell in cells) + band - 0.5
-    with canvas.drawing(canvas.HALF, 330) as figure:
-        axes = canvas.panel(figure, 54, 30, 16, 254)
-        axes.set(xlim=(0.5, last), ylim=(last, 0.5))
-        axes.set(xlabel="Turn that was wrong", ylabel="Turn that was corrupted")
-        # One collection rather than a patch for each cell, as there may be two hundred.
-        from matplotlib.collections import PolyCollection
-
-        corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * band - 0.5
-        shades = [_shade(RED)(cell.excess.rate or 0) for cell in cells]
-        squares = [corners + np.array([cell.turn, cell.corrupted]) for cell in cells]
-        axes.add_collection(PolyCollection(squares, facecolors=shades, edgecolors="white"))
-        for strength in (0, 0.5, 1):
-            label = f"+{strength * 100:g} points" if strength else "as the control"
-            axes.plot([], [], "s", color=_shade(RED)(strength), markersize=10, label=label)
-        for axis in (axes.xaxis, axes.yaxis):
-            canvas.ticks(axis, words.number, 10, whole=True)
-        canvas.legend(axes)
-        return Chart(
-            "Error matrix",
-            "How much likelier a turn is to be wrong after a corrupted reply than in like tasks "
-            "with no fault. The wider the dark band, the further an error travels.",
-            canvas.svg(figure, f"Error matrix of {words.counted(cascade.tasks, 'task')}."),
-        )
+    drawing = Drawing(canvas.HALF, 330, legend_rows=1)
+    x = axis.linear(0.5, last, words.number, 10, whole=True, title="Turn that was wrong")
+    y = axis.linear(last, 0.5, words.number, 10, whole=True, title="Turn that was corrupted")
+    plot = Plot(drawing, x, y, Margins(54, 30, 16), 254)
+    for cell in cells:
+        left, top = cell.turn - 0.5, cell.corrupted - 0.5
+        fill = Fill(_shade(cell.excess.rate or 0), outline=Pen("white"))
+        plot.box((left, left + band), (top, top + band), fill)
+    for strength in (0, 0.5, 1):
+        label = f"+{strength * 100:g} points" if strength else "as the control"
+        drawing.keys.append(LegendKey(label, marker=Marker("square", _shade(strength), 10)))
+    return Chart(
+        "Error matrix",
+        "How much likelier a turn is to be wrong after a corrupted reply than in like tasks "
+        "with no fault. The wider the dark band, the further an error travels.",
+        drawing.inline(f"Error matrix of {words.counted(cascade.tasks, 'task')}."),
+    )
 
 
 def _tokens(by_step: dict[str, float]) -> Chart | None:
     if len(by_step) < 2:
         return None
     steps, means = [int(step) for step in by_step], list(by_step.values())
-    with canvas.drawing(canvas.HALF, 250) as figure:
-        axes = canvas.plot_area(figure, "Call to a model within the task")
-        axes.plot(steps, means, "o-", color=BLUE, markersize=4, label="mean tokens, in and out")
-        axes.set_ylim(0, 1.08 * max(*means, 1))
-        canvas.ticks(axes.xaxis, words.number, 6, whole=True)
-        canvas.ticks(axes.yaxis, words.number)
-        canvas.legend(axes)
-        ends = [words.number(means[end]) for end in (0, -1)]
-        return Chart(
-            "Tokens by step",
-            "A steady climb means that each step carries the whole history.",
-            canvas.svg(figure, f"Tokens by step, from {ends[0]} to {ends[1]}."),
-        )
+    drawing = Drawing(canvas.HALF, 250)
+    x = axis.counts(steps, "Call to a model within the task")
+    plot = usual_plot(drawing, x, axis.linear(0, 1.08 * max(*means, 1), words.number))
+    plot.line(steps, means, Pen(BLUE, 1.8), Marker("circle", BLUE, 4), "mean tokens, in and out")
+    ends = [words.number(means[end]) for end in (0, -1)]
+    return Chart(
+        "Tokens by step",
+        "A steady climb means that each step carries the whole history.",
+        drawing.inline(f"Tokens by step, from {ends[0]} to {ends[1]}."),
+    )

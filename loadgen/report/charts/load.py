@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,22 +12,23 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Figures, Scope
 from loadgen.analysis.slo.capacity import Capacity
 from loadgen.analysis.summary import Summary
-from loadgen.report.charts import canvas
-from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from loadgen.report.charts import axis, canvas
+from loadgen.report.charts.axis import Axis
+from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, Chart, Drawing
+from loadgen.report.charts.plot import Plot, usual_plot
+from loadgen.report.charts.svg import DASHED, DOTTED, Marker, Pen
 
 _HEIGHT = 290
 _RAMP_SLICES, _SLICE_TASKS = 10, 30
 _MOST_POINTS = 200
-_MARKERS: dict[str, dict[str, Any]] = {
-    "measured": {"marker": "o", "color": BLUE},
-    "passed": {"marker": "o", "color": BLUE},
-    "failed": {"marker": "X", "color": RED, "markersize": 8, "markeredgewidth": 0},
-    "not proven": {"marker": "o", "color": MUTED, "markerfacecolor": "white"},
-    "generator lagged": {"marker": "s", "color": MUTED, "markerfacecolor": "white"},
+_MARKERS = {
+    "measured": Marker("circle", BLUE),
+    "passed": Marker("circle", BLUE),
+    "failed": Marker("cross", RED, 7),
+    "not proven": Marker("circle", MUTED, inside="white"),
+    "generator lagged": Marker("square", MUTED, inside="white"),
 }
+_CURVE, _LIMIT = Pen("#8eaecd", 1.2), Pen(RED, 1.2, DASHED)
 _RESULTS = {"pass": "passed", "fail": "failed", "inconclusive": "not proven"}
 
 
@@ -87,25 +88,22 @@ def _success(
     rates = [point.figures.success for point in points]
     lows, highs = [rate.low or 0 for rate in rates], [rate.high or 0 for rate in rates]
     wanted = evidence.slo.success if evidence.slo else None
-    with canvas.drawing(canvas.HALF, _HEIGHT) as figure:
-        axes = canvas.plot_area(figure, _unit(open_model))
-        axes.vlines([point.load for point in points], lows, highs, MUTED, linewidth=1)
-        _plot(axes, points, [rate.rate or 0 for rate in rates])
-        if wanted is not None:
-            _limit(axes, wanted, f"SLO {words.limit_percent(wanted)}")
-        canvas.share_axis(axes, min(*lows, wanted or 1))
-        _finish(axes, capacity, points, open_model)
-        caption = (
-            "See at what load success falls away. Each point is a stage without faults, or a slice "
-            "of a ramp, with its 95% interval."
-        )
-        if capacity:
-            caption += " A load can fail on any objective, or on a growing backlog."
-        return Chart(
-            "Success against load",
-            caption,
-            canvas.svg(figure, _label("Success", points, [words.percent(r.rate) for r in rates])),
-        )
+    plot = _load_plot(points, capacity, open_model, axis.shares(min(*lows, wanted or 1)))
+    plot.intervals([point.load for point in points], lows, highs, Pen(MUTED))
+    _draw_points(plot, points, [rate.rate or 0 for rate in rates])
+    if wanted is not None:
+        plot.horizontal([wanted], _LIMIT, f"SLO {words.limit_percent(wanted)}")
+    caption = (
+        "See at what load success falls away. Each point is a stage without faults, or a slice "
+        "of a ramp, with its 95% interval."
+    )
+    if capacity:
+        caption += " A load can fail on any objective, or on a growing backlog."
+    return Chart(
+        "Success against load",
+        caption,
+        plot.drawing.inline(_label("Success", points, [words.percent(r.rate) for r in rates])),
+    )
 
 
 def _p95(
@@ -117,34 +115,40 @@ def _p95(
     limits = evidence.slo.percentiles() if evidence.slo else []
     limits_s = [limit_s for key, _, limit_s in limits if key == "p95"]
     top_s = 1.15 * max([*values_s, *limits_s, 0.001])
-    with canvas.drawing(canvas.HALF, _HEIGHT) as figure:
-        axes = canvas.plot_area(figure, _unit(open_model))
-        _plot(axes, timed, values_s)
-        late = [place for place, text in enumerate(value_labels) if text.startswith(">")]
-        if late:
-            above_s = [values_s[place] + 0.06 * top_s for place in late]
-            loads = [timed[place].load for place in late]
-            axes.plot(loads, above_s, "^", color=INK, markersize=5, label="past the deadline")
-        for limit_s in limits_s:
-            _limit(axes, limit_s, f"SLO {words.duration(limit_s)}")
-        axes.set_ylim(0, top_s)
-        canvas.ticks(axes.yaxis, canvas.seconds)
-        _finish(axes, capacity, points, open_model)
-        caption = (
-            "See where latency turns upward: a queue is forming. Errors are left out, so read it "
-            "beside success."
-        )
-        if late:
-            caption += " A point under a triangle is the deadline; the true p95 is higher."
-        return Chart(
-            "p95 latency against load",
-            caption,
-            canvas.svg(figure, _label("p95 latency", timed, value_labels)),
-        )
+    plot = _load_plot(points, capacity, open_model, axis.linear(0, top_s, axis.seconds))
+    _draw_points(plot, timed, values_s)
+    late = [place for place, text in enumerate(value_labels) if text.startswith(">")]
+    above_s = [values_s[place] + 0.06 * top_s for place in late]
+    loads = [timed[place].load for place in late]
+    plot.points(loads, above_s, Marker("triangle", INK, 5), "past the deadline")
+    for limit_s in limits_s:
+        plot.horizontal([limit_s], _LIMIT, f"SLO {words.duration(limit_s)}")
+    caption = (
+        "See where latency turns upward: a queue is forming. Errors are left out, so read it "
+        "beside success."
+    )
+    if late:
+        caption += " A point under a triangle is the deadline; the true p95 is higher."
+    return Chart(
+        "p95 latency against load",
+        caption,
+        plot.drawing.inline(_label("p95 latency", timed, value_labels)),
+    )
 
 
-def _unit(open_model: bool) -> str:
-    return "Offered load, tasks a second" if open_model else "Users (closed model)"
+def _load_plot(points: list[Point], capacity: Capacity | None, open_model: bool, y: Axis) -> Plot:
+    """A plot against load, with the capacity marked if it is in the same unit."""
+    loads, label = [], None
+    if capacity and capacity.rate and capacity.passed and (capacity.unit != "users") == open_model:
+        loads.append(capacity.rate if open_model else capacity.passed)
+        prefix = "capacity ≥" if capacity.failed is None else "capacity"
+        label = f"{prefix} {words.number(loads[0])}"
+    title = "Offered load, tasks a second" if open_model else "Users (closed model)"
+    end = 1.06 * max([points[-1].load, *loads])
+    x = axis.linear(0, end, words.number, 6, not open_model, title)
+    plot = usual_plot(Drawing(canvas.HALF, _HEIGHT), x, y)
+    plot.vertical(loads, Pen(INK, 1.4, DOTTED), label)
+    return plot
 
 
 def _label(what: str, points: list[Point], value_labels: list[str]) -> str:
@@ -152,26 +156,11 @@ def _label(what: str, points: list[Point], value_labels: list[str]) -> str:
     return f"{what} against load, from {ends[0]} to {ends[1]}."
 
 
-def _plot(axes: "Axes", points: list[Point], values: list[float]) -> None:
+def _draw_points(plot: Plot, points: list[Point], values: list[float]) -> None:
+    loads = [point.load for point in points]
     # One load met twice, as before and after a spike, has two answers, and so no curve.
     if len({point.asked for point in points}) == len(points):
-        axes.plot([point.load for point in points], values, color=BLUE, linewidth=1.2, alpha=0.5)
+        plot.line(loads, values, _CURVE)
     for kind, marker in _MARKERS.items():
-        own = [(p.load, value) for p, value in zip(points, values, strict=True) if p.kind == kind]
-        if own:
-            axes.plot(*zip(*own, strict=True), linestyle="none", label=kind, zorder=3, **marker)
-
-
-def _limit(axes: "Axes", value: float, label: str) -> None:
-    axes.axhline(value, color=RED, linestyle=(0, (5, 3)), linewidth=1.2, label=label)
-
-
-def _finish(axes: "Axes", capacity: Capacity | None, points: list[Point], open_model: bool) -> None:
-    if capacity and capacity.rate and capacity.passed and (capacity.unit != "users") == open_model:
-        load = capacity.rate if open_model else capacity.passed
-        prefix = "capacity ≥" if capacity.failed is None else "capacity"
-        label = f"{prefix} {words.number(load)}"
-        axes.axvline(load, color=INK, linestyle=":", linewidth=1.4, label=label)
-    axes.set_xlim(0, 1.06 * points[-1].load)
-    canvas.ticks(axes.xaxis, words.number, 6, whole=not open_model)
-    canvas.legend(axes)
+        own = [v if point.kind == kind else None for point, v in zip(points, values, strict=True)]
+        plot.points(loads, own, marker, kind)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,22 +9,30 @@ from loadgen.analysis import words
 from loadgen.analysis.timing.breakdown import LoadStep, TimeBreakdown
 from loadgen.analysis.timing.parts import known_parts
 from loadgen.analysis.timing.split import TimeSplit
-from loadgen.report.charts import canvas
-from loadgen.report.charts.canvas import AMBER, BLUE, INK, MUTED, RED, RULE, SAND, SKY, Chart
+from loadgen.report.charts import axis, canvas, svg
+from loadgen.report.charts.canvas import (
+    AMBER,
+    BLUE,
+    INK,
+    MUTED,
+    RED,
+    RULE,
+    SAND,
+    SKY,
+    Chart,
+    Drawing,
+)
+from loadgen.report.charts.plot import RIGHT_MARGIN, Margins, Plot
+from loadgen.report.charts.svg import Fill
 
-_OWN_FILLS: dict[str, dict[str, Any]] = {
-    "waiting": {"facecolor": AMBER},
-    "agent": {"facecolor": RULE, "hatch": "...", "edgecolor": MUTED},
-    "backoff": {"facecolor": SAND, "hatch": "////", "edgecolor": RED},
+_OWN_FILLS = {
+    "waiting": Fill(AMBER),
+    "agent": Fill(RULE, "dots", MUTED),
+    "backoff": Fill(SAND, "stripes", RED),
 }
-_DEPENDENCY_FILLS: list[dict[str, Any]] = [
-    {"facecolor": BLUE},
-    {"facecolor": SKY},
-    {"facecolor": INK},
-    {"facecolor": SKY, "hatch": "xxxx", "edgecolor": BLUE},
-]
+_DEPENDENCY_FILLS = [Fill(BLUE), Fill(SKY), Fill(INK), Fill(SKY, "mesh", BLUE)]
 _OTHERS = "other calls"
-_MOST_BARS, _ROW, _BAR, _LEGEND_ROW, _LEGEND_COLUMNS = 10, 34, 0.62, 19, 3
+_MOST_BARS, _ROW, _BAR, _NAME_WIDTH = 10, 34, 0.62, 110
 
 
 def time_charts(steps: list[LoadStep], breakdown: TimeBreakdown) -> list[Chart]:
@@ -60,26 +67,25 @@ def _bars(
     """`named` are the dependencies that have a fill of their own."""
     layers = _layers([split for _, split in rows], named)
     totals_s = [(split.total or 0) / 1000 for _, split in rows]
-    top = _LEGEND_ROW * -(-len(layers) // _LEGEND_COLUMNS) + 10
-    with canvas.drawing(canvas.HALF, top + _ROW * len(rows) + 46) as figure:
-        axes = canvas.panel(figure, 92, top, canvas.RIGHT_MARGIN, _ROW * len(rows))
-        left_s = np.zeros(len(rows))
-        for label, fill, widths_s in layers:
-            axes.barh(range(len(rows)), widths_s, _BAR, left_s, linewidth=0, label=label, **fill)
-            left_s = left_s + widths_s
-        for row, total_s in enumerate(totals_s):
-            axes.text(total_s, row, f"\N{NO-BREAK SPACE}{words.duration(total_s)}", va="center")
-        axes.set(xlim=(0, 1.22 * max(*totals_s, 0.001)), ylim=(len(rows) - 0.5, -0.5))
-        axes.set_yticks(range(len(rows)), [name for name, _ in rows])
-        axes.set_xlabel("Mean time of a task")
-        axes.grid(axis="x")
-        canvas.ticks(axes.xaxis, canvas.seconds, 4)
-        canvas.legend(axes, _LEGEND_COLUMNS)
-        label = "; ".join(f"{name}: {_largest(split)}" for name, split in rows)
-        return Chart(title, caption, canvas.svg(figure, f"{title}. {label}."))
+    top = canvas.LEGEND_ROW + 10
+    drawing = Drawing(canvas.HALF, top + _ROW * len(rows) + 46, legend_rows=1)
+    end_s = 1.22 * max(*totals_s, 0.001)
+    x = axis.linear(0, end_s, axis.seconds, 4, title="Mean time of a task")
+    y = axis.rows([name for name, _ in rows])
+    plot = Plot(drawing, x, y, Margins(92, top, RIGHT_MARGIN), _ROW * len(rows), "x")
+    left_s = [0.0] * len(rows)
+    for label, fill, widths_s in layers:
+        for row, width_s in enumerate(widths_s):
+            edges = row - _BAR / 2, row + _BAR / 2
+            plot.box((left_s[row], left_s[row] + width_s), edges, fill, label)
+            left_s[row] += width_s
+    for row, total_s in enumerate(totals_s):
+        plot.text((total_s, row), f"\N{NO-BREAK SPACE}{words.duration(total_s)}")
+    label = "; ".join(f"{name}: {_largest(split)}" for name, split in rows)
+    return Chart(title, caption, drawing.inline(f"{title}. {label}."))
 
 
-def _layers(splits: list[TimeSplit], named: list[str]) -> list[tuple[str, dict[str, Any], Any]]:
+def _layers(splits: list[TimeSplit], named: list[str]) -> list[tuple[str, Fill, list[float]]]:
     """The label, the fill and the seconds in each bar of every part that took any time."""
     layers = [
         ("own work" if key == "agent" else key, fill, [getattr(split, key) for split in splits])
@@ -87,11 +93,15 @@ def _layers(splits: list[TimeSplit], named: list[str]) -> list[tuple[str, dict[s
     ]
     calls = [split.dependencies or {} for split in splits]
     for name, fill in zip(named, _DEPENDENCY_FILLS, strict=False):
-        label = canvas.short(name.lstrip("_") or "calls", 14)  # a legend hides "_name"
+        label = svg.shortened(name, _NAME_WIDTH)
         layers.append((label, fill, [each.get(name, 0) for each in calls]))
     others_ms = [sum(ms or 0 for name, ms in each.items() if name not in named) for each in calls]
     layers.append((_OTHERS, _DEPENDENCY_FILLS[-1], others_ms))
-    return [(label, fill, np.array(ms) / 1000) for label, fill, ms in layers if any(ms)]
+    return [
+        (label, fill, [(ms or 0) / 1000 for ms in parts_ms])
+        for label, fill, parts_ms in layers
+        if any(parts_ms)
+    ]
 
 
 def _largest(split: TimeSplit) -> str:

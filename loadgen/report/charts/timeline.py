@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,32 +13,62 @@ from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.resilience.triggers import find_triggers
 from loadgen.records import Outcome
-from loadgen.report.charts import canvas
-from loadgen.report.charts.canvas import BLUE, INK, MUTED, RED, RULE, SAND, SKY, Chart
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from loadgen.report.charts import axis, canvas, svg
+from loadgen.report.charts.axis import Axis
+from loadgen.report.charts.canvas import (
+    BLUE,
+    INK,
+    MUTED,
+    RED,
+    RULE,
+    SAND,
+    SKY,
+    Chart,
+    Drawing,
+)
+from loadgen.report.charts.plot import Margins, Plot, label_room
+from loadgen.report.charts.svg import DOTTED, Fill, Pen
 
 _Span = tuple[float, float]
 _Floats = NDArray[np.float64]
 _LEFT, _RIGHT, _TOP, _STRIP, _PANEL, _GAP = 46, 18, 26, 22, 96, 28
-_PLOT = canvas.WIDE - _LEFT - _RIGHT
-_LETTER = 6.4  # the width of one in the strip of stages
+_STRIP_FONT, _NAME_ROOM, _HEADING_WIDTH = 11, 36, 500
 _MOST_WINDOWS, _WINDOW_TASKS = 200, 10
 _FEWEST_TASKS = 20
 _MOST_DEPENDENCIES = 4
 _MOST_SPANS = 300
 _CLOSE_UP = 1 / 3  # an episode that takes less of the run than this is too small to read in it
-_TASK_STYLES: list[dict[str, Any]] = [
-    {"label": "offered load", "color": BLUE},
-    {"label": "goodput", "color": SKY},
-    {"label": "failed", "color": "#cf6f5f"},
-]
-_CALL_STYLES: list[dict[str, Any]] = [
-    {"color": MUTED},
-    {"label": "first attempts", "color": "#cdd3da"},
-    {"label": "retries", "color": "#7a74a8"},
-]
+_FAULT, _STORM = "fault injected", "retry storm"
+
+
+class _Looks(NamedTuple):
+    line: Pen
+    line_label: str | None
+    pale: Fill
+    pale_label: str
+    dark: Fill
+    dark_label: str
+
+
+_TASKS = _Looks(Pen(BLUE), "offered load", Fill(SKY), "goodput", Fill("#cf6f5f"), "failed")
+_CALLS = _Looks(Pen(MUTED), None, Fill("#cdd3da"), "first attempts", Fill("#7a74a8"), "retries")
+
+
+class _Panel(NamedTuple):
+    """What one panel shows. Each rate has a value for each window."""
+
+    heading: str
+    looks: _Looks
+    line: _Floats
+    whole: _Floats  # the top of the area
+    part: _Floats  # the top of its pale part
+    faults: list[_Span]
+    storms: list[_Span]
+
+    @property
+    def axis(self) -> Axis:
+        most = float(max(self.whole.max(), self.line.max()))
+        return axis.linear(0, 1.15 * (most or 1), words.number, 4)
 
 
 def timeline_chart(evidence: Evidence) -> Chart | None:
@@ -126,140 +156,106 @@ def _chart(
     retried = (calls["attempt"] > 1).groupby(calls["dependency"]).sum()
     ranked = [only] if only else list(retried.sort_values(ascending=False, kind="stable").index)
     names = sorted(ranked[:_MOST_DEPENDENCIES])
-    height = _TOP + _STRIP + (_PANEL + _GAP) * (len(names) + 1) + 44
-    with canvas.drawing(canvas.WIDE, height) as figure:
-        panels = [
-            canvas.panel(
-                figure, _LEFT, _TOP + _STRIP + _GAP + row * (_PANEL + _GAP), _RIGHT, _PANEL
-            )
-            for row in range(len(names) + 1)
-        ]
-        good = tasks["outcome"] == Outcome.SUCCEEDED
-        _rates(panels[0], "Tasks a second", edges_s, tasks["ended_s"], good, tasks["scheduled_s"])
-        _shade(panels[0], span, fault_spans, [])
-        for axes, name in zip(panels[1:], names, strict=True):
-            own = calls.loc[calls["dependency"] == name, ["started_s", "attempt"]]
-            heading = f"Attempts a second at {canvas.short(name, 40)}"
-            _rates(axes, heading, edges_s, own["started_s"], own["attempt"] == 1)
-            _shade(
-                axes,
-                span,
-                [(f.start_s, f.end_s) for f in faults if name in f.dependencies],
-                [(s.start_s, s.end_s) for s in evidence.storms if s.dependency == name],
-            )
-        for axes in panels:
-            axes.set(xlim=span, xticks=[])
-            starts_s = [stage.start_s for stage in stages if stage.purpose != "settle"]
-            if len(starts_s) <= _MOST_WINDOWS:
-                axes.vlines(starts_s, 0, axes.get_ylim()[1], RULE, linewidth=0.8, zorder=0.8)
-        _strip(panels[0], stages, stage_numbers(evidence.run.stages), span)
-        _time_axis(panels[-1], span)
-        _legend(panels)
-        caption = (
-            f"{hint} Tasks are offered at their scheduled start, and succeed or fail when they "
-        )
-        caption += "end, so goodput can peak as a queue drains. Windows are about "
-        caption += f"{words.duration(float(np.median(np.diff(edges_s))))}."
-        if len(ranked) > len(names):
-            caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
-        if max(len(fault_spans), len(evidence.storms)) > _MOST_SPANS:
-            caption += f" Only the first {_MOST_SPANS} faults and storms are shaded."
-        if evidence.run.problems:
-            caption += " The run was not whole, so tasks may be missing."
-        label = f"{title}: load and goodput over {words.duration(span[1] - span[0])}."
-        if names:
-            label += f" Below them, the attempts at {', '.join(names)}."
-        return Chart(title, caption, canvas.svg(figure, label), wide=True)
+    ended_s, good = tasks["ended_s"], tasks["outcome"] == Outcome.SUCCEEDED
+    offered, ended, goodput = (
+        per_second(times_s, edges_s) for times_s in (tasks["scheduled_s"], ended_s, ended_s[good])
+    )
+    panels = [_Panel("Tasks a second", _TASKS, offered, ended, goodput, fault_spans, [])]
+    for name in names:
+        own = calls.loc[calls["dependency"] == name, ["started_s", "attempt"]]
+        attempts = per_second(own["started_s"], edges_s)
+        first = per_second(own["started_s"][own["attempt"] == 1], edges_s)
+        heading = svg.shortened(f"Attempts a second at {name}", _HEADING_WIDTH, bold=True)
+        own_faults = [(f.start_s, f.end_s) for f in faults if name in f.dependencies]
+        storms = [(s.start_s, s.end_s) for s in evidence.storms if s.dependency == name]
+        panels.append(_Panel(heading, _CALLS, attempts, attempts, first, own_faults, storms))
+    drawing = _draw(panels, edges_s, stages, stage_numbers(evidence.run.stages))
+    caption = f"{hint} Tasks are offered at their scheduled start, and succeed or fail when they "
+    caption += "end, so goodput can peak as a queue drains. Windows are about "
+    caption += f"{words.duration(float(np.median(np.diff(edges_s))))}."
+    if len(ranked) > len(names):
+        caption += f" Of {len(ranked)} dependencies, those with the most retries are shown."
+    if max(len(fault_spans), len(evidence.storms)) > _MOST_SPANS:
+        caption += f" Only the first {_MOST_SPANS} faults and storms are shaded."
+    if evidence.run.problems:
+        caption += " The run was not whole, so tasks may be missing."
+    label = f"{title}: load and goodput over {words.duration(span[1] - span[0])}."
+    if names:
+        label += f" Below them, the attempts at {', '.join(names)}."
+    return Chart(title, caption, drawing.inline(label, _LEFT), wide=True)
 
 
-def _rates(
-    axes: "Axes",
-    heading: str,
-    edges_s: _Floats,
-    times_s: "pd.Series[float]",
-    part: "pd.Series[bool]",
-    offered_s: "pd.Series[float] | None" = None,
-) -> None:
-    """Draws the rate of `times_s` as an area, with `part` pale and the rest dark.
-
-    The line is the rate of `offered_s`, or else the top of the area.
-    """
-    whole, some = per_second(times_s, edges_s), per_second(times_s[part], edges_s)
-    steps_s, tops, parts = np.repeat(edges_s, 2)[1:-1], np.repeat(whole, 2), np.repeat(some, 2)
-    line, pale, dark = _CALL_STYLES if offered_s is None else _TASK_STYLES
-    offered = whole if offered_s is None else per_second(offered_s, edges_s)
-    axes.plot(steps_s, np.repeat(offered, 2), linewidth=1, zorder=3, **line)
-    axes.fill_between(steps_s, parts, linewidth=0, zorder=2, **pale)
-    if (whole > some).any():
-        axes.fill_between(steps_s, parts, tops, linewidth=0, zorder=2, **dark)
-    axes.set_ylim(0, 1.15 * (max(whole.max(), offered.max()) or 1))
-    axes.grid(axis="y")
-    canvas.ticks(axes.yaxis, words.number, 4)
-    axes.text(0, 1.06, heading, transform=axes.transAxes, weight="bold")
+def _draw(
+    panels: list[_Panel], edges_s: _Floats, stages: list[StageRun], numbers: dict[int, int]
+) -> Drawing:
+    """The panels one under another, over the same time."""
+    span = float(edges_s[0]), float(edges_s[-1])
+    height = _TOP + _STRIP + (_PANEL + _GAP) * len(panels) + 44
+    drawing = Drawing(canvas.WIDE, height, legend_rows=1)
+    left = max(_LEFT, *(label_room(panel.axis) for panel in panels))
+    starts_s = [stage.start_s for stage in stages if stage.purpose != "settle"]
+    for row, panel in enumerate(panels):
+        x = _time_axis(span) if row == len(panels) - 1 else Axis(*span)
+        margins = Margins(left, _TOP + _STRIP + _GAP + row * (_PANEL + _GAP), _RIGHT)
+        plot = Plot(drawing, x, panel.axis, margins, _PANEL, "y")
+        if len(starts_s) <= _MOST_WINDOWS:
+            plot.vertical(starts_s, Pen(RULE, 0.8))
+        _draw_panel(plot, panel, edges_s)
+        if row == 0:
+            _strip(plot, stages, numbers)
+    drawing.keys.sort(key=lambda key: (key.pen is None, key.label in (_FAULT, _STORM)))
+    return drawing
 
 
-def _shade(axes: "Axes", span: _Span, faults: list[_Span], storms: list[_Span]) -> None:
-    styles: list[tuple[list[_Span], dict[str, Any]]] = [
-        (faults, {"label": "fault injected", "facecolor": SAND, "lw": 0, "zorder": 0.9}),
-        # Again in outline, as the areas of a busy panel cover the shade.
-        (faults, {"facecolor": "none", "edgecolor": "#855400", "ls": ":", "lw": 0.7, "zorder": 3}),
-        (storms, {"label": "retry storm", "facecolor": "none", "edgecolor": RED, "hatch": "//",
-                  "lw": 0.8, "zorder": 2.5}),
-    ]  # fmt: skip
-    for spans, style in styles:
-        bars = [(a_s, b_s - a_s) for a_s, b_s in spans if b_s > span[0] and a_s < span[1]]
-        if bars:
-            axes.broken_barh(bars[:_MOST_SPANS], (0, axes.get_ylim()[1]), **style)
+def _draw_panel(plot: Plot, panel: _Panel, edges_s: _Floats) -> None:
+    looks, steps_s = panel.looks, np.repeat(edges_s, 2)[1:-1].tolist()
+    line, tops, parts = (np.repeat(at, 2).tolist() for at in (panel.line, panel.whole, panel.part))
+    faults, storms = (
+        [(a_s, b_s) for a_s, b_s in spans if b_s > plot.x.start and a_s < plot.x.end][:_MOST_SPANS]
+        for spans in (panel.faults, panel.storms)
+    )
+    plot.bands(faults, Fill(SAND), _FAULT, behind=True)
+    plot.area(steps_s, [0] * len(steps_s), parts, looks.pale, looks.pale_label)
+    if (panel.whole > panel.part).any():
+        plot.area(steps_s, parts, tops, looks.dark, looks.dark_label)
+    plot.bands(storms, Fill("none", "wide stripes", RED, Pen(RED, 0.8)), _STORM)
+    # Again in outline, as the areas of a busy panel cover the shade.
+    plot.bands(faults, Fill("none", outline=Pen("#855400", 0.7, DOTTED)))
+    plot.line(steps_s, line, looks.line, label=looks.line_label)
+    plot.drawing.elements.append(
+        svg.text((plot.left, plot.top - 10), panel.heading, INK, bold=True)
+    )
 
 
-def _strip(axes: "Axes", stages: list[StageRun], numbers: dict[int, int], span: _Span) -> None:
+def _strip(plot: Plot, stages: list[StageRun], numbers: dict[int, int]) -> None:
     """Draws a band for each stage above the first panel, with as much of a label as fits."""
-    place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-    bottom, height = 1 + _GAP / _PANEL, (_STRIP - 2) / _PANEL
-    pixels_a_second = _PLOT / (span[1] - span[0])
-    bands, free_from = [], -np.inf
+    top, bottom = _TOP + 2, _TOP + _STRIP
+    bands, labels, free_from = [], [], 0.0
     for stage in (stage for stage in stages if stage.index in numbers):
-        from_s, to_s = max(stage.start_s, span[0]), min(stage.end_s, span[1])
-        bands.append((from_s, to_s - from_s))
-        room = int((to_s - from_s) * pixels_a_second / _LETTER) - 1
-        text = str(numbers[stage.index])
-        if room >= len(text) + 6:
-            text = canvas.short(f"{text} {stage.spec.name}", room)
-        middle, half = (from_s + to_s) / 2 * pixels_a_second, len(text) * _LETTER / 2
+        left = max(plot.x_pixel(stage.start_s), plot.left)
+        right = min(plot.x_pixel(stage.end_s), plot.right)
+        bands.append(svg.rectangle(left, top, right, bottom))
+        text, room = str(numbers[stage.index]), right - left - 4
+        if room >= svg.text_width(text, _STRIP_FONT) + _NAME_ROOM:
+            text = svg.shortened(f"{text} {stage.spec.name}", room, _STRIP_FONT)
+        middle, half = (left + right) / 2, svg.text_width(text, _STRIP_FONT) / 2
         if middle - half >= free_from:
-            axes.text((from_s + to_s) / 2, bottom + height * 0.3, text, size=11, ha="center",
-                      color=MUTED if stage.spec.role == "warmup" else INK, **place)  # fmt: skip
+            colour = MUTED if stage.spec.role == "warmup" else INK
+            labels.append(
+                svg.text((middle, (top + bottom) / 2), text, colour, "middle", _STRIP_FONT)
+            )
             free_from = middle + half + 1.5
     if 0 < len(bands) <= _MOST_SPANS:
-        axes.broken_barh(
-            bands,
-            (bottom, height),
-            facecolor=RULE,
-            edgecolor="white",
-            linewidth=min(1, 30 / len(bands)),
-            **place,
-        )
+        fill = Fill(RULE, outline=Pen("white", min(1, 30 / len(bands))))
+        plot.drawing.elements.append(plot.drawing.filled("".join(bands), fill))
+    plot.drawing.elements += labels
 
 
-def _time_axis(axes: "Axes", span: _Span) -> None:
-    from matplotlib.ticker import MaxNLocator
-
+def _time_axis(span: _Span) -> Axis:
     length_s = span[1] - span[0]
     unit, unit_s = "Seconds", 1
     if length_s > 900:
         unit, unit_s = ("Hours", 3600) if length_s > 5 * 3600 else ("Minutes", 60)
-    values = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(span[0] / unit_s, span[1] / unit_s)
-    shown = [value for value in values if span[0] <= value * unit_s <= span[1]]
-    axes.set_xticks([value * unit_s for value in shown], [f"{value:,g}" for value in shown])
-    axes.set_xlabel(f"{unit} from the start of the run")
-
-
-def _legend(panels: list["Axes"]) -> None:
-    found: dict[str, Any] = {}
-    for axes in panels:
-        handles, labels = axes.get_legend_handles_labels()
-        found |= dict(zip(labels, handles, strict=True))
-    labels = sorted(found, key=lambda label: label in ("fault injected", "retry storm"))
-    corner: Any = (_LEFT / canvas.WIDE, 0.995)
-    panels[0].figure.legend([found[label] for label in labels], labels, loc="upper left",
-                            bbox_to_anchor=corner, ncols=len(labels))  # fmt: skip
+    values = axis.round_values(span[0] / unit_s, span[1] / unit_s, 10)
+    ticks = [(value * unit_s, f"{value:,g}") for value in values]
+    return Axis(*span, ticks, f"{unit} from the start of the run")
