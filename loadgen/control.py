@@ -53,6 +53,7 @@ class Begin(msgspec.Struct, tag="begin"):
     """Starts the run's clock."""
 
     origin_s: float  # `time.monotonic()` on this machine at second 0 of the run
+    python_tasks: bool = False  # a locustfile has tasks that the profile does not describe
 
 
 class Cut(msgspec.Struct, tag="cut"):

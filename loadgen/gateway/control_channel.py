@@ -63,6 +63,8 @@ async def serve_run(
     run_state = RunState(start, faults, channel.send)
     pool.gateway.reseed(loaded.profile.seed)
     pool.players.begin(run_state.marks, loaded.profile.seed)
+    draws_tasks = not (opened.checking or message.python_tasks)
+    pool.enforcer.begin(loaded.profile, start.origin_s, draws_tasks)
     pool.gateway.begin_run(run_state)
     pool.tell(start)
     if pool.lost:
@@ -73,7 +75,8 @@ async def serve_run(
             while (message := await channel.receive()) is not None:
                 if isinstance(message, StageStarted):
                     faults.injector.add(message)
-                    run_state.add(message)
+                    pool.enforcer.add(message)
+                    pool.gateway.add_stage(message)
                     pool.tell(message)
                 elif isinstance(message, control.Cut):
                     faults.injector.cut(message.at_s)
@@ -95,6 +98,7 @@ async def serve_run(
         pool.faults = None
         pool.tell(End())
         pool.gateway.end_run()
+        pool.enforcer.begin(loaded.profile)
         pool.players.begin(None, loaded.profile.seed)
 
 

@@ -15,7 +15,7 @@ from loadgen.recording import write_digests
 from loadgen.recording.commits import committed, data_or_text, error_in
 from loadgen.recording.digests import reply_digest
 from loadgen.recording.usage import ModelExchange, note_usage
-from loadgen.records import CallRecord, Uncounted
+from loadgen.records import CallRecord, GuardAction, Uncounted
 from loadgen.wire.core.headers import retry_after_s
 from loadgen.wire.core.readers import NOT_JSON, as_text, parse_json
 from loadgen.wire.core.reply import Reply
@@ -48,6 +48,9 @@ class Observed:
     other_body: Any = None  # a write's body, where that is not in `args`
     ignore: Sequence[str] = ()  # the profile's `ignore`
     error_path: str | None = None  # the tool's `error`
+    # What the guards did.
+    guard: GuardAction | None = None
+    guard_wait_s: float | None = None
     # What the upstream did.
     forwarded: bool = False
     stubbed: bool = False  # it is loadgen's own stub, which does nothing when it fails
@@ -104,6 +107,8 @@ class Recorder:
             process=self._process,
             route=self._route(seen),
             method=seen.method,
+            guard=seen.guard,
+            guard_wait_s=seen.guard_wait_s,
         )
         if failure := _failure_of(seen):
             # In the kind's own words, since a server's may hold anything.
@@ -127,11 +132,7 @@ class Recorder:
     def _route(self, seen: Observed) -> str | None:
         if seen.place is None:
             return None
-        place = seen.place
-        if not place.startswith("GET "):  # as in PUT /jobs/{id}, with a new id for each attempt
-            place = write_digests.without_generated_ids(place)
-        held = write_digests.marks_in(str(seen.args)) if seen.args else []
-        return self._marks.digest(" ".join([place, *held]).encode(errors="replace"))
+        return write_digests.route_digest(self._marks, seen.place, seen.args)
 
     def _describe_write(self, seen: Observed, record: CallRecord) -> None:
         marks, reply = self._marks, seen.upstream_reply

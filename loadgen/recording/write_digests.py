@@ -51,6 +51,14 @@ def marks_in(text: str) -> list[str]:
     return sorted({mark.upper() for mark in _MARK.findall(text)})
 
 
+def route_digest(marks: Marks, place: str, args: dict[str, Any]) -> str:
+    """Equal for requests that go to one place and hold the same marks, as a retry does."""
+    if not place.startswith("GET "):  # as in PUT /jobs/{id}, with a new id for each attempt
+        place = without_generated_ids(place)
+    held = marks_in(str(args)) if args else []
+    return marks.digest(" ".join([place, *held]).encode(errors="replace"))
+
+
 def intent_digest(marks: Marks, payload: Any, ignore: Collection[str]) -> str:
     """Equal for requests that differ only in spelling, request ids and timestamps."""
     return _digest(marks, [each for each in _fields(payload, ignore) if not _is_fresh(*each)])

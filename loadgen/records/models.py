@@ -46,7 +46,7 @@ class GuardAction(StrEnum):
 
     QUEUE_FULL = "queue_full"  # refused; `failure` is GUARD
     OVER_BUDGET = "over_budget"  # a retry, refused by the retry budget; `failure` is GUARD
-    DROPPED = "dropped"  # its caller left while it waited; `failure` is TIMEOUT
+    DROPPED = "dropped"  # while it waited, its caller left (TIMEOUT) or the run ended (STOPPED)
     CANCELLED = "cancelled"  # at the upstream, as its caller left; `failure` is TIMEOUT
     DEDUPED = "deduped"  # answered with the stored reply, which `status` and `reply` describe
 

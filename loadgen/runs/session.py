@@ -76,7 +76,7 @@ class Session:
 
     async def begin(self) -> None:
         self.origin_s = time.monotonic() + (LEAD_S if self.info.workers > 1 else LEAD_S / 2)
-        await self._broadcast(control.Begin(self.origin_s))
+        await self._broadcast(control.Begin(self.origin_s, bool(self.info.workflows)))
 
     async def issue(self, stage: Stage, purpose: Purpose | None = None) -> None:
         """Run a stage as soon as the one before it ends, with no pause between."""

@@ -17,6 +17,9 @@ import anyio
 
 from loadgen.cassettes.player import Miss, ReplayedReply, ReplayQuery
 from loadgen.faults.schedule import Attempt
+from loadgen.gateway.guards.base import Admission
+from loadgen.gateway.guards.enforcer import Enforcer
+from loadgen.gateway.guards.messages import Arrival, CallerDone, Release
 from loadgen.gateway.pool import pool_worker
 from loadgen.gateway.pool.fault_selection import LocalFaults, Observation
 from loadgen.gateway.pool.ipc import CatchUp, IpcChannel, Respond
@@ -74,7 +77,8 @@ class ProcessPool:
     def __init__(self, loaded: Loaded, children: Sequence[PoolChild]) -> None:
         """Raises BadInput if a recording cannot be replayed."""
         self.players = Players(loaded)
-        gateway = self.gateway = Gateway(loaded.profile, self._play)
+        self.enforcer = Enforcer(loaded.profile, self.catch_up)
+        gateway = self.gateway = Gateway(loaded.profile, self._play, self.enforcer)
         self.faults: LocalFaults | None = None  # while a run is under way
         self.lost: str | None = None  # a sentence about the first worker that was lost
         self._tasks = gateway.tasks
@@ -131,12 +135,19 @@ class ProcessPool:
                 self._tasks.start_soon(_choose, faults, message, respond)
             else:
                 respond(faults and faults.choose_now(message))
+        elif isinstance(message, Arrival):
+            self._tasks.start_soon(self._decide, self.enforcer.register(message), respond)
+        elif isinstance(message, CallerDone | Release):
+            self.enforcer.tell(message)
         elif isinstance(message, ReplayQuery):
             respond(self._play_for_worker(message))
         elif faults and isinstance(message, Observation):
             faults.observe(message)
         elif run_state and isinstance(message, Problem):
             run_state.problem(message.text)
+
+    async def _decide(self, admission: Admission | None, respond: Respond) -> None:
+        respond(await self.enforcer.decide(admission))
 
     async def _play(self, query: ReplayQuery) -> ReplayedReply | Miss:
         return self.players.play(query)

@@ -56,7 +56,7 @@ class _PoolWorker:
 
     def __init__(self, profile: Profile, process: int) -> None:
         self.first = IpcChannel(self._handle)
-        gateway = self.gateway = Gateway(profile, self.first.ask)
+        gateway = self.gateway = Gateway(profile, self.first.ask, self.first)
         self._servers = list(gateway.servers.values())
         self._process = process
         self._tasks = gateway.tasks
@@ -81,7 +81,7 @@ class _PoolWorker:
         elif isinstance(message, End):
             gateway.end_run()
         elif run_state and isinstance(message, StageStarted):
-            run_state.add(message)
+            gateway.add_stage(message)
         elif run_state and isinstance(message, control.Learned):
             run_state.secrets.add(*message.secrets)
         elif run_state and isinstance(message, control.CutOff):

@@ -12,6 +12,7 @@ from loadgen.errors import CallError
 from loadgen.failures import Failure, FailureKind
 from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt
+from loadgen.gateway.guards.guarded_call import LONGEST_HOLD_S, GuardedCall
 from loadgen.gateway.pool.fault_selection import Observation
 from loadgen.gateway.proxy import downstream
 from loadgen.gateway.proxy.request import ProxiedRequest
@@ -21,6 +22,7 @@ from loadgen.gateway.proxy.sources import Responder, refusal, whole
 from loadgen.gateway.proxy.upstream import StreamedResponse
 from loadgen.recording.recorder import Observed
 from loadgen.recording.usage import came_whole, tokens_used, was_refused
+from loadgen.records import GuardAction
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.core.reply import Progress, Reply
 
@@ -32,15 +34,20 @@ OUT_OF_CONNECTIONS = (
 
 
 class Exchange:
-    """One request and its reply. A write gets its own task, as it may outlive its caller."""
+    """One request and its reply. A write or a guarded call may outlive its caller."""
 
     def __init__(
-        self, request: web.BaseRequest, call: ProxiedRequest, run: RunState | None
+        self,
+        request: web.BaseRequest,
+        call: ProxiedRequest,
+        run: RunState | None,
+        guarded: GuardedCall | None = None,
     ) -> None:
         self.response = web.StreamResponse()
         self.done = anyio.Event()
         self._request = request
         self._call = call
+        self._guarded = guarded
         self._run = run if call.counts else None
         self._report = run.problem if run else None
         self._scope = anyio.CancelScope()
@@ -48,14 +55,14 @@ class Exchange:
         self._sent: ResponseTap | None = None  # what the caller got
         self._ended = False  # how it ended for the caller is known
         self._caller_gone = False
-        self._awaiting_commit = False
+        self._following = False  # it is to be read to its result, with or without the caller
         # Stamped now, as `_begin` may wait its turn. Between runs it is never recorded.
         self._seen = Observed(call.name, "", run.now_s() if run else 0)
         self._attempt: Attempt | None = None
         self._effect: Effect | None = None
         self._wants_body = False
         self._count = run.faults.count_only(call.name) if run else None
-        if self._count and not call.declared.writes:
+        if self._count and not (call.declared.writes or guarded):
             # The request need not wait to be attributed and digested.
             asyncio.get_running_loop().call_soon(self._begin_quietly)
         else:
@@ -84,52 +91,79 @@ class Exchange:
             raise
         finally:
             self.done.set()
+            if self._guarded:
+                self._guarded.release()
             self._write_record()
 
     def hang_up(self) -> None:
-        """The caller has gone. So does the upstream request, unless a write's fate is unknown."""
+        """The caller has gone. So does the upstream request, unless its result is needed."""
         self._caller_gone = True
         self._end_short(FailureKind.TIMEOUT)
-        if self._awaiting_commit:
+        guarded = self._guarded
+        if guarded and guarded.waiting:
+            return  # the guards decide
+        if self._following:
+            wait_s = LONGEST_HOLD_S if guarded and guarded.follows else COMMIT_WAIT_S
             delay_s = self._effect.delay_s if self._effect else 0.0
-            self._scope.deadline = anyio.current_time() + delay_s + COMMIT_WAIT_S
-        else:
-            self._scope.cancel()
+            self._scope.deadline = anyio.current_time() + delay_s + wait_s
+            return
+        self._scope.cancel()
+        if guarded and self._seen.failure == Failure(FailureKind.TIMEOUT):
+            guarded.note_hang_up(self._seen.forwarded)
+
+    @property
+    def _needs_result(self) -> bool:
+        return self._call.declared.writes or bool(self._guarded and self._guarded.follows)
+
+    async def _passes(self, guarded: GuardedCall) -> bool:
+        """Wait for the guards, and answer in the upstream's place if one stops the attempt."""
+        await guarded.admit(self._attempt.owner if self._attempt else None)
+        if answer := guarded.answer():
+            response, failure = answer
+            if failure:
+                self._end(failure)
+            await self._relay(response)
+        elif self._caller_gone and guarded.action is None:  # no `cancel`, so it is still sent
+            self._following = self._needs_result
+            self.hang_up()
+        return guarded.action is None
 
     async def _serve(self, source: Responder) -> None:
+        if self._guarded and not await self._passes(self._guarded):
+            return
         if self._run and self._attempt and not self._count:
             self._attempt, hit, self._wants_body = await self._run.faults.choose(self._attempt)
             self._effect = hit.effect_for(self._call.error_body) if hit else None
-            if not self._ended:
+            if not (self._ended or self._guarded):
                 self._seen.started_s = self._attempt.started_s
         effect = self._effect
         if effect and not effect.needs_reply:
             self._fire(effect)
         if effect and effect.delay_s:
             # A slow write is on its way, and arrives whether or not its caller waits.
-            self._awaiting_commit = effect.forward and self._call.declared.writes
+            self._following = effect.forward and (self._following or self._call.declared.writes)
             await anyio.sleep(effect.delay_s)
         if effect and effect.reply:
             await self._relay(whole(*effect.reply))
         elif effect is None or effect.forward:
             await self._forward(source)
         if effect and self._seen.fault and effect.ending != "complete":
-            if effect.ending == "hang" and self._run:
+            if effect.ending == "hang" and self._run and not self._caller_gone:
                 with anyio.move_on_after(effect.hang_s):
                     await self._run.over.wait()
             self._end(Failure(FailureKind.CONNECTION))
             self.break_connection()
 
     async def _forward(self, source: Responder) -> None:
-        if self._caller_gone and not self._awaiting_commit:
+        if self._caller_gone and not self._following:
             return
         if self._run and self._call.name in self._run.cut_off:
             await self._relay(refusal(self._call, 402, "loadgen: the run's spend cap is reached"))
             return
-        self._awaiting_commit, self._seen.forwarded = self._call.declared.writes, True
+        self._following, self._seen.forwarded = self._needs_result, True
         try:
             async with source(self._call) as response:
-                if self._awaiting_commit:
+                if self._following:
                     if not self._call.invocation:  # this stands if the body never comes
                         self._seen.upstream_status = response.status
                     await self._follow(response.with_chunks(self._watched(response)))
@@ -143,7 +177,7 @@ class Exchange:
                 self._end_short(error.kind)
                 self.break_connection()
                 return
-            self._awaiting_commit = self._seen.forwarded = False
+            self._following = self._seen.forwarded = False
             if error.kind is FailureKind.GENERATOR and self._report:
                 self._report(OUT_OF_CONNECTIONS)
             self._end(error.failure)
@@ -159,24 +193,28 @@ class Exchange:
             await self._relay(response, self._received)
 
     async def _follow(self, response: StreamedResponse) -> None:
-        """Read a write to its result, with or without the caller."""
+        """Read a reply to its result, with or without the caller."""
         try:
             await self._pass_on(response)
         except ConnectionError:
             if not self._disconnected():
                 raise
             self.hang_up()
-        while self._awaiting_commit:
+        while self._following:
             await anext(response.chunks, None)
 
     async def _watched(self, response: StreamedResponse) -> AsyncIterator[bytes]:
-        """Pass a write's reply on, and note its result, which HTTP 200 does not tell."""
+        """Pass a reply on, and note its result, which HTTP 200 does not tell."""
         reader = self._call.reader() or BodyReader()
         reader.start(response.status, response.headers.get("content-type", ""))
 
-        def conclude() -> None:
-            if self._awaiting_commit:
-                self._note_upstream(response.status, reader.finish())
+        def conclude(is_whole: bool = False) -> None:
+            if not self._following:
+                return
+            reply = reader.finish()
+            self._note_upstream(response.status, reply)
+            if self._guarded and self._call.declared.writes:
+                self._guarded.note_result(response, reply, reader.received() if is_whole else None)
 
         try:
             async for chunk in response.chunks:
@@ -184,6 +222,7 @@ class Exchange:
                 if reader.progress is Progress.DONE:
                     conclude()
                 yield chunk
+            conclude(is_whole=True)
         finally:
             conclude()
 
@@ -263,7 +302,7 @@ class Exchange:
         seen.fault, seen.fault_at, seen.fault_damage = effect.kind, effect.at, effect.damage
 
     def _note_upstream(self, status: int, reply: Reply | None = None) -> None:
-        self._awaiting_commit = False
+        self._following = False
         self._seen.upstream_status, self._seen.upstream_reply = status, reply
         if self._run:
             self._seen.landed_s = self._run.now_s()
@@ -293,7 +332,7 @@ class Exchange:
         After that write, the caller may have begun its next call in another process, and an
         identical call that begins before this one has ended is taken for a retry.
         """
-        if not self._ended and self._run:
+        if not self._ended and (self._run or self._guarded):
             self._end(None if sent.resumable else sent.failure, at_s)
             if sent is self._received:
                 self._observe(sent)
@@ -307,10 +346,14 @@ class Exchange:
 
     def _end(self, failure: Failure | None, at_s: float | None = None) -> None:
         self._begin()
-        if not self._ended and self._run:
+        if self._ended:
+            return
+        self._ended, self._seen.failure = True, failure
+        if self._run:
             self._seen.ended_s = self._run.run_time_s(at_s or time.monotonic())
-            self._seen.failure = failure
-            self._ended = True
+        if self._guarded:
+            damage = Failure(self._seen.fault_damage) if self._seen.fault_damage else None
+            self._guarded.caller_done(failure or damage, self._sent)
 
     def _write_record(self) -> None:
         if self._run and self._write_record in self._run.unanswered:
@@ -318,6 +361,12 @@ class Exchange:
             self._end_short(FailureKind.STOPPED)
             if not self._seen.forwarded:
                 self._release_quota()
+            if guarded := self._guarded:
+                self._seen.guard, self._seen.guard_wait_s = guarded.action, guarded.wait_s
+                if guarded.waiting:  # it is recorded as never sent, so it must never be
+                    self._seen.guard = GuardAction.DROPPED
+                    self._scope.cancel()
+                    self.break_connection()
             self._run.end(self._seen, self._call, self._received, self._sent)
             self._run = None  # if still in flight, it goes on as it would between runs
 

@@ -8,7 +8,7 @@ import anyio
 
 from loadgen import records
 from loadgen.control import FLUSH_S, LagMeter
-from loadgen.failures import FailureKind
+from loadgen.failures import Failure, FailureKind
 from loadgen.faults.kinds import may_end_by_itself
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool.fault_selection import Faults
@@ -123,6 +123,9 @@ class RunState:
             status, reply = (received.status, received.completion) if received else (None, None)
             if call.path.endswith("/embeddings"):
                 reply = Reply(usage=embeddings_usage(received.ends if received else b""))
+            if seen.upstream_reply and seen.failure == Failure(FailureKind.TIMEOUT):
+                # A guard read it to its end after the caller had left.
+                status, reply = seen.upstream_status, seen.upstream_reply
             seen.billable = ModelExchange(call.content, status, reply)
         if sent and sent.resumable and seen.failure is None:
             self._note(

@@ -12,6 +12,8 @@ import anyio
 from aiohttp import web
 
 from loadgen.control import raise_descriptor_limit
+from loadgen.gateway.guards.guarded_call import GuardedCall
+from loadgen.gateway.guards.messages import EnforcerLink
 from loadgen.gateway.proxy.exchange import OUT_OF_CONNECTIONS, Exchange
 from loadgen.gateway.proxy.request import MAX_REQUEST_BYTES, ProxiedRequest, Routes
 from loadgen.gateway.proxy.run_state import RunState
@@ -21,7 +23,9 @@ from loadgen.gateway.replay.capture import Capture, Captured, Handshakes
 from loadgen.gateway.replay.replayer import Play, Replayer
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.dependencies import Dependency, split_address
+from loadgen.profile.models.guards import Guards
 from loadgen.profile.models.profile import Profile
+from loadgen.records import StageStarted
 from loadgen.wire.core.readers import parse_json
 from loadgen.wire.mcp.server import batches_calls
 
@@ -34,7 +38,7 @@ _SILENT = logging.Logger("silent", logging.CRITICAL)
 class Gateway:
     """One process's part: a server for each dependency, and the state of the run under way."""
 
-    def __init__(self, profile: Profile, play: Play) -> None:
+    def __init__(self, profile: Profile, play: Play, enforcer: EnforcerLink) -> None:
         """`play` finds the reply to a request in the profile's recordings."""
         self.dependencies = profile.dependencies
         self.run_state: RunState | None = None
@@ -54,6 +58,9 @@ class Gateway:
         self.tasks = anyio.create_task_group()
         self._routes = {name: Routes(each) for name, each in self.dependencies.items()}
         self._play = play
+        self._enforcer = enforcer
+        self._always_guarded = {n for n in self.dependencies if profile.guards_in_force(None, n)}
+        self._guarded = self._always_guarded  # no other dependency's calls go by the enforcer
         self._handshakes = Handshakes()
         self._capture: Capture | None = None
         self.reseed(profile.seed)
@@ -80,7 +87,14 @@ class Gateway:
             }
         self.tasks.start_soon(run_state.keep)
 
+    def add_stage(self, stage: StageStarted) -> None:
+        if self.run_state:
+            self.run_state.add(stage)
+        named = stage.spec.get("guards") or {}
+        self._guarded = self._guarded | {n for n in named if Guards.model_validate(named[n]).active}
+
     def end_run(self) -> None:
+        self._guarded = self._always_guarded
         run_state, self.run_state = self.run_state, None
         self._sources, self._capture = self._plain_sources, None
         if run_state:
@@ -117,13 +131,15 @@ class Gateway:
         in_mcp = dependency.kind == "mcp" and not call.counts
         if self.run_state and in_mcp and batches_calls(parse_json(call.content)):
             self.run_state.problem(f"tool calls to {name} came in a batch, which cannot be counted")
+        is_guarded = name in self._guarded and call.counts
+        guarded = GuardedCall(self._enforcer, call) if is_guarded else None
         try:
-            exchange = Exchange(request, call, self.run_state)
+            exchange = Exchange(request, call, self.run_state, guarded)
         except Exception as error:
             self.failed(name, error)
             raise
         source = self._sources[name][tool]
-        if not call.declared.writes:  # nothing need outlive the caller, which saves a task switch
+        if not (call.declared.writes or guarded):  # it ends with its caller: save a task switch
             await self._run(name, exchange, source)
             return exchange.response
         self.tasks.start_soon(self._run, name, exchange, source)
