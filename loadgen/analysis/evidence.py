@@ -85,7 +85,8 @@ class Evidence:
 
     @cached_property
     def storms(self) -> list[Storm]:
-        return find_storms(self.run, self.whole.calls, lagging_seconds(self.run))
+        run = replace(self.run, tasks=self.whole.tasks)
+        return find_storms(run, self.whole.calls, lagging_seconds(run))
 
     @cached_property
     def recoveries(self) -> list[Recovery]:

@@ -11,6 +11,9 @@ from loadgen.analysis.data.columns import codes, gc_paused
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.guards import notes as guard_notes
+from loadgen.analysis.guards.figures import guard_figures
+from loadgen.analysis.guards.settings import guards_of
 from loadgen.analysis.metrics import end_state
 from loadgen.analysis.metrics.cost import cost_figures
 from loadgen.analysis.metrics.health import health_figures
@@ -60,9 +63,11 @@ def summarise(evidence: Evidence) -> Summary:
         reasons=decision.reasons,
         reason_parts=decision.parts,
         left_to_clean=evidence.run.leftovers,
+        guards_note=guard_notes.guards_note(run),
         warnings=[
             *end_state.warnings(evidence.run, evidence.whole),
             *harms.warnings(evidence),
+            *guard_notes.warnings(evidence, capacity),
             *caveats.warnings(evidence, dependencies),
         ],
         not_tested=list(caveats.not_tested(evidence, dependencies, capacity)),
@@ -82,6 +87,7 @@ def summarise(evidence: Evidence) -> Summary:
         failures=failures,
         failure_kinds=failure_kinds,
         dependencies=dependencies,
+        guards=guard_notes.run_guard_figures(evidence),
         retries=retry_timings(measured.calls_with(*RETRY_TIMING_COLUMNS)),
         storms=evidence.storms,
         recoveries=evidence.recoveries,
@@ -134,6 +140,7 @@ def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
         pass_k=own_pass_k(scope, spec.trials),
         against_control=_against_control(evidence, stage),
         probes=probes_of(scope),
+        guards=guard_figures(evidence, [stage]),
     )
 
 
@@ -141,7 +148,8 @@ def _against_control(evidence: Evidence, stage: StageRun) -> Estimate | None:
     """The change in success from a stage that ran the same tasks without faults, if one did."""
 
     def tasks_of(other: StageRun) -> tuple[object, ...]:
-        return other.spec.draws or other.spec.name, other.spec.depth, other.spec.load
+        spec = other.spec
+        return spec.draws or spec.name, spec.depth, spec.load, guards_of(evidence.run, other)
 
     alike = (other for other in evidence.run.stages if tasks_of(other) == tasks_of(stage))
     control = next((c for c in alike if not c.spec.faults and c.spec.role != "warmup"), None)

@@ -9,6 +9,7 @@ from loadgen.analysis.audit.model import DependencyAudit
 from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.calls.loops import Loop
 from loadgen.analysis.calls.retry_timing import RetryTiming
+from loadgen.analysis.guards.figures import GuardFigures
 from loadgen.analysis.metrics.cost import CostFigures
 from loadgen.analysis.metrics.coverage import Coverage
 from loadgen.analysis.metrics.figures import Figures
@@ -46,6 +47,7 @@ class StageFigures(Figures, frozen=True, kw_only=True):
     pass_k: dict[str, float] | None  # where the stage has `trials`
     against_control: Estimate | None  # the change in success from the same tasks without faults
     probes: dict[str, ProbeFigures] | None
+    guards: dict[str, GuardFigures] | None = None  # by dependency
 
 
 class FailureGroup(msgspec.Struct, frozen=True):
@@ -71,6 +73,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     reason_parts: list[Reason] = []  # for each of those
     advice: list[str] = []  # what to do next, the weightiest first
     advice_evidence: list[AdviceEvidence] = []  # for each of those
+    guards_note: str | None = None  # which guards the verdict rests on, if the run had any
     warnings: list[str]
     not_tested: list[str]
     objectives: list[Judgement]
@@ -90,6 +93,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     failures: list[FailureGroup]
     failure_kinds: int  # how many there were; `failures` has the commonest
     dependencies: dict[str, DependencyFigures]
+    guards: dict[str, GuardFigures] | None = None  # by dependency
     retries: dict[str, RetryTiming]
     storms: list[Storm]
     recoveries: list[Recovery]

@@ -53,6 +53,7 @@ class RunInfo(msgspec.Struct):
     warnings: list[str] = []  # about the profile and its files, known before the run
     data: dict[str, DataFile] = {}  # by task name; without files whose rows are interchangeable
     replays: dict[str, Any] = {}  # by dependency, the RecordingFacts of those that have `replay`
+    guards: dict[str, Any] = {}  # by dependency, its own `guards` with their real values
 
 
 class RunFolder:

@@ -73,6 +73,8 @@ def _conclusions(trend: Trend, summary: Summary) -> list[str]:
     # A target can be steady and bad.
     if summary.verdict == "fail" and not last.reason:
         said.append(f"The run's own verdict is FAIL. {summary.reasons[0]}")
+    if summary.guards_note:
+        said.append(summary.guards_note)
     return said
 
 

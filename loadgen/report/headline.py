@@ -86,7 +86,9 @@ def recommendation_of(summary: Summary) -> Recommendation:
     unsure = summary.exit_code == EXIT_CODES["inconclusive"]
     void = unsure and any(reason.kind == "void" for reason in summary.reason_parts)
     if summary.verdict == "pass":
-        advice = "Fit to ship, in simulation only" if summary.simulated else "Fit to ship"
+        advice = "Fit to ship with the same guards" if summary.guards_note else "Fit to ship"
+        if summary.simulated:
+            advice += ", in simulation only"
         return Recommendation("Pass", advice, "pass", False)
     if summary.verdict == "fail":
         return Recommendation("Fail", "Do not ship", "fail", False)
@@ -125,6 +127,8 @@ def without_advice(summary: Summary) -> str:
         return "Fix what is named under Why, and run it again."
     if summary.simulated:
         return "Nothing needs fixing here. Run the same test on the real agent."
+    if summary.guards_note:
+        return "Put the same guards in front of the dependencies in production."
     faulted = any(stage.faults for stage in summary.stages)
     tested = "tasks, loads and faults" if faulted else "tasks and loads"
     return f"Nothing needs fixing. The result holds for the {tested} that were run."

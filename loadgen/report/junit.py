@@ -16,6 +16,9 @@ def junit_xml(evidence: Evidence, summary: Summary) -> bytes:
     recommendation = recommendation_of(summary)
     name, reasons = printable(summary.name), list(summary.reasons)
     reasons += [f"Next: {text}" for text in summary.advice if text not in " ".join(reasons)]
+    if summary.guards_note:
+        name += " (with guards)"
+        reasons.append(summary.guards_note)
     if summary.simulated:
         name += " (simulated)"
         reasons.append(SIMULATED)

@@ -18,7 +18,7 @@ from loadgen.report.headline import (
     recommendation_of,
     worst_first,
 )
-from loadgen.report.sections import timing
+from loadgen.report.sections import guards, timing
 from loadgen.report.text import CODE, printable
 
 _MOST_ITEMS, _MOST_OBJECTIVES, _LONGEST_TEXT = 5, 20, 400  # a comment's length is limited
@@ -35,6 +35,8 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
     blocks = [f"## {_SIGNS[recommendation.tone]} {recommendation.word}. {recommendation.advice}"]
     if summary.simulated:
         blocks.append(f"> **{SIMULATED}**")
+    if summary.guards_note:
+        blocks.append(f"> **{_escaped(summary.guards_note)}**")
     kind = {"signoff": "Sign-off", "audit": "Audit"}.get(evidence.run.info.command, "Load test")
     blocks += [f"{kind} of {_escaped(summary.name)}.", *_why(summary), *_next_steps(summary)]
     figures = [
@@ -51,7 +53,7 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
         blocks += filter(None, [beyond_objectives(summary), _table(header, rows)])
         if more := len(summary.objectives) - len(rows):
             blocks.append(f"And {more:,} more objectives, none with a worse result.")
-    blocks += _time_blocks(summary)
+    blocks += _guard_blocks(summary) + _time_blocks(summary)
     lists = {
         "Change in success": ladder_sentences(summary.ladder),
         "Warnings": summary.warnings,
@@ -97,6 +99,15 @@ def _audit_blocks(summary: Summary) -> list[str]:
         rows = [(each.grade, each.topic, each.text) for each in found]
         blocks += [f"**{_escaped(title)}**", _table(("Result", "Topic", "What it did"), rows)]
     return blocks
+
+
+def _guard_blocks(summary: Summary) -> list[str]:
+    if summary.guards is None:
+        return []
+    table = _table(["Attempts at", *guards.COLUMNS], guards.rows(summary)[:_MOST_OBJECTIVES])
+    sentences = list(guards.sentences(summary))
+    blocks = [f"**{guards.TITLE}**", table]
+    return [*blocks, _bullets(sentences)] if sentences else blocks
 
 
 def _time_blocks(summary: Summary) -> list[str]:

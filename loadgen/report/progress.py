@@ -86,6 +86,8 @@ def _counts(figures: "LiveFigures") -> str:
         parts.append(f"{succeeded} of the last {len(latest)} ok")
     if current.latency_ms.count:
         parts.append(f"p95 {words.latency(current.latency_ms.p95, current.deadline_ms)}")
+    if refused := sum(each.refused + each.dropped for each in figures.guards.values()):
+        parts.append(f"guards kept back {words.counted(refused, 'attempt')}")
     if figures.spent is not None:
         about = "about " if figures.estimated_spend else ""
         parts.append(printable(f"{about}{words.number(figures.spent)} {figures.currency}"))

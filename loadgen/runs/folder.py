@@ -110,6 +110,7 @@ def describe(
         | {name: version(name) for name in _LIBRARIES},
         workflows=ready.tasks if ready.workflow_hash else [],
         sees_writes=profile.sees_writes,
+        guards={name: d["guards"] for name, d in plain["dependencies"].items() if "guards" in d},
         max_repeats=profile.max_repeats,
         max_lag_s=profile.generator.max_lag,
         production=profile.signoff.load if profile.signoff and plans_for_production else None,

@@ -35,6 +35,16 @@ def _seconds(value_ms: float | None) -> float | None:
     return None if value_ms is None else value_ms / 1000
 
 
+def _guard_attempts(figures: LiveFigures) -> Metric:
+    meaning = "Attempts that met guards, by what became of them."
+    metric = Metric("loadgen_guard_attempts", meaning, "counter")
+    for name, counts in figures.guards.items():
+        for result, count in asdict(counts).items():
+            labels = {"dependency": name, "result": result}
+            metric.add_sample("loadgen_guard_attempts_total", labels, count)
+    return metric
+
+
 def _metrics_of(figures: LiveFigures) -> Iterator[Metric]:
     load = figures.load
     yield _metric(
@@ -63,7 +73,7 @@ def _metrics_of(figures: LiveFigures) -> Iterator[Metric]:
     yield _metric(
         "amplification",
         "gauge",
-        "Attempts a call, of the latest calls.",
+        "Attempts a call that the agent offered, of the latest calls.",
         "dependency",
         figures.amplification,
     )
@@ -74,6 +84,7 @@ def _metrics_of(figures: LiveFigures) -> Iterator[Metric]:
         "dependency",
         {name: int(name in figures.storms) for name in figures.amplification},
     )
+    yield _guard_attempts(figures)
     yield _unlabelled(
         "spend_total", "counter", "Spend so far, in the profile's currency.", figures.spent
     )

@@ -30,6 +30,8 @@ def target_down(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
             "correct `target.url`, try it with `loadgen check`, and run it again."
         )
         yield Advice(text, Weight.INVALID_RUN, FAILURES, tasks["id"].iloc[0], 1, topic="rerun")
+    elif down and down.behind_guards:
+        return  # the advice on failed tasks names the guards
     elif down and any(reason.finding == down.finding for reason in summary.reason_parts):
         suspects = "a crash or a restart" if down.unreachable else "the first error or hang"
         text = (

@@ -56,6 +56,8 @@ class _FailedCalls(NamedTuple):
     dependency: str
     tasks: int
     retried: bool
+    by_guards: bool  # none of the attempts of most of those calls was forwarded
+    retries_held: bool  # the last attempt of most was not
 
 
 def failed_tasks(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
@@ -153,7 +155,9 @@ def _where(evidence: Evidence, scope: Scope) -> str:
 
 def _failed_calls(scope: Scope, own: pd.DataFrame) -> _FailedCalls | None:
     """A dependency that let most of these tasks down, and few of the tasks that succeeded."""
-    calls = scope.calls_with("task_code", "dependency", "logical", "attempt", "failed", "fault")
+    calls = scope.calls_with(
+        "task_code", "dependency", "logical", "attempt", "failed", "fault", "forwarded"
+    )
     calls = calls[(calls["dependency"] != AGENT) & (calls["task_code"] >= 0)]
     lost = calls["failed"] & ~calls["logical"].isin(calls["logical"][~calls["failed"]])
     bad = calls[lost | (~calls["failed"] & calls["fault"].isin(CONTENT_FAULTS))]
@@ -166,19 +170,32 @@ def _failed_calls(scope: Scope, own: pd.DataFrame) -> _FailedCalls | None:
     usual = share_a_task(good, bad[bad["dependency"] == name]).mean() if len(good) else 0.0
     if tasks <= _MOST * len(own) or usual > _MOST * tasks / len(own):
         return None
-    retried = (hit["attempt"][hit["dependency"] == name] > 1).any()
-    return _FailedCalls(str(name), tasks, bool(retried))
+    hit = hit[hit["dependency"] == name]
+    forwarded = hit.groupby("logical")["forwarded"]
+    return _FailedCalls(
+        str(name),
+        tasks,
+        retried=bool((hit["attempt"][hit["forwarded"]] > 1).any()),
+        by_guards=bool(forwarded.any().mean() < _MOST),
+        retries_held=bool(forwarded.last().mean() < _MOST),
+    )
 
 
 def _after_calls(outcome: Outcome, calls: _FailedCalls) -> str:
     name = f'"{calls.dependency}"'
     seen = f"In {calls.tasks:,} of them a call to {name} had got no good reply"
+    if calls.by_guards:
+        seen = f"In {calls.tasks:,} of them guards had kept a call from {name}"
     if outcome is Outcome.WRONG:
         return f"{seen}. Have the agent check each reply, and say so when it cannot do the task."
+    if calls.by_guards:
+        return f"{seen}. Raise `concurrency` or `queue` if it can take more, or send less load."
     if outcome is Outcome.TIMED_OUT:
         return f"{seen}. Give calls to {name} a timeout and retries that fit within the deadline."
     if outcome is Outcome.LOOPED:
         return f"{seen}. Limit how often the agent repeats a failing call."
+    if calls.retries_held:
+        return f"{seen}, and guards kept its retry back. Ease them, or give the agent a fallback."
     if calls.retried:
         return f"{seen}, even when retried. Fix {name}, or give the agent a fallback."
     return f"{seen}, and none was retried. Retry it with backoff, where that is safe."

@@ -51,6 +51,9 @@ def backlog(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
             f'tasks a second in "{stage.spec.name}", so a queue grew. Add workers or replicas, or '
             "turn away what it cannot serve."
         )
+        split = scope.figures.time_ms
+        if 2 * (split.guards or 0) > (split.total or 0):
+            continue  # the queue is the guards', on which the advice on slowness speaks
         yield Advice(text, Weight.FAILURES, "reliability", share=1 + sent, topic="backlog")
 
 
@@ -74,12 +77,19 @@ def _generic(evidence: Evidence, summary: Summary, judgement: Judgement) -> Advi
     key = judgement.objective
     known = (remedy for start, remedy in _REMEDIES.items() if key.startswith(start))
     remedy = next(known, "Fix that, or ease the objective.")
+    if key == "tool_failures" and _were_refused(scope_of(evidence, judgement)):
+        remedy = "Guards kept most of the failed attempts back. Ease them, or send less load."
     text = f"{judgement.heading}: {judgement.measured}. {remedy}"
     if judgement.finding:
         found = judgement.finding.rpartition(";")[0] or judgement.finding.removesuffix(".")
         text = f"{judgement.heading}: {found}. {remedy}"
     topic = "token time" if key.startswith("token_") else None
     return Advice(text, Weight.FAILURES, OBJECTIVES, topic=topic)
+
+
+def _were_refused(scope: Scope) -> bool:
+    """Whether most of the attempts at tools that failed were never forwarded."""
+    return bool(scope.of_calls("forwarded")[scope.to_tools & scope.of_calls("failed")].mean() < 0.5)
 
 
 def _latency(evidence: Evidence, summary: Summary, judgement: Judgement) -> Advice:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from loadgen.analysis import words
 from loadgen.analysis.advice.model import FAILURES, Advice, Weight
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.resilience.storms import BEHIND_GUARDS
 from loadgen.analysis.slo.stability import failed_recoveries
 from loadgen.analysis.summary import Summary
 
@@ -17,7 +18,13 @@ def storms(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
     for storm in sorted(summary.storms, key=lambda each: -each.peak_amplification):
         name, peak = f'"{storm.dependency}"', words.amplification(storm.peak_amplification)
         cap = "Cap retries at about a tenth of calls, or add a circuit breaker"
-        if storm.self_sustaining:
+        if storm.self_sustaining and storm.forwarded is not None:
+            text = (
+                f"Retries to {name} went on in spite of its guards, after the cause "
+                f"({storm.trigger}) had ended. {BEHIND_GUARDS}"
+            )
+            yield Advice(text, Weight.OUTAGE, FAILURES, share=1, topic=f"storm on {name}")
+        elif storm.self_sustaining:
             text = (
                 f"Retries kept the dependency {name} down after the cause ({storm.trigger}) had "
                 f"ended. {cap}, and have that service drop requests whose callers have given "

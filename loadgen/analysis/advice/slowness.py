@@ -139,6 +139,8 @@ def _about_waste(evidence: Evidence, summary: Summary, stage: StageRun) -> Itera
         share = mean_ms / split.total
         if part.key == "waiting":
             notable = share >= _WASTED_SHARE and _is_queue(evidence, scope.tasks)
+        elif part.key == "guards":
+            notable = share >= _WASTED_SHARE
         elif part.key == "backoff":  # under an injected fault, it is what the agent should do
             notable = share >= _WASTED_SHARE and (too_slow or not stage.spec.faults)
         else:
@@ -223,16 +225,24 @@ def _spent(
             f"{amount} on the agent's own work, with no call in flight. Profile the agent, and "
             f"check that all its calls go through the gateway.{unseen}"
         )
+    if part.key == "guards":
+        return (
+            f"{amount} waiting in the guards' queue. Raise `concurrency` if the dependency can "
+            "take more, or give it more capacity."
+        )
     calls = scope.calls_with(
         "task_code", "dependency", "tool", "model", "attempt", "fault", "failed", "started_s",
-        "ended_s",
+        "ended_s", "forwarded", "guard_wait_s",
     )  # fmt: skip
     calls = calls[share_a_task(calls, tasks)]
     if part.key == "backoff":
         retried = calls["dependency"][calls["attempt"] > 1].mode()
         place = f" to {retried.iloc[0]}" if len(retried) else ""
         mend = "Find out why those calls fail, or shorten the backoff."
-        if calls["fault"][calls["failed"]].notna().mean() > 1 / 2:
+        failed = calls[calls["failed"]]
+        if failed["forwarded"].mean() < 1 / 2:
+            mend = "Guards refused them. Ease those if the dependency can take more."
+        elif failed["fault"].notna().mean() > 1 / 2:
             mend = "An injected fault failed them. Shorten the backoff, or add a fallback."
         return f"{amount} in backoff, before they retried failed calls{place}. {mend}"
     return f"{amount} in {part.label}{_mend_for(calls[calls['dependency'] == part.dependency])}"
@@ -240,7 +250,8 @@ def _spent(
 
 def _mend_for(calls: pd.DataFrame) -> str:
     """What to do about these slow calls to one dependency. It goes on from the name of that."""
-    took_s = calls["ended_s"] - calls["started_s"]
+    calls = calls[calls["forwarded"]]
+    took_s = calls["ended_s"] - calls["started_s"] - calls["guard_wait_s"].fillna(0)
     if took_s[calls["fault"].notna()].sum() > took_s.sum() / 2:
         return ", mostly under an injected fault. Give those calls a timeout and a fallback."
     if took_s[calls["failed"]].sum() > took_s.sum() / 2:

@@ -119,6 +119,8 @@ def _lag(evidence: Evidence) -> Iterator[str]:
 
 
 def _not_tested(evidence: Evidence, audits: dict[str, DependencyAudit]) -> Iterator[str]:
+    if evidence.run.info.guards:
+        yield "The profile's `guards` were off, so that the audit saw the agent as it is."
     run, healthy = evidence.run, Healthy(evidence)
     yield "Load was not tested, and none of the profile's objectives was judged."
     yield from replay.untested_keys(evidence)

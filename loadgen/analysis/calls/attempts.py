@@ -15,6 +15,7 @@ DEPENDENCY_COLUMNS = [
     "tied",
     "logical",
     "failed",
+    "forwarded",
     "uncertain",
     "retry_sign",
     *WASTE_COLUMNS,
@@ -31,12 +32,12 @@ _SIGN_WORDS = {
 class ToolFigures(msgspec.Struct, frozen=True):
     calls: int
     attempts: int
-    failed_calls: int  # no attempt succeeded
+    failed_calls: int  # no attempt succeeded, and not only as guards kept them all back
     amplification: float  # attempts / calls
 
 
 class DependencyFigures(ToolFigures, frozen=True):
-    failed_attempts: int
+    failed_attempts: int  # of those that were forwarded
     unattributed: float  # the share of attempts that are tied to no task
     uncertain: float  # the share whose grouping is a guess, which errs towards fewer retries
     wasted_tokens: int | None
@@ -88,13 +89,13 @@ def dependency_figures(calls: pd.DataFrame) -> dict[str, DependencyFigures]:
     return {
         str(dependency): DependencyFigures(
             *_counts(rows),
-            failed_attempts=int(rows["failed"].sum()),
+            failed_attempts=int((rows["failed"] & rows["forwarded"]).sum()),
             unattributed=float((~rows["tied"]).mean()),
             uncertain=float(rows["uncertain"].mean()),
             wasted_tokens=wasted_tokens(rows),
             tools={
                 str(tool): ToolFigures(*_counts(own))
-                for tool, own in rows[["logical", "failed"]].groupby(rows["tool"])
+                for tool, own in rows[["logical", "failed", "forwarded"]].groupby(rows["tool"])
             },
             retries_by={
                 RetrySign(sign).name.lower(): int(count)
@@ -107,8 +108,9 @@ def dependency_figures(calls: pd.DataFrame) -> dict[str, DependencyFigures]:
 
 
 def _counts(rows: pd.DataFrame) -> tuple[int, int, int, float]:
-    logical = rows["logical"].to_numpy()
-    calls, succeeded = (
-        int(np.count_nonzero(np.bincount(own))) for own in (logical, logical[~rows["failed"]])
+    logical, good = rows["logical"].to_numpy(), ~rows["failed"].to_numpy()
+    calls, tried, succeeded = (
+        int(np.count_nonzero(np.bincount(own)))
+        for own in (logical, logical[good | rows["forwarded"].to_numpy()], logical[good])
     )
-    return calls, len(rows), calls - succeeded, len(rows) / calls
+    return calls, len(rows), tried - succeeded, len(rows) / calls

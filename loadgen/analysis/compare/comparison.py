@@ -12,6 +12,7 @@ from loadgen.analysis.compare.changes import Change, Samples, missed_deadline_ms
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.failure_severity import find_worse_failures
 from loadgen.analysis.compare.gate import RESULTS, decide, decisive, margin_words
+from loadgen.analysis.guards.settings import guards_in_words
 from loadgen.analysis.metrics import horizon_figures
 from loadgen.analysis.slo.judgement import Result
 from loadgen.analysis.stats.intervals import Z
@@ -93,6 +94,7 @@ class Contrast:
         new, summary = self.after.letter, self.after.summary
         if self.before.run.info.key == self.after.run.info.key:
             yield f"{self.before.letter} and {new} are the very same run."
+        yield from self._on_guards()
         if summary.verdict in ("fail", "inconclusive"):
             yield f"{new}'s own verdict is {summary.verdict.upper()}. {summary.reasons[0]}"
         if count := len(self._worse_failures_by_letter[new]):
@@ -115,6 +117,24 @@ class Contrast:
                 f"{new} has less capacity: it failed at {words.number(has.failed)} {has.unit}, "
                 f"and {self.before.letter} passed at {words.number(had.passed)}."
             )
+
+    def _on_guards(self) -> Iterator[str]:
+        sides = self.before, self.after
+        old, new = (guards_in_words(side.run) for side in sides)
+        if old != new:
+            yield (
+                f"The runs had different guards, which may explain a change: {self.before.letter} "
+                f"had {'; '.join(old) or 'none'}, and {self.after.letter} had "
+                f"{'; '.join(new) or 'none'}."
+            )
+        elif new:
+            yield f"Both runs had guards, which may hide a change in the agent: {'; '.join(new)}."
+        for side in sides:
+            if repeats := sum(
+                each.repeated_writes for each in (side.summary.guards or {}).values()
+            ):
+                writes = words.counted(repeats, "repeated write")
+                yield f"The agent of {side.letter} sent {writes}, which only guards kept back."
 
     @cached_property
     def _worse_failures_by_letter(self) -> dict[str, list[str]]:

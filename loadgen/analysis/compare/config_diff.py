@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loadgen.analysis.data.tables import RunTables, StageRun
+from loadgen.analysis.guards.settings import guards_in_words
 from loadgen.analysis.replay.misses import recordings_in
 
 _LONGEST_VALUE = 70
@@ -35,12 +36,26 @@ def recordings(before: RunTables, after: RunTables, names: tuple[str, str]) -> l
     ]
 
 
+def guards(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
+    """One sentence if the two runs had different guards, and else none."""
+    old, new = ("; ".join(guards_in_words(run)) or "none" for run in (before, after))
+    return [] if old == new else [f"guards: {old} in {names[0]}, {new} in {names[1]}"]
+
+
 def set_up_changes(before: RunTables, after: RunTables, names: tuple[str, str]) -> list[str]:
     """The differences that a comparison is for: the target, and how it is judged and priced."""
-    profiles = before.info.profile, after.info.profile
+    profiles = _without_guards(before.info.profile), _without_guards(after.info.profile)
     found = [pair for key in _SET_UP for pair in _walk(key, *(p.get(key) for p in profiles))]
     found += _walk("seed", before.info.seed, after.info.seed)
-    return [_sentence(pair, names) for pair in found]
+    return guards(before, after, names) + [_sentence(pair, names) for pair in found]
+
+
+def _without_guards(profile: dict[str, Any]) -> dict[str, Any]:
+    dependencies = profile.get("dependencies")
+    if not dependencies:
+        return profile
+    bare = {name: each | {"guards": None} for name, each in dependencies.items()}
+    return profile | {"dependencies": bare}
 
 
 def _tasks(before: RunTables, after: RunTables) -> list[_Difference]:
@@ -102,7 +117,10 @@ def _signoff(before: RunTables, after: RunTables) -> list[_Difference]:
 
 
 def _stage(before: StageRun, after: StageRun) -> Iterator[_Difference]:
-    old, new = (s.spec.model_dump(mode="json", by_alias=True) for s in (before, after))
+    old, new = (
+        stage.spec.model_dump(mode="json", by_alias=True, exclude={"guards"})
+        for stage in (before, after)
+    )
     place = f'stage "{before.spec.name}"'
     old_faults, new_faults = (dict(enumerate(spec.pop("faults"))) for spec in (old, new))
     yield from _walk(place, old, new, separator=", ")

@@ -23,6 +23,7 @@ from loadgen.records import (
     CallRecord,
     Event,
     Finished,
+    GuardAction,
     Health,
     Leftover,
     Note,
@@ -45,6 +46,7 @@ _OFTEN_UNSET = (
     "call", "sdk_retry", "retry_after_s", "leaked", "cached_tokens", "prompt_bytes", "uncounted",
     "seen_output_tokens", "output_limit", "route", "method", "idempotency", "intent", "subject",
     "marks", "folded", "result", "landed_s", "cache_write_tokens", "replay", "token_ms",
+    "guard", "guard_wait_s",
 )  # fmt: skip
 
 
@@ -72,6 +74,7 @@ class RunTables:
     - Both have the columns of `token_estimates.py`.
     - A task's `turns` is their count, and `first_turn` is the row in `turns` at which they begin.
     - A call has the `stage` of its task or, with no task, of its time, and `tied` if it has a task.
+      It is `forwarded` unless a guard kept it from the dependency.
       Its digests are numbers, and its bodies and `process` are left out.
     """
 
@@ -187,11 +190,19 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
     labelled = {
         "task_code": columns["task"],
         "tied": columns["task"] >= 0,
+        "forwarded": _forwarded(columns["guard"]),
         "task": ids.texts(columns["task"]),
         "dependency": dependencies.categories(columns["dependency"]),
         "tool": tools.texts(columns["tool"]),
     }
     return table(columns | call_estimates(columns) | labelled), len(revealed)
+
+
+def _forwarded(actions: Array) -> Array:
+    if actions.strides == (0,):  # no record has one
+        return np.ones(len(actions), np.bool_)
+    kept_back = [action for action in GuardAction if not action.reached_upstream]
+    return ~pd.Series(actions, dtype=object).isin(kept_back).to_numpy()
 
 
 def _reorder(columns: dict[str, Array], rows: Array) -> None:

@@ -122,7 +122,8 @@ def unchecked_calls(run: RunTables) -> Iterator[str]:
             )
     counted = {c.tool for c in chain.from_iterable(run.tasks["expected"].to_numpy()) if c.times}
     if counted and not run.info.sees_writes:
-        unanswered = set(calls["tool"][calls["failure"].isin(ABANDONING)].unique())
+        lost = calls["failure"].isin(ABANDONING) & calls["forwarded"]
+        unanswered = set(calls["tool"][lost].unique())
         for tool in sorted(counted & unanswered):
             yield (
                 f"Some calls to {tool} got no reply, and count as not made. If it changes "

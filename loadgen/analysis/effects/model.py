@@ -2,7 +2,7 @@
 
 An *attempt* is one request to a tool. It committed, did not, or nobody can tell, and it belongs to
 a task or to none. An *effect* is one thing that happened or may have: a read that succeeded, or a
-write with all its replays under one idempotency key.
+write with all its replays under one idempotency key, or from a guard's store.
 """
 
 from collections.abc import Hashable, Iterable
@@ -66,6 +66,7 @@ class ToolAttempt(NamedTuple):
     idempotency: int | None
     result: Hashable | None
     idempotent_method: bool  # its tool's route is a PUT or a DELETE
+    deduped: bool = False  # a guard answered it with the reply to an earlier one
 
     def matches(self, call: ExpectedCall) -> bool:
         return call.args.items() <= self.args.items()
@@ -132,14 +133,20 @@ class Review:
 def effects_of(attempts: Iterable[ToolAttempt]) -> list[SideEffect]:
     """The effects of attempts at one tool, in the order in which they began."""
     groups: dict[Hashable, list[ToolAttempt]] = {}
+    latest: dict[Hashable, Hashable] = {}  # by intent, the last group that may have run
     for attempt in attempts:
+        group: Hashable
         if not attempt.writes:
             group = "read", attempt.logical
+        elif attempt.deduped and attempt.intent in latest:
+            group = latest[attempt.intent]
         elif attempt.idempotency is None:
             group = "write", attempt.row
         else:
             group = "key", attempt.idempotency
         groups.setdefault(group, []).append(attempt)
+        if attempt.committed is not False:
+            latest[attempt.intent] = group
     effects = [effect for own in groups.values() for effect in _effects_under_one_key(own)]
     effects.sort(key=lambda effect: effect.began_s)
     _doubt_idempotent_retries(effects)

@@ -24,7 +24,7 @@ from loadgen.analysis.effects.task_review import ToolReview
 from loadgen.analysis.effects.untied import UntiedCalls
 from loadgen.failures import FailureKind
 from loadgen.recording.write_digests import is_per_attempt
-from loadgen.records import ExpectedCall, Outcome
+from loadgen.records import ExpectedCall, GuardAction, Outcome
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -67,8 +67,8 @@ def review_side_effects(run: RunTables, calls: pd.DataFrame) -> Review:
 
 
 def may_write_undeclared(calls: pd.DataFrame) -> "pd.Series[bool]":
-    """Which attempts matched no tool's route, and have a method that can change something."""
-    return calls["method"].notna() & ~calls["method"].isin(SAFE_METHODS)
+    """Which attempts matched no tool's route, and were sent on with a method that can write."""
+    return calls["method"].notna() & ~calls["method"].isin(SAFE_METHODS) & calls["forwarded"]
 
 
 def _fallbacks(tasks: dict[str, TaskFacts], undeclared: pd.DataFrame) -> Iterator[HarmfulCall]:
@@ -159,6 +159,7 @@ def _attempts(calls: pd.DataFrame, idempotent: set[tuple[str, str]]) -> Iterator
         "idempotency": digests("idempotency"),
         "result": filled("result", digests("reply")),
         "idempotent_method": [tool in idempotent for tool in tools],
+        "deduped": (calls["guard"] == GuardAction.DEDUPED).tolist(),
     }
     columns = (made[n] if n in made else calls[n].tolist() for n in ToolAttempt._fields)
     return map(ToolAttempt, *columns)

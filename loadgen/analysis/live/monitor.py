@@ -14,6 +14,7 @@ from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.calls.outcomes import final_outcomes
 from loadgen.analysis.data.tables import RunTables, assemble
 from loadgen.analysis.effects.leaks import LEAKED
+from loadgen.analysis.live.guards import GuardCounts, GuardTally
 from loadgen.analysis.live.in_flight import InFlight
 from loadgen.analysis.live.in_force import InForce, in_force
 from loadgen.analysis.live.late_work import LateWork
@@ -79,6 +80,7 @@ class LiveFigures(msgspec.Struct, frozen=True, kw_only=True):
     estimated_spend: float = 0.0  # the part of `spent` that is an estimate
     recent: RecentFigures
     in_force: InForce
+    guards: dict[str, GuardCounts] = {}  # of the whole run so far, by dependency
 
 
 class _Successes:
@@ -189,6 +191,7 @@ class Monitor:
         self._calls_of: dict[str, list[CallRecord]] = {}
         self._untied_tools: set[str | None] = set()
         self._retries = RecentRetries(lambda calls: self._run([], calls))
+        self._guards = GuardTally()
         self._health: deque[Health] = deque()
         self._current: tuple[int, _RunningTotals] = (0, _RunningTotals())
         self._load = _RunningTotals()
@@ -220,6 +223,7 @@ class Monitor:
             self.in_flight.add(self._health, tasks, now_s)
         if self._info.profile.get("dependencies"):
             self.late_work.add(tasks, calls)
+            self._guards.add(calls)
         self._waiting += tasks
         self._retries.add(tasks, calls, now_s)
         for call in calls:
@@ -338,4 +342,5 @@ class Monitor:
             simulated=self._simulated,
             recent=self._recent.figures(),
             in_force=in_force(stage, now_s, self._end_s(stage)) if stage else InForce(),
+            guards=self._guards.figures(),
         )

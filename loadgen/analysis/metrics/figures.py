@@ -62,8 +62,8 @@ class Tokens(msgspec.Struct, frozen=True):
 
 
 class ToolFailures(msgspec.Struct, frozen=True):
-    attempts: Estimate = Estimate()
-    calls: Estimate = Estimate()  # after retries
+    attempts: Estimate = Estimate()  # of those that were forwarded
+    calls: Estimate = Estimate()  # after retries, and as the agent saw them: a refusal counts
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
@@ -187,7 +187,8 @@ class Scope:
         columns = ["stage", "started_s", "ended_s", *(f"{kind}_tokens" for kind in _TOKEN_KINDS)]
         counted = self.of_calls("input_tokens").notna() | self.of_calls("output_tokens").notna()
         if counted.any():
-            return _tokens_in(self.calls_with(*columns, where=counted), self.length_s)
+            calls = self.calls_with(*columns, "guard_wait_s", where=counted)
+            return _tokens_in(_as_forwarded(calls), self.length_s)
         tasks = self.tasks[columns].dropna(subset=["input_tokens", "output_tokens"], how="all")
         return _tokens_in(tasks.sort_values("started_s"), self.length_s)
 
@@ -226,7 +227,8 @@ class Scope:
             time_ms=self._time_ms(),
             tokens=self.tokens,
             tool_failures=ToolFailures(
-                rate_of(self.of_calls("failed")[self.to_tools]), rate_of(self.tool_calls_failed)
+                rate_of(self.of_calls("failed")[self.to_tools & self.of_calls("forwarded")]),
+                rate_of(self.tool_calls_failed),
             ),
         )
 
@@ -241,6 +243,14 @@ def share_having(tasks: pd.DataFrame, outcome: Outcome) -> ObservedShare:
     """The share of these tasks with this final outcome, of those that have a result."""
     tasks = _judged(tasks)
     return ObservedShare.of(tasks["outcome"] == outcome, data_rows(tasks))
+
+
+def _as_forwarded(calls: pd.DataFrame) -> pd.DataFrame:
+    """The attempts, each begun when the guards let it go: a quota counts it from then."""
+    if not (calls["guard_wait_s"] > 0).any():
+        return calls
+    started_s = calls["started_s"] + calls["guard_wait_s"].fillna(0)
+    return calls.assign(started_s=started_s).sort_values("started_s")
 
 
 def _tokens_in(rows: pd.DataFrame, length_s: float | None) -> Tokens:

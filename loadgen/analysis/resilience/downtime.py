@@ -29,19 +29,21 @@ class Downtime:
     silent: bool  # most got no reply, and not an error
     cause: str  # the commonest reason
     example: str
+    behind_guards: bool = False  # guards had kept back a call of most of these tasks
 
     @property
     def finding(self) -> str:
         did = "stopped answering" if self.silent else "began to fail every task"
         when = f'{words.duration(self.start_s)} into the run, in "{self.stage.spec.name}"'
+        guards = " Guards had refused or dropped their calls." if self.behind_guards else ""
         if self.end_s is None:
             return (
                 f"The target {did} {when}, and did not come back: the last {self.tasks:,} tasks "
-                f"all failed ({self.cause})."
+                f"all failed ({self.cause}).{guards}"
             )
         return (
             f"The target {did} {when}, and came back {words.duration(self.end_s - self.start_s)} "
-            f"later: {self.tasks:,} tasks in a row failed ({self.cause})."
+            f"later: {self.tasks:,} tasks in a row failed ({self.cause}).{guards}"
         )
 
 
@@ -98,6 +100,7 @@ def _as_downtime(
         bool(unreachable or streak["failure"].isin(ABANDONING).mean() > _MOST),
         words.clipped(cause),
         run.transcripts.example_among(streak["id"][reasons == cause]),
+        not unreachable and _met_guards(whole, streak),
     )
 
 
@@ -122,6 +125,11 @@ def _is_beyond_chance(failed: np.ndarray, length: int, unreachable: bool) -> boo
 def _met_faults(whole: Scope, streak: pd.DataFrame) -> bool:
     faulted = whole.calls_with("task_code", where=whole.of_calls("fault").notna())
     return bool(share_a_task(streak, faulted).mean() > _MOST)
+
+
+def _met_guards(whole: Scope, streak: pd.DataFrame) -> bool:
+    kept_back = whole.of_calls("failed") & ~whole.of_calls("forwarded")
+    return bool(share_a_task(streak, whole.calls_with("task_code", where=kept_back)).mean() > _MOST)
 
 
 def _follows_trigger(run: RunTables, at_s: float) -> bool:

@@ -4,6 +4,9 @@
 afterwards under the same load. It is self-sustaining if instead it was still going when that load
 stopped or changed, well after its trigger and the retries of that time were over, and the number of
 open calls was not falling. Lengths of time are measured against the run's own calls and triggers.
+
+Under guards, storms are looked for in what the agent offered. One that the guards kept from the
+dependency is left out, unless it went on and tasks failed behind them.
 """
 
 import math
@@ -14,8 +17,9 @@ import pandas as pd
 
 from loadgen.analysis.calls.attempts import measured
 from loadgen.analysis.calls.wasted_tokens import WASTE_COLUMNS, wasted_tokens
-from loadgen.analysis.data.tables import RunTables
+from loadgen.analysis.data.tables import RunTables, share_a_task
 from loadgen.analysis.resilience.storm_detection import (
+    MIN_AMPLIFICATION,
     MIN_CALLERS,
     MIN_FRESH_CALLS,
     MOST,
@@ -25,6 +29,7 @@ from loadgen.analysis.resilience.storm_detection import (
     mostly_failed,
 )
 from loadgen.analysis.resilience.triggers import Trigger, find_triggers, steady_until_s
+from loadgen.records import Outcome
 
 CHAIN_QUANTILE = 0.9  # of how long the storm's calls took: an ordinary chain of retries
 CHAIN_ATTEMPTS = 5  # calls that go on for longer than this are the storm, not its tail
@@ -32,9 +37,11 @@ FIRST_FAILURES = 15  # those that show what set a storm off
 PEAK_PARTS = 10
 MIN_SHRINK = 0.05  # a backlog that falls by less between two halves of the watch is level
 BACKLOG_SAMPLES = 100
+BEHIND_GUARDS = "Try a shorter `queue` with `cancel`, and have the agent stop retrying a refusal."
 _COLUMNS = [
     "tool", "started_s", "ended_s", "logical", "attempt", "failed", "uncertain", "dependency",
-    "fault", "fault_at", "retry_after_s", "stage", "task_code", "tied", "model", *WASTE_COLUMNS,
+    "fault", "fault_at", "retry_after_s", "stage", "task_code", "tied", "model", "forwarded",
+    *WASTE_COLUMNS,
 ]  # fmt: skip
 
 
@@ -49,6 +56,7 @@ class Storm(msgspec.Struct, frozen=True):
     attempts: int
     wasted_tokens: int | None
     advice: list[str]
+    forwarded: int | None = None  # the part of `attempts`, if guards kept any from the dependency
 
 
 def find_storms(run: RunTables, calls: pd.DataFrame, lagging_s: set[int]) -> list[Storm]:
@@ -74,12 +82,48 @@ def find_storms(run: RunTables, calls: pd.DataFrame, lagging_s: set[int]) -> lis
             lagging=np.floor(rows["started_s"]).isin(lagging_s),
             loaded=~rows["stage"].isin(baselines),
         )
-        rows = _without_lone_loops(rows, run.info.max_repeats)
+        rows = _with_faults_behind_guards(_without_lone_loops(rows, run.info.max_repeats))
         episodes = find_episodes(rows)
         for place, episode in enumerate(episodes, 1):
             next_s = episodes[place].start_s if place < len(episodes) else math.inf
-            storms.append(_storm(run, dependency, rows, episode, next_s, triggers))
+            storm = _storm(run, dependency, rows, episode, next_s, triggers)
+            if not _is_contained(run, storm, rows):
+                storms.append(storm)
     return sorted(storms, key=lambda storm: (storm.start_s, storm.dependency))
+
+
+def _with_faults_behind_guards(rows: pd.DataFrame) -> pd.DataFrame:
+    """Gives each failure at a guard the fault of the last attempt that was forwarded.
+
+    Refusals would otherwise outnumber a fault's own failures, and hide that it is still firing.
+    """
+    forwarded = rows["forwarded"].to_numpy()
+    if forwarded.all():
+        return rows
+    own = np.arange(len(rows))
+    source = np.where(rows["failed"], np.maximum.accumulate(own * forwarded), own)
+    faults = {
+        name: pd.Series(rows[name].to_numpy()[source], rows.index, object)
+        for name in ("fault", "fault_at")
+    }
+    return rows.assign(**faults)
+
+
+def _is_contained(run: RunTables, storm: Storm, rows: pd.DataFrame) -> bool:
+    """Whether guards kept a storm from the dependency, and it ended or spared most tasks."""
+    if storm.forwarded is None:
+        return False
+    begun = rows.loc[rows["started_s"].between(storm.start_s, storm.end_s), "logical"].unique()
+    forwarded = rows["forwarded"][rows["logical"].isin(begun)].sum()
+    if forwarded >= MIN_AMPLIFICATION * len(begun):
+        return False
+    if storm.self_sustaining is False:
+        return True
+    tasks, middle_s = run.tasks, (storm.start_s + storm.end_s) / 2
+    late = tasks[(tasks["ended_s"] >= middle_s) & (tasks["scheduled_s"] <= storm.end_s)]
+    callers = late[share_a_task(late, rows)]  # other tasks may have no use for this dependency
+    outcomes = (callers if len(callers) else late)["outcome"]
+    return bool((outcomes == Outcome.SUCCEEDED).sum() >= MOST * len(outcomes))
 
 
 def _without_lone_loops(rows: pd.DataFrame, most_repeats: int) -> pd.DataFrame:
@@ -121,6 +165,7 @@ def _storm(
         sustaining = _sustains_itself(rows, trigger, chain_s)
 
     peak = _peak_amplification(within)
+    forwarded = None if within["forwarded"].all() else int(within["forwarded"].sum())
     return Storm(
         dependency,
         episode.start_s,
@@ -131,7 +176,8 @@ def _storm(
         recovery_s,
         len(within),
         wasted_tokens(within),
-        _advice(dependency, peak, sustaining),
+        _advice(dependency, peak, sustaining, guarded=forwarded is not None),
+        forwarded,
     )
 
 
@@ -214,12 +260,14 @@ def _peak_amplification(within: pd.DataFrame) -> float:
     return float(max(part.mean() for part in np.array_split(attempts, parts)))
 
 
-def _advice(dependency: str, peak: float, sustaining: bool | None) -> list[str]:
+def _advice(dependency: str, peak: float, sustaining: bool | None, guarded: bool) -> list[str]:
     advice = [
         f"Calls to {dependency} took up to {peak:.1f} attempts each while most retries failed: "
         "cap retries with a budget of about a tenth of calls, or add a circuit breaker."
     ]
-    if sustaining:
+    if sustaining and guarded:
+        advice.append(f"The guards on {dependency} did not end it. {BEHIND_GUARDS}")
+    elif sustaining:
         advice.append(
             f"The retries kept {dependency} down after the trigger had ended: bound its queue, and "
             "have it drop requests whose callers have given up."

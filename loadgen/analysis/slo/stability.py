@@ -35,6 +35,10 @@ def failures(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
                 f"({storm.trigger}) had ended, and reached "
                 f"{words.amplification(storm.peak_amplification)}."
             )
+            if storm.forwarded is not None:
+                finding += (
+                    f" Guards forwarded {storm.forwarded:,} of its {storm.attempts:,} attempts."
+                )
             yield Reason("harm", finding, None, _SECTION, _caught_in(evidence, storm))
     for recovery in _never_back(evidence):
         if _stayed_down(evidence, recovery):

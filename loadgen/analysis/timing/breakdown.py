@@ -12,6 +12,7 @@ import pandas as pd
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.guards.settings import guards_of
 from loadgen.analysis.stats.latency import is_timed, latencies_ms
 from loadgen.analysis.timing.parts import all_parts, part_named
 from loadgen.analysis.timing.split import TimeSplit
@@ -94,9 +95,12 @@ def load_steps(evidence: Evidence) -> list[LoadStep]:
     for stage in stages:
         if stage.spec.depth != stages[0].spec.depth or evidence.shortfalls(stage):
             continue
+        is_loaded = stage.spec.role != "baseline"
+        if is_loaded and guards_of(evidence.run, stage) != guards_of(evidence.run, stages[-1]):
+            continue
         tasks = evidence.of(stage).tasks
         tasks = tasks.loc[is_timed(tasks), ["scheduled_s", "ended_s"]]
-        if stage.spec.role == "baseline":
+        if not is_loaded:
             unloaded.append(tasks)
             continue
         for load, own in _slices(stage, tasks):

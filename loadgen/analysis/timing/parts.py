@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from loadgen.analysis.timing.split import AGENT_WORK, BACKOFF, WAITING, TimeSplit
+from loadgen.analysis.timing.split import AGENT_WORK, BACKOFF, GUARDS, WAITING, TimeSplit
 
 _OWN = {
     WAITING: ("waiting", "waiting"),
     AGENT_WORK: ("agent", "the agent's own work"),
     BACKOFF: ("backoff", "backoff"),
+    GUARDS: ("guards", "the guards' queue"),
 }
 _DEPENDENCY_PREFIX = "dependencies."
 
@@ -39,6 +40,6 @@ def part_named(key: str) -> TimePart:
 def known_parts(split: TimeSplit) -> dict[TimePart, float]:
     """The milliseconds of each part that was measured."""
     dependencies = split.dependencies or {}
-    values = [split.waiting, split.agent, split.backoff, *dependencies.values()]
+    values = [split.waiting, split.agent, split.backoff, split.guards, *dependencies.values()]
     pairs = zip(all_parts(list(dependencies)), values, strict=True)
     return {part: value for part, value in pairs if value is not None}

@@ -1,4 +1,4 @@
-"""Splits each task's time into waiting, the agent's own work, backoff and each dependency."""
+"""Splits each task's time into waiting, the agent's own work, backoff, guards and calls."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,8 @@ import pandas as pd
 from loadgen.analysis.data.columns import Array
 from loadgen.analysis.timing.spans import Layout, SpanCalls
 
-WAITING, AGENT_WORK, BACKOFF = range(3)  # the columns of `TaskTimes.parts_ms`
-FIRST_DEPENDENCY = 3
+WAITING, AGENT_WORK, BACKOFF, GUARDS = range(4)  # the columns of `TaskTimes.parts_ms`
+FIRST_DEPENDENCY = 4
 _NEGLIGIBLE = 0.02  # of the tasks' time: untraced calls that took less cannot move a share much
 
 
@@ -22,6 +22,7 @@ class TimeSplit(msgspec.Struct, frozen=True):
     agent: float | None = None
     backoff: float | None = None
     dependencies: dict[str, float | None] | None = None
+    guards: float | None = None  # held by a guard; only in a run that had guards
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class TaskTimes:
     dependencies: list[str]
     seen: Array  # whether the task's calls could be seen at all
     untraced: pd.DataFrame  # the attempts that are tied to no task, in order of their start
+    guarded: bool = False
 
     def split(self, tasks: pd.DataFrame, among: pd.DataFrame | None = None) -> TimeSplit:
         """The split of these tasks. If they are picked `among` others, those say what is known."""
@@ -49,8 +51,9 @@ class TaskTimes:
         }
         if untraced or not self.seen[among.index].any():
             return TimeSplit(total_ms, dependencies=dependencies or None)
-        waiting_ms, agent_ms, backoff_ms = means_ms[:FIRST_DEPENDENCY]
-        return TimeSplit(total_ms, waiting_ms, agent_ms, backoff_ms, dependencies)
+        waiting_ms, agent_ms, backoff_ms, held_ms = means_ms[:FIRST_DEPENDENCY]
+        guards_ms = held_ms if self.guarded else None
+        return TimeSplit(total_ms, waiting_ms, agent_ms, backoff_ms, dependencies, guards_ms)
 
     def _untraced_dependencies(self, tasks: pd.DataFrame) -> list[str]:
         """The dependencies whose untraced calls may hide a notable part of these tasks' time."""
@@ -76,8 +79,10 @@ def task_times(
     names = [str(name) for name in calls["dependency"].cat.categories]
     width = FIRST_DEPENDENCY + len(names)
     busy, part = _with_own_backoff(layout, calls)
-    cells = spans.task[busy.span] * width + part
-    parts_s = _sums(cells, _shares_s(busy), count * width).reshape(count, width)
+    guarded = bool(calls["guard_wait_s"].notna().any())
+    pieces, column = _with_guard_waits(busy, part, calls) if guarded else (busy, part)
+    cells = spans.task[pieces.span] * width + column
+    parts_s = _sums(cells, _shares_s(pieces), count * width).reshape(count, width)
     waiting_s, backoff_s = _idle_s(layout, calls, busy, part == BACKOFF)
     parts_s[:, BACKOFF] += _sums(spans.task, backoff_s, count)
     seen = np.ones(count, np.bool_)
@@ -90,7 +95,7 @@ def task_times(
         parts_s[:, WAITING] = _sums(spans.task, waiting_s, count)
         parts_s[:, AGENT_WORK] = (turns_s + opening_s - parts_s.sum(axis=1)).clip(min=0)
     untraced = calls.loc[~calls["tied"], ["dependency", "started_s", "ended_s"]]
-    return TaskTimes(parts_s * 1000, names, seen, untraced)
+    return TaskTimes(parts_s * 1000, names, seen, untraced, guarded)
 
 
 def _sums(groups: Array, values: Array, count: int) -> Array:
@@ -113,6 +118,18 @@ def _with_own_backoff(layout: Layout, calls: pd.DataFrame) -> tuple[SpanCalls, A
     kept = kept[np.argsort(start_s[kept], kind="stable")]
     busy = SpanCalls(placed.row[kept], placed.span[kept], start_s[kept], end_s[kept])
     return busy, np.where(to_agent, BACKOFF, part)[kept]
+
+
+def _with_guard_waits(busy: SpanCalls, part: Array, calls: pd.DataFrame) -> tuple[SpanCalls, Array]:
+    """Cuts each attempt in two: the time for which guards held it, and that at the dependency."""
+    wait_s = np.where(calls["forwarded"], calls["guard_wait_s"].fillna(0), np.inf)[busy.row]
+    sent_s = np.minimum(busy.start_s + wait_s, busy.end_s)
+    start_s, end_s = np.append(busy.start_s, sent_s), np.append(sent_s, busy.end_s)
+    kept = np.flatnonzero(start_s < end_s)
+    kept = kept[np.argsort(start_s[kept], kind="stable")]
+    row, span = (np.tile(each, 2)[kept] for each in (busy.row, busy.span))
+    column = np.append(np.full(len(part), GUARDS), part)[kept]
+    return SpanCalls(row, span, start_s[kept], end_s[kept]), column
 
 
 def _previous_end_s(placed: SpanCalls, calls: pd.DataFrame) -> Array:

@@ -51,6 +51,8 @@ def runs_table(comparison: Comparison) -> TextTable:
 
 def _run_label(run: ComparedRun) -> str:
     label = f"{run.letter}: {run.folder}"
+    if run.summary.guards_note:
+        label += " (with guards)"
     return f"{label} (simulated)" if run.summary.simulated else label
 
 

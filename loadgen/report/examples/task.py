@@ -8,8 +8,16 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import share_a_task
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.evidence import Evidence
-from loadgen.records import ProbeRecord
+from loadgen.records import GuardAction, ProbeRecord
 from loadgen.report.examples.selection import harm_name
+
+_GUARD_ACTIONS = {
+    GuardAction.QUEUE_FULL: "the queue was full",
+    GuardAction.OVER_BUDGET: "over the retry budget",
+    GuardAction.DROPPED: "dropped by a guard, and never forwarded",
+    GuardAction.CANCELLED: "cancelled by a guard",
+    GuardAction.DEDUPED: "answered by a guard with the stored reply",
+}
 
 
 class TaskHistory(NamedTuple):
@@ -118,6 +126,10 @@ def call_notes(call: Any, harm: str | None) -> list[str]:
         notes.append(f"attempt {call.attempt}")
     if not pd.isna(call.input_tokens) and not pd.isna(call.output_tokens):
         notes.append(f"{call.input_tokens:,.0f} + {call.output_tokens:,.0f} tokens")
+    if call.guard:
+        notes.append(_GUARD_ACTIONS[call.guard])
+    if call.forwarded and call.guard_wait_s > 0:
+        notes.append(f"{words.duration(call.guard_wait_s)} of it in the guards' queue")
     if call.fault:
         notes.append(f"injected {call.fault}")
     if call.committed:

@@ -17,6 +17,11 @@ from loadgen.report.headline import failures_cover
 from loadgen.report.sections.section import Link, Section
 from loadgen.report.text import printable
 
+_UNDER_GUARDS = (
+    "Attempts and amplification are what the agent offered. What guards kept back is no failure "
+    "of a dependency, and counts only in the share of tool calls that failed."
+)
+
 
 def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
     return {
@@ -26,6 +31,7 @@ def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
         "close_up_chart": close_up_chart(evidence),
         "harms": selection.harm_groups(evidence),
         "selection": selection,
+        "under_guards": _UNDER_GUARDS,
         "total_loops": evidence.outcomes.total_loops,
     }
 
@@ -64,6 +70,8 @@ def _dependencies(console: Console, summary: Summary) -> Parts:
             f"Under load {words.percent(tools.attempts.rate)} of tool attempts failed, and "
             f"{words.percent(tools.calls.rate)} of tool calls after retries."
         )
+    if summary.guards:
+        yield line(_UNDER_GUARDS)
     for name, each in summary.dependencies.items():
         if how := each.how_retries_were_recognised():
             yield line(f"Retries at {name} were recognised {how}.")

@@ -7,6 +7,7 @@ from loadgen.report.sections import (
     capacity,
     examples,
     failures,
+    guards,
     long_horizon,
     method,
     reliability,
@@ -19,6 +20,7 @@ from loadgen.report.sections.section import Section
 SECTIONS = [
     verdict.SECTION,
     audit.SECTION,
+    guards.SECTION,
     replay.SECTION,
     baseline.SECTION,
     reliability.SECTION,

@@ -42,6 +42,8 @@ def _verdict(console: Console, summary: Summary) -> Parts:
     )
     recommendation = recommendation_of(summary)
     yield line(f"{recommendation.advice}.", f"bold {STYLES[recommendation.tone]}")
+    if summary.guards_note:
+        yield line(summary.guards_note, "bold")
 
 
 def _why(console: Console, summary: Summary) -> Parts:

@@ -11,6 +11,7 @@ from loadgen.analysis.audit.model import DependencyAudit
 from loadgen.analysis.audit.writes import may_repeat_after_timeout
 from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
+from loadgen.profile.models.guards import Guards
 from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Health, Note, Purpose, Tail, TaskRecord
 from loadgen.runs.audit.plan import (
@@ -138,11 +139,16 @@ class _Audit:
 
     async def _run_stage(self, stage: Stage, purpose: Purpose) -> Evidence:
         session = self._session
-        await session.issue(stage, purpose)
+        await session.issue(self._without_guards(stage), purpose)
         await session.drain()
         await self._pause(0)
         await self._await_rest()
         return self._records.evidence()
+
+    def _without_guards(self, stage: Stage) -> Stage:
+        """The stage with all guards off, as they would hide what the agent itself does."""
+        off = {name: Guards() for name, each in self._profile.dependencies.items() if each.guards}
+        return stage.model_copy(update={"guards": off}) if off else stage
 
     async def _await_rest(self) -> None:
         """Wait for work that outlives the last stage's tasks, so that it stays out of the next."""

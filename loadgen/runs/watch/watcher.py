@@ -135,7 +135,9 @@ class Watch:
 
     def _require_same_work(self, baseline: RunTables, path: Path) -> None:
         planned = _planned(self._loaded, baseline)
-        found = config_diff.differences(baseline, planned, ("the baseline", "the profile"))
+        names = "the baseline", "the profile"
+        found = config_diff.differences(baseline, planned, names)
+        found += config_diff.guards(baseline, planned, names)
         if (old := baseline.info.seed) != (new := planned.info.seed):  # it draws other tasks
             found.append(f"seed: {old} in the baseline, {new} in the profile")
         if found:
@@ -160,7 +162,7 @@ def _planned(loaded: Loaded, baseline: RunTables) -> RunTables:
             stored = baseline.stages[index].spec.model_dump(mode="json", exclude_none=True)
             if loaded.secrets.mask_json(spec) == loaded.secrets.mask_json(stored):
                 spec = stored
-        stages.append(StageRun(index, Stage.model_validate(spec), 0, 0))
+        stages.append(StageRun(index, Stage.model_validate(spec), index, index + 1))
     return dataclasses.replace(
         baseline,
         info=folders.describe(loaded, "watch", "", Ready(), None, warnings=[]),

@@ -25,7 +25,7 @@ _ASSETS = Path(__file__).with_name("assets")
 _FIELDS = {"loadgen_profile", "loadgen_rate", "user_count", "spawn_rate", "run_time"}
 _SUMMARY_KEYS = (
     "verdict", "reasons", "advice", "simulated", "tasks", "success", "latency_ms", "deadline_ms",
-    "dependencies", "storms", "health", "cost",
+    "dependencies", "storms", "health", "cost", "guards", "guards_note",
 )  # fmt: skip
 
 
@@ -283,6 +283,7 @@ def _entry(number: int, shown: _ShownRun) -> dict[str, Any]:
         "file": shown.file,
         "folder": str(folder.path),
         "verdict": shown.final_figures["verdict"],
+        "guarded": bool(shown.final_figures["guards_note"]),
         "report": f"loadgen/runs/{number}/report.html" if folder.html.is_file() else None,
     }
 

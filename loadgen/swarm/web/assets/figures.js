@@ -97,10 +97,21 @@ function surroundings({ live, settled, has_gateway }) {
   return el("div.stack", {},
     card("Amplification", el("table", {}, rows.length ? rows : row("no calls seen", NOTHING)),
       note(settled ? "Attempts a call, of the whole run" : "Attempts a call, of the latest calls")),
+    guards((settled ?? live).guards),
     card("Spend and health", el("table", {},
       row(cost.estimated_spend ? "spend (estimated)" : "spend", spent),
       row(`generator lag, ${rank}`, lag(health.generator_lag_ms)),
       row(`gateway lag, ${rank}`, has_gateway ? lag(health.gateway_lag_ms) : "no gateway"))));
+}
+
+/** What the agent offered to each guarded dependency, and how much of it was forwarded. */
+function guards(byDependency) {
+  const rows = Object.entries(byDependency ?? {}).map(([name, each]) => {
+    const offered = each.offered ?? each.forwarded + each.refused + each.dropped + each.deduped;
+    return row(name, number(offered), number(each.forwarded));
+  });
+  return rows.length > 0 && card("Guards", el("table", {}, heads([["Offered"], ["Forwarded"]]), rows),
+    note("Attempts, of the whole run"));
 }
 
 export function storm({ storms, amplification }) {
@@ -144,6 +155,7 @@ export function status({ phase, run, missing_workers }) {
   return [
     el(`b.phase.${troubled ? "troubled" : phase}`, {}, doing),
     simulated(run),
+    Object.keys(live?.guards ?? {}).length > 0 && el("span.tag", {}, "with guards"),
     fact("Profile", run.file),
     fact("Stage", live?.stage),
     live?.stage_done != null && el("progress", { value: live.stage_done }),
@@ -158,12 +170,13 @@ const badge = (verdict) => el(`b.badge.${verdict}`, {}, VERDICTS[verdict]);
 const link = (kind, href, text) => href && el(kind, { href, target: "_blank" }, text);
 
 export function verdict(run, { folder, report }) {
-  const { reasons, advice } = run.settled;
+  const { reasons, advice, guards_note } = run.settled;
   const [first, ...others] = reasons.slice(0, SHOWN_REASONS);
   const more = reasons.length - SHOWN_REASONS;
   return [
     badge(run.settled.verdict),
-    el("div", {}, el("p.reason", {}, first), others.map((text) => el("p", {}, text)),
+    el("div", {}, el("p.reason", {}, first), guards_note && el("p", {}, el("b", {}, guards_note)),
+      others.map((text) => el("p", {}, text)),
       more > 0 && note(`The report has ${counted(more, "more reason")}.`),
       advice?.length > 0 && [el("h2", {}, "What to do next"), el("ol", {}, advice.map((text) => el("li", {}, text)))],
       note(simulated(run), `${run.file} · ${folder}`)),
@@ -174,6 +187,6 @@ export function verdict(run, { folder, report }) {
 export function history(runs) {
   const rows = runs.toReversed().map((run) =>
     el("tr", {}, el("th", { title: run.folder }, `${run.folder.split("/").pop()} · ${run.file}`),
-      el("td", {}, badge(run.verdict)), el("td", {}, link("a", run.report, "report"))));
+      el("td", {}, badge(run.verdict), run.guarded && " with guards"), el("td", {}, link("a", run.report, "report"))));
   return [el("h2", {}, "Runs"), el("table", {}, rows)];
 }

@@ -1,0 +1,59 @@
+"""What a reader must be told of a run that had guards."""
+
+from collections.abc import Iterator
+
+from loadgen.analysis import words
+from loadgen.analysis.data.tables import RunTables, StageRun
+from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.guards.figures import GuardFigures, guard_figures
+from loadgen.analysis.guards.settings import guards_in_words, own_stages
+from loadgen.analysis.slo.capacity import Capacity
+
+_LISTED = 3
+_NOTABLE_WAIT = 0.1  # of a task's time
+
+
+def run_guard_figures(evidence: Evidence) -> dict[str, GuardFigures] | None:
+    """The figures of every stage but warm-up, or of warm-up if only that had guards."""
+    stages = own_stages(evidence.run)
+    measured = [stage for stage in stages if stage.spec.role != "warmup"]
+    return guard_figures(evidence, measured) or guard_figures(evidence, stages)
+
+
+def guards_note(run: RunTables) -> str | None:
+    """The sentences that stand beside the verdict. None for a run without guards."""
+    guards = guards_in_words(run)
+    if not guards:
+        return None
+    return (
+        "This run had guards, so its result holds only with the same guards in production: "
+        f"{words.listed(guards, _LISTED, '; ')}."
+    )
+
+
+def warnings(evidence: Evidence, capacity: Capacity | None) -> Iterator[str]:
+    """Sentences on what the guards may hide, or may have caused."""
+    for name, each in (guard_figures(evidence, own_stages(evidence.run)) or {}).items():
+        if each.repeated_writes:
+            yield (
+                f"The agent sent {words.counted(each.repeated_writes, 'repeated write')} to "
+                f"{name}, which guards did not forward. Without them, each could be a duplicate."
+            )
+        if not each.offered:
+            yield f"No call to {name} met its guards, so they were not tested."
+    if capacity and (step := next((s for s in capacity.steps if s.result == "fail"), None)):
+        stage = next(stage for stage in evidence.run.stages if stage.spec.name == step.stage)
+        if _held_tasks_up(evidence, stage):
+            yield (
+                f"At {words.number(step.load)} {capacity.unit}, which failed, guards refused or "
+                "queued calls. The capacity found may be their limit, and not the agent's."
+            )
+
+
+def _held_tasks_up(evidence: Evidence, stage: StageRun) -> bool:
+    figures = guard_figures(evidence, [stage])
+    if figures is None:
+        return False
+    split = evidence.of(stage).figures.time_ms
+    waited = (split.guards or 0) > _NOTABLE_WAIT * (split.total or 0)
+    return waited or any(any(each.refused.values()) or each.dropped for each in figures.values())
