@@ -103,6 +103,7 @@ def metrics():
     figures = dict.fromkeys(live.LiveFigures.__struct_fields__, 1)
     figures |= {"stage": "", "currency": "", "current": tally, "load": tally, "simulated": True}
     figures |= {"amplification": {"NAME": 1}, "storms": [], "recent": {}, "in_force": {}}
+    figures |= {"guards": {"NAME": {}}}
     (view := Metrics()).show(msgspec.convert(figures, live.LiveFigures))
     for line in view.text.splitlines():
         if not line.startswith("#"):

@@ -251,7 +251,8 @@ def _spent(
 def _mend_for(calls: pd.DataFrame) -> str:
     """What to do about these slow calls to one dependency. It goes on from the name of that."""
     calls = calls[calls["forwarded"]]
-    took_s = calls["ended_s"] - calls["started_s"] - calls["guard_wait_s"].fillna(0)
+    sent_s = calls["started_s"] + calls["guard_wait_s"].fillna(0)
+    took_s = (calls["ended_s"] - sent_s).clip(lower=0)
     if took_s[calls["fault"].notna()].sum() > took_s.sum() / 2:
         return ", mostly under an injected fault. Give those calls a timeout and a fallback."
     if took_s[calls["failed"]].sum() > took_s.sum() / 2:

@@ -133,20 +133,20 @@ class Review:
 def effects_of(attempts: Iterable[ToolAttempt]) -> list[SideEffect]:
     """The effects of attempts at one tool, in the order in which they began."""
     groups: dict[Hashable, list[ToolAttempt]] = {}
-    latest: dict[Hashable, Hashable] = {}  # by intent, the last group that may have run
+    latest: dict[Hashable, Hashable] = {}  # the last group that may have run, by intent
     for attempt in attempts:
         group: Hashable
         if not attempt.writes:
             group = "read", attempt.logical
-        elif attempt.deduped and attempt.intent in latest:
-            group = latest[attempt.intent]
+        elif attempt.deduped and latest:  # the repeat may give another reason
+            group = latest.get(attempt.intent, latest[None])
         elif attempt.idempotency is None:
             group = "write", attempt.row
         else:
             group = "key", attempt.idempotency
         groups.setdefault(group, []).append(attempt)
         if attempt.committed is not False:
-            latest[attempt.intent] = group
+            latest[attempt.intent] = latest[None] = group
     effects = [effect for own in groups.values() for effect in _effects_under_one_key(own)]
     effects.sort(key=lambda effect: effect.began_s)
     _doubt_idempotent_retries(effects)

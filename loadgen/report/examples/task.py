@@ -129,7 +129,7 @@ def call_notes(call: Any, harm: str | None) -> list[str]:
     if call.guard:
         notes.append(_GUARD_ACTIONS[call.guard])
     if call.forwarded and call.guard_wait_s > 0:
-        notes.append(f"{words.duration(call.guard_wait_s)} of it in the guards' queue")
+        notes.append(f"forwarded after {words.duration(call.guard_wait_s)} in the guards' queue")
     if call.fault:
         notes.append(f"injected {call.fault}")
     if call.committed:

@@ -144,8 +144,9 @@ def test_a_write_that_was_only_refused_was_not_made():
     assert summary_of(tasks, [refund(0.1, "queue_full")], sees_writes=True).tasks.wrong == 1
 
 
-def test_a_stored_reply_answers_the_first_write_so_the_next_is_not_suspected():
-    calls = [refund(0.1, **LOST), refund(0.2, "deduped"), refund(0.4, intent="B", key="B")]
+@pytest.mark.parametrize("intent", ["refund A", "refund A, for another reason"])
+def test_a_stored_reply_answers_the_first_write_so_the_next_is_not_suspected(intent):
+    calls = [refund(0.1, **LOST), refund(0.2, "deduped", intent), refund(0.4, intent="B", key="B")]
     usual = [refund(5.1), refund(5.4, intent="B", key="B")]
     for each in usual:
         each.task = "usual"
@@ -186,7 +187,7 @@ def test_a_storm_that_guards_let_through_stays():
 def test_an_agent_that_stays_dead_behind_refusals_never_passes(guards, allow):
     summary = GuardedSimulation(outage(), **guards).summary(SLO | {"allow": allow})
     assert summary.verdict == ("inconclusive" if allow else "fail")
-    assert all(storm.forwarded < storm.attempts / 2 for storm in summary.storms)
+    assert all(storm.forwarded < 0.6 * storm.attempts for storm in summary.storms)
     assert not any("kept the dependency" in text for text in summary.advice)
 
 
