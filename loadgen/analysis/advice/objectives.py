@@ -52,7 +52,7 @@ def backlog(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
             "turn away what it cannot serve."
         )
         split = scope.figures.time_ms
-        if 2 * (split.guards or 0) > (split.total or 0):
+        if 2 * (split.guards_ms or 0) > (split.total or 0):
             continue  # the queue is the guards', on which the advice on slowness speaks
         yield Advice(text, Weight.FAILURES, "reliability", share=1 + sent, topic="backlog")
 

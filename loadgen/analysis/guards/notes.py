@@ -55,5 +55,5 @@ def _held_tasks_up(evidence: Evidence, stage: StageRun) -> bool:
     if figures is None:
         return False
     split = evidence.of(stage).figures.time_ms
-    waited = (split.guards or 0) > _NOTABLE_WAIT * (split.total or 0)
+    waited = (split.guards_ms or 0) > _NOTABLE_WAIT * (split.total or 0)
     return waited or any(any(each.refused.values()) or each.dropped for each in figures.values())

@@ -40,6 +40,6 @@ def part_named(key: str) -> TimePart:
 def known_parts(split: TimeSplit) -> dict[TimePart, float]:
     """The milliseconds of each part that was measured."""
     dependencies = split.dependencies or {}
-    values = [split.waiting, split.agent, split.backoff, split.guards, *dependencies.values()]
+    values = [split.waiting, split.agent, split.backoff, split.guards_ms, *dependencies.values()]
     pairs = zip(all_parts(list(dependencies)), values, strict=True)
     return {part: value for part, value in pairs if value is not None}

@@ -22,7 +22,12 @@ class TimeSplit(msgspec.Struct, frozen=True):
     agent: float | None = None
     backoff: float | None = None
     dependencies: dict[str, float | None] | None = None
-    guards: float | None = None  # held by a guard; only in a run that had guards
+    # Held by a guard. Without guards it is left out, so that the parts can be summed as they are.
+    guards: float | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def guards_ms(self) -> float | None:
+        return None if self.guards is msgspec.UNSET else self.guards
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class TaskTimes:
         if untraced or not self.seen[among.index].any():
             return TimeSplit(total_ms, dependencies=dependencies or None)
         waiting_ms, agent_ms, backoff_ms, held_ms = means_ms[:FIRST_DEPENDENCY]
-        guards_ms = held_ms if self.guarded else None
+        guards_ms = held_ms if self.guarded else msgspec.UNSET
         return TimeSplit(total_ms, waiting_ms, agent_ms, backoff_ms, dependencies, guards_ms)
 
     def _untraced_dependencies(self, tasks: pd.DataFrame) -> list[str]:

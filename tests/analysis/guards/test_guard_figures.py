@@ -63,7 +63,7 @@ def test_a_wait_beside_another_call_shares_the_time():
 def test_a_run_without_guards_has_no_such_figures():
     summary = summary_of([task("t")], [call("t")], guards={})
     assert summary.guards is summary.guards_note is None
-    assert summary.stages[0].guards is summary.time_ms.guards is None
+    assert summary.stages[0].guards is summary.time_ms.guards_ms is None
 
 
 def test_a_stage_has_the_guards_that_were_in_force_in_it():

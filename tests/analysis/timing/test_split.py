@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from msgspec.structs import asdict
+from msgspec import to_builtins
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summarise import summarise
@@ -21,7 +21,7 @@ def turns(*spans_s):
 
 def parts(tasks, calls, **info):
     """The split as one flat mapping, in seconds, without the parts that are 0."""
-    split = asdict(Evidence(build_run(tasks, calls, **info)).load.figures.time_ms)
+    split = to_builtins(Evidence(build_run(tasks, calls, **info)).load.figures.time_ms)
     split |= split.pop("dependencies") or {}
     return {name: ms and round(ms / 1000, 5) for name, ms in split.items() if ms != 0}
 
