@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from loadgen.gateway.guards.asked import Asked, asked_of
 from loadgen.gateway.guards.base import Admission, Guard
-from loadgen.gateway.guards.messages import Arrival, AttemptId, CallerDone, Decision, Release
+from loadgen.gateway.guards.messages import Arrival, AttemptId, CallerDone, GuardDecision, Release
 from loadgen.gateway.guards.table import GUARDS
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Stage
@@ -47,7 +47,7 @@ class Enforcer:
     def add(self, stage: StageStarted) -> None:
         self._issued[stage.index] = stage
 
-    async def ask(self, arrival: Arrival) -> Decision:
+    async def ask(self, arrival: Arrival) -> GuardDecision:
         return await self.decide(self.register(arrival))
 
     def register(self, arrival: Arrival) -> Admission | None:
@@ -61,10 +61,10 @@ class Enforcer:
         admission = self._admissions[arrival.id] = Admission(arrival, guards, index, asked)
         return admission
 
-    async def decide(self, admission: Admission | None) -> Decision:
+    async def decide(self, admission: Admission | None) -> GuardDecision:
         """Wait until a registered attempt may go on, or a guard has stopped it."""
         if admission is None:
-            return Decision()
+            return GuardDecision()
         # The attempt before this one may have just ended in another process.
         await self._catch_up()
         with admission.waiting:
@@ -73,7 +73,7 @@ class Enforcer:
                     admission.action = await guard.admit(admission)
         if admission.waiting.cancel_called:
             admission.action = GuardAction.DROPPED
-        return Decision(admission.guards, admission.action, admission.reply)
+        return GuardDecision(admission.guards, admission.action, admission.reply)
 
     def tell(self, news: CallerDone | Release) -> None:
         admission = self._admissions.get(news.id)

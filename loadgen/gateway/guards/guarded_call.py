@@ -14,8 +14,8 @@ from loadgen.gateway.guards.messages import (
     Arrival,
     AttemptId,
     CallerDone,
-    Decision,
     EnforcerLink,
+    GuardDecision,
     Release,
     StoredReply,
     WriteIdentity,
@@ -60,7 +60,7 @@ class GuardedCall:
         self._id = os.getpid(), next(_NUMBERS)
         self._arrived_s = time.monotonic()
         self._decided_s: float | None = None
-        self._decision = Decision()
+        self._decision = GuardDecision()
         self._news: CallerDone | None = None
         self._stored: StoredReply | None = None
 
@@ -68,7 +68,7 @@ class GuardedCall:
         """Wait for the guards. Afterwards `action` is None if the attempt may go on."""
         if self._news:  # the caller has left already, and the enforcer could not yet place that
             asyncio.get_running_loop().call_soon(self._link.tell, self._news)
-        decision = await self._link.ask(_arrival(self._id, self._call, owner)) or Decision()
+        decision = await self._link.ask(_arrival(self._id, self._call, owner)) or GuardDecision()
         self._decision, self._decided_s = decision, time.monotonic()
         self.waiting, self.action = False, decision.action
         if self._news and decision.guards and decision.guards.cancel and not self.action:

@@ -1,6 +1,6 @@
 """What the process that serves an attempt says to the enforcer of guards, and what it is told.
 
-    Arrival -> Decision,  CallerDone,  Release
+    Arrival -> GuardDecision,  CallerDone,  Release
 
 All are plain data, as they may pass between the gateway's processes.
 """
@@ -44,7 +44,7 @@ class StoredReply(NamedTuple):
     body: bytes | None  # for MCP, the result alone. None if it was cut off or too large
 
 
-class Decision(NamedTuple):
+class GuardDecision(NamedTuple):
     """The answer to an `Arrival`."""
 
     guards: Guards | None = None  # those in force
@@ -70,7 +70,7 @@ class Release(NamedTuple):
 class EnforcerLink(Protocol):
     """How a gateway process reaches the enforcer, which the first process keeps."""
 
-    async def ask(self, arrival: Arrival, /) -> Decision | None:
+    async def ask(self, arrival: Arrival, /) -> GuardDecision | None:
         """Wait for the decision. Returns None if the first process has gone."""
 
     def tell(self, news: CallerDone | Release, /) -> None: ...
