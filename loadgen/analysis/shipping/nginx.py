@@ -11,6 +11,10 @@ from loadgen.analysis.shipping.limit import CA_BUNDLE, REFUSAL_STATUS, ProxyLimi
 from loadgen.analysis.shipping.model import ProxyConfig
 
 _SPARE_CONNECTIONS = 4096  # idle ones, and those in a queue that has no limit
+_LUA_MODULES = [
+    "load_module /usr/lib/nginx/modules/ndk_http_module.so;",
+    "load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;",
+]
 
 
 def nginx_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
@@ -18,37 +22,32 @@ def nginx_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
     queues = limit.concurrency is not None and limit.queue != 0
     connections = _SPARE_CONNECTIONS + 2 * (limit.concurrency or 0) + (limit.queue or 0)
     main = ["user www-data;", f"worker_rlimit_nofile {2 * connections};"]
-    http: list[str] = []
-    location: list[str] = []
-    if queues:
-        main = [
-            "load_module /usr/lib/nginx/modules/ndk_http_module.so;",
-            "load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;",
-            *main,
-            "worker_processes 1;  # each worker would have its own slots",
-        ]
-        slots = f'slots = require("ngx.semaphore").new({limit.concurrency})'
-        http = _block("init_worker_by_lua_block", [slots])
-        location = _wait_for_a_slot(limit)
-    elif limit.concurrency is not None:
-        http = ["limit_conn_zone $server_port zone=slots:64k;"]
-        location = [
-            f"limit_conn slots {limit.concurrency};",
-            f"limit_conn_status {REFUSAL_STATUS};",
-        ]
+    http = ["access_log off;"]
     server = [
         f"listen {route.listen};",
         "absolute_redirect off;",
         "client_max_body_size 0;",
         "underscores_in_headers on;",
-        *_block("location /", [*location, *_on_abort(limit), *_forward(route)]),
     ]
+    forward = [*_on_abort(limit), *_forward(route)]
+    if queues:
+        main = [*_LUA_MODULES, *main, "worker_processes 1;  # each would have its own slots"]
+        slots = f'slots = require("ngx.semaphore").new({limit.concurrency})'
+        http += _block("init_worker_by_lua_block", [slots])
+        server += _block("location /", _wait_for_a_slot(limit))
+        # A second location, or the check on the caller would also end a request that was sent.
+        server += _block("location @send", ["log_by_lua_block { slots:post(1) }", *forward])
+    elif limit.concurrency is not None:
+        http.append("limit_conn_zone $server_port zone=slots:64k;")
+        refuse = [f"limit_conn slots {limit.concurrency};", f"limit_conn_status {REFUSAL_STATUS};"]
+        server += _block("location /", [*refuse, *forward])
+    else:
+        server += _block("location /", forward)
     upstream = [f"server {route.upstream} max_fails=0;", "keepalive 32;", "keepalive_timeout 1s;"]
-    http = ["access_log off;", *http, *_block("upstream service", upstream)]
     lines = [
         *main,
         f"events {{ worker_connections {connections}; }}",
-        *_block("http", [*http, *_block("server", server)]),
+        *_block("http", [*http, *_block("upstream service", upstream), *_block("server", server)]),
     ]
     return ProxyConfig("nginx", "nginx.conf", "\n".join(lines) + "\n", _notes(limit, route, queues))
 
@@ -58,17 +57,15 @@ def _block(head: str, lines: list[str]) -> list[str]:
 
 
 def _wait_for_a_slot(limit: ProxyLimit) -> list[str]:
-    take = ["ngx.req.read_body()"]  # an unread body would hide that the caller has left
-    if limit.queue is not None:  # the count is the free slots less the waiting requests
-        take.append(f"if slots:count() <= -{limit.queue} then ngx.exit({REFUSAL_STATUS}) end")
-    take += [f"if not slots:wait(3600) then ngx.exit({REFUSAL_STATUS}) end", "ngx.ctx.slot = true"]
-    lines = [
-        *_block("access_by_lua_block", take),
-        *_block("log_by_lua_block", ["if ngx.ctx.slot then slots:post(1) end"]),
-    ]
+    lines, wait = [], []
     if limit.cancel:
         lines.append("lua_check_client_abort on;  # leave the queue with the caller")
-    return lines
+    if limit.queue is not None:  # the count is the free slots less the waiting requests
+        wait.append(f"if slots:count() <= -{limit.queue} then ngx.exit({REFUSAL_STATUS}) end")
+    wait += [f"if not slots:wait(3600) then ngx.exit({REFUSAL_STATUS}) end", 'ngx.exec("@send")']
+    # An unread body hides that the caller has left, and so does reading it in the same phase.
+    lines.append("rewrite_by_lua_block { ngx.req.read_body() }")
+    return [*lines, *_block("content_by_lua_block", wait)]
 
 
 def _on_abort(limit: ProxyLimit) -> list[str]:

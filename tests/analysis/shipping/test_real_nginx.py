@@ -97,17 +97,18 @@ def test_the_limit_and_the_queue_are_exact_and_no_slot_is_lost(proxy, serve, que
         let_nginx_catch_up(send)
 
 
+@pytest.mark.parametrize("body_bytes", [0, 2, 5000, 100_000])
 @pytest.mark.parametrize(
     ("cancel", "reached"), [(False, ["/sent", "/left", "/a", "/b"]), (True, ["/sent", "/a", "/b"])]
 )
 def test_a_caller_that_leaves_keeps_its_slot_and_only_cancel_frees_its_place_in_the_queue(
-    proxy, serve, cancel, reached
+    proxy, serve, cancel, reached, body_bytes
 ):
     service = HeldService()
     send = proxy(serve(service.handle), concurrency=1, cancel=cancel)
     sent = {}
     for path in ("/sent", "/left", "/a", "/b"):
-        sent[path] = send(path, body=b"x" * 100_000)
+        sent[path] = send(path, body=b"x" * body_bytes)
         wait_for(lambda: service.paths)
         let_nginx_catch_up(send)
     for path in ("/left", "/sent"):
