@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from loadgen.profile.models import values
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.values import Model
+from loadgen.profile.schema import key_descriptions
 
 INTRODUCTION = """\
 <!-- Written by `make schema` from loadgen/profile/models. Change the docstrings there. -->
@@ -117,8 +118,9 @@ def section(model: type[Model], paths: list[str]) -> str:
         "| Key | Value | Default | Meaning |",
         "|---|---|---|---|",
     ]
+    descriptions = key_descriptions(model)
     for key, kind, field in keys_of(model):
-        cells = [f"`{key}`", type_text(kind), default_text(kind, field), field.description]
+        cells = [f"`{key}`", type_text(kind), default_text(kind, field), descriptions.get(key)]
         lines.append(f"| {' | '.join(map(cell, cells))} |")
     return "\n".join(lines) + "\n"
 

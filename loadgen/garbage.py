@@ -1,14 +1,16 @@
-"""Decides when a worker or the gateway collects garbage. The process stops while it does.
+"""Decides when loadgen's processes collect garbage. The process stops while it does.
 
 Python's own rule would stop the loop for 10 ms many times a second, and for far longer every few
 seconds, to find nothing: a task's objects are freed by their reference counts.
 """
 
+import atexit
 import gc
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 _GROWTH = 1.5  # of the memory in use, beyond what more tasks in flight explain
@@ -67,12 +69,47 @@ class GarbageCollector:
         self._in_flight = in_flight
 
 
+@dataclass
+class _Process:
+    owned: bool = False  # and not that of a program that calls loadgen's API
+    has_user_code: bool = False
+
+
+_PROCESS = _Process()
+
+
+def own_process() -> None:
+    """Declare this process loadgen's own, so that it may skip collections as it starts and ends.
+
+    Python would free every module at exit, object by object, which is a sixth of a short run's CPU.
+    """
+    _PROCESS.owned = True
+    atexit.register(_before_exit)
+
+
+def note_user_code() -> None:
+    """Keep the collection at exit, which flushes a file that a user's module has left open."""
+    _PROCESS.has_user_code = True
+
+
+def _before_exit() -> None:
+    if _PROCESS.has_user_code:
+        gc.unfreeze()
+    else:
+        gc.freeze()
+
+
 @contextmanager
 def importing() -> Iterator[None]:
     """Make no collection during slow imports, and leave what they made out of later ones."""
+    if not (_PROCESS.owned and gc.isenabled()):
+        yield
+        return
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        if len(sys.modules) > modules:  # or `watch` would keep each run's objects for ever
+            gc.freeze()
         gc.enable()

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from loadgen import garbage
 from loadgen.cli import (
     audit,
     check,
@@ -85,6 +86,7 @@ class _QuietOutput(io.FileIO):
 
 
 def main() -> None:
+    garbage.own_process()
     # numpy's thread pool would spin on the cores that the load needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     output = io.BufferedWriter(_QuietOutput(sys.stdout.fileno(), "w", closefd=False))

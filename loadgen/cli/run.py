@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from loadgen import garbage
 from loadgen.cli import shared
 from loadgen.errors import BadInput
 
@@ -22,7 +23,7 @@ def run(
     web_bind: Annotated[
         str,
         typer.Option(metavar="ADDRESS", callback=shared.address, help="Where the web UI listens."),
-    ] = "127.0.0.1:8089",
+    ] = shared.WEB_ADDRESS,
 ) -> None:
     """Run a profile's stages, and report."""
     from loadgen.runs.processes.launch import ahead
@@ -31,9 +32,10 @@ def run(
         raise BadInput("--fail-fast does not go with --web, where you stop the run; remove one")
     asked = shared.swarm_of(locustfile, processes, workers, bind)
     with nullcontext(asked) if web else ahead(asked) as swarm:
-        from loadgen.profile.load import load_file
-        from loadgen.runs import programmes
-        from loadgen.runs.supervise import Options
+        with garbage.importing():
+            from loadgen.profile.load import load_file
+            from loadgen.runs import programmes
+            from loadgen.runs.supervise import Options
 
         loaded = load_file(profile)
         planned = [(None, stage) for stage in loaded.profile.stages]

@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from loadgen.runs.supervise import Options, Programme, Ran
 
 
+WEB_ADDRESS = "127.0.0.1:8089"
+
+
 def address(value: str | None) -> str | None:
-    if value is not None:
+    if value is not None and value != WEB_ADDRESS:  # or pydantic would load before Locust starts
         from loadgen.profile.models.dependencies import is_address
 
         if not is_address(value):

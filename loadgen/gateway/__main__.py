@@ -6,7 +6,7 @@ import signal
 import socket
 from contextlib import suppress
 
-from loadgen import control
+from loadgen import control, garbage
 from loadgen.errors import BadInput
 from loadgen.gateway.config import load_settings
 from loadgen.gateway.control_channel import ControlChannel, serve_run
@@ -43,6 +43,7 @@ async def _serve(
 
 
 if __name__ == "__main__":
+    garbage.own_process()
     # Ctrl-C reaches the whole process group, and the supervisor decides what it means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parser = argparse.ArgumentParser()

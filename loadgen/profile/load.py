@@ -1,10 +1,8 @@
 """Reads a profile: file to `Source`, which can be sent to a worker, and `Source` to models."""
 
-import importlib
 import os
 import pathlib
 import re
-import sys
 import types
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -34,6 +32,7 @@ from loadgen.profile.models.values import Path, nearest
 from loadgen.profile.references import mistakes, trace_mistakes, uses
 from loadgen.profile.secrets import HIDDEN, Secrets, credentials_in
 from loadgen.profile.templates import is_template
+from loadgen.profile.user_modules import import_user_module
 
 MAX_BYTES = 2 * 2**20
 MAX_TABLE_BYTES = 32 * 2**20  # of all data and traces together: each process is sent them whole
@@ -386,14 +385,4 @@ def _text_of(name: str, source: Source, max_bytes: int, encoding: str | None = N
 
 
 def _import(place: str, source: Source) -> types.ModuleType:
-    if source.directory not in sys.path:
-        sys.path.append(source.directory)
-    if not place.endswith(".py"):
-        return importlib.import_module(place)
-    path = pathlib.Path(source.directory, place)
-    text = _text_of(place, source, MAX_BYTES)
-    module = types.ModuleType(f"loadgen_file_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses look their module up
-    exec(compile(text, path, "exec"), module.__dict__)
-    return module
+    return import_user_module(place, source.directory, lambda: _text_of(place, source, MAX_BYTES))

@@ -2,10 +2,14 @@
 
 import base64
 import hashlib
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import jinja2
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
+from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from loadgen.analysis import words
@@ -58,11 +62,34 @@ def report_html(evidence: Evidence, summary: Summary) -> str:
     )
 
 
+class _TemplateCache(FileSystemBytecodeCache):
+    """Compiled templates, in the user's own temporary folder. No fault in it may cost a report."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(Exception):  # a damaged pickle can raise anything
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+def _template_cache() -> _TemplateCache | None:
+    """Compiling the templates takes longer than the rest of a short run's page."""
+    try:
+        # Jinja checks a template's source, but not its own version or this module's options.
+        compiler = hashlib.sha256(jinja2.__version__.encode() + Path(__file__).read_bytes())
+        return _TemplateCache(pattern=f"loadgen-{compiler.hexdigest()[:16]}-%s.cache")
+    except (OSError, RuntimeError):  # there is no folder that only this user can write to
+        return None
+
+
 @cache
 def _environment() -> Environment:
     loader = PackageLoader("loadgen.report")
     environment = Environment(
         loader=loader,
+        bytecode_cache=_template_cache(),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_shown,

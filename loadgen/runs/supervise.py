@@ -12,7 +12,7 @@ import anyio
 import msgspec
 from anyio import to_thread
 
-from loadgen import control
+from loadgen import control, garbage
 from loadgen.errors import BadInput, Broken, Cancelled
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
@@ -131,11 +131,12 @@ def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = (
 
     `problems` are reported even if the disk had no room to record them.
     """
-    from loadgen.analysis.data.tables import read_run
-    from loadgen.analysis.evidence import Evidence
-    from loadgen.analysis.summarise import summarise
-    from loadgen.report.examples.keeping import keep_transcripts
-    from loadgen.report.files import write_reports
+    with garbage.importing():
+        from loadgen.analysis.data.tables import read_run
+        from loadgen.analysis.evidence import Evidence
+        from loadgen.analysis.summarise import summarise
+        from loadgen.report.examples.keeping import keep_transcripts
+        from loadgen.report.files import write_reports
 
     run = read_run(folder)
     folders.release_reserve(folder)  # a killed run left it
@@ -159,9 +160,10 @@ async def _open(
         opened.recording = options.command == "record"
         await child.send(opened)
     # These bring pandas, and here they load while the children do.
-    import loadgen.analysis.live.monitor
-    import loadgen.runs.fail_fast  # noqa: F401
-    from loadgen.runs.claim import read_claim
+    with garbage.importing():
+        import loadgen.analysis.live.monitor
+        import loadgen.runs.fail_fast  # noqa: F401
+        from loadgen.runs.claim import read_claim
 
     warnings = list(loaded.source.warnings)
     claim = read_claim(loaded, warnings.append)

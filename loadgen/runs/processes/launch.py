@@ -14,7 +14,7 @@ from threading import Event
 
 from loadgen.errors import BadInput, Cancelled
 from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, HELD_BACK, WORKERS
-from loadgen.runs.shipped import shipped
+from loadgen.runs.shipped import default_locustfile
 from loadgen.watchdog import Watchdog, send_signal
 
 _TAIL_CHARS = 2000  # characters of a failed child's output
@@ -84,7 +84,7 @@ class Swarm:
 def locust_command(locustfile: Path | None) -> list[str]:
     if locustfile and not locustfile.is_file():
         raise BadInput(f"{locustfile}: no such locustfile; check the path")
-    path = locustfile or shipped("locustfiles") / "profile_tasks.py"
+    path = locustfile or default_locustfile()
     return [
         sys.executable,
         "-P",

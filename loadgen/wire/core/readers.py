@@ -1,13 +1,14 @@
 """What all readers share: telling a stream from a whole body, the size limit, error text."""
 
+import codecs
 import json
 import re
 from abc import ABC, abstractmethod
+from email.message import Message
 from functools import lru_cache
 from http.client import responses
 from typing import Any, Protocol, TypeVar
 
-import httpx
 import msgspec
 
 from loadgen.failures import Failure, FailureKind
@@ -37,8 +38,15 @@ _BEYOND_STANDARD = re.compile(rb"[:,\[]\s*-?(?:NaN|Infinity)|\\u[dD][89a-fA-F]|\
 
 @lru_cache(maxsize=64)
 def _encoding_of(content_type: str) -> str:
-    """The encoding in which httpx would read such a reply. It guesses nothing."""
-    return str(httpx.Response(200, headers=[(b"content-type", content_type.encode())]).encoding)
+    """The header's charset if Python knows it, or else UTF-8, as in httpx. It guesses nothing."""
+    header = Message()
+    header["content-type"] = content_type
+    encoding = header.get_content_charset() or "utf-8"
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        return "utf-8"
+    return encoding
 
 
 def parse_json(data: bytes) -> Any:
