@@ -91,14 +91,12 @@ def _repeated_writes(writes: pd.DataFrame) -> int:
 
     A repeat under the same idempotency key is left out, as the service would have known it.
     """
-    same = [writes["task_code"], writes["intent"].fillna("")]
     may_have_run = writes["forwarded"] & writes["committed"].ne(False)
-    follows = may_have_run.groupby(same).cummax() & (writes["tied"] | _is_retry(writes))
-    keyed = may_have_run.groupby([*same, writes["idempotency"]]).cummax()
-    keyed &= writes["idempotency"] != NO_DIGEST
-    repeats = (follows | (writes["guard"] == GuardAction.DEDUPED)) & ~keyed
-    return int((repeats & ~writes["forwarded"]).sum())
 
+    def follows_one(*alike: str) -> "pd.Series[bool]":
+        return may_have_run.groupby([writes[name] for name in alike], dropna=False).cummax()
 
-def _is_retry(attempts: pd.DataFrame) -> "pd.Series[bool]":
-    return attempts["logical"].duplicated()
+    repeats = follows_one("logical") | (follows_one("task_code", "intent") & writes["tied"])
+    repeats |= writes["guard"] == GuardAction.DEDUPED
+    keyed = follows_one("idempotency") & (writes["idempotency"] != NO_DIGEST)
+    return int((repeats & ~keyed & ~writes["forwarded"]).sum())

@@ -6,7 +6,7 @@ from loadgen.analysis import words
 from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.guards.figures import GuardFigures, guard_figures
-from loadgen.analysis.guards.settings import guards_in_words, own_stages
+from loadgen.analysis.guards.settings import guards_in_words, reached_stages
 from loadgen.analysis.slo.capacity import Capacity
 
 _LISTED = 3
@@ -15,7 +15,7 @@ _NOTABLE_WAIT = 0.1  # of a task's time
 
 def run_guard_figures(evidence: Evidence) -> dict[str, GuardFigures] | None:
     """The figures of every stage but warm-up, or of warm-up if only that had guards."""
-    stages = own_stages(evidence.run)
+    stages = reached_stages(evidence.run)
     measured = [stage for stage in stages if stage.spec.role != "warmup"]
     return guard_figures(evidence, measured) or guard_figures(evidence, stages)
 
@@ -33,7 +33,7 @@ def guards_note(run: RunTables) -> str | None:
 
 def warnings(evidence: Evidence, capacity: Capacity | None) -> Iterator[str]:
     """Sentences on what the guards may hide, or may have caused."""
-    for name, each in (guard_figures(evidence, own_stages(evidence.run)) or {}).items():
+    for name, each in (guard_figures(evidence, reached_stages(evidence.run)) or {}).items():
         if each.repeated_writes:
             yield (
                 f"The agent sent {words.counted(each.repeated_writes, 'repeated write')} to "

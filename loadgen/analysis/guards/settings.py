@@ -27,14 +27,14 @@ def settings_words(settings: GuardSettings) -> str:
     )
 
 
-def own_stages(run: RunTables) -> list[StageRun]:
-    """The stages of the run's verdict: all that were reached, but those that try a remedy."""
-    return [s for s in run.stages if s.end_s > s.start_s and str(s.purpose) != "remedy"]
+def reached_stages(run: RunTables) -> list[StageRun]:
+    """The stages that the run came to."""
+    return [s for s in run.stages if s.end_s > s.start_s]
 
 
 def guards_in_words(run: RunTables) -> list[str]:
     """Such as `model (concurrency 20)`, with the stages if only some had those guards."""
-    stages = own_stages(run)
+    stages = reached_stages(run)
     places: dict[str, list[str]] = {}
     for stage in stages:
         for name, settings in guards_of(run, stage).items():

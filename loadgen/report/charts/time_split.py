@@ -29,6 +29,7 @@ _OWN_FILLS = {
     "waiting": Fill(AMBER),
     "agent": Fill(RULE, "dots", MUTED),
     "backoff": Fill(SAND, "stripes", RED),
+    "guards": Fill("white", "mesh", AMBER),
 }
 _DEPENDENCY_FILLS = [Fill(BLUE), Fill(SKY), Fill(INK), Fill(SKY, "mesh", BLUE)]
 _OTHERS = "other calls"

@@ -11,6 +11,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.records import GuardAction, ProbeRecord
 from loadgen.report.examples.selection import harm_name
 
+_NOTABLE_WAIT = 0.1  # of an attempt's time
 _GUARD_ACTIONS = {
     GuardAction.QUEUE_FULL: "the queue was full",
     GuardAction.OVER_BUDGET: "over the retry budget",
@@ -128,7 +129,7 @@ def call_notes(call: Any, harm: str | None) -> list[str]:
         notes.append(f"{call.input_tokens:,.0f} + {call.output_tokens:,.0f} tokens")
     if call.guard:
         notes.append(_GUARD_ACTIONS[call.guard])
-    if call.forwarded and call.guard_wait_s > 0:
+    if call.forwarded and call.guard_wait_s > _NOTABLE_WAIT * (call.ended_s - call.started_s):
         notes.append(f"forwarded after {words.duration(call.guard_wait_s)} in the guards' queue")
     if call.fault:
         notes.append(f"injected {call.fault}")

@@ -55,7 +55,7 @@ def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
         [stage.name, name, settings_words(each.in_force[0]), *cells(each)]
         for stage in summary.stages
         for name, each in (stage.guards or {}).items()
-        if each.offered and str(stage.purpose) != "remedy"
+        if each.offered
     ]
     in_force = {
         name: "; ".join(map(settings_words, each.in_force))

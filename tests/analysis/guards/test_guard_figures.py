@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
 from loadgen.analysis.compare.compared_run import ComparedRun
 from loadgen.analysis.compare.comparison import Contrast
+from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.live.guards import GuardCounts, GuardTally
 from loadgen.analysis.live.spend import LiveSpend
+from loadgen.analysis.summarise import summarise
 from loadgen.analysis.timing.parts import known_parts
 from loadgen.profile.models.objectives import Cost
 from loadgen.records import ExpectedCall
@@ -103,6 +107,18 @@ def test_advice_on_slow_tasks_names_the_queue():
     assert "90% of their time (2.7 s each) waiting in the guards' queue" in text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("action", [None, "queue_full"])
+def test_a_capacity_that_guards_may_have_set_is_flagged(action):
+    tasks = [task(f"t{n}", n / 2, 1, "errored" if n % 2 else "succeeded") for n in range(100)]
+    calls = [guarded(f"t{n}", n / 2, action=action if n % 2 else None) for n in range(100)]
+    run = build_run(tasks, calls, guards=GUARDS, slo=SLO, command="signoff", production=2)
+    run.stages[0] = replace(run.stages[0], purpose="production")
+    summary = summarise(Evidence(run))
+    assert summary.capacity.failed
+    assert any("may be their limit" in text for text in summary.warnings) == bool(action)
+
+
 def test_tokens_count_towards_a_quota_from_when_they_were_forwarded():
     usage = {"model": True, "input_tokens": 90, "output_tokens": 10}
     calls = [guarded("t", 0, 70 * n + 1, wait_s=70 * n, key=str(n), **usage) for n in range(3)]
@@ -124,7 +140,7 @@ LOST = {"error": "caller gave up"}
         ([refund(0.1, **LOST), refund(0.2)], 1, 0),
         ([refund(0.1, **LOST), refund(0.2, "deduped")], 0, 1),
         ([refund(0.1, **LOST), refund(0.2, "over_budget")], 0, 1),
-        ([refund(0.1, **LOST), refund(0.2, "dropped")], 0, 1),
+        ([refund(0.1, **LOST), refund(0.2, "dropped", "in other words", key="other")], 0, 1),
         ([refund(0.1, "queue_full"), refund(0.2, "queue_full"), refund(0.3)], 0, 0),
         ([refund(0.1, idempotency="k", **LOST), refund(0.2, "deduped", idempotency="k")], 0, 0),
         ([refund(0.1, **LOST), refund(0.2, "deduped"), refund(0.3)], 1, 1),
