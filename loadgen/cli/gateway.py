@@ -23,6 +23,10 @@ def gateway(profile: shared.ProfilePath) -> None:
             print(loaded.secrets.mask(f"{name} listens on {dependency.listen}"))
         if (processes := loaded.profile.generator.gateway_processes) > 1:
             print(f"{processes} processes share the connections.")
+        for name in loaded.profile.dependencies:
+            if guards := loaded.profile.guards_in_force(None, name):
+                text = f"Guards on {name}, also between runs: {', '.join(guards.active)}."
+                print(loaded.secrets.mask(text))
         for warning in loaded.source.warnings:
             print(loaded.secrets.mask(f"Warning: {warning}"))
         print("Between runs nothing is recorded or injected. Press Ctrl-C to stop.", flush=True)

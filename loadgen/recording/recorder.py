@@ -108,8 +108,11 @@ class Recorder:
             route=self._route(seen),
             method=seen.method,
             guard=seen.guard,
-            guard_wait_s=seen.guard_wait_s,
         )
+        if seen.guard_wait_s is not None:  # it may have waited on after its caller left
+            record.guard_wait_s = round(
+                min(seen.guard_wait_s, record.ended_s - record.started_s), 6
+            )
         if failure := _failure_of(seen):
             # In the kind's own words, since a server's may hold anything.
             record.failure, record.error = failure.kind, failure.kind.sentence(failure.code)

@@ -39,9 +39,10 @@ class GuardAction(StrEnum):
     """What a guard did to an attempt. One that only waited for a slot has none.
 
     An attempt that did not reach the upstream commits nothing and costs nothing. It has no token
-    counts, `uncounted` is UNSENT for a model, `committed` is False for a write, and `landed_s`,
+    counts, `uncounted` is UNSENT, `committed` is False for a write, and `landed_s`,
     `result` and `fault` are None. A cancelled attempt is never a write. Its `uncounted` is
-    ABANDONED for a model, as for any attempt whose caller left.
+    ABANDONED for a model, as for any attempt whose caller left. A repeat of a write whose reply
+    was too large to store is DEDUPED, with the failure GUARD.
     """
 
     QUEUE_FULL = "queue_full"  # refused; `failure` is GUARD
@@ -206,7 +207,7 @@ class CallRecord(Record):
     replay: ReplayResult | None = None  # only where the request was looked up in a recording
     token_ms: float | None = None  # the time per output token of a model's stream
     guard: GuardAction | None = None
-    # A duration from `started_s`: how long guards held it. None where no guard was in force.
+    # A duration from `started_s`: how long guards kept its caller waiting. None with no guards.
     guard_wait_s: float | None = None
 
     @property

@@ -201,9 +201,9 @@ class Run:
             self.next_stage()
         return answer
 
-    def next_stage(self, *faults):
+    def next_stage(self, *faults, **more):
         self.stage += 1
-        self.send(StageStarted(self.stage, 0.0, {"name": "s", "faults": faults}))
+        self.send(StageStarted(self.stage, 0.0, {"name": "s", "rate": 1, "faults": faults, **more}))
         self.calls()
 
     def trace(self, index=0):

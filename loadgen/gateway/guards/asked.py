@@ -3,8 +3,12 @@
 from typing import NamedTuple
 
 from loadgen.gateway.guards.messages import WriteIdentity
-from loadgen.profile.models.tasks import Task
+from loadgen.profile.models.tasks import ExpectCall, Task
+from loadgen.recording.digests import folded
+from loadgen.recording.write_digests import is_per_attempt, leaves
 from loadgen.workload.depth import rounds_of
+
+REMARKS = ("reason", "memo", "justification", "explanation")  # a model rewords these in a retry
 
 
 class Asked(NamedTuple):
@@ -19,12 +23,18 @@ def asked_of(task: Task, depth: int | None, write: WriteIdentity) -> Asked:
     """What a task asks for in a stage of this depth."""
     if task.probe:
         return Asked()
-    counts = [each.times for each in task.expect_calls if each.tool == write.tool]
-    counts = [times for times in counts if times != 0]
-    # A path through branches may be as short as one turn.
-    rounds = (depth or 1) if task.branches else len(rounds_of(task, depth))
-    if counts and all(counts):
-        times = max(times or 1 for times in counts)
-        return Asked(times if write.has_mark else times * rounds, True, len(counts) == 1)
+    wanted = [each for each in task.expect_calls if each.tool == write.tool and each.times != 0]
+    counts = [each.times or 1 for each in wanted]
+    times = sum(counts) if any(map(_may_look_alike, wanted)) else max(counts, default=1)
+    if wanted and all(each.times for each in wanted):
+        # A path through branches may be as short as one turn.
+        rounds = (depth or 1) if task.branches else len(rounds_of(task, depth))
+        return Asked(times if write.has_mark else times * rounds, True, len(wanted) == 1)
     is_one_turn = task.depth == 1 and not task.branches and (depth or 1) == 1
-    return Asked(max((times or 1 for times in counts), default=1), is_one_turn)
+    return Asked(times, is_one_turn)
+
+
+def _may_look_alike(call: ExpectCall) -> bool:
+    """Whether it may differ from another expected call only in what an intent leaves out."""
+    names = (name for path, _ in leaves(call.args) for name in path)
+    return any(folded(name) in REMARKS or is_per_attempt(name) for name in names)

@@ -26,6 +26,12 @@ class Admission:
     failed: bool = True  # these two for its caller, once `caller_done` is set
     transient: bool = True
     reply: StoredReply | None = None  # the one that it is answered with, or that it earned
+    waited: bool = False
+
+    async def wait_for(self, event: anyio.Event) -> None:
+        """Hold the attempt until the event, and note that it was held."""
+        self.waited = True
+        await event.wait()
 
 
 class Guard:

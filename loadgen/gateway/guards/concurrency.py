@@ -26,7 +26,7 @@ class ConcurrencyGuard(Guard):
         if room is not None and len(self._queue) >= room:
             return GuardAction.QUEUE_FULL
         turn = self._queue[admission] = anyio.Event()
-        await turn.wait()
+        await admission.wait_for(turn)
         return None
 
     def on_release(self, admission: Admission) -> None:

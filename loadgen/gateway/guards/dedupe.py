@@ -45,7 +45,7 @@ class DedupeGuard(Guard):
             return None
         name = _name_of(arrival, write, asked)
         while ahead := self._must_wait_for(name, write, asked):
-            await ahead.released.wait()
+            await admission.wait_for(ahead.released)
         self._in_flight.setdefault(name, []).append(admission)
         commit = _repeated(self._commits.get(name, []), arrival.key, write, asked)
         if commit is None:

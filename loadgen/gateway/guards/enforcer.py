@@ -73,7 +73,7 @@ class Enforcer:
                     admission.action = await guard.admit(admission)
         if admission.waiting.cancel_called:
             admission.action = GuardAction.DROPPED
-        return GuardDecision(admission.guards, admission.action, admission.reply)
+        return GuardDecision(admission.guards, admission.action, admission.reply, admission.waited)
 
     def tell(self, news: CallerDone | Release) -> None:
         admission = self._admissions.get(news.id)

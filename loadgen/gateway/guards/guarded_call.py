@@ -10,6 +10,7 @@ import msgspec
 
 from loadgen.failures import Failure, FailureKind
 from loadgen.faults.stubs import JSON
+from loadgen.gateway.guards.asked import REMARKS
 from loadgen.gateway.guards.messages import (
     Arrival,
     AttemptId,
@@ -30,13 +31,13 @@ from loadgen.records import GuardAction
 from loadgen.wire.core.readers import as_text, parse_json
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.mcp.reader import McpReply
+from loadgen.wire.mcp.server import asks_for_input
 from loadgen.workload.marks import Marks, Owner
 
 MAX_REPLY_BYTES = 2**20  # a larger reply to a write is not stored
 LONGEST_HOLD_S = 600.0  # how long work whose caller has gone is followed; the SDKs' own timeout
 _DIGESTS = Marks("guards")  # these are never stored, and must agree between processes
 _NUMBERS = itertools.count()
-_REMARKS = ("reason", "memo", "justification", "explanation")  # a model rewords these
 _CREDENTIALS = ("authorization", "x-api-key", "api-key", "cookie", "mcp-session-id")
 _NOT_REPLAYED = ("content-length", "mcp-session-id")
 _RETRIED_4XX = (408, 409, 425, 429)
@@ -77,8 +78,8 @@ class GuardedCall:
     @property
     def wait_s(self) -> float | None:
         """How long the guards held it, or have so far. None if none was in force."""
-        if not (self.waiting or self._decision.guards):
-            return None
+        if not (self.waiting or self._decision.waited):
+            return 0.0 if self._decision.guards else None
         return round((self._decided_s or time.monotonic()) - self._arrived_s, 6)
 
     @property
@@ -130,7 +131,9 @@ class GuardedCall:
         self._stored = StoredReply(response.status, _replayable(response.headers.items()), body)
 
     def caller_done(self, failure: Failure | None, sent: ResponseTap | None) -> None:
-        if failure is None and sent and self._reports_an_error(sent):
+        if sent and self._call.invocation and asks_for_input(sent.completion):
+            failure = None  # the round that follows is no retry
+        elif failure is None and sent and self._reports_an_error(sent):
             failure = Failure(FailureKind.REPORTED)
         transient = failure is not None and _is_transient(failure)
         self._news = CallerDone(self._id, failure is not None, transient)
@@ -160,7 +163,7 @@ def _identity(call: ProxiedRequest, tool: str, place: str, owner: Owner | None) 
         return _DIGESTS.digest(text.encode(errors="backslashreplace"))
 
     payload, key = [call.args, call.other_body()], call.idempotency_key()
-    ignore = [*call.dependency.ignore, *_REMARKS]
+    ignore = [*call.dependency.ignore, *REMARKS]
     return WriteIdentity(
         tool,
         intent=write_digests.intent_digest(_DIGESTS, [place, payload], ignore),

@@ -50,6 +50,7 @@ class GuardDecision(NamedTuple):
     guards: Guards | None = None  # those in force
     action: GuardAction | None = None  # None lets it through
     reply: StoredReply | None = None  # with DEDUPED
+    waited: bool = False  # a guard held it
 
 
 class CallerDone(NamedTuple):

@@ -36,7 +36,7 @@ class RetryBudgetGuard(Guard):
     async def admit(self, admission: Admission) -> GuardAction | None:
         arrival, route = admission.arrival, _route_of(admission.arrival)
         if arrival.owner and not (arrival.sdk_retry or self._failures.get(route, [])):
-            await self._await_hang_up(route)
+            await self._await_hang_up(admission, route)
         if not admission.caller_done.is_set():
             self._unanswered[route][admission] = None
         if admission.stage not in self._budgets:
@@ -66,10 +66,10 @@ class RetryBudgetGuard(Guard):
         if not self._unanswered[route]:
             del self._unanswered[route]
 
-    async def _await_hang_up(self, route: str) -> None:
+    async def _await_hang_up(self, admission: Admission, route: str) -> None:
         if oldest := next(iter(self._unanswered.get(route, ())), None):
             with anyio.move_on_after(_HANG_UP_GRACE * (anyio.current_time() - oldest.arrived_s)):
-                await oldest.caller_done.wait()
+                await admission.wait_for(oldest.caller_done)
 
     def _is_retry(self, arrival: Arrival) -> bool:
         """Tell whether it is a retry. A failure makes one attempt a retry, and is used up."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from loadgen import control
 from loadgen.profile.load import Source
-from loadgen.records import StageStarted
 from loadgen.wire.core.reply import Usage
 from loadgen.wire.llm import openai_server
 from tests.gateway.rig import MARKS, PATIENCE_S, WORDS, Run, free_port
@@ -22,12 +21,17 @@ TOOLS = {
     "lookup": {"route": "GET /orders/{order}"},
     "refund": {"route": "POST /refunds", "writes": True},
     "charge": {"route": "POST /charges", "writes": True},
+    "transfer": {"route": "POST /transfers", "writes": True},
     "notify": {"route": "POST /notes", "writes": True},
 }
 TASK = {
     "name": "t",
     "turns": TWO_TURNS,
-    "expect_calls": [{"tool": "refund", "times": 1}, {"tool": "charge", "times": 2}],
+    "expect_calls": [
+        {"tool": "refund", "times": 1},
+        {"tool": "charge", "times": 2},
+        *({"tool": "transfer", "args": {"memo": memo}, "times": 1} for memo in ("rent", "gas")),
+    ],
 }
 
 
@@ -93,6 +97,9 @@ class _Handler(BaseHTTPRequestHandler):
             return _reply(b'{"error": "no"}', int(do[-3:]))
         if do == "decline":
             return _reply(b'{"ok": false}')
+        if do == "ask":
+            result = {"resultType": "input_required", "requestState": "s"}
+            return _reply(json.dumps({"jsonrpc": "2.0", "id": 1, "result": result}).encode())
         if "messages" in sent:
             return _reply(openai_server.completion("m", "Hello.", [], Usage(11, 4)))
         return self.commit(do, sent) if self.command == "POST" else _reply(b"{}")
@@ -101,8 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.commits.append(sent)
             made = {"serial": len(self.server.commits)}
-        if do == "large":
-            made["padding"] = "x" * 2**20
+        if do in ("large", "too large"):
+            made["padding"] = "x" * (10**6 if do == "large" else 2**20)
         if "jsonrpc" not in sent:
             return _reply(json.dumps(made).encode(), 201)
         result = {"content": [{"type": "text", "text": json.dumps(made)}]}
@@ -191,11 +198,9 @@ class GuardedRun(Run):
         self.send(control.Begin(time.monotonic(), python_tasks))
 
     def guard(self, name, guards, *faults, **more):
-        self.stage, self.name = self.stage + 1, name
+        self.name = name
         faults = [{"dependency": name} | fault for fault in faults]
-        spec = {"name": "s", "rate": 1, "guards": {name: guards}, "faults": faults, **more}
-        self.send(StageStarted(self.stage, 0.0, spec))
-        self.calls()
+        self.next_stage(*faults, guards={name: guards}, **more)
 
     def call(self, path, body=None, task=0, do="", name="", headers=()):
         trace = {} if task is None else self.trace(task)

@@ -1,6 +1,9 @@
 """`concurrency`, `queue` and `cancel`, held against the upstream's own ledger."""
 
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 
@@ -14,8 +17,8 @@ COMPLETIONS = "/v1/chat/completions"
 def test_the_limit_is_reached_and_never_exceeded(run, ledger):
     run.guard("shop", {"concurrency": 3})
     callers = [run.call("/orders/1", task=n, do="wait") for n in range(3)]
-    callers += [run.call("/orders/1", task=n, do="work") for n in range(3, 15)]
     until(lambda: ledger.at_work == 3)
+    callers += [run.call("/orders/1", task=n, do="work") for n in range(3, 15)]
     run.settle()
     ledger.go_on.set()
     assert [caller.answer().status for caller in callers] == [200] * 15
@@ -23,7 +26,8 @@ def test_the_limit_is_reached_and_never_exceeded(run, ledger):
     calls = run.calls()
     assert len({call.process for call in calls}) == run.processes
     assert {call.guard for call in calls} == {None}
-    assert all(0 <= call.guard_wait_s <= call.ended_s - call.started_s for call in calls)
+    assert sum(call.guard_wait_s == 0 for call in calls) == 3
+    assert all(call.guard_wait_s < call.ended_s - call.started_s for call in calls)
 
 
 def test_the_queue_is_bounded_and_served_in_order(run, ledger):
@@ -136,3 +140,35 @@ def test_what_still_waits_when_the_run_ends_is_never_sent(run, ledger):
     assert (holder.answer().status, queued.answer()) == (200, None)
     assert run.call("/orders/2").answer().status == 200
     assert ledger.commits == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cancel", [False, True])
+def test_all_guards_hold_among_callers_that_leave_at_any_moment(run, ledger, cancel):
+    def play(task):
+        random = Random(task)
+        for path, body in [("/orders/1", None), *[("/refunds", {"order": task})] * 3]:
+            caller = run.call(path, body, task, "work")
+            if random.random() < 0.6:
+                time.sleep(random.choice([0, random.uniform(0, 0.1)]))
+                caller.leave()
+            else:
+                caller.answer()
+
+    guards = {"concurrency": 4, "queue": 8, "retry_budget": 0.5, "dedupe": True, "cancel": cancel}
+    run.guard("shop", guards, {"kind": "lost_reply", "probability": 0.2})
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(play, range(60)))
+    run.settle()
+    calls = run.calls()
+    assert ledger.most_at_work <= 4
+    orders = [commit["order"] for commit in ledger.commits]
+    assert len(set(orders)) == len(orders) > 0
+    assert Counter(call.committed for call in calls if call.writes).keys() == {True, False}
+    assert sum(bool(call.committed) for call in calls) == len(orders)
+    assert sum(call.uncounted != Uncounted.UNSENT for call in calls) == len(ledger.arrived)
+    # No slot was lost.
+    last = [run.call("/orders/2", task=100 + n, do="wait") for n in range(4)]
+    until(lambda: ledger.at_work == 4)
+    ledger.go_on.set()
+    assert [caller.answer().status for caller in last] == [200] * 4

@@ -1,6 +1,7 @@
 """`dedupe`, held against the upstream's own ledger.
 
-The task has two turns. It asks for one refund and two charges, and gives no count for notes.
+The task has two turns. It asks for one refund, two charges and two transfers that differ in their
+memo. It gives no count for notes.
 """
 
 from itertools import accumulate
@@ -8,6 +9,7 @@ from uuid import uuid4
 
 import pytest
 
+from loadgen.gateway.guards.dedupe import MAX_STORED_BYTES
 from loadgen.profile.models.stages import Stage
 from loadgen.workload.rows import draw_task
 from tests.gateway.guards.ledger import ONE_TURN, TASK, GuardedRun
@@ -101,6 +103,22 @@ def test_a_write_that_is_asked_for_twice_commits_twice(run, ledger):
     assert serial(run.call("/charges", {"order": 1})) == len(ledger.commits) == 6
 
 
+def test_writes_that_the_task_tells_apart_by_a_remark_are_not_merged(run, ledger):
+    run.guard("shop", DEDUPE, FIRST_LOST)
+    assert run.call("/transfers", {"to": "a", "memo": "rent"}).answer() is None
+    assert serial(run.call("/transfers", {"to": "a", "memo": "gas"})) == 2
+
+
+@pytest.mark.slow
+def test_the_oldest_replies_are_forgotten(run, ledger):
+    run.guard("shop", DEDUPE)
+    count = MAX_STORED_BYTES // 10**6 + 1
+    for task in range(count):
+        run.call("/refunds", {"order": 1}, task, "large").answer()
+    assert serial(run.call("/refunds", {"order": 1}, task=1)) == 2
+    assert serial(run.call("/refunds", {"order": 1}, task=0)) == count + 1
+
+
 def test_a_later_turn_may_ask_for_the_same_write(run, ledger):
     run.guard("shop", DEDUPE, FIRST_LOST)
     assert run.call("/notes", {"to": "a"}).answer() is None
@@ -127,7 +145,7 @@ def test_a_new_idempotency_key_is_a_new_write_unless_the_task_has_had_its_count(
 
 def test_a_reply_too_large_to_store_still_stops_the_repeat(run, ledger):
     run.guard("shop", DEDUPE)
-    assert serial(run.call("/refunds", {"order": 1}, do="large")) == 1
+    assert serial(run.call("/refunds", {"order": 1}, do="too large")) == 1
     assert run.call("/refunds", {"order": 1}).answer().status == 409
     assert len(ledger.commits) == 1
     assert [(c.guard, c.failure) for c in run.calls()] == [(None, None), ("deduped", "guard")]

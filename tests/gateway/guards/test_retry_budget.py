@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.gateway.rig import until
 
 COMPLETIONS = "/v1/chat/completions"
@@ -68,4 +70,27 @@ def test_an_mcp_call_is_refused_in_json_rpc(run, ledger):
     assert (refused.status, refused.json()["id"]) == (200, 2)
     assert refused.json()["error"]["code"] == -32603
     assert [call.failure for call in run.calls()] == ["status", "guard"]
+    assert len(ledger.arrived) == 1
+
+
+def test_the_second_round_of_an_mcp_call_is_no_retry(run, ledger):
+    run.guard("mcp", {"retry_budget": 0, "dedupe": True})
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "pay"}}
+    assert run.call("/mcp", call, do="ask").answer().json()["result"]["requestState"] == "s"
+    assert run.call("/mcp", call | {"id": 2}).answer().status == 200
+    assert len(ledger.commits) == 1
+
+
+@pytest.mark.slow
+def test_the_openai_sdk_stops_retrying_when_it_is_refused(run, ledger):
+    import openai
+
+    run.guard("model", {"retry_budget": 0})
+    url = f"http://127.0.0.1:{run.dependencies['model']['listen']}/v1"
+    with (
+        openai.OpenAI(base_url=url, api_key="none", max_retries=5) as client,
+        pytest.raises(openai.InternalServerError, match="retry budget is spent"),
+    ):
+        client.chat.completions.create(**chat("hi"), extra_headers={"x-do": "500"})
+    assert [call.guard for call in run.calls()] == [None, "over_budget"]
     assert len(ledger.arrived) == 1

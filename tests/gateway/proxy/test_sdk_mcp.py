@@ -59,9 +59,9 @@ def connected(request, run):
     mode, revision = request.param
 
     @asynccontextmanager
-    async def connected(*faults):
+    async def connected(*faults, **more):
         REFUNDS.clear()
-        run.next_stage(*({"dependency": "shop"} | fault for fault in faults))
+        run.next_stage(*({"dependency": "shop"} | fault for fault in faults), **more)
         async with Client(run.url, mode=mode) as client:
             assert client.protocol_version == revision
             yield lambda tool, order: client.call_tool(tool, {"order": order}, meta=run.trace())
@@ -109,3 +109,16 @@ async def test_a_lost_reply_is_a_write_that_committed(run, connected):
             await call("refund", "A-17")
     [got] = run.calls()
     assert (got.failure, got.committed, REFUNDS) == ("connection", True, ["A-17"])
+
+
+async def test_the_client_accepts_a_stored_reply_and_goes_on_after_a_refusal(connected):
+    from mcp import MCPError
+
+    guards = {"shop": {"dedupe": True, "retry_budget": 0, "concurrency": 1}}
+    async with connected(guards=guards) as call:
+        receipts = [(await call("refund", "A")).content[0].text for _ in range(2)]
+        assert (await call("refund", "none")).is_error
+        with pytest.raises(MCPError, match="retry budget"):
+            await call("refund", "none")
+        assert (await call("lookup", "A")).structured_content == {"order": "A"}
+    assert (receipts, REFUNDS) == (["Receipt 1"] * 2, ["A"])

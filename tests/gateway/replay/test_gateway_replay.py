@@ -212,6 +212,22 @@ def test_faults_and_quotas_apply_and_a_retry_matches(replay):
     assert [call.committed for call in replay.calls() if call.writes] == [True, True]
 
 
+def test_guards_stand_before_a_replay(replay):
+    lost = {"dependency": "shop", "kind": "lost_reply"}
+    replay.next_stage(lost, guards={"shop": {"dedupe": True}, "model": {"concurrency": 1}})
+    marks = [MARKS.mark(replay.stage, n, 1) for n in range(3)]
+    with pytest.raises(httpx.TransportError):
+        replay.client.post(f"{replay.urls['shop']}/refunds", json={"order": marks[0]})
+    again = replay.client.post(f"{replay.urls['shop']}/refunds", json={"order": marks[0]})
+    assert again.json()["order"] == marks[0]
+    started_s = time.monotonic()
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda mark: say(replay, f"Say {mark}"), marks))
+    assert [text_of(reply) for reply in replies] == [f"Say {mark}" for mark in marks]
+    assert time.monotonic() - started_s > 3 * GAP_S * (len(CHAT.parts(f"Say {marks[0]}")) - 1)
+    assert [call.committed for call in replay.calls() if call.writes] == [True, False]
+
+
 def test_binary_broken_and_unanswered_replies_stay_so(replay):
     assert replay.client.get(f"{replay.urls['shop']}/blob").content == BLOB
     with pytest.raises(httpx.TransportError):
