@@ -6,8 +6,17 @@ PINNED := PIP_CONSTRAINT="$(CURDIR)/constraints.txt"
 # The tests' environment is large, and uv installs it in a fraction of pip's time.
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --system-certs --compile-bytecode \
   -c constraints.txt -b constraints.txt
+# An environment with the oldest version of each dependency, and what the tests need beside them.
+OLDEST := .venv/oldest
+TEST_TOOLS := hypercorn hypothesis pytest pytest-xdist trustme
+# Between them, these use every dependency. Those in tests/runs are whole runs.
+OLDEST_TESTS := $(addprefix tests/, runs/test_run.py runs/test_inside.py runs/test_metrics.py \
+  test_formats.py test_api.py cli/test_compare.py analysis/data analysis/stats analysis/calls \
+  report/test_html.py discovery/test_starter.py gateway/proxy sandbox/test_agent.py swarm/http \
+  swarm/web/test_access.py targets/core targets/kinds/test_http.py targets/kinds/test_python.py \
+  wire workload profile/files profile/test_load.py)
 
-.PHONY: demo test test-slow lint bench schema pins bytecode
+.PHONY: demo test test-slow test-oldest lint bench schema pins pins-oldest bytecode
 
 demo: .venv/.run
 	$(BIN)/loadgen demo
@@ -20,6 +29,11 @@ test: .venv/.dev bytecode
 test-slow: .venv/.slow bytecode
 	$(PINNED) $(BIN)/pytest -q -n 3 --dist loadgroup -m "slow and not alone"
 	$(BIN)/pytest -q -m alone
+
+# Only the modules that the tests import are compiled, and each of them once.
+test-oldest: $(OLDEST)/.installed
+	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/pytest -q -n 3 -m "not slow" $(OLDEST_TESTS)
+	$(OLDEST)/bin/pytest -q -m slow -k parquet tests/profile/files
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -43,6 +57,13 @@ pins:
 	  .venv/pins/bin/pip freeze --exclude-editable; } > constraints.txt
 	rm -r .venv/pins
 
+# Pins each dependency at its floor in pyproject.toml, and what they need at the newest release.
+pins-oldest: | $(BIN)/uv
+	for tool in $(TEST_TOOLS); do grep -i "^$$tool==" constraints.txt; done | \
+	  $(BIN)/uv pip compile -q --python $(BIN)/python --system-certs --resolution lowest-direct \
+	  --upgrade --no-annotate --custom-compile-command 'make pins-oldest' --extra parquet \
+	  -o constraints-oldest.txt pyproject.toml -
+
 # Under PYTHONDONTWRITEBYTECODE, each of the tests' processes would compile the package again.
 bytecode: | $(BIN)/python
 	@$(BIN)/python -m compileall -q loadgen
@@ -65,3 +86,9 @@ $(BIN)/uv: | $(BIN)/python
 .venv/.slow: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) -e '.[dev,slow]'
 	@touch $@ .venv/.dev .venv/.run
+
+$(OLDEST)/.installed: pyproject.toml constraints-oldest.txt | $(BIN)/uv
+	$(BIN)/uv venv -q --clear --no-project --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install -q --python $(OLDEST)/bin/python --system-certs \
+	  -c constraints-oldest.txt -b constraints.txt -e '.[parquet]' $(TEST_TOOLS)
+	@touch $@

@@ -33,4 +33,5 @@ def yaml_run():
 def blocks_left(language):
     """Those that no test of commands takes up."""
     taken = {shown(*place) for place in _given_to("shown")}
+    taken.add(shown("test-a-python-agent.md", "from google.adk"))  # by install/test_agents.py
     return [each for each in blocks() if each.language == language and each.text not in taken]

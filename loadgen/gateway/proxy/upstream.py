@@ -4,12 +4,12 @@ import asyncio
 import errno
 import ssl
 import time
+from base64 import b64encode
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from aiohttp import encode_basic_auth
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -53,7 +53,7 @@ class Upstream:
         self._sweeping: asyncio.TimerHandle | None = None  # while any is idle
         self._host = f"Host: {parts.host_port_subcomponent}"
         login = f"{parts.user or ''}:{parts.password or ''}"
-        self._basic = encode_basic_auth(*login.split(":", 1)) if login != ":" else None
+        self._basic = f"Basic {b64encode(login.encode()).decode()}" if login != ":" else None
 
     @asynccontextmanager
     async def answer(self, call: ProxiedRequest) -> AsyncIterator[StreamedResponse]:

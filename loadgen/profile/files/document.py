@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.composer import Composer, MaxDepthExceededError
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -27,16 +27,26 @@ _FREE_FORM = {"vars", "body", "args", "form", "headers", "reply", "params", "nam
 
 
 class _CountingComposer(Composer):
-    """Stops at the limit, as parsing all of a large file takes a minute."""
+    """Stops at the limits: a large file takes a minute, and a deep one overflows the stack."""
 
     values = 0
+    nesting = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         is_key = isinstance(parent, MappingNode) and index is None
         self.values += not is_key
         if self.values > MAX_VALUES:
             raise _TooManyValues(self.parser.peek_event().start_mark.line + 1)
-        return super().compose_node(parent, index)
+        if self.nesting > MAX_NESTING:
+            raise _TooDeep
+        self.nesting += 1
+        node = super().compose_node(parent, index)
+        self.nesting -= 1
+        return node
+
+
+class _TooDeep(Exception):
+    """The nesting passed its limit."""
 
 
 class _TooManyValues(Exception):
@@ -74,12 +84,11 @@ class Document:
     def _compose(self, text: str) -> Node | None:
         yaml = YAML(typ="safe", pure=True)
         yaml.Composer = _CountingComposer
-        yaml.max_depth = MAX_NESTING + 1
         try:
             root: Node | None = yaml.compose(text)
         except _TooManyValues as error:
             raise BadInput(f"{self._name}:{error}: {_TOO_MANY}") from None
-        except MaxDepthExceededError:
+        except _TooDeep:
             raise self.error((), f"nested more than {MAX_NESTING} deep; flatten it") from None
         except MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0

@@ -190,7 +190,10 @@ def _failed(error: BaseException, reader: Reader) -> Response:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, RuntimeError) and _SECOND_LOOP.search(str(error)):
-        raise Misfit("the target needs an event loop, and a worker has one; make it `async def`")
+        raise Misfit(
+            "the target needs an event loop, and a worker has one; make it `async def`, "
+            "or serve the agent over HTTP if its framework starts the loop"
+        )
     if _lacks_descriptors(error):
         raise CallError(FailureKind.GENERATOR, "this machine ran out of file descriptors")
     status = getattr(error, "status_code", None)  # as the SDKs have it, for `retry.statuses`
