@@ -29,6 +29,7 @@ EXPLAINED_IN = {
     "tasks[].expect_calls": "side-effects.md",
     "tasks[].wording": "probes.md",
     "dependencies": "gateway.md",
+    "dependencies.NAME.guards": "guards.md",
     "stages[].arrivals": "data.md",
     "stages[].faults": "faults.md",
     "signoff": "signoff.md",
