@@ -110,7 +110,12 @@ def _notes(limit: ProxyLimit, route: ProxyRoute) -> list[str]:
         "loadgen's tests do not run Envoy. Check this file with `envoy --mode validate -c "
         "envoy.yaml`, and rerun the profile through it."
     ]
-    if limit.concurrency and limit.queue != 0:
+    if limit.retry_budget is not None:
+        notes.append(
+            "This leaves out `retry_budget`, so it may not be enough. Envoy's own budget limits "
+            "only the retries that Envoy itself makes."
+        )
+    if limit.queues:
         notes.append(
             "Start Envoy with `--concurrency 1`. Each further worker may open a connection over "
             "the limit, and has its own queue."

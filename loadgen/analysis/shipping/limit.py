@@ -9,8 +9,13 @@ REFUSAL_STATUS = 503  # the gateway's, and Envoy's own
 class ProxyLimit(NamedTuple):
     concurrency: int | None
     queue: int | None  # None is no limit
+    retry_budget: float | None  # only where each retry says in a header that it is one
     cancel: bool
     has_writes: bool  # some of the dependency's requests must not be cut off once sent
+
+    @property
+    def queues(self) -> bool:
+        return self.concurrency is not None and self.queue != 0
 
     @property
     def hangs_up(self) -> bool:
@@ -18,4 +23,4 @@ class ProxyLimit(NamedTuple):
 
         Under a limit it does not: the upstream may work on, so the request must keep its slot.
         """
-        return self.cancel and self.concurrency is None and not self.has_writes
+        return self.concurrency is None and not self.has_writes

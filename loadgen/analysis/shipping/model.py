@@ -15,6 +15,6 @@ class ProxyConfig(msgspec.Struct, frozen=True):
 class Shipping(msgspec.Struct, frozen=True):
     dependency: str
     agent_changes: list[str]  # better than any proxy, the weightiest first
-    configs: list[ProxyConfig]  # empty where no guard has a like at a proxy
-    not_carried: list[str]  # the keys of the guards that `configs` leave out
+    configs: list[ProxyConfig]  # empty where no proxy can enforce any of the guards
+    not_carried: list[str]  # the keys of the guards that all `configs` leave out
     notes: list[str]  # true of every proxy; those on `not_carried` come first

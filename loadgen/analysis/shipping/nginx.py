@@ -1,7 +1,8 @@
 """A limit as nginx configuration.
 
 Open-source nginx can refuse requests over a limit, but cannot make them wait: `queue` in an
-upstream is commercial, and `limit_req` paces a rate. So a queue is a semaphore of the Lua module.
+upstream is commercial, and `limit_req` paces a rate. So a queue is a semaphore of the Lua module,
+which also keeps a retry budget.
 """
 
 from textwrap import indent
@@ -11,6 +12,7 @@ from loadgen.analysis.shipping.limit import CA_BUNDLE, REFUSAL_STATUS, ProxyLimi
 from loadgen.analysis.shipping.model import ProxyConfig
 
 _SPARE_CONNECTIONS = 4096  # idle ones, and those in a queue that has no limit
+_SAVED_RETRIES = 10  # the most that a budget holds, as at the gateway
 _LUA_MODULES = [
     "load_module /usr/lib/nginx/modules/ndk_http_module.so;",
     "load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;",
@@ -19,7 +21,6 @@ _LUA_MODULES = [
 
 def nginx_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
     """A whole nginx.conf, with the paths and the user of Debian and Ubuntu."""
-    queues = limit.concurrency is not None and limit.queue != 0
     connections = _SPARE_CONNECTIONS + 2 * (limit.concurrency or 0) + (limit.queue or 0)
     main = ["user www-data;", f"worker_rlimit_nofile {2 * connections};"]
     http = ["access_log off;"]
@@ -30,10 +31,12 @@ def nginx_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
         "underscores_in_headers on;",
     ]
     forward = [*_on_abort(limit), *_forward(route)]
-    if queues:
-        main = [*_LUA_MODULES, *main, "worker_processes 1;  # each would have its own slots"]
-        slots = f'slots = require("ngx.semaphore").new({limit.concurrency})'
-        http += _block("init_worker_by_lua_block", [slots])
+    if state := _lua_state(limit):
+        main = [*_LUA_MODULES, *main, "worker_processes 1;  # each would keep its own count"]
+        http += _block("init_worker_by_lua_block", state)
+    if limit.retry_budget is not None:
+        server += _block("rewrite_by_lua_block", _spend_the_budget(limit.retry_budget))
+    if limit.queues:
         server += _block("location /", _wait_for_a_slot(limit))
         # A second location, or the check on the caller would also end a request that was sent.
         server += _block("location @send", ["log_by_lua_block { slots:post(1) }", *forward])
@@ -49,11 +52,34 @@ def nginx_config(limit: ProxyLimit, route: ProxyRoute) -> ProxyConfig:
         f"events {{ worker_connections {connections}; }}",
         *_block("http", [*http, *_block("upstream service", upstream), *_block("server", server)]),
     ]
-    return ProxyConfig("nginx", "nginx.conf", "\n".join(lines) + "\n", _notes(limit, route, queues))
+    return ProxyConfig("nginx", "nginx.conf", "\n".join(lines) + "\n", _notes(limit, route))
 
 
 def _block(head: str, lines: list[str]) -> list[str]:
     return [f"{head} {{", *(indent(line, "  ") for line in lines), "}"]
+
+
+def _lua_state(limit: ProxyLimit) -> list[str]:
+    state = []
+    if limit.queues:
+        state.append(f'slots = require("ngx.semaphore").new({limit.concurrency})')
+    if limit.retry_budget is not None:
+        state.append(f"budget = {{ left = {_SAVED_RETRIES if limit.retry_budget else 0} }}")
+    return state
+
+
+def _spend_the_budget(share: float) -> list[str]:
+    return [
+        "if ngx.req.is_internal() then return end",
+        "if (tonumber(ngx.var.http_x_stainless_retry_count) or 0) == 0 then",
+        f"  budget.left = math.min(budget.left + {share!r}, {_SAVED_RETRIES})",
+        "elseif budget.left > 0.999999 then",
+        "  budget.left = budget.left - 1",
+        "else",
+        '  ngx.header["x-should-retry"] = "false"',
+        f"  ngx.exit({REFUSAL_STATUS})",
+        "end",
+    ]
 
 
 def _wait_for_a_slot(limit: ProxyLimit) -> list[str]:
@@ -64,7 +90,7 @@ def _wait_for_a_slot(limit: ProxyLimit) -> list[str]:
         wait.append(f"if slots:count() <= -{limit.queue} then ngx.exit({REFUSAL_STATUS}) end")
     wait += [f"if not slots:wait(3600) then ngx.exit({REFUSAL_STATUS}) end", 'ngx.exec("@send")']
     # An unread body hides that the caller has left, and so does reading it in the same phase.
-    lines.append("rewrite_by_lua_block { ngx.req.read_body() }")
+    lines.append("access_by_lua_block { ngx.req.read_body() }")
     return [*lines, *_block("content_by_lua_block", wait)]
 
 
@@ -99,14 +125,20 @@ def _forward(route: ProxyRoute) -> list[str]:
     return lines
 
 
-def _notes(limit: ProxyLimit, route: ProxyRoute, queues: bool) -> list[str]:
+def _notes(limit: ProxyLimit, route: ProxyRoute) -> list[str]:
     notes = []
-    if queues:
+    if _lua_state(limit):
+        lacks = "queue for an upstream" if limit.queues else "retry budget"
         notes.append(
-            "Open-source nginx has no queue for an upstream, so this uses its Lua module: "
+            f"Open-source nginx has no {lacks}, so this uses its Lua module: "
             "`apt install nginx libnginx-mod-http-lua`."
         )
-    if limit.concurrency is None and limit.has_writes:
+    if limit.retry_budget is not None:
+        notes.append(
+            "nginx knows a retry by the SDK's `x-stainless-retry-count` header. Every retry of "
+            "this run had it; one that the code around the SDK makes would not."
+        )
+    if limit.cancel and limit.concurrency is None and limit.has_writes:
         notes.append(
             "nginx lets every request that it has sent finish, so that no write is cut off. The "
             "guard also cancelled reads."

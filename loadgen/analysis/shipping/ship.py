@@ -14,10 +14,10 @@ from loadgen.analysis.shipping.model import Shipping
 from loadgen.analysis.shipping.nginx import nginx_config
 from loadgen.profile.models.guards import Guards
 
-_NO_LIKE = {
+_WHY_NOT_CARRIED = {
     "retry_budget": (
-        "`retry_budget` must go in the agent. nginx has none, and Envoy's limits only the retries "
-        "that Envoy itself makes."
+        "`retry_budget` must go in the agent. Its retries do not all say that they are retries, so "
+        "nginx cannot count them, and Envoy's budget limits only the retries that Envoy makes."
     ),
     "dedupe": (
         "`dedupe` must go in the agent and the service, as an idempotency key. Neither nginx nor "
@@ -35,9 +35,12 @@ def how_to_ship(
     dependency: that of the stages without these guards, as it must show the agent as it is.
     """
     changes = _agent_changes(name, guards, dependency, calls)
-    not_carried = [key for key in guards.active if key in _NO_LIKE]
-    notes = [_NO_LIKE[key] for key in not_carried]
-    if guards.concurrency is None and not guards.cancel:
+    not_carried = [key for key in guards.active if key in _WHY_NOT_CARRIED]
+    budget = guards.retry_budget if _sdk_counts_every_retry(name, calls) else None
+    if budget is not None:
+        not_carried.remove("retry_budget")
+    notes = [_WHY_NOT_CARRIED[key] for key in not_carried]
+    if not_carried == guards.active:
         return Shipping(name, changes, [], not_carried, notes)
     if not_carried:
         notes.append("The configuration is only a part of these guards, and may not be enough.")
@@ -46,9 +49,16 @@ def how_to_ship(
     if guards.concurrency is not None:
         notes.append("The limit holds for one proxy. If you run several, divide it among them.")
     has_writes = any(tool.get("writes") for tool in dependency.get("tools", {}).values())
-    limit = ProxyLimit(guards.concurrency, guards.queue, guards.cancel, has_writes)
-    configs = [nginx_config(limit, route), envoy_config(limit, route)]
+    limit = ProxyLimit(guards.concurrency, guards.queue, budget, guards.cancel, has_writes)
+    configs = [nginx_config(limit, route)]
+    if guards.concurrency is not None or guards.cancel:
+        configs.append(envoy_config(limit, route))
     return Shipping(name, changes, configs, not_carried, notes)
+
+
+def _sdk_counts_every_retry(name: str, calls: pd.DataFrame) -> bool:
+    counts = calls.loc[(calls["dependency"] == name) & (calls["attempt"] > 1), "sdk_retry"]
+    return len(counts) > 0 and bool((counts > 0).all())
 
 
 def _agent_changes(
@@ -59,10 +69,10 @@ def _agent_changes(
     if guards.dedupe:
         header = dependency.get("idempotency_key", "Idempotency-Key")
         changes += agent_changes.idempotency_keys(own, header)
+    changes += agent_changes.semaphore(name, guards)
     if guards.active != ["dedupe"]:
         changes += agent_changes.fewer_retries(name, own)
         changes += agent_changes.longer_timeout(name, own)
         changes += agent_changes.backoff(retry_timings(calls).get(name))
-    changes += agent_changes.semaphore(name, guards)
     changes += agent_changes.cancellation(name, guards)
     return changes

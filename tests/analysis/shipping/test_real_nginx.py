@@ -7,6 +7,7 @@ import ssl
 import threading
 import time
 from contextlib import ExitStack
+from random import Random
 
 import pytest
 import trustme
@@ -16,12 +17,17 @@ from loadgen.analysis.calls.attempts import group_calls
 from loadgen.analysis.shipping.limit import CA_BUNDLE, REFUSAL_STATUS
 from loadgen.analysis.shipping.ship import how_to_ship
 from loadgen.profile.models.guards import Guards
-from tests.analysis.builders import build_run
+from loadgen.targets.core.retry import RetryBudget
+from tests.analysis.builders import build_run, call, task
 from tests.harness import free_port, serving, wait_for
 from tests.nginx import needs_nginx, nginx_running
 
 pytestmark = [pytest.mark.slow, needs_nginx]
-NO_CALLS = group_calls(build_run())
+SDK_RETRY = [
+    call("t", 0, dependency="a", error="HTTP 503", status=503, sdk_retry=0),
+    call("t", 1, dependency="a", sdk_retry=1),
+]
+CALLS = group_calls(build_run([task("t", took_s=2)], SDK_RETRY))
 WRITES = {"refund": {"route": "POST /refunds", "writes": True}}
 
 
@@ -55,7 +61,7 @@ def proxy(tmp_path):
             port = free_port()
             dependency = {"listen": str(port), "upstream": upstream, "tools": tools or {}}
             given = {key: value for key, value in guards.items() if value is not None}
-            text = how_to_ship("a", Guards(**given), dependency, NO_CALLS).configs[0].text
+            text = how_to_ship("a", Guards(**given), dependency, CALLS).configs[0].text
             stack.enter_context(nginx_running(tmp_path, text.replace(CA_BUNDLE, ca_bundle)))
 
             def send(path, method="POST", body=b"{}", **headers):
@@ -130,6 +136,33 @@ def test_cancel_alone_hangs_up_unless_that_could_cut_a_write_off(proxy, serve, t
     let_nginx_catch_up(send)
     time.sleep(0.1)  # time for a wrong hang-up to show
     wait_for(lambda: service.hung_up == hung_up)
+
+
+@pytest.mark.parametrize(
+    "guards",
+    [
+        {"retry_budget": 0},
+        {"retry_budget": 0.1},
+        {"retry_budget": 0.1, "concurrency": 2, "queue": 0},
+        {"retry_budget": 0.25, "concurrency": 2, "queue": 1, "cancel": True},
+    ],
+)
+def test_the_retry_budget_refuses_the_same_retries_as_the_gateways(proxy, serve, guards):
+    service, random = HeldService(), Random(1)
+    service.released.set()
+    send, budget = proxy(serve(service.handle), **guards), RetryBudget(guards["retry_budget"])
+    allowed = []
+    for n in range(100):
+        count = random.choice([0, 0, 1, 2]) if n > 20 else 0
+        reply = send(f"/{n}", **{"x-stainless-retry-count": count}).getresponse()
+        if not count:
+            budget.deposit()
+        if not count or budget.withdraw():
+            allowed.append(f"/{n}")
+        else:
+            assert (reply.status, reply.headers["x-should-retry"]) == (REFUSAL_STATUS, "false")
+    assert service.paths == allowed
+    assert len(allowed) < 90
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])

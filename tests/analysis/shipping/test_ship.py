@@ -25,7 +25,7 @@ def cluster_of(shipping):
     return YAML(typ="safe").load(shipping.configs[1].text)["static_resources"]["clusters"][0]
 
 
-def changes(attempts, **guards):
+def calls_of(attempts):
     """For 12 tasks whose one call is made of these attempts, each 1 s long, with no wait."""
     tasks = [task(f"t{n}", 20 * n, 15) for n in range(12)]
     calls = [
@@ -33,7 +33,11 @@ def changes(attempts, **guards):
         for each in tasks
         for place, fields in enumerate(attempts)
     ]
-    return " ".join(ship(calls=group_calls(build_run(tasks, calls)), **guards).agent_changes)
+    return group_calls(build_run(tasks, calls))
+
+
+def changes(attempts, **guards):
+    return " ".join(ship(calls=calls_of(attempts), **guards).agent_changes)
 
 
 @pytest.mark.parametrize("guards", [{"retry_budget": 0}, {"dedupe": True}])
@@ -44,6 +48,16 @@ def test_a_guard_that_no_proxy_has_gets_no_configuration_or_is_said_to_be_left_o
     assert "must go in the agent" in alone.notes[0]
     assert "only a part" in mixed.notes[1]
     assert mixed.configs == ship().configs
+
+
+def test_only_nginx_carries_a_retry_budget_and_only_if_the_sdk_counted_every_retry():
+    by_sdk = [BUSY | {"sdk_retry": n} for n in range(3)]
+    alone = ship(calls=calls_of(by_sdk), retry_budget=0.1)
+    assert ([config.proxy for config in alone.configs], alone.not_carried) == (["nginx"], [])
+    envoy = ship(calls=calls_of(by_sdk), retry_budget=0.1, concurrency=2).configs[1]
+    assert "leaves out `retry_budget`" in " ".join(envoy.notes)
+    for attempts in (by_sdk * 2, [BUSY] * 3):
+        assert ship(calls=calls_of(attempts), retry_budget=0.1).configs == []
 
 
 def test_nginx_needs_lua_only_for_a_queue():
