@@ -19,6 +19,7 @@ from loadgen.analysis.metrics.cost import cost_figures
 from loadgen.analysis.metrics.health import health_figures
 from loadgen.analysis.metrics.horizon import horizon, probes_of
 from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
+from loadgen.analysis.remedy.review import with_remedies
 from loadgen.analysis.replay.figures import replay_figures
 from loadgen.analysis.replay.spend import with_real_spend
 from loadgen.analysis.resilience.failure_modes import failure_modes
@@ -103,6 +104,8 @@ def summarise(evidence: Evidence) -> Summary:
     )
     if run.info.command == "audit":
         summary = as_audit(evidence, summary)
+    if run.reruns:
+        summary = with_remedies(evidence, summary, run.reruns)
     advice = advise(evidence, summary)
     return replace(
         summary,

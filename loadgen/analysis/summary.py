@@ -18,6 +18,7 @@ from loadgen.analysis.metrics.horizon import Horizon
 from loadgen.analysis.metrics.ladder import DepthPoint, Rung
 from loadgen.analysis.metrics.probes import ProbeFigures
 from loadgen.analysis.reason import Reason
+from loadgen.analysis.remedy.model import Remedy, RemedySearch
 from loadgen.analysis.replay.figures import ReplayFigures
 from loadgen.analysis.resilience.failure_modes import FailureMode
 from loadgen.analysis.resilience.recovery import Recovery
@@ -88,6 +89,9 @@ class Summary(Figures, frozen=True, kw_only=True):
     cost: CostFigures
     capacity: Capacity | None
     audit: dict[str, DependencyAudit] | None = None  # by dependency; only from `loadgen audit`
+    # These two only from `loadgen remedy`. Its reruns count in no other figure.
+    remedies: list[Remedy] | None = None  # the best first
+    remedy_search: RemedySearch | None = None
     time_breakdown: TimeBreakdown
     # From here on, every stage but warm-up.
     failures: list[FailureGroup]

@@ -40,6 +40,7 @@ for command in (
     audit.audit,
     run.run,
     signoff.signoff,
+    signoff.remedy,
     gateway.record,
     report.report,
     report.show,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import shared
+from loadgen.cli.signoff import run_remedy
 from loadgen.errors import Cancelled
 
 
@@ -13,8 +14,14 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Holds a run folder for each candidate.")
     ] = None,
+    remedy: Annotated[
+        bool, typer.Option("--remedy", help="Find guards that cure the agent that fails.")
+    ] = False,
 ) -> None:
     """Watch a benchmark score become a success rate under load, against a simulated agent."""
+    if remedy:
+        _remedy(out)
+        return
     from loadgen.report.console import heading, line, new_console
     from loadgen.runs import folder, programmes
     from loadgen.runs.demo import CANDIDATES, QUIET_S, candidate
@@ -47,3 +54,20 @@ def demo(
     for ran in runs:
         console.print(f"  {ran.folder.html}", soft_wrap=True)
     console.print("\nFor your own agent, start with `loadgen init`.")
+
+
+def _remedy(out: Path | None) -> None:
+    from loadgen.report.console import new_console
+    from loadgen.runs.demo import BLIND_QUIET_S, CANDIDATES, candidate
+
+    console = new_console()
+    console.print(f"A simulated agent {CANDIDATES['blind']}.")
+    with candidate("blind", short=True) as loaded:
+        ran = run_remedy(loaded, out, BLIND_QUIET_S)
+    assert ran
+    from loadgen.report.terminal import print_summary
+
+    print_summary(console, ran.summary, brief=True)
+    if ran.stopped:
+        raise Cancelled(f"The demo was stopped; what ran is in {ran.folder.path}")
+    console.print(f"\nReport: {ran.folder.html}", soft_wrap=True)

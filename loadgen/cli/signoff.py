@@ -1,4 +1,4 @@
-"""`loadgen signoff`."""
+"""`loadgen signoff` and `loadgen remedy`, which plan their own stages."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +11,7 @@ from loadgen.errors import BadInput
 if TYPE_CHECKING:
     from loadgen.profile.load import Loaded
     from loadgen.runs.signoff.plan import Plan
+    from loadgen.runs.supervise import Ran
 
 
 def signoff(
@@ -60,6 +61,55 @@ def signoff(
     shared.report_and_exit(
         shared.run_with_progress(loaded, lambda session: SignOff(session, planned).run(), options)
     )
+
+
+def remedy(
+    profile: shared.ProfilePath,
+    out: shared.Out = None,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Print what it would send; send nothing.")
+    ] = False,
+) -> None:
+    """Run a profile, rerun what failed under guards, and confirm the guards that cure it."""
+    from loadgen.profile.load import load_file
+
+    ran = run_remedy(load_file(profile), out, plan_only=plan)
+    if ran:
+        shared.report_and_exit(ran)
+
+
+def run_remedy(
+    loaded: "Loaded", out: Path | None, quiet_s: float | None = None, plan_only: bool = False
+) -> "Ran | None":
+    """Print the plan of a search for a remedy, and then run it."""
+    from loadgen.report.console import bullets, heading, new_console, table
+    from loadgen.report.progress import ProgressDisplay
+    from loadgen.runs import folder, supervise
+    from loadgen.runs.remedy import plan
+    from loadgen.runs.remedy.first_run import first_run
+    from loadgen.runs.remedy.programme import RemedyProgramme
+
+    first, mask, console = first_run(loaded), loaded.secrets.mask, new_console()
+    if not plan_only:
+        folder.choose(out, loaded.name)  # refuses a used folder before anything is printed
+    steps = enumerate(plan.steps(loaded.profile, first.stages), 1)
+    console.print(heading(f"The search for a remedy for {loaded.name}"))
+    console.print(table(["", ""], ((f"{number}.", mask(step)) for number, step in steps), left=2))
+    if notices := [mask(text) for text in plan.notices(loaded.profile, first.stages)]:
+        console.print()
+        console.print(bullets(notices, len(notices)))
+    console.print()
+    if plan_only:
+        return None
+    with ProgressDisplay(console) as progress:
+        return supervise.run(
+            loaded,
+            lambda session: RemedyProgramme(
+                session, first.programme, progress.narrate, quiet_s
+            ).run(),
+            supervise.Options(first.command, out, quiet_s=quiet_s),
+            progress,
+        )
 
 
 def _print_plan(loaded: "Loaded", plan: "Plan", earlier: Path | None) -> None:

@@ -14,6 +14,8 @@ Purpose = Literal[
     "unloaded", "production", "depth", "fault", "outage", "burst", "search", "settle",
     "manual", "audit",
 ]  # fmt: skip
+# A candidate's first try, a round of its confirmation, or the whole profile under it.
+RerunStep = Literal["try", "confirm", "whole"]
 
 
 class Outcome(StrEnum):
@@ -277,13 +279,36 @@ class StoppedEarly(Record, tag="stopped_early"):
     unissued: list[str] = []  # what was planned after the stages issued, in words
 
 
+class RerunsBegan(Record, tag="reruns"):
+    """`loadgen remedy` has run the agent as it is. No later stage counts toward the verdict."""
+
+    at_s: float
+    stages: int  # how many came before
+
+
+class RerunEnded(Record, tag="rerun"):
+    """`loadgen remedy` ran some stages again, to their end."""
+
+    step: RerunStep
+    round: int  # of the confirmation, from 1; 0 in the other steps
+    start_s: float
+    end_s: float
+    stages: list[int]
+    repeats: list[int]  # the stages of the agent as it is that these repeat
+    added: dict[str, dict[str, Any]] = {}  # the guards on trial, by dependency; none in a control
+    guards: dict[str, dict[str, Any]] = {}  # the same, with those that the profile had there
+
+
 class Finished(Record, tag="finished"):
     at_s: float
     tasks: int | None = None  # how many records were written, so that a shortened file shows
     calls: int | None = None
 
 
-Event = StageStarted | StageEnded | Health | Problem | Note | Simulated | StoppedEarly | Finished
+Event = (
+    StageStarted | StageEnded | Health | Problem | Note | Simulated | StoppedEarly | RerunsBegan
+    | RerunEnded | Finished
+)  # fmt: skip
 
 
 class Leftover(Record):

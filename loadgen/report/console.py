@@ -32,6 +32,17 @@ class _Indented:
             yield from (Segment("  "), *segments, Segment.line())
 
 
+class Verbatim:
+    """Indented lines that are never wrapped, so that they can be pasted. They must be printable."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for text in self._text.split("\n"):
+            yield from (Segment(f"  {text}".rstrip()), Segment.line())
+
+
 def new_console() -> Console:
     """A console that reads no markup, as it prints text from the target."""
     console = Console(markup=False, emoji=False, highlight=False)

@@ -1,6 +1,7 @@
 """Rebuilds every report of a run folder from its records."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from loadgen.analysis.data.columns import gc_paused
@@ -11,6 +12,7 @@ from loadgen.records import RunFolder
 from loadgen.report.html import report_html
 from loadgen.report.junit import junit_xml
 from loadgen.report.markdown import report_markdown
+from loadgen.report.remedy.content import config_files
 from loadgen.report.tables import stages_csv, tasks_csv
 
 
@@ -30,6 +32,10 @@ def _files(folder: RunFolder, evidence: Evidence, summary: Summary) -> Iterator[
     yield folder.path / "junit.xml", junit_xml(evidence, summary)
     yield folder.path / "report.md", report_markdown(evidence, summary).encode()
     yield folder.html, report_html(evidence, summary).encode()
+    for path, text in config_files(summary):
+        with suppress(OSError):  # the write then fails, and says why
+            (folder.path / path).parent.mkdir(parents=True, exist_ok=True)
+        yield folder.path / path, text.encode()
     yield folder.path / "stages.csv", stages_csv(summary)
     started = evidence.run.info.started
     yield folder.path / "latency.hlog", hlog(evidence.load.tasks, started).encode()

@@ -18,6 +18,7 @@ from loadgen.report.headline import (
     recommendation_of,
     worst_first,
 )
+from loadgen.report.remedy import content as remedy
 from loadgen.report.sections import guards, timing
 from loadgen.report.text import CODE, printable
 
@@ -39,6 +40,7 @@ def report_markdown(evidence: Evidence, summary: Summary) -> str:
         blocks.append(f"> **{_escaped(summary.guards_note)}**")
     kind = {"signoff": "Sign-off", "audit": "Audit"}.get(evidence.run.info.command, "Load test")
     blocks += [f"{kind} of {_escaped(summary.name)}.", *_why(summary), *_next_steps(summary)]
+    blocks += _remedy_blocks(summary)
     figures = [
         (figure.name, figure.value or "not measured", ". ".join(figure.notes))
         for figure in key_figures(evidence, summary)
@@ -108,6 +110,27 @@ def _guard_blocks(summary: Summary) -> list[str]:
     sentences = list(guards.sentences(summary))
     blocks = [f"**{guards.TITLE}**", table]
     return [*blocks, _bullets(sentences)] if sentences else blocks
+
+
+def _remedy_blocks(summary: Summary) -> list[str]:
+    if (search := summary.remedy_search) is None:
+        return []
+    blocks, lists = [f"**{remedy.TITLE}**", _prose(search.finding)], {}
+    if found := remedy.confirmed_remedy(summary):
+        rows = remedy.failure_rows(found)[:_MOST_OBJECTIVES]
+        rows += [[*row, ""] for row in remedy.figure_rows(found)]
+        blocks.append(f"```yaml\n{remedy.profile_yaml(found.guards)}\n```")
+        blocks += [_table(remedy.FAILURE_HEADINGS, rows), _bullets(remedy.remedy_sentences(found))]
+        lists["How to ship the guards"] = remedy.shipping_sentences(summary, found)
+        lists["Better still, change the agent"] = remedy.agent_changes(found)
+    if obstacles := [*search.stopped, *search.beyond_guards]:
+        blocks.append(_bullets(obstacles))
+    lists["Tried and not confirmed"] = [". ".join(row) for row in remedy.other_rows(summary)]
+    lists["The search"] = remedy.search_sentences(summary, search)
+    for title, items in lists.items():
+        if items:
+            blocks += [f"**{title}**", _bullets(items)]
+    return blocks
 
 
 def _time_blocks(summary: Summary) -> list[str]:

@@ -26,6 +26,7 @@ class ProgressDisplay:
         self._live = Live(Text("Starting..."), console=console, transient=True, auto_refresh=False)
         self._last: tuple[LiveFigures, str, list[str]] | None = None
         self._logged_s = 0.0
+        self._narrated = False
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
@@ -40,6 +41,11 @@ class ProgressDisplay:
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
 
+    def narrate(self, text: str) -> None:
+        """Say a line. From now on a log gets such lines, and no figures."""
+        self._narrated = True
+        self.say(text)
+
     def show(self, figures: "LiveFigures") -> None:
         minutes, seconds = divmod(int(figures.elapsed_s), 60)
         place = f"{minutes}:{seconds:02} {printable(figures.stage)}"
@@ -51,6 +57,8 @@ class ProgressDisplay:
             top.add_row(Text(place, "bold"), bar, Text(note, "dim"))
             lines = [Text(counts), *(Text(alarm, "bold red") for alarm in alarms)]
             self._live.update(Group(top, *lines), refresh=True)
+            return
+        if self._narrated:
             return
         # A log gets the last of each stage, a new storm, a change of alarm, and a sign of life.
         before, self._last = self._last, (figures, f"{place}: {counts}", alarms)

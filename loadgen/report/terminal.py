@@ -7,7 +7,7 @@ from rich.text import Text
 
 from loadgen.analysis import words
 from loadgen.analysis.summary import Summary
-from loadgen.report.console import STYLES, Cell, heading, table
+from loadgen.report.console import STYLES, Cell, Verbatim, heading, table
 from loadgen.report.headline import RUNGS
 from loadgen.report.sections.table import sections_of
 
@@ -18,7 +18,7 @@ def print_summary(console: Console, summary: Summary, brief: bool = False) -> No
         blocks = section.terminal if brief else section.terminal + section.terminal_detail
         for block in blocks:
             for part in block(console, summary):
-                console.print(part)
+                console.print(part, crop=not isinstance(part, Verbatim))
 
 
 def print_side_by_side(console: Console, summaries: Sequence[Summary]) -> None:

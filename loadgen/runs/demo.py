@@ -1,5 +1,6 @@
 """The demo: two candidates of the sandbox's agent, on the same tasks and the same load."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -22,13 +23,29 @@ CANDIDATES = {
     ),
 }
 QUIET_S = 4.2  # just over the deadline; neither agent pauses for so long in mid-task
+BLIND_QUIET_S = 1.0  # twice its timeout, as the blind agent never backs off
 _SLOTS = 10  # four fifths busy at the demo's load
 _SLIP_RATE = 0.01  # a task has four replies, so about 4% of tasks go wrong by themselves
+_SHORT_STAGES = """stages:
+  - {name: alone, role: baseline, users: 10, tasks: 30}
+  - name: bad day
+    role: drill
+    rate: 18
+    arrivals: constant
+    duration: 10s
+    faults:
+      - {dependency: orders, tool: refund, kind: lost_reply, probability: 0.5, for: 0.9s}
+      - {dependency: model, kind: latency, delay: 600ms, after: 1s, for: 3s}
+slo: {recovery: 4s}
+"""
 
 
 @contextmanager
-def candidate(policy: str) -> Iterator[Loaded]:
-    """Start a sandbox whose agent calls through the gateway, and yield its profile."""
+def candidate(policy: str, short: bool = False) -> Iterator[Loaded]:
+    """Start a sandbox whose agent calls through the gateway, and yield its profile.
+
+    The `short` profile has both faults in one stage, as a search for a remedy runs it ten times.
+    """
     with (
         socket.create_server(("127.0.0.1", 0)) as one,
         socket.create_server(("127.0.0.1", 0)) as two,
@@ -55,4 +72,6 @@ def candidate(policy: str) -> Iterator[Loaded]:
             urls = {name: url.removesuffix("/chat").removesuffix("/v1") for name, url in lines}
             path = Path(__file__).with_suffix(".yaml")
             text = Template(path.read_text()).substitute(urls | ports, name=f"{policy} retries")
+            if short:
+                text = re.sub(r"(?ms)^stages:.*?^(?=cost:)", _SHORT_STAGES, text)
             yield load(Source(path.name, text, str(path.parent)))

@@ -140,7 +140,8 @@ def report_on(folder: RunFolder, write: bool = True, problems: Sequence[str] = (
 
     run = read_run(folder)
     folders.release_reserve(folder)  # a killed run left it
-    run.problems[:0] = [problem for problem in problems if problem not in run.problems]
+    if not (run.reruns and run.reruns.has_later_stages):  # or else the first run's were recorded
+        run.problems[:0] = [problem for problem in problems if problem not in run.problems]
     evidence = Evidence(run)
     summary = summarise(evidence)
     keep_transcripts(evidence, summary)

@@ -16,6 +16,7 @@ from loadgen.analysis.data.columns import (
     gc_paused,
     table,
 )
+from loadgen.analysis.data.reruns import RemedyRecords, RunRecords
 from loadgen.analysis.data.token_estimates import call_estimates, task_estimates
 from loadgen.profile.models.stages import Stage
 from loadgen.recording.transcripts import TranscriptStore
@@ -30,6 +31,7 @@ from loadgen.records import (
     Outcome,
     Problem,
     Purpose,
+    RerunsBegan,
     RunFolder,
     RunInfo,
     Simulated,
@@ -91,6 +93,7 @@ class RunTables:
     leftovers: list[Leftover] = field(default_factory=list)
     transcripts: TranscriptStore = field(default_factory=TranscriptStore)
     stopped_early: StoppedEarly | None = None
+    reruns: RemedyRecords | None = None  # of `loadgen remedy`; the tables hold none of them
 
     def was_cut(self, stage: StageRun) -> bool:
         """Whether `--fail-fast` kept some or all of a stage's tasks from starting."""
@@ -105,7 +108,12 @@ def read_run(folder: RunFolder) -> RunTables:
     tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
     calls = Tail[CallRecord](folder.calls, CallRecord)
     events = Tail[Event](folder.events, Event)
-    run = assemble(info, tasks.read(), calls.read(), events.read())
+    happened = list(events.read())
+    if any(isinstance(event, RerunsBegan) for event in happened):
+        reruns = RemedyRecords(RunRecords(list(tasks.read()), list(calls.read()), happened))
+        run = replace(assemble(info, *reruns.own()), reruns=reruns)
+    else:
+        run = assemble(info, tasks.read(), calls.read(), happened)
     notes = Tail[Leftover](folder.cleanup, Leftover).read()
     last = {(each.task, each.round): each for each in notes}
     run.leftovers.extend(each for each in last.values() if not each.cleaned)

@@ -1,6 +1,7 @@
 """The table of report sections, in the order in which the page and the terminal show them."""
 
 from loadgen.analysis.summary import Summary
+from loadgen.report.remedy import section as remedy
 from loadgen.report.sections import (
     audit,
     baseline,
@@ -19,6 +20,7 @@ from loadgen.report.sections.section import Section
 
 SECTIONS = [
     verdict.SECTION,
+    remedy.SECTION,
     audit.SECTION,
     guards.SECTION,
     replay.SECTION,

@@ -1,0 +1,1 @@
+"""`loadgen remedy`: runs a profile, and then reruns what failed under guards."""
