@@ -6,10 +6,12 @@ PINNED := PIP_CONSTRAINT="$(CURDIR)/constraints.txt"
 # The tests' environment is large, and uv installs it in a fraction of pip's time.
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --system-certs --compile-bytecode \
   -c constraints.txt -b constraints.txt
-# An environment with the oldest version of each dependency, and what the tests need beside them.
+# An environment with the oldest version of each dependency.
 OLDEST := .venv/oldest
+# Only the modules that the tests import are compiled, and each of them once.
+OLDEST_PYTEST := PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/pytest -q
 TEST_TOOLS := hypercorn hypothesis pytest pytest-xdist trustme
-# Between them, these use every dependency. Those in tests/runs are whole runs.
+# These use every dependency but two (see test-oldest). Those in tests/runs are whole runs.
 OLDEST_TESTS := $(addprefix tests/, runs/test_run.py runs/test_inside.py runs/test_metrics.py \
   test_formats.py test_api.py cli/test_compare.py analysis/data analysis/stats analysis/calls \
   report/test_html.py discovery/test_starter.py gateway/proxy sandbox/test_agent.py swarm/http \
@@ -30,10 +32,10 @@ test-slow: .venv/.slow bytecode
 	$(PINNED) $(BIN)/pytest -q -n 3 --dist loadgroup -m "slow and not alone"
 	$(BIN)/pytest -q -m alone
 
-# Only the modules that the tests import are compiled, and each of them once.
+# The second line has the tests of pyarrow and geventhttpclient, which are marked slow.
 test-oldest: $(OLDEST)/.installed
-	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/pytest -q -n 3 -m "not slow" $(OLDEST_TESTS)
-	$(OLDEST)/bin/pytest -q -m slow -k parquet tests/profile/files
+	$(OLDEST_PYTEST) -n 3 -m "not slow" $(OLDEST_TESTS)
+	$(OLDEST_PYTEST) -k "parquet or each_task_once" tests/profile/files tests/swarm/ordinary
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
