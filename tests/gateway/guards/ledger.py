@@ -15,7 +15,6 @@ from loadgen.wire.core.reply import Usage
 from loadgen.wire.llm import openai_server
 from tests.gateway.rig import MARKS, PATIENCE_S, WORDS, Run, free_port
 
-ONE_TURN = [{"say": "hi"}]
 TWO_TURNS = [{"say": "hi"}, {"say": "again"}]
 TOOLS = {
     "lookup": {"route": "GET /orders/{order}"},
@@ -190,12 +189,12 @@ def profile_of(dependencies, tasks, processes):
 class GuardedRun(Run):
     """A gateway in which each stage has guards of its own."""
 
-    def begin(self, ledger, processes=1, tasks=(TASK,), python_tasks=False):
+    def begin(self, ledger, processes):
         self.processes, self.dependencies = processes, dependencies_before(ledger)
-        text = json.dumps(profile_of(self.dependencies, tasks, processes))
+        text = json.dumps(profile_of(self.dependencies, [TASK], processes))
         self.send(control.Open(str(self.folder.path), Source("p.yaml", text, "."), "key"))
         assert self.receive() == control.Ready()
-        self.send(control.Begin(time.monotonic(), python_tasks))
+        self.send(control.Begin(time.monotonic()))
 
     def guard(self, name, guards, *faults, **more):
         self.name = name

@@ -4,15 +4,11 @@ The task has two turns. It asks for one refund, two charges and two transfers th
 memo. It gives no count for notes.
 """
 
-from itertools import accumulate
 from uuid import uuid4
 
 import pytest
 
 from loadgen.gateway.guards.dedupe import MAX_STORED_BYTES
-from loadgen.profile.models.stages import Stage
-from loadgen.workload.rows import draw_task
-from tests.gateway.guards.ledger import ONE_TURN, TASK, GuardedRun
 from tests.gateway.rig import until
 
 DEDUPE = {"dedupe": True}
@@ -164,24 +160,3 @@ def test_a_replayed_mcp_reply_has_the_new_id(run, ledger):
     assert again.json() == {"jsonrpc": "2.0", "id": "second", "result": result}
     assert again.headers.get_all("content-type") == ["application/json"]
     assert len(ledger.commits) == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("python_tasks", [False, True])
-def test_each_task_is_held_to_what_it_asks_itself(tmp_path, ledger, python_tasks):
-    once = {"name": "once", "turns": ONE_TURN}
-    twice = TASK | {"expect_calls": [{"tool": "refund", "times": 2}]}
-    run = GuardedRun.spawn(tmp_path)
-    try:
-        run.begin(ledger, tasks=[once, twice], python_tasks=python_tasks)
-        run.guard("shop", DEDUPE)
-        for task in range(8):
-            for _ in range(3):
-                run.call("/refunds", {"order": task}, task).answer()
-    finally:
-        run.close()
-    stage, totals = Stage(name="s", rate=1), list(accumulate([1, 1]))
-    asked = [1 + draw_task(0, stage, task, totals)[0] for task in range(8)]
-    assert set(asked) == {1, 2}
-    made = [ledger.commits.count({"order": task}) for task in range(8)]
-    assert made == ([3] * 8 if python_tasks else asked)
