@@ -75,6 +75,21 @@ def test_a_caller_that_leaves_frees_no_slot_while_the_upstream_works(run, ledger
     assert sum(call.output_tokens or 0 for call in calls) == 4 * len(ledger.arrived)
 
 
+def test_cancel_frees_a_place_in_the_queue_at_once(run, ledger):
+    run.guard("shop", {"concurrency": 1, "queue": 1, "cancel": True})
+    holder = run.call("/orders/1", do="wait", name="holder")
+    until(lambda: ledger.at_work)
+    leaver = run.call("/orders/2", name="leaver")
+    run.settle()
+    leaver.leave()
+    run.settle()
+    later = run.call("/orders/3", name="later")
+    run.settle()
+    ledger.go_on.set()
+    assert [holder.answer().status, later.answer().status] == [200, 200]
+    assert ledger.arrived == ["holder", "later"]
+
+
 def test_cancel_alone_hangs_up_on_the_upstream(run, ledger):
     run.guard("model", {"cancel": True})
     caller = run.call(COMPLETIONS, CHAT, do="watch")
