@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import deque
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -12,7 +13,8 @@ from loadgen.records import CallRecord, Outcome, StageStarted, TaskRecord
 _ATTEMPTS = 3
 _SPREAD = 0.25  # of the logarithm of a task's length
 _TOOL_SHARE = 0.02  # of a task's length, for each call to a tool
-_REFUND_SHARE = 0.25
+_MINUTE_S = 60
+_BREAKER_CALLS, _BREAKER_FAILURES = 20, 6
 _BACKED_UP = 1.0  # task lengths of waiting, at which a fragile agent is set off
 _MODEL, _LOOKUP, _REFUND = ("model", None), ("orders", "lookup"), ("orders", "refund")
 _ERRORS = {
@@ -36,6 +38,9 @@ class Traits:
     storms: bool = False  # after an outage or a backlog, its retries keep the model down
     repeats_writes: float = 0.0  # the share of tasks that send a write with no key
     worn_after: float = math.inf  # tasks, after which a fifth of them are wrong
+    refunds: float = 0.25  # the share of tasks that write
+    quota: float = math.inf  # tasks a second, of which it may save up a minute's worth
+    breaker_s: float = 0.0  # it refuses tasks for so long, once 6 of 20 calls to a tool have failed
 
 
 class VirtualAgent:
@@ -47,6 +52,9 @@ class VirtualAgent:
         self._played = 0
         self._failing = self._random.random() < traits.fails
         self._down_s = (math.inf, math.inf)  # from when until when the model is of no use
+        self._spent_until_s = -math.inf  # the quota that accrues until then has been used
+        self._tool_failures = deque[bool](maxlen=_BREAKER_CALLS)
+        self._open_until_s = -math.inf
 
     def rest(self, at_s: float) -> None:
         """A pause in the load ends a storm."""
@@ -61,7 +69,7 @@ class VirtualAgent:
         id = f"{issued.index}-{index}"
         refunds = Random(f"{stage.draws or stage.name}/{index // stage.trials}").random()
         steps: list[tuple[str, str | None]] = [_MODEL, _LOOKUP, _MODEL]
-        if refunds < _REFUND_SHARE:
+        if refunds < traits.refunds:
             steps += [_REFUND, _MODEL]
         length_s = traits.task_s * random.lognormvariate(-(_SPREAD**2) / 2, _SPREAD)
         if random.random() < traits.stalls:
@@ -70,6 +78,12 @@ class VirtualAgent:
         models = steps.count(_MODEL)
         model_s = length_s * (1 - _TOOL_SHARE * (len(steps) - models)) / models
 
+        name = "refund" if refunds < traits.refunds else "track"
+        if self._refuses(at_s):
+            ended_s = at_s + _TOOL_SHARE * length_s
+            return TaskRecord(
+                id, issued.index, index, name, Outcome.ERRORED, at_s, ended_s, deadline_s, at_s
+            ), []
         now_s = max(at_s, heapq.heappop(self._free_s))
         if traits.storms and stage.role == "drill" and now_s - at_s > _BACKED_UP * traits.task_s:
             self._go_down(now_s, math.inf)
@@ -87,12 +101,23 @@ class VirtualAgent:
             if spoilt in (Outcome.ERRORED, Outcome.TIMED_OUT):
                 break
         heapq.heappush(self._free_s, now_s)
-        name = "refund" if refunds < _REFUND_SHARE else "track"
+        self._tool_failures.extend(bool(call.error) for call in calls if call.tool)
         record = TaskRecord(
             id, issued.index, index, name, outcome, at_s, min(now_s, until_s), deadline_s, at_s
         )
         record.depth = stage.depth or 1
         return record, calls
+
+    def _refuses(self, at_s: float) -> bool:
+        """Whether its breaker is open or its quota is used up."""
+        if self._traits.breaker_s and sum(self._tool_failures) >= _BREAKER_FAILURES:
+            self._tool_failures.clear()
+            self._open_until_s = at_s + self._traits.breaker_s
+        until_s = max(self._spent_until_s, at_s - _MINUTE_S) + 1 / self._traits.quota
+        if until_s > at_s or at_s < self._open_until_s:
+            return True
+        self._spent_until_s = until_s
+        return False
 
     def _is_wrong(self) -> bool:
         traits, chance = self._traits, self._random.random()
