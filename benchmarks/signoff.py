@@ -7,6 +7,7 @@ are not. docs/reference/signoff.md has the figures.
 """
 
 import argparse
+from itertools import product
 from statistics import median
 
 from benchmarks.virtual_agent import Traits
@@ -48,7 +49,7 @@ def tasks_with_fail_fast(traits: Traits, seed: int, **changes: object) -> int:
         drained = issued
         return False
 
-    session = sign_off(loaded_with(seed=seed, **changes), traits, is_certain)
+    session = sign_off(loaded_with(seed=seed, **changes), traits, is_certain, fail_fast=True)
     if not session.stopping.is_set() or session.issued[-1].purpose in _JUDGED_WHOLE:
         return len(session.tasks)
     # A part is played whole, so go back over the last one for the look that would have stopped it.
@@ -61,12 +62,14 @@ def tasks_with_fail_fast(traits: Traits, seed: int, **changes: object) -> int:
 
 
 def _good(seeds: int, signoff: dict[str, object]) -> None:
-    for name, traits in GOOD.items():
-        runs = [sign_off(loaded_with(seed=n, signoff=signoff), traits) for n in range(seeds)]
+    for (name, traits), fail_fast in product(GOOD.items(), (False, True)):
+        profiles = (loaded_with(seed=seed, signoff=signoff) for seed in range(seeds))
+        runs = [sign_off(loaded, traits, fail_fast=fail_fast) for loaded in profiles]
+        option = " with --fail-fast" if fail_fast else ""
         passed = sum(run.summary.verdict == "pass" for run in runs)
         found = [run.summary.capacity.rate or 0 for run in runs if run.summary.capacity]
         print(
-            f"{name}: {median(len(run.tasks) for run in runs):,.0f} tasks, "
+            f"{name}{option}: {median(len(run.tasks) for run in runs):,.0f} tasks, "
             f"{median(run.clock_s for run in runs) / 60:.0f} min, PASS in {passed} of {seeds}, "
             f"capacity {median(found):.2f} ({min(found):.2f} to {max(found):.2f})",
             flush=True,

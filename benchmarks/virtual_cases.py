@@ -21,10 +21,12 @@ BAD_IN_PRODUCTION = {
 BAD_LATER = {
     "every write unkeyed": Traits(repeats_writes=1),
     "one write in ten unkeyed": Traits(repeats_writes=0.1),
+    "one write in fifty unkeyed": Traits(repeats_writes=0.02),
     "never recovers": Traits(down_after_outage_s=1e9),
     "recovers in 90 s": Traits(down_after_outage_s=90),
     "a storm": Traits(storms=True),
     "decays after 1,500 tasks": Traits(worn_after=1500),
+    "decays after 2,000 tasks": Traits(worn_after=2000),
     "decays after 2,500 tasks": Traits(worn_after=2500),
 }
 

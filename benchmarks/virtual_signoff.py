@@ -151,12 +151,16 @@ class VirtualSession:
 
 
 def sign_off(
-    loaded: Loaded, traits: Traits, stop_if: Callable[[VirtualSession], bool] | None = None
+    loaded: Loaded,
+    traits: Traits,
+    stop_if: Callable[[VirtualSession], bool] | None = None,
+    fail_fast: bool = False,
 ) -> VirtualSession:
-    """Run a whole sign-off, and return its session."""
+    """Run a whole sign-off, and return its session. `fail_fast` only chooses the plan."""
     assert loaded.profile.signoff
     with tempfile.TemporaryDirectory() as folder:
         session = VirtualSession(loaded, traits, Path(folder), stop_if)
-        programme = SignOff(session, Plan(loaded.profile, loaded.profile.signoff))  # type: ignore[arg-type]
+        plan = Plan(loaded.profile, loaded.profile.signoff, fail_fast=fail_fast)
+        programme = SignOff(session, plan)  # type: ignore[arg-type]
         anyio.run(programme.run)
     return session

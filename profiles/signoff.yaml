@@ -34,7 +34,7 @@ dependencies:                   # the agent's base URLs must point at each `list
       lookup: {route: "GET /orders/{order}"}
       refund: {route: "POST /refunds", writes: true}
 
-signoff: {rate: 30, stage: 1m, search_up_to: 200}   # without `stage`, each part is sized in tasks
+signoff: {rate: 2}              # your production load, in tasks a second
 
 benchmark: {name: your benchmark, completion: 0.91}   # or {results: FILE}
 slo:

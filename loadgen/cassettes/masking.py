@@ -23,7 +23,8 @@ _SHORTEST_GUESS = 8  # of a value that is taken for a secret on weaker grounds
 _MARK = re.compile(MARK_SHAPE)
 # Names that `is_credential` does not know. A page's token and an ordinary `key` are no secrets.
 _MORE_NAMES = re.compile(
-    r"(?i:pass(?:phrase|code)|(?:^|[-_])(?:pwd|otp)$|(?:api|bot|csrf|id|session|bearer)token$)"
+    r"(?i:pass(?:phrase|code)|(?:^|[-_])(?:pwd|otp)$|(?:api|bot|csrf|id|session|bearer)token$"
+    r"|session[-_]?id$)"
     r"|[A-Z]_(?:KEY|PASS|PAT)$"
 )
 # In prose, a form or broken JSON: a name, and a value that is no ordinary word.
@@ -76,6 +77,7 @@ def masked_calls(
     for call, template in zip(calls, templates, strict=True):
         is_model = kinds[call.dependency] == "model"
         found.update(credentials_in([call.target, *call.headers.values()]))
+        found.update(_secrets_in_prose(call.target))
         bodies = [("", call.request)]
         if not is_model:  # whole, as a value's name may stand beside it or above it
             bodies += [("", nested_json(text)) for _, text in call.parts]

@@ -48,7 +48,7 @@ def signoff(
         raise loaded.document.error((), 'missing key "signoff"; add one like {rate: 2}')
     if locustfile is None:
         loaded.required_tasks()
-    planned = Plan(loaded.profile, loaded.profile.signoff, data_files(loaded))
+    planned = Plan(loaded.profile, loaded.profile.signoff, data_files(loaded), fail_fast)
     if plan:
         _print_plan(loaded, planned, earlier)
         return
@@ -56,7 +56,8 @@ def signoff(
     if locustfile is None:
         _warn(loaded, forecast(planned).unsettled)
     swarm = shared.swarm_of(locustfile, processes, workers, bind)
-    stages = [(part.purpose, stage) for part in planned.foreseen() for stage in part.stages]
+    parts = [planned.unloaded(), planned.production(), *planned.after_production()]
+    stages = [(part.purpose, stage) for part in parts for stage in part.stages]
     options = Options("signoff", out, swarm, metrics, fail_fast=fail_fast, planned=stages)
     shared.report_and_exit(
         shared.run_with_progress(loaded, lambda session: SignOff(session, planned).run(), options)

@@ -60,6 +60,8 @@ class ProgressDisplay:
             return
         if self._narrated:
             return
+        if figures.simulated:
+            place += " (simulated)"
         # A log gets the last of each stage, a new storm, a change of alarm, and a sign of life.
         before, self._last = self._last, (figures, f"{place}: {counts}", alarms)
         if before and before[0].stage != figures.stage and not before[0].stage.startswith("settle"):

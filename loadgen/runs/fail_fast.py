@@ -20,6 +20,7 @@ from loadgen.control import FLUSH_S
 from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Purpose, StoppedEarly, Tail, TaskRecord
 from loadgen.runs.session import Session
+from loadgen.runs.signoff.plan import CLOSING_CHECK
 
 _REST = 9  # after a look, in multiples of the CPU time that it took
 
@@ -118,10 +119,13 @@ class FailFast:
     def _unissued(self) -> list[str]:
         """Name the planned stages that were not issued.
 
-        They are counted by purpose, as a sign-off decides some names only as it goes.
+        They are counted by purpose, as a sign-off decides some names only as it goes. Its brief
+        tests before production are not among those planned.
         """
         session, names = self._session, []
-        issued = Counter(stage.purpose for stage in session.issued)
+        purposes = [stage.purpose for stage in session.issued]
+        early = purposes.index("production") if "production" in purposes else len(purposes)
+        issued = Counter(p for n, p in enumerate(purposes) if n >= early or p in (None, "unloaded"))
         for purpose, stage in self._planned:
             if purpose == "search" or (purpose and stage.role == "warmup"):
                 continue
@@ -130,5 +134,6 @@ class FailFast:
                 names.append(f'"{session.loaded.secrets.mask(stage.name)}"')
         if session.info.command == "signoff":
             began = any(stage.purpose == "search" for stage in session.issued)
-            names.append("the rest of the capacity search" if began else "the capacity search")
+            if all(stage.spec["name"] != CLOSING_CHECK for stage in session.issued):
+                names.append("the rest of the capacity search" if began else "the capacity search")
         return names

@@ -42,6 +42,8 @@ def test_a_secret_that_a_stream_splits_is_masked_and_the_stream_stays_valid(api)
         Chat().call(1, ["Hi"], f"Send Authorization: Bearer {SECRET}"),
         Chat().call(1, ["Hi"], "", {"api_key": SECRET}),
         *(tool_call(1, "GET", "/", {name: SECRET}) for name in ("idToken", "pwd", "passphrase")),
+        tool_call(1, "POST", "/login", {"sessionId": SECRET}),
+        tool_call(1, "GET", f"/orders?session_id={SECRET}&page=2", {}),
         tool_call(1, "GET", "/", {"credentials": {"value": SECRET}}),
         tool_call(1, "GET", "/", [{"name": "DB_PASSWORD", "value": SECRET}]),
         Chat().call(1, [f"Your API key is {SECRET}"], "Thanks"),

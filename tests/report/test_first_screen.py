@@ -74,7 +74,7 @@ def test_capacity_gives_the_reason_the_limit_and_what_was_served(tmp_path):
 
     text = in_terminal(unproven_signoff(tmp_path / "b")[1])
     assert "capacity is not known" in text and "40 are too few to show 99%" in text
-    assert "set `signoff.stage` to" in text and "Why it failed" not in text
+    assert "set `signoff.tasks` to" in text and "Why it failed" not in text
 
 
 @pytest.mark.slow

@@ -56,7 +56,8 @@ def _run_longer(evidence: Evidence, stage: StageRun, judgement: Judgement) -> Ad
     if stage.purpose == "manual":
         change = f"keep the load on for {length}"
     elif stage.purpose:
-        change, topic = f"set `signoff.stage` to {length}", "length of a sign-off's stages"
+        tasks = math.ceil(len(scope.tasks) * factor)
+        change, topic = f"set `signoff.tasks` to {tasks}", "length of a sign-off's stages"
     elif spec.replay or not (spec.duration or spec.tasks):
         change = f"give it {words.number(factor)} times as much data"
     else:

@@ -59,6 +59,8 @@ def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list
     )
     apart = [s.index for s in run.stages if s.spec.role == "explore" or s.purpose == "settle"]
     calm = ~tasks["stage"].isin(apart)
+    # A sign-off lets the target recover before this stage, and holds it to the SLO there.
+    production = tasks["stage"].isin([s.index for s in run.stages if s.purpose == "production"])
     found = []
     for trigger in find_triggers(run):
         recovery = None
@@ -69,7 +71,7 @@ def recoveries(run: RunTables, tasks: pd.DataFrame, storms: list[Storm]) -> list
             if _is_worth_listing(run, trigger, recovery, standard):
                 found.append(recovery)
         if trigger.dependencies or trigger.stage.spec.role == "drill":
-            calm &= _untouched(tasks, trigger, recovery)
+            calm &= _untouched(tasks, trigger, recovery) | production
     return found
 
 

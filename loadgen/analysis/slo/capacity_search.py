@@ -1,10 +1,14 @@
 """Reads a sign-off's capacity search from its stages, by judging each against the SLO."""
 
+from msgspec.structs import replace
+
 from loadgen.analysis.data.tables import StageRun
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.capacity import Capacity, Step, capacity_of, step_of
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.slo.objectives import judge_stage
+
+_FULL = 0.9  # of a stage
 
 
 def judge_step(evidence: Evidence, stage: StageRun) -> Step:
@@ -33,6 +37,21 @@ def judge_short_step(evidence: Evidence, stage: StageRun) -> Step:
     return step_of(stage, scope, evidence.unloaded, kept, evidence.shortfalls(stage))
 
 
+def _held_step(evidence: Evidence, stage: StageRun) -> Step:
+    """Judges a step, which cannot pass if it was much shorter than `signoff.stage`.
+
+    A quota for each minute, or a deep queue, lets a short step through at too high a load.
+    """
+    step, first = judge_step(evidence, stage), evidence.run.stages[0]
+    # The unloaded stage's limit in time is `signoff.stage`, with any variable filled in.
+    full_s = (first.spec.duration or 0) if first.purpose == "unloaded" else 0
+    is_short = stage.purpose == "search" and stage.end_s - stage.start_s < _FULL * full_s
+    if step.result == "pass" and is_short:
+        why = "the step was too short to show that the load can be held"
+        return replace(step, result="inconclusive", gave_way=why)
+    return step
+
+
 def find_capacity(evidence: Evidence) -> Capacity | None:
     """The capacity that the search found, or None if the run made no search."""
     run = evidence.run
@@ -42,6 +61,6 @@ def find_capacity(evidence: Evidence) -> Capacity | None:
     if not stages or (halted and len(stages) == 1):
         return None
     production = stages[0].spec
-    steps = [judge_step(evidence, stage) for stage in stages if len(evidence.of(stage).tasks)]
+    steps = [_held_step(evidence, stage) for stage in stages if len(evidence.of(stage).tasks)]
     load = run.info.production or production.load[1]
     return capacity_of(steps, load, open_model=bool(production.rate))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from loadgen.analysis import words
 from loadgen.analysis.calls.attempts import DependencyFigures
 from loadgen.analysis.early_end import halting_note
+from loadgen.analysis.effects.model import Harm
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.probes import unscored
 from loadgen.analysis.metrics.tokens import estimated_attempts
@@ -18,6 +19,7 @@ from loadgen.analysis.stopping import stopped_run
 
 _NOTABLE_SHARE = 0.05
 _MOST = 0.5
+_CHANCE = 0.05
 
 
 def warnings(evidence: Evidence, dependencies: dict[str, DependencyFigures]) -> Iterator[str]:
@@ -103,6 +105,31 @@ def not_tested(
     yield from _unseen_storms(evidence)
     if capacity is None and run.info.command == "signoff" and not run.stopped_early:
         yield "Capacity: the sign-off ended before its search."
+    if run.info.command == "signoff" and not run.stopped_early and len(run.tasks):
+        yield from _rare_duplicates(evidence)
+        yield (
+            f"The agent was watched for {words.counted(len(run.tasks), 'task')} and "
+            f"{words.duration(run.end_s)}. Decay that begins later was not tested."
+        )
+
+
+def _rare_duplicates(evidence: Evidence) -> Iterator[str]:
+    """Says for each tool that wrote how rare a duplicate its lost replies could have missed."""
+    scope = evidence.whole
+    writes = scope.calls_with("tool", "fault", "task_code", where=scope.of_calls("writes"))
+    harmed = {each.attempt.tool for each in evidence.outcomes.certain(Harm.DUPLICATE)}
+    for tool, own in writes.groupby("tool", observed=True):
+        if tool in harmed:
+            continue
+        tasks = own.loc[own["fault"] == "lost_reply", "task_code"].nunique()
+        if not tasks:
+            yield f"No reply of {tool} was lost, so a duplicate write after one was not tested."
+        else:
+            yield (
+                f"Replies of {tool} were lost in {words.counted(tasks, 'task')}. A duplicate write "
+                f"in under {words.percent(1 - _CHANCE ** (1 / tasks))} of such tasks could have "
+                "been missed."
+            )
 
 
 def _untested_recovery(evidence: Evidence) -> Iterator[str]:

@@ -54,7 +54,6 @@ class Judge:
     """The tasks that an objective is judged on, such as a stage or one task name within it."""
 
     scope: Scope
-    length_s: float
     cost: Cost | None = None
     stage: str | None = None
     task: str | None = None
@@ -265,8 +264,7 @@ class Judge:
     def _run_longer(self, judgement: Judgement, why: str | None, factor: float) -> Judgement:
         needed = math.ceil(self._count * factor - 1e-6)
         named = f' named "{self.task}"' if self.task else ""
-        length = words.duration(self.length_s * factor)
-        remedy = f"Run at least {words.counted(needed, 'task')}{named} (about {length})."
+        remedy = f"Run at least {words.counted(needed, 'task')}{named}."
         return judgement.unproven(why, remedy, needed)
 
 

@@ -84,9 +84,9 @@ def judge_run(evidence: Evidence, capacity: Capacity | None) -> Iterator[Judgeme
     for stage in loaded:
         yield from judge_stage(evidence, stage, slo)
     if not loaded:
-        yield from _judge_scope(Judge(evidence.load, 0, evidence.cost), slo)
+        yield from _judge_scope(Judge(evidence.load, evidence.cost), slo)
         for name, own in slo.tasks.items():
-            yield from _judge_scope(Judge(evidence.load, 0, evidence.cost, task=name), own)
+            yield from _judge_scope(Judge(evidence.load, evidence.cost, task=name), own)
     if slo.faults:
         suite = [stage for stage in stages if stage.purpose == "fault"]
         for stage in suite:
@@ -120,7 +120,6 @@ def _judge_of(
     scope = evidence.of(stage) if name is None else evidence.of(stage).named(name)
     return Judge(
         scope.judged,
-        stage.end_s - stage.start_s,
         evidence.cost,
         stage.spec.name,
         name,

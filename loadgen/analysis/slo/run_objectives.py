@@ -41,7 +41,7 @@ class JudgedRun:
 
     def judges(self, stages: list[StageRun]) -> list[Judge]:
         """A judge for each stage. With no stage, one with no tasks, so that "no data" is said."""
-        return [self._judge(s) for s in stages] or [Judge(self.evidence.whole.in_stages([]), 0)]
+        return [self._judge(s) for s in stages] or [Judge(self.evidence.whole.in_stages([]))]
 
     def _judge(self, stage: StageRun) -> Judge:
         """The judge of a stage with faults. Its allowed failures are of the tasks that meet one."""
@@ -52,7 +52,6 @@ class JudgedRun:
             level = of_stage.success
         return Judge(
             scope,
-            stage.end_s - stage.start_s,
             stage=stage.spec.name,
             data=self.evidence.coverage(scope),
             allowed_failures=0.0 if level is None else 1 - level,
@@ -189,10 +188,12 @@ def headroom(run: JudgedRun, limit: float) -> Iterator[Judgement]:
         result = "pass"
     elif ceiling and ceiling <= limit:
         result = "fail"
-    note = "It lies between the loads that passed and failed. Lengthen `signoff.stage`."
+    counts = run.evidence.run.tasks["stage"].value_counts()
+    more = f"Set `signoff.tasks` to {2 * counts.to_numpy().max(initial=1)}"
+    note = f"It lies between the loads that passed and failed. {more}."
     if ceiling is None and capacity.steps and capacity.steps[-1].result == "inconclusive":
         top = capacity.steps[-1]
-        mend = "Add workers with --processes" if top.by_generator else "Lengthen `signoff.stage`"
+        mend = "Add workers with --processes" if top.by_generator else more
         note = f"{mend}, as the highest load tested was not proven: {top.gave_way}."
     elif ceiling is None:
         wanted_load = words.number(math.ceil(_BEYOND * limit * capacity.production))

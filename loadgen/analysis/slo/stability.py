@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
@@ -95,9 +96,21 @@ def _caught_in(evidence: Evidence, storm: Storm) -> str | None:
 
 
 def judged_recoveries(evidence: Evidence) -> list[Recovery]:
-    """All but those of a stage that explores, as it overloads the target on purpose."""
-    roles = {stage.spec.name: stage.spec.role for stage in evidence.run.stages}
-    return [recovery for recovery in evidence.recoveries if roles[recovery.stage] != "explore"]
+    """All but those of a stage that explores, as it overloads the target on purpose.
+
+    A sign-off's brief outage before production counts only if it fails. The full one follows.
+    """
+    stages, slo = evidence.run.stages, evidence.slo
+    apart = {stage.spec.name for stage in stages if stage.spec.role == "explore"}
+    before = takewhile(lambda stage: stage.purpose != "production", stages)
+    brief = {stage.spec.name for stage in before if stage.purpose == "outage"}
+    limit_s = slo.recovery if slo and slo.recovery and stages[0].purpose == "unloaded" else 0
+    return [
+        recovery
+        for recovery in evidence.recoveries
+        if recovery.stage not in apart
+        and (recovery.stage not in brief or recovery.down_s >= limit_s)
+    ]
 
 
 def failed_recoveries(evidence: Evidence) -> list[Recovery]:

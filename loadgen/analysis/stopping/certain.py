@@ -140,7 +140,6 @@ def _missed_so_far(so_far: RunSoFar, firsts: dict[int, Scope]) -> Iterator[Stopp
             scope = dataclasses.replace(scope, tasks=ended_as(scope.tasks, Outcome.SUCCEEDED))
             judge = _EarlyJudge(
                 scope.judged,
-                stage.end_s - stage.start_s,
                 stage=stage.spec.name,
                 task=name,
                 data=evidence.coverage(scope),

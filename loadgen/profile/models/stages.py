@@ -230,6 +230,8 @@ class Signoff(Model):
     stage: Span = 300
     """How long each stage lasts. Left out, each is sized for its purpose, and production lasts
     at least this long."""
+    tasks: Count | None = None
+    """The least number of tasks in each stage that an objective judges."""
     arrivals: Arrivals = "poisson"
     """How the starts of tasks are spread in time."""
     search_up_to: Rate | None = None

@@ -53,6 +53,7 @@ def forecast(plan: Plan, measured: MeasuredTask | None = None) -> Forecast:
     plan.task_s = plan.mean_task_s = plan.mean_depth * _TURN_S
     if measured:
         plan.task_s, plan.mean_task_s = measured.long_s, measured.mean_s
+        plan.loaded_task_s = measured.loaded_s
         tasks = plan.rate * plan.production_s
         # A short run may have missed a rare call, and a run without the gateway saw none.
         if all((name, None) in measured.attempts for name in plan.dependencies):
@@ -94,7 +95,10 @@ def _row(plan: Plan, stage: Stage, per_turn: float | None) -> ForecastRow:
         tasks = stage.tasks or stage.load[1] * lasts_s
         load = f"{words.number(tasks / lasts_s)}/s"
     else:
-        users, task_s = stage.load[1], plan.mean_task_s * turns / plan.mean_depth
+        users, task_s = stage.load[1], plan.mean_task_s
+        if users >= plan.signoff.load:
+            task_s = max(task_s, plan.loaded_task_s)
+        task_s *= turns / plan.mean_depth
         # Each user begins a task at the start, and has half of one to go at the end.
         in_time = users * max((stage.duration or math.inf) / task_s + 0.5, 1)
         tasks = min(stage.tasks or math.inf, in_time)
@@ -140,12 +144,9 @@ def _short_of_tasks(plan: Plan, needs: list[tuple[Need, int]], guessed: bool) ->
         if need.obstacle:
             yield f"{need.objective} cannot pass: {need.obstacle}."
         elif 0 < planned < need.tasks:
-            stage_s = plan.stage_s * need.tasks / planned
-            if need.part != "depth":
-                stage_s = need.tasks / plan.rate
-            mend = f"Set `stage` to {words.duration(1.01 * stage_s)} or more"
+            mend = f"Set `signoff.tasks` to {need.tasks} or more"
             if not plan.sized_in_tasks and need.tasks <= MOST_TASKS:
-                mend += ", or leave it out"
+                mend += ", or leave `stage` out"
             yield (
                 f"{need.objective} cannot pass{condition}: {_STAGE_OF[need.part]} has about "
                 f"{words.counted(planned, 'task')}, and even a flawless agent needs "

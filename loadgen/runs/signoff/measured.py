@@ -25,6 +25,7 @@ class MeasuredTask(NamedTuple):
     mean_s: float
     attempts: dict[tuple[str, str | None], float]  # for each task, by dependency and tool
     spend: float | None  # at the profile's prices; None where some of it could not be priced
+    loaded_s: float = 0.0  # the mean with the sign-off's `users`, if the run had as many
 
 
 def task_times_s(scope: Scope) -> tuple[float, float]:
@@ -57,7 +58,12 @@ def measure(loaded: Loaded, path: Path) -> MeasuredTask:
     # A sign-off sizes its stages by its unloaded tasks.
     timed = evidence.unloaded if evidence.unloaded.answered.any() else ordinary
     attempts = {key: seen / count for key, seen in attempts_in(ordinary).items()}
-    return MeasuredTask(path, count, *task_times_s(timed), attempts, spend)
+    users = loaded.profile.signoff.users if loaded.profile.signoff else None
+    alike = evidence.where(
+        lambda s: s.spec.role == "load" and s.spec.load == (users, users) and not s.spec.rate
+    )
+    loaded_s = task_times_s(alike)[1] if len(alike.tasks) else 0.0
+    return MeasuredTask(path, count, *task_times_s(timed), attempts, spend, loaded_s)
 
 
 def find_measured(loaded: Loaded) -> MeasuredTask | None:

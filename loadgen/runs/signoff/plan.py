@@ -11,23 +11,26 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from loadgen.errors import BadInput
-from loadgen.faults.kinds import signoff_faults
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Fault, Signoff, Stage
-from loadgen.profile.models.targets.base import AGENT, MODEL
+from loadgen.profile.models.targets.base import AGENT
 from loadgen.profile.models.turns import MAX_DEPTH
 from loadgen.profile.models.values import format_seconds
 from loadgen.records import DataFile, Purpose
 from loadgen.runs.signoff.needs import FAULT_SHARE, Need, NeededIn, needs_of
+from loadgen.runs.signoff.suite import expecting_share, is_model, standard_faults
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.depth import turns_at
 
 MOST_TASKS = 2500  # a stage is lengthened no further unless the profile asks
+CLOSING_CHECK = "closing check"
 PROBE_TASKS = 6  # sent between two parts, to see that the target has recovered
 _TASK_LENGTHS = 5  # in a stage whose queue must settle
 _SPARE_TASKS = 1.25  # times what a flawless step needs, so that one failure does not undo it
 _LONGEST_STEP = 4  # times the production stage
 _FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
+_FEWEST_WRITES = 5  # expected, in the stage for a write that was too rare for production to make
+_SURE_WRITES = 2  # unloaded tasks that wrote in every trial, and so will do it again
 _CONCENTRATION = 4  # a short fault stage fires this many times as often, for as many hits
 _MOST_CONCENTRATED = 0.5  # above this, most retries would fail, as in an outage
 _FEWEST_DEEP_TASKS = 30
@@ -35,8 +38,8 @@ _DISRUPTED_TASKS = 10  # fewer cannot show a storm
 _HEALTHY_TASKS = 20  # that show a recovery
 _SCOUT_TASKS = 150  # enough to show a backlog that grows by a tenth of the arrivals
 _CLOSING_TASKS = 70
-# Clients back off by the clock. A tenth of a very short `stage` would end before their retries.
-_BACKOFF_S = 3.0
+# Clients back off and breakers close by the clock, however short a `stage` the profile sets.
+_BACKOFF_S, _COOL_DOWN_S = 3.0, 60.0
 
 Attempts = Mapping[tuple[str, str | None], float]  # by dependency and tool; None is every tool
 
@@ -46,6 +49,9 @@ class Part(NamedTuple):
 
     purpose: Purpose
     stages: list[Stage]
+    fallback: "Part | None" = (
+        None  # run next, if this one's fault kept tasks from their later calls
+    )
 
 
 def _planned(spec: dict[str, Any]) -> Stage:
@@ -57,7 +63,7 @@ def _planned(spec: dict[str, Any]) -> Stage:
         key = next(iter(found["loc"]), "load")
         raise BadInput(
             f'signoff: the stage "{spec["name"]}" is past a limit ({key}: {found["msg"]}); '
-            "lower the sign-off's load, `search_up_to`, `burst`, `stage` or `baseline_tasks`"
+            "lower the sign-off's load, `search_up_to`, `burst`, `stage` or count of tasks"
         ) from None
 
 
@@ -65,7 +71,11 @@ class Plan:
     """Makes the stages of a sign-off from its profile."""
 
     def __init__(
-        self, profile: Profile, signoff: Signoff, data: Mapping[str, DataFile] | None = None
+        self,
+        profile: Profile,
+        signoff: Signoff,
+        data: Mapping[str, DataFile] | None = None,
+        fail_fast: bool = False,
     ) -> None:
         if signoff.users and any(task.data and task.data.order == "once" for task in profile.tasks):
             raise BadInput(
@@ -74,10 +84,12 @@ class Plan:
             )
         self.profile = profile
         self.signoff = signoff
+        self.fail_fast = fail_fast
         self.sized_in_tasks = "stage" not in signoff.model_fields_set
         self.top = signoff.search_up_to or 4 * signoff.load
         # How long a long task lasts, and the mean one, once something has shown it.
         self.task_s = self.mean_task_s = 0.0
+        self.loaded_task_s = 0.0  # the mean one again, with all the `users` at work
         weights = sum(task.weight for task in profile.tasks)
         turns = sum(task.weight * task.depth for task in profile.tasks)
         self.mean_depth = turns / weights if weights else 1.0
@@ -91,11 +103,19 @@ class Plan:
         return max(self.signoff.stage, _TASK_LENGTHS * self.task_s)
 
     @property
+    def settle_s(self) -> float:
+        """The longest wait for the target to recover between two parts."""
+        slo = self.profile.slo
+        allowed_s = slo.recovery if slo and slo.recovery else 0
+        return self.signoff.settle or max(2 * self.stage_s, allowed_s, _COOL_DOWN_S)
+
+    @property
     def rate(self) -> float:
         """Tasks a second at production load. For users it is infinite until a task is timed."""
         if self.signoff.rate:
             return self.signoff.rate
-        return self.signoff.load / self.mean_task_s if self.mean_task_s else math.inf
+        task_s = max(self.mean_task_s, self.loaded_task_s)
+        return self.signoff.load / task_s if task_s else math.inf
 
     def _wanted_tasks(self, part: NeededIn) -> int:
         """How many tasks settle the objectives of this part, leaving out those beyond reach."""
@@ -104,9 +124,10 @@ class Plan:
         return max((int(min(n.ample, most)) for n in needs if n.tasks <= most), default=0)
 
     def _length_s(self, part: NeededIn, rate: float) -> float:
-        if not self.sized_in_tasks:
-            return self.stage_s
-        return max(self.stage_s, self._wanted_tasks(part) / rate)
+        tasks = self._wanted_tasks(part) if self.sized_in_tasks else 0
+        if part == "production" or any(need.part == part for need in self.needs):
+            tasks = max(tasks, self.signoff.tasks or 0)
+        return max(self.stage_s, tasks / rate)
 
     @property
     def production_s(self) -> float:
@@ -137,7 +158,8 @@ class Plan:
 
     def foreseen(self, attempts: Attempts | None = None) -> list[Part]:
         """Return the parts up to the search, without the probes between them."""
-        return [self.unloaded(), self.production(), *self.after_production(attempts)]
+        first = [self.unloaded(), *self.timing(), *self.early()]
+        return [*first, self.production(), *self.after_production(attempts)]
 
     def after_production(self, attempts: Attempts | None = None) -> list[Part]:
         """Return the parts between production and the search, the likeliest to fail first.
@@ -157,6 +179,15 @@ class Plan:
         stage |= {"tasks": signoff.baseline_tasks, "trials": signoff.trials}
         return Part("unloaded", [_planned(stage | {"duration": format_seconds(signoff.stage)})])
 
+    def timing(self) -> list[Part]:
+        """Return a part that shows how many tasks the `users` get done, if a length rests on it."""
+        if not self.signoff.users or not (self.sized_in_tasks or self.signoff.tasks):
+            return []
+        return [Part("settle", [self._warm_up("timing the users")])]
+
+    def _warm_up(self, name: str) -> Stage:
+        return self.stage(name, "warmup", self.signoff.load, max(self.stage_s / 10, self.task_s))
+
     def _as_production(
         self, name: str, role: str, lasts_s: float, faults: Sequence[Fault] = ()
     ) -> Stage:
@@ -168,12 +199,8 @@ class Plan:
         return whole.model_copy(update={"tasks": max(1, round(load * lasts_s))})
 
     def production(self) -> Part:
-        warm = self.stage(
-            "warm-up", "warmup", self.signoff.load, max(self.stage_s / 10, self.task_s)
-        )
-        return Part(
-            "production", [warm, self._as_production("production", "load", self.production_s)]
-        )
+        stage = self._as_production("production", "load", self.production_s)
+        return Part("production", [self._warm_up("warm-up"), stage])
 
     @property
     def tested_depths(self) -> list[int]:
@@ -210,85 +237,90 @@ class Plan:
 
     def faults(self, attempts: Attempts | None = None) -> Iterator[Part]:
         """Yield a part for each fault. `attempts` are the production stage's, once known."""
-        faults = self.signoff.faults
-        judged = any(need.part == "fault" for need in self.needs)
-        for place, fault in enumerate(self._suite(attempts) if faults is None else faults, 1):
-            lasts_s = self._length_s("fault", self.rate)
-            if self.sized_in_tasks and faults is None and not judged:
-                # Only a harm can then fail the stage, and that takes hits rather than tasks.
-                usual = fault.probability
-                share = max(usual, min(_CONCENTRATION * usual, _MOST_CONCENTRATED))
-                fault = fault.model_copy(update={"probability": share})
-                lasts_s *= usual / share
-            stage = self._as_production(f"fault {place}: {fault.label}", "drill", lasts_s, [fault])
-            yield Part("fault", [stage])
+        listed = self.signoff.faults
+        for place, (fault, lasts_s) in enumerate(self._faults(attempts), 1):
+            name = f"fault {place}: {fault.label}"
+            usual = Part("fault", [self._as_production(name, "drill", lasts_s, [fault])])
+            share = min(_CONCENTRATION * fault.probability, _MOST_CONCENTRATED)
+            if listed is not None or not self._only_harms_count or share <= fault.probability:
+                yield usual
+                continue
+            dense = fault.model_copy(update={"probability": share})
+            short = self._as_production(name, "drill", lasts_s * fault.probability / share, [dense])
+            again = usual.stages[0].model_copy(update={"name": f"{name}, less often"})
+            yield Part("fault", [short], fallback=Part("fault", [again]))
 
-    def _suite(self, attempts: Attempts | None) -> Iterator[Fault]:
-        """Yield the standard faults for each dependency that production load calls."""
-        for name in self.dependencies:
-            specs = signoff_faults("all")
-            if self._is_model(name):
-                specs += signoff_faults("models")
-            else:
-                specs += signoff_faults("services")
-                for spec in signoff_faults("writes"):
-                    specs += [spec | {"tool": tool} for tool in self._writers(name)]
-            for spec in specs:
-                tool = spec.get("tool")
-                seen = self._guess(tool) if attempts is None else attempts.get((name, tool), 0)
-                if seen:
-                    in_a_stage = seen * self.stage_s / self.production_s
-                    share = round(min(1, max(FAULT_SHARE, _FEWEST_HITS / in_a_stage)), 1)
-                    yield Fault.model_validate({"dependency": name, "probability": share} | spec)
+    @property
+    def _only_harms_count(self) -> bool:
+        """Whether only a harm can fail a fault's stage, which takes hits rather than tasks."""
+        return self.sized_in_tasks and not any(need.part == "fault" for need in self.needs)
 
-    def _guess(self, tool: str | None) -> float:
-        """The production stage's likely attempts: one for each task, or each that expects them."""
-        tasks = self.profile.tasks
-        expecting = [
-            t for t in tasks if any(c.tool == tool and c.times != 0 for c in t.expect_calls)
-        ]
-        share = 1.0
-        if expecting:
-            share = sum(task.weight for task in expecting) / sum(task.weight for task in tasks)
-        return share * self.rate * self.production_s
+    def _faults(self, attempts: Attempts | None) -> Iterator[tuple[Fault, float]]:
+        """Yield each fault and the length of its stage, for the calls that the tasks make."""
+        lasts_s = self._length_s("fault", self.rate)
+        if self.signoff.faults is not None:
+            yield from ((fault, lasts_s) for fault in self.signoff.faults)
+            return
+        for fault in standard_faults(self.profile, self.dependencies):
+            expected = expecting_share(self.profile, fault.tool)
+            seen = (expected or 1) * self.rate * self.production_s
+            if attempts is not None:
+                seen = attempts.get((fault.dependency, fault.tool), 0)
+            if seen:
+                in_a_stage = seen * self.stage_s / self.production_s
+                share = round(min(1, max(FAULT_SHARE, _FEWEST_HITS / in_a_stage)), 1)
+                # A rare call may first come late among production's tasks.
+                rare_s = min(1, _FEWEST_HITS / seen) * self.production_s if share == 1 else 0
+                yield fault.model_copy(update={"probability": share}), max(lasts_s, rare_s)
+            elif self.sized_in_tasks and expected:
+                tasks = _FEWEST_WRITES / expected
+                if self.rate * self.production_s < tasks <= MOST_TASKS:
+                    yield fault.model_copy(update={"probability": 1.0}), tasks / self.rate
 
-    def _is_model(self, name: str) -> bool:
-        declared = self.profile.dependencies.get(name)
-        return declared.is_model if declared else name == MODEL
+    def early(self, unloaded: Attempts | None = None, tasks: int = 0) -> Iterator[Part]:
+        """Yield the brief tests with which `--fail-fast` finds the plainest flaws cheaply.
 
-    def _writers(self, name: str) -> list[str]:
-        if name in self.profile.mcp_servers and name not in self.profile.dependencies:
-            return self.profile.mcp_servers[name].writes
-        declared = self.profile.dependencies.get(name)
-        tools: dict[str, Any] = declared.tools if declared else self.profile.own_tools
-        return [tool for tool in self.profile.all_dependencies[name] if tools[tool].writes]
+        `unloaded` has the attempts of so many unloaded `tasks`. The full tests still follow.
+        """
+        signoff, slo = self.signoff, self.profile.slo
+        if not (self.fail_fast and self.sized_in_tasks and slo):
+            return
+        called = [n for n in self.dependencies if unloaded is None or unloaded.get((n, None))]
+        # With no limit on recovery, a brief watch could not tell slow from never.
+        if called and slo.recovery and "outage" in signoff.drills:
+            disruption_s = max(self.stage_s / 20, _DISRUPTED_TASKS / self.rate)
+            watch_s = self._watch_s(disruption_s)
+            part = self._outage("early outage", called, self.mean_task_s, disruption_s, watch_s)
+            if (part.stages[0].duration or 0) < self.production_s / 2:
+                yield part
+        if signoff.faults is not None or not self._only_harms_count:
+            return
+        for fault in standard_faults(self.profile, called):
+            made = _SURE_WRITES * signoff.trials
+            if fault.tool and (
+                unloaded is None or unloaded.get((fault.dependency, fault.tool), 0) >= made
+            ):
+                # One trial of each unloaded task, as those are known to write.
+                stage = {"name": f"early {fault.label}", "role": "drill", "draws": "unloaded"}
+                stage |= {"faults": [fault.model_copy(update={"probability": 1.0})]}
+                count = math.ceil((tasks or signoff.baseline_tasks) / signoff.trials)
+                yield Part(
+                    "fault",
+                    [_planned(stage | {"users": min(2, signoff.users or 2), "tasks": count})],
+                )
 
     def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
         """Yield the outage and burst drills. The outage hits a model, or else the first given."""
-        signoff, slo, load = self.signoff, self.profile.slo, self.signoff.load
-        gap_s = 1 / self.rate
+        signoff, load = self.signoff, self.signoff.load
         if self.sized_in_tasks:
-            disruption_s = max(self.stage_s / 10, _DISRUPTED_TASKS * gap_s)
+            disruption_s = max(self.stage_s / 10, _DISRUPTED_TASKS / self.rate)
             before_s = max(self.stage_s / 10, self.task_s)
         else:
             disruption_s = max(self.stage_s / 10, _BACKOFF_S)
             before_s = max(self.stage_s / 5, _BACKOFF_S)
-        allowed_s = slo.recovery if slo and slo.recovery else 0
-        after_s = max(
-            0.7 * self.stage_s,
-            1.25 * allowed_s + _HEALTHY_TASKS * gap_s,
-            # An agent is known to have stayed down only after so long.
-            _TASK_LENGTHS * max(disruption_s, self.task_s) + gap_s,
-        )
+        after_s = max(0.7 * self.stage_s, self._watch_s(disruption_s))
         if dependencies and "outage" in signoff.drills:
-            fault = {"dependency": min(dependencies, key=lambda name: not self._is_model(name))}
-            fault |= {
-                "kind": "status",
-                "after": format_seconds(before_s),
-                "for": format_seconds(disruption_s),
-            }
-            lasts_s = before_s + disruption_s + after_s
-            yield Part("outage", [self.stage("outage", "drill", load, lasts_s, faults=[fault])])
+            yield self._outage("outage", dependencies, before_s, disruption_s, after_s)
         if "burst" in signoff.drills:
             stages = [
                 self.stage("before the burst", "drill", load, before_s),
@@ -296,6 +328,30 @@ class Plan:
                 self.stage("after the burst", "drill", load, after_s),
             ]
             yield Part("burst", stages)
+
+    def _watch_s(self, disruption_s: float) -> float:
+        """The least time after a disruption that shows whether the agent came back."""
+        slo, gap_s = self.profile.slo, 1 / self.rate
+        allowed_s = slo.recovery if slo and slo.recovery else 0
+        return max(
+            1.25 * allowed_s + _HEALTHY_TASKS * gap_s,
+            # An agent is known to have stayed down only after so long.
+            _TASK_LENGTHS * max(disruption_s, self.task_s) + gap_s,
+        )
+
+    def _outage(
+        self, name: str, called: Sequence[str], before_s: float, lasts_s: float, after_s: float
+    ) -> Part:
+        fault = {
+            "dependency": min(called, key=lambda each: not is_model(self.profile, each)),
+            "kind": "status",
+            "after": format_seconds(before_s),
+            "for": format_seconds(lasts_s),
+        }
+        whole_s = before_s + lasts_s + after_s
+        return Part(
+            "outage", [self.stage(name, "drill", self.signoff.load, whole_s, faults=[fault])]
+        )
 
     def search(self, load: float) -> Part:
         """Return a step of the capacity search.
@@ -306,22 +362,26 @@ class Plan:
             tasks = max(_SCOUT_TASKS, self.rate * self.stage_s / 2)
             return self._step("search", load, tasks, self.stage_s / 5)
         fewest = max((need.tasks for need in self.needs if need.part == "production"), default=0)
-        return self._step("search", load, _SPARE_TASKS * fewest, self.stage_s)
+        tasks = max(_SPARE_TASKS * fewest, self.signoff.tasks or 0)
+        return self._step("search", load, tasks, self.stage_s)
 
     @property
     def confirming_tasks(self) -> float:
         return max(_SCOUT_TASKS, self.rate * self.production_s)
 
     def confirmation(self, load: float) -> Part:
-        """Return a step with as many tasks as the production stage, to show that `load` passes."""
-        return self._step("confirm", load, self.confirming_tasks, self.stage_s / 3)
+        """Return a step with as many tasks as the production stage, to show that `load` passes.
+
+        It lasts a whole stage too. A quota for each minute lets a far higher load through at first.
+        """
+        return self._step("confirm", load, self.confirming_tasks, self.stage_s)
 
     def _step(self, word: str, load: float, tasks: float, shortest_s: float) -> Part:
         lasts_s = max(shortest_s, _TASK_LENGTHS * self.task_s)
         longest_s = _LONGEST_STEP * self.production_s
         if self.signoff.rate:
             lasts_s = max(lasts_s, min(tasks / load, longest_s))
-        elif self.sized_in_tasks and self.mean_task_s:
+        elif (self.sized_in_tasks or self.signoff.tasks) and self.mean_task_s:
             # More users than in production may get no more tasks done.
             rate = self.rate * min(1, load / self.signoff.load)
             lasts_s = max(lasts_s, min(tasks / rate, longest_s))
@@ -331,5 +391,5 @@ class Plan:
     def closing(self) -> Part:
         """Return a last spell of production load, in which an agent that wears out shows it."""
         lasts_s = max(self.stage_s / 3, _CLOSING_TASKS / self.rate)
-        stage = self.stage("closing check", "warmup", self.signoff.load, lasts_s)
+        stage = self.stage(CLOSING_CHECK, "warmup", self.signoff.load, lasts_s)
         return Part("settle", [self._exact(stage)])

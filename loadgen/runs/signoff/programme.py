@@ -15,7 +15,7 @@ from loadgen.profile.models.stages import Stage
 from loadgen.records import CallRecord, Event, Note, Outcome, Tail, TaskRecord
 from loadgen.runs.session import Session
 from loadgen.runs.signoff.measured import attempts_in, task_times_s
-from loadgen.runs.signoff.plan import PROBE_TASKS, Part, Plan
+from loadgen.runs.signoff.plan import PROBE_TASKS, Attempts, Part, Plan
 from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.rows import DataFeeder
 
@@ -24,6 +24,9 @@ _SLOWER = 1.5  # times the unloaded p90, with a floor for scheduling noise
 _NOISE_MS = 50.0
 _FEWER_ANSWERS = 0.34  # two of a probe's six tasks may fail by chance
 _FEWER_RIGHT = 0.5  # and three may be wrong where the same tasks were right before
+# Of production's calls for each task. With fewer, an open breaker or an early end hides what a
+# fault does later in a task.
+_REACHED = 2 / 3
 
 
 class _Halted(Exception):
@@ -68,26 +71,47 @@ class SignOff:
         if not unloaded.counts.succeeded:
             raise _Halted("No task succeeded even without load.")
         plan.task_s, plan.mean_task_s = task_times_s(unloaded)
+        await self._before_production(unloaded)
         evidence = await self._run(plan.production())
-        attempts = attempts_in(evidence.of(evidence.run.stages[-1]))
-        for name in sorted(name for name in plan.dependencies if not attempts[name, None]):
+        production = _last_stage(evidence)
+        attempts: Attempts = attempts_in(production)
+        if plan.timing() and len(production.tasks):
+            plan.loaded_task_s = task_times_s(production)[1]
+            scale = plan.rate * plan.production_s / len(production.tasks)
+            attempts = {key: scale * seen for key, seen in attempts.items()}
+        for name in sorted(name for name in plan.dependencies if not attempts.get((name, None))):
             self._session.note(f"Faults on {name}: production load made no call to it.")
         for part in plan.after_production(attempts):
             await self._await_recovery()
-            await self._run(part)
+            faulted = _last_stage(await self._run(part))
+            if part.fallback and _calls_a_task(faulted) < _REACHED * _calls_a_task(production):
+                await self._await_recovery()
+                await self._run(part.fallback)
         if plan.sized_in_tasks and _fails_at_any_load(evidence):
             self._session.note("Lower loads: too few tasks succeed even without load.")
             return
-        await self._search(evidence)
-        if plan.sized_in_tasks and _step_of(evidence).result != "fail":
+        search = await self._search(evidence)
+        if plan.sized_in_tasks and _step_of(evidence).result != "fail" and not search.ended_well:
             await self._check_for_wear()
 
-    async def _search(self, production: Evidence) -> None:
+    async def _before_production(self, unloaded: Scope) -> None:
+        plan = self._plan
+        for part in plan.timing():
+            tasks = _last_stage(await self._run(part)).tasks
+            if len(tasks):
+                took_s = float(tasks["ended_s"].max() - tasks["scheduled_s"].min())
+                plan.loaded_task_s = plan.signoff.load * took_s / len(tasks)
+        for part in plan.early(attempts_in(unloaded), len(unloaded.tasks)):
+            await self._run(part)
+            await self._await_recovery()
+
+    async def _search(self, production: Evidence) -> CapacitySearch:
         search = CapacitySearch(self._plan)
         search.add(production)
         while part := search.next_part():
             await self._await_recovery()
             search.add(await self._run(part))
+        return search
 
     async def _check_for_wear(self) -> None:
         """Stand in the way of a pass if production load fails now, after all the other parts."""
@@ -119,7 +143,7 @@ class SignOff:
     async def _await_recovery(self) -> None:
         """Probe with a few tasks until they do as well as they did without load."""
         session, signoff = self._session, self._plan.signoff
-        allowed_s = signoff.settle or max(2 * signoff.stage, 60)
+        allowed_s = self._plan.settle_s
         until_s, pause_s = session.now_s() + allowed_s, 0.5
         while True:
             self._probes += 1
@@ -136,6 +160,15 @@ class SignOff:
             with anyio.move_on_after(min(pause_s, until_s - session.now_s())):
                 await session.stopping.wait()
             pause_s = min(2 * pause_s, allowed_s / 5)
+
+
+def _last_stage(evidence: Evidence) -> Scope:
+    return evidence.of(evidence.run.stages[-1])
+
+
+def _calls_a_task(scope: Scope) -> float:
+    """The mean number of calls that a task got as far as, retries aside."""
+    return float((scope.of_calls("attempt") == 1).sum()) / max(len(scope.tasks), 1)
 
 
 def _step_of(evidence: Evidence) -> Step:

@@ -20,6 +20,9 @@ _AIM = 0.94  # of the throughput at which an overloaded step levelled off
 _MILD, _BEYOND = 0.6, 1.5
 _LOWEST = 1 / 16  # of production
 _STEP_DOWN = 0.87  # after a load that was not confirmed
+_LEAST_GAIN = 1.25  # times production: a second full step is not worth less than this
+_WANDER = 4.5  # times the square root of its tasks, a full step must stay below the limit
+_NEAR = 1.5  # times a load that held: a full step is tried this far without a short one first
 
 
 class CapacitySearch:
@@ -34,6 +37,13 @@ class CapacitySearch:
         self._steps: list[Step] = []
         self._confirmations: list[Step] = []
         self._confirming = False
+        self._proven = 0.0  # the highest load whose first step was already a full one, and passed
+
+    @property
+    def ended_well(self) -> bool:
+        """Whether the last step was a full one that passed, at production load or more."""
+        last = self._confirmations[-1:]
+        return any(s.result == "pass" and s.load >= self._plan.signoff.load for s in last)
 
     def foreseen(self) -> list[Part]:
         """Return the steps that are run if nothing gives way."""
@@ -53,6 +63,13 @@ class CapacitySearch:
             self._confirmations.append(judge_step(evidence, stage))
         elif self._plan.sized_in_tasks:
             self._steps.append(judge_short_step(evidence, stage))
+            plan, count = self._plan, len(evidence.of(stage).tasks)
+            is_full = (
+                stage.end_s - stage.start_s >= 0.99 * plan.stage_s
+                and count >= plan.confirming_tasks
+            )
+            if is_full and (step := judge_step(evidence, stage)).result == "pass":
+                self._proven = max(self._proven, step.load)
         else:
             self._steps.append(judge_step(evidence, stage))
 
@@ -96,7 +113,7 @@ class CapacitySearch:
 
     def _between(self, low: float, high: Step) -> float:
         provable = self._provable()
-        if high.load <= low * self._bracket or (provable and provable <= 1.03 * low):
+        if high.load <= low * self._bracket or (provable and provable <= _NEAR * low):
             # A limit below the headroom wanted is proved by a step that fails just under that.
             if provable and low < 0.99 * self._wanted < high.load and provable < self._wanted:
                 return 0.99 * self._wanted
@@ -116,12 +133,13 @@ class CapacitySearch:
         plan = self._plan
         limits = [
             step.served
-            for step in self._steps
+            for step in [*self._steps, *self._confirmations]
             if step.result == "fail" and _MILD * step.load <= step.served < 0.9 * step.load
         ]
         if not limits or not (plan.sized_in_tasks and plan.signoff.rate):
             return None
-        return max(limits) * min(_AIM, 1 - 2 / math.sqrt(plan.confirming_tasks))
+        tasks = max(plan.confirming_tasks, max(limits) * plan.stage_s)
+        return max(limits) * min(_AIM, 1 - _WANDER / math.sqrt(tasks))
 
     def _for_headroom(self, low: float, high: float) -> float:
         """The load that would show the headroom wanted, if it lies between these. Else `low`."""
@@ -133,22 +151,30 @@ class CapacitySearch:
         """The highest load that held in a short step, and then lower ones until one passes."""
         production, done = self._steps[0], self._confirmations
         if not done:
-            best, _ = bracket(self._ordered(self._steps))
-            if best is None or best is production:
+            best, above = bracket(self._ordered(self._steps))
+            if best is None:
                 return None
             load = min(best.load, self._provable() or math.inf)
+            if above and best.load < (provable := self._provable() or 0) < above.load:
+                load = min(provable, _NEAR * best.load)
             return self._if_worth_it(self._for_headroom(load, 1.01 * best.load))
         best, _ = bracket(self._ordered([*self._steps, *done]))
         last = done[-1]
         passed = last.result == "pass" and best is not None and best.load >= last.load
         if passed or len(done) >= _MAX_CONFIRMATIONS:
             return None
-        return self._if_worth_it(self._for_headroom(_STEP_DOWN * last.load, 0.98 * last.load))
+        load = _STEP_DOWN * last.load
+        if last.result == "fail":
+            load = min(load, _AIM * last.served, self._provable() or math.inf)
+            load = max(load, math.sqrt(last.load * min(production.load, last.load / 2)))
+        load = self._for_headroom(load, 0.98 * last.load)
+        settled = production.result == "pass" and not production.load < self._wanted <= load
+        return None if settled and load < _LEAST_GAIN * production.load else self._if_worth_it(load)
 
     def _if_worth_it(self, load: float) -> float | None:
         """The load, rounded, unless it was confirmed before or production has shown as much."""
         load, production = self._rounded(load), self._steps[0]
-        if production.result == "pass" and load <= production.load:
+        if load <= 1.01 * self._proven or (production.result == "pass" and load <= production.load):
             return None
         tried = any(math.isclose(load, step.load, rel_tol=0.01) for step in self._confirmations)
         return None if tried else load

@@ -106,7 +106,7 @@ def test_a_perfect_agent_passes_with_just_the_tasks_that_it_is_told_to_run(slo, 
 def test_too_few_tasks_is_said_in_plain_words():
     assert judged(50, {"p95": "8s"}).reasons == [
         'p95 in "peak": All 50 tasks finished within 8 s, but 50 are too few to show 95%. '
-        "Run at least 184 tasks (about 3.68 min)."
+        "Run at least 184 tasks."
     ]
 
 

@@ -54,6 +54,8 @@ def test_production_is_lengthened_for_the_objectives_but_never_shortened():
     users = plan_of({"users": 5})
     users.mean_task_s = 10
     assert users.production().stages[-1].duration == 322 * 10 / 5
+    users.loaded_task_s = 30
+    assert users.production().stages[-1].duration == 322 * 30 / 5
 
 
 def test_an_objective_beyond_reach_is_named_and_not_paid_for():
@@ -63,12 +65,40 @@ def test_an_objective_beyond_reach_is_named_and_not_paid_for():
     assert sentence.startswith("p99.9 cannot pass: production has about 322 tasks")
 
 
-def test_the_stage_that_is_advised_settles_the_objective():
+def test_the_tasks_that_are_advised_settle_the_objective():
     slo = {"success": 0.98}
     (sentence,) = forecast(plan_of({"stage": "5m"}, slo=slo)).unsettled
-    assert sentence.endswith("needs 498. Set `stage` to 12 min or more, or leave it out.")
-    assert forecast(plan_of({"stage": "12m"}, slo=slo)).unsettled == []
+    assert sentence.endswith("needs 498. Set `signoff.tasks` to 498 or more, or leave `stage` out.")
+    assert forecast(plan_of({"stage": "5m", "tasks": 498}, slo=slo)).unsettled == []
     assert forecast(plan_of(slo=slo)).unsettled == []
+
+
+def test_more_tasks_lengthen_only_the_stages_that_are_judged():
+    usual, longer = (lengths_s(plan_of(more).foreseen()[1:]) for more in ({}, {"tasks": 700}))
+    assert longer.pop("production") == pytest.approx(1000)
+    assert longer == pytest.approx({name: usual[name] for name in longer}, rel=0.2)
+    assert plan_of({"tasks": 700}).confirmation(1).stages[0].tasks == 700
+
+
+@pytest.mark.parametrize(("seen", "tasks"), [(0, 5 * 200), (2, 322)])
+def test_a_rare_write_still_loses_a_reply(seen, tasks):
+    track, refund = PROFILE["tasks"]
+    plan = plan_of(tasks=[track | {"weight": 199}, refund])
+    (stage,) = (part.stages[0] for part in plan.faults({("orders", "refund"): seen}))
+    assert (stage.tasks, stage.faults[0].probability) == (tasks, 1)
+
+
+def test_fail_fast_adds_brief_tests_only_where_they_cannot_fail_a_good_agent():
+    def early(writes=8, **changes):
+        plan = plan_of(**changes)
+        plan.fail_fast, plan.mean_task_s = True, 10
+        attempts = {("model", None): 100, ("orders", None): 60, ("orders", "refund"): writes}
+        return [part.purpose for part in plan.early(attempts, 60)]
+
+    assert early() == ["outage", "fault"]
+    assert early(writes=4) == early(slo=PROFILE["slo"] | {"fault_recovery": 0.5}) == ["outage"]
+    assert early(slo={"success": 0.95}) == early(slo={"recovery": "10m"}) == ["fault"]
+    assert list(plan_of().early()) == []
 
 
 @pytest.mark.parametrize(

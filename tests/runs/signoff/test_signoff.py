@@ -149,7 +149,7 @@ def test_plan_prints_stages_time_and_spend_and_sends_nothing(serve, tmp_path):
     ran = loadgen("signoff", write_profile(tmp_path, text), "--plan", cwd=tmp_path)
     assert (ran.code, echo.ledger, len(list(tmp_path.iterdir()))) == (0, [], 1)
     for words in (
-        "production 30/s 60 s 1,800 3.6",
+        "production 2/s 18.9 min 2,268 4.54",
         "lost_reply on orders.refund",
         "min of load",
         "The likely spend is",

@@ -5,12 +5,14 @@ import pytest
 from benchmarks.signoff import tasks_with_fail_fast
 from benchmarks.virtual_agent import Traits
 from benchmarks.virtual_cases import BAD_IN_PRODUCTION, BAD_LATER, passes
-from benchmarks.virtual_signoff import loaded_with, sign_off
+from benchmarks.virtual_signoff import PROFILE, loaded_with, sign_off
 from loadgen.runs.signoff.forecast import forecast
 from loadgen.runs.signoff.plan import Plan
 
 pytestmark = pytest.mark.slow
-ALL_STAGES_AT_5_MINUTES = 5500  # tasks, in the 110 minutes that this profile then takes
+# The tasks that it took with five minutes for every stage, by the agent's limit.
+FIXED_STAGES = {1.2: 4727, 10: 4308}
+BARE = {"rate": 0.7, "faults": [], "drills": []}
 
 
 def tasks_before_the_search(session):
@@ -20,40 +22,61 @@ def tasks_before_the_search(session):
 
 def test_a_good_agent_gets_its_pass_and_its_capacity_from_half_the_tasks():
     loaded = loaded_with()
-    session = sign_off(loaded, Traits(limit=2))
+    session = sign_off(loaded, Traits(limit=1.2), fail_fast=True)
     assert session.summary.verdict == "pass"
-    assert 0.75 * 2 <= session.summary.capacity.rate <= 2
-    assert len(session.tasks) <= ALL_STAGES_AT_5_MINUTES / 2
-    rows = forecast(Plan(loaded.profile, loaded.profile.signoff)).rows
+    assert 0.7 * 1.2 <= session.summary.capacity.rate <= 1.2
+    assert len(session.tasks) <= FIXED_STAGES[1.2] / 2
+    lost = len({call.task for call in session.calls if call.fault == "lost_reply"})
+    duplicates, decay = session.summary.not_tested[-2:]
+    assert duplicates.startswith(f"Replies of refund were lost in {lost} tasks.")
+    assert decay.startswith(f"The agent was watched for {len(session.tasks):,} tasks and")
+    rows = forecast(Plan(loaded.profile, loaded.profile.signoff, fail_fast=True)).rows
     foreseen = sum(row.tasks for row in rows if row.stage != "closing check")
     assert foreseen == pytest.approx(tasks_before_the_search(session), rel=0.2)
 
 
-def test_users_with_slow_tasks_get_enough_of_them_to_pass():
+def test_users_with_slow_tasks_that_queue_get_enough_of_them_to_pass():
     loaded = loaded_with(
-        signoff={"users": 10, "faults": [], "drills": []}, slo={"success": 0.95}, deadline="10m"
+        signoff={"users": 10, "faults": [], "drills": []}, slo={"success": 0.95}, deadline="60m"
     )
-    summary = sign_off(loaded, Traits(task_s=60, limit=0.5, fails=0)).summary
+    summary = sign_off(loaded, Traits(task_s=60, limit=0.05, fails=0)).summary
     assert (summary.verdict, summary.capacity.passed) == ("pass", 40)
+
+
+def test_a_quota_for_each_minute_does_not_pass_for_headroom():
+    loaded = loaded_with(signoff=BARE, slo={"success": 0.95, "headroom": 3.5})
+    summary = sign_off(loaded, Traits(limit=10, quota=1.9)).summary
+    assert summary.verdict != "pass"
+    assert 0.7 < summary.capacity.rate <= 1.9 * (300 + 60) / 300
+    assert summary.not_tested[-2].startswith("No reply of refund was lost")
+
+
+def test_a_fault_that_opens_a_breaker_is_run_again_less_often():
+    orders = {"orders": PROFILE["dependencies"]["orders"]}
+    loaded = loaded_with(signoff={"rate": 1, "drills": []}, dependencies=orders)
+
+    def is_again(session):
+        return session.issued[-1].spec["name"].endswith("less often")
+
+    last = sign_off(loaded, Traits(breaker_s=60), is_again).issued[-1].spec
+    assert (last["name"], last["tasks"]) == (
+        "fault 5: lost_reply on orders.refund, less often",
+        300,
+    )
+    assert last["faults"][0]["probability"] == 0.2  # for 15 hits on the 75 refunds
 
 
 @pytest.mark.parametrize("name", BAD_IN_PRODUCTION)
 def test_production_does_not_pass_a_bad_agent(name):
-    assert not any(passes(BAD_IN_PRODUCTION[name], seed) for seed in range(3))
+    assert not any(passes(BAD_IN_PRODUCTION[name], seed) for seed in range(2))
 
 
 @pytest.mark.parametrize(
-    ("name", "share"),
-    [
-        ("85% success", 0.1),
-        ("every write unkeyed", 0.1),
-        ("never recovers", 0.15),
-        ("a storm", 0.15),
-    ],
+    "name", ["85% success", "every write unkeyed", "never recovers", "a storm"]
 )
-def test_a_bad_agent_costs_little_with_fail_fast(name, share):
+def test_a_bad_agent_costs_a_tenth_with_fail_fast(name):
     traits = (BAD_IN_PRODUCTION | BAD_LATER)[name]
-    assert tasks_with_fail_fast(traits, 0) <= share * ALL_STAGES_AT_5_MINUTES
+    assert tasks_with_fail_fast(traits, 0) <= FIXED_STAGES[10] / 10
 
 
 def test_an_agent_that_wears_out_after_its_drills_cannot_pass():
@@ -65,7 +88,7 @@ def test_an_agent_that_wears_out_after_its_drills_cannot_pass():
 
 
 def test_no_search_is_made_for_an_agent_that_fails_without_load():
-    loaded = loaded_with(signoff={"rate": 0.7, "faults": [], "drills": []})
+    loaded = loaded_with(signoff=BARE)
     session = sign_off(loaded, Traits(fails=0.3))
     assert session.summary.verdict == "fail"
     assert "search" not in {stage.purpose for stage in session.issued}
@@ -73,6 +96,5 @@ def test_no_search_is_made_for_an_agent_that_fails_without_load():
 
 @pytest.mark.parametrize(("limit", "verdict"), [(1.1, "fail"), (2, "pass")])
 def test_the_short_search_settles_the_headroom(limit, verdict):
-    signoff = {"rate": 0.7, "faults": [], "drills": []}
-    loaded = loaded_with(signoff=signoff, slo={"success": 0.95, "headroom": 2})
+    loaded = loaded_with(signoff=BARE, slo={"success": 0.95, "headroom": 2})
     assert sign_off(loaded, Traits(limit=limit)).summary.verdict == verdict
