@@ -21,7 +21,7 @@ _MILD, _BEYOND = 0.6, 1.5
 _LOWEST = 1 / 16  # of production
 _STEP_DOWN = 0.87  # after a load that was not confirmed
 _LEAST_GAIN = 1.25  # times production: a second full step is not worth less than this
-_WANDER = 4.5  # times the square root of its tasks, a full step must stay below the limit
+_WANDER = 5.2  # times the square root of its tasks, a full step must stay below the limit
 _NEAR = 1.5  # times a load that held: a full step is tried this far without a short one first
 
 
