@@ -19,7 +19,8 @@ from loadgen.analysis.stopping.rule import next_look
 from loadgen.records import Health
 
 _MORE_SEEDS = 20  # times as many, for the agents whose runs are short
-_JUDGED_WHOLE = ("outage", "burst", "settle")  # a drill is judged with the probe that follows it
+_DRILLS = ("outage", "burst", "early")
+_JUDGED_WHOLE = (*_DRILLS, "settle")  # a drill is judged with the probe that follows it
 
 
 def _is_certain(session: VirtualSession, at_s: float, drained: int) -> bool:
@@ -43,7 +44,7 @@ def tasks_with_fail_fast(traits: Traits, seed: int, **changes: object) -> int:
         nonlocal drained
         issued = len(session.issued)
         probed = session.issued[-1].purpose == "settle"
-        drilled = issued > 1 and session.issued[-2].purpose in ("outage", "burst")
+        drilled = issued > 1 and session.issued[-2].purpose in _DRILLS
         if (drilled or not probed) and _is_certain(session, session.clock_s, issued):
             return True
         drained = issued

@@ -56,7 +56,7 @@ def signoff(
     if locustfile is None:
         _warn(loaded, forecast(planned).unsettled)
     swarm = shared.swarm_of(locustfile, processes, workers, bind)
-    parts = [planned.unloaded(), planned.production(), *planned.after_production()]
+    parts = [part for part in planned.foreseen() if part.purpose != "early"]
     stages = [(part.purpose, stage) for part in parts for stage in part.stages]
     options = Options("signoff", out, swarm, metrics, fail_fast=fail_fast, planned=stages)
     shared.report_and_exit(

@@ -12,7 +12,7 @@ ReplayResult = Literal["matched", "adapted", "missed", "forwarded"]  # see docs/
 # Why a stage that the profile does not list was run: a part of a sign-off, or a change by hand.
 Purpose = Literal[
     "unloaded", "production", "depth", "fault", "outage", "burst", "search", "settle",
-    "manual", "audit",
+    "manual", "audit", "early",
 ]  # fmt: skip
 # A candidate's first try, a round of its confirmation, or the whole profile under it.
 RerunStep = Literal["try", "confirm", "whole"]

@@ -119,13 +119,10 @@ class FailFast:
     def _unissued(self) -> list[str]:
         """Name the planned stages that were not issued.
 
-        They are counted by purpose, as a sign-off decides some names only as it goes. Its brief
-        tests before production are not among those planned.
+        They are counted by purpose, as a sign-off decides some names only as it goes.
         """
         session, names = self._session, []
-        purposes = [stage.purpose for stage in session.issued]
-        early = purposes.index("production") if "production" in purposes else len(purposes)
-        issued = Counter(p for n, p in enumerate(purposes) if n >= early or p in (None, "unloaded"))
+        issued = Counter(stage.purpose for stage in session.issued)
         for purpose, stage in self._planned:
             if purpose == "search" or (purpose and stage.role == "warmup"):
                 continue

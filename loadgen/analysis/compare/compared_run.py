@@ -43,7 +43,7 @@ class ComparedRun:
         """The stages that another run can have too, by a name that it would also give them."""
         parts: dict[str, StageRun] = {}
         for stage in self.run.stages:
-            if stage.spec.role == "warmup" or stage.purpose == "search":
+            if stage.spec.role == "warmup" or stage.purpose in ("search", "early"):
                 continue
             # The suite skips what the target never calls, which shifts the numbers in its names.
             suite = stage.purpose == "fault" and stage.spec.faults

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import StageRun
@@ -102,9 +101,8 @@ def judged_recoveries(evidence: Evidence) -> list[Recovery]:
     """
     stages, slo = evidence.run.stages, evidence.slo
     apart = {stage.spec.name for stage in stages if stage.spec.role == "explore"}
-    before = takewhile(lambda stage: stage.purpose != "production", stages)
-    brief = {stage.spec.name for stage in before if stage.purpose == "outage"}
-    limit_s = slo.recovery if slo and slo.recovery and stages[0].purpose == "unloaded" else 0
+    brief = {stage.spec.name for stage in stages if stage.purpose == "early"}
+    limit_s = slo.recovery if slo and slo.recovery else 0
     return [
         recovery
         for recovery in evidence.recoveries
@@ -153,7 +151,7 @@ def _never_back(evidence: Evidence) -> list[Recovery]:
 def _down_at_the_end(evidence: Evidence) -> Iterator[Reason]:
     """Says so if the run ends in a drill whose last tasks mostly failed, with no fault to blame."""
     last = next((s for s in reversed(evidence.run.stages) if s.end_s > s.start_s), None)
-    if last is None or last.spec.role != "drill" or last.purpose == "fault":
+    if last is None or last.spec.role != "drill" or last.purpose in ("fault", "early"):
         return
     if any(r.end_s + r.observed_s >= last.end_s - SAME_TIME_S for r in judged_recoveries(evidence)):
         return  # that recovery has been judged on these very tasks

@@ -32,7 +32,7 @@ from loadgen.records import Outcome, StoppedEarly
 
 # With the percentiles, these are shares that each task decides by itself.
 _EARLY_KEYS = ("success", "silent_failures")
-_DRILLS = ("outage", "burst")
+_DRILLS = ("outage", "burst", "early")
 
 
 @dataclass(frozen=True)

@@ -292,22 +292,22 @@ class Plan:
             watch_s = self._watch_s(disruption_s)
             part = self._outage("early outage", called, self.mean_task_s, disruption_s, watch_s)
             if (part.stages[0].duration or 0) < self.production_s / 2:
-                yield part
+                yield part._replace(purpose="early")
         if signoff.faults is not None or not self._only_harms_count:
             return
         for fault in standard_faults(self.profile, called):
-            made = _SURE_WRITES * signoff.trials
-            if fault.tool and (
-                unloaded is None or unloaded.get((fault.dependency, fault.tool), 0) >= made
-            ):
+            made = math.inf if unloaded is None else unloaded.get((fault.dependency, fault.tool), 0)
+            if fault.tool and made >= _SURE_WRITES * signoff.trials:
                 # One trial of each unloaded task, as those are known to write.
-                stage = {"name": f"early {fault.label}", "role": "drill", "draws": "unloaded"}
-                stage |= {"faults": [fault.model_copy(update={"probability": 1.0})]}
-                count = math.ceil((tasks or signoff.baseline_tasks) / signoff.trials)
-                yield Part(
-                    "fault",
-                    [_planned(stage | {"users": min(2, signoff.users or 2), "tasks": count})],
-                )
+                stage = {
+                    "name": f"early {fault.label}",
+                    "role": "drill",
+                    "draws": "unloaded",
+                    "users": min(2, signoff.users or 2),
+                    "tasks": math.ceil((tasks or signoff.baseline_tasks) / signoff.trials),
+                    "faults": [fault.model_copy(update={"probability": 1.0})],
+                }
+                yield Part("early", [_planned(stage)])
 
     def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
         """Yield the outage and burst drills. The outage hits a model, or else the first given."""

@@ -93,11 +93,11 @@ def test_fail_fast_adds_brief_tests_only_where_they_cannot_fail_a_good_agent():
         plan = plan_of(**changes)
         plan.fail_fast, plan.mean_task_s = True, 10
         attempts = {("model", None): 100, ("orders", None): 60, ("orders", "refund"): writes}
-        return [part.purpose for part in plan.early(attempts, 60)]
+        return [part.stages[0].faults[0].kind for part in plan.early(attempts, 60)]
 
-    assert early() == ["outage", "fault"]
-    assert early(writes=4) == early(slo=PROFILE["slo"] | {"fault_recovery": 0.5}) == ["outage"]
-    assert early(slo={"success": 0.95}) == early(slo={"recovery": "10m"}) == ["fault"]
+    assert early() == ["status", "lost_reply"]
+    assert early(writes=4) == early(slo=PROFILE["slo"] | {"fault_recovery": 0.5}) == ["status"]
+    assert early(slo={"success": 0.95}) == early(slo={"recovery": "10m"}) == ["lost_reply"]
     assert list(plan_of().early()) == []
 
 
