@@ -9,7 +9,7 @@ from rich.console import Console
 
 from loadgen.analysis.live.recent import EndedTask, RecentTasks
 from loadgen.failures import FailureKind
-from loadgen.records import Health, RunFolder, append, encode_lines
+from loadgen.records import Health, RunFolder, Simulated, append, encode_lines
 from loadgen.report.progress import ProgressDisplay
 from tests.analysis.builders import task
 from tests.analysis.live.test_monitor import monitored
@@ -159,5 +159,7 @@ def test_the_terminal_says_that_the_target_is_down_and_why(tmp_path, interactive
         assert "The target is down. The last 4 tasks got no reply." in text
         assert "Reason: http://agent is unreachable: Connection refused" in text
         text = shown(7, "succeeded")
-        assert "28 done" in text
+        assert "28 done" in text and "simulated" not in text
         assert "down" not in text
+        append(RunFolder(tmp_path).events, encode_lines([Simulated()]))
+        assert "simulated" in shown(20, "succeeded")
