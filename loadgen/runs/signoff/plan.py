@@ -388,8 +388,10 @@ class Plan:
         name = f"{word} {load:g}" + ("/s" if self.signoff.rate else " users")
         return Part("search", [self._exact(self.stage(name, "explore", load, lasts_s))])
 
-    def closing(self) -> Part:
+    def closing(self, longer: bool = False) -> Part:
         """Return a last spell of production load, in which an agent that wears out shows it."""
-        lasts_s = max(self.stage_s / 3, _CLOSING_TASKS / self.rate)
-        stage = self.stage(CLOSING_CHECK, "warmup", self.signoff.load, lasts_s)
+        name, lasts_s = CLOSING_CHECK, max(self.stage_s / 3, _CLOSING_TASKS / self.rate)
+        if longer:
+            name, lasts_s = f"longer {name}", self.production_s
+        stage = self.stage(name, "warmup", self.signoff.load, lasts_s)
         return Part("settle", [self._exact(stage)])

@@ -7,7 +7,7 @@ from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.capacity import Step
-from loadgen.analysis.slo.capacity_search import judge_step
+from loadgen.analysis.slo.capacity_search import judge_short_step, judge_step
 from loadgen.analysis.slo.objectives import judge_stage
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.load import Loaded
@@ -116,7 +116,10 @@ class SignOff:
     async def _check_for_wear(self) -> None:
         """Stand in the way of a pass if production load fails now, after all the other parts."""
         await self._await_recovery()
-        step = _step_of(await self._run(self._plan.closing()))
+        evidence = await self._run(self._plan.closing())
+        if judge_short_step(evidence, evidence.run.stages[-1]).result == "inconclusive":
+            evidence = await self._run(self._plan.closing(longer=True))
+        step = _step_of(evidence)
         if step.result == "fail":
             text = (
                 f"At the end of the sign-off, production load failed ({step.gave_way}). The agent "

@@ -80,9 +80,8 @@ def test_a_bad_agent_costs_a_tenth_with_fail_fast(name):
 
 
 def test_an_agent_that_wears_out_after_its_drills_cannot_pass():
-    summary = sign_off(
-        loaded_with(signoff={"rate": 0.7, "faults": []}), Traits(worn_after=900)
-    ).summary
+    # With this seed, the first closing check has too few failures to prove anything.
+    summary = sign_off(loaded_with(seed=5), Traits(worn_after=2000)).summary
     assert summary.verdict == "inconclusive"
     assert summary.reasons[0].startswith("At the end of the sign-off, production load failed")
 
