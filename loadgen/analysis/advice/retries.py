@@ -32,7 +32,8 @@ def storms(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
             )
             yield Advice(text, Weight.OUTAGE, FAILURES, share=1, topic=f"storm on {name}")
         else:
-            text = f"While most calls to {name} failed, retries reached {peak}. {cap}."
+            failed = "failed" if storm.forwarded is None else "failed or were kept back by guards"
+            text = f"While most calls to {name} {failed}, retries reached {peak}. {cap}."
             yield Advice(text, Weight.HABIT, FAILURES, share=1, topic=f"storm on {name}")
 
 

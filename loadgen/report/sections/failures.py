@@ -92,10 +92,13 @@ def _storms(console: Console, summary: Summary) -> Parts:
     if summary.storms or summary.recoveries or summary.loops:
         yield heading("Retry storms and recovery")
     for storm in summary.storms[:SHOWN]:
+        guarded = ""
+        if storm.forwarded is not None:
+            guarded = f" Guards forwarded {storm.forwarded:,} of its {storm.attempts:,} attempts."
         yield line(
             f"Storm on {storm.dependency} from {words.duration(storm.start_s)} to "
             f"{words.duration(storm.end_s)}: {kinds[storm.self_sustaining]}. It reached "
-            f"{words.amplification(storm.peak_amplification)}.",
+            f"{words.amplification(storm.peak_amplification)}.{guarded}",
             "red",
         )
     yield from _more(len(summary.storms), "storm")
