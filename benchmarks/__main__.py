@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 import loadgen
-from benchmarks import gateway, kinds, memory, report, startup, streaming, worker
+from benchmarks import gateway, kinds, memory, report, short_run, startup, streaming, worker
 from benchmarks.commands import Failed
 from benchmarks.figure import Figure
 
@@ -30,6 +30,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "memory": memory.measure,
     "report": report.measure,
     "startup": startup.measure,
+    "short-run": short_run.measure,
 }
 
 

@@ -81,13 +81,14 @@ def run_loadgen(
     folder: Path,
     each_poll: Callable[[psutil.Process], None] | None = None,
     options: Sequence[str] = (),
+    loadgen: Sequence[str] = LOADGEN,
 ) -> tuple[float, dict[str, Any]]:
     """Its CPU seconds and its summary; the run is left in `folder`/run.
 
     A run that is void for lag still counts here, since lag is one of the things measured.
     """
     (folder / "profile.yaml").write_text(json.dumps(profile))
-    command = [*LOADGEN, "run", "profile.yaml", "--out", "run", *options]
+    command = [*loadgen, "run", "profile.yaml", "--out", "run", *options]
     cpu_s = cpu_s_of(command, folder, each_poll, allowed=(0, 3))
     summary = json.loads((folder / "run/summary.json").read_text())
     if summary["tasks"]["succeeded"] != summary["tasks"]["scheduled"]:

@@ -10,3 +10,4 @@ CONTROL_FD = "LOADGEN_CONTROL_FD"  # the descriptor of the socket to the supervi
 WORKERS = "LOADGEN_WORKERS"  # how many workers the master waits for
 PARENT_PID = "LOADGEN_PARENT_PID"  # a remote worker quits when this process ends
 METRICS = "LOADGEN_METRICS"  # the Prometheus address for runs started from the web UI
+PASSWORD = "LOADGEN_WEB_PASSWORD"  # the variable that holds the web UI's password

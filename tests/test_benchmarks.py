@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from benchmarks import __main__ as runner
-from benchmarks import kinds, memory, streaming, worker
+from benchmarks import kinds, memory, short_run, streaming, worker
 from benchmarks.commands import Failed
 from benchmarks.timed_server import serving
 from tests.targets.bench import perform
@@ -59,3 +59,8 @@ def test_each_kind_can_read_its_benchmarks_replies(kind):
 def test_the_websocket_benchmark_runs():
     """Only a worker can open one. It fails unless the server sent every reply."""
     assert kinds._cpu_s("websocket", 2) > 0
+
+
+def test_a_copy_without_the_releases_history_says_so(tmp_path):
+    with pytest.raises(Failed, match="not in this copy's git history"):
+        short_run.unpack("0" * 40, tmp_path)

@@ -15,12 +15,11 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from loadgen import control
 from loadgen.errors import BadInput
-from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, HELD_BACK, WORKERS
+from loadgen.launch_options import CHILD_FLAG, CONTROL_FD, HELD_BACK, PASSWORD, WORKERS
 from loadgen.swarm.cluster.controller import Controller, load_by_hand
 from loadgen.swarm.cluster.worker import Worker
 from loadgen.swarm.locust_internals import own_variables
 from loadgen.swarm.ordinary.listeners import watch_listeners
-from loadgen.swarm.web.access import PASSWORD
 
 _FORKS_S = 20.0
 _CONFIGURED = (

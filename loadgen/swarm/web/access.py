@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from flask import Response, request
 
 from loadgen.errors import BadInput
+from loadgen.launch_options import PASSWORD
 
-PASSWORD = "LOADGEN_WEB_PASSWORD"
 _HEADERS = {
     # Locust's page has inline scripts and styles; nothing may come from another server.
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline' data: blob:; "
