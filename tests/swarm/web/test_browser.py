@@ -364,6 +364,8 @@ def test_a_storm_from_start_to_evidence_and_a_fresh_run(served, new_tab, model_u
     expect(cells.nth(2)).to_have_text("1")
     assert all(text.isdecimal() for text in cells.all_inner_texts()[4:7])
     last_run(ui)
+    # The page reloads for each run, and one that is cut off halfway has no script to warn with.
+    expect(page.locator("#lg-history tr")).to_have_count(earlier + 3)
 
     output = ui.quit().output
     assert "DeprecationWarning" not in output
