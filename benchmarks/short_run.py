@@ -40,7 +40,7 @@ def _install_missing(release: Path) -> None:
     names = [Requirement(line).name for line in project["dependencies"]]
     missing = [name for name in names if not any(metadata.distributions(name=name))]
     if missing:
-        pip = [sys.executable, "-m", "pip", "install", "-q", "-c", "constraints.txt"]
+        pip = [sys.executable, "-m", "pip", "install", "-q", "-c", str(_ROOT / "constraints.txt")]
         if subprocess.run([*pip, "--target", ".", *missing], cwd=release).returncode:
             raise Failed(f"pip could not install {', '.join(missing)} for commit {RELEASE}")
 
