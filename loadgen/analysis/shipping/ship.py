@@ -48,6 +48,11 @@ def how_to_ship(
     notes += route.notes
     if guards.concurrency is not None:
         notes.append("The limit holds for one proxy. If you run several, divide it among them.")
+    if dependency.get("kind") == "mcp":
+        notes.append(
+            "The guards saw only tool calls, but a proxy counts every request, and an open event "
+            "stream takes a slot. It refuses with HTTP 503, which ends some clients' sessions."
+        )
     has_writes = any(tool.get("writes") for tool in dependency.get("tools", {}).values())
     limit = ProxyLimit(guards.concurrency, guards.queue, budget, guards.cancel, has_writes)
     configs = [nginx_config(limit, route)]

@@ -11,6 +11,7 @@ from loadgen.analysis.shipping.ship import how_to_ship
 from loadgen.failures import FailureKind
 from loadgen.profile.models.guards import Guards
 from tests.analysis.builders import build_run, call, task
+from tests.harness import ROOT
 
 NO_CALLS = group_calls(build_run())
 ORDERS = {"listen": "9102", "upstream": "https://orders.test/v2"}
@@ -58,6 +59,17 @@ def test_only_nginx_carries_a_retry_budget_and_only_if_the_sdk_counted_every_ret
     assert "leaves out `retry_budget`" in " ".join(envoy.notes)
     for attempts in (by_sdk * 2, [BUSY] * 3):
         assert ship(calls=calls_of(attempts), retry_budget=0.1).configs == []
+
+
+def test_an_mcp_server_is_warned_that_its_streams_take_slots():
+    assert "event stream" in ship(ORDERS | {"kind": "mcp"}).notes[-1]
+    assert "event stream" not in ship(ORDERS | {"kind": "http"}).notes[-1]
+
+
+def test_the_guide_shows_what_is_printed():
+    text = ship(concurrency=3, queue=3, cancel=True).configs[0].text
+    guide = (ROOT / "docs/guides/ship-a-guard.md").read_text()
+    assert re.search(r"(?s)```\n( +location .*?)```", guide)[1] in text
 
 
 def test_nginx_needs_lua_only_for_a_queue():
