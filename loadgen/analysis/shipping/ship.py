@@ -1,19 +1,22 @@
 """Puts together all that is said about shipping one dependency's guards."""
 
 from collections.abc import Mapping
+from textwrap import TextWrapper
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import replace
 
 from loadgen.analysis.calls.retry_timing import retry_timings
 from loadgen.analysis.shipping import agent_changes
 from loadgen.analysis.shipping.endpoints import proxy_route
 from loadgen.analysis.shipping.envoy import envoy_config
 from loadgen.analysis.shipping.limit import ProxyLimit
-from loadgen.analysis.shipping.model import Shipping
+from loadgen.analysis.shipping.model import ProxyConfig, Shipping
 from loadgen.analysis.shipping.nginx import nginx_config
 from loadgen.profile.models.guards import Guards
 
+_wrap = TextWrapper(78, break_on_hyphens=False).wrap
 _WHY_NOT_CARRIED = {
     "retry_budget": (
         "`retry_budget` must go in the agent. Its retries do not all say that they are retries, so "
@@ -58,7 +61,13 @@ def how_to_ship(
     configs = [nginx_config(limit, route)]
     if guards.concurrency is not None or guards.cancel:
         configs.append(envoy_config(limit, route))
-    return Shipping(name, changes, configs, not_carried, notes)
+    return Shipping(name, changes, [_commented(each) for each in configs], not_carried, notes)
+
+
+def _commented(config: ProxyConfig) -> ProxyConfig:
+    """Puts its notes at the top of the file, which may be passed on without the report."""
+    comments = [f"# {line}\n" for note in config.notes for line in _wrap(note)]
+    return replace(config, text="".join(comments) + config.text)
 
 
 def _sdk_counts_every_retry(name: str, calls: pd.DataFrame) -> bool:

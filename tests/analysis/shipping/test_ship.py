@@ -76,6 +76,7 @@ def test_nginx_needs_lua_only_for_a_queue():
     for guards, lua in (({"queue": 0}, False), ({"queue": 1}, True), ({}, True)):
         nginx = ship(concurrency=2, **guards).configs[0]
         assert ("lua" in nginx.text) == ("Lua" in " ".join(nginx.notes)) == lua
+        assert nginx.text.startswith("# Open-source nginx has no queue") == lua
 
 
 @pytest.mark.parametrize(
