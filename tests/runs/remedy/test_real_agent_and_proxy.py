@@ -74,7 +74,6 @@ def test_the_printed_configuration_cures_the_same_storm_in_nginx(search, tmp_pat
     assert (ran.code, ran.summary["verdict"]) == (0, "pass"), ran.output
     assert not any(storm["self_sustaining"] for storm in ran.summary["storms"])
     assert not any("guard" in call for call in ran.calls)
-    ends = Counter(each.end for each in model.ledger)
     assert max(each.company for each in model.ledger) == limit
-    assert ends["answered"] >= sum(task["outcome"] == "succeeded" for task in ran.tasks)
-    assert ends["wasted"] < ends["answered"] / 4
+    succeeded = sum(task["outcome"] == "succeeded" for task in ran.tasks)
+    assert succeeded <= len(model.ledger) < 1.25 * succeeded  # hardly any request was in vain
