@@ -31,9 +31,16 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 _WHEEL = "cli/test_shipped.py::test_the_demo_tells_its_story_from_a_wheel_in_an_empty_folder"
 _EXAMPLES = "test_examples.py::test_an_example_finishes_its_tasks_through_a_fault"
+_REMEDY = "runs/remedy/test_remedy.py::"
+_REMEDY_RUN = f"{_REMEDY}test_dedupe_is_confirmed_beside_the_profiles_own_guards"
+_REMEDY_DEMO = "runs/remedy/test_demo.py::test_the_blind_agent_is_cured_and_still_fails"
 RUN_ELSEWHERE = {
     "make demo": _WHEEL,
     "pip install .": _WHEEL,
+    "loadgen demo --remedy": _REMEDY_DEMO,
+    "loadgen remedy profile.yaml --plan": f"{_REMEDY}test_the_plan_sends_nothing",
+    "loadgen remedy profile.yaml --out remedy": _REMEDY_RUN,
+    "loadgen remedy": _REMEDY_RUN,
     "loadgen run examples/langgraph.yaml": _EXAMPLES,
     # The `slow` extra installs these.
     "pip install langgraph langchain-openai": _EXAMPLES,

@@ -122,7 +122,7 @@ def _remedy_blocks(summary: Summary) -> list[str]:
         blocks.append(f"```yaml\n{remedy.profile_yaml(found.guards)}\n```")
         blocks += [_table(remedy.FAILURE_HEADINGS, rows), _bullets(remedy.remedy_sentences(found))]
         lists["How to ship the guards"] = remedy.shipping_sentences(summary, found)
-        lists["Better still, change the agent"] = remedy.agent_changes(found)
+        lists[remedy.CHANGES_TITLE] = remedy.agent_changes(found)
     if obstacles := [*search.stopped, *search.beyond_guards]:
         blocks.append(_bullets(obstacles))
     lists["Tried and not confirmed"] = [". ".join(row) for row in remedy.other_rows(summary)]

@@ -34,7 +34,7 @@ _SHORT_STAGES = """stages:
     arrivals: constant
     duration: 10s
     faults:
-      - {dependency: orders, tool: refund, kind: lost_reply, probability: 0.5, for: 0.9s}
+      - {dependency: orders, tool: refund, kind: lost_reply, probability: 0.5}
       - {dependency: model, kind: latency, delay: 600ms, after: 1s, for: 3s}
 slo: {recovery: 4s}
 """

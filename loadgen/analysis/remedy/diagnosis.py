@@ -119,7 +119,7 @@ class _Sorter:
             cause.options.append({"concurrency": capacity, "queue": queue, "cancel": True})
             found.append(
                 f"{words.percent(troubled)} of the attempts at {name} were slow or turned away. "
-                f"It served up to {capacity:,} at once at its usual speed."
+                f"It was seen to serve {capacity:,} at once at its usual speed."
             )
         if amplification > _RETRIED or not cause.options:
             limits = cause.options

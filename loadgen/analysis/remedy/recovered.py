@@ -4,7 +4,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.records import Outcome, TaskRecord
 
-_SLOWER = 1.5  # times the usual p90
+_SLOWER = 1.5  # times the baseline's p90 or, with none, the median under load
 _NOISE_MS = 50.0
 _FEWER_ANSWERS = 0.25  # one of four tasks may fail by chance
 _FEWER_RIGHT = 0.5
@@ -26,7 +26,7 @@ def has_recovered(probed: list[TaskRecord], own: Evidence) -> bool:
     if right < (usual.tasks["seen"][usual.answered] == Outcome.SUCCEEDED).mean() - _FEWER_RIGHT:
         return False
     times_ms = elapsed_ms(usual.tasks)[usual.answered]
-    usual_ms = times_ms.groupby(usual.tasks["name"]).quantile(0.9)
+    usual_ms = times_ms.groupby(usual.tasks["name"]).quantile(0.9 if usual is own.unloaded else 0.5)
     slow = sum(
         1000 * (task.ended_s - task.scheduled_s - task.paused_s)
         > _SLOWER * usual_ms.get(task.name, times_ms.max()) + _NOISE_MS

@@ -178,9 +178,7 @@ class _Review:
                 f"It held in {count} rounds on fresh tasks, each run with the guards and without."
             )
         if standing == "came_back":
-            guarded = [*trial.guarded, *filter(None, [trial.whole])]
-            back = [failure for failure, _ in claims if any(r.shows(failure) for r in guarded)]
-            return f"On fresh tasks it did not stop {_labels(back)}."
+            return f"On fresh tasks it did not stop {_labels(trial.came_back())}."
         if standing == "chance":
             failure, _ = min(claims, key=lambda claim: trial.lead(*claim))
             seen = sum(each.control.shows(failure) for each in trial.rounds)

@@ -15,7 +15,7 @@ from random import Random
 from typing import Any, Literal, NamedTuple
 
 from loadgen.analysis.remedy.diagnosis import Cause, CauseKind, Diagnosis
-from loadgen.analysis.remedy.failures import Presence, RunFailure
+from loadgen.analysis.remedy.failures import Presence, RunFailure, Symptom
 from loadgen.analysis.remedy.model import GuardsByDependency
 from loadgen.records import RerunStep
 
@@ -66,6 +66,7 @@ class RemedyTrial:
         self._diagnosis = diagnosis
         self._seed = seed
         self.voids = sum(each.void for each in results)
+        self._void = [each for each in results if each.void and each.planned.step != "try"]
         self._results = [each for each in results if not each.void]
         self.tries = self._of_step("try")
         self.whole = next(iter(self._of_step("whole")), None)
@@ -149,10 +150,21 @@ class RemedyTrial:
         found -= {failure for each in self.rounds for failure in each.control.new}
         return sorted(found, key=lambda failure: failure.label)
 
+    def came_back(self) -> list[RunFailure]:
+        """The claims that a guarded run refuted. A write is certain even in a void one."""
+        guarded = [*self.guarded, *filter(None, [self.whole])]
+        void = [each for each in self._void if each.planned.added]
+        return [
+            failure
+            for failure, _ in self.claims()
+            if any(each.shows(failure) for each in guarded)
+            or (failure.symptom is Symptom.WRITES and any(each.shows(failure) for each in void))
+        ]
+
     def standing(self) -> Standing:
         """Where the confirmation of the winner stands."""
         claims, guarded = self.claims(), [*self.guarded, *filter(None, [self.whole])]
-        if any(each.shows(failure) for each in guarded for failure, _ in claims):
+        if self.came_back():
             return "came_back"
         if any(each.refuses_most for each in guarded):
             return "refuses"
@@ -192,10 +204,15 @@ class RemedyTrial:
         if self._least_lead() >= LEAD:
             return PlannedRerun("whole", 0, added, self._diagnosis.planned)
         number = len(self.rounds) + 1
-        order = [added, {}]
-        Random(f"{self._seed}/round {number}").shuffle(order)
         begun = any(each.planned.round == number for each in self._confirming)
-        return PlannedRerun("confirm", number, order[1] if begun else order[0], repeats)
+        is_guarded = self._guards_go_first()[number - 1] != begun
+        return PlannedRerun("confirm", number, added if is_guarded else {}, repeats)
+
+    def _guards_go_first(self) -> list[bool]:
+        """For each round. The first few have both orders, as a target may fail every other run."""
+        random = Random(f"{self._seed}/rounds")
+        orders = [True, False, *(random.random() < 0.5 for _ in range(MOST_ROUNDS - 2))]
+        return random.sample(orders[:LEAD], LEAD) + orders[LEAD:]
 
     def _part_that_worked(self) -> list[GuardsByDependency]:
         """The best try, less its guards against the causes that it did not clear."""

@@ -91,8 +91,8 @@ class Strain:
         good = calls[~calls["failed"] & ~self._troubled(calls)]
         if good.empty or self._usual_s.empty:
             return None
-        most_open = int(np.quantile(_open_at_start(good), 0.99, method="lower"))
-        ends_s = np.sort(good["ended_s"])
+        most_open = int(np.quantile(_open_at_start(good), 0.99, method="higher"))
+        ends_s = np.sort(calls["ended_s"][~calls["failed"]])
         window_ends = np.searchsorted(ends_s, ends_s + _WINDOW * self._usual_s.mean())
         most_served = (window_ends - np.arange(len(ends_s))).max()
         return max(min(most_open, math.ceil(_HEADROOM * most_served / _WINDOW)), 1)

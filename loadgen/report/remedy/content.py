@@ -10,6 +10,7 @@ from loadgen.analysis.remedy.model import GuardsByDependency, Remedy, RemedySear
 from loadgen.analysis.summary import Summary
 
 TITLE = "Remedy"
+CHANGES_TITLE = "Better still, change the agent (not tested here)"
 FAILURE_HEADINGS = ["Failure", "Without guards", "With guards", "Result"]
 _PLAIN_KEY = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w-]*", re.I | re.A)
 
@@ -48,7 +49,8 @@ def figure_rows(remedy: Remedy) -> list[list[str]]:
         times = (words.latency(ms, figures.deadline_ms) for ms in (figures.p50_ms, figures.p95_ms))
         return [f"{figures.tasks:,}", words.percent(figures.success), *times]
 
-    columns = ["tasks", "success", "p50", "p95"], column(remedy.before), column(remedy.after)
+    names = ["tasks", "success", "p50, errors left out", "p95, errors left out"]
+    columns = names, column(remedy.before), column(remedy.after)
     return [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -104,7 +106,10 @@ def shipping_sentences(summary: Summary, remedy: Remedy) -> list[str]:
     found = []
     if paths := [path for path, _ in config_files(summary)]:
         found.append(f"As proxy configuration, in the run folder: {words.joined(paths)}.")
-    found += [note for each in remedy.shipping for note in each.notes]
+    for each in remedy.shipping:
+        found += each.notes
+        for config in each.configs[:1]:  # the page has the notes on the others
+            found += config.notes
     return list(dict.fromkeys(found))
 
 

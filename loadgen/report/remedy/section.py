@@ -10,6 +10,7 @@ from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
 from loadgen.report.console import STYLES, Cell, Parts, Verbatim, bullets, heading, line, table
 from loadgen.report.remedy.content import (
+    CHANGES_TITLE,
     FAILURE_HEADINGS,
     TITLE,
     agent_changes,
@@ -86,7 +87,7 @@ def _shipping(console: Console, summary: Summary) -> Parts:
     lists = {}
     if remedy := confirmed_remedy(summary):
         lists["How to ship the guards"] = shipping_sentences(summary, remedy)
-        lists["Better still, change the agent"] = agent_changes(remedy)
+        lists[CHANGES_TITLE] = agent_changes(remedy)
     lists["The search"] = search_sentences(summary, summary.remedy_search)
     for title, items in lists.items():
         if items:
