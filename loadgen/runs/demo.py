@@ -74,4 +74,5 @@ def candidate(policy: str, short: bool = False) -> Iterator[Loaded]:
             text = Template(path.read_text()).substitute(urls | ports, name=f"{policy} retries")
             if short:
                 text = re.sub(r"(?ms)^stages:.*?^(?=cost:)", _SHORT_STAGES, text)
+                text = text.replace("max_lag: 250ms", "max_lag: 1s")  # it has ten runs to void
             yield load(Source(path.name, text, str(path.parent)))

@@ -74,8 +74,8 @@ class _Review:
         self._reruns = [self.reader.read(records, place) for place in range(len(records.ended))]
         results = [each.result for each in self._reruns]
         self._trial = RemedyTrial(self.reader.diagnosis, results, evidence.run.info.seed)
-        # A missing record could be that of the very failure.
-        self._is_whole = not any("missing" in p or "damaged" in p for p in evidence.run.problems)
+        # Other problems stop a run, so these are lost records, which may be of the very failure.
+        self._is_whole = not evidence.run.problems
 
     def _read(self, result: RerunResult) -> ReadRerun:
         return next(each for each in self._reruns if each.result is result)
