@@ -128,6 +128,8 @@ class Review:
     unmet: dict[str, Finding] = field(default_factory=dict)  # expectations, by task
     missing: set[str] = field(default_factory=set)  # tools that a task was wrong not to call
     unlisted: list[ToolAttempt] = field(default_factory=list)  # not expected, but no known harm
+    # Writes that `dedupe` kept back, and that their tasks may have asked for.
+    merged: list[ToolAttempt] = field(default_factory=list)
 
 
 def effects_of(attempts: Iterable[ToolAttempt]) -> list[SideEffect]:

@@ -51,6 +51,7 @@ class ToolReview:
         if len(self._writes) > 1:
             self._find_look_alikes()
         self._find_unasked(missing)
+        self._review.merged += [a for a in self._attempts if a.deduped and self._may_be_wanted(a)]
         task = self._task
         waited_s = task.deadline_s - (task.due_s - task.left_s)
         for effect in self._writes:
@@ -187,6 +188,25 @@ class ToolReview:
                 self._flag(effect, Harm.UNASKED)
             elif effect.doubt is None:
                 self._review.unlisted.append(effect.attempt)
+
+    def _may_be_wanted(self, merged: ToolAttempt) -> bool:
+        """Whether neither an idempotency key nor `times` shows that a merged write was a repeat."""
+        commits = [each for each in self._attempts if each.committed]
+        if merged.idempotency is not None and merged.idempotency in {
+            c.idempotency for c in commits
+        }:
+            return False
+        places = self._met_by(merged) or range(len(self._wanted))
+        return not places or any(self._may_want_more(place, merged) for place in places)
+
+    def _may_want_more(self, place: int, merged: ToolAttempt) -> bool:
+        times = self._wanted[place].times
+        met = [effect for effect in self._effects if place in self._meets[effect]]
+        if times is None or len(met) < times:
+            return True
+        # The count may have been reached by a repeat in an earlier turn.
+        turn = bisect_right(self._task.turns_s, merged.started_s)
+        return times > 1 and all(self._turn(effect) < turn for effect in met)
 
     def _round(self, effect: SideEffect) -> int:
         return bisect_left(self._task.rounds_s, effect.began_s)

@@ -93,6 +93,7 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
         why, remedy = _DOUBTS[doubt]
         finding = f"{count} to {tools} {_SUSPICIONS[harm]}{example}. {why}"
         yield Reason("doubt", finding, remedy.format(tools=tools), _SECTION, task)
+    yield from _merged_writes(evidence)
     for spot in evidence.blind_spots:
         if spot.tool not in evidence.outcomes.effects.missing:
             yield Reason("doubt", spot.finding, spot.remedy, _SECTION)
@@ -100,6 +101,24 @@ def doubts(evidence: Evidence, allow: Sequence[str]) -> Iterator[Reason]:
     yield from unconfirmed_calls(evidence.run, allow)
     if Harm.LATE not in allow and (unfinished := unfinished_work(evidence.run)):
         yield unfinished
+
+
+def _merged_writes(evidence: Evidence) -> Iterator[Reason]:
+    """Says so if `dedupe` kept back writes that may have been wanted. No `allow` accepts that."""
+    by_tool: defaultdict[str, list[str]] = defaultdict(list)
+    for attempt in evidence.outcomes.effects.merged:
+        by_tool[words.clipped(attempt.tool)].append(attempt.task or "")
+    for tool, ids in sorted(by_tool.items()):
+        task, example = example_of(evidence, ids)
+        yield Reason(
+            "doubt",
+            f"`dedupe` kept back {words.counted(len(ids), 'call')} to {tool} that the task may "
+            f"have asked for{example}.",
+            f"In the profile's `expect_calls`, give `times` for {tool}, with arguments that tell "
+            "its writes apart. Or send one idempotency key with every attempt at a write.",
+            _SECTION,
+            task,
+        )
 
 
 def voids(evidence: Evidence) -> Iterator[Reason]:

@@ -7,9 +7,11 @@ from loadgen.gateway.guards.asked import Asked
 from loadgen.gateway.guards.base import Admission, Guard
 from loadgen.gateway.guards.messages import Arrival, StoredReply, WriteIdentity
 from loadgen.records import GuardAction
+from loadgen.sandbox.recent import Recent
 
 MAX_STORED_BYTES = 32 * 2**20  # for one dependency; the oldest writes are forgotten
 _ENTRY_BYTES = 1000  # what a stored reply costs beside its headers and body
+_MAX_TASKS = 100_000
 
 _Write = tuple[str, str, str | None]  # whose it is, its intent, and a key that sets it apart
 
@@ -38,6 +40,7 @@ class DedupeGuard(Guard):
     def forget(self) -> None:
         self._commits: OrderedDict[_Write, list[_Commit]] = OrderedDict()
         self._stored_bytes = 0
+        self._last_sent = Recent[str](_MAX_TASKS)  # the intent of each task's latest write
 
     async def admit(self, admission: Admission) -> GuardAction | None:
         arrival, write, asked = admission.arrival, admission.arrival.write, admission.asked
@@ -47,8 +50,11 @@ class DedupeGuard(Guard):
         while ahead := self._must_wait_for(name, write, asked):
             await admission.wait_for(ahead.released)
         self._in_flight.setdefault(name, []).append(admission)
-        commit = _repeated(self._commits.get(name, []), arrival.key, write, asked)
+        whose, commits = name[0], self._commits.get(name, [])
+        is_latest = self._last_sent.get(whose, "") == write.intent
+        commit = _with_same_key(commits, write) or _repeated(commits, arrival.key, asked, is_latest)
         if commit is None:
+            self._last_sent.put(whose, write.intent)
             return None
         self._replaying[admission], admission.reply = commit, commit.reply
         return GuardAction.DEDUPED
@@ -93,15 +99,25 @@ def _name_of(arrival: Arrival, write: WriteIdentity, asked: Asked) -> _Write:
     return whose, write.intent, None if asked.counted else write.idempotency
 
 
-def _repeated(
-    commits: list[_Commit], key: str, write: WriteIdentity, asked: Asked
-) -> _Commit | None:
-    """The commit that a write only repeats. None if the task may want it made."""
-    for commit in commits:
-        if write.idempotency and commit.idempotency == write.idempotency:
-            return commit
+def _with_same_key(commits: list[_Commit], write: WriteIdentity) -> _Commit | None:
+    if write.idempotency is None:
+        return None
+    return next((each for each in commits if each.idempotency == write.idempotency), None)
+
+
+def _repeated(commits: list[_Commit], key: str, asked: Asked, is_latest: bool) -> _Commit | None:
+    """The commit that a write only repeats. None if the task may want it made.
+
+    `is_latest` says that the task has sent no other write since the last of `commits`.
+    """
     if len(commits) < asked.times:
         return None
+    if asked.times > 1:
+        # One of the commits may itself have been a repeat, and this the write that is wanted.
+        *earlier, last = commits
+        is_retry = last.key == key or not last.answered
+        if not (is_latest and is_retry and all(each.answered for each in earlier)):
+            return None
     for commit in reversed(commits):
         if not commit.answered or asked.counted or (asked.at_most and commit.key == key):
             return commit

@@ -119,4 +119,5 @@ class Enforcer:
         if stage is None or not self._totals:
             return Asked()
         place, _ = draw_task(self._profile.seed, stage, owner.place // stage.trials, self._totals)
-        return asked_of(self._profile.tasks[place], stage.depth, write)
+        ignore = self._profile.dependencies[arrival.dependency].ignore
+        return asked_of(self._profile.tasks[place], stage.depth, write, ignore)

@@ -7,6 +7,7 @@ from loadgen.analysis.compare.comparison import Contrast
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.live.guards import GuardCounts, GuardTally
 from loadgen.analysis.live.spend import LiveSpend
+from loadgen.analysis.slo import harms
 from loadgen.analysis.summarise import summarise
 from loadgen.analysis.timing.parts import known_parts
 from loadgen.profile.models.objectives import Cost
@@ -153,6 +154,24 @@ def test_a_write_that_was_kept_back_did_not_commit_but_was_offered(calls, duplic
     assert summary.tasks.succeeded == 1 - duplicates
     assert summary.guards["orders"].repeated_writes == repeats
     assert any("1 repeated write to orders" in text for text in summary.warnings) == bool(repeats)
+
+
+@pytest.mark.parametrize(
+    ("times", "key", "in_doubt"),
+    [
+        ([1], None, False),
+        ([], "k", False),
+        ([], None, True),
+        ([None], None, True),
+        ([2], None, True),
+    ],
+)
+def test_a_merge_is_in_doubt_unless_a_count_or_a_key_shows_a_repeat(times, key, in_doubt):
+    tasks = [task("t", expected=[ExpectedCall("refund", "refund", times=n) for n in times])]
+    calls = [refund(0.1, idempotency=key, **LOST), refund(0.2, "deduped", idempotency=key)]
+    evidence = Evidence(build_run(tasks, calls, guards=GUARDS, sees_writes=True))
+    doubts = [each.finding for each in harms.doubts(evidence, allow=["duplicate_writes"])]
+    assert any("kept back 1 call to refund" in text for text in doubts) == in_doubt
 
 
 def test_a_write_that_was_only_refused_was_not_made():

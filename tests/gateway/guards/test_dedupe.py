@@ -99,6 +99,16 @@ def test_a_write_that_is_asked_for_twice_commits_twice(run, ledger):
     assert serial(run.call("/charges", {"order": 1})) == len(ledger.commits) == 6
 
 
+def test_a_repeat_does_not_take_the_place_of_a_write_that_is_wanted(run, ledger):
+    run.guard("shop", DEDUPE, FIRST_LOST)
+    assert run.call("/charges", {"order": 1}).answer() is None
+    assert [serial(run.call("/charges", {"order": 1})) for _ in ("retry", "wanted")] == [2, 3]
+    run.guard("shop", DEDUPE)
+    memos = ("rent", "rent", "gas")
+    assert [serial(run.call("/charges", {"memo": memo})) for memo in memos] == [4, 5, 6]
+    assert [serial(run.call("/charges", {"to": to}, task=1)) for to in "aaba"] == [7, 8, 9, 10]
+
+
 def test_writes_that_the_task_tells_apart_by_a_remark_are_not_merged(run, ledger):
     run.guard("shop", DEDUPE, FIRST_LOST)
     assert run.call("/transfers", {"to": "a", "memo": "rent"}).answer() is None
