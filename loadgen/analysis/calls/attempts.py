@@ -15,7 +15,7 @@ DEPENDENCY_COLUMNS = [
     "tied",
     "logical",
     "failed",
-    "forwarded",
+    "awaited",
     "uncertain",
     "retry_sign",
     *WASTE_COLUMNS,
@@ -37,7 +37,7 @@ class ToolFigures(msgspec.Struct, frozen=True):
 
 
 class DependencyFigures(ToolFigures, frozen=True):
-    failed_attempts: int  # of those that were forwarded
+    failed_attempts: int  # of those that were forwarded while their caller waited
     unattributed: float  # the share of attempts that are tied to no task
     uncertain: float  # the share whose grouping is a guess, which errs towards fewer retries
     wasted_tokens: int | None
@@ -52,6 +52,7 @@ class DependencyFigures(ToolFigures, frozen=True):
 def group_calls(run: RunTables) -> pd.DataFrame:
     """`run.calls` with `logical`, `attempt` (from 1), `failed`, `retry_sign` and `uncertain`.
 
+    `awaited` says that its caller was still there when the attempt reached the dependency.
     Every attempt takes the `stage` of its call's first, so that a stage holds whole calls.
     """
     calls = run.calls.assign(failed=_failed(run.calls))
@@ -66,7 +67,15 @@ def group_calls(run: RunTables) -> pd.DataFrame:
         attempt=attempt,
         retry_sign=sign,
         uncertain=uncertain,
+        awaited=calls["forwarded"] & ~_left_in_queue(calls),
     )
+
+
+def _left_in_queue(calls: pd.DataFrame) -> "pd.Series[bool]":
+    """Which attempts guards held for all the time that their caller waited."""
+    wait_s = calls["guard_wait_s"].astype(float)
+    whole_time = wait_s.round(6) >= (calls["ended_s"] - calls["started_s"]).round(6)
+    return (calls["failure"] == FailureKind.TIMEOUT) & (wait_s > 0) & whole_time
 
 
 def _failed(calls: pd.DataFrame) -> "pd.Series[bool]":
@@ -89,13 +98,13 @@ def dependency_figures(calls: pd.DataFrame) -> dict[str, DependencyFigures]:
     return {
         str(dependency): DependencyFigures(
             *_counts(rows),
-            failed_attempts=int((rows["failed"] & rows["forwarded"]).sum()),
+            failed_attempts=int((rows["failed"] & rows["awaited"]).sum()),
             unattributed=float((~rows["tied"]).mean()),
             uncertain=float(rows["uncertain"].mean()),
             wasted_tokens=wasted_tokens(rows),
             tools={
                 str(tool): ToolFigures(*_counts(own))
-                for tool, own in rows[["logical", "failed", "forwarded"]].groupby(rows["tool"])
+                for tool, own in rows[["logical", "failed", "awaited"]].groupby(rows["tool"])
             },
             retries_by={
                 RetrySign(sign).name.lower(): int(count)
@@ -111,6 +120,6 @@ def _counts(rows: pd.DataFrame) -> tuple[int, int, int, float]:
     logical, good = rows["logical"].to_numpy(), ~rows["failed"].to_numpy()
     calls, tried, succeeded = (
         int(np.count_nonzero(np.bincount(own)))
-        for own in (logical, logical[good | rows["forwarded"].to_numpy()], logical[good])
+        for own in (logical, logical[good | rows["awaited"].to_numpy()], logical[good])
     )
     return calls, len(rows), tried - succeeded, len(rows) / calls

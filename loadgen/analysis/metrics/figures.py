@@ -227,7 +227,7 @@ class Scope:
             time_ms=self._time_ms(),
             tokens=self.tokens,
             tool_failures=ToolFailures(
-                rate_of(self.of_calls("failed")[self.to_tools & self.of_calls("forwarded")]),
+                rate_of(self.of_calls("failed")[self.to_tools & self.of_calls("awaited")]),
                 rate_of(self.tool_calls_failed),
             ),
         )

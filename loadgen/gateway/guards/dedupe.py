@@ -95,7 +95,7 @@ class DedupeGuard(Guard):
 
 def _name_of(arrival: Arrival, write: WriteIdentity, asked: Asked) -> _Write:
     """Equal for writes that may be one. A new key means a new write, unless the task counts."""
-    whose = arrival.owner.id if arrival.owner else write.credentials
+    whose = arrival.owner.id if arrival.owner else write.caller
     return whose, write.intent, None if asked.counted else write.idempotency
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import re
 import time
 from collections.abc import Iterable
 
@@ -38,7 +39,12 @@ MAX_REPLY_BYTES = 2**20  # a larger reply to a write is not stored
 LONGEST_HOLD_S = 600.0  # how long work whose caller has gone is followed; the SDKs' own timeout
 _DIGESTS = Marks("guards")  # these are never stored, and must agree between processes
 _NUMBERS = itertools.count()
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "cookie", "mcp-session-id")
+# Headers that may change between attempts. Any other may say whose write it is.
+_PER_ATTEMPT_HEADER = re.compile(
+    r"trace|span|baggage|^x-b3-|^x-datadog-|request-?id|correlation|retry|attempt|nonce|timestamp"
+    r"|timeout|^date$|^content-length$",
+    re.IGNORECASE,
+)
 _NOT_REPLAYED = ("content-length", "mcp-session-id")
 _RETRIED_4XX = (408, 409, 425, 429)
 _LASTING = (FailureKind.TOOL_ERROR, FailureKind.REPORTED, FailureKind.REDIRECT)
@@ -164,11 +170,12 @@ def _identity(call: ProxiedRequest, tool: str, place: str, owner: Owner | None) 
 
     payload, key = [call.args, call.other_body()], call.idempotency_key()
     ignore = [*call.dependency.ignore, *REMARKS]
+    lasting = [(n.lower(), v) for n, v in call.headers.items() if not _PER_ATTEMPT_HEADER.search(n)]
     return WriteIdentity(
         tool,
         intent=write_digests.intent_digest(_DIGESTS, [place, payload], ignore),
         idempotency=None if key in (None, "") else digest(as_text(key)),
-        credentials=digest(repr([call.headers.get(name) for name in _CREDENTIALS])),
+        caller=digest(repr(sorted(lasting))),
         has_mark=any(owner and mark != owner.id for mark in write_digests.marks_in(str(payload))),
     )
 

@@ -20,7 +20,7 @@ class WriteIdentity(NamedTuple):
     tool: str
     intent: str  # a digest that leaves out spelling, request ids, timestamps and a `reason`
     idempotency: str | None  # a digest of its idempotency key
-    credentials: str  # a digest, which keeps callers apart where there are no tasks
+    caller: str  # a digest of its headers, which keeps callers apart where there are no tasks
     has_mark: bool  # it holds a mark that is new in each round of its task
 
 

@@ -10,6 +10,7 @@ from loadgen.analysis.live.spend import LiveSpend
 from loadgen.analysis.slo import harms
 from loadgen.analysis.summarise import summarise
 from loadgen.analysis.timing.parts import known_parts
+from loadgen.failures import FailureKind
 from loadgen.profile.models.objectives import Cost
 from loadgen.records import ExpectedCall
 from tests.analysis.builders import build_run, call, fault, stage, task
@@ -125,6 +126,22 @@ def test_tokens_count_towards_a_quota_from_when_they_were_forwarded():
     calls = [guarded("t", 0, 70 * n + 1, wait_s=70 * n, key=str(n), **usage) for n in range(3)]
     summary = summary_of([task("t", 0, 141)], calls, stages=[stage(duration_s=200)])
     assert summary.tokens.peak_per_minute == 100
+
+
+def test_a_success_without_a_refused_call_is_pointed_out(summary):
+    assert not any("may hide" in text for text in summary.warnings)  # these retried, or failed
+    calls = [guarded("hid", 0.1, action="queue_full"), guarded("served", 0.1)]
+    warnings = summary_of([task("hid"), task("served", index=1)], calls).warnings
+    assert any(text.startswith("1 task counted as a success although") for text in warnings)
+
+
+@pytest.mark.parametrize(("wait_s", "failures"), [(0.7, 0), (0.1, 1)])
+def test_a_caller_that_left_in_the_queue_is_no_failure_of_the_dependency(wait_s, failures):
+    calls = [guarded("t", 0.1, 0.7, wait_s=wait_s, failure=FailureKind.TIMEOUT, **LOST)]
+    summary = summary_of([task("t")], [*calls, guarded("t", 0.05, key="other")])
+    orders = summary.dependencies["orders"]
+    assert (orders.failed_attempts, orders.failed_calls) == (failures, failures)
+    assert summary.guards["orders"].forwarded == 2
 
 
 def refund(at_s, action=None, intent="refund A", **fields):

@@ -26,6 +26,8 @@ def test_guards_hold_between_runs(ledger, tmp_path):
         key = {"idempotency-key": "k"}
         assert [refund(), refund(), refund(**key), refund(**key)] == [1, 2, 3, 3]
         assert refund(**key, authorization="another") == 4
+        assert [refund(**key, **{"x-tenant": name}) for name in "aba"] == [5, 6, 5]
+        assert refund(**key, **{"x-request-id": "new", "x-stainless-retry-count": "1"}) == 3
         holders = [Caller(port, "/orders/1", headers={"x-do": "wait"}) for _ in range(2)]
         until(lambda: ledger.at_work == 2)
         assert [Caller(port, "/orders/1").answer().status for _ in range(2)] == [503] * 2

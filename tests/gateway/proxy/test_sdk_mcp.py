@@ -44,8 +44,8 @@ def run(tmp_path_factory):
         run, port = Run.spawn(tmp_path_factory.mktemp("run")), free_port()
         run.url = f"http://127.0.0.1:{port}/mcp"
         upstream = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        tools = {"refund": {"writes": True}}
-        run.open({"shop": {"kind": "mcp", "listen": port, "upstream": upstream, "tools": tools}})
+        writes = {"tools": {"refund": {"writes": True}}, "idempotency_key": "order"}
+        run.open({"shop": {"kind": "mcp", "listen": port, "upstream": upstream, **writes}})
         yield run
         run.close()
         server.should_exit = True
