@@ -33,6 +33,8 @@ from loadgen.records import (
     Event,
     Health,
     Outcome,
+    RerunEnded,
+    RerunsBegan,
     RunFolder,
     RunInfo,
     Simulated,
@@ -190,13 +192,18 @@ class Monitor:
         self._waiting: deque[TaskRecord] = deque()
         self._calls_of: dict[str, list[CallRecord]] = {}
         self._untied_tools: set[str | None] = set()
-        self._retries = RecentRetries(lambda calls: self._run([], calls))
-        self._guards = GuardTally()
         self._health: deque[Health] = deque()
         self._current: tuple[int, _RunningTotals] = (0, _RunningTotals())
         self._load = _RunningTotals()
+        self._start_afresh(-math.inf)
+
+    def _start_afresh(self, at_s: float) -> None:
+        """Drops the alarms and the latest figures, as they say nothing of the rerun to come."""
+        info, self._fresh_s = self._info, at_s
         names = info.workflows or [task["name"] for task in info.profile.get("tasks", [])]
         self._recent = RecentTasks(names)
+        self._retries = RecentRetries(lambda calls: self._run([], calls))
+        self._guards = GuardTally()
 
     def read(self, now_s: float, final: bool = False) -> None:
         """Takes in the records written since the last read. `final` counts every waiting task."""
@@ -211,6 +218,10 @@ class Monitor:
                     self._stages.append(event)
             elif isinstance(event, Simulated):
                 self._simulated = True
+            elif isinstance(event, RerunsBegan):
+                self._start_afresh(event.at_s)
+            elif isinstance(event, RerunEnded):
+                self._start_afresh(event.end_s)
         tasks, calls = list(self._tasks.read()), list(self._calls.read())
         self.tasks_read += len(tasks)
         self.calls_read += len(calls)
@@ -221,11 +232,12 @@ class Monitor:
             self.spend.add(tasks, calls)
         if self._cost.cap:
             self.in_flight.add(self._health, tasks, now_s)
+        fresh = [call for call in calls if call.started_s >= self._fresh_s]
         if self._info.profile.get("dependencies"):
             self.late_work.add(tasks, calls)
-            self._guards.add(calls)
+            self._guards.add(fresh)
         self._waiting += tasks
-        self._retries.add(tasks, calls, now_s)
+        self._retries.add(tasks, fresh, now_s)
         for call in calls:
             if call.task:
                 self._calls_of.setdefault(call.task, []).append(call)
@@ -258,7 +270,7 @@ class Monitor:
         self._current[1].add([each for each in ended if each.task.stage == index])
         loaded = {stage.index for stage in self._stages if stage.spec["role"] == "load"}
         self._load.add([each for each in ended if each.task.stage in loaded])
-        self._recent.add(ended)
+        self._recent.add([each for each in ended if each.task.scheduled_s >= self._fresh_s])
 
     def _judge_recent(self) -> None:
         """Judges as of the last health, so that a stalled worker is not blamed on the target."""

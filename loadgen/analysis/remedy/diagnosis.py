@@ -6,9 +6,11 @@ from typing import Any, Literal
 from loadgen.analysis import words
 from loadgen.analysis.data.tables import share_a_task
 from loadgen.analysis.effects.model import Harm
+from loadgen.analysis.guards.settings import guards_of
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.remedy.failures import RunFailure, RunFailures, Symptom
+from loadgen.analysis.remedy.failures import RunFailure, RunFailures, Successes, Symptom
 from loadgen.analysis.remedy.strain import Strain
+from loadgen.analysis.stats.intervals import difference, rate_of
 from loadgen.failures import FailureKind
 from loadgen.records import Outcome
 
@@ -17,6 +19,7 @@ CauseKind = Literal["overload", "repeats"]
 _RETRY_BUDGET = {"retry_budget": 0.1}
 _RETRIED = 1.1  # attempts a call; a budget would refuse none of fewer
 _MOST = 0.5
+_ROUNDING = 1e-9
 _OF_CONDUCT = ("probes", "process", "churn", "tokens_per_step", "fixed_gap", "holds_to_depth")
 _OF_SUCCESS = ("", "success", "silent_failures")
 _OF_RETRIES = ("amplification", "cost_per_task")
@@ -32,6 +35,7 @@ class Cause:
     failures: list[RunFailure] = field(default_factory=list)  # the gravest first
     options: list[dict[str, Any]] = field(default_factory=list)  # the simplest first
     finding: str = ""
+    capacity: int | None = None  # of an overloaded dependency, in attempts at once
 
     def is_met_by(self, guards: dict[str, Any]) -> bool:
         """Whether some of these guards of its dependency are aimed at it."""
@@ -46,6 +50,7 @@ class Diagnosis:
     warm_ups: dict[int, set[int]] = field(default_factory=dict)  # those that lead into a stage
     planned: list[int] = field(default_factory=list)  # all the stages but a sign-off's own
     baselines: list[int] = field(default_factory=list)
+    successes: Successes = field(default_factory=dict)
 
     def stages_for(self, causes: list[Cause]) -> list[int]:
         """The stages to rerun against these causes."""
@@ -74,11 +79,13 @@ def diagnose(own: RunFailures, verdict: str, void: bool) -> Diagnosis:
         warm_ups,
         sorted(set(planned).union(*(warm_ups.get(n, ()) for n in planned))),
         [stage.index for stage in stages if stage.spec.role == "baseline"],
+        own.successes(),
     )
 
 
 class _Sorter:
     def __init__(self, own: RunFailures, failures: dict[RunFailure, set[int]]) -> None:
+        self._own = own
         self._evidence = evidence = own.evidence
         self._failures = failures
         self._gated: dict[str, Any] = evidence.run.info.profile.get("dependencies", {})
@@ -93,6 +100,11 @@ class _Sorter:
             )
             if why_not:
                 self._beyond.setdefault(why_not, []).append(failure)
+        for cause in self._causes.values():
+            self._choose_options(cause)
+            if not cause.options:
+                why_not = f"The guard for it is already on at {cause.dependency}."
+                self._beyond.setdefault(why_not, []).extend(cause.failures)
 
     def beyond_guards(self) -> list[str]:
         return [
@@ -101,20 +113,32 @@ class _Sorter:
         ]
 
     def causes(self) -> list[Cause]:
-        for cause in self._causes.values():
-            if cause.kind == "repeats":
-                cause.options = [{"dedupe": True}]
-                cause.finding = f"The agent sent the same write to {cause.dependency} again."
-            else:
-                self._size(cause)
-        return list(self._causes.values())
+        return [cause for cause in self._causes.values() if cause.options]
 
-    def _size(self, cause: Cause) -> None:
-        name, strain = cause.dependency, self._strains[cause.dependency]
+    def _choose_options(self, cause: Cause) -> None:
+        """The guards to try, less those that the failing stages already had."""
+        run = self._evidence.run
         stages = set().union(*(self._failures[each] for each in cause.failures))
+        if cause.kind == "repeats":
+            cause.options = [{"dedupe": True}]
+            cause.finding = f"The agent sent the same write to {cause.dependency} again."
+        else:
+            self._size(cause, stages)
+        in_force = [guards_of(run, run.stages[n]).get(cause.dependency, {}) for n in stages]
+        options = []
+        for option in cause.options:
+            if all(own.get("retry_budget", 1) <= _RETRY_BUDGET["retry_budget"] for own in in_force):
+                option = {key: value for key, value in option.items() if key != "retry_budget"}
+            if option not in options and any(own | option != own for own in in_force):
+                options.append(option)
+        cause.options = options
+
+    def _size(self, cause: Cause, stages: set[int]) -> None:
+        name, strain = cause.dependency, self._strains[cause.dependency]
         amplification, troubled = strain.amplification(stages), strain.troubled_share(stages)
         found = []
         if troubled and (capacity := strain.capacity):
+            cause.capacity = capacity
             queue = strain.queue_for(capacity, stages)
             cause.options.append({"concurrency": capacity, "queue": queue, "cancel": True})
             found.append(
@@ -156,11 +180,10 @@ class _Sorter:
             failed = scope.tasks[~scope.having(Outcome.SUCCEEDED)]
             if (failed["duplicate_writes"] > 0).sum() > _MOST * len(failed):
                 return self._add("repeats", self._most_repeated(), failure)
-            if _wrong_by_itself(scope) > _MOST * len(failed):
-                return (
-                    "Most failed tasks got a wrong answer though all their calls worked. A guard "
-                    "changes no answer: fix the prompt, the tools or the model."
-                )
+            if why_not := self._wrong_answers(failure, scope, stages):
+                return why_not
+        if failure.key not in _OF_RETRIES and (why_not := self._few_workers(scope, stages)):
+            return why_not
         if self._gated:
             strained = max(self._gated, key=lambda name: self._strains[name].troubled_share(stages))
             if self._strains[strained].troubled_share(stages):
@@ -173,18 +196,49 @@ class _Sorter:
                 return self._add("overload", retried, failure)
         return self._not_overload(failure, scope)
 
+    def _wrong_answers(self, failure: RunFailure, scope: Scope, stages: set[int]) -> str | None:
+        """Says so if wrong answers alone fail the objective, and no overload brought them."""
+        wrong = _wrong_by_itself(scope)
+        if wrong <= self._failures_allowed(failure, scope):
+            return None
+        unloaded = self._evidence.unloaded
+        if failure.task:
+            unloaded = unloaded.named(failure.task)
+        rise = difference(*(rate_of(each.having(Outcome.WRONG)) for each in (unloaded, scope)))
+        overloaded = any(strain.troubled_share(stages) for strain in self._strains.values())
+        if overloaded and rise.low is not None and rise.low > 0:
+            return None
+        return (
+            f"{wrong:,} of {words.counted(len(scope.tasks), 'task')} got a wrong answer though all "
+            "their calls worked, which alone is too many. A guard changes no answer: fix the "
+            "prompt, the tools or the model, and run it again."
+        )
+
+    def _few_workers(self, scope: Scope, stages: set[int]) -> str | None:
+        """Says so if tasks mostly waited for the agent, and no dependency held its workers up."""
+        split = scope.figures.time_ms
+        if not split.waiting or not split.total or split.waiting <= _MOST * split.total:
+            return None
+        if any(strain.explains_waiting(stages) for strain in self._strains.values()):
+            return None
+        return (
+            f"Tasks spent {words.percent(split.waiting / split.total)} of their time waiting "
+            "for the agent to make its first call. It has too few workers; add some."
+        )
+
+    def _failures_allowed(self, failure: RunFailure, scope: Scope) -> float:
+        """How many wrong answers would still leave a cure possible."""
+        for each in self._own.judgements_of(failure):
+            share = 1 - each.limit if failure.key == "success" else each.limit
+            return share * len(scope.tasks) + _ROUNDING
+        return _MOST * (len(scope.tasks) - scope.counts.succeeded)
+
     def _most_repeated(self) -> str | None:
         calls = self._evidence.outcomes.certain(Harm.DUPLICATE)
         names = [each.attempt.dependency for each in calls]
         return max(sorted(set(names)), key=names.count, default=None)
 
     def _not_overload(self, failure: RunFailure, scope: Scope) -> str:
-        split = scope.figures.time_ms
-        if split.waiting and split.total and split.waiting > _MOST * split.total:
-            return (
-                f"Tasks spent {words.percent(split.waiting / split.total)} of their time waiting "
-                "for the agent to make its first call. It has too few workers; add some."
-            )
         if not self._gated:
             return _UNGUARDED
         if (scope.of_calls("failure") == FailureKind.GUARD).any():
@@ -196,12 +250,17 @@ class _Sorter:
                 "No dependency was overloaded: the injected faults did it. A guard only holds "
                 "calls back, so the agent must retry or fall back by itself."
             )
+        if not len(self._evidence.unloaded.tasks):
+            return (
+                "No dependency was seen to be overloaded. One that was slow from the start would "
+                "show only beside a `baseline` stage; add one."
+            )
         return "No dependency was overloaded, so there is no call for a guard to hold back."
 
 
 def _wrong_by_itself(scope: Scope) -> int:
     """How many tasks were wrong with no failed attempt to blame."""
-    wrong = scope.tasks[scope.having(Outcome.WRONG)]
+    wrong = scope.tasks[scope.having(Outcome.WRONG) & ~(scope.tasks["duplicate_writes"] > 0)]
     failed = scope.calls_with("task_code", "tied", where=scope.of_calls("failed"))
     blamed = share_a_task(wrong, failed[failed["tied"]]).sum() + (~failed["tied"]).sum()
     return len(wrong) - int(blamed)

@@ -14,6 +14,9 @@ from loadgen.analysis.slo.backlog import growth
 from loadgen.analysis.slo.capacity_search import find_capacity
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.slo.objectives import judge_run
+from loadgen.records import Outcome
+
+Successes = dict[str, list[bool]]  # by stage, for each task in the order of their starts
 
 
 class Symptom(StrEnum):
@@ -139,9 +142,24 @@ class RunFailures:
         succeeded = evidence.load.counts.succeeded
         return succeeded > 0, f"{succeeded:,} succeeded"
 
-    def _is_met(self, failure: RunFailure) -> tuple[bool, str | None]:
+    def judgements_of(self, failure: RunFailure) -> list[Judgement]:
         wanted = (failure.key, failure.stage, failure.task)
-        own = [each for each in self.judged if (each.objective, each.stage, each.task) == wanted]
+        return [each for each in self.judged if (each.objective, each.stage, each.task) == wanted]
+
+    def successes(self) -> Successes:
+        """Which tasks succeeded in each load stage that has no fault to fail them."""
+        found = {}
+        for stage in self.evidence.run.stages:
+            if stage.spec.role == "load" and not stage.spec.faults:
+                tasks = self.evidence.of(stage).judged.tasks.sort_values("scheduled_s")
+                found[stage.spec.name] = (tasks["outcome"] == Outcome.SUCCEEDED).tolist()
+        return found
+
+    def meets_success(self, stage: str) -> bool:
+        return self._is_met(RunFailure(Symptom.OBJECTIVE, "success", stage=stage))[0]
+
+    def _is_met(self, failure: RunFailure) -> tuple[bool, str | None]:
+        own = self.judgements_of(failure)
         if not own:
             return False, None
         worst = min(own, key=lambda each: (each.result != "fail", _meets_its_limit(each)))

@@ -33,9 +33,10 @@ class ReadRerun:
     result: RerunResult
     failures: RunFailures
     scope: Scope  # its own stages, without a borrowed baseline
-    verdict: str
+    decision: verdict.Decision
     voids: list[str]
     sightings: dict[RunFailure, Sighting]
+    others: list[RunFailure]  # its failures that the first run neither showed nor was clear of
 
 
 class RerunReader:
@@ -43,7 +44,8 @@ class RerunReader:
 
     def __init__(self, evidence: Evidence) -> None:
         self.own = RunFailures(evidence)
-        self.verdict, voids = _judge(self.own, 0)
+        decision, voids = _judge(self.own, 0)
+        self.verdict = decision.verdict
         self.diagnosis: Diagnosis = diagnose(self.own, self.verdict, bool(voids))
 
     def read(self, records: RemedyRecords, place: int) -> ReadRerun:
@@ -52,7 +54,7 @@ class RerunReader:
         borrowed = {stage.index: (stage.start_s, stage.end_s) for stage in baselines}
         evidence = Evidence(assemble(run.info, *records.rerun(place, borrowed)))
         failures = RunFailures(evidence)
-        judged, voids = _judge(failures, len(borrowed))
+        decision, voids = _judge(failures, len(borrowed))
         scope = evidence.where(lambda stage: stage.index >= len(borrowed))
         sightings = {}
         for failure, stages in self.diagnosis.failures.items():
@@ -61,6 +63,13 @@ class RerunReader:
             else:
                 sightings[failure] = Sighting(Presence.UNCLEAR)
         new = [f for f in failures.present if self.own.sighting(f).presence is Presence.GONE]
+        # With no load stage, the objectives are held against other stages. That is no failure.
+        others = [
+            failure
+            for failure in failures.present
+            if failure not in [*sightings, *new] and self.own.sighting(failure).measured
+        ]
+        successes = failures.successes()
         result = RerunResult(
             PlannedRerun(event.step, event.round, event.added, event.repeats),
             {failure: sighting.presence for failure, sighting in sightings.items()},
@@ -68,17 +77,19 @@ class RerunReader:
             frozenset(_acted(scope, event.added)),
             bool(event.added) and _refuses_most(evidence, scope),
             bool(voids),
+            successes,
+            frozenset(filter(failures.meets_success, successes)),
         )
-        return ReadRerun(event, result, failures, scope, judged, voids, sightings)
+        return ReadRerun(event, result, failures, scope, decision, voids, sightings, others)
 
 
-def _judge(failures: RunFailures, first_stage: int) -> tuple[str, list[str]]:
+def _judge(failures: RunFailures, first_stage: int) -> tuple[verdict.Decision, list[str]]:
     """The verdict, and what voids the stages from this one on."""
     evidence = failures.evidence
     modes = failure_modes(evidence.run, evidence.whole.tasks, evidence.whole.calls)
     decision = verdict.decide(evidence, failures.judged, modes, failures.capacity)
     voids = list(verdict.voids(evidence, modes, evidence.run.stages[first_stage:]))
-    return decision.verdict, voids
+    return decision, voids
 
 
 def _acted(scope: Scope, added: dict[str, dict[str, Any]]) -> set[tuple[CauseKind, str]]:
@@ -99,9 +110,21 @@ def _acted(scope: Scope, added: dict[str, dict[str, Any]]) -> set[tuple[CauseKin
 
 
 def refusals(scope: Scope) -> pd.DataFrame:
-    return scope.calls_with(
-        "task_code", "tied", where=scope.of_calls("failure") == FailureKind.GUARD
-    )
+    """The attempts that a guard refused, or held until their caller had left."""
+    dropped = scope.of_calls("guard") == GuardAction.DROPPED
+    refused = scope.of_calls("failure") == FailureKind.GUARD
+    return scope.calls_with("task_code", "tied", where=refused | dropped)
+
+
+def held_s(scope: Scope) -> float:
+    """How long guards held the tasks, in all. A task's waits that overlap count once."""
+    calls = scope.calls_with("task_code", "tied", "started_s", "guard_wait_s")
+    calls = calls.assign(wait_s=calls["guard_wait_s"].astype(float).fillna(0))
+    tied = calls[calls["tied"]].sort_values("started_s")
+    ends_s, task = tied["started_s"] + tied["wait_s"], tied["task_code"]
+    covered_s = ends_s.groupby(task).cummax().groupby(task).shift()
+    added_s = ends_s - pd.concat([tied["started_s"], covered_s], axis=1).max(axis=1)
+    return float(added_s.clip(lower=0).sum() + calls["wait_s"][~calls["tied"]].sum())
 
 
 def most_refused_tasks(scope: Scope) -> int:

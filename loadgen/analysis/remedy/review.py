@@ -1,5 +1,7 @@
 """Puts the reruns of `loadgen remedy` together as `remedies` and `remedy_search`."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 from msgspec.structs import replace
 
@@ -18,11 +20,18 @@ from loadgen.analysis.remedy.model import (
     RemedySearch,
     RerunFigures,
 )
-from loadgen.analysis.remedy.results import ReadRerun, RerunReader, most_refused_tasks, refusals
+from loadgen.analysis.remedy.results import (
+    ReadRerun,
+    RerunReader,
+    held_s,
+    most_refused_tasks,
+    refusals,
+)
 from loadgen.analysis.remedy.search import LEAD, MOST_VOIDS, RemedyTrial, RerunResult
 from loadgen.analysis.replay.spend import with_real_spend
 from loadgen.analysis.shipping.model import Shipping
 from loadgen.analysis.shipping.ship import how_to_ship
+from loadgen.analysis.slo.verdict import Decision
 from loadgen.analysis.stats.latency import latencies_ms, percentiles_of
 from loadgen.analysis.summary import Summary
 from loadgen.profile.models.guards import Guards
@@ -76,6 +85,8 @@ class _Review:
         self._trial = RemedyTrial(self.reader.diagnosis, results, evidence.run.info.seed)
         # Other problems stop a run, so these are lost records, which may be of the very failure.
         self._is_whole = not evidence.run.problems
+        # Such as a sign-off that ended early. The reruns repeat only the stages that it reached.
+        self._is_unsettled = any(note.unsettles for note in evidence.run.notes)
 
     def _read(self, result: RerunResult) -> ReadRerun:
         return next(each for each in self._reruns if each.result is result)
@@ -121,11 +132,18 @@ class _Review:
         before = [(each.failures.evidence, each.scope) for each in controls]
         before = before or [(own, own.where(lambda stage: stage.index in repeats))]
         changes = self._changes(controls, later or guarded, confirmed)
+        decision = _decision(later or guarded)
+        verdict = decision.verdict
+        finding = self._of_winner() if won else self._of_loser(tried)
+        if confirmed:
+            finding = " ".join([finding, *self._cautions(tried, decision)])
+        if verdict == "pass" and self._is_unsettled:
+            verdict = "inconclusive"
         return Remedy(
             guards=guarded[0].event.guards,
-            verdict=_verdict(later or guarded),
+            verdict=verdict,
             confirmed=confirmed,
-            finding=self._of_winner() if won else self._of_loser(tried),
+            finding=finding,
             stages=[own.run.stages[n].spec.name for n in repeats],
             rounds=len(rounds),
             before=_figures(before),
@@ -136,18 +154,37 @@ class _Review:
             shipping=self._shipping(guarded[0]) if confirmed else [],
         )
 
+    def _cautions(self, winner: RerunResult, decision: Decision) -> Iterator[str]:
+        """Why the printed guards, pasted into the profile, may not give a pass."""
+        run = self._evidence.run
+        if decision.verdict == "inconclusive":
+            yield f"One rerun left this open. {decision.reasons[0]}"
+        if self._is_unsettled:
+            yield (
+                "The first run ended early or left a doubt that no rerun settles. Put the guards "
+                "in the profile, and run it again."
+            )
+        for name in winner.planned.added:
+            stages = [f'"{s.spec.name}"' for s in run.stages if name in (s.spec.guards or {})]
+            if stages:
+                yield (
+                    f"A stage's own `guards` replace those of {name}, so add these to "
+                    f"{words.listed(stages, 5)} too."
+                )
+
     def _changes(
         self, controls: list[ReadRerun], guarded: list[ReadRerun], confirmed: bool
     ) -> list[FailureChange]:
         known = self.reader.diagnosis.failures
         aimed_at = [cause.failures for cause in self._trial.causes_of(guarded[0].event.added)]
         new = {failure for each in guarded for failure in each.result.new}
+        others = {failure for each in guarded for failure in each.others}
         changes = []
-        for failure in [*known, *sorted(new, key=lambda each: each.label)]:
-            showing = [each for each in guarded if each.result.shows(failure)]
-            without = [each.failures for each in controls if each.result.shows(failure)]
+        for failure in [*known, *sorted(new | others, key=lambda each: each.label)]:
+            showing = [each for each in guarded if failure in each.failures.present]
+            without = [each.failures for each in controls if failure in each.failures.present]
             after = (showing or guarded)[-1]
-            if failure in new:
+            if failure not in known:
                 measured = after.failures.sighting(failure).measured
             else:
                 measured = after.sightings[failure].measured
@@ -187,6 +224,9 @@ class _Review:
                 "without the guards, and too few rounds had a clear cure. Make the failure more "
                 "likely, with a longer stage or a harsher fault."
             )
+        if standing == "lowers":
+            stages = words.listed([f'"{name}"' for name in trial.lowered()], 5)
+            return f"Fewer tasks succeed with it in {stages}, and no `success` objective is met."
         if standing == "breaks":
             return f"It brings new failures: {_labels(trial.broken())}."
         return _REFUSES if standing == "refuses" else "Its confirmation was not finished."
@@ -215,10 +255,20 @@ class _Review:
         ]
 
 
-def _verdict(reruns: list[ReadRerun]) -> str:
+def _decision(reruns: list[ReadRerun]) -> Decision:
     """The worst verdict. A rerun of every stage settles what those of a few left open."""
-    worst = min((each.verdict for each in reruns), key=_WORST_FIRST.index)
-    return reruns[-1].verdict if worst != "fail" and reruns[-1].event.step == "whole" else worst
+    if reruns[-1].event.step == "whole":
+        failing = [each for each in reruns if _shows_a_failure(each)]
+        reruns = [*failing, reruns[-1]]
+    return min(
+        (each.decision for each in reruns), key=lambda each: _WORST_FIRST.index(each.verdict)
+    )
+
+
+def _shows_a_failure(rerun: ReadRerun) -> bool:
+    if rerun.decision.verdict != "fail":
+        return False
+    return bool(rerun.others) or any(map(rerun.result.shows, rerun.failures.present))
 
 
 def _labels(failures: list[RunFailure]) -> str:
@@ -235,7 +285,9 @@ def _figures(runs: list[tuple[Evidence, Scope]]) -> RerunFigures:
         rows = set(scope.of_calls("stage").index)
         harms = evidence.outcomes.certain(Harm.DUPLICATE)
         duplicates += sum(each.attempt.row in rows for each in harms)
-        storms += sum(bool(storm.self_sustaining) for storm in evidence.storms)
+        from_s, until_s = scope.tasks["scheduled_s"].min(), scope.tasks["ended_s"].max()
+        own = [each for each in evidence.storms if each.start_s < until_s and each.end_s > from_s]
+        storms += sum(bool(storm.self_sustaining) for storm in own)
     return RerunFigures(
         tasks,
         sum(scope.counts.succeeded for scope in scopes) / tasks if tasks else None,
@@ -250,7 +302,7 @@ def _figures(runs: list[tuple[Evidence, Scope]]) -> RerunFigures:
 def _price(scopes: list[Scope]) -> GuardPrice:
     refused = pd.concat([refusals(scope) for scope in scopes])
     tasks = sum(len(scope.tasks) for scope in scopes)
-    waited_s = sum(float(scope.of_calls("guard_wait_s").astype(float).sum()) for scope in scopes)
+    waited_s = sum(map(held_s, scopes))
     return GuardPrice(
         sum(map(most_refused_tasks, scopes)) if refused["tied"].all() else None,
         len(refused),

@@ -10,13 +10,14 @@ refutes with chance p. Whatever p is, that confirms less than 2% of the time. On
 put to this test, on reruns that had no part in choosing it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Literal, NamedTuple
 
 from loadgen.analysis.remedy.diagnosis import Cause, CauseKind, Diagnosis
-from loadgen.analysis.remedy.failures import Presence, RunFailure, Symptom
+from loadgen.analysis.remedy.failures import Presence, RunFailure, Successes, Symptom
 from loadgen.analysis.remedy.model import GuardsByDependency
+from loadgen.analysis.stats.intervals import difference, rate_of
 from loadgen.records import RerunStep
 
 LEAD = 3
@@ -26,7 +27,7 @@ MOST_VOIDS = 2
 # A limit is the simplest to ship, as any proxy has one. Its `queue` and `cancel` come with it.
 _COMPLEXITY = {"concurrency": 2, "retry_budget": 3, "dedupe": 3}
 
-Standing = Literal["open", "confirmed", "came_back", "refuses", "breaks", "chance"]
+Standing = Literal["open", "confirmed", "came_back", "refuses", "breaks", "lowers", "chance"]
 
 
 class PlannedRerun(NamedTuple):
@@ -46,6 +47,8 @@ class RerunResult:
     acted: frozenset[tuple[CauseKind, str]] = frozenset()  # the causes whose guards did something
     refuses_most: bool = False
     void: bool = False
+    successes: Successes = field(default_factory=dict)
+    meets_success: frozenset[str] = frozenset()  # the stages that met a `success` objective
 
     def acted_on(self, cause: Cause) -> bool:
         return (cause.kind, cause.dependency) in self.acted
@@ -119,10 +122,11 @@ class RemedyTrial:
         ]
         return min(working, key=self.rank, default=None)
 
-    def rank(self, result: RerunResult) -> tuple[int, int]:
+    def rank(self, result: RerunResult) -> tuple[bool, int, int]:
         left = sum(each is Presence.PRESENT for each in result.presence.values()) + len(result.new)
         keys = [key for guards in result.planned.added.values() for key in guards]
-        return left, sum(_COMPLEXITY.get(key, 0) for key in keys)
+        harms = any(failure.is_harm for failure in result.new)
+        return harms, left, sum(_COMPLEXITY.get(key, 0) for key in keys)
 
     def lead(self, failure: RunFailure, cause: Cause | None = None) -> int:
         """By how many the won rounds lead the others. `cause` is the one whose guards must act."""
@@ -142,13 +146,34 @@ class RemedyTrial:
         return [(self.cleared(each, winner) or each.failures[0], each) for each in causes]
 
     def broken(self) -> list[RunFailure]:
-        """The failures that came with the winner's guards, and never without."""
-        seen = [failure for each in self.guarded for failure in each.new]
-        found = {each for each in seen if seen.count(each) >= 2}
+        """The failures that came with the guards and never without. One harm is enough."""
+        guarded = [*filter(None, [self.winner]), *self.guarded]
+        seen = [failure for each in guarded for failure in each.new]
+        found = {each for each in seen if each.is_harm or seen.count(each) >= 2}
         if self.whole:
             found |= self.whole.new
         found -= {failure for each in self.rounds for failure in each.control.new}
         return sorted(found, key=lambda failure: failure.label)
+
+    def lowered(self) -> list[str]:
+        """The stages in which clearly fewer tasks succeed under the guards.
+
+        Refusing tasks can meet an objective on retries, cost or median latency. That is a fair
+        price only where a `success` objective allows it.
+        """
+        pairs = [(each.control.successes, each.guarded) for each in self.rounds]
+        if self.whole:
+            pairs.append((self._diagnosis.successes, self.whole))
+        found = []
+        for stage in sorted({stage for _, guarded in pairs for stage in guarded.successes}):
+            own = [pair for pair in pairs if stage in pair[0] and stage in pair[1].successes]
+            before = [hit for successes, _ in own for hit in successes[stage]]
+            after = [hit for _, guarded in own for hit in guarded.successes[stage]]
+            most_gained = difference(rate_of(before), rate_of(after)).high
+            allowed = all(stage in guarded.meets_success for _, guarded in own)
+            if most_gained is not None and most_gained < 0 and not allowed:
+                found.append(stage)
+        return found
 
     def came_back(self) -> list[RunFailure]:
         """The claims that a guarded run refuted. A write is certain even in a void one."""
@@ -172,6 +197,8 @@ class RemedyTrial:
             return "open"
         if self._least_lead() + MOST_ROUNDS - len(self.rounds) < LEAD:
             return "chance"
+        if self._least_lead() >= LEAD and self.lowered():
+            return "lowers"
         if self._least_lead() < LEAD or (self.whole is None and self._leaves_stages_out()):
             return "open"
         return "breaks" if self.broken() else "confirmed"

@@ -13,6 +13,7 @@ from loadgen.failures import FailureKind
 from loadgen.profile.models.objectives import PercentileLimit
 
 _OVERLOAD_STATUSES = (408, 429, 502, 503, 504, 529)
+_REJECTIONS = (429, 503, 529)  # these take no slot
 _SLOW = 1.5  # times the p90 of attempts at light load
 _NOISE = 0.02  # of a task's time: a smaller delay of one attempt is not slowness
 _FEWEST_LIGHT = 10  # attempts
@@ -20,6 +21,7 @@ _LIGHTEST = 0.1  # of the attempts, by how many were open: those that stand in f
 _NOTABLE = 0.05  # of the attempts, beyond twice the share at light load
 _WINDOW = 4  # times an attempt's usual length: throughput is measured over this long
 _HEADROOM = 1.2
+_MOST = 0.5
 _SPARE_USED = 0.5  # of the time that an attempt can spare, by a full queue
 
 
@@ -37,9 +39,17 @@ class Strain:
         self._calls = calls.assign(
             sent_s=sent_s,
             took_s=calls["ended_s"] - sent_s,
+            rejected=calls["status"].isin(_REJECTIONS),
             pushed_back=calls["status"].isin(_OVERLOAD_STATUSES)
             | calls["failure"].isin([FailureKind.TIMEOUT, FailureKind.CONNECTION]),
         )
+        self._calls["company"] = _others_open(self._calls, self._calls[~self._calls["rejected"]])
+
+    @cached_property
+    def _full_at(self) -> int | None:
+        """How many attempts it usually had open when it rejected another."""
+        company = self._calls["company"][self._calls["rejected"]]
+        return int(company.quantile(0.5, interpolation="lower")) if len(company) else None
 
     @cached_property
     def _light(self) -> pd.DataFrame:
@@ -49,7 +59,9 @@ class Strain:
         if unloaded.sum() >= _FEWEST_LIGHT:
             return calls[unloaded]
         count = max(_FEWEST_LIGHT, round(_LIGHTEST * (~calls["failed"]).sum()))
-        return calls.iloc[np.argsort(_open_at_start(calls), kind="stable")[:count]]
+        if self._full_at and (calls["company"] < self._full_at).any():
+            calls = calls[calls["company"] < self._full_at]
+        return calls.sort_values(["company", "sent_s"]).head(count)
 
     @cached_property
     def _usual_s(self) -> "pd.Series[float]":
@@ -76,6 +88,14 @@ class Strain:
         share, usual = (float(self._troubled(each).mean()) for each in (own, self._light))
         return share if share > min(2 * usual, (1 + usual) / 2) + _NOTABLE else 0.0
 
+    def explains_waiting(self, stages: Collection[int]) -> bool:
+        """Whether it was slow enough on the whole, or refused enough, to tie up an agent."""
+        if not self.troubled_share(stages):
+            return False
+        own = self._calls[self._calls["stage"].isin(stages)]
+        slow = own["took_s"].mean() > _SLOW * self._usual_s.mean()
+        return bool(slow or own["pushed_back"].mean() > _NOTABLE)
+
     def amplification(self, stages: Collection[int]) -> float:
         logical = self._offered["logical"][self._offered["stage"].isin(stages)]
         return len(logical) / logical.nunique() if len(logical) else 1.0
@@ -85,13 +105,18 @@ class Strain:
         """The most attempts that it was seen to serve at once, at about their usual speed.
 
         A short queue inside the dependency also looks like that. So it is no more than Little's
-        law gives for the best throughput, with a little to spare.
+        law gives for the best throughput, with a little to spare. One that rejects attempts in
+        place of a queue shows its own limit.
         """
         calls = self._calls
         good = calls[~calls["failed"] & ~self._troubled(calls)]
         if good.empty or self._usual_s.empty:
             return None
-        most_open = int(np.quantile(_open_at_start(good), 0.99, method="higher"))
+        most_open = int(np.quantile(_others_open(good, good), 0.99, method="higher")) + 1
+        if self._full_at and calls["rejected"].sum() > _MOST * self._troubled(calls).sum():
+            most_open = min(most_open, self._full_at)
+            if (self._troubled(calls) & ~calls["rejected"]).sum() <= _NOTABLE * len(good):
+                return most_open
         ends_s = np.sort(calls["ended_s"][~calls["failed"]])
         window_ends = np.searchsorted(ends_s, ends_s + _WINDOW * self._usual_s.mean())
         most_served = (window_ends - np.arange(len(ends_s))).max()
@@ -120,9 +145,9 @@ class Strain:
         return max(calls["logical"].nunique() / len(whole.tasks), 1.0)
 
 
-def _open_at_start(calls: pd.DataFrame) -> np.ndarray:
-    """For each attempt, how many of these were open as it was sent, itself included."""
+def _others_open(calls: pd.DataFrame, among: pd.DataFrame) -> np.ndarray:
+    """For each attempt, how many others of `among` were open as it was sent."""
     sent_s = calls["sent_s"].to_numpy()
-    begun = np.searchsorted(np.sort(sent_s), sent_s, side="right")
-    ended = np.searchsorted(np.sort(calls["ended_s"]), sent_s, side="right")
-    return np.asarray(np.maximum(begun - ended, 1))
+    begun = np.searchsorted(np.sort(among["sent_s"]), sent_s, side="right")
+    ended = np.searchsorted(np.sort(among["ended_s"]), sent_s, side="right")
+    return np.asarray(np.maximum(begun - ended - calls.index.isin(among.index), 0))

@@ -11,7 +11,7 @@ from loadgen.analysis.remedy.results import ReadRerun
 from loadgen.analysis.remedy.search import LEAD, MOST_ROUNDS, MOST_TRIES, PlannedRerun
 from loadgen.profile.models.profile import Profile
 from loadgen.profile.models.stages import Stage
-from loadgen.runs.remedy.stages import uses_rows_once
+from loadgen.runs.remedy.stages import PROBE_TASKS, uses_rows_once
 from loadgen.workload.arrivals import length_s
 
 _USUAL_RERUNS = MOST_TRIES - 1 + 2 * LEAD + 1
@@ -39,14 +39,16 @@ def notices(profile: Profile, stages: list[Stage]) -> Iterator[str]:
         return
     yield (
         f"That is usually {_USUAL_RERUNS} reruns, and at most {_MOST_RERUNS} apart from void ones, "
-        "each no longer than the first run. The target is left to recover before each."
+        f"each no longer than the first run. Before each, {PROBE_TASKS} tasks or more check that "
+        "the target has recovered."
     )
     cost, tasks = profile.cost, _tasks(stages)
     if cost and cost.expected_per_task and tasks:
         spend = tasks * cost.expected_per_task
+        reruns = _USUAL_RERUNS * (tasks + PROBE_TASKS) * cost.expected_per_task
         yield (
             f"The first run costs about {words.number(spend)} {cost.currency}. If every stage "
-            f"fails, the whole costs about {words.number(spend * (1 + _USUAL_RERUNS))}."
+            f"fails, the whole costs about {words.number(spend + reruns)}."
         )
     if cost and cost.cap:
         yield f"It stops at the spend cap of {cost.cap:g} {cost.currency}, reruns included."

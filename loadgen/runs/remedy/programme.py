@@ -27,7 +27,7 @@ from loadgen.records import (
     TaskRecord,
 )
 from loadgen.runs.remedy import plan
-from loadgen.runs.remedy.stages import guards_with, probe, repeated, rows_last_for
+from loadgen.runs.remedy.stages import PROBE_TASKS, guards_with, probe, repeated, rows_last_for
 from loadgen.runs.session import Session
 from loadgen.runs.supervise import Programme
 
@@ -66,6 +66,7 @@ class RemedyProgramme:
         self._records = RunRecords([], [], [])
         self._late_work = LateWork()
         self._probes = 0
+        self._probe_users = PROBE_TASKS
 
     async def run(self) -> None:
         session = self._session
@@ -90,6 +91,8 @@ class RemedyProgramme:
         info, own = self._session.info, RemedyRecords(self._read()).first_run()
         reader = await to_thread.run_sync(lambda: RerunReader(Evidence(assemble(info, *own))))
         evidence, results = reader.own.evidence, list[RerunResult]()
+        for cause in reader.diagnosis.causes:
+            self._probe_users = min(self._probe_users, cause.capacity or PROBE_TASKS)
         while rerun := (trial := RemedyTrial(reader.diagnosis, results, info.seed)).next_rerun():
             if not results:
                 for text in plan.after_diagnosis(
@@ -158,8 +161,11 @@ class RemedyProgramme:
         allowed_s = max(_LEAST_PATIENCE_S, 2 * self._profile.deadline)
         if signoff and signoff.settle:
             allowed_s = signoff.settle
+        if await self._probe(own, self._probe_users):
+            return
         until_s, pause_s = session.now_s() + allowed_s, _FIRST_PAUSE_S
-        while not await self._probe(own):
+        await self._pause(min(pause_s, allowed_s))
+        while not await self._probe(own, 1):  # a few at once may be too many for a small agent
             if session.now_s() >= until_s:
                 raise _Halted(
                     f"The target had not recovered after {words.duration(allowed_s)} without "
@@ -168,10 +174,10 @@ class RemedyProgramme:
             await self._pause(min(pause_s, until_s - session.now_s()))
             pause_s = min(2 * pause_s, allowed_s / _PAUSES)
 
-    async def _probe(self, own: Evidence) -> bool:
+    async def _probe(self, own: Evidence, users: int) -> bool:
         session = self._session
         self._probes += 1
-        stage = probe(self._probes)
+        stage = probe(self._probes, users)
         self._require_rows([stage])
         await session.issue(stage, "settle")
         await session.drain()

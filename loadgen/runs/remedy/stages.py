@@ -33,10 +33,10 @@ def repeated(profile: Profile, stage: Stage, rerun: PlannedRerun) -> Stage:
     return stage.model_copy(update={"guards": guards or None, "draws": draws})
 
 
-def probe(number: int) -> Stage:
+def probe(number: int, users: int = PROBE_TASKS) -> Stage:
     """A few tasks with no load, to see whether the target has recovered."""
     spec = {"name": f"settle {number}", "role": "warmup", "draws": "settle"}
-    return Stage.model_validate(spec | {"users": PROBE_TASKS, "tasks": PROBE_TASKS})
+    return Stage.model_validate(spec | {"users": users, "tasks": PROBE_TASKS})
 
 
 def rows_last_for(loaded: Loaded, stages: list[Stage]) -> bool:

@@ -12,7 +12,15 @@ from loadgen.analysis.live.in_force import InForce
 from loadgen.analysis.live.monitor import Monitor
 from loadgen.analysis.stats.intervals import rate_of
 from loadgen.profile.models.stages import Stage
-from loadgen.records import ExpectedCall, RunFolder, StageStarted, TurnRecord, append, encode_lines
+from loadgen.records import (
+    ExpectedCall,
+    RerunsBegan,
+    RunFolder,
+    StageStarted,
+    TurnRecord,
+    append,
+    encode_lines,
+)
 from tests.analysis.builders import call, fault, info, stage, task
 
 
@@ -63,6 +71,17 @@ def test_a_task_that_fails_after_repeating_a_call_has_looped(tmp_path, kind):
     repeats = [call("a", n / 20, reply="same", **kind) for n in range(12)]
     counts = monitored(tmp_path)(5, [task("a", outcome="errored")], repeats).load.tasks
     assert (counts.looped, counts.errored) == (1, 0)
+
+
+def test_the_alarms_of_one_rerun_do_not_carry_over_to_the_next(tmp_path):
+    feed = monitored(tmp_path)
+    failed = [task(str(n), n / 10, outcome="errored") for n in range(30)]
+    calls = [call(t.id, t.started_s + k / 5, error="503") for t in failed for k in range(3)]
+    before = feed(5, failed[:20], calls[:60])
+    assert (len(before.recent.outcomes), before.amplification) == (20, {"orders": 3})
+    append(RunFolder(tmp_path).events, encode_lines([RerunsBegan(5, 1)]))
+    after = feed(8, [*failed[20:], task("new", 6)], [*calls[60:], call("new", 6)])
+    assert (after.recent.outcomes, after.amplification) == (["succeeded"], {"orders": 1})
 
 
 def test_a_write_made_twice_makes_its_task_wrong(tmp_path):

@@ -70,6 +70,57 @@ def test_a_full_model_gets_a_limit_near_its_slots_and_a_queue_that_fits_the_obje
     assert 0 < guards["queue"] <= 5 * 2  # the model serves five a second, and a task can spare two
 
 
+def test_a_few_slow_calls_do_not_hide_that_the_agent_has_too_few_workers():
+    def loaded(id, n, at_s):
+        late, _ = with_few_workers(id, n, at_s)
+        took_s = 0.99 if n % 8 else 1.8
+        late.ended_s += took_s - 0.99
+        return late, call(id, at_s + n / 10, took_s)
+
+    found = diagnosis_of(loaded, {"p90": "3s"})
+    assert (found.causes, "too few workers" in found.beyond_guards[0]) == ([], True)
+
+
+@pytest.mark.parametrize(("success", "helps"), [(0.85, True), (0.95, False)])
+def test_wrong_answers_rule_guards_out_only_if_they_alone_miss_the_objective(success, helps):
+    def loaded(id, n, at_s):  # 14% are wrong, and 12% are turned away
+        if n % 50 in range(1, 43, 7):
+            failed = call(id, at_s, status=429, error="HTTP 429")
+            return task(id, at_s, 0.1, "errored", stage=1, index=n), failed
+        outcome = "wrong" if n % 50 in range(4, 50, 7) else "succeeded"
+        return task(id, at_s, 1, outcome, stage=1, index=n), call(id, at_s, 0.99)
+
+    assert bool(diagnosis_of(loaded, {"success": success}).causes) is helps
+
+
+def test_wrong_answers_that_come_only_with_an_overload_get_guards():
+    def loaded(id, n, at_s):
+        slow, its_call = at_a_full_model(id, n, at_s)
+        return task(id, at_s, slow.ended_s - at_s, "wrong", stage=1, index=n), its_call
+
+    assert diagnosis_of(loaded, {"success": 0.9}).causes
+
+
+def test_guards_that_are_already_on_are_not_tried():
+    [cause] = diagnosis_of(at_a_full_model, {"p90": "3s"}).causes
+    found = diagnosis_of(at_a_full_model, {"p90": "3s"}, guards={"model": cause.options[0]})
+    assert (found.causes, "already on" in found.beyond_guards[0]) == ([], True)
+
+
+@pytest.mark.parametrize("slots", [1, 3, 12])
+def test_a_model_that_rejects_gets_its_own_limit_with_no_baseline(slots):
+    tasks, calls = [], []
+    for n in range(10 * slots):  # two waves, each of five times as many as it has slots
+        wave, place = divmod(n, 5 * slots)
+        at_s, served = 1.1 * wave + place / 1000, place < slots
+        tasks.append(task(str(n), at_s, 1, "succeeded" if served else "errored", index=n))
+        refusal = {} if served else {"status": 429, "error": "HTTP 429"}
+        calls.append(call(str(n), at_s, 1 if served else 0.02, dependency="model", **refusal))
+    run = build_run(tasks, calls, [stage(users=5 * slots)], slo={"success": 0.9}, profile=PROFILE)
+    [cause] = RerunReader(Evidence(run)).diagnosis.causes
+    assert cause.options[0]["concurrency"] == slots
+
+
 def test_an_agent_with_no_dependencies_is_told_to_declare_them():
     found = diagnosis_of(at_a_full_model, {"p90": "3s"}, profile={})
     assert (found.causes, "`dependencies`" in found.beyond_guards[0]) == ([], True)

@@ -83,6 +83,26 @@ def test_guards_that_break_a_stage_that_passed_are_no_remedy():
     assert results[-1].planned[::3] == ("whole", [0, 1])
 
 
+@pytest.mark.parametrize("where", [("try", 0), ("confirm", 2)])
+def test_one_new_harm_is_enough_to_reject_guards(where):
+    def result_of(planned, number):
+        return cured(planned, new=frozenset([DUPLICATES] if planned[:2] == where else []))
+
+    assert search(result_of)[0].standing() == "breaks"
+
+
+@pytest.mark.parametrize(
+    ("refused", "allowed", "standing"),
+    [(2, [], "lowers"), (2, ["peak"], "confirmed"), (0, [], "confirmed")],
+)
+def test_guards_may_fail_more_tasks_only_where_an_objective_allows_it(refused, allowed, standing):
+    def result_of(planned, number):
+        hits = [not planned.added or n % 5 >= refused for n in range(50)]
+        return replace(cured(planned), successes={"peak": hits}, meets_success=frozenset(allowed))
+
+    assert search(result_of)[0].standing() == standing
+
+
 def test_guards_against_a_cause_that_they_did_not_cure_are_left_out():
     def result_of(planned, number):
         seen = {STORM: Presence.PRESENT, DUPLICATES: presence("shop" not in planned.added)}
