@@ -108,7 +108,7 @@ def shipping_sentences(summary: Summary, remedy: Remedy) -> list[str]:
         found.append(f"As proxy configuration, in the run folder: {words.joined(paths)}.")
     for each in remedy.shipping:
         found += each.notes
-        for config in each.configs[:1]:  # the page has the notes on the others
+        for config in each.configs[:1]:  # each file begins with its own notes
             found += config.notes
     return list(dict.fromkeys(found))
 

@@ -52,7 +52,7 @@ def _page_values(evidence: Evidence, summary: Summary) -> dict[str, Any]:
             "sentences": remedy_sentences(remedy),
             "shipping": shipping_sentences(summary, remedy),
             "changes": agent_changes(remedy),
-            "configs": [(p, escape(c.text), c.notes) for p, c in zip(paths, configs, strict=True)],
+            "configs": [(p, escape(c.text)) for p, c in zip(paths, configs, strict=True)],
         }
     return values
 

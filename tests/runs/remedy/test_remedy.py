@@ -3,6 +3,7 @@
 These runs mostly wait, so they all go at once.
 """
 
+import asyncio
 import signal
 from collections import Counter
 from contextlib import ExitStack
@@ -68,9 +69,26 @@ class Refunder:
         return profile_for(serve(self.agent), stages, **own | more)
 
 
+class OneAtATime(Refunder):
+    """It turns a task away while it has another."""
+
+    busy = False
+
+    async def agent(self, request):
+        if self.busy:
+            return web.Response(status=503)
+        self.busy = True
+        try:
+            await asyncio.sleep(0.1)
+            return await super().agent(request)
+        finally:
+            self.busy = False
+
+
 @pytest.fixture(scope="module")
 def agents():
     usual = {name: Refunder() for name in ("cured", "stopped", "capped", "short of rows")}
+    usual["small"] = OneAtATime()
     return usual | {"wrong": Refunder(says="No idea."), "dies": Refunder(dies_after=4)}
 
 
@@ -86,6 +104,7 @@ def runs(agents, tmp_path_factory):
             "stopped": profile("stopped", [FLAKY]),
             "capped": profile("capped", [FLAKY], cost={"prices": {"shop": {"call": 1}}, "cap": 30}),
             "short of rows": profile("short of rows", [FLAKY]),
+            "small": profile("small", [FLAKY | {"users": 1}]),
             "wrong": profile("wrong", [CALM]),
             "dies": profile("dies", [FLAKY], signoff={"rate": 1, "settle": "1s"}),
         }
@@ -130,6 +149,10 @@ def test_the_verdict_and_figures_are_those_of_the_agent_as_it_is(runs, name):
     assert summary["stages"][-1]["name"] == "flaky"
     assert len(summary["stages"]) == (2 if name == "cured" else 1)
     assert "void" not in [each["kind"] for each in summary["reason_parts"]]
+
+
+def test_an_agent_that_takes_one_task_at_a_time_is_seen_to_recover(runs):
+    assert runs["small"].summary["remedies"][0]["confirmed"]
 
 
 def test_the_report_is_rebuilt_the_same(runs):
