@@ -219,6 +219,8 @@ class _Sorter:
         split = scope.figures.time_ms
         if not split.waiting or not split.total or split.waiting <= _MOST * split.total:
             return None
+        if (self._evidence.unloaded.figures.time_ms.waiting or 0) > _MOST * split.waiting:
+            return None  # it takes as long with no load, so that is work and not a queue
         if any(strain.explains_waiting(stages) for strain in self._strains.values()):
             return None
         return (

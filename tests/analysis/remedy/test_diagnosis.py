@@ -101,6 +101,18 @@ def test_wrong_answers_that_come_only_with_an_overload_get_guards():
     assert diagnosis_of(loaded, {"success": 0.9}).causes
 
 
+def test_work_before_the_first_call_is_not_taken_for_too_few_workers():
+    starts_s = range(40)
+    tasks = [
+        task(str(n), n, 4, stage=n // 20, index=n, turns=[TurnRecord(4000, True, n)])
+        for n in starts_s
+    ]
+    calls = [call(str(n), n + 3, 0.99, dependency="model") for n in starts_s]
+    run = build_run(tasks, calls, STAGES, slo={"p90": "3s"}, profile=PROFILE)
+    [sentence] = RerunReader(Evidence(run)).diagnosis.beyond_guards
+    assert "No dependency was overloaded" in sentence
+
+
 def test_guards_that_are_already_on_are_not_tried():
     [cause] = diagnosis_of(at_a_full_model, {"p90": "3s"}).causes
     found = diagnosis_of(at_a_full_model, {"p90": "3s"}, guards={"model": cause.options[0]})
