@@ -63,12 +63,7 @@ class RerunReader:
             else:
                 sightings[failure] = Sighting(Presence.UNCLEAR)
         new = [f for f in failures.present if self.own.sighting(f).presence is Presence.GONE]
-        # With no load stage, the objectives are held against other stages. That is no failure.
-        others = [
-            failure
-            for failure in failures.present
-            if failure not in [*sightings, *new] and self.own.sighting(failure).measured
-        ]
+        others = [failure for failure in failures.present if failure not in [*sightings, *new]]
         successes = failures.successes()
         result = RerunResult(
             PlannedRerun(event.step, event.round, event.added, event.repeats),

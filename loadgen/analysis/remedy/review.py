@@ -258,17 +258,12 @@ class _Review:
 def _decision(reruns: list[ReadRerun]) -> Decision:
     """The worst verdict. A rerun of every stage settles what those of a few left open."""
     if reruns[-1].event.step == "whole":
-        failing = [each for each in reruns if _shows_a_failure(each)]
+        # A drill that is run alone can fail only because no task succeeds during its outage.
+        failing = [r for r in reruns if r.decision.verdict == "fail" and r.failures.present]
         reruns = [*failing, reruns[-1]]
     return min(
         (each.decision for each in reruns), key=lambda each: _WORST_FIRST.index(each.verdict)
     )
-
-
-def _shows_a_failure(rerun: ReadRerun) -> bool:
-    if rerun.decision.verdict != "fail":
-        return False
-    return bool(rerun.others) or any(map(rerun.result.shows, rerun.failures.present))
 
 
 def _labels(failures: list[RunFailure]) -> str:

@@ -21,7 +21,7 @@ STAGES = [stage("alone", TASKS, role="baseline", rate=1), stage("peak", TASKS, r
 PROFILE = {"dependencies": {"model": {"kind": "http"}}}
 
 
-def remedy_of(guarded, slo, stages=STAGES, notes=()):
+def remedy_of(guarded, slo, stages=STAGES, notes=(), wrong_at_first=0):
     """The best remedy, for a model that takes 1 s unloaded and 9 s in "peak" without guards."""
     run_info, records = info(slo=slo, profile=PROFILE), RunRecords([], [], [])
     issued = []
@@ -34,6 +34,8 @@ def remedy_of(guarded, slo, stages=STAGES, notes=()):
             id, at_s = f"{index}.{n}", start_s + n
             took_s = 9 if spec["name"] == "peak" else 1
             outcome, calls = "succeeded", [call(id, at_s, took_s)]
+            if index == 1 and n < wrong_at_first:
+                outcome = "wrong"
             if added and spec["name"] == "peak":
                 outcome, took_s, calls = guarded(id, n, at_s)
             records.tasks.append(task(id, at_s, took_s, outcome, stage=index, index=n))
@@ -93,6 +95,15 @@ def test_guards_do_not_pass_a_sign_off_whose_later_parts_were_never_run(unsettle
 
 def test_a_stage_whose_own_guards_would_replace_the_printed_ones_is_named(unsettled):
     assert 'add these to "peak" too' in unsettled.finding
+
+
+def test_a_failure_that_the_first_run_left_open_is_listed_if_guards_leave_it():
+    def unlucky(id, n, at_s):
+        _, took_s, calls = queued(id, 0, at_s)
+        return "wrong" if n % 5 == 0 else "succeeded", took_s, calls
+
+    remedy = remedy_of(unlucky, {"p50": "3s", "success": 0.99}, wrong_at_first=1)
+    assert (remedy.verdict, remedy.leaves) == ("fail", ['success in "peak"'])
 
 
 def test_latency_is_not_cured_by_refusing_two_tasks_in_five():
