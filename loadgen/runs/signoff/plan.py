@@ -31,8 +31,9 @@ _LONGEST_STEP = 4  # times the production stage
 _FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
 _FEWEST_WRITES = 5  # expected, in the stage for a write that was too rare for production to make
 _SURE_WRITES = 2  # unloaded tasks that wrote in every trial, and so will do it again
-_CONCENTRATION = 4  # a short fault stage fires this many times as often, for as many hits
+_CONCENTRATION = 5  # a short fault stage fires this many times as often, for as many hits
 _MOST_CONCENTRATED = 0.5  # above this, most retries would fail, as in an outage
+_MOST_LOST = 0.75  # of replies: a retry shows a duplicate write even if it fails too
 _FEWEST_DEEP_TASKS = 30
 _DISRUPTED_TASKS = 10  # fewer cannot show a storm
 _HEALTHY_TASKS = 20  # that show a recovery
@@ -49,9 +50,7 @@ class Part(NamedTuple):
 
     purpose: Purpose
     stages: list[Stage]
-    fallback: "Part | None" = (
-        None  # run next, if this one's fault kept tasks from their later calls
-    )
+    fallback: "Part | None" = None  # run next, if its fault kept tasks from their later calls
 
 
 def _planned(spec: dict[str, Any]) -> Stage:
@@ -241,7 +240,8 @@ class Plan:
         for place, (fault, lasts_s) in enumerate(self._faults(attempts), 1):
             name = f"fault {place}: {fault.label}"
             usual = Part("fault", [self._as_production(name, "drill", lasts_s, [fault])])
-            share = min(_CONCENTRATION * fault.probability, _MOST_CONCENTRATED)
+            most = _MOST_LOST if fault.kind == "lost_reply" else _MOST_CONCENTRATED
+            share = min(_CONCENTRATION * fault.probability, most)
             if listed is not None or not self._only_harms_count or share <= fault.probability:
                 yield usual
                 continue
@@ -311,14 +311,16 @@ class Plan:
 
     def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
         """Yield the outage and burst drills. The outage hits a model, or else the first given."""
-        signoff, load = self.signoff, self.signoff.load
+        signoff, load, slo = self.signoff, self.signoff.load, self.profile.slo
         if self.sized_in_tasks:
             disruption_s = max(self.stage_s / 10, _DISRUPTED_TASKS / self.rate)
             before_s = max(self.stage_s / 10, self.task_s)
         else:
             disruption_s = max(self.stage_s / 10, _BACKOFF_S)
             before_s = max(self.stage_s / 5, _BACKOFF_S)
-        after_s = max(0.7 * self.stage_s, self._watch_s(disruption_s))
+        after_s = self._watch_s(disruption_s)
+        if not (self.sized_in_tasks and slo and slo.recovery):
+            after_s = max(after_s, 0.7 * self.stage_s)
         if dependencies and "outage" in signoff.drills:
             yield self._outage("outage", dependencies, before_s, disruption_s, after_s)
         if "burst" in signoff.drills:

@@ -27,6 +27,7 @@ _FEWER_RIGHT = 0.5  # and three may be wrong where the same tasks were right bef
 # Of production's calls for each task. With fewer, an open breaker or an early end hides what a
 # fault does later in a task.
 _REACHED = 2 / 3
+_UNSLOWED = 1.1  # times the mean task in production: a burst within this met no queue
 
 
 class _Halted(Exception):
@@ -67,10 +68,10 @@ class SignOff:
 
     async def _all_parts(self) -> None:
         plan = self._plan
-        unloaded = (await self._run(plan.unloaded())).whole
-        if not unloaded.counts.succeeded:
+        unloaded = await self._run(plan.unloaded())
+        if not unloaded.whole.counts.succeeded:
             raise _Halted("No task succeeded even without load.")
-        plan.task_s, plan.mean_task_s = task_times_s(unloaded)
+        plan.task_s, plan.mean_task_s = task_times_s(unloaded.whole)
         await self._before_production(unloaded)
         evidence = await self._run(plan.production())
         production = _last_stage(evidence)
@@ -81,32 +82,38 @@ class SignOff:
             attempts = {key: scale * seen for key, seen in attempts.items()}
         for name in sorted(name for name in plan.dependencies if not attempts.get((name, None))):
             self._session.note(f"Faults on {name}: production load made no call to it.")
+        burst_load = 0.0
         for part in plan.after_production(attempts):
             await self._await_recovery()
-            faulted = _last_stage(await self._run(part))
+            seen = await self._run(part)
+            if part.purpose == "burst" and _is_unslowed(seen.of(seen.run.stages[-2]), production):
+                burst_load = part.stages[-2].load[1]
+            faulted = _last_stage(seen)
             if part.fallback and _calls_a_task(faulted) < _REACHED * _calls_a_task(production):
                 await self._await_recovery()
                 await self._run(part.fallback)
         if plan.sized_in_tasks and _fails_at_any_load(evidence):
             self._session.note("Lower loads: too few tasks succeed even without load.")
             return
-        search = await self._search(evidence)
+        search = await self._search(evidence, burst_load)
         if plan.sized_in_tasks and _step_of(evidence).result != "fail" and not search.ended_well:
             await self._check_for_wear()
 
-    async def _before_production(self, unloaded: Scope) -> None:
+    async def _before_production(self, unloaded: Evidence) -> None:
         plan = self._plan
         for part in plan.timing():
             tasks = _last_stage(await self._run(part)).tasks
             if len(tasks):
                 took_s = float(tasks["ended_s"].max() - tasks["scheduled_s"].min())
                 plan.loaded_task_s = plan.signoff.load * took_s / len(tasks)
-        for part in plan.early(attempts_in(unloaded), len(unloaded.tasks)):
+        if plan.fail_fast and _looks_bad(unloaded):
+            return  # production is now the likeliest part to fail
+        for part in plan.early(attempts_in(unloaded.whole), len(unloaded.whole.tasks)):
             await self._run(part)
             await self._await_recovery()
 
-    async def _search(self, production: Evidence) -> CapacitySearch:
-        search = CapacitySearch(self._plan)
+    async def _search(self, production: Evidence, burst_load: float) -> CapacitySearch:
+        search = CapacitySearch(self._plan, burst_load)
         search.add(production)
         while part := search.next_part():
             await self._await_recovery()
@@ -176,6 +183,27 @@ def _calls_a_task(scope: Scope) -> float:
 
 def _step_of(evidence: Evidence) -> Step:
     return judge_step(evidence, evidence.run.stages[-1])
+
+
+def _looks_bad(unloaded: Evidence) -> bool:
+    """Whether the unloaded tasks fell short of `success` or a percentile, if only by chance."""
+    slo = unloaded.slo
+    if slo is None:
+        return False
+    floors = ["success", *(limit.key for limit in slo.percentiles())]
+    return any(
+        each.objective in floors and each.value.rate is not None and each.value.rate < each.limit
+        for each in judge_stage(unloaded, unloaded.run.stages[0], slo)
+        if not each.task
+    )
+
+
+def _is_unslowed(burst: Scope, production: Scope) -> bool:
+    """Whether the second half of a burst was all answered, about as quickly as in production."""
+    half = len(burst.tasks) // 2
+    if not half or not burst.answered.iloc[half:].all():
+        return False
+    return bool(burst.lifetimes_s.iloc[half:].mean() <= _UNSLOWED * production.lifetimes_s.mean())
 
 
 def _fails_at_any_load(production: Evidence) -> bool:

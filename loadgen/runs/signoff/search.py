@@ -26,10 +26,17 @@ _NEAR = 1.5  # times a load that held: a full step is tried this far without a s
 
 
 class CapacitySearch:
-    """Gives the next step, from the results of those so far. The first is the production stage."""
+    """Gives the next step, from the results of those so far. The first is the production stage.
 
-    def __init__(self, plan: Plan) -> None:
+    `burst_load` is that of a burst drill which did not slow the target. If the top load is near
+    it, the search begins with a full step there.
+    """
+
+    def __init__(self, plan: Plan, burst_load: float = 0.0) -> None:
         self._plan = plan
+        self._top_is_near = (
+            plan.sized_in_tasks and plan.signoff.load < plan.top <= _NEAR * burst_load
+        )
         # The load is raised by `_growth`, until what failed is within `_bracket` of what passed.
         self._growth, self._bracket = (4, 1.1) if plan.sized_in_tasks else (2, 1.06)
         slo = plan.profile.slo
@@ -45,8 +52,13 @@ class CapacitySearch:
         last = self._confirmations[-1:]
         return any(s.result == "pass" and s.load >= self._plan.signoff.load for s in last)
 
+    @property
+    def _begins_at_top(self) -> bool:
+        """Whether the step after production is due, and is to be a full one at the top load."""
+        return self._top_is_near and [step.result for step in self._steps] == ["pass"]
+
     def foreseen(self) -> list[Part]:
-        """Return the steps that are run if nothing gives way."""
+        """Return the most steps that are run if nothing gives way."""
         plan, parts = self._plan, []
         load = plan.signoff.load
         while load < plan.top:
@@ -61,6 +73,10 @@ class CapacitySearch:
         stage = evidence.run.stages[-1]
         if self._confirming:
             self._confirmations.append(judge_step(evidence, stage))
+        elif self._begins_at_top:
+            self._steps.append(judge_short_step(evidence, stage))
+            if self._steps[-1].result == "pass":
+                self._confirmations.append(judge_step(evidence, stage))
         elif self._plan.sized_in_tasks:
             self._steps.append(judge_short_step(evidence, stage))
             plan, count = self._plan, len(evidence.of(stage).tasks)
@@ -75,6 +91,8 @@ class CapacitySearch:
 
     def next_part(self) -> Part | None:
         """Return the next step, or None to end the search."""
+        if self._begins_at_top:
+            return self._plan.confirmation(self._plan.top)
         if not self._confirming and (load := self._next_load()) is not None:
             return self._plan.search(load)
         self._confirming = True

@@ -35,6 +35,15 @@ def test_a_good_agent_gets_its_pass_and_its_capacity_from_half_the_tasks():
     assert foreseen == pytest.approx(tasks_before_the_search(session), rel=0.2)
 
 
+def test_an_agent_whose_limit_is_beyond_the_search_needs_half_the_tasks_too():
+    session = sign_off(loaded_with(), Traits(limit=10))
+    assert session.summary.verdict == "pass"
+    assert len(session.tasks) <= FIXED_STAGES[10] / 2
+    (step,) = (stage for stage in session.issued if stage.purpose == "search")
+    assert step.end_s - step.start_s == pytest.approx(300)
+    assert session.summary.capacity.passed == pytest.approx(4 * 0.7)
+
+
 def test_users_with_slow_tasks_that_queue_get_enough_of_them_to_pass():
     loaded = loaded_with(
         signoff={"users": 10, "faults": [], "drills": []}, slo={"success": 0.95}, deadline="60m"
@@ -44,7 +53,9 @@ def test_users_with_slow_tasks_that_queue_get_enough_of_them_to_pass():
 
 
 def test_a_quota_for_each_minute_does_not_pass_for_headroom():
-    loaded = loaded_with(signoff=BARE, slo={"success": 0.95, "headroom": 3.5})
+    # The burst fits into the quota, so the search begins with a full step.
+    signoff = BARE | {"drills": ["burst"]}
+    loaded = loaded_with(signoff=signoff, slo={"success": 0.95, "headroom": 3.5})
     summary = sign_off(loaded, Traits(limit=10, quota=1.9)).summary
     assert summary.verdict != "pass"
     assert 0.7 < summary.capacity.rate <= 1.9 * (300 + 60) / 300
@@ -72,7 +83,7 @@ def test_production_does_not_pass_a_bad_agent(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["85% success", "every write unkeyed", "never recovers", "a storm"]
+    "name", ["85% success", "too slow", "every write unkeyed", "never recovers", "a storm"]
 )
 def test_a_bad_agent_costs_a_tenth_with_fail_fast(name):
     traits = (BAD_IN_PRODUCTION | BAD_LATER)[name]
