@@ -82,15 +82,20 @@ def test_production_does_not_pass_a_bad_agent(name):
     assert not any(passes(BAD_IN_PRODUCTION[name], seed) for seed in range(2))
 
 
-@pytest.mark.parametrize("name", ["too slow", "every write unkeyed", "never recovers", "a storm"])
+@pytest.mark.parametrize(
+    "name", ["85% success", "too slow", "every write unkeyed", "never recovers", "a storm"]
+)
 def test_a_bad_agent_costs_a_tenth_with_fail_fast(name):
     traits = (BAD_IN_PRODUCTION | BAD_LATER)[name]
     assert tasks_with_fail_fast(traits, 0) <= FIXED_STAGES[10] / 10
 
 
-def test_an_agent_that_wears_out_after_its_drills_cannot_pass():
+def test_an_agent_that_wears_out_at_the_very_end_cannot_pass():
     # With this seed, the first closing check has too few failures to prove anything.
-    summary = sign_off(loaded_with(seed=5), Traits(worn_after=2000)).summary
+    loaded = loaded_with(seed=1, signoff=BARE | {"search_up_to": 0.7}, slo={"success": 0.95})
+    session = sign_off(loaded, Traits(worn_after=480))
+    summary = session.summary
+    assert session.issued[-1].spec["name"] == "longer closing check"
     assert summary.verdict == "inconclusive"
     assert summary.reasons[0].startswith("At the end of the sign-off, production load failed")
 
