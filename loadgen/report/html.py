@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -106,7 +107,12 @@ def _environment() -> Environment:
 
 
 def _prose(sentence: str) -> Markup:
-    """One of loadgen's own sentences, with its `keys` set as code."""
+    """One of loadgen's own sentences, with its `keys` set as code.
+
+    If it is too long, its long names are shortened first, so that its end is not lost.
+    """
+    if sentence and len(sentence) > _LONGEST_TEXT:
+        sentence = re.sub(r"\S+", lambda word: words.clipped(word[0]), sentence)
     return Markup(CODE.sub(r"<code>\1</code>", str(escape(_shown(sentence)))))
 
 
