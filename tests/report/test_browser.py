@@ -45,7 +45,6 @@ def test_the_first_screen_holds_the_verdict_and_the_success_rate(browser, report
     for selector in ("h1", ".verdict li", ".tiles .value"):
         box = page.locator(selector).first.bounding_box()
         assert box["y"] + box["height"] < page.viewport_size["height"]
-    assert "reached an amplification of" in page.locator(".verdict li").first.inner_text()
 
 
 def test_no_table_is_wider_than_the_paper(browser, report):

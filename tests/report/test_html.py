@@ -155,3 +155,8 @@ def test_the_page_stays_small_however_much_there_is_to_say():
     html = report_html(*analysed(tasks, calls, [stage(duration_s=6 * 3600)]))
     assert len(html.encode()) < 400_000
     assert "And 10 more" in Page(html).text
+
+
+def test_a_long_name_does_not_push_the_end_out_of_a_sentence(tmp_path):
+    text = Page(report_html(*opened(write_story(tmp_path, "x" * 150)))).text
+    assert "…" in text and "had ended, and reached an amplification of" in text[:1500]
