@@ -1,7 +1,7 @@
 """Which failures get guards to try, from made-up records."""
 
 import pytest
-import yaml
+from ruamel.yaml import YAML
 
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.remedy.results import RerunReader
@@ -148,5 +148,5 @@ def test_a_run_that_did_not_fail_has_nothing_to_remedy(slo):
 def test_the_printed_yaml_reads_back_whatever_the_name(name):
     guards = {"concurrency": 3, "retry_budget": 0.1, "cancel": True}
     text = profile_yaml({name: guards})
-    assert yaml.safe_load(text) == {"dependencies": {name: {"guards": guards}}}
+    assert YAML(typ="safe").load(text) == {"dependencies": {name: {"guards": guards}}}
     assert text.replace("\n", "").isprintable() and "`" not in text
