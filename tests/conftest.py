@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,6 +27,15 @@ def public_data():
     if "LOADGEN_PUBLIC_DATA" not in os.environ:
         pytest.skip("LOADGEN_PUBLIC_DATA does not name a folder of public data")
     return Path(os.environ["LOADGEN_PUBLIC_DATA"])
+
+
+def pytest_runtest_setup(item):
+    """Collect the SDK clients that earlier tests left open, before an async test starts.
+
+    Collected during it, such a client would try to close itself on that test's loop, and fail it.
+    """
+    if item.get_closest_marker("anyio") and {"openai", "anthropic"} & sys.modules.keys():
+        gc.collect()
 
 
 def pytest_sessionfinish(session):
