@@ -13,13 +13,14 @@ from loadgen.analysis.data.tables import assemble
 from loadgen.analysis.evidence import Evidence
 from loadgen.profile.models.guards import Guards
 from loadgen.profile.models.stages import Stage
-from loadgen.records import CallRecord, Event, Health, Note, Purpose, Tail, TaskRecord
+from loadgen.records import CallRecord, Event, Health, Note, Purpose, TaskRecord
 from loadgen.runs.audit.plan import (
     AuditPlan,
     audited_dependencies,
     declared_writes,
     unloaded_stages,
 )
+from loadgen.runs.record_tail import RecordTail
 from loadgen.runs.session import Session
 
 _POLL_S = 0.25
@@ -197,22 +198,19 @@ class _Records:
     """The run's records so far."""
 
     def __init__(self, session: Session) -> None:
-        folder = session.folder
         self.tasks: list[TaskRecord] = []
         self._calls: list[CallRecord] = []
         self._events: list[Event] = []
         self._info = session.info
-        self._task_file = Tail[TaskRecord](folder.tasks, TaskRecord)
-        self._call_file = Tail[CallRecord](folder.calls, CallRecord)
-        self._event_file = Tail[Event](folder.events, Event)
+        self._tail = RecordTail(session.folder)
 
     def read(self) -> bool:
         """Read what is new. Return whether there was an attempt among it."""
-        calls = list(self._call_file.read())
-        self._calls += calls
-        self.tasks += self._task_file.read()
-        self._events += self._event_file.read()
-        return bool(calls)
+        new = self._tail.read()
+        self._calls += new.calls
+        self.tasks += new.tasks
+        self._events += new.events
+        return bool(new.calls)
 
     def evidence(self) -> Evidence:
         self.read()

@@ -17,15 +17,12 @@ from loadgen.analysis.remedy.search import PlannedRerun, RemedyTrial, RerunResul
 from loadgen.faults.isolation import could_harm_earlier_tasks
 from loadgen.profile.models.stages import Stage
 from loadgen.records import (
-    CallRecord,
-    Event,
     Health,
     Note,
     RerunEnded,
     RerunsBegan,
-    Tail,
-    TaskRecord,
 )
+from loadgen.runs.record_tail import RecordTail
 from loadgen.runs.remedy import plan
 from loadgen.runs.remedy.stages import PROBE_TASKS, guards_with, probe, repeated, rows_last_for
 from loadgen.runs.session import Session
@@ -59,10 +56,7 @@ class RemedyProgramme:
         self._first = first
         self._show = say
         self._quiet_s = quiet_s
-        folder = session.folder
-        self._tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
-        self._calls = Tail[CallRecord](folder.calls, CallRecord)
-        self._events = Tail[Event](folder.events, Event)
+        self._tail = RecordTail(session.folder)
         self._records = RunRecords([], [], [])
         self._late_work = LateWork()
         self._probes = 0
@@ -194,8 +188,7 @@ class RemedyProgramme:
 
     def _read(self) -> RunRecords:
         """All the records so far."""
-        events = list(self._events.read())
-        tasks, calls = list(self._tasks.read()), list(self._calls.read())
+        tasks, calls, events = self._tail.read()
         self._late_work.add(tasks, calls)
         for event in events:
             if isinstance(event, Health):

@@ -12,7 +12,8 @@ from loadgen.analysis.slo.objectives import judge_stage
 from loadgen.analysis.stats.latency import elapsed_ms
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.stages import Stage
-from loadgen.records import CallRecord, Event, Note, Outcome, Tail, TaskRecord
+from loadgen.records import Event, Note, Outcome, TaskRecord
+from loadgen.runs.record_tail import RecordTail
 from loadgen.runs.session import Session
 from loadgen.runs.signoff.measured import attempts_in, task_times_s
 from loadgen.runs.signoff.plan import PROBE_TASKS, Attempts, Part, Plan
@@ -50,10 +51,7 @@ class SignOff:
     def __init__(self, session: Session, plan: Plan) -> None:
         self._session = session
         self._plan = plan
-        folder = session.folder
-        self._tasks = Tail[TaskRecord](folder.tasks, TaskRecord)
-        self._calls = Tail[CallRecord](folder.calls, CallRecord)
-        self._events = Tail[Event](folder.events, Event)
+        self._tail = RecordTail(session.folder)
         self._all_events: list[Event] = []
         self._unloaded: list[TaskRecord] = []
         self._probes = 0
@@ -142,13 +140,14 @@ class SignOff:
         await session.drain()
         if session.stopping.is_set():
             raise _Halted
-        self._all_events += self._events.read()
-        tasks = self._unloaded + list(self._tasks.read())
+        new = self._tail.read()
+        self._all_events += new.events
+        tasks = self._unloaded + new.tasks
         if part.purpose == "unloaded":
             self._unloaded = tasks
         if part.purpose != "settle":
             self._last = part.stages[-1].name
-        return Evidence(assemble(session.info, tasks, list(self._calls.read()), self._all_events))
+        return Evidence(assemble(session.info, tasks, new.calls, self._all_events))
 
     async def _await_recovery(self) -> None:
         """Probe with a few tasks until they do as well as they did without load."""
