@@ -8,7 +8,7 @@ import pandas as pd
 
 from loadgen.analysis import words
 from loadgen.analysis.advice.model import LATENCY, Advice, Weight
-from loadgen.analysis.data.tables import StageRun, share_a_task
+from loadgen.analysis.data.tables import StageRun, forwarded_at_s, share_a_task
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.slo.backlog import growth
@@ -251,8 +251,7 @@ def _spent(
 def _mend_for(calls: pd.DataFrame) -> str:
     """What to do about these slow calls to one dependency. It goes on from the name of that."""
     calls = calls[calls["forwarded"]]
-    sent_s = calls["started_s"] + calls["guard_wait_s"].fillna(0)
-    took_s = (calls["ended_s"] - sent_s).clip(lower=0)
+    took_s = (calls["ended_s"] - forwarded_at_s(calls)).clip(lower=0)
     if took_s[calls["fault"].notna()].sum() > took_s.sum() / 2:
         return ", mostly under an injected fault. Give those calls a timeout and a fallback."
     if took_s[calls["failed"]].sum() > took_s.sum() / 2:

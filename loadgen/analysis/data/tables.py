@@ -242,6 +242,11 @@ def share_a_task(rows: pd.DataFrame, others: pd.DataFrame) -> Array:
     return lookup_by_task(pd.Series(True, others["task_code"].to_numpy()), rows, False)
 
 
+def forwarded_at_s(calls: pd.DataFrame) -> "pd.Series[float]":
+    """When each attempt went on to its dependency, which is after any wait for guards."""
+    return calls["started_s"] + calls["guard_wait_s"].fillna(0)
+
+
 def data_rows(tasks: pd.DataFrame) -> Array | None:
     """A number for each task's name and data row together, or -1. None if no task has a row."""
     if tasks["row"].isna().all():

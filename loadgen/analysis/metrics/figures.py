@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from loadgen.analysis.data.columns import Array
-from loadgen.analysis.data.tables import data_rows, share_a_task
+from loadgen.analysis.data.tables import data_rows, forwarded_at_s, share_a_task
 from loadgen.analysis.data.turns import turns_of
 from loadgen.analysis.stats.intervals import Estimate, rate_of
 from loadgen.analysis.stats.latency import (
@@ -249,8 +249,7 @@ def _as_forwarded(calls: pd.DataFrame) -> pd.DataFrame:
     """The attempts, each begun when the guards let it go: a quota counts it from then."""
     if not (calls["guard_wait_s"] > 0).any():
         return calls
-    started_s = calls["started_s"] + calls["guard_wait_s"].fillna(0)
-    return calls.assign(started_s=started_s).sort_values("started_s")
+    return calls.assign(started_s=forwarded_at_s(calls)).sort_values("started_s")
 
 
 def _tokens_in(rows: pd.DataFrame, length_s: float | None) -> Tokens:

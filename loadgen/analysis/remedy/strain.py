@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from loadgen.analysis.data.tables import forwarded_at_s
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.stats.latency import latencies_ms
 from loadgen.failures import FailureKind
@@ -34,8 +35,8 @@ class Strain:
         calls = self._offered = calls[calls["dependency"] == dependency]
         # A quota is a limit of the dependency's own, which a guard may keep the agent under.
         real = calls["fault"].isna() | (calls["fault"] == "rate_limit")
-        calls = calls[real & (calls["guard"].isna() | (calls["guard"] == "cancelled"))]
-        sent_s = calls["started_s"] + calls["guard_wait_s"].astype(float).fillna(0)
+        calls = calls[real & calls["forwarded"]]
+        sent_s = forwarded_at_s(calls)
         self._calls = calls.assign(
             sent_s=sent_s,
             took_s=calls["ended_s"] - sent_s,
