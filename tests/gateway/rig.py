@@ -57,18 +57,14 @@ class Seen(NamedTuple):
     body: bytes
 
 
-class Upstream(ThreadingHTTPServer):
-    """A shop and a model. The request header `x-do` asks for other behaviour."""
+class QuietServer(ThreadingHTTPServer):
+    """Serves on a free loopback port from a thread, and says nothing of a caller that leaves."""
 
-    request_queue_size = 128
+    request_queue_size = 256
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.seen = []
-        self.flooded = 0  # pieces written
-        self.go_on = threading.Event()
-        self.hung_up = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -76,13 +72,26 @@ class Upstream(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class QuietHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def log_message(self, *_):
         pass
 
+
+class Upstream(QuietServer):
+    """A shop and a model. The request header `x-do` asks for other behaviour."""
+
+    def __init__(self):
+        self.seen = []
+        self.flooded = 0  # pieces written
+        self.go_on = threading.Event()
+        self.hung_up = threading.Event()
+        super().__init__(_Handler)
+
+
+class _Handler(QuietHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         target = self.requestline.split()[1]

@@ -2,18 +2,16 @@
 
 import json
 import socket
-import sys
 import threading
 import time
 from http.client import HTTPResponse
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from loadgen import control
 from loadgen.profile.load import Source
 from loadgen.wire.core.reply import Usage
 from loadgen.wire.llm import openai_server
-from tests.gateway.rig import MARKS, PATIENCE_S, WORDS, Run, free_port
+from tests.gateway.rig import MARKS, PATIENCE_S, WORDS, QuietHandler, QuietServer, Run, free_port
 
 TWO_TURNS = [{"say": "hi"}, {"say": "again"}]
 TOOLS = {
@@ -34,35 +32,21 @@ TASK = {
 }
 
 
-class Ledger(ThreadingHTTPServer):
+class Ledger(QuietServer):
     """The header `x-do` asks it to `wait` for `go_on`, to `work` a while, or for a status."""
 
-    request_queue_size = 256
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.lock = threading.Lock()
         self.at_work = 0
         self.clear()
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        super().__init__(_Handler)
 
     def clear(self):
         self.arrived, self.commits, self.most_at_work = [], [], 0
         self.go_on, self.hung_up = threading.Event(), threading.Event()
 
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), ConnectionError):
-            super().handle_error(request, client_address)
 
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(QuietHandler):
     def do_GET(self):
         ledger, do = self.server, self.headers.get("x-do", "")
         sent = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
