@@ -17,8 +17,9 @@ from gevent.hub import Waiter
 from gevent.socket import wait_read
 
 from loadgen.errors import CallError
+from loadgen.packet_stamps import ANCILLARY_BYTES, ask_for_stamps
 from loadgen.swarm.http.dial import dial
-from loadgen.swarm.http.polling import STAMP_BYTES, STAMP_OPTION, SWEEP_S, polls
+from loadgen.swarm.http.polling import SWEEP_S, polls
 from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Origin, Request
@@ -106,9 +107,7 @@ class FastTransport:
         context = self._ssl_context() if scheme == "https" else None
         self._socket = dial(host, port or (443 if context else 80))
         self._open = True
-        if STAMP_OPTION:
-            with suppress(OSError):  # then times are those of the reads
-                self._socket.setsockopt(_socket.SOL_SOCKET, STAMP_OPTION, 1)
+        ask_for_stamps(self._socket)
         if context is not None:
             self._handshake(context, host.decode())
         self._read_watcher = gevent.get_hub().loop.io(self._socket.fileno(), _READABLE, ref=False)
@@ -173,7 +172,7 @@ class FastTransport:
         held = self._held
         try:
             if held is None:
-                data, ancillary, _, _ = self._socket.recvmsg(_READ_BYTES, STAMP_BYTES)
+                data, ancillary, _, _ = self._socket.recvmsg(_READ_BYTES, ANCILLARY_BYTES)
                 at_s = self._polls.arrival_s(ancillary)
             else:
                 data, at_s = self._socket.recv(_READ_BYTES), time.monotonic()

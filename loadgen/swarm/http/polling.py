@@ -1,21 +1,14 @@
 """Watches the event loop's polls: to date what was read, and to check on held reads."""
 
-import struct
-import sys
 import time
 from collections.abc import Callable
 from functools import cache
 
 import gevent
 
-# Linux stamps each packet on arrival, so a reply's times need not include its wait to be read.
-STAMP_OPTION = 35 if sys.platform == "linux" else None  # SO_TIMESTAMPNS, which Python does not name
-STAMP_BYTES = 32
-_TIMESPEC = struct.Struct("qq")
+from loadgen.packet_stamps import Ancillary, stamp_age_s
 
 SWEEP_S = 0.025
-
-Ancillary = list[tuple[int, int, bytes]]
 
 
 class Polls:
@@ -36,10 +29,8 @@ class Polls:
     def arrival_s(self, ancillary: Ancillary) -> float:
         """When the bytes just read became readable, on the monotonic clock."""
         now_s = time.monotonic()
-        if not ancillary or len(stamp := ancillary[0][2]) != _TIMESPEC.size:
+        if (age_s := stamp_age_s(ancillary)) is None:
             return now_s
-        seconds, nanoseconds = _TIMESPEC.unpack(stamp)
-        age_s = (time.time_ns() - seconds * 10**9 - nanoseconds) / 1e9
         # They can have waited only while the loop was busy. An older stamp is that of a packet
         # that overtook a lost one, or the wall clock has been set.
         return now_s - min(max(age_s, 0.0), now_s - self._woke_s + self._busy_s)

@@ -1,0 +1,39 @@
+"""When a socket's bytes arrived, from the stamp that Linux puts on each packet.
+
+A read gives the stamp of the last packet in it. The kernel joins packets that wait to be read, and
+keeps the later stamp, so only the end of what has been read can be dated.
+"""
+
+import _socket
+import struct
+import sys
+import time
+
+ANCILLARY_BYTES = 32  # the room that `recvmsg` needs for a stamp
+Ancillary = list[tuple[int, int, bytes]]
+
+_OPTION = 35 if sys.platform == "linux" else None  # SO_TIMESTAMPNS, which Python does not name
+_TIMESPEC = struct.Struct("qq")
+
+
+def ask_for_stamps(sock: _socket.socket) -> bool:
+    """Have the kernel stamp this socket's packets. Returns whether it agreed."""
+    if _OPTION is None:
+        return False
+    try:
+        sock.setsockopt(_socket.SOL_SOCKET, _OPTION, 1)
+    except OSError:
+        return False
+    return True
+
+
+def stamp_age_s(ancillary: Ancillary) -> float | None:
+    """How long ago the bytes just read arrived, or None if they have no stamp.
+
+    Stamps are on the wall clock, which may have been set since. So the caller must hold the age
+    between 0 and the longest that the bytes can have waited.
+    """
+    if not ancillary or len(stamp := ancillary[0][2]) != _TIMESPEC.size:
+        return None
+    seconds, nanoseconds = _TIMESPEC.unpack(stamp)
+    return float(time.time_ns() - seconds * 10**9 - nanoseconds) / 1e9
