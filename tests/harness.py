@@ -14,15 +14,12 @@ from pathlib import Path
 
 from aiohttp import web
 
+from tests.ports import free_port as free_port
+
 ROOT = Path(__file__).parent.parent
 LOADGEN = [sys.executable, "-m", "loadgen"]
 # Tests share two cores, so only the tests of lag itself use the usual limit.
 PATIENT = {"max_lag": "5s"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager

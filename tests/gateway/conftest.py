@@ -5,6 +5,7 @@ import os
 import httpx
 import pytest
 
+from loadgen import control
 from tests.gateway.rig import PATIENCE_S, Run, Upstream, free_port
 
 TOOLS = {
@@ -58,13 +59,10 @@ def shared_gateway(request, shared_upstream, tmp_path_factory):
         "simulated": {"kind": "openai", "simulate": {}},
     }
     run = Run.spawn(tmp_path_factory.mktemp("run"), env=os.environ | {"SHOP_PATH": "from-the-env"})
-    ports = set()
-    while len(ports) < len(dependencies):
-        ports.add(free_port())
-    for dependency, port in zip(dependencies.values(), ports, strict=True):
-        dependency["listen"] = port
+    for dependency in dependencies.values():
+        dependency["listen"] = free_port()
     run.urls = {name: f"http://127.0.0.1:{each['listen']}" for name, each in dependencies.items()}
-    run.open(dependencies, request.param)
+    assert run.open(dependencies, request.param) == control.Ready()
     yield run
     run.close()
 

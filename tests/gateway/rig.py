@@ -19,16 +19,12 @@ from loadgen.records import CallRecord, RunFolder, StageStarted, Tail
 from loadgen.wire.core.reply import ToolCall, Usage
 from loadgen.wire.llm import openai_server
 from loadgen.workload.marks import Marks
+from tests.ports import free_port as free_port
 
 PATIENCE_S = 20
 MARKS = Marks("key")
 WORDS = ["It ", "costs ", "42 ", "euros."]
 FLOOD = [bytes([n]) * 50_001 for n in range(256)] * 5  # far more than the sockets hold
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def until(condition):
