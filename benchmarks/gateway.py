@@ -1,11 +1,12 @@
-"""What the gateway costs with recording on: CPU for each reply, added TTFT, and a second process.
+"""What the gateway costs with recording on, beside nginx: CPU for each reply, and added TTFT.
 
-One lean client takes turns between the server and the gateway before it, so that both meet the
+One lean client takes turns between the server and each proxy before it, so that all meet the
 same conditions. Every figure is void unless the gateway recorded each reply, decoded to its usage.
 """
 
 import asyncio
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -20,8 +21,9 @@ from typing import NamedTuple, cast
 
 import psutil
 
-from benchmarks.commands import Failed
+from benchmarks.commands import Failed, scratch
 from benchmarks.figure import Figure
+from benchmarks.peers import installed
 from benchmarks.streaming import cpu_s_per_1000
 from benchmarks.timed_server import FIRST_TOKEN_S, REPLY_S, TOKENS, Server, serving
 from loadgen import control
@@ -29,15 +31,42 @@ from loadgen.profile.load import Source
 from loadgen.records import CallRecord, RunFolder, Tail
 from loadgen.workload.marks import Marks
 
-CPU_STREAMS, FEW_REPLIES, CPU_REPLIES = 300, 2, 10  # replies in each stream
-TTFT_STREAMS, TTFT_REPLIES, TTFT_ROUNDS = 100, 3, 3
-MAX_CPU_RATIO = 2.0
+CPU_STREAMS, FEW_REPLIES, CPU_REPLIES = 300, 2, 8  # replies in each stream
+TTFT_STREAMS, TTFT_REPLIES = 100, 3
+STEP_STREAMS, STEP_REPLIES = 300, 5
+ROUNDS = 3  # the proxies take turns, since the machine's speed drifts
+MAX_NGINX_CPU_RATIO, MAX_NGINX_TTFT_RATIO = 1.3, 3.0
+MAX_GENERATOR_CPU_RATIO = 2.0
 MAX_ADDED_MS = 2.0
 MAX_CPU_SHARE = 0.6  # of the busier of two processes
 ROUND_LIMIT_S = 60
 IDLE_S = 2.0  # by which the gateway has closed its connections to the upstream
 KEY = "benchmark"
 MARKS = Marks(KEY)
+NGINX_CONFIG = """
+daemon off;
+master_process off;  # so the one worker is the process that was started
+pid nginx.pid;
+events { worker_connections 4096; }
+http {
+    access_log off;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+    upstream model { server 127.0.0.1:%(upstream_port)d; keepalive 1024; }
+    server {
+        listen 127.0.0.1:%(port)d backlog=4096;
+        location / {
+            proxy_pass http://model;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_buffering off;
+        }
+    }
+}
+"""
 
 
 class Stream(asyncio.BufferedProtocol):
@@ -82,12 +111,12 @@ class Stream(asyncio.BufferedProtocol):
         self._transport.write(self._request)
 
 
-def send(port: int, streams: int, replies: int) -> list[float]:
+def send(port: int, streams: int, replies: int, in_step: bool = False) -> list[float]:
     """Gives the TTFTs, but for the first of each stream, which opens the upstream's connection."""
 
     async def stream(index: int) -> list[float]:
-        # Spread over the length of one reply, as independent users are.
-        await asyncio.sleep(index / streams * REPLY_S)
+        if not in_step:  # spread over the length of one reply, as independent users are
+            await asyncio.sleep(index / streams * REPLY_S)
         connect = asyncio.get_running_loop().create_connection
         _, made = await connect(lambda: Stream(index, replies), "127.0.0.1", port)
         await made.finished
@@ -104,14 +133,48 @@ class Cost(NamedTuple):
     behind_ms: float  # median TTFT, less the server's own time
 
 
-class Gateway:
+class Proxy:
+    """A process that passes requests on to the server."""
+
+    idle_s = 0.0  # the pause before a round, so that each begins with the same connections open
+
+    def __init__(self, pid: int, port: int) -> None:
+        self._process, self._port = psutil.Process(pid), port
+
+    def send(self, streams: int, replies: int, in_step: bool = False) -> list[float]:
+        return send(self._port, streams, replies, in_step)
+
+    def cost(self, streams: int = CPU_STREAMS) -> Cost:
+        """Per 1,000 further replies, as the generator's is: a short round takes out connecting."""
+        few, many = self._spent(streams, FEW_REPLIES), self._spent(streams, CPU_REPLIES)
+        thousands = streams * (CPU_REPLIES - FEW_REPLIES) / 1000
+        pairs = zip(many.cpus_s, few.cpus_s, strict=True)
+        return Cost([(more - less) / thousands for more, less in pairs], many.behind_ms)
+
+    def _spent(self, streams: int, replies: int) -> Cost:
+        time.sleep(self.idle_s)
+        processes = [self._process, *self._process.children()]
+        before_s = [sum(each.cpu_times()[:2]) for each in processes]
+        ttfts_ms = self.send(streams, replies)
+        after_s = [sum(each.cpu_times()[:2]) for each in processes]
+        cpus_s = [after - before for after, before in zip(after_s, before_s, strict=True)]
+        return Cost(cpus_s, statistics.median(ttfts_ms) - FIRST_TOKEN_S * 1000)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class Gateway(Proxy):
     """A real gateway process, driven as the supervisor drives it."""
 
+    idle_s = IDLE_S
+
     def __init__(self, link: socket.socket, pid: int, folder: str) -> None:
-        self._link, self._process, self._folder = link, psutil.Process(pid), folder
+        super().__init__(pid, _free_port())
+        self._link, self._folder = link, folder
         self._calls = Tail[CallRecord](RunFolder(Path(folder)).calls, CallRecord)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
         self.carried: Counter[int] = Counter()  # calls, by process
 
     def open(self, upstream_port: int, processes: int) -> None:
@@ -127,8 +190,8 @@ class Gateway:
         self._ask(control.Open(self._folder, source, KEY), control.Ready())
         self._link.sendall(control.encode(control.Begin(time.monotonic())))
 
-    def send(self, streams: int, replies: int) -> list[float]:
-        ttfts_ms = send(self._port, streams, replies)
+    def send(self, streams: int, replies: int, in_step: bool = False) -> list[float]:
+        ttfts_ms = super().send(streams, replies, in_step)
         self._ask(control.Drain(final=True), control.Drained())
         calls = list(self._calls.read())
         good = sum(call.error is None and call.output_tokens == TOKENS for call in calls)
@@ -138,22 +201,6 @@ class Gateway:
             )
         self.carried.update(call.process for call in calls)
         return ttfts_ms
-
-    def cost(self, streams: int = CPU_STREAMS) -> Cost:
-        """Per 1,000 further replies, as the generator's is: a short round takes out connecting."""
-        few, many = self._spent(streams, FEW_REPLIES), self._spent(streams, CPU_REPLIES)
-        thousands = streams * (CPU_REPLIES - FEW_REPLIES) / 1000
-        pairs = zip(many.cpus_s, few.cpus_s, strict=True)
-        return Cost([(more - less) / thousands for more, less in pairs], many.behind_ms)
-
-    def _spent(self, streams: int, replies: int) -> Cost:
-        time.sleep(IDLE_S)
-        processes = [self._process, *self._process.children()]
-        before_s = [sum(each.cpu_times()[:2]) for each in processes]
-        ttfts_ms = self.send(streams, replies)
-        after_s = [sum(each.cpu_times()[:2]) for each in processes]
-        cpus_s = [after - before for after, before in zip(after_s, before_s, strict=True)]
-        return Cost(cpus_s, statistics.median(ttfts_ms) - FIRST_TOKEN_S * 1000)
 
     def _ask(self, message: control.ControlMessage, expected: control.ControlMessage) -> None:
         self._link.sendall(control.encode(message))
@@ -176,26 +223,79 @@ def gateway_before(upstream_port: int, processes: int = 1) -> Iterator[Gateway]:
         yield gateway
 
 
-def _cpu(gateway: Gateway, server: Server, streams: int) -> Iterator[Figure]:
-    (cpu_s,), behind_ms = gateway.cost(streams)
-    server.take_ledger()
-    generator_s = cpu_s_per_1000("loadgen", server, round(streams / REPLY_S))
-    ratio = cpu_s / generator_s
+@contextmanager
+def nginx_before(upstream_port: int) -> Iterator[Proxy]:
+    """Unbuffered, with one worker that keeps its connections to the upstream, and no log."""
+    program, port = installed("nginx"), _free_port()
+    with scratch() as folder:
+        config = NGINX_CONFIG % {"port": port, "upstream_port": upstream_port}
+        if os.geteuid() == 0:  # it would look for a group "nobody", which Debian lacks
+            config += "user root;"
+        (folder / "nginx.conf").write_text(config)
+        command = [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+        with subprocess.Popen(command) as child:
+            try:
+                while not (folder / "nginx.pid").exists():  # written once it listens
+                    if child.poll() is not None:
+                        raise Failed(f"nginx exited {child.returncode}")
+                    time.sleep(0.01)
+                nginx = Proxy(child.pid, port)
+                nginx.send(CPU_STREAMS, 1)  # opens the connections that it then keeps
+                yield nginx
+            finally:
+                child.terminate()
+
+
+def _cpu(gateway: Gateway, nginx: Proxy, server: Server, streams: int) -> Iterator[Figure]:
+    rounds = [(gateway.cost(streams), nginx.cost(streams)) for _ in range(ROUNDS)]
+    cpu_s = statistics.median(ours.cpus_s[0] for ours, _ in rounds)
+    nginx_s = statistics.median(theirs.cpus_s[0] for _, theirs in rounds)
+    ratios = sorted(ours.cpus_s[0] / theirs.cpus_s[0] for ours, theirs in rounds)
+    ratio = statistics.median(ratios)
     yield Figure(f"Gateway CPU per 1,000 replies, {streams} streams", f"{cpu_s:.2f} s")
     yield Figure(
+        f"  of nginx's {nginx_s:.2f} s",
+        f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+        f"at most {MAX_NGINX_CPU_RATIO:g}",
+        ratio <= MAX_NGINX_CPU_RATIO,
+    )
+    server.take_ledger()
+    generator_s = cpu_s_per_1000("loadgen", server, round(streams / REPLY_S))
+    yield Figure(
         f"  of the generator's {generator_s:.2f} s",
-        f"{ratio:.2f}",
-        f"at most {MAX_CPU_RATIO:g}",
-        ratio <= MAX_CPU_RATIO,
+        f"{cpu_s / generator_s:.2f}",
+        f"at most {MAX_GENERATOR_CPU_RATIO:g}",
+        cpu_s / generator_s <= MAX_GENERATOR_CPU_RATIO,
     )
     # A gateway that has fallen behind reads several tokens at once, and so looks cheap.
+    behind_ms = statistics.median(ours.behind_ms for ours, _ in rounds)
     yield Figure("  median TTFT error meanwhile", f"{behind_ms:+.1f} ms")
+
+
+def _ttft_in_step(gateway: Gateway, nginx: Proxy, server_port: int) -> Iterator[Figure]:
+    direct_ms: list[float] = []
+    ours_ms: list[float] = []
+    theirs_ms: list[float] = []
+    for _ in range(ROUNDS):
+        direct_ms += send(server_port, STEP_STREAMS, STEP_REPLIES, in_step=True)
+        ours_ms += gateway.send(STEP_STREAMS, STEP_REPLIES, in_step=True)
+        theirs_ms += nginx.send(STEP_STREAMS, STEP_REPLIES, in_step=True)
+    added_ms = statistics.median(ours_ms) - statistics.median(direct_ms)
+    nginx_ms = statistics.median(theirs_ms) - statistics.median(direct_ms)
+    name = f"Median TTFT added by the gateway, {STEP_STREAMS} streams in step"
+    yield Figure(name, f"{added_ms:+.1f} ms")
+    yield Figure(
+        f"  of nginx's {nginx_ms:+.1f} ms",
+        f"{added_ms / nginx_ms:.1f}" if nginx_ms > 0 else "nginx added nothing",
+        f"at most {MAX_NGINX_TTFT_RATIO:g}",
+        added_ms <= MAX_NGINX_TTFT_RATIO * nginx_ms,
+    )
 
 
 def _ttft(gateway: Gateway, server_port: int) -> Figure:
     direct_ms: list[float] = []
     proxied_ms: list[float] = []
-    for _ in range(TTFT_ROUNDS):
+    for _ in range(ROUNDS):
         direct_ms += send(server_port, TTFT_STREAMS, TTFT_REPLIES)
         proxied_ms += gateway.send(TTFT_STREAMS, TTFT_REPLIES)
     added_ms = statistics.median(proxied_ms) - statistics.median(direct_ms)
@@ -226,9 +326,10 @@ def _two_processes(gateway: Gateway) -> Iterator[Figure]:
 
 def measure() -> Iterator[Figure]:
     with serving() as server:
-        with gateway_before(server.port) as gateway:
+        with gateway_before(server.port) as gateway, nginx_before(server.port) as nginx:
             for streams in (CPU_STREAMS, TTFT_STREAMS):
-                yield from _cpu(gateway, server, streams)
+                yield from _cpu(gateway, nginx, server, streams)
             yield _ttft(gateway, server.port)
+            yield from _ttft_in_step(gateway, nginx, server.port)
         with gateway_before(server.port, processes=2) as gateway:
             yield from _two_processes(gateway)

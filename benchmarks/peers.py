@@ -1,7 +1,8 @@
 """Installs the other load generators, and gives each the same work as loadgen.
 
 k6 comes from conda-forge and needs `micromamba`; wrk from Debian; aiperf from PyPI, with the GPT-2
-tokenizer from Hugging Face. One that is already on PATH is used as it is.
+tokenizer from Hugging Face. One that is already on PATH is used as it is. nginx, the gateway's
+peer, always comes from conda-forge.
 """
 
 import json
@@ -18,6 +19,9 @@ from benchmarks.timed_server import REPLY_S
 _HOME = Path(sys.prefix, "peers")
 _INSTALLS = {
     "k6": [["micromamba", "create", "-qy", "-p", f"{_HOME}/k6", "-c", "conda-forge", "k6=1.2.3"]],
+    "nginx": [
+        ["micromamba", "create", "-qy", "-p", f"{_HOME}/nginx", "-c", "conda-forge", "nginx=1.31.1"]
+    ],
     "aiperf": [
         [sys.executable, "-m", "venv", f"{_HOME}/aiperf"],
         [f"{_HOME}/aiperf/bin/pip", "install", "-q", "aiperf==0.13.0"],
@@ -39,14 +43,16 @@ def installed(name: str) -> str:
     """The path of the program."""
 
     def find() -> str | None:
-        return shutil.which(name) or shutil.which(_HOME / name / "bin" / name)
+        on_path = None if name == "nginx" else shutil.which(name)  # a system's is of any version
+        return on_path or shutil.which(_HOME / name / "bin" / name)
 
     for command in [] if find() else _INSTALLS[name]:
         print(f"Installing {name}: {' '.join(command)}", file=sys.stderr)
         try:
             subprocess.run(command, check=True, capture_output=True)
         except (OSError, subprocess.CalledProcessError) as error:
-            raise Failed(f"{name} could not be installed ({error}); put it on PATH") from None
+            mend = "" if name == "nginx" else "; put it on PATH"
+            raise Failed(f"{name} could not be installed ({error}){mend}") from None
     return str(find())
 
 

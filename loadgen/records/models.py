@@ -211,6 +211,10 @@ class CallRecord(Record):
     guard: GuardAction | None = None
     # A duration from `started_s`: how long guards kept its caller waiting. None with no guards.
     guard_wait_s: float | None = None
+    # How long the gateway itself held the request, and the reply's first token or else its end.
+    # Faults and guards are left out. None where it was not measured.
+    request_delay_ms: float | None = None
+    reply_delay_ms: float | None = None
 
     @property
     def passed_guards(self) -> bool:
