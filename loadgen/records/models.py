@@ -89,6 +89,7 @@ class TurnRecord(Record):
     token_ms: float | None = None  # the time per output token of an agent's stream
     timed_tokens: int | None = None  # the count that it rests on
     stream_ms: float | None = None  # first token to last, where the stream gave no `token_ms`
+    stamped: bool = False  # `ms` ends when the reply arrived, and not when loadgen read it
 
 
 class ExpectedCall(Record):
