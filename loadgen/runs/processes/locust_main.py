@@ -29,6 +29,8 @@ def _import_locust() -> None:
         import_module("locust")
     del sys.modules["locust.web"]
     metadata.entry_points = scan
+    # As it stops, Locust walks every module to name its caller in a debug line. It can do without.
+    vars(sys.modules["locust.runners"])["inspect"] = None
 
 
 if __name__ == "__main__":
