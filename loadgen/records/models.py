@@ -217,11 +217,6 @@ class CallRecord(Record):
     request_delay_ms: float | None = None
     reply_delay_ms: float | None = None
 
-    @property
-    def passed_guards(self) -> bool:
-        """Whether it reached the upstream, or an injected fault that stands for the upstream."""
-        return self.guard is None or self.guard.reached_upstream
-
     def __post_init__(self) -> None:
         if self.error is not None and self.failure is None:
             self.failure = kind_of_sentence(self.error)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
-REFUSAL_STATUS = 503  # the gateway's, and Envoy's own
 
 
 class ProxyLimit(NamedTuple):

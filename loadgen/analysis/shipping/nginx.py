@@ -8,11 +8,11 @@ which also keeps a retry budget.
 from textwrap import indent
 
 from loadgen.analysis.shipping.endpoints import ProxyRoute
-from loadgen.analysis.shipping.limit import CA_BUNDLE, REFUSAL_STATUS, ProxyLimit
+from loadgen.analysis.shipping.limit import CA_BUNDLE, ProxyLimit
 from loadgen.analysis.shipping.model import ProxyConfig
+from loadgen.profile.models.guards import REFUSAL_STATUS, RETRY_RESERVE
 
 _SPARE_CONNECTIONS = 4096  # idle ones, and those in a queue that has no limit
-_SAVED_RETRIES = 10  # the most that a budget holds, as at the gateway
 _LUA_MODULES = [
     "load_module /usr/lib/nginx/modules/ndk_http_module.so;",
     "load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;",
@@ -64,7 +64,7 @@ def _lua_state(limit: ProxyLimit) -> list[str]:
     if limit.queues:
         state.append(f'slots = require("ngx.semaphore").new({limit.concurrency})')
     if limit.retry_budget is not None:
-        state.append(f"budget = {{ left = {_SAVED_RETRIES if limit.retry_budget else 0} }}")
+        state.append(f"budget = {{ left = {RETRY_RESERVE if limit.retry_budget else 0} }}")
     return state
 
 
@@ -72,7 +72,7 @@ def _spend_the_budget(share: float) -> list[str]:
     return [
         "if ngx.req.is_internal() then return end",
         "if (tonumber(ngx.var.http_x_stainless_retry_count) or 0) == 0 then",
-        f"  budget.left = math.min(budget.left + {share!r}, {_SAVED_RETRIES})",
+        f"  budget.left = math.min(budget.left + {share!r}, {RETRY_RESERVE})",
         "elseif budget.left > 0.999999 then",
         "  budget.left = budget.left - 1",
         "else",

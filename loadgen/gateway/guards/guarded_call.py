@@ -26,6 +26,7 @@ from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.gateway.proxy.sources import whole
 from loadgen.gateway.proxy.upstream import StreamedResponse
+from loadgen.profile.models.guards import REFUSAL_STATUS
 from loadgen.recording import write_digests
 from loadgen.recording.commits import committed, error_in
 from loadgen.records import GuardAction
@@ -50,8 +51,8 @@ _RETRIED_4XX = (408, 409, 425, 429)
 _LASTING = (FailureKind.TOOL_ERROR, FailureKind.REPORTED, FailureKind.REDIRECT)
 # The status, the words, and whether an SDK is asked not to try again.
 _REFUSALS = {
-    GuardAction.QUEUE_FULL: (503, "the guard's queue is full", False),
-    GuardAction.OVER_BUDGET: (503, "the retry budget is spent", True),
+    GuardAction.QUEUE_FULL: (REFUSAL_STATUS, "the guard's queue is full", False),
+    GuardAction.OVER_BUDGET: (REFUSAL_STATUS, "the retry budget is spent", True),
     GuardAction.DEDUPED: (409, "this write was already made, and its reply was not kept", True),
 }
 

@@ -6,6 +6,10 @@ from pydantic import Field, model_validator
 
 from loadgen.profile.models.values import Count, Model, Share, Whole, wrong
 
+# The gateway and the proxy configurations that `remedy` prints both keep to these.
+REFUSAL_STATUS = 503  # also Envoy's own
+RETRY_RESERVE = 10  # the retries that a budget starts with, and the most that it saves
+
 
 class Guards(Model):
     """Limits that the gateway enforces on the agent's calls to one dependency."""

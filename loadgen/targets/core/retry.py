@@ -5,9 +5,8 @@ from typing import Any
 
 from tenacity import RetryCallState, retry_if_exception_type
 
+from loadgen.profile.models.guards import RETRY_RESERVE
 from loadgen.profile.models.targets.base import Retry
-
-_RESERVE = 10.0  # retries in hand at the start, and the most that quiet times can save up
 
 
 class Retryable(Exception):
@@ -23,10 +22,10 @@ class RetryBudget:
 
     def __init__(self, ratio: float) -> None:
         self._ratio = ratio
-        self._balance = _RESERVE if ratio else 0.0
+        self._balance = RETRY_RESERVE if ratio else 0.0
 
     def deposit(self) -> None:
-        self._balance = min(self._balance + self._ratio, max(_RESERVE, self._ratio))
+        self._balance = min(self._balance + self._ratio, max(RETRY_RESERVE, self._ratio))
 
     def withdraw(self) -> bool:
         allowed = self._balance >= 1 - 1e-9

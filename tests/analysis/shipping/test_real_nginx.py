@@ -14,9 +14,9 @@ import trustme
 from aiohttp import web
 
 from loadgen.analysis.calls.attempts import group_calls
-from loadgen.analysis.shipping.limit import CA_BUNDLE, REFUSAL_STATUS
+from loadgen.analysis.shipping.limit import CA_BUNDLE
 from loadgen.analysis.shipping.ship import how_to_ship
-from loadgen.profile.models.guards import Guards
+from loadgen.profile.models.guards import REFUSAL_STATUS, Guards
 from loadgen.targets.core.retry import RetryBudget
 from tests.analysis.builders import build_run, call, task
 from tests.harness import free_port, serving, wait_for

@@ -43,7 +43,8 @@ def test_the_queue_is_bounded_and_served_in_order(run, ledger):
     assert [caller.answer().status for caller in callers] == [200] * 4
     assert ledger.arrived == list("abcd")
     first, *served = run.calls()
-    assert (first.guard, first.failure, first.passed_guards) == ("queue_full", "guard", False)
+    assert (first.guard, first.failure) == ("queue_full", "guard")
+    assert not first.guard.reached_upstream
     assert (first.uncounted, first.input_tokens) == (Uncounted.UNSENT, None)
     assert [call.output_tokens for call in served] == [4] * 4
 
@@ -98,7 +99,7 @@ def test_cancel_alone_hangs_up_on_the_upstream(run, ledger):
     assert ledger.hung_up.wait(PATIENCE_S)
     (call,) = run.calls()
     assert (call.guard, call.failure, call.uncounted) == ("cancelled", "timeout", "abandoned")
-    assert call.passed_guards
+    assert call.guard.reached_upstream
 
 
 def test_cancel_leaves_no_write_unknown(run, ledger):
