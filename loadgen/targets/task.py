@@ -231,6 +231,7 @@ class TaskRun:
             raise
         finally:
             turn.ms = _ms(shared.now_s() - started_s - (job.paused_s - paused_s))
+            turn.stamped = caller.stamped
             if caller.sent_s and caller.first_token_s:
                 turn.ttft_ms = _ms(caller.first_token_s - caller.sent_s)
         if caller.sent_s and reply.first_answer_s and reply.first_answer_s != caller.first_token_s:

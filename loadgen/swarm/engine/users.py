@@ -88,7 +88,7 @@ class UserState:
 
     serve: Callable[[], None]  # runs the user's tasks, one after another
     task: TaskRun  # the one in progress
-    deadline_timer: Any
+    _deadline_timer: Any
     login_s = 0.0  # how long `on_start` kept the user's first task waiting
 
     def discount_login(self, record: TaskRecord) -> None:
@@ -96,11 +96,22 @@ class UserState:
         if self.login_s and record.started_s is not None:
             record.started_s, self.login_s = round(record.started_s - self.login_s, 6), 0.0
 
-    def start_deadline_timer(self) -> None:
+    def start_deadline_timer(self, workflow: gevent.Greenlet) -> None:
         """End the workflow at its deadline, even if it is waiting on something of its own."""
         left_s = self.task.job.left_s(self.task.shared.now_s())
-        late = timed_out("the workflow was still running")
-        self.deadline_timer = gevent.Timeout.start_new(max(left_s, 0) + _GRACE_S, late)
+        self._deadline_timer = gevent.get_hub().loop.timer(max(left_s, 0) + _GRACE_S, priority=-1)
+        self._deadline_timer.start(self._on_deadline, workflow, update=True)
+
+    def stop_deadline_timer(self) -> None:
+        self._deadline_timer.stop()
+        self._deadline_timer.close()
+
+    def _on_deadline(self, workflow: gevent.Greenlet) -> None:
+        if self.task.job.left_s(self.task.shared.now_s()) > 0:  # time was left out meanwhile
+            self.stop_deadline_timer()
+            self.start_deadline_timer(workflow)
+        else:
+            workflow.throw(timed_out("the workflow was still running"))
 
 
 class AgentUser(User):
@@ -147,9 +158,9 @@ class AgentUser(User):
 
     def think(self, seconds: float) -> None:
         """Pause. It counts toward neither latency nor the deadline."""
-        self.loadgen_state.deadline_timer.close()
+        self.loadgen_state.stop_deadline_timer()
         self.loadgen_state.task.think(seconds)
-        self.loadgen_state.start_deadline_timer()
+        self.loadgen_state.start_deadline_timer(gevent.getcurrent())
 
     def check(self, passed: object, name: str) -> None:
         """Like `assert`, but the task goes on."""
@@ -196,7 +207,7 @@ def _play(task: Task, user: AgentUser) -> None:
 def _run_workflow(workflow: Callable[[AgentUser], object], user: AgentUser) -> None:
     """Run one `@task` method within the deadline. A failed `assert` makes the task wrong."""
     state = user.loadgen_state
-    state.start_deadline_timer()
+    state.start_deadline_timer(gevent.getcurrent())
     try:
         if isinstance(workflow(user), Awaitable | Generator | AsyncGenerator):  # decorated
             raise TypeError(f"its body never ran; {_PLAIN}")
@@ -206,4 +217,4 @@ def _run_workflow(workflow: Callable[[AgentUser], object], user: AgentUser) -> N
         state.task.check(False, reason)
         raise Ended(FailureKind.CHECK, f"check failed: {reason}", str(error)) from None
     finally:
-        state.deadline_timer.close()
+        state.stop_deadline_timer()

@@ -2,7 +2,8 @@
 
 The sending greenlet sleeps until the reply ends, so a token costs no greenlet switch and its time
 includes no wait for one. Once the reader has the times that it needs, the reads of a stream are
-held and decoded together, which takes less CPU time.
+held and decoded together, which takes less CPU time. A busy worker goes further, and defers the
+reads themselves: see `deferred_reads.py`.
 """
 
 import _socket
@@ -18,6 +19,7 @@ from gevent.socket import wait_read
 
 from loadgen.errors import CallError
 from loadgen.packet_stamps import ANCILLARY_BYTES, ask_for_stamps
+from loadgen.swarm.http.deferred_reads import WAKE_BYTES, ReadPlan, read_timer
 from loadgen.swarm.http.dial import dial
 from loadgen.swarm.http.polling import SWEEP_S, polls
 from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
@@ -45,11 +47,13 @@ class FastTransport:
     """Serves one origin, one request at a time, and never sends a request twice."""
 
     _socket: _socket.socket
+    _origin: Origin
 
     def __init__(self, ssl_context: Callable[[], ssl.SSLContext]) -> None:
         self._ssl_context = ssl_context
         self._polls = polls()
-        self._open = False
+        self._read_timer = read_timer()
+        self._open = self._stamped = False
         self._tls: ssl.SSLObject | None = None
         self._read_watcher: Any = None
         self._write_watcher: Any = None
@@ -59,6 +63,8 @@ class FastTransport:
         self._message: ResponseParser | None = None
         self._held: list[bytes] | None = None  # None while each read is decoded at once
         self._held_times_s: list[float] = []  # when each of them came
+        self._plan: ReadPlan | None = None  # for a stream that began while the worker was busy
+        self._last_read_s = 0.0
 
     def send(self, request: Request, exchange: ResponseStream) -> None:
         """Send a request, and wait until its reply has ended. Raises CallError or TimeUp."""
@@ -70,15 +76,17 @@ class FastTransport:
         message = self._message = ResponseParser(exchange, request.method)
         self._exchange, self._waiter = exchange, Waiter()
         self._watch(TIMED)
+        self._read_timer.requests_in_flight += 1
         try:
             self._send(_encode(request))
             failure = self._waiter.get()
         except OSError as error:
             failure = from_os_error(error, connecting=False)
         except TimeUp:
-            self._flush_held()  # the reply may have been completed by what is held
+            self._read_the_rest()
             raise
         finally:
+            self._read_timer.requests_in_flight -= 1
             self._stop_reading()
             message.close()
         if failure is not None:
@@ -93,6 +101,7 @@ class FastTransport:
         return self._open
 
     def close(self) -> None:
+        self._drop_plan()
         for watcher in (self._read_watcher, self._write_watcher):
             if watcher is not None:
                 watcher.stop()
@@ -106,7 +115,7 @@ class FastTransport:
         scheme, host, port = origin
         context = self._ssl_context() if scheme == "https" else None
         self._socket = dial(host, port or (443 if context else 80))
-        self._open = True
+        self._open, self._origin = True, origin
         ask_for_stamps(self._socket)
         if context is not None:
             self._handshake(context, host.decode())
@@ -169,14 +178,18 @@ class FastTransport:
             self._write_watcher.stop()
 
     def _on_readable(self) -> None:
-        held = self._held
+        held, plan = self._held, self._plan
         try:
-            if held is None:
-                data, ancillary, _, _ = self._socket.recvmsg(_READ_BYTES, ANCILLARY_BYTES)
-                at_s = self._polls.arrival_s(ancillary)
+            data, ancillary, _, _ = self._socket.recvmsg(_READ_BYTES, ANCILLARY_BYTES)
+            if plan is not None and plan.deferring and data:
+                at_s = plan.arrival_s(ancillary)
+                if len(data) >= WAKE_BYTES:  # it comes too fast to be left waiting
+                    plan.stop_deferring()
             else:
-                data, at_s = self._socket.recv(_READ_BYTES), time.monotonic()
-            closed = not data
+                at_s, self._stamped = self._polls.arrival_s(ancillary), bool(ancillary)
+                if plan is not None:
+                    plan.unread_s = None
+            closed, self._last_read_s = not data, at_s
             if self._tls is not None and data:
                 data, closed = self._decrypt(self._tls, data)
             if held is not None and data.endswith(_MID_STREAM) and not closed:
@@ -209,9 +222,42 @@ class FastTransport:
         else:
             exchange.await_more(at_s)
             if self._held is None and exchange.can_wait:
-                self._held, self._held_times_s = [], []
-                self._watch(_HOLDING)
-                self._polls.follow(self, self._check_quiet_stream)
+                self._read_more_cheaply(exchange, at_s)
+
+    def _read_more_cheaply(self, exchange: ResponseStream, at_s: float) -> None:
+        """Defer or hold the reads to come, now that the reader has the times that it needs."""
+        plan = self._plan
+        if plan is None and self._stamped and self._read_timer.busy:
+            self._plan = ReadPlan(self._socket, self._origin, exchange.reply_so_far(), at_s)
+            return
+        if plan is not None and not plan.has_begun:
+            if plan.in_opening_burst(at_s):
+                return
+            plan.begin()
+            if plan.deferring:
+                self._read_timer.call_at(plan.next_read_s(at_s), self._read_deferred)
+        if plan is not None and plan.deferring:
+            if exchange.complete:  # the wait for what follows is short, and is not to be missed
+                plan.stop_deferring()
+            return
+        self._held, self._held_times_s = [], []
+        self._watch(_HOLDING)
+        self._polls.follow(self, self._check_quiet_stream)
+
+    def _read_deferred(self) -> None:
+        self._on_readable()
+        if (plan := self._plan) is not None and plan.deferring:
+            self._read_timer.call_at(plan.next_read_s(time.monotonic()), self._read_deferred)
+        else:
+            self._read_timer.cancel(self._read_deferred)
+
+    def _read_the_rest(self) -> None:
+        """At the timeout, take in what has come by now, as it may complete the reply."""
+        self._waiter = None  # the sender is awake
+        if self._plan is not None and self._plan.deferring:
+            self._on_readable()
+        self._flush_held()
+        self._note_end()
 
     def _feed_held(self, message: ResponseParser, held: list[bytes]) -> None:
         joined = list(joined_reads(held, self._held_times_s))
@@ -253,14 +299,32 @@ class FastTransport:
     def _finish(self, failure: Exception | None = None, *, keep: bool = False) -> None:
         """End the exchange and wake the sender. With `keep` the connection stays open."""
         self._flush_held()
-        if self._message is not None:
+        self._note_end()
+        if self._waiter is not None:
             # The sender runs after the other reads that are due, so it does not delay them.
             gevent.get_hub().loop.run_callback(self._waiter.switch, failure)
         self._stop_reading()
         if not keep:
             self.close()
 
+    def _note_end(self) -> None:
+        plan, exchange, message = self._plan, self._exchange, self._message
+        if exchange is None or message is None or exchange.response is None:
+            return
+        exchange.response.stamped = self._stamped
+        if plan is not None:
+            exchange.response.unread_s = plan.unread_s
+            if exchange.complete:
+                plan.note_end(self._last_read_s, whole_message=message.ended)
+
+    def _drop_plan(self) -> None:
+        if self._plan is not None:
+            self._plan.stop_deferring()
+            self._read_timer.cancel(self._read_deferred)
+            self._plan = None
+
     def _stop_reading(self) -> None:
+        self._drop_plan()
         if self._held is not None:
             self._polls.forget(self)
         self._message = self._exchange = self._held = self._waiter = None

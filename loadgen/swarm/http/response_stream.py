@@ -8,7 +8,7 @@ from loadgen.errors import CallError
 from loadgen.failures import FailureKind
 from loadgen.targets.core.requests import Response, response_of
 from loadgen.wire.core.inflate import Inflater
-from loadgen.wire.core.reply import Progress, Reader
+from loadgen.wire.core.reply import Progress, Reader, Reply
 
 # How long a complete reply may keep its user: for usage to follow the finish reason, and for
 # the HTTP message to end so that the connection can be used again.
@@ -44,6 +44,9 @@ class ResponseStream:
     def can_wait(self) -> bool:
         """Whether the reads to come may be joined, and fed late."""
         return self._reader.can_wait and self._chunked
+
+    def reply_so_far(self) -> Reply:
+        return self._reader.so_far()
 
     def start(self, status: int, headers: list[tuple[bytes, bytes]], at_s: float) -> None:
         response = self.response = response_of(status, headers)

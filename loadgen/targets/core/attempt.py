@@ -54,6 +54,7 @@ class AttemptResult:
     reply: Reply = field(default_factory=Reply)
     response: Response | None = None
     lingered_s: float = 0.0  # spent waiting on a stream that was left open after its last event
+    unread_s: float = 0.0  # the part of that in which a deferred read had not yet seen the end
     fault: Effect | None = None  # only if it fired
     forwarded: bool = False
     upstream_status: int | None = None
@@ -85,6 +86,9 @@ class _Tee:
         self.body += data
         self._reader.feed(data, at_s)
         self.progress, self.can_wait = self._reader.progress, self._reader.can_wait
+
+    def so_far(self) -> Reply:
+        return self._reader.so_far()
 
     def finish(self) -> Reply:
         return self._reader.finish()
@@ -173,6 +177,9 @@ def _forward(call: Call, upstream: Send, keep: bool, until_s: float, result: Att
         reply.failure = reply.failure._replace(detail=f"it redirects to {place}; use that URL")
     if complete_early and reply.ended_s:
         result.lingered_s = time.monotonic() - reply.ended_s
+    if response.unread_s is not None:
+        result.unread_s = response.unread_s
+        result.lingered_s = max(result.lingered_s, result.unread_s)
     if reply.failure is None and isinstance(reader, _Tee):
         result.upstream_body = bytes(reader.body)
         result.upstream_type = response.content_type

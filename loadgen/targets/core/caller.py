@@ -39,6 +39,7 @@ class Caller:
         self.job = job
         self.sent_s: float | None = None  # of the turn's first request, on the monotonic clock
         self.first_token_s: float | None = None
+        self.stamped = False  # the last call's end was dated by the kernel's stamp
         self.agent_usage = AgentUsage()
         self.leaked: dict[str, None] = {}  # the other tasks whose marks the target has sent
         self.abandoned = False  # a request to the agent ended while it may have been at work
@@ -54,6 +55,7 @@ class Caller:
         self._calls = self._ids = 0
         self._in_parallel = False
         self._discounted_s = 0.0
+        self._unread_s = 0.0  # how late a deferred read saw the end of the last attempt
 
     @property
     def left_s(self) -> float:
@@ -94,12 +96,14 @@ class Caller:
     def call(self, call: Call) -> AttemptResult:
         """Make a call, with its retries. Returns the last attempt, which may have failed."""
         self._calls += 1
+        self.stamped = False
         self._add_headers(call.request)
         if call.use and call.use.idempotent:
             call.request.headers["idempotency-key"] = f"{self.job.owner.id}-{self._calls}"
         result = self._with_retries(call, self._calls)
         if result.reply.failure is None and not self._in_parallel:  # or others used the time
-            self.job.paused_s += result.lingered_s
+            self.job.paused_s += result.lingered_s - result.unread_s
+            self.stamped = bool(result.lingered_s and result.response and result.response.stamped)
         return result
 
     def send_unrecorded(self, request: Request, until_s: float) -> Reply:
@@ -237,6 +241,7 @@ class Caller:
         effect = shared.injector.choose(attempt) if own and shared.has_faults else None
         keep_body = shared.injector.wants_bodies(call.dependency, call.tool)
         result = AttemptResult(Reply(failure=Failure(FailureKind.STOPPED)))
+        self._skip_unread_time()
         if not call.preparatory:
             self.sent_s = self.sent_s or time.monotonic()
         discounted_s = self._discounted_s
@@ -257,6 +262,9 @@ class Caller:
             if call.dependency == AGENT:
                 self.agent_usage.add(call, result)
         self._note_headers(request, result.response)
+        self._unread_s = result.unread_s
+        if not self._in_parallel:
+            self.job.paused_s += result.unread_s
         failure = result.reply.failure
         if failure and failure.abandons and call.dependency == AGENT and not result.upstream_body:
             self.abandoned |= result.forwarded
@@ -265,6 +273,14 @@ class Caller:
         if failure and failure.kind is FailureKind.TIMEOUT and timeout_s == left_s:
             raise timed_out(f"while waiting for {call.place}")
         return result
+
+    def _skip_unread_time(self) -> None:
+        """Keep one attempt's deferred read out of the wait for a later one's first token."""
+        if self._unread_s and self.sent_s:
+            self.sent_s += self._unread_s
+            if self.first_token_s:
+                self.first_token_s += self._unread_s
+        self._unread_s = 0.0
 
     def note_leaks(self, received: bytes) -> None:
         self.leaked |= dict.fromkeys(self._others_in(received))

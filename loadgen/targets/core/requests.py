@@ -79,6 +79,8 @@ class Response(msgspec.Struct, gc=False):
     status: int
     headers: dict[str, str]  # with lower-case names, and repeated ones joined by commas
     cookies: tuple[str, ...] = ()  # each Set-Cookie, which cannot be joined so
+    stamped: bool = False  # its body was dated by the kernel's stamps
+    unread_s: float | None = None  # how long the body's end lay unread, if its read was deferred
 
     @property
     def content_type(self) -> str:

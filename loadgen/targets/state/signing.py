@@ -63,6 +63,9 @@ class _HeldRefusal:
         self._reader.start(_UNAUTHORIZED, self._content_type or "")
         self._reader.feed(bytes(self._body), time.monotonic())
 
+    def so_far(self) -> Reply:
+        return self._reader.so_far()
+
     def finish(self) -> Reply:
         return self._reader.finish()
 

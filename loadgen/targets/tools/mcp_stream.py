@@ -67,7 +67,7 @@ class _Rest:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self.finish, self.received = reader.finish, reader.received
+        self.so_far, self.finish, self.received = reader.so_far, reader.finish, reader.received
         self.progress = Progress.OPEN
         self.can_wait = self.is_stream = False
 

@@ -187,6 +187,9 @@ class WholeReader(ABC):
     def received(self) -> bytes:
         return b"".join(self._received)
 
+    def so_far(self) -> Reply:
+        return self._reply
+
     def finish(self) -> Reply:
         self._conclude()
         return self._reply

@@ -96,6 +96,9 @@ class Reader(Protocol):
 
     def feed(self, data: bytes, at_s: float) -> None: ...
 
+    def so_far(self) -> Reply:
+        """The reply that is being filled in. Only its times, deltas and failure are kept up."""
+
     def finish(self) -> Reply: ...
 
     def received(self) -> bytes:

@@ -1,0 +1,206 @@
+"""Deferred reads: a busy worker reads a stream on a timer, once its first tokens have come.
+
+Waking for every token is most of what a stream costs. The kernel's stamp dates a late read, but
+only its last packet. So some streams are still read token by token, as a sample, and the others are
+deferred only while that sample shows that the server's last packet is also its answer's end.
+"""
+
+import _socket
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import gevent
+
+from loadgen.packet_stamps import Ancillary, stamp_age_s
+from loadgen.targets.core.requests import Origin
+from loadgen.wire.core.reply import Reply
+from loadgen.wire.core.token_timing import TOGETHER_S
+
+BUSY_REQUESTS = 100  # with fewer in flight there is little to save, so nothing is deferred
+TICK_S = 0.012  # between reads of a stream that may end at any moment
+EARLY_S = 0.1  # between reads while it is shorter than any recent one
+WAKE_BYTES = 16384  # this much unread data wakes the loop, long before the sender would be held up
+RECENT_STREAMS = 20  # this many in a row must have ended cleanly
+TRIAL_STREAMS = 4  # only this many are deferred at once, until as many have ended cleanly
+SAMPLE_EVERY = 20
+
+_LENGTH_SHARE = 0.015  # of a long stream's age, between its reads
+_MOST_UNCLEAN, _REMEMBERED_STREAMS = 0.01, 1000
+_CLOSING_SHARE = 0.01  # of a stream's length, which its closing events may add to the last token
+_FEWEST_PACKETS = 0.7  # as a share of the sample's, for as many deltas
+_DATA_PACKETS_IN = struct.Struct("152xI")  # `tcpi_data_segs_in`, in Linux's `tcp_info`
+
+
+class Sample(NamedTuple):
+    """What a stream that was read token by token showed."""
+
+    closing_s: float  # from its last token to its last packet
+    packets_per_delta: float
+
+
+class ServerHistory:
+    """How a server's streams have ended, and so whether the next may be deferred."""
+
+    def __init__(self) -> None:
+        self.lengths_s: deque[float] = deque(maxlen=RECENT_STREAMS)
+        self.samples: deque[Sample] = deque(maxlen=RECENT_STREAMS)
+        self.deferred_now = 0
+        self._ended = self._unclean = 0.0
+        self._clean_in_a_row = self._clean_trials = self._since_sample = 0
+
+    def defers_next(self) -> bool:
+        if self._clean_in_a_row < RECENT_STREAMS or self._unclean > _MOST_UNCLEAN * self._ended:
+            return False
+        if self._clean_trials < TRIAL_STREAMS:
+            return self.deferred_now < TRIAL_STREAMS
+        self._since_sample = (self._since_sample + 1) % SAMPLE_EVERY
+        return self._since_sample > 0
+
+    def note_end(self, *, clean: bool, deferred: bool) -> None:
+        """A stream ends cleanly if deferring it did not, or would not, change its times."""
+        if self._ended >= _REMEMBERED_STREAMS:
+            self._ended, self._unclean = self._ended / 2, self._unclean / 2
+        self._ended += 1
+        if clean:
+            self._clean_in_a_row += 1
+            self._clean_trials += deferred
+        else:
+            self._unclean += 1
+            self._clean_in_a_row = 0
+
+
+@lru_cache(maxsize=256)
+def history_of(origin: Origin) -> ServerHistory:
+    return ServerHistory()
+
+
+class ReadPlan:
+    """Whether one stream of a busy worker is deferred, and when it is read.
+
+    It is made at the stream's first answer token, and follows `reply` as the reader fills that in.
+    """
+
+    def __init__(self, sock: _socket.socket, origin: Origin, reply: Reply, at_s: float) -> None:
+        self.has_begun = self.deferring = False
+        self.unread_s: float | None = None  # how long its last read waited, if that was deferred
+        self._socket, self._history, self._reply = sock, history_of(origin), reply
+        self._began_s = self._arrived_s = self._read_s = at_s
+        self._deltas = reply.deltas
+        self._packets: int | None = None  # counted from the end of the opening burst
+        self._was_deferred = self._lost_stamp = False
+        self._shortest_s = self._clock_offset_s = 0.0
+
+    def in_opening_burst(self, at_s: float) -> bool:
+        """Whether the tokens so far came together. The time per token needs that burst's end."""
+        gap_s, deltas = at_s - self._arrived_s, self._reply.deltas - self._deltas
+        if deltas:
+            self._arrived_s, self._deltas = at_s, self._reply.deltas
+        return not deltas or gap_s <= TOGETHER_S * deltas
+
+    def begin(self) -> None:
+        """Defer the rest of the stream, or else take it as a sample."""
+        history, self.has_begun = self._history, True
+        self._packets = _data_packets_in(self._socket)
+        if self._packets is None or not history.defers_next():
+            return
+        # Below this mark the kernel wakes nobody, except for a close or a reset.
+        self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, WAKE_BYTES)
+        self.deferring = self._was_deferred = True
+        history.deferred_now += 1
+        self._shortest_s = min(history.lengths_s)
+        self._clock_offset_s = time.time() - time.monotonic()
+
+    def next_read_s(self, now_s: float) -> float:
+        """When to read next. The sweep after that time does it."""
+        age_s = now_s - self._began_s
+        return now_s + max(_LENGTH_SHARE * age_s - TICK_S, min(EARLY_S, self._shortest_s - age_s))
+
+    def arrival_s(self, ancillary: Ancillary) -> float:
+        """When the last packet of a deferred read came. With no stamp to trust, that is now."""
+        now_s, age_s = time.monotonic(), stamp_age_s(ancillary)
+        clock_was_set = abs(time.time() - now_s - self._clock_offset_s) > TOGETHER_S
+        if age_s is None or clock_was_set:
+            self._lost_stamp = True
+            self.stop_deferring()
+            age_s = 0.0
+        # An earlier stamp is that of a packet that overtook a lost one.
+        at_s = max(now_s - max(age_s, 0.0), self._read_s)
+        self._read_s, self.unread_s = now_s, now_s - at_s
+        return at_s
+
+    def stop_deferring(self) -> None:
+        if self.deferring:
+            self.deferring = False
+            self._history.deferred_now -= 1
+            self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, 1)
+
+    def note_end(self, at_s: float, *, whole_message: bool) -> None:
+        """Learn from a stream whose last packet came at `at_s`."""
+        history, reply = self._history, self._reply
+        deltas = reply.deltas - self._deltas
+        if self._packets is None or not deltas or reply.failure or not reply.last_token_s:
+            return
+        packets = (_data_packets_in(self._socket) or 0) - self._packets
+        length_s, closing_s = at_s - self._began_s, at_s - reply.last_token_s
+        clean = whole_message and at_s - (reply.ended_s or at_s) <= TOGETHER_S
+        clean &= closing_s <= max(TOGETHER_S, _CLOSING_SHARE * length_s)
+        if self._was_deferred:
+            clean &= not (self._lost_stamp or self._held_sender_up(closing_s, packets, deltas))
+        else:
+            history.samples.append(Sample(closing_s, packets / deltas))
+        history.lengths_s.append(length_s)
+        history.note_end(clean=clean, deferred=self._was_deferred)
+
+    def _held_sender_up(self, closing_s: float, packets: int, deltas: int) -> bool:
+        """Whether the server waited for acknowledgements, as one without TCP_NODELAY does.
+
+        The kernel delays those while nothing is read. Such a server then sends fewer packets than
+        it did for the sample, or its closing events come later.
+        """
+        closings_s, packets_per_delta = zip(*self._history.samples, strict=True)
+        fewest = _FEWEST_PACKETS * min(packets_per_delta) * deltas
+        return bool(packets + 1 < fewest or closing_s > 2 * max(closings_s) + TOGETHER_S)
+
+
+def _data_packets_in(sock: _socket.socket) -> int | None:
+    """How many packets with data the socket has had, or None where the kernel does not say."""
+    try:
+        info = sock.getsockopt(_socket.IPPROTO_TCP, _socket.TCP_INFO, _DATA_PACKETS_IN.size)
+        return int(_DATA_PACKETS_IN.unpack(info)[0]) or None
+    except (AttributeError, OSError, struct.error):
+        return None
+
+
+class ReadTimer:
+    """Reads this process's deferred streams as they fall due, all on one timer."""
+
+    def __init__(self) -> None:
+        self.requests_in_flight = 0
+        self._due_s: dict[Callable[[], None], float] = {}
+        self._timer = gevent.get_hub().loop.timer(TICK_S, TICK_S, ref=False, priority=-1)
+
+    @property
+    def busy(self) -> bool:
+        return self.requests_in_flight >= BUSY_REQUESTS
+
+    def call_at(self, due_s: float, read: Callable[[], None]) -> None:
+        self._due_s[read] = due_s
+        if not self._timer.active:
+            self._timer.start(self._sweep)
+
+    def cancel(self, read: Callable[[], None]) -> None:
+        self._due_s.pop(read, None)
+
+    def _sweep(self) -> None:
+        if not self._due_s:
+            self._timer.stop()
+        now_s = time.monotonic()
+        for read in [read for read, due_s in self._due_s.items() if due_s <= now_s]:
+            read()
+
+
+read_timer = cache(ReadTimer)  # made on first use, which is after Locust has forked its workers
