@@ -37,7 +37,8 @@ class Evidence:
             calls = group_calls(self.run)
         self.timing = run_timing(run, self.outcomes.tasks, self.all_calls)
         turns = run.turns.assign(token_ms=self.timing.token_ms)
-        self.whole = Scope(self.outcomes.tasks, calls, turns, run_times=self.timing.tasks)
+        times, delays = self.timing.tasks, self.timing.delays
+        self.whole = Scope(self.outcomes.tasks, calls, turns, run_times=times, run_delays=delays)
         self.slo = None if run.info.slo is None else Slo.model_validate(run.info.slo)
         self.cost = None if run.info.cost is None else Cost.model_validate(run.info.cost)
         self._scopes: dict[tuple[int, ...], Scope] = {}

@@ -16,6 +16,7 @@ from loadgen.analysis.guards.figures import guard_figures
 from loadgen.analysis.guards.settings import guards_of
 from loadgen.analysis.metrics import end_state
 from loadgen.analysis.metrics.cost import cost_figures
+from loadgen.analysis.metrics.delay import delay_figures
 from loadgen.analysis.metrics.health import health_figures
 from loadgen.analysis.metrics.horizon import horizon, probes_of
 from loadgen.analysis.metrics.ladder import by_depth, ladder, own_pass_k
@@ -32,6 +33,7 @@ from loadgen.analysis.stats.intervals import Estimate
 from loadgen.analysis.stats.paired import paired_shares
 from loadgen.analysis.stopping import stopped_run
 from loadgen.analysis.summary import FailureGroup, StageFigures, Summary
+from loadgen.analysis.timing import delay_notes
 from loadgen.analysis.timing.breakdown import time_breakdown
 from loadgen.records import FORMAT, Outcome
 
@@ -69,6 +71,7 @@ def summarise(evidence: Evidence) -> Summary:
             *end_state.warnings(evidence.run, evidence.whole),
             *harms.warnings(evidence),
             *guard_notes.warnings(evidence, capacity),
+            *delay_notes.warnings(evidence, judged),
             *caveats.warnings(evidence, dependencies),
         ],
         not_tested=list(caveats.not_tested(evidence, dependencies, capacity)),
@@ -85,6 +88,7 @@ def summarise(evidence: Evidence) -> Summary:
         replay=replay_figures(evidence),
         capacity=capacity,
         time_breakdown=time_breakdown(evidence),
+        loadgen_delay_ms=delay_figures(load),
         failures=failures,
         failure_kinds=failure_kinds,
         dependencies=dependencies,
@@ -144,6 +148,7 @@ def _stage(evidence: Evidence, stage: StageRun) -> StageFigures:
         against_control=_against_control(evidence, stage),
         probes=probes_of(scope),
         guards=guard_figures(evidence, [stage]),
+        loadgen_delay_ms=delay_figures(scope),
     )
 
 

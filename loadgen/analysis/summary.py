@@ -12,6 +12,7 @@ from loadgen.analysis.calls.retry_timing import RetryTiming
 from loadgen.analysis.guards.figures import GuardFigures
 from loadgen.analysis.metrics.cost import CostFigures
 from loadgen.analysis.metrics.coverage import Coverage
+from loadgen.analysis.metrics.delay import DelayFigures
 from loadgen.analysis.metrics.figures import Figures
 from loadgen.analysis.metrics.health import HealthFigures
 from loadgen.analysis.metrics.horizon import Horizon
@@ -49,6 +50,7 @@ class StageFigures(Figures, frozen=True, kw_only=True):
     against_control: Estimate | None  # the change in success from the same tasks without faults
     probes: dict[str, ProbeFigures] | None
     guards: dict[str, GuardFigures] | None = None  # by dependency
+    loadgen_delay_ms: DelayFigures = DelayFigures()
 
 
 class FailureGroup(msgspec.Struct, frozen=True):
@@ -93,6 +95,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     remedies: list[Remedy] | None = None  # the best first
     remedy_search: RemedySearch | None = None
     time_breakdown: TimeBreakdown
+    loadgen_delay_ms: DelayFigures = DelayFigures()
     # From here on, every stage but warm-up.
     failures: list[FailureGroup]
     failure_kinds: int  # how many there were; `failures` has the commonest

@@ -82,9 +82,14 @@ def line(text: str, style: str = "") -> RenderableType:
     return _Indented(Text(printable(text), style))
 
 
-def bullets(sentences: Sequence[str], most: int = SHOWN) -> RenderableType:
-    more = [f"and {len(sentences) - most} more"] if len(sentences) > most else []
-    return table(["", ""], [("-", text) for text in [*sentences[:most], *more]], left=2)
+def bullets(
+    sentences: Sequence[str], most: int = SHOWN, rest_in: str | None = None
+) -> RenderableType:
+    """A list of at most `most` sentences, if `rest_in` says where to read the others."""
+    shown = list(sentences)
+    if rest_in and len(sentences) > most:
+        shown = [*sentences[:most], f"and {len(sentences) - most:,} more, in {rest_in}"]
+    return table(["", ""], [("-", text) for text in shown], left=2)
 
 
 def heading(text: str) -> Text:

@@ -6,6 +6,7 @@ from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.summary import Summary
 from loadgen.report.headline import NOT_PAID, KeyFigure, money, with_fault_note
+from loadgen.report.horizon import has_no_upper_end
 
 
 def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
@@ -18,7 +19,8 @@ def cost_facts(evidence: Evidence, summary: Summary) -> Iterator[KeyFigure]:
     if each.rate is not None:
         notes = []
         if each.low is not None:
-            notes = [f"95% interval {words.number(max(each.low, 0))} to {words.number(each.high)}"]
+            top = "or more" if has_no_upper_end(summary, each) else f"to {words.number(each.high)}"
+            notes = [f"95% interval {words.number(max(each.low, 0))} {top}"]
         if summary.replay:
             notes.append(NOT_PAID)
         yield KeyFigure("Per completed task", money(evidence, each.rate), notes)

@@ -14,7 +14,12 @@ CEILING = (
     "At the ceiling: almost nothing failed, so these tasks could not tell a better agent from "
     "this one. Add depth, context or faults."
 )
+NO_UPPER_END = (
+    "Tokens a step has no useful upper end, as some attempts gave no token counts. To bound it, "
+    "set `max_tokens` in the agent's requests."
+)
 _LOW = 0.5
+_FAR_ABOVE = 2  # times the figure itself
 MEANINGS = {
     "Cascade length, turns": "Extra wrong turns that one corrupted reply causes",
     "Success after a fault": "Of the tasks that a fault fired on",
@@ -74,7 +79,25 @@ def probe_rows(summary: Summary) -> list[tuple[str, ...]]:
 
 def figure_rows(summary: Summary) -> list[tuple[str, str, str]]:
     """The name, value and interval of each figure. Probes and curves have their own tables."""
-    return [(f.name, *_cells(f.unit, f.value)) for f in figures(summary) if f.name in MEANINGS]
+    rows = []
+    for figure in figures(summary):
+        if figure.name not in MEANINGS:
+            continue
+        value, interval = _cells(figure.unit, figure.value)
+        if figure.name == "Tokens a step" and has_no_upper_end(summary, figure.value):
+            interval = f"{format_value(figure.unit, figure.value.low)} or more"
+        rows.append((figure.name, value, interval))
+    return rows
+
+
+def has_no_upper_end(summary: Summary, amount: Estimate) -> bool:
+    """Whether an interval of tokens or spend ends at a worst case that tells a reader nothing.
+
+    It takes each attempt with no token counts to have written all that it was allowed to.
+    """
+    if not summary.cost.estimated_attempts or amount.rate is None or amount.high is None:
+        return False
+    return amount.high > _FAR_ABOVE * amount.rate
 
 
 def measure_rows(probe: ProbeFigures) -> list[tuple[str, ...]]:
@@ -109,6 +132,8 @@ def sentences(summary: Summary) -> Iterator[str]:
             yield f"The {kind} probe has no score: {probe.unscored.removesuffix('.')}."
         elif low := low_throughout(probe.by_depth):
             yield f"The {kind} probe scored {low} at every depth, even the shortest."
+    if has_no_upper_end(summary, horizon.tokens_per_step):
+        yield NO_UPPER_END
     if horizon.ceiling:
         yield CEILING
 

@@ -75,7 +75,7 @@ def _why(summary: Summary) -> list[str]:
         link = _link("Example", f"task-{reason.task}") if reason.task else ""
         items.append(f"- {_prose(reason.finding)}{link}")
     if folded:
-        items.append(f"- and {len(folded):,} more")
+        items.append(f"- and {len(folded):,} more, in `report.html`")
     return [f"**{headline.WHY}**", "\n".join(items)]
 
 
@@ -167,10 +167,10 @@ def _as_code(found: re.Match[str]) -> str:
 
 
 def _bullets(items: Sequence[str]) -> str:
-    shown = list(items[:_MOST_ITEMS])
+    lines = [f"- {_prose(item)}" for item in items[:_MOST_ITEMS]]
     if len(items) > _MOST_ITEMS:
-        shown.append(f"and {len(items) - _MOST_ITEMS:,} more")
-    return "\n".join(f"- {_prose(item)}" for item in shown)
+        lines.append(f"- and {len(items) - _MOST_ITEMS:,} more, in `report.html`")
+    return "\n".join(lines)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -12,7 +12,7 @@ from loadgen import report
 from loadgen.report import sections
 from loadgen.report.console import line
 from loadgen.report.html import report_html
-from loadgen.report.sections import table
+from loadgen.report.sections import method, table
 from loadgen.report.sections.section import Link, Section
 from loadgen.report.terminal import print_summary
 from tests.report.folders import Page, analysed, steady
@@ -57,6 +57,7 @@ def test_a_new_row_reaches_the_page_and_the_terminal_where_it_applies(monkeypatc
     added = Section(
         applies=lambda summary: summary.tasks.scheduled == 3,
         template="sections/method.html",
+        page_values=method.SECTION.page_values,
         link=Link("method", "Once more"),
         terminal=(lambda console, summary: iter([line("the gist")]),),
         terminal_detail=(lambda console, summary: iter([line("the detail")]),),

@@ -8,6 +8,7 @@ from rich.console import Console
 from loadgen.report.html import report_html
 from loadgen.report.markdown import report_markdown
 from loadgen.report.terminal import print_summary
+from tests.analysis.timing.test_own_delay import HELD, MODEL, calls_of, lagging, tasks_of
 from tests.analysis.timing.test_split import RISING, history, turns
 from tests.report.folders import Page, analysed
 
@@ -38,3 +39,16 @@ def test_each_report_has_the_split_what_grows_and_the_tokens():
 def test_with_no_gateway_each_says_what_cannot_be_seen():
     for text in reports(history(lambda n: 1)[0])[1]:
         assert "cannot be told apart" in text and "Waiting " not in text
+        assert "loadgen itself added" not in text
+
+
+def test_each_report_states_the_delay_that_loadgen_added():
+    tasks = tasks_of(late_s=0.002, ttft_ms=500)
+    calls = calls_of(tasks, (0.1, 0.5, HELD | MODEL), (0.7, 0.1, HELD))
+    _, texts = reports(tasks, calls, None, lagging())
+    for text in texts:
+        assert (
+            "loadgen itself added about 82 ms (generator 2 ms, gateway 80 ms) to the mean latency, "
+            "and about 40 ms (generator 0 ms, gateway 40 ms) to the mean TTFT."
+        ) in text
+    assert "TTFT, gateway peak 2 ms 80 ms 0 s 40 ms" in texts[0]

@@ -38,6 +38,11 @@ def target_down(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
             f"Read the target's logs from {words.duration(down.start_s)} into the run, and look "
             f"for {suspects}. Fix that, and run the same profile again; a longer run will not help."
         )
+        if down.rate_limited:
+            text = (
+                f"A rate limit refused {down.tasks:,} tasks in a row. Raise that limit, or send "
+                "less load, and run it again."
+            )
         yield Advice(text, Weight.INVALID_RUN, FAILURES, down.example, 1, topic="rerun")
 
 

@@ -15,6 +15,7 @@ from loadgen.analysis.slo.backlog import growth
 from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.latency import elapsed_ms, is_timed, latencies_ms
 from loadgen.analysis.summary import Summary
+from loadgen.analysis.timing.delay_notes import judged_percentiles, kind_of
 from loadgen.analysis.timing.parts import TimePart, known_parts
 from loadgen.analysis.timing.split import AGENT_WORK, WAITING, TimeSplit
 from loadgen.profile.models.objectives import PercentileLimit
@@ -58,18 +59,10 @@ def missed_latencies(
     evidence: Evidence, summary: Summary
 ) -> Iterator[tuple[Judgement, PercentileLimit, StageRun, Scope]]:
     """Each failed latency objective, with the tasks that it was judged on."""
-    stages, slo = {stage.spec.name: stage for stage in evidence.run.stages}, evidence.slo
-    for judgement in summary.objectives:
-        if slo is None or judgement.result != "fail" or judgement.stage not in stages:
-            continue
-        stage = stages[judgement.stage]
-        wanted = slo.faults if stage.purpose == "fault" and slo.faults else slo
-        scope = evidence.of(stage)
-        if judgement.task:
-            wanted, scope = slo.tasks[judgement.task], scope.named(judgement.task)
-        for limit in wanted.latency_percentiles():
-            if limit.key == judgement.objective:
-                yield judgement, limit, stage, scope
+    failed = [judgement for judgement in summary.objectives if judgement.result == "fail"]
+    for judgement, limit, stage, scope in judged_percentiles(evidence, failed):
+        if kind_of(limit) == "latency":
+            yield judgement, limit, stage, scope
 
 
 def _late(evidence: Evidence, summary: Summary) -> Iterator[_Late]:
@@ -129,7 +122,8 @@ def _about_waste(evidence: Evidence, summary: Summary, stage: StageRun) -> Itera
     if not split.total or split.waiting is None or scope.figures.latency_ms.count < _FEWEST_TASKS:
         return
     parts = known_parts(split)
-    lag_ms = summary.time_breakdown.generator_ms or 0
+    timed = scope.tasks.index[is_timed(scope.tasks)]
+    lag_ms = max(summary.time_breakdown.generator_ms or 0, _own_ms(evidence, timed))
     own = [each for each in summary.objectives if each.stage == stage.spec.name]
     limited = [each for each in own if each.objective[0] == "p" and each.objective[1].isdigit()]
     too_slow = any(_leans_to_fail(each) for each in limited) or any(
@@ -154,6 +148,12 @@ def _about_waste(evidence: Evidence, summary: Summary, stage: StageRun) -> Itera
         spent = _spent(evidence, scope, scope.tasks, split, part)
         text = f'Tasks in "{stage.spec.name}" spent {spent}'
         yield Advice(text, weight, _SECTION, share=share, topic=LATENCY)
+
+
+def _own_ms(evidence: Evidence, tasks: pd.Index) -> float:
+    """The mean delay that loadgen added to the latency of these tasks."""
+    by_source = evidence.timing.delays.added_ms["latency"]
+    return sum(float(added_ms[tasks].mean()) for added_ms in by_source.values())
 
 
 def _leans_to_fail(judgement: Judgement) -> bool:
@@ -205,6 +205,13 @@ def _spent(
     unseen = ""
     if not evidence.whole.of_calls("model").any():
         unseen = " Any call to a model is in that time too, as none came through the gateway."
+    own_ms = _own_ms(evidence, tasks.index)
+    if part.key in ("waiting", "agent") and mean_ms < _LAG_FACTOR * own_ms:
+        return (
+            f"{amount} outside any call. loadgen's own delay was about "
+            f"{words.latency(own_ms)} each, so the cause may be a busy machine, and "
+            "not the agent. Give loadgen and the agent cores of their own, and run it again."
+        )
     if part.key == "waiting" and _is_queue(evidence, tasks):
         return (
             f"{amount} waiting in the agent's queue, before its first call. Give the agent more "

@@ -48,7 +48,7 @@ _OFTEN_UNSET = (
     "call", "sdk_retry", "retry_after_s", "leaked", "cached_tokens", "prompt_bytes", "uncounted",
     "seen_output_tokens", "output_limit", "route", "method", "idempotency", "intent", "subject",
     "marks", "folded", "result", "landed_s", "cache_write_tokens", "replay", "token_ms",
-    "guard", "guard_wait_s",
+    "guard", "guard_wait_s", "request_delay_ms", "reply_delay_ms",
 )  # fmt: skip
 
 

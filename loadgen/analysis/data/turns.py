@@ -5,6 +5,8 @@ from bisect import bisect_left
 import numpy as np
 import pandas as pd
 
+from loadgen.analysis.data.columns import Array
+
 
 def turns_of(tasks: pd.DataFrame, turns: pd.DataFrame) -> pd.DataFrame:
     """The turns of these tasks, task by task.
@@ -17,6 +19,14 @@ def turns_of(tasks: pd.DataFrame, turns: pd.DataFrame) -> pd.DataFrame:
     place = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
     own = turns.take(tasks["first_turn"].to_numpy()[owner] + place)
     return own.reset_index(drop=True).assign(owner=owner, place=place)
+
+
+def turn_rows(tasks: pd.DataFrame) -> Array:
+    """The rows of these tasks' turns in the run's table, in the order of `turns_of`."""
+    counts = tasks["turns"].to_numpy()
+    shifts = tasks["first_turn"].to_numpy() - (counts.cumsum() - counts)
+    rows: Array = np.repeat(shifts, counts) + np.arange(counts.sum())
+    return rows
 
 
 def turn_starts_s(tasks: pd.DataFrame, turns: pd.DataFrame) -> dict[str, list[float]]:

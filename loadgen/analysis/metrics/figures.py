@@ -23,6 +23,7 @@ from loadgen.analysis.stats.latency import (
 )
 from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.analysis.timing import token_rates
+from loadgen.analysis.timing.own_delay import OwnDelays
 from loadgen.analysis.timing.split import TaskTimes, TimeSplit
 from loadgen.failures import UNJUDGED
 from loadgen.profile.models.targets.base import AGENT
@@ -97,6 +98,7 @@ class Scope:
     omits_untied_calls: bool = False  # calls that are tied to no task may be these tasks'
     run_times: TaskTimes | None = None  # the whole run's too
     length_s: float | None = None  # of its stages together, if it covers whole ones
+    run_delays: OwnDelays | None = None
 
     @property
     def calls(self) -> pd.DataFrame:
@@ -123,7 +125,9 @@ class Scope:
         rows = np.flatnonzero(tasks)
         together = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # then they need no copy
         own = self.tasks.iloc[rows[0] : rows[-1] + 1] if together else self.tasks.take(rows)
-        return Scope(own, self.run_calls, self.run_turns, self._rows(calls), False, self.run_times)
+        return replace(
+            self, tasks=own, call_rows=self._rows(calls), omits_untied_calls=False, length_s=None
+        )
 
     def in_stages(self, indices: list[int], length_s: float | None = None) -> "Scope":
         stages = self.tasks["stage"], self.of_calls("stage")

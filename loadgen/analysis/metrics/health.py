@@ -16,7 +16,7 @@ from loadgen.analysis.data.tables import RunTables, StageRun
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.reason import Reason
 from loadgen.analysis.stats.latency import Percentiles, latencies_ms, percentiles_of
-from loadgen.profile.models.profile import MAX_GATEWAY_PROCESSES
+from loadgen.analysis.timing.own_delay import SOURCES, keep_up_remedy
 from loadgen.records import Health
 
 # A stage is void if, for a twentieth of its time, a loop ran later than 5% of the median latency,
@@ -101,7 +101,7 @@ def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[Reason]:
         and health.at_s - 1 - max(health.lag_ms, default=0) / 1000 < stage.end_s
     ]
     lateness_ms = _lateness_ms(scope)
-    for source in ("generator", "gateway"):
+    for source in SOURCES:
         worst_ms = lag_ms(during, source, _SHARE_OF_TIME) or 0.0
         if source == "generator" and len(lateness_ms):
             worst_ms = max(worst_ms, float(np.quantile(lateness_ms, _SHARE_OF_TIME)))
@@ -110,34 +110,8 @@ def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[Reason]:
                 f'The {source} could not keep up in "{name}": it lagged by '
                 f"{words.latency(worst_ms)} (p95), over the {words.latency(limit_ms)} allowed."
             )
-            remedy = (
-                f"So that loadgen's {source} keeps up, {_advice(run, source)}, or lower the load. "
-                "Then run it again."
-            )
-            found.append(Reason("void", finding, remedy, "method"))
+            found.append(Reason("void", finding, keep_up_remedy(run, source), "method"))
     return found
-
-
-def _advice(run: RunTables, source: str) -> str:
-    """What to change so that the generator or the gateway keeps up."""
-    if source == "generator":
-        return "add workers with --processes"
-    # A process that is out of time cannot tell how much more it needed, so the advice is to double.
-    processes = 2 * len({health.worker for health in run.health if health.source == source})
-    more = f"set `generator.gateway_processes` to {processes} and give each a core of its own"
-    dependencies = run.info.profile.get("dependencies", {}).values()
-    stand_ins = [
-        any(
-            "stub" in part or "simulate" in part for part in (each, *each.get("tools", {}).values())
-        )
-        for each in dependencies
-    ]
-    if processes > MAX_GATEWAY_PROCESSES:
-        return "give each of its processes a core of its own"
-    if not any(stand_ins):
-        return more
-    move = "put a real server in place of each `stub` and `simulate`, which one process serves"
-    return f"give it a core of its own, {move}" if all(stand_ins) else f"{more}, {move}"
 
 
 def _lag_limit_ms(run: RunTables, scope: Scope) -> float:

@@ -1,13 +1,13 @@
 """Which tasks, or turns, kept to a time limit. Those that failed or gave no time are included."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loadgen.analysis.data.tables import data_rows
 from loadgen.analysis.metrics.figures import Scope
-from loadgen.analysis.stats.latency import elapsed_ms, latencies_ms
+from loadgen.analysis.stats.latency import elapsed_ms, is_timed
 from loadgen.analysis.stats.shares import ObservedShare
 from loadgen.records import Outcome
 
@@ -24,6 +24,14 @@ class Timeliness:
     broke_off: Mask  # it ended within the limit, with no answer to time
     unknown: Mask  # it was answered, and its time was not seen
     times_ms: NDArray[np.float64]  # the times that were seen
+    timed: Mask  # the entries that those are of
+    may_be_on_time: Mask  # for each of those times, that it is not a deadline's
+
+    def without(self, delays_ms: NDArray[np.float64], limit_ms: float) -> "Timeliness":
+        """The same, had each time that was seen been so much shorter."""
+        on_time = self.on_time.copy()
+        on_time[self.timed] |= self.may_be_on_time & (self.times_ms - delays_ms <= limit_ms)
+        return replace(self, on_time=on_time)
 
     def shares(self, allowed_failures: float) -> tuple[ObservedShare, ObservedShare]:
         """The share on time, first as measured, and then at its worst.
@@ -53,14 +61,17 @@ def _evenly_chosen(candidates: Mask, most: float) -> Mask:
 def of_tasks(scope: Scope, limit_ms: float) -> Timeliness:
     """Whether each task was answered within the limit."""
     tasks, answered = scope.tasks, scope.answered.to_numpy()
-    within = ((elapsed_ms(tasks) <= limit_ms) & (tasks["seen"] != Outcome.TIMED_OUT)).to_numpy()
+    took_ms, timed = elapsed_ms(tasks).to_numpy(), is_timed(tasks).to_numpy()
+    within = (took_ms <= limit_ms) & (tasks["seen"] != Outcome.TIMED_OUT).to_numpy()
     return Timeliness(
         scope,
         owner=np.arange(len(tasks)),
         on_time=within & answered,
         broke_off=within & ~answered,
         unknown=np.zeros(len(tasks), np.bool_),
-        times_ms=np.asarray(latencies_ms(tasks), dtype=np.float64),
+        times_ms=np.asarray(took_ms[timed], dtype=np.float64),
+        timed=timed,
+        may_be_on_time=answered[timed],
     )
 
 
@@ -106,4 +117,6 @@ def _of_turns(
         broke_off=untimed & ~replied & not_late,
         unknown=untimed & replied & ~quick,
         times_ms=times_ms[~untimed],
+        timed=~untimed,
+        may_be_on_time=np.ones((~untimed).sum(), np.bool_),
     )

@@ -15,6 +15,7 @@ from loadgen.records import Outcome
 _FEWEST_TASKS, _FEWEST_REFUSED, _FEWEST_AT_THE_END = 10, 3, 2
 _CHANCE = 1e-4  # that the run's other failures would make so long a streak
 _MOST = 0.5
+_RATE_LIMITED = FailureKind.STATUS.sentence(429)
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,23 @@ class Downtime:
     behind_guards: bool = False  # guards had kept back a call of most of these tasks
 
     @property
+    def rate_limited(self) -> bool:
+        """Whether the target was up, and turned most of these tasks away with HTTP 429."""
+        return not self.silent and self.cause.endswith(_RATE_LIMITED)
+
+    @property
     def finding(self) -> str:
         did = "stopped answering" if self.silent else "began to fail every task"
         when = f'{words.duration(self.start_s)} into the run, in "{self.stage.spec.name}"'
         guards = " Guards had refused or dropped their calls." if self.behind_guards else ""
+        if self.rate_limited:
+            until = "until the run ended"
+            if self.end_s is not None:
+                until = f"for {words.duration(self.end_s - self.start_s)}"
+            return (
+                f"A rate limit was reached {when}, and held {until}: {self.tasks:,} tasks in a "
+                f"row were refused ({self.cause}).{guards}"
+            )
         if self.end_s is None:
             return (
                 f"The target {did} {when}, and did not come back: the last {self.tasks:,} tasks "

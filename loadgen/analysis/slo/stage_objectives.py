@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from loadgen.analysis import words
 from loadgen.analysis.metrics import timeliness, tokens, tool_use
 from loadgen.analysis.metrics.cost import cost_per_success, estimated_at, spend_gaps
+from loadgen.analysis.metrics.delay import delayed_times
 from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.metrics.probes import injected_tasks, probe_figures
 from loadgen.analysis.slo.judge import Counting, Judge, result_of_share
@@ -18,6 +19,7 @@ from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.intervals import Estimate, ratio_of
 from loadgen.analysis.stats.latency import latencies_ms
 from loadgen.analysis.stats.shares import ObservedShare
+from loadgen.analysis.timing.delay_notes import kind_of
 from loadgen.profile.models.objectives import PercentileLimit
 from loadgen.records import Outcome
 
@@ -75,6 +77,8 @@ def _percentile(
         wanted=f"{words.limit_percent(limit.share)} within {words.duration(limit.limit_s)}",
         measured=judgement.measured.replace(" (", " within it ("),
     )
+    if judgement.result == "fail":
+        return _unless_loadgens_delay(judge, limit, times, counting, judgement)
     if judgement.result != "pass":
         return judgement
     if 2 * len(times.times_ms) < len(times.owner):
@@ -86,6 +90,33 @@ def _percentile(
     if result_of_share(worst, limit.share, at_least=True) != "pass":
         return judgement.unproven(*_hidden_times(judge, times, limit))
     return judge.if_long_enough(judgement, times.times_ms, limit.limit_s * 1000)
+
+
+def _unless_loadgens_delay(
+    judge: Judge,
+    limit: PercentileLimit,
+    times: timeliness.Timeliness,
+    counting: Counting,
+    failed: Judgement,
+) -> Judgement:
+    """Keeps a FAIL only if it stands without loadgen's own delay.
+
+    That delay is partly an estimate, so leaving it out never gives a PASS.
+    """
+    delayed, run_delays = delayed_times(judge.scope, kind_of(limit)), judge.scope.run_delays
+    if not delayed.by_source_ms or run_delays is None:
+        return failed
+    undelayed = times.without(delayed.delays_ms, limit.limit_s * 1000)
+    share, _ = undelayed.shares(judge.allowed_failures * len(judge.scope.tasks))
+    if judge.share(limit.key, share, counting, limit.share, at_least=True).result == "fail":
+        return failed
+    saved = undelayed.on_time & ~times.on_time
+    delay_ms = float(delayed.delays_ms[saved[times.timed]].mean())
+    finding = (
+        f"{failed.found} But {int(saved.sum()):,} missed it by less than loadgen's own delay, "
+        f"which was about {words.latency(delay_ms)} for each."
+    )
+    return failed.unproven(finding, run_delays.remedies[delayed.main_source])
 
 
 def _hidden_times(

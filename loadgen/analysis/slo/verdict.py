@@ -144,7 +144,8 @@ def _without_remedy(evidence: Evidence, judgement: Judgement) -> Judgement:
             return judgement.unproven("The sign-off ended before this was tested.")
         return judgement.unproven("Nothing was measured for it.")
     if down and judgement.stage == down.stage.spec.name:
-        return judgement.unproven("It cannot be judged, as the target was down for a while.")
+        state = "at a rate limit" if down.rate_limited else "down"
+        return judgement.unproven(f"It cannot be judged, as the target was {state} for a while.")
     return judgement.unproven(judgement.finding)
 
 

@@ -87,7 +87,7 @@ def task_times(
     guarded = bool(calls["guard_wait_s"].notna().any())
     pieces, column = _with_guard_waits(busy, part, calls) if guarded else (busy, part)
     cells = spans.task[pieces.span] * width + column
-    parts_s = _sums(cells, _shares_s(pieces), count * width).reshape(count, width)
+    parts_s = _sums(cells, shares_s(pieces), count * width).reshape(count, width)
     waiting_s, backoff_s = _idle_s(layout, calls, busy, part == BACKOFF)
     parts_s[:, BACKOFF] += _sums(spans.task, backoff_s, count)
     seen = np.ones(count, np.bool_)
@@ -148,12 +148,12 @@ def _previous_end_s(placed: SpanCalls, calls: pd.DataFrame) -> Array:
     return previous_s
 
 
-def _shares_s(busy: SpanCalls) -> Array:
+def shares_s(busy: SpanCalls) -> Array:
     """Each call's length. While n calls are in flight, each gets an nth of the time."""
-    shares_s: Array = busy.end_s - busy.start_s
+    own_s: Array = busy.end_s - busy.start_s
     overlaps = busy.start_s[1:] < np.maximum.accumulate(busy.end_s)[:-1]
     if not overlaps.any():
-        return shares_s
+        return own_s
     rows = np.flatnonzero(np.append(overlaps, False) | np.append(False, overlaps))
     times_s = np.concatenate([busy.start_s[rows], busy.end_s[rows]])
     order = np.argsort(times_s, kind="stable")
@@ -161,8 +161,8 @@ def _shares_s(busy: SpanCalls) -> Array:
     each_s = np.diff(times_s[order]) * (in_flight > 0) / in_flight.clip(min=1)
     earned_s = np.zeros(len(times_s))
     earned_s[order[1:]] = each_s.cumsum()
-    shares_s[rows] = earned_s[len(rows) :] - earned_s[: len(rows)]
-    return shares_s
+    own_s[rows] = earned_s[len(rows) :] - earned_s[: len(rows)]
+    return own_s
 
 
 def _idle_s(

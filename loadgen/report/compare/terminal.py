@@ -7,6 +7,8 @@ from loadgen.analysis.compare.comparison import Comparison, Contrast
 from loadgen.report.compare import tables
 from loadgen.report.console import SHOWN, STYLES, Parts, bullets, heading, line, table
 
+_PAGE = "the HTML report"
+
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
     for part in _conclusions(comparison):
@@ -25,13 +27,13 @@ def _conclusions(comparison: Comparison) -> Parts:
         yield Text.assemble("\n", (f" {tables.GATE_WORDS[comparison.result]} ", style))
     if comparison.differences:
         yield Text("\nNOT LIKE FOR LIKE: these runs were given different work", "bold yellow")
-        yield bullets(comparison.differences)
+        yield bullets(comparison.differences, rest_in=_PAGE)
     for contrast in comparison.contrasts:
         yield Text(f"\n{contrast.conclusion}", f"bold {STYLES[contrast.result]}")
-        yield bullets(contrast.reasons)
+        yield bullets(contrast.reasons, rest_in=_PAGE)
         if contrast.remarks:
             yield line("Also, though it decides nothing here:", "dim")
-            yield bullets(contrast.remarks)
+            yield bullets(contrast.remarks, rest_in=_PAGE)
     yield from _table(tables.runs_table(comparison))
     if simulated := tables.simulated_words(comparison):
         yield line(simulated, "bold")
@@ -47,7 +49,7 @@ def _table(shown: tables.TextTable) -> Parts:
 def _detail(contrast: Contrast) -> Parts:
     for title, lapses in contrast.worse_failures.items():
         yield heading(title)
-        yield bullets(lapses)
+        yield bullets(lapses, rest_in=_PAGE)
     yield from _table(tables.main_table(contrast))
     yield from _table(tables.harms_table(contrast))
     if (long := tables.horizon_table(contrast, points=False)).rows:
@@ -60,6 +62,6 @@ def _detail(contrast: Contrast) -> Parts:
         )
     if contrast.set_up_changes:
         yield heading("How the set-ups differ")
-        yield bullets(contrast.set_up_changes)
+        yield bullets(contrast.set_up_changes, rest_in=_PAGE)
     yield heading("Method")
-    yield bullets([contrast.basis, *contrast.caveats], 2 * SHOWN)
+    yield bullets([contrast.basis, *contrast.caveats], 2 * SHOWN, _PAGE)

@@ -143,7 +143,7 @@ def _failures(console: Console, summary: Summary) -> Parts:
 
 def _more(total: int, noun: str) -> Parts:
     if total > SHOWN:
-        yield line(f"And {words.counted(total - SHOWN, f'more {noun}')}.", "dim")
+        yield line(f"And {words.counted(total - SHOWN, f'more {noun}')}. See report.html.", "dim")
 
 
 SECTION = Section(

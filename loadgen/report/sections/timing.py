@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
 from rich.console import Console
 
 from loadgen.analysis import words
 from loadgen.analysis.evidence import Evidence
+from loadgen.analysis.metrics.delay import DelayBySource
 from loadgen.analysis.metrics.figures import Figures
 from loadgen.analysis.summary import Summary
 from loadgen.analysis.timing.breakdown import load_steps
@@ -59,10 +61,34 @@ def time_sentences(summary: Summary) -> list[str]:
         sentences.append(breakdown.grows_first.sentence)
     if (breakdown.generator_ms or 0) > _NOTABLE_LAG * (summary.time_ms.total or 0):
         sentences.append(
-            f"Latency also holds {words.latency(breakdown.generator_ms)} a task of loadgen's own "
-            "work and lag, which is left out here."
+            f"The total leaves out {words.latency(breakdown.generator_ms)} a task of late starts "
+            "and loadgen's own work, which latency includes."
         )
-    return sentences + breakdown.unseen
+    return sentences + breakdown.unseen + _delay_sentences(summary)
+
+
+def _delay_sentences(summary: Summary) -> list[str]:
+    """The delay that loadgen added under load, if any of it was measured."""
+    delay = summary.loadgen_delay_ms
+    amounts = [
+        f"{_delay_words(each)} to the mean {name}"
+        for name, each in (("latency", delay.latency), ("TTFT", delay.ttft))
+        if each != DelayBySource()
+    ]
+    if not amounts:
+        return []
+    return [f"loadgen itself added {', and '.join(amounts)}."]
+
+
+def _delay_words(delay: DelayBySource) -> str:
+    """Such as "about 12 ms (generator 2 ms, gateway 10 ms)"."""
+    known = {name: round(ms) for name, ms in asdict(delay).items() if ms is not None}
+    total_ms = sum(known.values())
+    amount = f"about {total_ms:,} ms" if total_ms else "under 1 ms"
+    if len(known) == 1:
+        return f"{amount} ({next(iter(known))})"
+    parts = ", ".join(f"{name} {ms:,} ms" for name, ms in known.items())
+    return f"{amount} ({parts})" if total_ms else amount
 
 
 def token_facts(summary: Summary) -> Iterator[KeyFigure]:

@@ -49,7 +49,7 @@ def _verdict(console: Console, summary: Summary) -> Parts:
 def _why(console: Console, summary: Summary) -> Parts:
     shown, folded = headline.why(summary)
     yield heading(headline.WHY)
-    yield bullets([reason.finding for reason in shown + folded], len(shown))
+    yield bullets([reason.finding for reason in shown + folded], len(shown), "report.html")
 
 
 def _next_steps(console: Console, summary: Summary) -> Parts:

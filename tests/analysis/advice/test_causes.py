@@ -100,3 +100,17 @@ def test_advice_says_why_a_run_whose_interval_clears_the_limit_is_too_short():
     summary = summary_of(steady(50), slo={"success": 0.9})
     assert summary.objectives[0].value.low > 0.9
     assert summary.advice[0].endswith("Fewer could miss a burst of failures.")
+
+
+@pytest.mark.parametrize(
+    ("span", "until"), [(slice(300, 400), "for 10 s"), (slice(500, 600), "until the run ended")]
+)
+def test_a_streak_of_429s_is_a_rate_limit_and_no_outage(span, until):
+    limited = {"reason": "HTTP 429", "failure": "status", "took_s": 0.01}
+    summary = summary_of(with_failures((span, limited)), slo={"success": 0.8})
+    assert summary.verdict == "inconclusive"
+    assert summary.reasons[0].startswith("A rate limit was reached")
+    assert f"held {until}: 100 tasks in a row were refused (HTTP 429)" in summary.reasons[0]
+    assert "Raise that limit, or send less load" in summary.advice[0]
+    said = " ".join([*summary.reasons, *summary.advice])
+    assert not any(word in said for word in ("was down", "come back", "came back", "logs"))
