@@ -51,6 +51,9 @@ class Observed:
     # What the guards did.
     guard: GuardAction | None = None
     guard_wait_s: float | None = None
+    # How long the gateway itself held it.
+    request_delay_s: float | None = None
+    reply_delay_s: float | None = None
     # What the upstream did.
     forwarded: bool = False
     stubbed: bool = False  # it is loadgen's own stub, which does nothing when it fails
@@ -66,6 +69,7 @@ class Observed:
     ended_s: float = 0.0
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    headers_epoch_s: float | None = None  # when they came, where the record is made later
     failure: Failure | None = None
     reply: Reply | bytes | None = None
 
@@ -108,6 +112,8 @@ class Recorder:
             route=self._route(seen),
             method=seen.method,
             guard=seen.guard,
+            request_delay_ms=_in_ms(seen.request_delay_s),
+            reply_delay_ms=_in_ms(seen.reply_delay_s),
         )
         if seen.guard_wait_s is not None:  # it may have waited on after its caller left
             record.guard_wait_s = round(
@@ -116,7 +122,7 @@ class Recorder:
         if failure := _failure_of(seen):
             # In the kind's own words, since a server's may hold anything.
             record.failure, record.error = failure.kind, failure.kind.sentence(failure.code)
-            record.retry_after_s = retry_after_s(seen.headers, time.time())
+            record.retry_after_s = retry_after_s(seen.headers, seen.headers_epoch_s or time.time())
         elif seen.reply is not None:
             record.reply = reply_digest(marks, seen.reply)
         if not (seen.forwarded or seen.revealed):
@@ -156,6 +162,10 @@ class Recorder:
         if tool is None or self._is_declared(tool):
             return tool
         return self._secrets.name(tool, _MAX_NAME_CHARS)
+
+
+def _in_ms(time_s: float | None) -> float | None:
+    return None if time_s is None else round(time_s * 1000, 2)
 
 
 def _failure_of(seen: Observed) -> Failure | None:

@@ -2,10 +2,15 @@
 
 A turn of the loop, a handle and a transport's callbacks together cost more than passing a token
 on. So the selector calls a socket's shortcut itself, and goes back to waiting if that is all.
+Every other socket goes first: those bring new requests and first tokens.
 """
 
+import _socket
 import asyncio
+import os
+import select
 import selectors
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVarTuple
@@ -13,47 +18,102 @@ from typing import TypeVarTuple
 import anyio
 
 from loadgen import garbage
+from loadgen.packet_stamps import ANCILLARY_BYTES, stamp_age_s
 
 # Reads its socket, and says whether the loop has nothing to do about it.
 Shortcut = Callable[[], bool]
 _Arguments = TypeVarTuple("_Arguments")
-# A request takes several turns of the loop to reach its upstream. With every stream's tokens read
-# between each two, it would wait that many times over, so some turns in a row go without a poll.
-_UNPOLLED_TURNS = 3
+_Events = list[tuple[selectors.SelectorKey, int]]
+_READABLE, _WRITABLE = select.POLLIN, select.POLLOUT
+# How many shortcuts are called between two polls, and how many of them may give the loop work.
+_MOST_READS, _MOST_WAKES = 64, 4
 
 
 class _Selector(selectors.DefaultSelector):
-    def __init__(self, shortcuts: dict[int, Shortcut]) -> None:
+    def __init__(self, shortcuts: dict[int, Shortcut], arrivals_s: dict[int, float | None]) -> None:
         super().__init__()
         self._shortcuts = shortcuts
-        self._unpolled = 0
+        self._arrivals_s = arrivals_s
+        self._due: list[tuple[int, int]] = []  # polled, with a shortcut that is yet to be called
+        self._gave_events = False
+        self._poll: Callable[[float | None], list[tuple[int, int]]] = self._poll_by_keys
+        if sys.platform == "linux":  # the same set of sockets, with no Python for each event
+            self._poll = select.epoll.fromfd(os.dup(self.fileno())).poll
 
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout == 0 and self._unpolled < _UNPOLLED_TURNS:  # the loop has callbacks ready
-            self._unpolled += 1
+    def select(self, timeout: float | None = None) -> _Events:
+        gave_events, self._gave_events = self._gave_events, False
+        if gave_events and timeout == 0:  # the tasks that they woke go before any more tokens
             return []
-        self._unpolled = 0
-        wait, shortcut_of = super().select, self._shortcuts.get
-        until_s = time.monotonic() + (timeout or 0)
-        events = []
+        until_s = None if timeout is None else time.monotonic() + timeout
+        shortcuts, poll = self._shortcuts, self._poll
         while True:
-            quiet = True
-            for event in wait(timeout):
-                shortcut = shortcut_of(event[0].fd)
-                if shortcut is None or event[1] != selectors.EVENT_READ:
-                    events.append(event)
-                elif not shortcut():
-                    quiet = False
-            if timeout is not None:
+            if self._due and not self._call_shortcuts():
+                timeout = 0
+            elif until_s is not None:
                 timeout = until_s - time.monotonic()
-            if events or not quiet or (timeout is not None and timeout <= 0):
-                return events
+            is_last = timeout is not None and timeout <= 0
+            ready = poll(0 if is_last or self._due else timeout)
+            if not self._due:
+                self._due = ready
+            for descriptor, mask in ready:
+                if descriptor not in shortcuts or mask & _WRITABLE:
+                    return self._events_in(ready)
+            if is_last:
+                return []
+
+    def _call_shortcuts(self) -> bool:
+        """Call some of those that are due. Returns whether the loop has nothing to do."""
+        shortcuts, called, wakes = self._shortcuts, 0, 0
+        for descriptor, _ in self._due:
+            called += 1
+            if descriptor in shortcuts and not shortcuts[descriptor]():
+                wakes += 1
+            if wakes == _MOST_WAKES or called == _MOST_READS:
+                break
+        del self._due[:called]
+        return not wakes
+
+    def _events_in(self, ready: list[tuple[int, int]]) -> _Events:
+        """Those that the loop is to handle."""
+        events, keys = [], self.get_map()
+        for descriptor, mask in ready:
+            if descriptor in self._shortcuts and not mask & _WRITABLE:
+                continue
+            if descriptor in self._arrivals_s:  # a peek at an error would hide it from the reader
+                self._arrivals_s[descriptor] = _arrival_s(descriptor) if mask == _READABLE else None
+            # An error or a hang-up is for both the reader and the writer.
+            event = selectors.EVENT_READ if mask & ~_WRITABLE else 0
+            event |= selectors.EVENT_WRITE if mask & ~_READABLE else 0
+            if key := keys.get(descriptor):
+                events.append((key, event & key.events))
+        self._gave_events = True
+        return events
+
+    def _poll_by_keys(self, timeout: float | None) -> list[tuple[int, int]]:
+        masks = {selectors.EVENT_READ: _READABLE, selectors.EVENT_WRITE: _WRITABLE}
+        ready = super().select(timeout)
+        return [(key.fd, masks.get(event, _READABLE | _WRITABLE)) for key, event in ready]
+
+
+def _arrival_s(descriptor: int) -> float | None:
+    """When the bytes that wait on a socket reached the machine, if the kernel stamped them."""
+    borrowed = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM, 0, descriptor)
+    try:
+        ancillary = borrowed.recvmsg(1, ANCILLARY_BYTES, _socket.MSG_PEEK)[1]
+    except OSError:
+        return None
+    finally:
+        borrowed.detach()
+    age_s = stamp_age_s(ancillary)
+    return None if age_s is None or age_s < 0 else time.monotonic() - age_s
 
 
 class EventLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.shortcuts: dict[int, Shortcut] = {}  # by descriptor
-        super().__init__(_Selector(self.shortcuts))
+        # For each descriptor that is put here: when the bytes of its latest read arrived.
+        self.arrivals_s: dict[int, float | None] = {}
+        super().__init__(_Selector(self.shortcuts, self.arrivals_s))
 
 
 def run(main: Callable[[*_Arguments], Awaitable[None]], *arguments: *_Arguments) -> None:

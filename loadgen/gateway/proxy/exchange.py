@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 
 import anyio
-from aiohttp import web
 
 from loadgen.errors import CallError
 from loadgen.failures import Failure, FailureKind
@@ -14,7 +13,7 @@ from loadgen.faults.effect import Effect
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.guards.guarded_call import LONGEST_HOLD_S, GuardedCall
 from loadgen.gateway.pool.fault_selection import Observation
-from loadgen.gateway.proxy import downstream
+from loadgen.gateway.proxy.downstream import CallerConnection
 from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.response_tap import ResponseTap
 from loadgen.gateway.proxy.run_state import RunState
@@ -38,76 +37,90 @@ class Exchange:
 
     def __init__(
         self,
-        request: web.BaseRequest,
+        caller: CallerConnection,
         call: ProxiedRequest,
         run: RunState | None,
         guarded: GuardedCall | None = None,
     ) -> None:
-        self.response = web.StreamResponse()
-        self.done = anyio.Event()
-        self._request = request
+        self._caller = caller
         self._call = call
         self._guarded = guarded
         self._run = run if call.counts else None
         self._report = run.problem if run else None
-        self._scope = anyio.CancelScope()
+        self._task: asyncio.Task[None] | None = None  # while it runs
+        self._deadline: asyncio.TimerHandle | None = None
         self._received: ResponseTap | None = None  # what the upstream gave
         self._sent: ResponseTap | None = None  # what the caller got
         self._ended = False  # how it ended for the caller is known
+        self._whole_s: float | None = None  # when its reply ended, if it is to be judged later
+        self._waited_s = 0.0  # for guards and injected delays
         self._caller_gone = False
         self._following = False  # it is to be read to its result, with or without the caller
         # Stamped now, as `_begin` may wait its turn. Between runs it is never recorded.
-        self._seen = Observed(call.name, "", run.now_s() if run else 0)
+        now_s = run.now_s() if run else 0
+        self._seen = Observed(call.name, "", now_s, model=call.dependency.is_model)
         self._attempt: Attempt | None = None
         self._effect: Effect | None = None
         self._wants_body = False
         self._count = run.faults.count_only(call.name) if run else None
-        if self._count and not (call.declared.writes or guarded):
-            # The request need not wait to be attributed and digested.
-            asyncio.get_running_loop().call_soon(self._begin_quietly)
-        else:
+        if not (self._run and self._count) or guarded or call.declared.writes:
             self._begin()
+        elif self._seen.model:  # the request need not wait to be attributed and digested
+            self._run.backlog.add(call.name, self._begin, len(call.body))
+        else:  # sooner, as the gateway's health counts a tool's call only if it is a task's
+            asyncio.get_running_loop().call_soon(self._begin_quietly)
+        if self._run:
+            self._run.unanswered[self._finish] = self._seen
 
     def _begin(self) -> None:
         if self._run and self._attempt is None:
             self._attempt = self._run.begin(self._call, self._seen)
-            self._run.unanswered[self._write_record] = self._seen
             if self._count:
                 self._count(self._attempt)
 
     def _begin_quietly(self) -> None:
-        with suppress(Exception):  # it is begun again before it is answered, and fails there
+        with suppress(Exception):  # it is begun again for its record, and fails there
             self._begin()
 
     async def run(self, source: Responder) -> None:
         """Answer the request from `source`, through any fault, and record the attempt."""
+        self._task, self._caller.on_hang_up = asyncio.current_task(), self.hang_up
         try:
-            with self._scope:
-                await self._serve(source)
+            await self._serve(source)
         except ConnectionError:
             self.hang_up()
-        except anyio.get_cancelled_exc_class():
-            self.hang_up()
+        except asyncio.CancelledError:
+            pass  # by `hang_up` or at exit, and the task ends here anyway
+        except Exception:
+            self._break_connection()
             raise
         finally:
-            self.done.set()
+            self._task = None
+            if self._deadline:
+                self._deadline.cancel()
             if self._guarded:
                 self._guarded.release()
-            self._write_record()
+            self._finish()
+
+    def _cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
 
     def hang_up(self) -> None:
         """The caller has gone. So does the upstream request, unless its result is needed."""
         self._caller_gone = True
-        self._end_short(FailureKind.TIMEOUT)
+        if self._whole_s is None:
+            self._end_short(FailureKind.TIMEOUT)
         guarded = self._guarded
         if guarded and guarded.waiting:
             return  # the guards decide
         if self._following:
             wait_s = LONGEST_HOLD_S if guarded and guarded.follows else COMMIT_WAIT_S
             delay_s = self._effect.delay_s if self._effect else 0.0
-            self._scope.deadline = anyio.current_time() + delay_s + wait_s
+            later = asyncio.get_running_loop().call_later
+            self._deadline = self._deadline or later(delay_s + wait_s, self._cancel)
             return
-        self._scope.cancel()
+        self._cancel()
         if guarded and self._seen.failure == Failure(FailureKind.TIMEOUT):
             guarded.note_hang_up(self._seen.forwarded)
 
@@ -115,9 +128,15 @@ class Exchange:
     def _needs_result(self) -> bool:
         return self._call.declared.writes or bool(self._guarded and self._guarded.follows)
 
+    async def _wait_for(self, wait: Awaitable[None]) -> None:
+        """Wait for something that the profile asks for, and so is not the gateway's own delay."""
+        began_s = time.monotonic()
+        await wait
+        self._waited_s += time.monotonic() - began_s
+
     async def _passes(self, guarded: GuardedCall) -> bool:
         """Wait for the guards, and answer in the upstream's place if one stops the attempt."""
-        await guarded.admit(self._attempt.owner if self._attempt else None)
+        await self._wait_for(guarded.admit(self._attempt.owner if self._attempt else None))
         if answer := guarded.answer():
             response, failure = answer
             if failure:
@@ -142,7 +161,7 @@ class Exchange:
         if effect and effect.delay_s:
             # A slow write is on its way, and arrives whether or not its caller waits.
             self._following = effect.forward and (self._following or self._call.declared.writes)
-            await anyio.sleep(effect.delay_s)
+            await self._wait_for(asyncio.sleep(effect.delay_s))
         if effect and effect.reply:
             await self._relay(whole(*effect.reply))
         elif effect is None or effect.forward:
@@ -152,7 +171,7 @@ class Exchange:
                 with anyio.move_on_after(effect.hang_s):
                     await self._run.over.wait()
             self._end(Failure(FailureKind.CONNECTION))
-            self.break_connection()
+            self._break_connection()
 
     async def _forward(self, source: Responder) -> None:
         if self._caller_gone and not self._following:
@@ -161,6 +180,8 @@ class Exchange:
             await self._relay(refusal(self._call, 402, "loadgen: the run's spend cap is reached"))
             return
         self._following, self._seen.forwarded = self._needs_result, True
+        if (arrived_s := self._call.arrived_s) is not None:
+            self._seen.request_delay_s = time.monotonic() - arrived_s - self._waited_s
         try:
             async with source(self._call) as response:
                 if self._following:
@@ -171,11 +192,11 @@ class Exchange:
                     self._note_upstream(response.status)
                     await self._pass_on(response)
         except CallError as error:
-            if self._disconnected():
+            if self._caller.closed:
                 self.hang_up()  # it went first
             if error.kind is FailureKind.CONNECTION:  # as the caller would have had it directly
                 self._end_short(error.kind)
-                self.break_connection()
+                self._break_connection()
                 return
             self._following = self._seen.forwarded = False
             if error.kind is FailureKind.GENERATOR and self._report:
@@ -197,7 +218,7 @@ class Exchange:
         try:
             await self._pass_on(response)
         except ConnectionError:
-            if not self._disconnected():
+            if not self._caller.closed:
                 raise
             self.hang_up()
         while self._following:
@@ -226,71 +247,61 @@ class Exchange:
         finally:
             conclude()
 
-    def _disconnected(self) -> bool:
-        return self._request.transport is None or self._request.transport.is_closing()
-
     async def _alter(self, response: StreamedResponse, effect: Effect) -> None:
-        held, failure = bytearray(), None
-        try:
-            async for chunk in response.chunks:
-                held += chunk
-                if len(held) > MAX_ALTERED_BYTES:
-                    break
-        except Exception as error:
-            failure = error  # raised again once the caller has had what came before it
+        body, unaltered = await response.read_ahead(MAX_ALTERED_BYTES)
         self._received = received = self._tap(response)
-        body, altered = bytes(held), None
-        if failure is None and len(body) <= MAX_ALTERED_BYTES:
+        altered = None
+        if body is not None:
             received.feed(body)
             if received.failure is None:
                 altered = effect.body_for(body, received.content_type)
         if altered is None:
             self._received = self._tap(response)
-            chunks = _replayed(body, failure, response.chunks)
-            await self._relay(response.with_chunks(chunks), self._received)
+            await self._relay(unaltered, self._received)
             return
         self._fire(effect)
         self._observe(received)
         if effect.ending == "complete":
             if "content-length" in response.headers:
                 response.headers["content-length"] = str(len(altered))
-            await self._relay(response.with_chunks(_replayed(altered, None, response.chunks)))
+            await self._relay(response.preceded_by(altered))
         elif not effect.silent:
             # The head still promises the whole body, which is how the caller can tell.
-            sent = await self._send_head(response, self._tap(response))
+            sent = self._start_reply(response, self._tap(response))
             sent.feed(altered)
-            await self.response.write(altered)
+            await self._caller.write(altered)
 
     async def _relay(self, response: StreamedResponse, received: ResponseTap | None = None) -> None:
-        sent = await self._send_head(response, received or self._tap(response))
-        bodiless = self._call.method == "HEAD" or response.status in (204, 304)
-        transport = self._request.transport
-        if response.splice and transport and "transfer-encoding" in self.response.headers:
-            await response.splice(downstream.sink_to(transport, sent))
-        async for chunk in response.chunks:
-            if not bodiless:
-                sent.feed(chunk)
-                await self.response.write(chunk)
-        ending_s = time.monotonic()
-        await self.response.write_eof()
-        had_all = "content-length" in response.headers or sent.told_all
-        self._end_whole(sent, sent.fed_s if had_all else ending_s)
+        caller, last = self._caller, None
+        sent = self._start_reply(response, received or self._tap(response))
+        if response.splice and caller.has_body:
+            last = await response.splice(caller.sink(sent.feed))
+        if last is None:
+            await caller.write(b"")  # the head does not wait for the body
+            async for chunk in response.chunks:
+                if caller.has_body:
+                    sent.feed(chunk)
+                    await caller.write(chunk)
+        elif last:
+            sent.feed(last)
+        ending_s = sent.fed_s if "content-length" in response.headers else time.monotonic()
+        await caller.end(last or b"")
+        if self._guarded or self._effect or self._tells_faults:
+            self._end_whole(sent, ending_s)
+        else:  # nothing waits for it to be decoded
+            self._whole_s = ending_s
 
-    async def _send_head(self, response: StreamedResponse, tap: ResponseTap) -> ResponseTap:
-        self._begin()
-        self.response = web.StreamResponse(status=response.status, headers=response.headers)
-        await self.response.prepare(self._request)
+    def _start_reply(self, response: StreamedResponse, tap: ResponseTap) -> ResponseTap:
+        self._caller.start(response.status, response.headers)
         self._sent, self._seen.status, self._seen.headers = tap, response.status, response.headers
+        self._seen.headers_epoch_s = time.time()
         return tap
 
-    def break_connection(self) -> None:
-        transport = self._request.transport
-        if transport is None:
-            return
+    def _break_connection(self) -> None:
         if self._sent:
-            transport.close()  # a reset could overtake the part that was sent
+            self._caller.close()  # a reset could overtake the part that was sent
         else:
-            downstream.reset(transport)
+            self._caller.reset()
 
     def _tap(self, response: StreamedResponse) -> ResponseTap:
         return ResponseTap(
@@ -307,10 +318,14 @@ class Exchange:
         if self._run:
             self._seen.landed_s = self._run.now_s()
 
+    @property
+    def _tells_faults(self) -> bool:
+        return bool(self._attempt and (self._attempt.charges or self._wants_body))
+
     def _observe(self, received: ResponseTap) -> None:
         """Tell the faults of a whole, good reply, if they have a use for it."""
         attempt = self._attempt
-        if not (self._run and attempt and (attempt.charges or self._wants_body)):
+        if not (self._run and attempt and self._tells_faults):
             return
         if received.status < 300 and received.failure is None:
             reply, body = received.completion, received.body if self._wants_body else None
@@ -333,6 +348,7 @@ class Exchange:
         identical call that begins before this one has ended is taken for a retry.
         """
         if not self._ended and (self._run or self._guarded):
+            at_s = sent.fed_s if sent.told_all else at_s
             self._end(None if sent.resumable else sent.failure, at_s)
             if sent is self._received:
                 self._observe(sent)
@@ -355,27 +371,29 @@ class Exchange:
             damage = Failure(self._seen.fault_damage) if self._seen.fault_damage else None
             self._guarded.caller_done(failure or damage, self._sent)
 
-    def _write_record(self) -> None:
-        if self._run and self._write_record in self._run.unanswered:
-            del self._run.unanswered[self._write_record]
+    def _finish(self) -> None:
+        """End the attempt as it stands, and queue its record."""
+        if not (self._run and self._run.unanswered.pop(self._finish, None)):
+            return
+        if self._whole_s is None:
             self._end_short(FailureKind.STOPPED)
-            if not self._seen.forwarded:
-                self._release_quota()
-            if guarded := self._guarded:
-                self._seen.guard, self._seen.guard_wait_s = guarded.action, guarded.wait_s
-                if guarded.waiting:  # it is recorded as never sent, so it must never be
-                    self._seen.guard = GuardAction.DROPPED
-                    self._scope.cancel()
-                    self.break_connection()
+        if not self._seen.forwarded:
+            self._release_quota()
+        if guarded := self._guarded:
+            self._seen.guard, self._seen.guard_wait_s = guarded.action, guarded.wait_s
+            if guarded.waiting:  # it is recorded as never sent, so it must never be
+                self._seen.guard = GuardAction.DROPPED
+                self._cancel()
+                self._break_connection()
+        is_held = self._effect and self._effect.needs_reply  # for the fault to alter
+        if self._sent and not (is_held or self._caller.was_slow):
+            self._seen.reply_delay_s = self._call.reply_delay_s
+        held_bytes = sum(tap.held_bytes for tap in {self._received, self._sent} if tap)
+        self._run.backlog.add(self._call.name, self._record, len(self._call.body) + held_bytes)
+
+    def _record(self) -> None:
+        if self._sent and self._whole_s is not None:
+            self._end_whole(self._sent, self._whole_s)
+        if self._run:
             self._run.end(self._seen, self._call, self._received, self._sent)
-            self._run = None  # if still in flight, it goes on as it would between runs
-
-
-async def _replayed(
-    start: bytes, failure: Exception | None, rest: AsyncIterator[bytes]
-) -> AsyncIterator[bytes]:
-    yield start
-    if failure:
-        raise failure
-    async for chunk in rest:
-        yield chunk
+        self._run = None  # if still in flight, it goes on as it would between runs

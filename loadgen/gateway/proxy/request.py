@@ -62,10 +62,12 @@ class ProxiedRequest:
     body: bytes
     route: str | None  # the tool whose route it matches
     parameters: dict[str, str]
-    # These three are set by what answers it.
+    arrived_s: float | None = None  # by the kernel's stamp, on the monotonic clock
+    # These are set by what answers it.
     replay: ReplayResult | None = None
     why_missed: str = ""
     turned_away: bool = False  # loadgen refused it, so nothing was done or billed
+    reply_delay_s: float | None = None  # how long the gateway held the upstream's reply
 
     @property
     def path(self) -> str:

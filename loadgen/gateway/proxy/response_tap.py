@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 import msgspec
 
 from loadgen.failures import Failure, FailureKind
-from loadgen.wire.core.readers import NOT_JSON, parse_json
+from loadgen.wire.core.readers import MAX_REPLY_BYTES, NOT_JSON, parse_json
 from loadgen.wire.core.reply import Reader, Reply
 from loadgen.wire.core.token_timing import CLOSING_READS, TOGETHER_S, find_token
 from loadgen.wire.mcp.reader import McpReply
@@ -52,6 +52,11 @@ class ResponseTap:
         self._tail = (self._tail + data[-_END_BYTES:])[-_END_BYTES:]
         if self._reader:
             self._reader.feed(data, self.fed_s)
+
+    @property
+    def held_bytes(self) -> int:
+        """How much memory it holds, roughly."""
+        return MAX_REPLY_BYTES if self._overflow else len(self._held)
 
     @property
     def body(self) -> bytes | None:

@@ -1,7 +1,9 @@
 """One process's part in one run: the run's clock, a record of each attempt, and its own health."""
 
+import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -13,6 +15,7 @@ from loadgen.faults.kinds import may_end_by_itself
 from loadgen.faults.schedule import Attempt
 from loadgen.gateway.pool.fault_selection import Faults
 from loadgen.gateway.pool.ipc import Start
+from loadgen.gateway.proxy.backlog import Backlog
 from loadgen.gateway.proxy.excerpts import excerpt
 from loadgen.gateway.proxy.request import ProxiedRequest
 from loadgen.gateway.proxy.response_tap import ResponseTap
@@ -37,6 +40,7 @@ class RunState:
         self.over = anyio.Event()
         # Each attempt that is not yet recorded, by the function that records it as it stands.
         self.unanswered: dict[Callable[[], None], Observed] = {}
+        self.backlog = Backlog(self.failed)
         self.cut_off: set[str] = set()  # dependencies that the spend cap has closed
         self.faulted_tasks: set[str | None] = set()  # only while recording
         self.recording = start.recording
@@ -60,6 +64,7 @@ class RunState:
         return round(monotonic_s - self._origin_s, 6)
 
     def add(self, stage: StageStarted) -> None:
+        self.backlog.do_all()  # its faults must find the earlier attempts counted
         self._last_stage = max(self._last_stage, stage.index)
 
     def owner_of(self, call: ProxiedRequest) -> Owner | None:
@@ -69,6 +74,9 @@ class RunState:
         """Record that a recording had no reply to a request that is otherwise not recorded."""
         owner, now_s = self.owner_of(call), self.now_s()
         seen = Observed(call.name, call.key(self.marks), now_s, owner and owner.id, ended_s=now_s)
+        self.backlog.add(call.name, partial(self._add_record, seen, call), len(call.body))
+
+    def _add_record(self, seen: Observed, call: ProxiedRequest) -> None:
         self._calls.append(self._record(seen, call))
 
     def _record(self, seen: Observed, call: ProxiedRequest) -> CallRecord:
@@ -150,6 +158,10 @@ class RunState:
             self._reported.add(text)
             self._report(Problem(self.now_s(), text))
 
+    def failed(self, dependency: str, error: Exception) -> None:
+        """Void the run for a call that could not be handled."""
+        self.problem(f"the gateway failed on a call to {dependency} ({type(error).__name__})")
+
     def _note(self, text: str) -> None:
         if text not in self._reported:
             self._reported.add(text)
@@ -162,26 +174,32 @@ class RunState:
                 while self.unanswered:
                     await anyio.sleep(0.01)
             self._abandon()
+        self.backlog.do_all()
         self._flush()
         self._write_health()  # or a stall in the last second would not be judged
 
     def close(self) -> None:
         self._abandon()
+        self.backlog.do_all()
         self._flush()
         self.over.set()
 
-    async def keep(self) -> None:
-        """Write records and health until it is closed."""
-        flush_at_s, health_at_s = self.now_s() + FLUSH_S, self.now_s() + 1
+    async def keep_records(self) -> None:
+        """Make and write records until it is closed."""
         while not self.over.is_set():
-            now_s = self.now_s()
-            if now_s >= flush_at_s:
-                flush_at_s = now_s + FLUSH_S
-                self._flush()
-            if now_s >= health_at_s:
-                health_at_s = now_s + 1
+            due_s = anyio.current_time() + FLUSH_S
+            await self.backlog.do_gradually()
+            self._flush()
+            await anyio.sleep_until(due_s)
+
+    async def keep_health(self) -> None:
+        """Measure the loop's lag, and write it each second, until it is closed."""
+        due_s = self.now_s() + 1
+        while not self.over.is_set():
+            if (now_s := self.now_s()) >= due_s:
+                due_s = now_s + 1
                 self._write_health()
-            await anyio.sleep(self._meter.tick())
+            await asyncio.sleep(self._meter.tick())
 
     def _abandon(self) -> None:
         for record_now in list(self.unanswered):

@@ -1,7 +1,6 @@
 """Listens in place of each dependency, and hands every request to an exchange."""
 
 import asyncio
-import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
@@ -9,18 +8,20 @@ from functools import partial
 from typing import Any
 
 import anyio
-from aiohttp import web
 
 from loadgen.control import raise_descriptor_limit
 from loadgen.gateway.guards.guarded_call import GuardedCall
 from loadgen.gateway.guards.messages import EnforcerLink
+from loadgen.gateway.proxy.downstream import CallerConnection
 from loadgen.gateway.proxy.exchange import OUT_OF_CONNECTIONS, Exchange
 from loadgen.gateway.proxy.request import MAX_REQUEST_BYTES, ProxiedRequest, Routes
+from loadgen.gateway.proxy.request_parser import ParsedRequest
 from loadgen.gateway.proxy.run_state import RunState
 from loadgen.gateway.proxy.sources import Responder, sources_of
 from loadgen.gateway.proxy.upstream import EXHAUSTED
 from loadgen.gateway.replay.capture import Capture, Captured, Handshakes
 from loadgen.gateway.replay.replayer import Play, Replayer
+from loadgen.packet_stamps import ask_for_stamps
 from loadgen.profile.load import Loaded
 from loadgen.profile.models.dependencies import Dependency, split_address
 from loadgen.profile.models.guards import Guards
@@ -30,9 +31,6 @@ from loadgen.wire.core.readers import parse_json
 from loadgen.wire.mcp.server import batches_calls
 
 _BACKLOG = 4096
-_MAX_LINE_BYTES = 64 * 1024
-# aiohttp would log a request that it cannot parse, credentials and all.
-_SILENT = logging.Logger("silent", logging.CRITICAL)
 
 
 class Gateway:
@@ -43,15 +41,14 @@ class Gateway:
         self.dependencies = profile.dependencies
         self.run_state: RunState | None = None
         self.before_unrecorded: Callable[[], Awaitable[object]] | None = None
-        self.servers = {
-            name: web.Server(
+        self._exchanges: set[asyncio.Task[None]] = set()
+        # By dependency, what makes the protocol for a new connection.
+        self.servers: dict[str, Callable[[], asyncio.Protocol]] = {
+            name: partial(
+                CallerConnection,
                 partial(self._handle, name),
-                handler_cancellation=True,
-                auto_decompress=False,
-                access_log=None,
-                logger=_SILENT,
-                max_line_size=_MAX_LINE_BYTES,
-                max_field_size=_MAX_LINE_BYTES,
+                partial(self._too_large, name),
+                self._exchanges,
             )
             for name in self.dependencies
         }
@@ -73,9 +70,8 @@ class Gateway:
             yield
             self.end_run()
             self.tasks.cancel_scope.cancel()
-        for server in self.servers.values():
-            for connection in server.connections:
-                connection.force_close()
+        for exchange in self._exchanges:
+            exchange.cancel()
 
     def begin_run(self, run_state: RunState) -> None:
         self.run_state = run_state
@@ -85,7 +81,8 @@ class Gateway:
                 name: {tool: capture.around(source) for tool, source in sources.items()}
                 for name, sources in self._plain_sources.items()
             }
-        self.tasks.start_soon(run_state.keep)
+        self.tasks.start_soon(run_state.keep_records)
+        self.tasks.start_soon(run_state.keep_health)
 
     def add_stage(self, stage: StageStarted) -> None:
         if self.run_state:
@@ -116,39 +113,32 @@ class Gateway:
             source = Replayer(settings, self._play, lambda: self.run_state, source).answer
         return self._handshakes.around(source) if dependency.kind == "mcp" else source
 
-    async def _handle(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
-        method, target = request.method, request.raw_path
-        if method == "CONNECT" or not target.startswith("/"):
-            raise web.HTTPBadRequest(text="loadgen's gateway is a base URL, not a forward proxy")
+    async def _handle(self, name: str, caller: CallerConnection, request: ParsedRequest) -> None:
         if self.run_state is None and self.before_unrecorded:
             await self.before_unrecorded()
+        if caller.closed:
+            return
+        try:
+            exchange, source = self._exchange_for(name, caller, request)
+            await exchange.run(source)
+        except Exception as error:
+            self.failed(name, error)
+
+    def _exchange_for(
+        self, name: str, caller: CallerConnection, request: ParsedRequest
+    ) -> tuple[Exchange, Responder]:
+        method, target, dependency = request.method, request.target, self.dependencies[name]
         tool, parameters = self._routes[name].match(method, target)
-        body = await self._read(name, request)
-        dependency = self.dependencies[name]
         call = ProxiedRequest(
-            name, dependency, method, target, request.headers, body, tool, parameters
+            name, dependency, method, target, request.headers, request.body, tool, parameters
         )
+        call.arrived_s = request.arrived_s
         in_mcp = dependency.kind == "mcp" and not call.counts
         if self.run_state and in_mcp and batches_calls(parse_json(call.content)):
             self.run_state.problem(f"tool calls to {name} came in a batch, which cannot be counted")
         is_guarded = name in self._guarded and call.counts
         guarded = GuardedCall(self._enforcer, call) if is_guarded else None
-        try:
-            exchange = Exchange(request, call, self.run_state, guarded)
-        except Exception as error:
-            self.failed(name, error)
-            raise
-        source = self._sources[name][tool]
-        if not (call.declared.writes or guarded):  # it ends with its caller: save a task switch
-            await self._run(name, exchange, source)
-            return exchange.response
-        self.tasks.start_soon(self._run, name, exchange, source)
-        try:
-            await exchange.done.wait()
-        except anyio.get_cancelled_exc_class():
-            exchange.hang_up()
-            raise
-        return exchange.response
+        return Exchange(caller, call, self.run_state, guarded), self._sources[name][tool]
 
     def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """asyncio tells of a connection that it could not accept in no other way."""
@@ -157,32 +147,15 @@ class Gateway:
         else:
             loop.default_exception_handler(context)
 
-    async def _read(self, name: str, request: web.BaseRequest) -> bytes:
-        if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = bytearray()
-        async for chunk in request.content.iter_any():
-            body += chunk
-            if len(body) > MAX_REQUEST_BYTES:
-                if self.run_state:  # the agent met a failure that was loadgen's own
-                    limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
-                    self.run_state.problem(f"a request to {name} was over the gateway's {limit}")
-                raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
-        return bytes(body)
-
-    async def _run(self, name: str, exchange: Exchange, source: Responder) -> None:
-        try:
-            await exchange.run(source)
-        except Exception as error:
-            exchange.break_connection()
-            self.failed(name, error)
+    def _too_large(self, name: str) -> None:
+        if self.run_state:  # the agent met a failure that was loadgen's own
+            limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
+            self.run_state.problem(f"a request to {name} was over the gateway's {limit}")
 
     def failed(self, name: str, error: Exception) -> None:
         """One request that cannot be handled voids the run, and leaves the others served."""
         if self.run_state:
-            self.run_state.problem(
-                f"the gateway failed on a call to {name} ({type(error).__name__})"
-            )
+            self.run_state.failed(name, error)
 
 
 @asynccontextmanager
@@ -208,5 +181,7 @@ async def listeners(
                 path = ("dependencies", name, "listen")
                 raise loaded.document.error(path, loaded.secrets.mask(message)) from None
             stack.callback(listener.close)
+            for each in listener.sockets:  # its connections inherit this
+                ask_for_stamps(each)
             made.append(listener)
         yield made

@@ -16,6 +16,7 @@ from yarl import URL
 from loadgen.errors import CallError
 from loadgen.failures import FailureKind
 from loadgen.gateway.proxy.request import ProxiedRequest
+from loadgen.gateway.proxy.request_parser import HTTP_TEXT
 from loadgen.gateway.proxy.upstream_connection import Sink, UpstreamConnection
 from loadgen.wire.core.inflate import ENCODINGS, Inflater
 
@@ -27,7 +28,6 @@ _HOP_BY_HOP = {
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
     "te", "trailer", "transfer-encoding", "upgrade",
 }  # fmt: skip
-_BYTES = "utf-8", "surrogateescape"  # as aiohttp reads and writes the text of HTTP
 
 
 class StreamedResponse(NamedTuple):
@@ -36,11 +36,36 @@ class StreamedResponse(NamedTuple):
     status: int
     headers: CIMultiDict[str]
     chunks: AsyncIterator[bytes]
-    # Passes the body on with no task switch, until the sink is full. `chunks` has the rest.
-    splice: Callable[[Sink], Awaitable[None]] | None = None
+    # Passes the body on with no task switch, as `UpstreamConnection.splice` does.
+    splice: Callable[[Sink], Awaitable[bytes | None]] | None = None
 
     def with_chunks(self, chunks: AsyncIterator[bytes]) -> "StreamedResponse":
         return StreamedResponse(self.status, self.headers, chunks)
+
+    def preceded_by(self, start: bytes, failure: Exception | None = None) -> "StreamedResponse":
+        """The reply with `start` before the rest of its body, or before `failure` is raised."""
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield start
+            if failure:
+                raise failure
+            async for chunk in self.chunks:
+                yield chunk
+
+        return self.with_chunks(chunks())
+
+    async def read_ahead(self, max_bytes: int) -> tuple[bytes | None, "StreamedResponse"]:
+        """Return the body, or None if it is longer or fails, and the reply as if it were unread."""
+        held = bytearray()
+        try:
+            async for chunk in self.chunks:
+                held += chunk
+                if len(held) > max_bytes:
+                    return None, self.preceded_by(bytes(held))
+        except Exception as error:
+            return None, self.preceded_by(bytes(held), error)
+        body = bytes(held)
+        return body, self.preceded_by(body)
 
 
 class Upstream:
@@ -62,7 +87,9 @@ class Upstream:
         connection = self._reused() or await self._connect()
         try:
             status, raw = await connection.ask(call.method, request)
-            headers = self._passed_on((name.decode(*_BYTES), v.decode(*_BYTES)) for name, v in raw)
+            headers = self._passed_on(
+                [(n.decode(*HTTP_TEXT), v.decode(*HTTP_TEXT)) for n, v in raw]
+            )
             answer = StreamedResponse(status, headers, connection.chunks(), connection.splice)
             if (encoding := headers.get("content-encoding", "").lower()) in ENCODINGS:
                 del headers["content-encoding"]
@@ -70,6 +97,7 @@ class Upstream:
                 answer = answer.with_chunks(_inflated(answer.chunks, encoding))
             yield answer
         finally:
+            call.reply_delay_s = connection.delay_s
             if connection.release():
                 self._idle.append(connection)
                 if self._sweeping is None:
@@ -87,7 +115,7 @@ class Upstream:
             target += ("&" if "?" in call.target else "?") + query
         lines = [f"{call.method} {target} HTTP/1.1", self._host]
         lines += [f"{name}: {value}" for name, value in headers.items()]
-        return "\r\n".join([*lines, "", ""]).encode(*_BYTES) + call.body
+        return "\r\n".join([*lines, "", ""]).encode(*HTTP_TEXT) + call.body
 
     def _expire(self) -> None:
         before_s = time.monotonic() - _LONGEST_IDLE_S

@@ -14,24 +14,46 @@ from typing import cast
 from loadgen.errors import CallError
 from loadgen.failures import FailureKind
 from loadgen.gateway.proxy.event_loop import EventLoop
+from loadgen.packet_stamps import ask_for_stamps
 from loadgen.wire.core.http_parser import ResponseParser
+from loadgen.wire.core.token_timing import find_token
 
 # Takes the next bytes of a body, and says whether it can take more without waiting.
 Sink = Callable[[bytes], bool]
 _READ_BYTES = 2**16
+# A reply's reads are dated, and go before other streams', until its first token or for this many.
+_OPENING_READS, _SEARCHED_BYTES = 16, 4096
+# What a read begins with if it is exactly one small chunk, by the read's length.
+_SIZE_LINES = {len(b"%x" % size) + size + 4: b"%x\r\n" % size for size in range(1, 2048)}
+
+
+class _ChunkParser(ResponseParser):
+    """Also notes whether it has read the end of a chunk, and not yet the size of the next."""
+
+    after_chunk = False
+
+    def on_chunk_header(self) -> None:
+        self.after_chunk = False
+
+    def on_chunk_complete(self) -> None:
+        self.after_chunk = True
 
 
 class UpstreamConnection(asyncio.Protocol):
     def __init__(self) -> None:
         self.idle_since_s = 0.0
-        self._message: ResponseParser | None = None
+        # How long the reply's first token, or else its last part, waited to be handed on.
+        self.delay_s: float | None = None
+        self._message: _ChunkParser | None = None
         self._head: tuple[int, list[tuple[bytes, bytes]]] | None = None
         self._unread: deque[bytes] = deque()
         self._sink: Sink | None = None
         self._ended = self._failed = False
-        self._news = asyncio.Event()
-        self._shortcuts = cast(EventLoop, asyncio.get_running_loop()).shortcuts
-        self._descriptor = -1  # while it has a shortcut
+        self._between_chunks = False
+        self._opening_reads = 0  # that are left
+        self._arrived_s: float | None = None  # of what is yet to be handed on
+        self._loop = cast(EventLoop, asyncio.get_running_loop())
+        self._news: asyncio.Future[None] | None = None
 
     @property
     def closed(self) -> bool:
@@ -45,31 +67,35 @@ class UpstreamConnection(asyncio.Protocol):
 
     async def ask(self, method: str, request: bytes) -> tuple[int, list[tuple[bytes, bytes]]]:
         """The status and headers of the reply. Raises CallError."""
-        self._message, self._head, self._ended = ResponseParser(self, method), None, False
+        self._message, self._head, self._ended = _ChunkParser(self, method), None, False
+        self._opening_reads, self._arrived_s, self.delay_s = _OPENING_READS, None, None
+        self._loop.arrivals_s[self._descriptor] = None
         self._transport.write(request)
         while self._head is None:
             await self._wait("reset")
         return self._head
 
-    async def splice(self, sink: Sink) -> None:
-        """Hand the body on as it is read, until it ends or `sink` is full. See `chunks`."""
-        while self._unread:
-            if not sink(self._unread.popleft()):
-                return
-        self._sink = sink
-        if not (self.closed or self._transport.get_extra_info("sslcontext")):
-            self._descriptor = self._transport.get_extra_info("socket").fileno()
-            self._shortcuts[self._descriptor] = self._read
-        try:
-            while self._sink is not None and not self._ended:
-                await self._wait("reply cut off")
-        finally:
-            self._end_splice()
+    async def splice(self, sink: Sink) -> bytes | None:
+        """Hand the body on as it is read, and return its last part, which `sink` is not given.
+
+        Returns None if `sink` is full before that. Then `chunks` has the rest.
+        """
+        if not self._ended:
+            if not sink(self._take_unread()):
+                return None
+            self._sink = sink
+            self._begin_shortcut()
+            try:
+                while self._sink is not None:
+                    await self._wait("reply cut off")
+            finally:
+                self._end_splice()
+        return self._take_unread() if self._ended else None
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while self._unread or not self._ended:
             if self._unread:
-                yield self._unread.popleft()
+                yield self._take_unread()
             else:
                 await self._wait("reply cut off")
 
@@ -93,8 +119,30 @@ class UpstreamConnection(asyncio.Protocol):
             raise CallError(FailureKind.CONNECTION, failure)
         if not self.closed:
             self._transport.resume_reading()
-        self._news.clear()
-        await self._news.wait()
+        self._news = self._loop.create_future()
+        await self._news
+
+    def _wake(self) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
+
+    def _take_unread(self) -> bytes:
+        data = b"".join(self._unread)
+        self._unread.clear()
+        self._note_delay()
+        return data
+
+    def _note_delay(self) -> None:
+        if self._arrived_s is not None:
+            self.delay_s, self._arrived_s = time.monotonic() - self._arrived_s, None
+
+    def _note_opening_read(self, data: bytes) -> None:
+        self._arrived_s, self.delay_s = self._loop.arrivals_s.get(self._descriptor), None
+        self._opening_reads -= 1
+        if not self._opening_reads or find_token(data, 0, _SEARCHED_BYTES):
+            self._opening_reads = 0
+            self._loop.arrivals_s.pop(self._descriptor, None)
+            self._begin_shortcut()
 
     def _read(self) -> bool:
         """In place of the transport's own read, while it splices."""
@@ -105,15 +153,25 @@ class UpstreamConnection(asyncio.Protocol):
         except OSError:  # told only once, so the transport would take it for a proper end
             self.close()
             return False
-        if data:
+        line = _SIZE_LINES.get(len(data))
+        if line and self._between_chunks and data.startswith(line) and data.endswith(b"\r\n"):
+            # One whole chunk, as nearly every token is. It would leave the parser as it was.
+            if self._sink and self._sink(data[len(line) : -2]):
+                return True
+            self._end_splice()
+            self._wake()
+        elif data:
             self.data_received(data)
         else:
             self._end_shortcut()  # the transport reads the end for itself
-        return self._descriptor >= 0
+        return self._descriptor in self._loop.shortcuts
+
+    def _begin_shortcut(self) -> None:
+        if self._sink and not (self._opening_reads or self._is_encrypted or self.closed):
+            self._loop.shortcuts[self._descriptor] = self._read
 
     def _end_shortcut(self) -> None:
-        self._shortcuts.pop(self._descriptor, None)
-        self._descriptor = -1
+        self._loop.shortcuts.pop(self._descriptor, None)
 
     def _end_splice(self) -> None:
         self._sink = None
@@ -123,42 +181,52 @@ class UpstreamConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._is_encrypted = transport.get_extra_info("sslcontext") is not None
+        self._descriptor: int = transport.get_extra_info("socket").fileno()
+        ask_for_stamps(transport.get_extra_info("socket"))
 
     def data_received(self, data: bytes) -> None:
         try:
             if self._message is None or self._ended:
                 raise CallError(FailureKind.CONNECTION, "a reply that nobody asked for")
             self._message.feed(data, 0.0)
+            self._between_chunks = self._message.after_chunk and data.endswith(b"\r\n")
         except CallError:
             self.close()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._end_shortcut()
+        self._loop.arrivals_s.pop(self._descriptor, None)
+        self._descriptor = -1  # it may soon be another connection's
         try:
             if error is None and self._message and not (self._ended or self._failed):
                 self._message.feed_eof()
         except CallError:
             pass
         self._failed = True
-        self._news.set()
+        self._wake()
 
     # What the message calls.
 
     def start(self, status: int, headers: list[tuple[bytes, bytes]], at_s: float) -> None:
         self._head = status, headers
-        self._news.set()
+        self._wake()
 
     def feed(self, data: bytes, at_s: float) -> None:
-        if self._sink is None:
+        if self._opening_reads:
+            self._note_opening_read(data)
+        if self._sink is None or (self._message and self._message.ended):
             if self._unread:  # the caller is slower than the upstream
                 self._transport.pause_reading()
             self._unread.append(data)
-        elif self._sink(data):
-            return
+        else:
+            self._note_delay()
+            if self._sink(data):
+                return
         self._end_splice()
-        self._news.set()
+        self._wake()
 
     def end(self) -> None:
         self._ended = True
         self._end_splice()
-        self._news.set()
+        self._wake()

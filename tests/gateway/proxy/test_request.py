@@ -35,7 +35,7 @@ class NoFaults:
         return None
 
 
-def as_aiohttp_reads(data):
+def as_parsed(data):
     return data.decode(errors="surrogateescape")
 
 
@@ -46,8 +46,8 @@ def assert_all_recorded(kind, folder, requests):
     run = RunState(Start(str(folder), "key", 0.0, Secrets({})), NoFaults(), print)
     routes, count = Routes(dependency), 0
     for path, raw_headers, body in requests:
-        headers = CIMultiDict({name: as_aiohttp_reads(raw) for name, raw in raw_headers.items()})
-        target = as_aiohttp_reads(path)
+        headers = CIMultiDict({name: as_parsed(raw) for name, raw in raw_headers.items()})
+        target = as_parsed(path)
         route = routes.match("POST", target)
         call = ProxiedRequest(
             "d", dependency, "POST", target, CIMultiDictProxy(headers), body, *route

@@ -38,7 +38,8 @@ def test_every_byte_arrives_once_and_in_order(secure, ending, room, tmp_path, mo
         got, call = bytearray(), SimpleNamespace(method="GET", target="/", headers={}, body=b"")
         with pytest.raises(CallError, match="cut off") if ending == "cut" else nullcontext():
             async with upstream.answer(call) as answer:
-                await answer.splice(lambda data: got.extend(data) or len(got) < room)
+                last = await answer.splice(lambda data: got.extend(data) or len(got) < room)
+                got += last or b""
                 await asyncio.sleep(0.02)  # a slow caller
                 async for data in answer.chunks:
                     got += data
