@@ -76,6 +76,7 @@ class Stream(asyncio.BufferedProtocol):
         self.finished = asyncio.get_running_loop().create_future()
         self.ttfts_ms: list[float] = []
         self._left = replies
+        self._timing, self._tail, self._sent_s = True, b"", 0.0
         self._buffer = bytearray(2**14)
         message = {"role": "user", "content": f"Where is order {MARKS.mark(0, index, 1)}?"}
         body = json.dumps({"model": "m", "stream": True, "messages": [message]})

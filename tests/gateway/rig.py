@@ -84,6 +84,7 @@ class Upstream(QuietServer):
         self.flooded = 0  # pieces written
         self.go_on = threading.Event()
         self.hung_up = threading.Event()
+        self.answered = threading.Event()  # a chat's reply is all written
         super().__init__(_Handler)
 
 
@@ -117,6 +118,7 @@ class _Handler(QuietHandler):
             self.reset()
         elif target.endswith("/chat/completions"):
             self.chat(json.loads(body), do)
+            self.server.answered.set()
         else:
             order = {"serial": len(self.server.seen), "items": ["pen", "ink"]}
             self.send(json.dumps(order).encode(), 200, ("set-cookie", "a=1"), ("set-cookie", "b=2"))

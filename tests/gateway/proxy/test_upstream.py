@@ -61,3 +61,53 @@ def test_every_byte_arrives_once_and_in_order(secure, ending, room, tmp_path, mo
     with asyncio.Runner(loop_factory=EventLoop) as runner:
         assert runner.run(main()) == [b"".join(PIECES)] * 2
     assert len(set(peers)) == (1 if ending == "keep" else 2)
+
+
+def test_a_read_that_only_looks_like_one_chunk_is_not_taken_for_one():
+    """Each write is read alone, as the server waits until what it holds has been passed on."""
+    writes = [
+        (
+            b'HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\na\r\n"delta":"a\r\n',
+            b'"delta":"a',
+        ),
+        (b"3\r\none\r\n", b"one"),
+        (b"d\r\nin\r\n", b"in\r\n"),
+        (b"3\r\ntwo\r\n", b"3\r\ntwo\r\n"),  # still inside the chunk
+        (b"!\r\n1", b"!"),
+        (b"3\r\nsix\r\n", b"six\r\n"),  # the size is 0x13
+        (b"x" * 14 + b"\r\n", b"x" * 14),
+        (b"1\r\na\r\n1\r\nb\r\n", b"ab"),
+        (b"A;x=y\r\n0123456789\r\n", b"0123456789"),
+        (b"3\r\nten\r\n", b"ten"),
+    ]
+
+    async def main():
+        got, passed = asyncio.Queue(), []
+
+        async def handle(reader, writer):
+            await reader.readuntil(b"\r\n\r\n")
+            for data, _ in writes:
+                writer.write(data)
+                passed.append(await got.get())
+            writer.write(b"3\r\nend\r\n0\r\n\r\n")
+            writer.close()
+
+        def sink(data):
+            got.put_nowait(data)
+            return True
+
+        async def keep_turning():  # a sink that has taken its data does not turn the loop
+            while True:
+                await asyncio.sleep(0.001)
+
+        turning = asyncio.create_task(keep_turning())
+        async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
+            upstream = Upstream(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            call = SimpleNamespace(method="GET", target="/", headers={}, body=b"")
+            async with upstream.answer(call) as answer:
+                passed.append(await asyncio.wait_for(answer.splice(sink), 30))
+        turning.cancel()
+        return passed
+
+    with asyncio.Runner(loop_factory=EventLoop) as runner:
+        assert runner.run(main()) == [body for _, body in writes] + [b"end"]

@@ -1,0 +1,86 @@
+"""A call's record says how long the gateway itself held its request and its reply."""
+
+import http.client
+import json
+import sys
+import time
+from contextlib import closing, contextmanager
+
+import psutil
+import pytest
+
+from tests.gateway.rig import PATIENCE_S, until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps packets")
+STALL_S = 0.1
+
+
+@contextmanager
+def stalled(gateway):
+    """Stop the gateway's processes during the block, and for a while after it."""
+    first = psutil.Process(gateway.process.pid)
+    processes = [first, *first.children()]
+    try:
+        for process in processes:
+            process.suspend()
+        until(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes))
+        yield
+        time.sleep(STALL_S)
+    finally:
+        for process in processes:
+            process.resume()
+
+
+def caller(gateway, name):
+    address = gateway.urls[name].removeprefix("http://")
+    return closing(http.client.HTTPConnection(address, None, PATIENCE_S))
+
+
+def ask(connection, stream=False, **headers):
+    body = json.dumps({"stream": stream, "messages": []})
+    connection.request("POST", "/v1/chat/completions", body, headers)
+
+
+def test_the_wait_of_a_request_counts_from_its_arrival_even_on_a_new_connection(gateway):
+    with caller(gateway, "model") as connection:
+        began_s = time.monotonic()
+        with stalled(gateway):
+            ask(connection)
+        connection.getresponse().read()
+    took_ms = (time.monotonic() - began_s) * 1000
+    (call,) = gateway.calls()
+    assert call.request_delay_ms >= STALL_S * 1000
+    assert call.request_delay_ms + call.reply_delay_ms <= took_ms
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_wait_of_a_reply_counts_from_its_arrival(gateway, upstream, stream):
+    upstream.answered.clear()
+    with caller(gateway, "model") as connection:
+        began_s = time.monotonic()
+        ask(connection, stream, **{"x-do": "wait"})
+        until(lambda: upstream.seen)
+        with stalled(gateway):
+            upstream.go_on.set()
+            assert upstream.answered.wait(PATIENCE_S)
+        connection.getresponse().read()
+    took_ms = (time.monotonic() - began_s) * 1000
+    (call,) = gateway.calls()
+    assert call.reply_delay_ms >= STALL_S * 1000
+    assert call.request_delay_ms + call.reply_delay_ms <= took_ms
+
+
+def test_an_injected_delay_is_not_the_gateways_own(gateway, client):
+    gateway.next_stage({"dependency": "shop", "kind": "latency", "delay": "200ms"})
+    began_s = time.monotonic()
+    client.get(gateway.urls["shop"], headers=gateway.trace())
+    took_ms = (time.monotonic() - began_s) * 1000
+    (call,) = gateway.calls()
+    assert call.fault == "latency"
+    assert call.request_delay_ms + call.reply_delay_ms <= took_ms - 200
+
+
+def test_a_reply_from_no_upstream_has_no_delay_measured(gateway, client):
+    client.get(f"{gateway.urls['stubbed']}/find/7")
+    (call,) = gateway.calls()
+    assert call.request_delay_ms >= 0 and call.reply_delay_ms is None
