@@ -77,6 +77,8 @@ class _Story:
             task.ended_s = round(started_s + usual_s * self.random.lognormvariate(0, 0.4), 6)
             call = CallRecord(key=key, started_s=started_s, ended_s=task.ended_s, **step)
             call.task = task.id
+            if call.call is None:  # the gateway carried it
+                call.request_delay_ms = call.reply_delay_ms = int(key[:2], 16) / 100
             attempts.append(call)
             self._answer(call)
             if call.error is None:

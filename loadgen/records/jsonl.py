@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -29,6 +30,7 @@ def append(path: Path, lines: bytes) -> None:
 
 R = TypeVar("R")
 _CHUNK_BYTES = 1 << 16
+_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 class Tail(Generic[R]):
@@ -36,7 +38,7 @@ class Tail(Generic[R]):
 
     def __init__(self, path: Path, kind: Any) -> None:
         self._path = path
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._decoder = msgspec.json.Decoder(kind)
         self._offset = 0
         self.damaged = 0  # whole lines that could not be read
         self.torn = False
@@ -49,19 +51,26 @@ class Tail(Generic[R]):
             return
         with self._path.open("rb") as file:
             file.seek(self._offset)
-            while lines := file.readlines(_CHUNK_BYTES):
-                self.torn = not lines[-1].endswith(b"\n")
-                whole = lines[: len(lines) - self.torn]
-                self._offset += sum(map(len, whole))
+            while chunk := file.read(_CHUNK_BYTES):
+                if not chunk.endswith(b"\n"):
+                    chunk += file.readline()
+                whole = chunk[: chunk.rfind(b"\n") + 1]
+                self.torn = len(whole) < len(chunk)
+                self._offset += len(whole)
                 yield self._decoded(whole)
                 if self.torn:
                     return
 
-    def _decoded(self, lines: list[bytes]) -> list[R]:
+    def _decoded(self, lines: bytes) -> list[R]:
+        """Decodes all the lines at once or, if that fails, each by itself."""
+        with suppress(*_DAMAGE):
+            records: list[R] = self._decoder.decode_lines(lines)
+            if len(records) == lines.count(b"\n"):
+                return records
         records = []
-        for line in lines:
+        for line in lines.split(b"\n"):
             try:
-                records.append(self._decode(line))
-            except (msgspec.DecodeError, UnicodeDecodeError):
+                records.append(self._decoder.decode(line))
+            except _DAMAGE:
                 self.damaged += bool(line.strip())
         return records

@@ -95,25 +95,28 @@ def measured(run: RunTables, rows: pd.DataFrame) -> pd.Series:
 
 def dependency_figures(calls: pd.DataFrame) -> dict[str, DependencyFigures]:
     """The figures of any slice of what `group_calls` gave."""
-    return {
-        str(dependency): DependencyFigures(
-            *_counts(rows),
-            failed_attempts=int((rows["failed"] & rows["awaited"]).sum()),
-            unattributed=float((~rows["tied"]).mean()),
-            uncertain=float(rows["uncertain"].mean()),
-            wasted_tokens=wasted_tokens(rows),
-            tools={
-                str(tool): ToolFigures(*_counts(own))
-                for tool, own in rows[["logical", "failed", "awaited"]].groupby(rows["tool"])
-            },
-            retries_by={
-                RetrySign(sign).name.lower(): int(count)
-                for sign, count in enumerate(np.bincount(rows["retry_sign"]))
-                if sign and count
-            },
-        )
-        for dependency, rows in calls[DEPENDENCY_COLUMNS].groupby("dependency")
-    }
+    calls = calls[DEPENDENCY_COLUMNS]
+    places = calls.groupby("dependency").indices  # iterating over groups would copy them all
+    return {str(name): _figures(calls.iloc[places[name]]) for name in sorted(places, key=str)}
+
+
+def _figures(rows: pd.DataFrame) -> DependencyFigures:
+    return DependencyFigures(
+        *_counts(rows),
+        failed_attempts=int((rows["failed"] & rows["awaited"]).sum()),
+        unattributed=float((~rows["tied"]).mean()),
+        uncertain=float(rows["uncertain"].mean()),
+        wasted_tokens=wasted_tokens(rows),
+        tools={
+            str(tool): ToolFigures(*_counts(own))
+            for tool, own in rows[["logical", "failed", "awaited"]].groupby(rows["tool"])
+        },
+        retries_by={
+            RetrySign(sign).name.lower(): int(count)
+            for sign, count in enumerate(np.bincount(rows["retry_sign"]))
+            if sign and count
+        },
+    )
 
 
 def _counts(rows: pd.DataFrame) -> tuple[int, int, int, float]:

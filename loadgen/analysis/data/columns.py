@@ -55,6 +55,11 @@ def digests(values: list[str | None]) -> Array:
     return _each(hash, values, np.int64)
 
 
+def rough_numbers(values: list[float | None]) -> Array:
+    """Holds numbers to seven digits, in half the memory. None is NaN."""
+    return _optional_numbers(values).astype(np.float32)
+
+
 def codes(*columns: pd.Series) -> Array:
     """A number for each distinct combination of values, in the order in which they first occur.
 

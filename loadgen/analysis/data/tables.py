@@ -14,6 +14,7 @@ from loadgen.analysis.data.columns import (
     batches,
     digests,
     gc_paused,
+    rough_numbers,
     table,
 )
 from loadgen.analysis.data.reruns import RemedyRecords, RunRecords
@@ -185,6 +186,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
         CallRecord,
         {"task": ids, "dependency": dependencies, "tool": tools}
         | dict.fromkeys(("key", "reply", "idempotency", "route"), digests)
+        | dict.fromkeys(("request_delay_ms", "reply_delay_ms"), rough_numbers)
         | dict.fromkeys(("request_body", "reply_body", "process")),
         _OFTEN_UNSET,
     )

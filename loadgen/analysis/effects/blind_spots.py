@@ -120,8 +120,10 @@ def unchecked_calls(run: RunTables) -> Iterator[str]:
                 f"{words.counted(count, 'request')} to {name} matched no tool's route, and may "
                 "have changed something. Declare the route, so that it is checked."
             )
+    if run.info.sees_writes:
+        return
     counted = {c.tool for c in chain.from_iterable(run.tasks["expected"].to_numpy()) if c.times}
-    if counted and not run.info.sees_writes:
+    if counted:
         lost = calls["failure"].isin(ABANDONING) & calls["forwarded"]
         unanswered = set(calls["tool"][lost].unique())
         for tool in sorted(counted & unanswered):

@@ -68,7 +68,9 @@ def review_side_effects(run: RunTables, calls: pd.DataFrame) -> Review:
 
 def may_write_undeclared(calls: pd.DataFrame) -> "pd.Series[bool]":
     """Which attempts matched no tool's route, and were sent on with a method that can write."""
-    return calls["method"].notna() & ~calls["method"].isin(SAFE_METHODS) & calls["forwarded"]
+    found = calls["method"].notna() & calls["forwarded"]
+    found[found] = ~calls["method"][found].isin(SAFE_METHODS).to_numpy()  # few, and `isin` is slow
+    return found
 
 
 def _fallbacks(tasks: dict[str, TaskFacts], undeclared: pd.DataFrame) -> Iterator[HarmfulCall]:

@@ -67,7 +67,7 @@ def find_episodes(rows: pd.DataFrame) -> list[Episode]:
     stretches = _joined(rows, stretches)
     calm = _outside(stretches, len(rows))
     usual_failures = failed[calm].sum() / max(calm.sum(), 1)
-    calm_calls = rows[calm & (rows["attempt"] == 1)]
+    calm_calls = rows.loc[calm & (rows["attempt"] == 1), ["call_failures"]]
     calm_successes_s = rows.loc[calm & ~failed & rows["loaded"], "started_s"].to_numpy()
     episodes = []
     for first, end in stretches:

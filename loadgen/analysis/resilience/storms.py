@@ -136,7 +136,7 @@ def _without_lone_loops(rows: pd.DataFrame, most_repeats: int) -> pd.DataFrame:
     begun = np.searchsorted(np.sort(loops["min"]), loops["max"], side="right")
     together = begun - np.searchsorted(np.sort(loops["max"]), loops["min"])
     lone = rows["logical"].isin(loops.index[together < MIN_CALLERS])
-    return rows[~lone | (rows["attempt"] <= CHAIN_ATTEMPTS)]
+    return rows[~lone | (rows["attempt"] <= CHAIN_ATTEMPTS)] if lone.any() else rows
 
 
 def _storm(
