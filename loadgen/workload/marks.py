@@ -23,6 +23,7 @@ _TO_BASE32 = bytes.maketrans(_ALPHABET.encode(), b"0123456789ABCDEFGHIJKLMNOPQRS
 _CANDIDATE = re.compile(rf"ZQ(?=([{_ALPHABET}]{{12}}))".encode())
 _PLACE_BITS, _SUM_BITS, _INDEX_BITS = 45, 15, 28
 _DEEPEST = 100
+_LONG_BYTES = 16384  # longer data is first reduced by SHA-256, which most processors do in hardware
 _MAX_ARGUMENTS, _MAX_NAME_CHARS = 128, 100
 _CREDENTIAL_DIGITS = 4  # enough to catch a wrong value, and too few to find the right one by
 
@@ -65,6 +66,8 @@ class Marks:
         return self._owner(int(found[1], 16)) if found else None
 
     def digest(self, data: bytes) -> str:
+        if len(data) > _LONG_BYTES:
+            data = hashlib.sha256(data).digest()
         return hashlib.blake2b(data, key=self._key, digest_size=8).hexdigest()
 
     def digest_args(self, args: dict[str, Any], secrets: Secrets) -> dict[str, str]:

@@ -21,6 +21,7 @@ from loadgen.swarm.http.token_refresh import Bearer, NoToken
 from loadgen.targets.core.requests import address_of, http_url
 from loadgen.targets.kinds.python import Imported, import_target
 from loadgen.targets.kinds.table import target_class
+from loadgen.workload.variables import prepare_draws
 
 _YIELD_EVERY_S = 0.2
 
@@ -32,6 +33,7 @@ def set_up_target(loaded: Loaded, folder: Path, ca: str | None) -> tuple[Loaded,
     """
     target = loaded.profile.target
     target_class(target.kind)  # imported now, or the first task's latency would hold the import
+    prepare_draws(loaded.profile.tasks)
     if isinstance(target, WebSocketTarget):
         import_module("loadgen.swarm.http.websocket")
     if isinstance(target, PythonTarget):

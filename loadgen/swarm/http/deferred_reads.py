@@ -22,7 +22,7 @@ from loadgen.wire.core.token_timing import TOGETHER_S
 
 BUSY_REQUESTS = 100  # with fewer in flight there is little to save, so nothing is deferred
 TICK_S = 0.012  # between reads of a stream that may end at any moment
-EARLY_S = 0.1  # between reads while it is shorter than any recent one
+EARLY_S = 0.25  # between reads while it is shorter than any recent one
 WAKE_BYTES = 16384  # this much unread data wakes the loop, long before the sender would be held up
 RECENT_STREAMS = 20  # this many in a row must have ended cleanly
 TRIAL_STREAMS = 4  # only this many are deferred at once, until as many have ended cleanly

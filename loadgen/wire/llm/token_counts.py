@@ -82,8 +82,14 @@ def embeddings_usage(ends: bytes) -> Usage:
 
 
 def _first_count(*values: Any) -> int | None:
-    counts = [count for count in map(token_count, values) if count is not None]
-    return next(filter(None, counts), 0) if counts else None
+    """The first count above 0, or else 0 if one is 0."""
+    found = None
+    for value in values:
+        if value is not None and (count := token_count(value)) is not None:
+            if count:
+                return count
+            found = 0
+    return found
 
 
 def _up_to_total(
