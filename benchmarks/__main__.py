@@ -24,6 +24,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "kinds": kinds.measure,
     "gateway": gateway.measure,
     "ttft": streaming.ttft,
+    "next-turn": streaming.next_turn,
     "conversations": worker.conversations,
     "arrivals": worker.arrivals,
     "depth": worker.depth,

@@ -11,10 +11,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 from benchmarks.commands import Failed
 from benchmarks.timed_server import REPLY_S
+from loadgen.workload.variables import filler
 
 _HOME = Path(sys.prefix, "peers")
 _INSTALLS = {
@@ -37,6 +39,8 @@ class Load(NamedTuple):
     streams: int
     replies: int
     rate: int | None = None  # evenly spaced arrivals, in place of users who all start at once
+    words: int = 0  # of filler in each prompt
+    ca: Path | None = None  # for a server that speaks TLS
 
 
 def installed(name: str) -> str:
@@ -57,7 +61,10 @@ def installed(name: str) -> str:
 
 
 def k6(url: str, load: Load, folder: Path) -> list[str]:
-    """It reads each body whole and looks at no token."""
+    """It reads each body whole and looks at no token.
+
+    A long prompt is one text, made beforehand, with the request's own number in front.
+    """
     scenario = {"executor": "shared-iterations", "vus": load.streams, "iterations": load.replies}
     if load.rate:
         scenario = {
@@ -66,12 +73,19 @@ def k6(url: str, load: Load, folder: Path) -> list[str]:
             "duration": f"{load.replies // load.rate}s",
             "preAllocatedVUs": load.streams * 6 // 5,
         }
+    body = f"'{_BODY}'"
+    if load.words:
+        prompt = '[{role: "user", content: `Hello ${__VU}.${__ITER} ${text}`}]'
+        body = f'JSON.stringify({{model: "m", stream: true, messages: {prompt}}})'
+    (folder / "text.txt").write_text(filler(load.words, Random(0)))
     (folder / "chat.js").write_text(
         'import http from "k6/http";\n'
+        'const text = open("text.txt");\n'
         f"export const options = {json.dumps({'scenarios': {'load': scenario}})};\n"
-        f"export default () => http.post('{url}/v1/chat/completions', '{_BODY}');\n"
+        f"export default () => http.post('{url}/v1/chat/completions', {body});\n"
     )
-    return [installed("k6"), "run", "-q", "chat.js"]
+    trust = ["env", f"SSL_CERT_FILE={load.ca}"] if load.ca else []
+    return [*trust, installed("k6"), "run", "-q", "chat.js"]
 
 
 def wrk(url: str, load: Load, folder: Path) -> list[str]:

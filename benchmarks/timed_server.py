@@ -9,9 +9,12 @@ import asyncio
 import heapq
 import itertools
 import json
+import random
 import resource
+import ssl
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +23,7 @@ from pathlib import Path
 from typing import cast
 
 import httptools
+import trustme
 
 from benchmarks.protocols import (
     CLOSE_FRAME,
@@ -46,50 +50,83 @@ class Ledger:
     arrivals_s: list[float] = field(default_factory=list)  # on the machine's monotonic clock
     received_bytes: int = 0
     replies: int = 0  # sent to their end
+    lengths_s: list[float] = field(default_factory=list)  # from each request to its reply's end
+    token_gaps_s: list[float] = field(default_factory=list)  # the mean of each reply
+    turn_gaps_s: list[float] = field(default_factory=list)  # from a reply to its task's next turn
+
+
+@dataclass(slots=True)
+class _Reply:
+    transport: asyncio.Transport
+    writes: list[bytes]
+    task: bytes  # its `traceparent`, which a task's turns share
+    arrived_s: float
+    first_token_s: float = 0.0
 
 
 def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
+def _writes(kind: str, tokens: int) -> tuple[bytes, list[bytes]]:
+    """A reply's head, and one write for each token. The last also ends the reply."""
+    stream = STREAMS[kind]([TOKEN] * tokens)
+    if kind == "websocket":
+        return stream.opening, [*stream.tokens[:-1], stream.tokens[-1] + stream.closing]
+    head = (
+        b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+        b"Transfer-Encoding: chunked\r\n\r\n" + _chunk(stream.opening)
+    )
+    writes = [_chunk(token) for token in stream.tokens]
+    writes[-1] += _chunk(stream.closing) + _chunk(b"")
+    return head, writes
+
+
 class Pacer:
     """Sends every stream's tokens from one timer, since a timer each costs more than the write."""
 
-    def __init__(self, first_token_s: float, tokens: int, kind: str) -> None:
+    def __init__(self, first_token_s: float, tokens: int, kind: str, spread: int) -> None:
         self.ledger = Ledger()
-        stream = STREAMS[kind]([TOKEN] * tokens)
-        self._head = (
-            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
-            b"Transfer-Encoding: chunked\r\n\r\n" + _chunk(stream.opening)
-        )
-        self._writes = [_chunk(token) for token in stream.tokens]
-        self._writes[-1] += _chunk(stream.closing) + _chunk(b"")
-        if kind == "websocket":
-            self._head, self._writes = stream.opening, stream.tokens
-            self._writes[-1] += stream.closing
+        self._streams = [_writes(kind, n) for n in range(tokens - spread, tokens + spread + 1)]
+        self._random = random.Random(0)
+        self._ended_s: dict[bytes, float] = {}  # each task's last reply
         self._first_token_s = first_token_s
         self._loop = asyncio.get_running_loop()
-        self._due: list[tuple[float, int, int, asyncio.Transport]] = []
+        self._due: list[tuple[float, int, int, _Reply]] = []
         self._serial = itertools.count()
         self._tick()
 
-    def begin(self, transport: asyncio.Transport) -> None:
+    def begin(self, transport: asyncio.Transport, task: bytes = b"") -> None:
         now_s = time.monotonic()
         self.ledger.arrivals_s.append(now_s)
-        heapq.heappush(self._due, (now_s + self._first_token_s, next(self._serial), 0, transport))
-        transport.write(self._head)
+        if task in self._ended_s:
+            self.ledger.turn_gaps_s.append(now_s - self._ended_s.pop(task))
+        head, writes = self._random.choice(self._streams)
+        reply = _Reply(transport, writes, task, now_s)
+        heapq.heappush(self._due, (now_s + self._first_token_s, next(self._serial), 0, reply))
+        transport.write(head)
+
+    def _note_end(self, reply: _Reply, now_s: float) -> None:
+        self.ledger.replies += 1
+        self.ledger.lengths_s.append(now_s - reply.arrived_s)
+        if gaps := len(reply.writes) - 1:
+            self.ledger.token_gaps_s.append((now_s - reply.first_token_s) / gaps)
+        if reply.task:
+            self._ended_s[reply.task] = now_s
 
     def _tick(self) -> None:
         now_s = time.monotonic()
         while self._due and self._due[0][0] <= now_s:
-            due_s, serial, token, transport = heapq.heappop(self._due)
-            if transport.is_closing():
+            due_s, serial, token, reply = heapq.heappop(self._due)
+            if reply.transport.is_closing():
                 continue
-            transport.write(self._writes[token])
-            if token + 1 < len(self._writes):
-                heapq.heappush(self._due, (due_s + TOKEN_GAP_S, serial, token + 1, transport))
+            if not token:
+                reply.first_token_s = time.monotonic()
+            if token + 1 < len(reply.writes):
+                heapq.heappush(self._due, (due_s + TOKEN_GAP_S, serial, token + 1, reply))
             else:
-                self.ledger.replies += 1
+                self._note_end(reply, time.monotonic())
+            reply.transport.write(reply.writes[token])
         soon_s = now_s + min(TOKEN_GAP_S, self._first_token_s)
         self._loop.call_at(min(self._due[0][0], soon_s) if self._due else soon_s, self._tick)
 
@@ -98,7 +135,7 @@ class Endpoint(asyncio.Protocol):
     def __init__(self, pacer: Pacer) -> None:
         self._pacer = pacer
         self._parser = httptools.HttpRequestParser(self)
-        self._path = self._websocket_key = b""
+        self._path = self._websocket_key = self._task = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -121,6 +158,8 @@ class Endpoint(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"sec-websocket-key":
             self._websocket_key = value
+        elif name == b"traceparent":
+            self._task = value
 
     def on_url(self, url: bytes) -> None:
         self._path += url
@@ -132,15 +171,25 @@ class Endpoint(asyncio.Protocol):
         elif is_session_path(path):
             self._transport.write(SESSION_REPLY)
         elif self._parser.get_method() == b"POST":
-            self._pacer.begin(self._transport)
+            self._pacer.begin(self._transport, self._task)
         else:
             self._transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
 
 
-async def serve(first_token_s: float, tokens: int, kind: str) -> None:
-    pacer = Pacer(first_token_s, tokens, kind)
+def _tls_context(ca_path: str) -> ssl.SSLContext:
+    """A context with a fresh certificate, whose authority is written to `ca_path`."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(ca_path)
+    return context
+
+
+async def serve(first_token_s: float, tokens: int, kind: str, spread: int, ca: str | None) -> None:
+    pacer, tls = Pacer(first_token_s, tokens, kind, spread), _tls_context(ca) if ca else None
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Endpoint(pacer), "127.0.0.1", 0, backlog=4096)
+    server = await loop.create_server(
+        lambda: Endpoint(pacer), "127.0.0.1", 0, backlog=4096, ssl=tls
+    )
     print(server.sockets[0].getsockname()[1], flush=True)
     while await asyncio.to_thread(sys.stdin.readline):
         ledger, pacer.ledger = pacer.ledger, Ledger()
@@ -150,11 +199,12 @@ async def serve(first_token_s: float, tokens: int, kind: str) -> None:
 class Server:
     """The benchmarks' handle on one."""
 
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], ca: Path | None) -> None:
         assert process.stdin and process.stdout
         self._input, self._output = process.stdin, process.stdout
         self.port = int(self._output.readline())
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if ca else 'http'}://127.0.0.1:{self.port}"
+        self.ca = ca
 
     def take_ledger(self) -> Ledger:
         self._input.write(b"\n")
@@ -164,13 +214,23 @@ class Server:
 
 @contextmanager
 def serving(
-    first_token_s: float = FIRST_TOKEN_S, tokens: int = TOKENS, kind: str = "openai"
+    first_token_s: float = FIRST_TOKEN_S,
+    tokens: int = TOKENS,
+    kind: str = "openai",
+    *,
+    spread: int = 0,
+    tls: bool = False,
 ) -> Iterator[Server]:
+    """Each reply has `tokens`, give or take up to `spread`."""
     command = [sys.executable, "-m", "benchmarks.timed_server", str(first_token_s), str(tokens)]
-    command.append(kind)
+    command += [kind, f"--spread={spread}"]
     root, pipe = Path(__file__).parents[1], subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=root) as process:
-        yield Server(process)
+    with tempfile.TemporaryDirectory() as folder:
+        ca = Path(folder, "ca.pem") if tls else None
+        if ca:
+            command.append(f"--ca={ca}")
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=root) as process:
+            yield Server(process, ca)
 
 
 if __name__ == "__main__":
@@ -178,6 +238,8 @@ if __name__ == "__main__":
     parser.add_argument("first_token_s", type=float, nargs="?", default=FIRST_TOKEN_S)
     parser.add_argument("tokens", type=int, nargs="?", default=TOKENS)
     parser.add_argument("kind", nargs="?", default="openai", choices=STREAMS)
+    parser.add_argument("--spread", type=int, default=0)
+    parser.add_argument("--ca", help="serve TLS, and write the CA's certificate here")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     asyncio.run(serve(**vars(parser.parse_args())))
