@@ -65,9 +65,9 @@ def _cost(client: str, server: Server, load: Load) -> tuple[float, int]:
     return cpu_s, replies
 
 
-def cpu_s_per_1000(client: str, server: Server, work: Work) -> float:
-    counts = [seconds * (work.rate or RATE) for seconds in (SHORT_S, LONG_S)]
-    loads = [Load(STREAMS, count, work.rate, work.words, server.ca) for count in counts]
+def cpu_s_per_1000(client: str, server: Server, rate: int | None, words: int = 0) -> float:
+    counts = [seconds * (rate or RATE) for seconds in (SHORT_S, LONG_S)]
+    loads = [Load(STREAMS, count, rate, words, server.ca) for count in counts]
     (short_s, few), (long_s, many) = (_cost(client, server, load) for load in loads)
     return (long_s - short_s) / (many - few) * 1000
 
@@ -75,7 +75,7 @@ def cpu_s_per_1000(client: str, server: Server, work: Work) -> float:
 def beside_k6(work: Work) -> Generator[Figure, None, float]:
     with serving(spread=work.spread, tls=work.tls) as server:
         rounds = [
-            [cpu_s_per_1000(client, server, work) for client in ("loadgen", "k6")]
+            [cpu_s_per_1000(client, server, work.rate, work.words) for client in ("loadgen", "k6")]
             for _ in range(work.rounds)
         ]
     ours, k6 = map(statistics.median, zip(*rounds, strict=True))
@@ -97,7 +97,7 @@ def cpu() -> Iterator[Figure]:
         for client in ("loadgen", "aiperf"):  # fills caches, whose cost would not cancel
             _cost(client, server, Load(1, 1))
         ours = yield from beside_k6(IN_STEP)
-        aiperf, wrk = (cpu_s_per_1000(client, server, IN_STEP) for client in ("aiperf", "wrk"))
+        aiperf, wrk = (cpu_s_per_1000(client, server, None) for client in ("aiperf", "wrk"))
     share = f"1/{aiperf / ours:.1f}"
     yield Figure(f"  of aiperf's {aiperf:.1f} s", share, "at most 1/6", ours <= aiperf / 6)
     yield Figure(f"  of wrk's {wrk:.2f} s", f"{ours / wrk:.2f}")

@@ -27,11 +27,12 @@ def test_the_table_has_each_benchmarks_rows(monkeypatch, capsys):
     monkeypatch.setattr(memory, "EARLY", 50)
     monkeypatch.setattr(memory, "TASKS", 200)
     code, table = printed(
-        monkeypatch, capsys, "ttft", "conversations", "arrivals", "depth", "memory"
+        monkeypatch, capsys, "ttft", "next-turn", "conversations", "arrivals", "depth", "memory"
     )
     assert "not measured" not in table
     assert "Conversations at once 40 40 met" in table
-    for row in ("TTFT error, p99", "start lateness", "CPU for 100 turns", "Memory under load"):
+    rows = ["TTFT error, p99", "Latency error", "time per token", "Lateness of the next turn"]
+    for row in (*rows, "start lateness", "CPU for 100 turns", "Memory under load"):
         assert row in table
     assert code == ("MISSED" in table)
 

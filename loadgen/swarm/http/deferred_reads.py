@@ -8,69 +8,26 @@ deferred only while that sample shows that the server's last packet is also its 
 import _socket
 import struct
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import NamedTuple
 
 import gevent
 
 from loadgen.packet_stamps import Ancillary, stamp_age_s
 from loadgen.targets.core.requests import Origin
 from loadgen.wire.core.reply import Reply
+from loadgen.wire.core.stream_history import ServerHistory, StreamSample
 from loadgen.wire.core.token_timing import TOGETHER_S
 
 BUSY_REQUESTS = 100  # with fewer in flight there is little to save, so nothing is deferred
 TICK_S = 0.012  # between reads of a stream that may end at any moment
 EARLY_S = 0.25  # between reads while it is shorter than any recent one
 WAKE_BYTES = 16384  # this much unread data wakes the loop, long before the sender would be held up
-RECENT_STREAMS = 20  # this many in a row must have ended cleanly
-TRIAL_STREAMS = 4  # only this many are deferred at once, until as many have ended cleanly
-SAMPLE_EVERY = 20
 
 _LENGTH_SHARE = 0.015  # of a long stream's age, between its reads
-_MOST_UNCLEAN, _REMEMBERED_STREAMS = 0.01, 1000
 _CLOSING_SHARE = 0.01  # of a stream's length, which its closing events may add to the last token
 _FEWEST_PACKETS = 0.7  # as a share of the sample's, for as many deltas
 _DATA_PACKETS_IN = struct.Struct("152xI")  # `tcpi_data_segs_in`, in Linux's `tcp_info`
-
-
-class Sample(NamedTuple):
-    """What a stream that was read token by token showed."""
-
-    closing_s: float  # from its last token to its last packet
-    packets_per_delta: float
-
-
-class ServerHistory:
-    """How a server's streams have ended, and so whether the next may be deferred."""
-
-    def __init__(self) -> None:
-        self.lengths_s: deque[float] = deque(maxlen=RECENT_STREAMS)
-        self.samples: deque[Sample] = deque(maxlen=RECENT_STREAMS)
-        self.deferred_now = 0
-        self._ended = self._unclean = 0.0
-        self._clean_in_a_row = self._clean_trials = self._since_sample = 0
-
-    def defers_next(self) -> bool:
-        if self._clean_in_a_row < RECENT_STREAMS or self._unclean > _MOST_UNCLEAN * self._ended:
-            return False
-        if self._clean_trials < TRIAL_STREAMS:
-            return self.deferred_now < TRIAL_STREAMS
-        self._since_sample = (self._since_sample + 1) % SAMPLE_EVERY
-        return self._since_sample > 0
-
-    def note_end(self, *, clean: bool, deferred: bool) -> None:
-        """A stream ends cleanly if deferring it did not, or would not, change its times."""
-        if self._ended >= _REMEMBERED_STREAMS:
-            self._ended, self._unclean = self._ended / 2, self._unclean / 2
-        self._ended += 1
-        if clean:
-            self._clean_in_a_row += 1
-            self._clean_trials += deferred
-        else:
-            self._unclean += 1
-            self._clean_in_a_row = 0
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +68,7 @@ class ReadPlan:
         self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, WAKE_BYTES)
         self.deferring = self._was_deferred = True
         history.deferred_now += 1
-        self._shortest_s = min(history.lengths_s)
+        self._shortest_s = min(history.lengths_s, default=0.0)
         self._clock_offset_s = time.time() - time.monotonic()
 
     def next_read_s(self, now_s: float) -> float:
@@ -151,7 +108,7 @@ class ReadPlan:
         if self._was_deferred:
             clean &= not (self._lost_stamp or self._held_sender_up(closing_s, packets, deltas))
         else:
-            history.samples.append(Sample(closing_s, packets / deltas))
+            history.samples.append(StreamSample(closing_s, packets / deltas))
         history.lengths_s.append(length_s)
         history.note_end(clean=clean, deferred=self._was_deferred)
 

@@ -7,16 +7,21 @@ import os
 import resource
 import sys
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import gevent
 import msgspec
 import psutil
+import pytest
 from gevent.socket import wait_read
 
 from loadgen.errors import BadInput, CallError
-from loadgen.swarm.engine.users import Connections
+from loadgen.swarm.engine.users import Connections, UserState, _run_workflow
 from loadgen.swarm.http import client as http
+from loadgen.swarm.http import deferred_reads
 from loadgen.targets.core.requests import Request, address_of
+from loadgen.wire.core import stream_history
 from loadgen.wire.core.body_reader import BodyReader
 from loadgen.wire.llm.openai import ChatReader
 from tests.targets import bench
@@ -25,6 +30,7 @@ from tests.targets import bench
 class Driver:
     def __init__(self):
         self.user = None
+        self.patches = pytest.MonkeyPatch()
         self.killed = []  # kept, as Locust keeps them, so that no collection hides a leak
 
     def begin(self, idle_s=http.IDLE_S, **options):
@@ -62,6 +68,58 @@ class Driver:
         """The records of tasks that are played at once, on a worker's own connections."""
         bench.ThreadedNetwork = lambda: Connections(http.HttpOptions(ca=ca))
         return msgspec.to_builtins(bench.perform(target, task, count, at_once=True, **more)[0])
+
+    def perform_workflow(self, target, turns, sleep_s=0, **more):
+        """The record of a workflow in Python that takes some turns and then sleeps."""
+
+        def workflow(user):
+            for _ in range(turns):
+                user.loadgen_state.task.say("Hello")
+            gevent.sleep(sleep_s)
+
+        def play(_, run):
+            user = SimpleNamespace(loadgen_state=UserState())
+            user.loadgen_state.task = run
+            _run_workflow(workflow, user)
+
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setattr(bench, "play", play)
+            return self.perform(target, {"turns": [{"say": "unused"}]}, **more)
+
+    def defer(self, marker, interval_s, always=True, busy_requests=1):
+        """Read deferred streams this seldom. `marker` is a file that grows as each is decided.
+
+        Unless `always`, the server's history decides, after three streams.
+        """
+        self.patches.undo()
+        deferred_reads.history_of.cache_clear()
+        plan, begin = deferred_reads.ReadPlan, deferred_reads.ReadPlan.begin
+
+        def begin_and_tell(self):
+            begin(self)
+            with Path(marker).open("a") as file:
+                file.write("D" if self.deferring else "s")
+
+        self.patches.setattr(plan, "begin", begin_and_tell)
+        self.patches.setattr(plan, "next_read_s", lambda _, now_s: now_s + interval_s)
+        self.patches.setattr(deferred_reads, "BUSY_REQUESTS", busy_requests)
+        self.patches.setattr(stream_history, "RECENT_STREAMS", 3)
+        if always:
+            self.patches.setattr(deferred_reads.ServerHistory, "defers_next", lambda _: True)
+            self.patches.setattr(plan, "_held_sender_up", lambda *_: False)
+
+    def spoil_stamps(self, how, marker):
+        """From when a stream is deferred, lose its stamps or set the wall clock forward."""
+        if how == "missing":
+            self.patches.setattr(deferred_reads, "stamp_age_s", lambda _: None)
+            return
+
+        def step_ns():
+            return 10**9 * (Path(marker).stat().st_size > 0)
+
+        real_ns = time.time_ns
+        self.patches.setattr(time, "time_ns", lambda: real_ns() + step_ns())
+        self.patches.setattr(time, "time", lambda: time.time_ns() / 1e9)
 
     def together(self, urls):
         return [each.get() for each in [gevent.spawn(self.send, url) for url in urls]]

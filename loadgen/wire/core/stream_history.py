@@ -1,0 +1,47 @@
+"""Decides, from how a server's streams have ended, whether the next may be read late."""
+
+from collections import deque
+from typing import NamedTuple
+
+RECENT_STREAMS = 20  # this many in a row must have ended cleanly
+TRIAL_STREAMS = 4  # only this many are deferred at once, until as many have ended cleanly
+SAMPLE_EVERY = 20
+_MOST_UNCLEAN, _REMEMBERED_STREAMS = 0.01, 1000
+
+
+class StreamSample(NamedTuple):
+    """What a stream that was read token by token showed."""
+
+    closing_s: float  # from its last token to its last packet
+    packets_per_delta: float
+
+
+class ServerHistory:
+    """How a server's streams have ended, and so whether the next may be deferred."""
+
+    def __init__(self) -> None:
+        self.lengths_s: deque[float] = deque(maxlen=RECENT_STREAMS)
+        self.samples: deque[StreamSample] = deque(maxlen=RECENT_STREAMS)
+        self.deferred_now = 0
+        self._ended = self._unclean = 0.0
+        self._clean_in_a_row = self._clean_trials = self._since_sample = 0
+
+    def defers_next(self) -> bool:
+        if self._clean_in_a_row < RECENT_STREAMS or self._unclean > _MOST_UNCLEAN * self._ended:
+            return False
+        if self._clean_trials < TRIAL_STREAMS:
+            return self.deferred_now < TRIAL_STREAMS
+        self._since_sample = (self._since_sample + 1) % SAMPLE_EVERY
+        return self._since_sample > 0
+
+    def note_end(self, *, clean: bool, deferred: bool) -> None:
+        """A stream ends cleanly if deferring it did not, or would not, change its times."""
+        if self._ended >= _REMEMBERED_STREAMS:
+            self._ended, self._unclean = self._ended / 2, self._unclean / 2
+        self._ended += 1
+        if clean:
+            self._clean_in_a_row += 1
+            self._clean_trials += deferred
+        else:
+            self._unclean += 1
+            self._clean_in_a_row = 0
