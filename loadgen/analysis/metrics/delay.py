@@ -38,6 +38,13 @@ class DelayedTimes:
         return sum(self.by_source_ms.values(), np.zeros(len(self.times_ms)))
 
     @property
+    def highest_delays_ms(self) -> Array:
+        """Twice each delay, as waits in bursts are underestimated. Some of each time is left."""
+        delays_ms = self.delays_ms
+        highest_ms: Array = delays_ms + np.minimum(delays_ms, (self.times_ms - delays_ms) / 2)
+        return highest_ms
+
+    @property
     def main_source(self) -> Source:
         return max(self.by_source_ms, key=lambda source: self.by_source_ms[source].sum())
 

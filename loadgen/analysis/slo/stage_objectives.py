@@ -106,15 +106,15 @@ def _unless_loadgens_delay(
     delayed, run_delays = delayed_times(judge.scope, kind_of(limit)), judge.scope.run_delays
     if not delayed.by_source_ms or run_delays is None:
         return failed
-    undelayed = times.without(delayed.delays_ms, limit.limit_s * 1000)
+    undelayed = times.without(delayed.highest_delays_ms, limit.limit_s * 1000)
     share, _ = undelayed.shares(judge.allowed_failures * len(judge.scope.tasks))
     if judge.share(limit.key, share, counting, limit.share, at_least=True).result == "fail":
         return failed
     saved = undelayed.on_time & ~times.on_time
     delay_ms = float(delayed.delays_ms[saved[times.timed]].mean())
     finding = (
-        f"{failed.found} But {int(saved.sum()):,} missed it by less than loadgen's own delay, "
-        f"which was about {words.latency(delay_ms)} for each."
+        f"{failed.found} But loadgen's own delay, about {words.latency(delay_ms)} each, may be why "
+        f"{int(saved.sum()):,} were late."
     )
     return failed.unproven(finding, run_delays.remedies[delayed.main_source])
 

@@ -12,7 +12,7 @@ from loadgen.analysis.timing.own_delay import TimeKind
 from loadgen.profile.models.objectives import PercentileLimit
 
 # A delay is material from this share of the time, unless it is next to nothing beside the limit.
-_SHARE_OF_TIME, _SHARE_OF_LIMIT = 0.1, 0.01
+_SHARE_OF_TIME, _SHARE_OF_LIMIT = 0.05, 0.01
 _KINDS: dict[str, TimeKind] = {"": "latency", "ttft_": "ttft", "token_": "token"}
 
 

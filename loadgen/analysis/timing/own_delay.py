@@ -9,7 +9,7 @@ import pandas as pd
 from loadgen.analysis.data.columns import Array
 from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.timing.spans import Layout, SpanCalls
-from loadgen.analysis.timing.split import shares_s
+from loadgen.analysis.timing.split import TaskTimes, shares_s
 from loadgen.profile.models.profile import MAX_GATEWAY_PROCESSES
 from loadgen.records import Health
 
@@ -37,13 +37,14 @@ class _Added(NamedTuple):
 
 
 def own_delays(
-    run: RunTables, layout: Layout, calls: pd.DataFrame, unexplained_ms: Array
+    run: RunTables, layout: Layout, calls: pd.DataFrame, latency_ms: Array, times: TaskTimes
 ) -> OwnDelays:
-    """`unexplained_ms` is the part of each task's latency that was in no turn or call."""
+    """`latency_ms` is each task's. What `times` does not account for of it is the generator's."""
     found: dict[Source, _Added] = {}
     gaps = _token_gaps(run, layout, calls)
     if any(each.source == "generator" and each.lag_ms for each in run.health):
-        found["generator"] = _by_generator(run, layout, unexplained_ms, gaps)
+        unexplained_ms = latency_ms - times.parts_ms.sum(axis=1)
+        found["generator"] = _by_generator(run, layout, latency_ms, unexplained_ms, gaps)
     if calls["request_delay_ms"].notna().any() or calls["reply_delay_ms"].notna().any():
         found["gateway"] = _by_gateway(run, layout, calls, gaps)
     return OwnDelays(
@@ -69,7 +70,9 @@ def _token_gaps(run: RunTables, layout: Layout, calls: pd.DataFrame) -> Array:
     return np.where(counts > 1, counts - 1, np.nan)
 
 
-def _by_generator(run: RunTables, layout: Layout, unexplained_ms: Array, gaps: Array) -> _Added:
+def _by_generator(
+    run: RunTables, layout: Layout, latency_ms: Array, unexplained_ms: Array, gaps: Array
+) -> _Added:
     """A late start and the time between turns are measured. A reply's wait is estimated."""
     tasks, turns, spans = run.tasks, run.turns, layout.spans
     if run.info.workflows:  # what lies between a locustfile's turns is the user's own code
@@ -80,6 +83,10 @@ def _by_generator(run: RunTables, layout: Layout, unexplained_ms: Array, gaps: A
     workers = np.zeros(len(turns), np.int64)
     workers[turn] = tasks["worker"].to_numpy()[task]
     at_s, took_ms = turns["at_s"].to_numpy(), turns["ms"].to_numpy()
+    if layout.loadgen_is_agent:  # a call's wait to be read by the gateway must not count twice
+        in_turns_ms = np.bincount(task, took_ms[turn], len(tasks))
+        between_ms = np.minimum(unexplained_ms, latency_ms - in_turns_ms)
+        unexplained_ms = np.where(layout.traced, between_ms, unexplained_ms)
     stamped = turns["stamped"].to_numpy()
     end_ms = _mean_lag_ms(run.health, "generator", at_s + took_ms / 1000, workers)
     end_ms = np.where(stamped, 0, np.minimum(end_ms, _MOST_ESTIMATED * took_ms))
@@ -89,8 +96,8 @@ def _by_generator(run: RunTables, layout: Layout, unexplained_ms: Array, gaps: A
     # A read has the stamp of its last packet, so a first token is late only once a second came.
     gap_ms = np.nan_to_num((took_ms - ttft_ms) / gaps, nan=np.inf)
     first_ms = np.where(stamped, (first_ms - gap_ms).clip(min=0), first_ms)
-    latency_ms = unexplained_ms.clip(min=0) + np.bincount(task, end_ms[turn], len(tasks))
-    return _compact(latency_ms, first_ms, end_ms / gaps)
+    task_ms = unexplained_ms.clip(min=0) + np.bincount(task, end_ms[turn], len(tasks))
+    return _compact(task_ms, first_ms, end_ms / gaps)
 
 
 def _by_gateway(run: RunTables, layout: Layout, calls: pd.DataFrame, gaps: Array) -> _Added:

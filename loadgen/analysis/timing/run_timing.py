@@ -30,5 +30,5 @@ def run_timing(run: RunTables, tasks: pd.DataFrame, calls: pd.DataFrame) -> RunT
         times,
         turn_token_ms(layout, run.turns, calls),
         layout.loadgen_is_agent,
-        own_delays(run, layout, calls, latency_ms - times.parts_ms.sum(axis=1)),
+        own_delays(run, layout, calls, latency_ms, times),
     )

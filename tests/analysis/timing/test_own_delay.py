@@ -92,6 +92,13 @@ def test_the_gateways_part_is_that_of_the_calls_waited_for(each_task, latency_ms
     assert (delay.latency.gateway, delay.ttft.gateway) == (latency_ms, ttft_ms)
 
 
+def test_a_wait_at_the_gateway_counts_once_where_loadgen_makes_the_call():
+    tasks = tasks_of(late_s=0.007)
+    calls = calls_of(tasks, (0.03, 0.97, HELD | MODEL))  # the gateway dates it as it reads it
+    delay = delay_of(tasks, calls, profile={"target": {"kind": "openai"}})
+    assert delay.latency == DelayBySource(generator=7, gateway=40)
+
+
 def test_calls_that_are_tied_to_no_task_are_shared_out():
     tasks = tasks_of(ttft_ms=500)
     calls = calls_of(tasks, (0.1, 0.1, HELD), (0.6, 0.1, HELD))
@@ -115,22 +122,22 @@ def warnings_of(summary):
 @pytest.mark.parametrize(
     ("key", "limit", "verdict", "delay"),
     [
-        ("p95", "245ms", "fail", "50 ms"),
-        ("p95", "255ms", "inconclusive", "50 ms"),
+        ("p95", "195ms", "fail", "50 ms"),
+        ("p95", "205ms", "inconclusive", "50 ms"),
         ("p95", "1s", "pass", "50 ms"),
-        ("ttft_p95", "155ms", "fail", "40 ms"),
-        ("ttft_p95", "165ms", "inconclusive", "40 ms"),
+        ("ttft_p95", "115ms", "fail", "40 ms"),
+        ("ttft_p95", "125ms", "inconclusive", "40 ms"),
         ("ttft_p95", "1s", "pass", "40 ms"),
-        ("token_p95", "7ms", "fail", "2 ms"),
-        ("token_p95", "9ms", "inconclusive", "2 ms"),
+        ("token_p95", "5ms", "fail", "2 ms"),
+        ("token_p95", "7ms", "inconclusive", "2 ms"),
     ],
 )
-def test_a_miss_by_less_than_the_delay_is_neither_a_fail_nor_a_pass(key, limit, verdict, delay):
+def test_a_miss_by_under_twice_the_delay_is_neither_a_fail_nor_a_pass(key, limit, verdict, delay):
     summary = streams({key: limit})
     assert summary.verdict == verdict
     if verdict == "inconclusive":
         said = summary.reasons[0]
-        assert "200 missed it by less than loadgen's own delay" in said
+        assert "may be why 200 were late" in said
         assert "gateway_processes" in summary.advice[0]
         assert not warnings_of(summary)
     else:
@@ -141,7 +148,7 @@ def test_a_miss_by_less_than_the_delay_is_neither_a_fail_nor_a_pass(key, limit, 
 
 def test_a_delay_that_is_small_beside_the_time_or_the_limit_gets_no_warning():
     assert not warnings_of(streams({"ttft_p95": "5s", "p95": "6s", "success": 0.9}))
-    assert not warnings_of(summary_of(tasks_of(late_s=0.09), slo={"p95": "2s"}))
+    assert not warnings_of(summary_of(tasks_of(late_s=0.05), slo={"p95": "2s"}))
     (said,) = warnings_of(summary_of(tasks_of(late_s=0.25), slo={"p95": "2s", "p50": "2s"}))
     assert "was 1.25 s, and about 250 ms of that (20%)" in said
     assert "--processes" in said
