@@ -216,6 +216,7 @@ class CallRecord(Record):
     # Faults and guards are left out. None where it was not measured.
     request_delay_ms: float | None = None
     reply_delay_ms: float | None = None
+    end_delay_ms: float | None = None  # the same for the end of a stream, in a sample of them
 
     def __post_init__(self) -> None:
         if self.error is not None and self.failure is None:

@@ -49,7 +49,7 @@ _OFTEN_UNSET = (
     "call", "sdk_retry", "retry_after_s", "leaked", "cached_tokens", "prompt_bytes", "uncounted",
     "seen_output_tokens", "output_limit", "route", "method", "idempotency", "intent", "subject",
     "marks", "folded", "result", "landed_s", "cache_write_tokens", "replay", "token_ms",
-    "guard", "guard_wait_s", "request_delay_ms", "reply_delay_ms",
+    "guard", "guard_wait_s", "request_delay_ms", "reply_delay_ms", "end_delay_ms",
 )  # fmt: skip
 
 
@@ -186,7 +186,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
         CallRecord,
         {"task": ids, "dependency": dependencies, "tool": tools}
         | dict.fromkeys(("key", "reply", "idempotency", "route"), digests)
-        | dict.fromkeys(("request_delay_ms", "reply_delay_ms"), rough_numbers)
+        | dict.fromkeys(("request_delay_ms", "reply_delay_ms", "end_delay_ms"), rough_numbers)
         | dict.fromkeys(("request_body", "reply_body", "process")),
         _OFTEN_UNSET,
     )

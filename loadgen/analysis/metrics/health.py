@@ -100,11 +100,15 @@ def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[Reason]:
         if stage.start_s < health.at_s
         and health.at_s - 1 - max(health.lag_ms, default=0) / 1000 < stage.end_s
     ]
-    lateness_ms = _lateness_ms(scope)
+    # A gateway serves its timers before its streams, so its lag can miss how long those waited.
+    waits_ms = {
+        "generator": _lateness_ms(scope),
+        "gateway": scope.of_calls("end_delay_ms").dropna().to_numpy(),
+    }
     for source in SOURCES:
         worst_ms = lag_ms(during, source, _SHARE_OF_TIME) or 0.0
-        if source == "generator" and len(lateness_ms):
-            worst_ms = max(worst_ms, float(np.quantile(lateness_ms, _SHARE_OF_TIME)))
+        if len(waits_ms[source]):
+            worst_ms = max(worst_ms, float(np.quantile(waits_ms[source], _SHARE_OF_TIME)))
         if worst_ms > limit_ms:
             finding = (
                 f'The {source} could not keep up in "{name}": it lagged by '

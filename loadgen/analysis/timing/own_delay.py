@@ -106,11 +106,15 @@ def _by_gateway(run: RunTables, layout: Layout, calls: pd.DataFrame, gaps: Array
     proxied = (calls["call"].isna() & ~calls["revealed"]).to_numpy()
     request_ms, reply_ms = (_filled(calls, f"{way}_delay_ms") for way in ("request", "reply"))
     first_ms = request_ms + reply_ms
-    # Of a stream, only the first token is timed. Its end waited for the gateway's loop.
     streams = np.flatnonzero(calls["token_ms"].notna().to_numpy() & proxied)
-    end_lag_ms = _mean_lag_ms(run.health, "gateway", calls["ended_s"].to_numpy()[streams])
+    if calls["end_delay_ms"].notna().any():
+        streams = np.union1d(streams, np.flatnonzero(calls["end_delay_ms"].notna()))
+        end_ms = _filled(calls, "end_delay_ms")[streams]
+    else:
+        end_ms = _mean_lag_ms(run.health, "gateway", calls["ended_s"].to_numpy()[streams])
+        end_ms = np.maximum(end_ms, reply_ms[streams])
     whole_ms = first_ms.copy()
-    whole_ms[streams] = request_ms[streams] + np.maximum(reply_ms[streams], end_lag_ms)
+    whole_ms[streams] = request_ms[streams] + end_ms
 
     kept = proxied[placed.row]
     if not kept.all():
@@ -131,7 +135,7 @@ def _by_gateway(run: RunTables, layout: Layout, calls: pd.DataFrame, gaps: Array
         ttft_ms[spans.turn[is_turn]] = np.bincount(placed.span, before_ms, count)[is_turn]
     if len(streams):
         lag_ms = np.zeros(len(calls))
-        lag_ms[streams] = end_lag_ms
+        lag_ms[streams] = end_ms
         turn = spans.turn[placed.span]
         np.maximum.at(token_ms, turn[turn >= 0], lag_ms[placed.row[turn >= 0]])
 

@@ -92,6 +92,19 @@ def test_the_gateways_part_is_that_of_the_calls_waited_for(each_task, latency_ms
     assert (delay.latency.gateway, delay.ttft.gateway) == (latency_ms, ttft_ms)
 
 
+@pytest.mark.parametrize(("max_lag_s", "verdict"), [(5, "pass"), (None, "inconclusive")])
+def test_the_wait_of_a_streams_end_counts_though_the_gateway_did_not_lag(max_lag_s, verdict):
+    tasks = tasks_of(ttft_ms=200)
+    calls = calls_of(tasks, (0.1, 0.8, HELD | MODEL | {"token_ms": 5, "output_tokens": 11}))
+    for each in calls[::8]:
+        each.end_delay_ms = 300
+    events = lagging() + lagging("gateway")
+    summary = summary_of(tasks, calls, events, slo={"success": 0.9}, max_lag_s=max_lag_s)
+    delay = summary.loadgen_delay_ms
+    assert (delay.latency.gateway, delay.ttft.gateway, summary.verdict) == (330, 40, verdict)
+    assert ("The gateway could not keep up" in summary.reasons[0]) == (verdict != "pass")
+
+
 def test_a_wait_at_the_gateway_counts_once_where_loadgen_makes_the_call():
     tasks = tasks_of(late_s=0.007)
     calls = calls_of(tasks, (0.03, 0.97, HELD | MODEL))  # the gateway dates it as it reads it
