@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 
 MAX_JOBS, MAX_BYTES = 2048, 16 * 2**20  # beyond either, the oldest job is done at once
-_SLICE_S, _PAUSE_S = 0.0005, 0.001
+_SLICE_S, _PAUSE_S = 0.001, 0.001
 
 
 class Backlog:

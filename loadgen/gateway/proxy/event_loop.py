@@ -13,7 +13,7 @@ import selectors
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVarTuple
+from typing import Any, TypeVarTuple
 
 import anyio
 
@@ -36,9 +36,23 @@ class _Selector(selectors.DefaultSelector):
         self._arrivals_s = arrivals_s
         self._due: list[tuple[int, int]] = []  # polled, with a shortcut that is yet to be called
         self._gave_events = False
+        self._keys: dict[int, selectors.SelectorKey] = {}  # as `get_map`, which is slow
         self._poll: Callable[[float | None], list[tuple[int, int]]] = self._poll_by_keys
         if sys.platform == "linux":  # the same set of sockets, with no Python for each event
             self._poll = select.epoll.fromfd(os.dup(self.fileno())).poll
+
+    def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
+        return self._keep(super().register(fileobj, events, data))
+
+    def modify(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
+        return self._keep(super().modify(fileobj, events, data))
+
+    def unregister(self, fileobj: Any) -> selectors.SelectorKey:
+        return self._keys.pop(super().unregister(fileobj).fd)
+
+    def _keep(self, key: selectors.SelectorKey) -> selectors.SelectorKey:
+        self._keys[key.fd] = key
+        return key
 
     def select(self, timeout: float | None = None) -> _Events:
         gave_events, self._gave_events = self._gave_events, False
@@ -66,7 +80,8 @@ class _Selector(selectors.DefaultSelector):
         shortcuts, called, wakes = self._shortcuts, 0, 0
         for descriptor, _ in self._due:
             called += 1
-            if descriptor in shortcuts and not shortcuts[descriptor]():
+            shortcut = shortcuts.get(descriptor)
+            if shortcut and not shortcut():
                 wakes += 1
             if wakes == _MOST_WAKES or called == _MOST_READS:
                 break
@@ -75,7 +90,7 @@ class _Selector(selectors.DefaultSelector):
 
     def _events_in(self, ready: list[tuple[int, int]]) -> _Events:
         """Those that the loop is to handle."""
-        events, keys = [], self.get_map()
+        events = []
         for descriptor, mask in ready:
             if descriptor in self._shortcuts and not mask & _WRITABLE:
                 continue
@@ -84,7 +99,7 @@ class _Selector(selectors.DefaultSelector):
             # An error or a hang-up is for both the reader and the writer.
             event = selectors.EVENT_READ if mask & ~_WRITABLE else 0
             event |= selectors.EVENT_WRITE if mask & ~_READABLE else 0
-            if key := keys.get(descriptor):
+            if key := self._keys.get(descriptor):
                 events.append((key, event & key.events))
         self._gave_events = True
         return events

@@ -305,7 +305,7 @@ class Exchange:
 
     def _tap(self, response: StreamedResponse) -> ResponseTap:
         return ResponseTap(
-            response.status, response.headers.get("content-type", ""), self._call.reader()
+            response.status, response.headers.get("content-type", ""), self._call.reader
         )
 
     def _fire(self, effect: Effect) -> None:
@@ -388,8 +388,9 @@ class Exchange:
         is_held = self._effect and self._effect.needs_reply  # for the fault to alter
         if self._sent and not (is_held or self._caller.was_slow):
             self._seen.reply_delay_s = self._call.reply_delay_s
-        held_bytes = sum(tap.held_bytes for tap in {self._received, self._sent} if tap)
-        self._run.backlog.add(self._call.name, self._record, len(self._call.body) + held_bytes)
+        tap = self._received or self._sent
+        held_bytes = len(self._call.body) + (tap.held_bytes if tap else 0)
+        self._run.backlog.add(self._call.name, self._record, held_bytes)
 
     def _record(self) -> None:
         if self._sent and self._whole_s is not None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from collections.abc import Callable
 from functools import cached_property
 from itertools import islice, pairwise
 
@@ -27,7 +28,9 @@ class ResponseTap:
     Nothing is decoded until the reply has ended or outgrown what is held, so no token waits.
     """
 
-    def __init__(self, status: int, content_type: str, reader: Reader | None) -> None:
+    def __init__(
+        self, status: int, content_type: str, make_reader: Callable[[], Reader | None]
+    ) -> None:
         self.status = status
         self.content_type = content_type
         self.fed_s = time.monotonic()  # it is fed each part just before the caller is
@@ -35,9 +38,14 @@ class ResponseTap:
         self._parts: list[tuple[int, float]] = []  # the size and time of `_held` before each gap
         self._tail = b""  # of a body that is too large to hold
         self._overflow: hashlib.blake2b | None = None
-        self._reader = reader if 200 <= status < 300 else None
-        if self._reader:
-            self._reader.start(status, content_type)
+        self._make_reader = make_reader
+
+    @cached_property
+    def _reader(self) -> Reader | None:
+        reader = self._make_reader() if 200 <= self.status < 300 else None
+        if reader:
+            reader.start(self.status, self.content_type)
+        return reader
 
     def feed(self, data: bytes) -> None:
         before_s, self.fed_s = self.fed_s, time.monotonic()

@@ -28,6 +28,7 @@ _HOP_BY_HOP = {
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
     "te", "trailer", "transfer-encoding", "upgrade",
 }  # fmt: skip
+_NOT_FORWARDED = _HOP_BY_HOP | {"host", "content-length", "expect"}
 
 
 class StreamedResponse(NamedTuple):
@@ -104,7 +105,7 @@ class Upstream:
                     self._sweep()
 
     def _request(self, call: ProxiedRequest) -> bytes:
-        headers = _end_to_end(call.headers.items(), "host", "content-length", "expect")
+        headers = _end_to_end(call.headers.items(), _NOT_FORWARDED)
         headers["Accept-Encoding"] = "identity"
         if self._basic:
             headers.setdefault("Authorization", self._basic)
@@ -145,7 +146,7 @@ class Upstream:
             raise CallError(FailureKind.UNREACHABLE, "upstream unreachable") from None
 
     def _passed_on(self, given: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
-        headers = _end_to_end(given)
+        headers = _end_to_end(given, _HOP_BY_HOP)
         # A redirect to the upstream's own name would take the caller round the gateway.
         location = headers.get("location", "")
         if location.startswith(f"{self._base}/") and not location.startswith(f"{self._base}//"):
@@ -162,9 +163,12 @@ async def _inflated(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterato
         raise CallError(FailureKind.CONNECTION, "reply cut off")
 
 
-def _end_to_end(given: Iterable[tuple[str, str]], *also: str) -> CIMultiDict[str]:
+def _end_to_end(given: Iterable[tuple[str, str]], dropped: set[str]) -> CIMultiDict[str]:
+    """The headers, less those that are `dropped` or that `Connection` names."""
     headers = CIMultiDict(list(given))
-    named = ",".join(headers.getall("connection", ())).lower().replace(" ", "").split(",")
-    for name in _HOP_BY_HOP.union(also, named).intersection(map(str.lower, headers)):
+    if "connection" in headers:
+        named = ",".join(headers.getall("connection")).lower().replace(" ", "").split(",")
+        dropped = dropped.union(named)
+    for name in dropped.intersection(map(str.lower, headers)):
         del headers[name]
     return headers

@@ -190,7 +190,7 @@ def _told_all(call: ProxiedRequest, copy: RecordedCall, chunks: _Chunks) -> bool
     """Whether the caller had its whole answer when it left, as SDKs do after [DONE]."""
     if copy.status is None or copy.ended_s:
         return False
-    tap = ResponseTap(copy.status, copy.headers.get("content-type", ""), call.reader())
+    tap = ResponseTap(copy.status, copy.headers.get("content-type", ""), call.reader)
     for _, chunk in chunks:
         tap.feed(chunk)
     return tap.told_all

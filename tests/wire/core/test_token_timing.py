@@ -60,7 +60,7 @@ def seen_ms(request, monkeypatch):
     def tapped(reader, *script):
         clock = SimpleNamespace(monotonic=lambda: 99.0)
         monkeypatch.setattr(response_tap, "time", clock)
-        tap = response_tap.ResponseTap(200, SSE, reader)
+        tap = response_tap.ResponseTap(200, SSE, lambda: reader)
         for data, at_s in timed_reads(script):
             clock.monotonic = lambda at_s=at_s: at_s
             tap.feed(data)
