@@ -69,14 +69,23 @@ http {
 """
 
 
+class Timing(NamedTuple):
+    ttft_ms: float
+    latency_ms: float
+
+
+def median_of(timings: list[Timing]) -> Timing:
+    return Timing(*map(statistics.median, zip(*timings, strict=True)))
+
+
 class Stream(asyncio.BufferedProtocol):
-    """Asks for one reply after another, and notes when each first token arrives."""
+    """Asks for one reply after another, and times each."""
 
     def __init__(self, index: int, replies: int) -> None:
         self.finished = asyncio.get_running_loop().create_future()
-        self.ttfts_ms: list[float] = []
+        self.timings: list[Timing] = []
         self._left = replies
-        self._timing, self._tail, self._sent_s = True, b"", 0.0
+        self._tail, self._sent_s, self._ttft_ms = b"", 0.0, 0.0
         self._buffer = bytearray(2**14)
         message = {"role": "user", "content": f"Where is order {MARKS.mark(0, index, 1)}?"}
         body = json.dumps({"model": "m", "stream": True, "messages": [message]})
@@ -95,10 +104,10 @@ class Stream(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._tail = self._tail[-8:] + self._buffer[:nbytes]
-        if self._timing and b'"word ' in self._tail:
-            self._timing = False
-            self.ttfts_ms.append((time.monotonic() - self._sent_s) * 1000)
+        if not self._ttft_ms and b'"word ' in self._tail:
+            self._ttft_ms = (time.monotonic() - self._sent_s) * 1000
         if self._tail.endswith(b"\r\n0\r\n\r\n"):
+            self.timings.append(Timing(self._ttft_ms, (time.monotonic() - self._sent_s) * 1000))
             self._ask()
 
     def _ask(self) -> None:
@@ -106,27 +115,27 @@ class Stream(asyncio.BufferedProtocol):
             self._transport.close()
             self.finished.set_result(None)
             return
-        self._timing, self._tail = True, b""
+        self._ttft_ms, self._tail = 0.0, b""
         self._left -= 1
         self._sent_s = time.monotonic()
         self._transport.write(self._request)
 
 
-def send(port: int, streams: int, replies: int, in_step: bool = False) -> list[float]:
-    """Gives the TTFTs, but for the first of each stream, which opens the upstream's connection."""
+def send(port: int, streams: int, replies: int, in_step: bool = False) -> list[Timing]:
+    """Times every reply but the first of each stream, which opens the upstream's connection."""
 
-    async def stream(index: int) -> list[float]:
+    async def stream(index: int) -> list[Timing]:
         if not in_step:  # spread over the length of one reply, as independent users are
             await asyncio.sleep(index / streams * REPLY_S)
         connect = asyncio.get_running_loop().create_connection
         _, made = await connect(lambda: Stream(index, replies), "127.0.0.1", port)
         await made.finished
-        return made.ttfts_ms[1:]
+        return made.timings[1:]
 
-    async def every_stream() -> list[list[float]]:
+    async def every_stream() -> list[list[Timing]]:
         return await asyncio.wait_for(asyncio.gather(*map(stream, range(streams))), ROUND_LIMIT_S)
 
-    return [ttft_ms for each in asyncio.run(every_stream()) for ttft_ms in each]
+    return [timing for each in asyncio.run(every_stream()) for timing in each]
 
 
 class Cost(NamedTuple):
@@ -142,7 +151,7 @@ class Proxy:
     def __init__(self, pid: int, port: int) -> None:
         self._process, self._port = psutil.Process(pid), port
 
-    def send(self, streams: int, replies: int, in_step: bool = False) -> list[float]:
+    def send(self, streams: int, replies: int, in_step: bool = False) -> list[Timing]:
         return send(self._port, streams, replies, in_step)
 
     def cost(self, streams: int = CPU_STREAMS) -> Cost:
@@ -156,10 +165,10 @@ class Proxy:
         time.sleep(self.idle_s)
         processes = [self._process, *self._process.children()]
         before_s = [sum(each.cpu_times()[:2]) for each in processes]
-        ttfts_ms = self.send(streams, replies)
+        timings = self.send(streams, replies)
         after_s = [sum(each.cpu_times()[:2]) for each in processes]
         cpus_s = [after - before for after, before in zip(after_s, before_s, strict=True)]
-        return Cost(cpus_s, statistics.median(ttfts_ms) - FIRST_TOKEN_S * 1000)
+        return Cost(cpus_s, median_of(timings).ttft_ms - FIRST_TOKEN_S * 1000)
 
 
 def _free_port() -> int:
@@ -191,8 +200,8 @@ class Gateway(Proxy):
         self._ask(control.Open(self._folder, source, KEY), control.Ready())
         self._link.sendall(control.encode(control.Begin(time.monotonic())))
 
-    def send(self, streams: int, replies: int, in_step: bool = False) -> list[float]:
-        ttfts_ms = super().send(streams, replies, in_step)
+    def send(self, streams: int, replies: int, in_step: bool = False) -> list[Timing]:
+        timings = super().send(streams, replies, in_step)
         self._ask(control.Drain(final=True), control.Drained())
         calls = list(self._calls.read())
         good = sum(call.error is None and call.output_tokens == TOKENS for call in calls)
@@ -201,7 +210,7 @@ class Gateway(Proxy):
                 f"of {streams * replies} replies the gateway recorded {len(calls)}, {good} as good"
             )
         self.carried.update(call.process for call in calls)
-        return ttfts_ms
+        return timings
 
     def _ask(self, message: control.ControlMessage, expected: control.ControlMessage) -> None:
         self._link.sendall(control.encode(message))
@@ -274,15 +283,15 @@ def _cpu(gateway: Gateway, nginx: Proxy, server: Server, streams: int) -> Iterat
 
 
 def _ttft_in_step(gateway: Gateway, nginx: Proxy, server_port: int) -> Iterator[Figure]:
-    direct_ms: list[float] = []
-    ours_ms: list[float] = []
-    theirs_ms: list[float] = []
+    direct: list[Timing] = []
+    ours: list[Timing] = []
+    theirs: list[Timing] = []
     for _ in range(ROUNDS):
-        direct_ms += send(server_port, STEP_STREAMS, STEP_REPLIES, in_step=True)
-        ours_ms += gateway.send(STEP_STREAMS, STEP_REPLIES, in_step=True)
-        theirs_ms += nginx.send(STEP_STREAMS, STEP_REPLIES, in_step=True)
-    added_ms = statistics.median(ours_ms) - statistics.median(direct_ms)
-    nginx_ms = statistics.median(theirs_ms) - statistics.median(direct_ms)
+        direct += send(server_port, STEP_STREAMS, STEP_REPLIES, in_step=True)
+        ours += gateway.send(STEP_STREAMS, STEP_REPLIES, in_step=True)
+        theirs += nginx.send(STEP_STREAMS, STEP_REPLIES, in_step=True)
+    added_ms = median_of(ours).ttft_ms - median_of(direct).ttft_ms
+    nginx_ms = median_of(theirs).ttft_ms - median_of(direct).ttft_ms
     name = f"Median TTFT added by the gateway, {STEP_STREAMS} streams in step"
     yield Figure(name, f"{added_ms:+.1f} ms")
     yield Figure(
@@ -291,15 +300,21 @@ def _ttft_in_step(gateway: Gateway, nginx: Proxy, server_port: int) -> Iterator[
         f"at most {MAX_NGINX_TTFT_RATIO:g}",
         added_ms <= MAX_NGINX_TTFT_RATIO * nginx_ms,
     )
+    # The gateway serves requests first, so the ends of other replies may wait the longer.
+    direct_ms, ours_ms, theirs_ms = (median_of(each).latency_ms for each in (direct, ours, theirs))
+    yield Figure(
+        f"  median latency added meanwhile, beside nginx's {theirs_ms - direct_ms:+.1f} ms",
+        f"{ours_ms - direct_ms:+.1f} ms",
+    )
 
 
 def _ttft(gateway: Gateway, server_port: int) -> Figure:
-    direct_ms: list[float] = []
-    proxied_ms: list[float] = []
+    direct: list[Timing] = []
+    proxied: list[Timing] = []
     for _ in range(ROUNDS):
-        direct_ms += send(server_port, TTFT_STREAMS, TTFT_REPLIES)
-        proxied_ms += gateway.send(TTFT_STREAMS, TTFT_REPLIES)
-    added_ms = statistics.median(proxied_ms) - statistics.median(direct_ms)
+        direct += send(server_port, TTFT_STREAMS, TTFT_REPLIES)
+        proxied += gateway.send(TTFT_STREAMS, TTFT_REPLIES)
+    added_ms = median_of(proxied).ttft_ms - median_of(direct).ttft_ms
     return Figure(
         f"Median TTFT added by the gateway, {TTFT_STREAMS} streams",
         f"{added_ms:+.2f} ms",
