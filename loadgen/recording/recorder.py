@@ -54,6 +54,7 @@ class Observed:
     # How long the gateway itself held it.
     request_delay_s: float | None = None
     reply_delay_s: float | None = None
+    end_delay_s: float | None = None
     # What the upstream did.
     forwarded: bool = False
     stubbed: bool = False  # it is loadgen's own stub, which does nothing when it fails
@@ -114,6 +115,7 @@ class Recorder:
             guard=seen.guard,
             request_delay_ms=_in_ms(seen.request_delay_s),
             reply_delay_ms=_in_ms(seen.reply_delay_s),
+            end_delay_ms=_in_ms(seen.end_delay_s),
         )
         if seen.guard_wait_s is not None:  # it may have waited on after its caller left
             record.guard_wait_s = round(

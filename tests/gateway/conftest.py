@@ -25,6 +25,7 @@ def shared_upstream():
 @pytest.fixture
 def upstream(shared_upstream):
     shared_upstream.seen.clear()
+    shared_upstream.answered = []
     shared_upstream.go_on.clear()
     shared_upstream.hung_up.clear()
     yield shared_upstream

@@ -84,7 +84,7 @@ class Upstream(QuietServer):
         self.flooded = 0  # pieces written
         self.go_on = threading.Event()
         self.hung_up = threading.Event()
-        self.answered = threading.Event()  # a chat's reply is all written
+        self.answered = []  # each chat whose reply is all written
         super().__init__(_Handler)
 
 
@@ -92,6 +92,7 @@ class _Handler(QuietHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         target = self.requestline.split()[1]
+        answered = self.server.answered  # this test's, though the reply may outlast it
         self.server.seen.append(Seen(self.command, target, self.headers.items(), body))
         do = self.headers.get("x-do", "")
         if do == "wait":
@@ -118,7 +119,7 @@ class _Handler(QuietHandler):
             self.reset()
         elif target.endswith("/chat/completions"):
             self.chat(json.loads(body), do)
-            self.server.answered.set()
+            answered.append(target)
         else:
             order = {"serial": len(self.server.seen), "items": ["pen", "ink"]}
             self.send(json.dumps(order).encode(), 200, ("set-cookie", "a=1"), ("set-cookie", "b=2"))

@@ -27,6 +27,8 @@ _Events = list[tuple[selectors.SelectorKey, int]]
 _READABLE, _WRITABLE = select.POLLIN, select.POLLOUT
 # How many shortcuts are called between two polls, and how many of them may give the loop work.
 _MOST_READS, _MOST_WAKES = 64, 4
+# Once they have waited this long, all are called. So overload shows as the loop's lag.
+_LONGEST_WAIT_S = 0.005
 
 
 class _Selector(selectors.DefaultSelector):
@@ -35,6 +37,7 @@ class _Selector(selectors.DefaultSelector):
         self._shortcuts = shortcuts
         self._arrivals_s = arrivals_s
         self._due: list[tuple[int, int]] = []  # polled, with a shortcut that is yet to be called
+        self._due_since_s = 0.0
         self._gave_events = False
         self._keys: dict[int, selectors.SelectorKey] = {}  # as `get_map`, which is slow
         self._poll: Callable[[float | None], list[tuple[int, int]]] = self._poll_by_keys
@@ -68,7 +71,7 @@ class _Selector(selectors.DefaultSelector):
             is_last = timeout is not None and timeout <= 0
             ready = poll(0 if is_last or self._due else timeout)
             if not self._due:
-                self._due = ready
+                self._due, self._due_since_s = ready, time.monotonic()
             for descriptor, mask in ready:
                 if descriptor not in shortcuts or mask & _WRITABLE:
                     return self._events_in(ready)
@@ -78,12 +81,13 @@ class _Selector(selectors.DefaultSelector):
     def _call_shortcuts(self) -> bool:
         """Call some of those that are due. Returns whether the loop has nothing to do."""
         shortcuts, called, wakes = self._shortcuts, 0, 0
+        may_wait = time.monotonic() - self._due_since_s < _LONGEST_WAIT_S
         for descriptor, _ in self._due:
             called += 1
             shortcut = shortcuts.get(descriptor)
             if shortcut and not shortcut():
                 wakes += 1
-            if wakes == _MOST_WAKES or called == _MOST_READS:
+            if may_wait and (wakes == _MOST_WAKES or called == _MOST_READS):
                 break
         del self._due[:called]
         return not wakes
@@ -110,17 +114,22 @@ class _Selector(selectors.DefaultSelector):
         return [(key.fd, masks.get(event, _READABLE | _WRITABLE)) for key, event in ready]
 
 
-def _arrival_s(descriptor: int) -> float | None:
-    """When the bytes that wait on a socket reached the machine, if the kernel stamped them."""
+def dated_read(descriptor: int, size: int, flags: int = 0) -> tuple[bytes, float | None]:
+    """Read a socket, and say when the bytes reached the machine, if the kernel stamped them."""
     borrowed = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM, 0, descriptor)
     try:
-        ancillary = borrowed.recvmsg(1, ANCILLARY_BYTES, _socket.MSG_PEEK)[1]
-    except OSError:
-        return None
+        data, ancillary, _, _ = borrowed.recvmsg(size, ANCILLARY_BYTES, flags)
     finally:
         borrowed.detach()
     age_s = stamp_age_s(ancillary)
-    return None if age_s is None or age_s < 0 else time.monotonic() - age_s
+    return data, None if age_s is None or age_s < 0 else time.monotonic() - age_s
+
+
+def _arrival_s(descriptor: int) -> float | None:
+    try:
+        return dated_read(descriptor, 1, _socket.MSG_PEEK)[1]
+    except OSError:
+        return None
 
 
 class EventLoop(asyncio.SelectorEventLoop):

@@ -386,8 +386,8 @@ class Exchange:
                 self._cancel()
                 self._break_connection()
         is_held = self._effect and self._effect.needs_reply  # for the fault to alter
-        if self._sent and not (is_held or self._caller.was_slow):
-            self._seen.reply_delay_s = self._call.reply_delay_s
+        if (delays := self._call.reply_delays) and not (is_held or self._caller.was_slow):
+            self._seen.reply_delay_s, self._seen.end_delay_s = delays.first_s, delays.end_s
         tap = self._received or self._sent
         held_bytes = len(self._call.body) + (tap.held_bytes if tap else 0)
         self._run.backlog.add(self._call.name, self._record, held_bytes)

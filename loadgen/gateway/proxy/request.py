@@ -10,6 +10,7 @@ import msgspec
 from multidict import CIMultiDictProxy
 
 from loadgen.errors import CallError
+from loadgen.gateway.proxy.upstream_connection import ReplyDelays
 from loadgen.profile.models.dependencies import Dependency, Route
 from loadgen.recording.digests import FORM, folded, pairs_in, request_key, without_boundary
 from loadgen.records import ReplayResult
@@ -67,7 +68,7 @@ class ProxiedRequest:
     replay: ReplayResult | None = None
     why_missed: str = ""
     turned_away: bool = False  # loadgen refused it, so nothing was done or billed
-    reply_delay_s: float | None = None  # how long the gateway held the upstream's reply
+    reply_delays: ReplyDelays | None = None
 
     @property
     def path(self) -> str:

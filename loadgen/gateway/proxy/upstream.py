@@ -98,7 +98,7 @@ class Upstream:
                 answer = answer.with_chunks(_inflated(answer.chunks, encoding))
             yield answer
         finally:
-            call.reply_delay_s = connection.delay_s
+            call.reply_delays = connection.delays
             if connection.release():
                 self._idle.append(connection)
                 if self._sweeping is None:

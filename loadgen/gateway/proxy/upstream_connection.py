@@ -9,11 +9,13 @@ import os
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from itertools import cycle
 from typing import cast
 
 from loadgen.errors import CallError
 from loadgen.failures import FailureKind
-from loadgen.gateway.proxy.event_loop import EventLoop
+from loadgen.gateway.proxy.event_loop import EventLoop, dated_read
 from loadgen.packet_stamps import ask_for_stamps
 from loadgen.wire.core.http_parser import ResponseParser
 from loadgen.wire.core.token_timing import find_token
@@ -23,8 +25,18 @@ Sink = Callable[[bytes], bool]
 _READ_BYTES = 2**16
 # A reply's reads are dated, and go before other streams', until its first token or for this many.
 _OPENING_READS, _SEARCHED_BYTES = 16, 4096
+# Whether a stream's later reads are dated too. That is too dear for all of them.
+_SAMPLED = cycle([True, *[False] * 6])
 # What a read begins with if it is exactly one small chunk, by the read's length.
 _SIZE_LINES = {len(b"%x" % size) + size + 4: b"%x\r\n" % size for size in range(1, 2048)}
+
+
+@dataclass(slots=True)
+class ReplyDelays:
+    """How long parts of a reply waited to be handed on, from their arrival on the machine."""
+
+    first_s: float | None = None  # its first token, or else its last part
+    end_s: float | None = None  # the last part of a stream, in a sample of them
 
 
 class _ChunkParser(ResponseParser):
@@ -42,8 +54,7 @@ class _ChunkParser(ResponseParser):
 class UpstreamConnection(asyncio.Protocol):
     def __init__(self) -> None:
         self.idle_since_s = 0.0
-        # How long the reply's first token, or else its last part, waited to be handed on.
-        self.delay_s: float | None = None
+        self.delays = ReplyDelays()
         self._message: _ChunkParser | None = None
         self._head: tuple[int, list[tuple[bytes, bytes]]] | None = None
         self._unread: deque[bytes] = deque()
@@ -51,7 +62,10 @@ class UpstreamConnection(asyncio.Protocol):
         self._ended = self._failed = False
         self._between_chunks = False
         self._opening_reads = 0  # that are left
-        self._arrived_s: float | None = None  # of what is yet to be handed on
+        self._is_sampled = False
+        # When those two parts arrived, while they are yet to be handed on.
+        self._first_at_s: float | None = None
+        self._end_at_s: float | None = None
         self._loop = cast(EventLoop, asyncio.get_running_loop())
         self._news: asyncio.Future[None] | None = None
 
@@ -68,7 +82,8 @@ class UpstreamConnection(asyncio.Protocol):
     async def ask(self, method: str, request: bytes) -> tuple[int, list[tuple[bytes, bytes]]]:
         """The status and headers of the reply. Raises CallError."""
         self._message, self._head, self._ended = _ChunkParser(self, method), None, False
-        self._opening_reads, self._arrived_s, self.delay_s = _OPENING_READS, None, None
+        self._opening_reads, self._is_sampled, self.delays = _OPENING_READS, False, ReplyDelays()
+        self._first_at_s = self._end_at_s = None
         self._loop.arrivals_s[self._descriptor] = None
         self._transport.write(request)
         while self._head is None:
@@ -133,21 +148,28 @@ class UpstreamConnection(asyncio.Protocol):
         return data
 
     def _note_delay(self) -> None:
-        if self._arrived_s is not None:
-            self.delay_s, self._arrived_s = time.monotonic() - self._arrived_s, None
+        if self._first_at_s is not None:
+            self.delays.first_s, self._first_at_s = time.monotonic() - self._first_at_s, None
+        if self._end_at_s is not None:
+            self.delays.end_s, self._end_at_s = time.monotonic() - self._end_at_s, None
 
     def _note_opening_read(self, data: bytes) -> None:
-        self._arrived_s, self.delay_s = self._loop.arrivals_s.get(self._descriptor), None
+        self._first_at_s, self.delays.first_s = self._loop.arrivals_s.get(self._descriptor), None
         self._opening_reads -= 1
         if not self._opening_reads or find_token(data, 0, _SEARCHED_BYTES):
-            self._opening_reads = 0
-            self._loop.arrivals_s.pop(self._descriptor, None)
+            self._opening_reads, self._is_sampled = 0, next(_SAMPLED)
+            if not self._is_sampled:
+                self._loop.arrivals_s.pop(self._descriptor, None)
             self._begin_shortcut()
 
     def _read(self) -> bool:
         """In place of the transport's own read, while it splices."""
         try:
-            data = os.read(self._descriptor, _READ_BYTES)
+            if self._is_sampled:
+                data, arrived_s = dated_read(self._descriptor, _READ_BYTES)
+                self._loop.arrivals_s[self._descriptor], self._between_chunks = arrived_s, False
+            else:
+                data = os.read(self._descriptor, _READ_BYTES)
         except BlockingIOError:
             return True
         except OSError:  # told only once, so the transport would take it for a proper end
@@ -215,6 +237,8 @@ class UpstreamConnection(asyncio.Protocol):
     def feed(self, data: bytes, at_s: float) -> None:
         if self._opening_reads:
             self._note_opening_read(data)
+        if self._is_sampled:
+            self._end_at_s, self.delays.end_s = self._loop.arrivals_s.get(self._descriptor), None
         if self._sink is None or (self._message and self._message.ended):
             if self._unread:  # the caller is slower than the upstream
                 self._transport.pause_reading()

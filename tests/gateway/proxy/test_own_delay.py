@@ -4,7 +4,7 @@ import http.client
 import json
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import psutil
 import pytest
@@ -55,19 +55,39 @@ def test_the_wait_of_a_request_counts_from_its_arrival_even_on_a_new_connection(
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_wait_of_a_reply_counts_from_its_arrival(gateway, upstream, stream):
-    upstream.answered.clear()
     with caller(gateway, "model") as connection:
         began_s = time.monotonic()
         ask(connection, stream, **{"x-do": "wait"})
         until(lambda: upstream.seen)
         with stalled(gateway):
             upstream.go_on.set()
-            assert upstream.answered.wait(PATIENCE_S)
+            until(lambda: upstream.answered)
         connection.getresponse().read()
     took_ms = (time.monotonic() - began_s) * 1000
     (call,) = gateway.calls()
     assert call.reply_delay_ms >= STALL_S * 1000
     assert call.request_delay_ms + call.reply_delay_ms <= took_ms
+
+
+def test_the_wait_of_a_streams_end_is_measured_in_a_sample(gateway, upstream):
+    with ExitStack() as stack:
+        # Enough for each of four processes to sample one.
+        connections = [stack.enter_context(caller(gateway, "model")) for _ in range(28)]
+        for connection in connections:
+            ask(connection, True, **{"x-do": "handshake"})
+        replies = [connection.getresponse() for connection in connections]
+        for reply in replies:
+            next(line for line in reply if b'"It "' in line)
+        with stalled(gateway):
+            began_s = time.monotonic()
+            upstream.go_on.set()
+            until(lambda: len(upstream.answered) == len(replies))
+        assert all(reply.read().endswith(b"[DONE]\n\n") for reply in replies)
+    calls = gateway.calls()
+    took_ms = (time.monotonic() - began_s) * 1000
+    delays_ms = [call.end_delay_ms for call in calls if call.end_delay_ms is not None]
+    assert len(delays_ms) == 4
+    assert all(STALL_S * 1000 <= delay_ms <= took_ms for delay_ms in delays_ms)
 
 
 def test_an_injected_delay_is_not_the_gateways_own(gateway, client):

@@ -63,7 +63,8 @@ def test_every_byte_arrives_once_and_in_order(secure, ending, room, tmp_path, mo
     assert len(set(peers)) == (1 if ending == "keep" else 2)
 
 
-def test_a_read_that_only_looks_like_one_chunk_is_not_taken_for_one():
+@pytest.mark.parametrize("turn", range(2))  # one may be sampled, and so never take the fast way
+def test_a_read_that_only_looks_like_one_chunk_is_not_taken_for_one(turn):
     """Each write is read alone, as the server waits until what it holds has been passed on."""
     writes = [
         (
