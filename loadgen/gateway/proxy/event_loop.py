@@ -28,7 +28,7 @@ _READABLE, _WRITABLE = select.POLLIN, select.POLLOUT
 # How many shortcuts are called between two polls, and how many of them may give the loop work.
 _MOST_READS, _MOST_WAKES = 64, 4
 # Once they have waited this long, all are called. So overload shows as the loop's lag.
-_LONGEST_WAIT_S = 0.005
+_LONGEST_WAIT_S = 0.02
 
 
 class _Selector(selectors.DefaultSelector):
