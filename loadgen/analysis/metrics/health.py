@@ -100,7 +100,7 @@ def shortfalls(run: RunTables, stage: StageRun, scope: Scope) -> list[Reason]:
         if stage.start_s < health.at_s
         and health.at_s - 1 - max(health.lag_ms, default=0) / 1000 < stage.end_s
     ]
-    # A gateway serves its timers before its streams, so its lag can miss how long those waited.
+    # A gateway may serve its timers before its streams, so its lag can miss how long those waited.
     waits_ms = {
         "generator": _lateness_ms(scope),
         "gateway": scope.of_calls("end_delay_ms").dropna().to_numpy(),
