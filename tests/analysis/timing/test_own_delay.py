@@ -60,12 +60,14 @@ def test_what_was_not_measured_is_null():
         ({"stamped": True, "timed_tokens": 101}, 7, 20 - 8),  # later tokens came meanwhile
     ],
 )
+@pytest.mark.slow
 def test_the_generators_part_is_the_late_start_and_the_wait_to_be_read(turn, latency_ms, ttft_ms):
     events = lagging(lag_ms=20) + lagging(lag_ms=90, worker=1)  # which ran none of these
     delay = delay_of(tasks_of(late_s=0.007, ttft_ms=200, **turn), events=events)
     assert (delay.latency.generator, delay.ttft.generator) == (latency_ms, ttft_ms)
 
 
+@pytest.mark.slow
 def test_a_locustfiles_own_code_between_turns_is_not_loadgens():
     tasks = tasks_of(late_s=0.007)
     for each in tasks:
@@ -86,6 +88,7 @@ def test_a_locustfiles_own_code_between_turns_is_not_loadgens():
     ],
     ids=["in a row", "side by side", "sampled", "round the gateway", "afterwards", "a stream"],
 )
+@pytest.mark.slow
 def test_the_gateways_part_is_that_of_the_calls_waited_for(each_task, latency_ms, ttft_ms):
     tasks = tasks_of(ttft_ms=500)
     delay = delay_of(tasks, calls_of(tasks, *each_task), lagging() + lagging("gateway", 25))
@@ -159,6 +162,7 @@ def test_a_miss_by_under_twice_the_delay_is_neither_a_fail_nor_a_pass(key, limit
     assert "set `generator.gateway_processes` to 2" in said
 
 
+@pytest.mark.slow
 def test_a_delay_that_is_small_beside_the_time_or_the_limit_gets_no_warning():
     assert not warnings_of(streams({"ttft_p95": "5s", "p95": "6s", "success": 0.9}))
     assert not warnings_of(summary_of(tasks_of(late_s=0.05), slo={"p95": "2s"}))
@@ -181,6 +185,7 @@ def test_lag_alone_does_not_excuse_more_than_half_of_a_turn():
 
 @pytest.mark.parametrize("slo", [None, {"p50": "100ms"}])
 @pytest.mark.parametrize("held_ms", [1, 300])
+@pytest.mark.slow
 def test_advice_does_not_blame_the_agents_queue_for_a_wait_at_the_gateway(slo, held_ms):
     """Ten tasks find the agent idle, and the others wait 400 ms for their first call."""
     tasks, calls = [], []
