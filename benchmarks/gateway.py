@@ -25,7 +25,7 @@ from benchmarks.commands import Failed, scratch
 from benchmarks.figure import Figure
 from benchmarks.peers import installed
 from benchmarks.streaming import cpu_s_per_1000
-from benchmarks.timed_server import FIRST_TOKEN_S, REPLY_S, TOKENS, Server, serving
+from benchmarks.timed_server import FIRST_TOKEN_S, REPLY_S, TOKEN_GAP_S, TOKENS, Server, serving
 from loadgen import control
 from loadgen.profile.load import Source
 from loadgen.records import CallRecord, RunFolder, Tail
@@ -262,12 +262,14 @@ def _cpu(gateway: Gateway, nginx: Proxy, server: Server, streams: int) -> Iterat
     nginx_s = statistics.median(theirs.cpus_s[0] for _, theirs in rounds)
     ratios = sorted(ours.cpus_s[0] / theirs.cpus_s[0] for ours, theirs in rounds)
     ratio = statistics.median(ratios)
+    # A gateway that has fallen behind reads several tokens at once, and so looks cheap.
+    behind_ms = statistics.median(ours.behind_ms for ours, _ in rounds)
     yield Figure(f"Gateway CPU per 1,000 replies, {streams} streams", f"{cpu_s:.2f} s")
     yield Figure(
         f"  of nginx's {nginx_s:.2f} s",
         f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})",
         f"at most {MAX_NGINX_CPU_RATIO:g}",
-        ratio <= MAX_NGINX_CPU_RATIO,
+        ratio <= MAX_NGINX_CPU_RATIO and behind_ms < TOKEN_GAP_S * 1000,
     )
     server.take_ledger()
     generator_s = cpu_s_per_1000("loadgen", server, round(streams / REPLY_S))
@@ -277,8 +279,6 @@ def _cpu(gateway: Gateway, nginx: Proxy, server: Server, streams: int) -> Iterat
         f"at most {MAX_GENERATOR_CPU_RATIO:g}",
         cpu_s / generator_s <= MAX_GENERATOR_CPU_RATIO,
     )
-    # A gateway that has fallen behind reads several tokens at once, and so looks cheap.
-    behind_ms = statistics.median(ours.behind_ms for ours, _ in rounds)
     yield Figure("  median TTFT error meanwhile", f"{behind_ms:+.1f} ms")
 
 
