@@ -35,6 +35,7 @@ class Traits:
     clump: float = 1.0  # the mean number of those that come together
     stalls: float = 0.0  # this share of tasks take four times as long
     down_after_outage_s: float = 0.0
+    relapses_after_s: float = math.inf  # so long after an outage, the model is down for a minute
     storms: bool = False  # after an outage or a backlog, its retries keep the model down
     repeats_writes: float = 0.0  # the share of tasks that send a write with no key
     worn_after: float = math.inf  # tasks, after which a fifth of them are wrong
@@ -176,6 +177,8 @@ class VirtualAgent:
                 continue
             if fault.lasts:
                 down_s = math.inf if self._traits.storms else self._traits.down_after_outage_s
+                if (relapse_s := until_s + self._traits.relapses_after_s) < math.inf:
+                    self._go_down(relapse_s, relapse_s + _MINUTE_S)
                 self._go_down(until_s, until_s + down_s)
             if self._random.random() < fault.probability:
                 return place, fault

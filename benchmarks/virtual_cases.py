@@ -24,6 +24,7 @@ BAD_LATER = {
     "one write in fifty unkeyed": Traits(repeats_writes=0.02),
     "never recovers": Traits(down_after_outage_s=1e9),
     "recovers in 90 s": Traits(down_after_outage_s=90),
+    "relapses after 3 minutes": Traits(relapses_after_s=180),
     "a storm": Traits(storms=True),
     "decays after 1,500 tasks": Traits(worn_after=1500),
     "decays after 2,000 tasks": Traits(worn_after=2000),

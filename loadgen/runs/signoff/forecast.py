@@ -11,7 +11,8 @@ from loadgen.profile.models.objectives import Slo
 from loadgen.profile.models.stages import Stage
 from loadgen.runs.signoff.measured import MeasuredTask
 from loadgen.runs.signoff.needs import Need
-from loadgen.runs.signoff.plan import MOST_TASKS, PROBE_TASKS, Part, Plan
+from loadgen.runs.signoff.parts import Part
+from loadgen.runs.signoff.plan import BRIEF_PROBE_TASKS, MOST_TASKS, Plan
 from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.depth import turns_at
@@ -110,7 +111,7 @@ def _row(plan: Plan, stage: Stage, per_turn: float | None) -> ForecastRow:
 
 def _probes(plan: Plan, count: int, per_turn: float | None) -> ForecastRow:
     """The row for so many checks that the target has recovered, if each finds that it has."""
-    tasks = count * min(PROBE_TASKS, _row(plan, plan.unloaded().stages[0], None).tasks)
+    tasks = count * min(BRIEF_PROBE_TASKS, _row(plan, plan.unloaded().stages[0], None).tasks)
     spend = None if per_turn is None else per_turn * plan.mean_depth * tasks
     return ForecastRow(
         "checks between parts", "2 users", tasks * plan.mean_task_s / 2, tasks, spend

@@ -6,9 +6,7 @@ tasks: each part gets what its purpose needs.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-
-from pydantic import ValidationError
+from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.profile.models.profile import Profile
@@ -16,15 +14,16 @@ from loadgen.profile.models.stages import Fault, Signoff, Stage
 from loadgen.profile.models.targets.base import AGENT
 from loadgen.profile.models.turns import MAX_DEPTH
 from loadgen.profile.models.values import format_seconds
-from loadgen.records import DataFile, Purpose
+from loadgen.records import DataFile
 from loadgen.runs.signoff.needs import FAULT_SHARE, Need, NeededIn, needs_of
+from loadgen.runs.signoff.parts import Part, checked_stage, with_exact_rate
 from loadgen.runs.signoff.suite import expecting_share, is_model, standard_faults
-from loadgen.workload.arrivals import length_s
 from loadgen.workload.depth import turns_at
 
 MOST_TASKS = 2500  # a stage is lengthened no further unless the profile asks
 CLOSING_CHECK = "closing check"
 PROBE_TASKS = 6  # sent between two parts, to see that the target has recovered
+BRIEF_PROBE_TASKS = 4  # sent first: if these do well, two more could not change the finding
 _TASK_LENGTHS = 5  # in a stage whose queue must settle
 _SPARE_TASKS = 1.25  # times what a flawless step needs, so that one failure does not undo it
 _LONGEST_STEP = 4  # times the production stage
@@ -43,27 +42,6 @@ _CLOSING_TASKS = 70
 _BACKOFF_S, _COOL_DOWN_S = 3.0, 60.0
 
 Attempts = Mapping[tuple[str, str | None], float]  # by dependency and tool; None is every tool
-
-
-class Part(NamedTuple):
-    """Stages that run back to back. The target may recover before the next part."""
-
-    purpose: Purpose
-    stages: list[Stage]
-    fallback: "Part | None" = None  # run next, if its fault kept tasks from their later calls
-
-
-def _planned(spec: dict[str, Any]) -> Stage:
-    """Return the stage. Raises BadInput if the sign-off's figures take it past a limit."""
-    try:
-        return Stage.model_validate(spec)
-    except ValidationError as error:
-        found = error.errors()[0]
-        key = next(iter(found["loc"]), "load")
-        raise BadInput(
-            f'signoff: the stage "{spec["name"]}" is past a limit ({key}: {found["msg"]}); '
-            "lower the sign-off's load, `search_up_to`, `burst`, `stage` or count of tasks"
-        ) from None
 
 
 class Plan:
@@ -122,11 +100,20 @@ class Plan:
         most = max(MOST_TASKS, self.rate * self.stage_s)
         return max((int(min(n.ample, most)) for n in needs if n.tasks <= most), default=0)
 
-    def _length_s(self, part: NeededIn, rate: float) -> float:
+    def fewest_tasks(self, part: NeededIn) -> int:
+        """The tasks for which a stage of this part is lengthened, if it would have fewer."""
         tasks = self._wanted_tasks(part) if self.sized_in_tasks else 0
         if part == "production" or any(need.part == part for need in self.needs):
             tasks = max(tasks, self.signoff.tasks or 0)
-        return max(self.stage_s, tasks / rate)
+        return tasks
+
+    def _length_s(self, part: NeededIn, rate: float) -> float:
+        return max(self.stage_s, self.fewest_tasks(part) / rate)
+
+    @property
+    def _lead_in_s(self) -> float:
+        """How long production load builds up before it is judged or disrupted."""
+        return max(self.stage_s / 20, self.task_s, _DISRUPTED_TASKS / self.rate)
 
     @property
     def production_s(self) -> float:
@@ -143,17 +130,11 @@ class Plan:
     def stage(self, name: str, role: str, load: float, lasts_s: float, **more: Any) -> Stage:
         spec = {"name": name, "role": role, "duration": format_seconds(lasts_s)} | more
         if self.signoff.users:
-            return _planned(spec | {"users": max(1, round(load))})
-        return _planned(spec | {"rate": load, "arrivals": self.signoff.arrivals})
+            return checked_stage(spec | {"users": max(1, round(load))})
+        return checked_stage(spec | {"rate": load, "arrivals": self.signoff.arrivals})
 
     def _exact(self, stage: Stage) -> Stage:
-        """Return the stage with its random arrivals stretched to offer its rate exactly."""
-        if not isinstance(stage.rate, float) or not stage.duration:
-            return stage
-        tasks = max(1, round(stage.rate * stage.duration))
-        counted = stage.model_copy(update={"tasks": tasks, "duration": None})
-        natural_s = length_s(counted, self.profile.seed) or stage.duration
-        return counted.model_copy(update={"rate": stage.rate * natural_s * stage.rate / tasks})
+        return with_exact_rate(stage, self.profile.seed)
 
     def foreseen(self, attempts: Attempts | None = None) -> list[Part]:
         """Return the parts up to the search, without the probes between them."""
@@ -176,16 +157,17 @@ class Plan:
         signoff = self.signoff
         stage = {"name": "unloaded", "role": "baseline", "users": min(2, signoff.users or 2)}
         stage |= {"tasks": signoff.baseline_tasks, "trials": signoff.trials}
-        return Part("unloaded", [_planned(stage | {"duration": format_seconds(signoff.stage)})])
+        return Part(
+            "unloaded", [checked_stage(stage | {"duration": format_seconds(signoff.stage)})]
+        )
 
     def timing(self) -> list[Part]:
         """Return a part that shows how many tasks the `users` get done, if a length rests on it."""
         if not self.signoff.users or not (self.sized_in_tasks or self.signoff.tasks):
             return []
-        return [Part("settle", [self._warm_up("timing the users")])]
-
-    def _warm_up(self, name: str) -> Stage:
-        return self.stage(name, "warmup", self.signoff.load, max(self.stage_s / 10, self.task_s))
+        lasts_s = max(self.stage_s / 10, self.task_s)
+        stage = self.stage("timing the users", "warmup", self.signoff.load, lasts_s)
+        return [Part("settle", [stage])]
 
     def _as_production(
         self, name: str, role: str, lasts_s: float, faults: Sequence[Fault] = ()
@@ -199,7 +181,9 @@ class Plan:
 
     def production(self) -> Part:
         stage = self._as_production("production", "load", self.production_s)
-        return Part("production", [self._warm_up("warm-up"), stage])
+        warm_up_s = self._lead_in_s if self.sized_in_tasks else max(self.stage_s / 10, self.task_s)
+        warm_up = self.stage("warm-up", "warmup", self.signoff.load, warm_up_s)
+        return Part("production", [warm_up, stage])
 
     @property
     def tested_depths(self) -> list[int]:
@@ -307,20 +291,19 @@ class Plan:
                     "tasks": math.ceil((tasks or signoff.baseline_tasks) / signoff.trials),
                     "faults": [fault.model_copy(update={"probability": 1.0})],
                 }
-                yield Part("early", [_planned(stage)])
+                yield Part("early", [checked_stage(stage)])
 
     def drills(self, dependencies: Sequence[str]) -> Iterator[Part]:
         """Yield the outage and burst drills. The outage hits a model, or else the first given."""
-        signoff, load, slo = self.signoff, self.signoff.load, self.profile.slo
+        signoff, load = self.signoff, self.signoff.load
         if self.sized_in_tasks:
             disruption_s = max(self.stage_s / 10, _DISRUPTED_TASKS / self.rate)
-            before_s = max(self.stage_s / 10, self.task_s)
+            before_s = self._lead_in_s
         else:
             disruption_s = max(self.stage_s / 10, _BACKOFF_S)
             before_s = max(self.stage_s / 5, _BACKOFF_S)
-        after_s = self._watch_s(disruption_s)
-        if not (self.sized_in_tasks and slo and slo.recovery):
-            after_s = max(after_s, 0.7 * self.stage_s)
+        # An agent that is back in time may still relapse, so `slo.recovery` never shortens this.
+        after_s = max(0.7 * self.stage_s, self._watch_s(disruption_s))
         if dependencies and "outage" in signoff.drills:
             yield self._outage("outage", dependencies, before_s, disruption_s, after_s)
         if "burst" in signoff.drills:

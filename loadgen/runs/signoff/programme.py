@@ -16,7 +16,8 @@ from loadgen.records import Event, Note, Outcome, TaskRecord
 from loadgen.runs.record_tail import RecordTail
 from loadgen.runs.session import Session
 from loadgen.runs.signoff.measured import attempts_in, task_times_s
-from loadgen.runs.signoff.plan import PROBE_TASKS, Attempts, Part, Plan
+from loadgen.runs.signoff.parts import Part
+from loadgen.runs.signoff.plan import BRIEF_PROBE_TASKS, PROBE_TASKS, Attempts, Plan
 from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.rows import DataFeeder
 
@@ -151,24 +152,28 @@ class SignOff:
 
     async def _await_recovery(self) -> None:
         """Probe with a few tasks until they do as well as they did without load."""
-        session, signoff = self._session, self._plan.signoff
-        allowed_s = self._plan.settle_s
+        session, allowed_s = self._session, self._plan.settle_s
+        whole = min(PROBE_TASKS, len(self._unloaded))
+        if whole == PROBE_TASKS and await self._probe(BRIEF_PROBE_TASKS, whole):
+            return
         until_s, pause_s = session.now_s() + allowed_s, 0.5
-        while True:
-            self._probes += 1
-            # The unloaded stage's own first tasks, so that like is held against like.
-            tasks = {"tasks": min(PROBE_TASKS, len(self._unloaded)), "trials": signoff.trials}
-            probe = Stage.model_validate(_PROBE | tasks | {"name": f"settle {self._probes}"})
-            evidence = await self._run(Part("settle", [probe]))
-            unloaded, probed = (evidence.of(evidence.run.stages[at]) for at in (0, -1))
-            if _performs_like(probed, unloaded):
-                return
+        while not await self._probe(whole, whole):
             if session.now_s() >= until_s:
                 waited = words.duration(allowed_s)
                 raise _Halted(f'The target had not recovered {waited} after "{self._last}".')
             with anyio.move_on_after(min(pause_s, until_s - session.now_s())):
                 await session.stopping.wait()
             pause_s = min(2 * pause_s, allowed_s / 5)
+
+    async def _probe(self, tasks: int, whole: int) -> bool:
+        """Send the first `tasks` of a probe of `whole`. Return whether the probe has passed."""
+        self._probes += 1
+        # The unloaded stage's own first tasks, so that like is held against like.
+        own = {"name": f"settle {self._probes}", "tasks": tasks}
+        probe = Stage.model_validate(_PROBE | own | {"trials": self._plan.signoff.trials})
+        evidence = await self._run(Part("settle", [probe]))
+        unloaded, probed = (evidence.of(evidence.run.stages[at]) for at in (0, -1))
+        return performs_like(probed, unloaded, unsent=whole - tasks)
 
 
 def _last_stage(evidence: Evidence) -> Scope:
@@ -217,13 +222,16 @@ def _fails_at_any_load(production: Evidence) -> bool:
     )
 
 
-def _performs_like(probed: Scope, unloaded: Scope) -> bool:
+def performs_like(probed: Scope, unloaded: Scope, unsent: int = 0) -> bool:
+    """Whether a probe did as well as the unloaded tasks, however its `unsent` tasks would do."""
     answered, usual = probed.answered, unloaded.answered
-    if not answered.any() or answered.mean() < usual.mean() - _FEWER_ANSWERS:
+    count = len(answered) + unsent
+    if not answered.any() or answered.sum() / count < usual.mean() - _FEWER_ANSWERS:
         return False
-    right = probed.having(Outcome.SUCCEEDED)
-    if right.mean() < unloaded.having(Outcome.SUCCEEDED).head(len(right)).mean() - _FEWER_RIGHT:
+    right = probed.having(Outcome.SUCCEEDED).sum() / count
+    if right < unloaded.having(Outcome.SUCCEEDED).head(count).mean() - _FEWER_RIGHT:
         return False
     usual_ms = elapsed_ms(unloaded.tasks)[usual].groupby(unloaded.tasks["name"]).quantile(0.9)
     limits_ms = _SLOWER * probed.tasks["name"].map(usual_ms).astype(float) + _NOISE_MS
-    return bool((elapsed_ms(probed.tasks) > limits_ms)[answered].mean() <= 0.5)
+    slow = (elapsed_ms(probed.tasks) > limits_ms)[answered].sum()
+    return bool(slow + unsent <= (answered.sum() + unsent) / 2)

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from loadgen.analysis.evidence import Evidence
 from loadgen.analysis.slo.capacity import Step, bracket, ordered_steps
 from loadgen.analysis.slo.capacity_search import judge_short_step, judge_step
-from loadgen.runs.signoff.plan import Part, Plan
+from loadgen.runs.signoff.parts import Part
+from loadgen.runs.signoff.plan import Plan
 
 MAX_SEARCH_STEPS = 12
 _MAX_CONFIRMATIONS = 3
