@@ -10,6 +10,7 @@ from loadgen.errors import BadInput
 
 if TYPE_CHECKING:
     from loadgen.profile.load import Loaded
+    from loadgen.runs.signoff.forecast import ForecastRow
     from loadgen.runs.signoff.plan import Plan
     from loadgen.runs.supervise import Ran
 
@@ -125,14 +126,15 @@ def _print_plan(loaded: "Loaded", plan: "Plan", earlier: Path | None) -> None:
         (
             mask(row.stage),
             row.load,
-            words.duration(row.lasts_s),
-            f"{row.tasks:,.0f}",
-            words.number(row.spend),
+            "-" if row.lasts_s is None else words.duration(row.lasts_s),
+            _tasks(row),
+            "-" if row.spend is None else _bounded(row, words.number(row.spend)),
         )
         for row in found.rows + found.search
     )
     console.print(heading(f"The sign-off of {loaded.name}"))
-    console.print(table(["stage", "load", "time", "tasks", "spend"], stages))
+    time = "least time" if found.least_times else "time"
+    console.print(table(["stage", "load", time, "tasks", "spend"], stages))
     console.print()
     console.print(bullets([mask(sentence) for sentence in found.totals], len(found.totals)))
     if found.needs:
@@ -141,13 +143,21 @@ def _print_plan(loaded: "Loaded", plan: "Plan", earlier: Path | None) -> None:
                 mask(row.objective),
                 row.stage,
                 f"{row.needs:,}" if row.needs else "-",
-                f"{row.planned:,}",
+                _tasks(row.planned) if row.planned else "0",
             )
             for row in found.needs
         )
         console.print(heading("The tasks that a flawless agent needs"))
         console.print(table(["objective", "in", "needs", "planned"], needs, left=2))
     _warn(loaded, found.unsettled)
+
+
+def _tasks(row: "ForecastRow") -> str:
+    return "-" if row.tasks is None else _bounded(row, f"{row.tasks:,.0f}")
+
+
+def _bounded(row: "ForecastRow", figure: str) -> str:
+    return f"{row.bound} {figure}" if row.bound else figure
 
 
 def _warn(loaded: "Loaded", unsettled: list[str]) -> None:

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator
 from copy import copy
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from loadgen.analysis import words
 from loadgen.faults.kinds import CONTENT_FAULTS
 from loadgen.profile.models.objectives import Slo
 from loadgen.profile.models.stages import Stage
+from loadgen.records import Purpose
 from loadgen.runs.signoff.measured import MeasuredTask
 from loadgen.runs.signoff.needs import Need
 from loadgen.runs.signoff.parts import Part
-from loadgen.runs.signoff.plan import BRIEF_PROBE_TASKS, MOST_TASKS, Plan
+from loadgen.runs.signoff.plan import BRIEF_PROBE_TASKS, MOST_TASKS, PROBE_TASKS, Plan
 from loadgen.runs.signoff.search import CapacitySearch
 from loadgen.workload.arrivals import length_s
 from loadgen.workload.depth import turns_at
@@ -26,18 +27,21 @@ _STAGE_OF = {"production": "production", "fault": "each fault", "depth": "each d
 
 
 class ForecastRow(NamedTuple):
+    """One stage, or several alike. A figure that rests on an unknown length of task is None."""
+
     stage: str
     load: str
-    lasts_s: float
-    tasks: float
+    lasts_s: float | None
+    tasks: float | None
     spend: float | None
+    bound: Literal["at least", "at most"] | None = None  # of the tasks and the spend
 
 
 class NeedRow(NamedTuple):
     objective: str
     stage: str
     needs: int | None  # None where no number of tasks would do
-    planned: int
+    planned: ForecastRow | None  # the smallest stage that it is judged on
 
 
 class Forecast(NamedTuple):
@@ -46,12 +50,12 @@ class Forecast(NamedTuple):
     needs: list[NeedRow]
     unsettled: list[str]  # why the sign-off cannot pass, however good the agent is
     totals: list[str]
+    least_times: bool  # the stages last longer than shown if tasks are slow
 
 
 def forecast(plan: Plan, measured: MeasuredTask | None = None) -> Forecast:
     """Work out the stages, and the objectives that they cannot settle."""
     plan, attempts = copy(plan), None
-    plan.task_s = plan.mean_task_s = plan.mean_depth * _TURN_S
     if measured:
         plan.task_s, plan.mean_task_s = measured.long_s, measured.mean_s
         plan.loaded_task_s = measured.loaded_s
@@ -59,32 +63,57 @@ def forecast(plan: Plan, measured: MeasuredTask | None = None) -> Forecast:
         # A short run may have missed a rare call, and a run without the gateway saw none.
         if all((name, None) in measured.attempts for name in plan.dependencies):
             attempts = {key: each * tasks for key, each in measured.attempts.items()}
-    elif not plan.sized_in_tasks:
-        plan.task_s = 0.0  # a guess is no reason to show another length than the profile's
+    elif plan.signoff.rate:
+        plan.mean_task_s = plan.mean_depth * _TURN_S
+        # A guess is no reason to show another length than the profile's `stage`.
+        plan.task_s = plan.mean_task_s if plan.sized_in_tasks else 0.0
     spend = _spend_per_turn(plan, measured)
     parts = plan.foreseen(attempts)
     if plan.sized_in_tasks:
         parts.append(plan.closing())
-    rows = [_row(plan, stage, spend) for part in parts for stage in part.stages]
-    rows.append(_probes(plan, len(parts) - 2, spend))
+    staged = [
+        (part.purpose, _row(plan, stage, spend, _fewest_tasks(plan, part, stage)))
+        for part in parts
+        for stage in part.stages
+    ]
+    rows = [row for _, row in staged] + [_probes(plan, _probe_count(parts), spend)]
     search = _search(plan, spend)
-    needs = [(need, _planned_tasks(plan, parts, need)) for need in plan.needs]
-    unsettled = [*_short_of_tasks(plan, needs, guessed=bool(plan.signoff.users and not measured))]
+    needs = [(need, _judged_on(need, staged)) for need in plan.needs]
+    unsettled = [*_short_of_tasks(plan, needs)]
     if plan.profile.slo:
         unsettled += _never_tested(plan, plan.profile.slo, parts)
     return Forecast(
         rows,
         search,
         [
-            NeedRow(need.objective, _STAGE_OF[need.part], None if need.obstacle else need.tasks, n)
-            for need, n in needs
+            NeedRow(need.objective, _STAGE_OF[need.part], None if need.obstacle else need.tasks, on)
+            for need, on in needs
         ],
         list(dict.fromkeys(unsettled)),
         list(_totals(plan, rows, search, measured)),
+        least_times=_is_untimed(plan),
     )
 
 
-def _row(plan: Plan, stage: Stage, per_turn: float | None) -> ForecastRow:
+def _is_untimed(plan: Plan) -> bool:
+    """Whether the load is a number of users, and nothing shows how many tasks they get done."""
+    return not plan.mean_task_s and not plan.signoff.rate
+
+
+def _fewest_tasks(plan: Plan, part: Part, stage: Stage) -> int:
+    """The tasks that this stage is sure to be long enough for, however slow they are."""
+    match part.purpose:
+        case "production" | "fault" | "depth" as purpose if stage.role != "warmup":
+            return plan.fewest_tasks(purpose)
+    return 0
+
+
+def _probe_count(parts: list[Part]) -> int:
+    """How many checks for recovery are made. One follows each part that tests the agent."""
+    return sum(part.purpose not in ("unloaded", "settle") for part in parts)
+
+
+def _row(plan: Plan, stage: Stage, per_turn: float | None, fewest: int = 0) -> ForecastRow:
     turns, profile = plan.mean_depth, plan.profile
     if stage.depth and profile.tasks:
         turns = sum(task.weight * turns_at(task, stage.depth) for task in profile.tasks)
@@ -95,6 +124,8 @@ def _row(plan: Plan, stage: Stage, per_turn: float | None) -> ForecastRow:
         lasts_s = length_s(stage, profile.seed) or (stage.tasks or 0) / stage.load[1]
         tasks = stage.tasks or stage.load[1] * lasts_s
         load = f"{words.number(tasks / lasts_s)}/s"
+    elif _is_untimed(plan):
+        return _untimed_row(stage, None if per_turn is None else per_turn * turns, fewest)
     else:
         users, task_s = stage.load[1], plan.mean_task_s
         if users >= plan.signoff.load:
@@ -109,13 +140,25 @@ def _row(plan: Plan, stage: Stage, per_turn: float | None) -> ForecastRow:
     return ForecastRow(stage.name, load, lasts_s, tasks, spend)
 
 
+def _untimed_row(stage: Stage, per_task: float | None, fewest: int) -> ForecastRow:
+    """What is known of a stage of users when the length of a task is not."""
+    load = words.counted(round(stage.load[1]), "user")
+    count = stage.tasks or fewest
+    if not count:
+        return ForecastRow(stage.name, load, stage.duration, None, None)
+    spend = None if per_task is None else per_task * count
+    if stage.tasks:
+        return ForecastRow(stage.name, load, None, count, spend, "at most")
+    return ForecastRow(stage.name, load, stage.duration, count, spend, "at least")
+
+
 def _probes(plan: Plan, count: int, per_turn: float | None) -> ForecastRow:
     """The row for so many checks that the target has recovered, if each finds that it has."""
-    tasks = count * min(BRIEF_PROBE_TASKS, _row(plan, plan.unloaded().stages[0], None).tasks)
+    unloaded = _row(plan, plan.unloaded().stages[0], None).tasks or 0
+    tasks = count * (BRIEF_PROBE_TASKS if unloaded >= PROBE_TASKS else unloaded)
     spend = None if per_turn is None else per_turn * plan.mean_depth * tasks
-    return ForecastRow(
-        "checks between parts", "2 users", tasks * plan.mean_task_s / 2, tasks, spend
-    )
+    lasts_s = None if _is_untimed(plan) else tasks * plan.mean_task_s / 2
+    return ForecastRow("checks between parts", "2 users", lasts_s, tasks, spend)
 
 
 def _search(plan: Plan, per_turn: float | None) -> list[ForecastRow]:
@@ -126,32 +169,41 @@ def _search(plan: Plan, per_turn: float | None) -> list[ForecastRow]:
     closing_in = ForecastRow(
         "search, if a step fails",
         "as found",
-        _CLOSING_IN * step.lasts_s,
-        _CLOSING_IN * step.tasks,
+        step.lasts_s and _CLOSING_IN * step.lasts_s,
+        step.tasks and _CLOSING_IN * step.tasks,
         step.spend and _CLOSING_IN * step.spend,
     )
     return [*rows, closing_in, _probes(plan, len(rows) + _CLOSING_IN, per_turn)]
 
 
-def _planned_tasks(plan: Plan, parts: list[Part], need: Need) -> int:
-    """The tasks of the smallest stage that this objective is judged on."""
-    stages = [part.stages[-1] for part in parts if part.purpose == need.part]
-    return round(min((_row(plan, stage, None).tasks for stage in stages), default=0))
+def _judged_on(need: Need, staged: list[tuple[Purpose, ForecastRow]]) -> ForecastRow | None:
+    """The smallest stage that this objective is judged on."""
+    rows = [row for purpose, row in staged if purpose == need.part]
+    if need.part == "production":
+        return rows[-1]  # after its warm-up
+    return min(rows, key=lambda row: row.tasks or 0, default=None)
 
 
-def _short_of_tasks(plan: Plan, needs: list[tuple[Need, int]], guessed: bool) -> Iterator[str]:
-    condition = f" if a turn takes {_TURN_S:g} s" if guessed else ""
-    for need, planned in needs:
+def _short_of_tasks(plan: Plan, needs: list[tuple[Need, ForecastRow | None]]) -> Iterator[str]:
+    for need, row in needs:
         if need.obstacle:
             yield f"{need.objective} cannot pass: {need.obstacle}."
-        elif 0 < planned < need.tasks:
-            mend = f"Set `signoff.tasks` to {need.tasks} or more"
-            if not plan.sized_in_tasks and need.tasks <= MOST_TASKS:
-                mend += ", or leave `stage` out"
+        if need.obstacle or row is None or round(row.tasks or 0) >= need.tasks:
+            continue
+        stage, mend = _STAGE_OF[need.part], f"Set `signoff.tasks` to {need.tasks} or more"
+        if not plan.sized_in_tasks and need.tasks <= MOST_TASKS:
+            mend += ", or leave `stage` out"
+        flawless = f"even a flawless agent needs {need.tasks:,}"
+        if not _is_untimed(plan):
+            has = f"{stage} has about {words.counted(round(row.tasks or 0), 'task')}"
+            yield f"{need.objective} cannot pass: {has}, and {flawless}. {mend}."
+            continue
+        longest_s = plan.signoff.load * (row.lasts_s or 0) / need.tasks
+        turns = max(plan.tested_depths, default=1) if need.part == "depth" else 1
+        if longest_s < _TURN_S * max(turns, plan.mean_depth):
             yield (
-                f"{need.objective} cannot pass{condition}: {_STAGE_OF[need.part]} has about "
-                f"{words.counted(planned, 'task')}, and even a flawless agent needs "
-                f"{need.tasks:,}. {mend}."
+                f"{need.objective} cannot pass if a task takes over {words.duration(longest_s)}: "
+                f"{stage} then has too few tasks, as {flawless}. {mend}."
             )
 
 
@@ -201,6 +253,8 @@ def _spend_per_turn(plan: Plan, measured: MeasuredTask | None) -> float | None:
         return cost.expected_per_task / plan.mean_depth
     if measured and measured.spend is not None:
         return measured.spend / plan.mean_depth
+    if _is_untimed(plan):
+        return None
     return sum(
         price.call
         + _steps_per_turn(plan)
@@ -213,26 +267,54 @@ def _spend_per_turn(plan: Plan, measured: MeasuredTask | None) -> float | None:
 def _totals(
     plan: Plan, rows: list[ForecastRow], search: list[ForecastRow], measured: MeasuredTask | None
 ) -> Iterator[str]:
-    def size(some: list[ForecastRow]) -> str:
-        lasts = words.duration(sum(row.lasts_s for row in some))
-        return f"{lasts} of load and {sum(row.tasks for row in some):,.0f} tasks"
-
-    yield f"About {size(rows)}, the search aside."
-    if search:
-        yield f"The search adds about {size(search)}, depending on where the limit lies."
-    if measured:
+    if _is_untimed(plan):
         yield (
-            f"A task takes {words.duration(measured.mean_s)} on average, as measured on "
-            f"{words.counted(measured.tasks, 'task')} in {measured.source}."
+            f"About {words.duration(sum(row.lasts_s or 0 for row in rows))} of load or more, the "
+            "search aside. The count of tasks and the spend are unknown: they depend on how long "
+            "a task takes, and no run has measured that."
         )
+        yield f"To get them, {_how_to_measure(plan)}."
     else:
-        yield (
-            f"A turn is guessed to take {_TURN_S:g} s. For a better forecast, name a run or a "
-            "recording of these tasks with --from."
-        )
-    yield from _spend(plan, rows + search, measured)
+        yield f"About {_size(rows)}, the search aside."
+        if search:
+            yield f"The search adds about {_size(search)}, depending on where the limit lies."
+        yield from _basis(plan, measured)
+        yield from _spend(plan, rows + search, measured)
     if not plan.dependencies:
         yield "Failure modes will not be tested: no dependencies are declared."
+
+
+def _size(rows: list[ForecastRow]) -> str:
+    lasts = words.duration(sum(row.lasts_s or 0 for row in rows))
+    return f"{lasts} of load and {sum(row.tasks or 0 for row in rows):,.0f} tasks"
+
+
+def _how_to_measure(plan: Plan) -> str:
+    stage = f"{{name: trial, users: {plan.signoff.users}, duration: 1m}}"
+    return (
+        f"add `stages: [{stage}]` to the profile, run it with `loadgen run`, and then use --plan "
+        "again"
+    )
+
+
+def _basis(plan: Plan, measured: MeasuredTask | None) -> Iterator[str]:
+    """Says what length of task the figures rest on, and when they would be wrong."""
+    if measured is None:
+        yield (
+            f"A turn is guessed to take {_TURN_S:g} s. Tasks of over "
+            f"{words.duration(plan.longest_task_s)} make the stages longer than shown. For a "
+            "better forecast, name a run or a recording of these tasks with --from."
+        )
+        return
+    yield (
+        f"A task takes {words.duration(measured.mean_s)} on average, as measured on "
+        f"{words.counted(measured.tasks, 'task')} in {measured.source}."
+    )
+    if plan.signoff.users and not measured.loaded_s:
+        yield (
+            f"That run had no load stage of {words.counted(plan.signoff.users, 'user')}. If so "
+            f"many slow the agent, they send fewer tasks. To see, {_how_to_measure(plan)}."
+        )
 
 
 def _spend(plan: Plan, rows: list[ForecastRow], measured: MeasuredTask | None) -> Iterator[str]:

@@ -80,6 +80,11 @@ class Plan:
         return max(self.signoff.stage, _TASK_LENGTHS * self.task_s)
 
     @property
+    def longest_task_s(self) -> float:
+        """The longest task for which no stage is lengthened."""
+        return self.signoff.stage / _TASK_LENGTHS
+
+    @property
     def settle_s(self) -> float:
         """The longest wait for the target to recover between two parts."""
         slo = self.profile.slo

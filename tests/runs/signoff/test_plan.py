@@ -11,6 +11,7 @@ from loadgen.runs import folder as folders
 from loadgen.runs.signoff.forecast import forecast
 from loadgen.runs.signoff.measured import find_measured, measure
 from loadgen.runs.signoff.plan import Plan
+from loadgen.runs.signoff.programme import performs_like
 from loadgen.workload.arrivals import length_s, offsets_s
 from tests.analysis.builders import build_run, call, info, stage, task
 
@@ -191,6 +192,44 @@ def test_a_slow_agent_gets_time_to_settle_and_drills_that_outlast_its_tasks(sign
     assert min(found["warm-up"], found["before the burst"]) >= 120
 
 
+@pytest.mark.parametrize("slo", [{"recovery": "10s"}, {"success": 0.95}])
+def test_a_drill_is_watched_for_as_long_as_with_stages_of_five_minutes(slo):
+    outage, burst = plan_of(slo=slo).drills(["model"])
+    stage, (fault,) = outage.stages[0], outage.stages[0].faults
+    assert (stage.duration - fault.after - fault.lasts, burst.stages[-1].duration) == (210, 210)
+
+
+def test_four_tasks_end_a_probe_only_where_no_two_more_could_fail_it():
+    kinds = [(1, "succeeded"), (9, "succeeded"), (1, "wrong"), (9, "wrong"), (1, "errored")]
+
+    def passes(probe, unsent=0):
+        tasks = [task(f"u{n}", n, 1) for n in range(8)]
+        tasks += [task(f"p{n}", 20, *kind, stage=1) for n, kind in enumerate(probe)]
+        evidence = Evidence(build_run(tasks, [], [stage("unloaded", 10), stage("probe", 30)]))
+        unloaded, probed = (evidence.of(each) for each in evidence.run.stages)
+        return performs_like(probed, unloaded, unsent)
+
+    good = kinds[0]
+    for last in kinds:
+        first = [good, good, good, last]
+        always = all(passes([*first, kind, kind]) for kind in kinds)
+        assert passes(first, unsent=2) == always == (last[1] != "errored")
+    assert not passes([good, good, kinds[1], kinds[1]], unsent=2)
+    assert not passes([good, good, kinds[2], kinds[2]], unsent=2)
+
+
+def test_users_that_were_never_timed_get_only_the_counts_that_are_known():
+    found = forecast(plan_of({"users": 10}, cost={"expected_per_task": 0.5}))
+    assert {row.stage: (row.bound, row.tasks, row.spend) for row in found.rows if row.tasks} == {
+        "unloaded": ("at most", 100, 50),
+        "production": ("at least", 322, 161),
+        "checks between parts": (None, 13 * 4, 26),
+    }
+    assert found.unsettled == []
+    (sentence,) = forecast(plan_of({"users": 1, "stage": "46s"}, slo={"success": 0.95})).unsettled
+    assert sentence.startswith("success cannot pass if a task takes over 250 ms")  # 46 s / 184
+
+
 def test_a_rare_task_still_meets_the_outage():
     outage, _ = plan_of({"rate": 0.05}).drills(["model"])
     assert outage.stages[0].faults[0].lasts * 0.05 == 10
@@ -215,7 +254,7 @@ def test_time_and_spend_come_from_a_measured_task(tmp_path):
     found = forecast(Plan(loaded.profile, loaded.profile.signoff), measured)
     rows = {row.stage: row for row in found.rows}
     assert rows["unloaded"].tasks == 7  # two users for five minutes
-    assert rows["production"][2:] == pytest.approx((500, 350, 350 * 0.02))
+    assert rows["production"][2:] == pytest.approx((500, 350, 350 * 0.02, None))
     assert "from the measured 0.02 USD a task" in found.totals[-1]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import json
+import re
 import time
 
 import pytest
@@ -198,6 +199,26 @@ def test_capacity_is_just_below_the_limit_of_a_real_server(serve, tmp_path, limi
         assert sum(row.tasks for row in forecast(plan, measured).rows) == pytest.approx(
             sent, rel=0.2
         )
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+def test_the_plan_for_users_has_no_count_until_they_are_timed_and_then_the_right_one(
+    serve, tmp_path
+):
+    signoff = {"users": 4, "stage": "4s", "baseline_tasks": 12, "search_up_to": 4, "depths": [1]}
+    stages = [{"name": "trial", "users": 4, "duration": "3s"}]
+    profile = profile_for(serve(limited(16)), stages, signoff=signoff | {"drills": []})
+    path = write_profile(tmp_path, profile)
+    before = loadgen("signoff", path, "--plan", cwd=tmp_path).words
+    assert "production 4 users 4 s - -" in before
+    assert "unloaded 2 users - at most 12" in before
+    assert "The count of tasks and the spend are unknown" in before
+    assert "add `stages: [{name: trial, users: 4, duration: 1m}]`" in before
+    assert loadgen("run", path, cwd=tmp_path).code == 0
+    after = loadgen("signoff", path, "--plan", cwd=tmp_path).words
+    sent = len(run(tmp_path, profile, verb="signoff").tasks)
+    assert int(re.search(r"of load and (\d+) tasks", after)[1]) == pytest.approx(sent, rel=0.2)
 
 
 @pytest.mark.slow

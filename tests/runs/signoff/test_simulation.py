@@ -1,5 +1,7 @@
 """The whole sign-off on a virtual clock: a short form of `python -m benchmarks.signoff`."""
 
+from collections import Counter
+
 import pytest
 
 from benchmarks.signoff import tasks_with_fail_fast
@@ -42,6 +44,26 @@ def test_an_agent_whose_limit_is_beyond_the_search_needs_half_the_tasks_too():
     (step,) = (stage for stage in session.issued if stage.purpose == "search")
     assert step.end_s - step.start_s == pytest.approx(300)
     assert session.summary.capacity.passed == pytest.approx(4 * 0.7)
+
+
+def test_an_agent_that_relapses_three_minutes_after_an_outage_does_not_pass():
+    signoff = BARE | {"drills": ["outage"], "search_up_to": 0.7}
+    session = sign_off(loaded_with(signoff=signoff), BAD_LATER["relapses after 3 minutes"])
+    assert session.summary.verdict == "fail"
+    assert any(text.startswith('Recovery in "outage" missed') for text in session.summary.reasons)
+
+
+def test_what_the_plan_says_of_users_that_were_never_timed_holds():
+    loaded = loaded_with(signoff={"users": 5, "faults": [], "search_up_to": 5})
+    session = sign_off(loaded, Traits(limit=0.3))
+    sent = Counter(session.issued[task.stage].spec["name"] for task in session.tasks)
+    lasted_s = {each.spec["name"]: each.end_s - each.start_s for each in session.issued}
+    *rows, checks = forecast(Plan(loaded.profile, loaded.profile.signoff)).rows
+    assert [row.stage for row in rows if row.tasks] == ["unloaded", "production"]
+    assert sent["unloaded"] <= rows[0].tasks
+    assert sent["production"] >= next(row.tasks for row in rows if row.stage == "production")
+    assert all(lasted_s[row.stage] >= row.lasts_s - 1e-6 for row in rows[1:])
+    assert sum(n for name, n in sent.items() if name.startswith("settle")) == checks.tasks
 
 
 def test_users_with_slow_tasks_that_queue_get_enough_of_them_to_pass():
@@ -92,8 +114,8 @@ def test_a_bad_agent_costs_a_tenth_with_fail_fast(name):
 
 def test_an_agent_that_wears_out_at_the_very_end_cannot_pass():
     # With this seed, the first closing check has too few failures to prove anything.
-    loaded = loaded_with(seed=1, signoff=BARE | {"search_up_to": 0.7}, slo={"success": 0.95})
-    session = sign_off(loaded, Traits(worn_after=480))
+    loaded = loaded_with(seed=2, signoff=BARE | {"search_up_to": 0.7}, slo={"success": 0.95})
+    session = sign_off(loaded, Traits(worn_after=465))
     summary = session.summary
     assert session.issued[-1].spec["name"] == "longer closing check"
     assert summary.verdict == "inconclusive"
