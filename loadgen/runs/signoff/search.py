@@ -40,6 +40,7 @@ class CapacitySearch:
         )
         # The load is raised by `_growth`, until what failed is within `_bracket` of what passed.
         self._growth, self._bracket = (4, 1.1) if plan.sized_in_tasks else (2, 1.06)
+        self._short_rate_steps = plan.sized_in_tasks and bool(plan.signoff.rate)
         slo = plan.profile.slo
         self._wanted = plan.signoff.load * slo.headroom if slo and slo.headroom else 0.0
         self._steps: list[Step] = []
@@ -104,44 +105,76 @@ class CapacitySearch:
     def _ordered(self, steps: Sequence[Step]) -> list[Step]:
         return ordered_steps(steps, open_model=bool(self._plan.signoff.rate))
 
+    def _lowest_failed(self) -> Step | None:
+        """The lowest step that failed by itself, and not for what a higher one served."""
+        failed = (step for step in self._steps if step.result == "fail")
+        return min(failed, key=lambda step: step.load, default=None)
+
     def _rounded(self, load: float) -> float:
         return float(f"{load:.3g}") if self._plan.signoff.rate else round(load)
 
     def _next_load(self) -> float | None:
-        """The load grows until a step fails, and then closes in on the limit."""
+        """The first load worth a step that has not been tried, or None if the limit is found."""
         plan, ordered = self._plan, self._ordered(self._steps)
-        best, above = bracket(ordered)
-        first_failed = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
         if len(ordered) > MAX_SEARCH_STEPS or not ordered:
             return None
-        if first_failed is None and (not plan.sized_in_tasks or ordered[-1].load < 0.99 * plan.top):
-            load = min(self._growth * ordered[-1].load, plan.top)
-        elif best and above:
-            load = self._between(best.load, above)
-        elif first_failed is None:
+        for rule in (self._to_check_a_plateau, self._to_close_in, self._to_rule_out_headroom):
+            if (load := rule(ordered)) is None:
+                continue
+            load = self._rounded(load)
+            tried = any(abs(load - step.load) <= 0.01 * load for step in ordered)
+            if not tried and load >= plan.signoff.load * _LOWEST:
+                return min(load, plan.top)
+        return None
+
+    def _to_check_a_plateau(self, ordered: list[Step]) -> float | None:
+        """A milder overload, if a load that held is failed only for what a heavy one served.
+
+        A heavy overload loses tasks to the deadline, so it may serve far less than the limit.
+        """
+        failed = self._lowest_failed()
+        if failed is None or not self._short_rate_steps or self._provable():
             return None
-        elif below := [step.load for step in ordered if step.load < first_failed.load]:
-            load = self._between(below[-1], first_failed)
-        else:
-            load = first_failed.load / 2
-            if first_failed.served < load:
-                load = max(_AIM * first_failed.served, first_failed.load / 4)
-        load = self._rounded(load)
-        tried = any(abs(load - step.load) <= 0.01 * load for step in ordered)
-        return None if tried or load < plan.signoff.load * _LOWEST else min(load, plan.top)
+        below = [step for step in ordered if step.load < failed.load]
+        if any(step.result == "fail" for step in below):
+            return self._between(below[-1].load, failed)
+        return None
+
+    def _to_close_in(self, ordered: list[Step]) -> float | None:
+        """The load grows until a step fails, and then closes in on the limit."""
+        plan, (best, above) = self._plan, bracket(ordered)
+        first_failed = next((s for s in ordered if s.result == "fail" or s.by_generator), None)
+        if first_failed is None and (not plan.sized_in_tasks or ordered[-1].load < 0.99 * plan.top):
+            return min(self._growth * ordered[-1].load, plan.top)
+        if best and above:
+            return self._between(best.load, above)
+        if first_failed is None:
+            return None
+        if below := [step.load for step in ordered if step.load < first_failed.load]:
+            return self._between(below[-1], first_failed)
+        if first_failed.served < first_failed.load / 2:
+            return max(_AIM * first_failed.served, first_failed.load / 4)
+        return first_failed.load / 2
+
+    def _to_rule_out_headroom(self, ordered: list[Step]) -> float | None:
+        """A load just under the headroom wanted. If it fails, the headroom is proved missed."""
+        best, _ = bracket(ordered)
+        failed = self._lowest_failed()
+        load = 0.99 * self._wanted
+        if self._short_rate_steps and best and failed and best.load < load < failed.load:
+            return load
+        return None
 
     def _between(self, low: float, high: Step) -> float:
+        """The next load between these two, or `low` if they are near enough."""
         provable = self._provable()
         if high.load <= low * self._bracket or (provable and provable <= _NEAR * low):
-            # A limit below the headroom wanted is proved by a step that fails just under that.
-            if provable and low < 0.99 * self._wanted < high.load and provable < self._wanted:
-                return 0.99 * self._wanted
             return self._for_headroom(low, high.load)
         if not self._plan.signoff.rate or high.served >= 0.9 * high.load:
             return math.sqrt(low * high.load)
         aim = _AIM * high.served
         if self._plan.sized_in_tasks:
-            aim = self._provable() or _BEYOND * high.served
+            aim = provable or _BEYOND * high.served
         return aim if 1.02 * low < aim < high.load else math.sqrt(low * high.load)
 
     def _provable(self) -> float | None:
@@ -155,7 +188,7 @@ class CapacitySearch:
             for step in [*self._steps, *self._confirmations]
             if step.result == "fail" and _MILD * step.load <= step.served < 0.9 * step.load
         ]
-        if not limits or not (plan.sized_in_tasks and plan.signoff.rate):
+        if not (limits and self._short_rate_steps):
             return None
         tasks = max(plan.confirming_tasks, max(limits) * plan.stage_s)
         return max(limits) * min(_AIM, 1 - _WANDER / math.sqrt(tasks))

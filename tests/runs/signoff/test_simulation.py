@@ -122,6 +122,13 @@ def test_an_agent_that_wears_out_at_the_very_end_cannot_pass():
     assert summary.reasons[0].startswith("At the end of the sign-off, production load failed")
 
 
+def test_a_heavy_overload_that_serves_little_does_not_fail_production():
+    session = sign_off(loaded_with(seed=4, signoff=BARE, slo={"success": 0.95}), Traits(limit=1.1))
+    production, *_, heaviest = session.summary.capacity.steps
+    assert 0.9 * 0.7 < heaviest.served < 0.7  # as if the limit were just under production
+    assert (production.result, session.summary.verdict) == ("pass", "pass")
+
+
 def test_no_search_is_made_for_an_agent_that_fails_without_load():
     loaded = loaded_with(signoff=BARE)
     session = sign_off(loaded, Traits(fails=0.3))
