@@ -9,7 +9,8 @@ import _socket
 import struct
 import time
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
+from typing import Any
 
 import gevent
 
@@ -30,6 +31,16 @@ _FEWEST_PACKETS = 0.7  # as a share of the sample's, for as many deltas
 _DATA_PACKETS_IN = struct.Struct("152xI")  # `tcpi_data_segs_in`, in Linux's `tcp_info`
 
 
+class InFlight:
+    """Counts this process's requests."""
+
+    requests = 0
+
+    @classmethod
+    def is_busy(cls) -> bool:
+        return cls.requests >= BUSY_REQUESTS
+
+
 @lru_cache(maxsize=256)
 def history_of(origin: Origin) -> ServerHistory:
     return ServerHistory()
@@ -42,14 +53,15 @@ class ReadPlan:
     """
 
     def __init__(self, sock: _socket.socket, origin: Origin, reply: Reply, at_s: float) -> None:
-        self.has_begun = self.deferring = False
+        self.deferring = False
         self.unread_s: float | None = None  # how long its last read waited, if that was deferred
         self._socket, self._history, self._reply = sock, history_of(origin), reply
         self._began_s = self._arrived_s = self._read_s = at_s
         self._deltas = reply.deltas
         self._packets: int | None = None  # counted from the end of the opening burst
-        self._was_deferred = self._lost_stamp = False
-        self._shortest_s = self._clock_offset_s = 0.0
+        self._was_deferred = self.lost_stamp = False
+        self._shortest_s = self._clock_offset_s = self._wait_s = 0.0
+        self._timer: Any = None
 
     def in_opening_burst(self, at_s: float) -> bool:
         """Whether the tokens so far came together. The time per token needs that burst's end."""
@@ -58,9 +70,9 @@ class ReadPlan:
             self._arrived_s, self._deltas = at_s, self._reply.deltas
         return not deltas or gap_s <= TOGETHER_S * deltas
 
-    def begin(self) -> None:
-        """Defer the rest of the stream, or else take it as a sample."""
-        history, self.has_begun = self._history, True
+    def begin(self, read: Callable[[], None]) -> None:
+        """Defer the rest of the stream to calls of `read`, or else take it as a sample."""
+        history = self._history
         self._packets = _data_packets_in(self._socket)
         if self._packets is None or not history.defers_next():
             return
@@ -69,21 +81,34 @@ class ReadPlan:
         self.deferring = self._was_deferred = True
         history.deferred_now += 1
         self._shortest_s = min(history.lengths_s, default=0.0)
-        self._clock_offset_s = time.time() - time.monotonic()
+        now_s = time.monotonic()
+        self._clock_offset_s = time.time() - now_s
+        self.set_timer(read, now_s)
 
-    def next_read_s(self, now_s: float) -> float:
-        """When to read next. The sweep after that time does it."""
-        age_s = now_s - self._began_s
-        return now_s + max(_LENGTH_SHARE * age_s - TICK_S, min(EARLY_S, self._shortest_s - age_s))
+    def set_timer(self, read: Callable[[], None], now_s: float) -> None:
+        wait_s = self._next_wait_s(now_s - self._began_s)
+        if wait_s != self._wait_s:
+            self._stop_timer()
+            self._wait_s = wait_s
+            self._timer = gevent.get_hub().loop.timer(wait_s, wait_s, ref=False, priority=-1)
+            self._timer.start(read, update=True)
+
+    def _next_wait_s(self, age_s: float) -> float:
+        early_s = min(EARLY_S, self._shortest_s + TICK_S / 2 - age_s)
+        return max(TICK_S, _LENGTH_SHARE * age_s, early_s)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.stop()
+            self._timer.close()
+            self._timer = None
 
     def arrival_s(self, ancillary: Ancillary) -> float:
         """When the last packet of a deferred read came. With no stamp to trust, that is now."""
         now_s, age_s = time.monotonic(), stamp_age_s(ancillary)
         clock_was_set = abs(time.time() - now_s - self._clock_offset_s) > TOGETHER_S
         if age_s is None or clock_was_set:
-            self._lost_stamp = True
-            self.stop_deferring()
-            age_s = 0.0
+            self.lost_stamp, age_s = True, 0.0
         # An earlier stamp is that of a packet that overtook a lost one.
         at_s = max(now_s - max(age_s, 0.0), self._read_s)
         self._read_s, self.unread_s = now_s, now_s - at_s
@@ -92,6 +117,7 @@ class ReadPlan:
     def stop_deferring(self) -> None:
         if self.deferring:
             self.deferring = False
+            self._stop_timer()
             self._history.deferred_now -= 1
             self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, 1)
 
@@ -106,7 +132,7 @@ class ReadPlan:
         clean = whole_message and at_s - (reply.ended_s or at_s) <= TOGETHER_S
         clean &= closing_s <= max(TOGETHER_S, _CLOSING_SHARE * length_s)
         if self._was_deferred:
-            clean &= not (self._lost_stamp or self._held_sender_up(closing_s, packets, deltas))
+            clean &= not (self.lost_stamp or self._held_sender_up(closing_s, packets, deltas))
         else:
             history.samples.append(StreamSample(closing_s, packets / deltas))
         history.lengths_s.append(length_s)
@@ -130,34 +156,3 @@ def _data_packets_in(sock: _socket.socket) -> int | None:
         return int(_DATA_PACKETS_IN.unpack(info)[0]) or None
     except (AttributeError, OSError, struct.error):
         return None
-
-
-class ReadTimer:
-    """Reads this process's deferred streams as they fall due, all on one timer."""
-
-    def __init__(self) -> None:
-        self.requests_in_flight = 0
-        self._due_s: dict[Callable[[], None], float] = {}
-        self._timer = gevent.get_hub().loop.timer(TICK_S, TICK_S, ref=False, priority=-1)
-
-    @property
-    def busy(self) -> bool:
-        return self.requests_in_flight >= BUSY_REQUESTS
-
-    def call_at(self, due_s: float, read: Callable[[], None]) -> None:
-        self._due_s[read] = due_s
-        if not self._timer.active:
-            self._timer.start(self._sweep)
-
-    def cancel(self, read: Callable[[], None]) -> None:
-        self._due_s.pop(read, None)
-
-    def _sweep(self) -> None:
-        if not self._due_s:
-            self._timer.stop()
-        now_s = time.monotonic()
-        for read in [read for read, due_s in self._due_s.items() if due_s <= now_s]:
-            read()
-
-
-read_timer = cache(ReadTimer)  # made on first use, which is after Locust has forked its workers

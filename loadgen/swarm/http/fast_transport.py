@@ -19,14 +19,14 @@ from gevent.socket import wait_read
 
 from loadgen.errors import CallError
 from loadgen.packet_stamps import ANCILLARY_BYTES, ask_for_stamps
-from loadgen.swarm.http.deferred_reads import WAKE_BYTES, ReadPlan, read_timer
+from loadgen.swarm.http.deferred_reads import WAKE_BYTES, InFlight, ReadPlan
 from loadgen.swarm.http.dial import dial
 from loadgen.swarm.http.polling import SWEEP_S, polls
 from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
 from loadgen.swarm.http.socket_errors import from_os_error
 from loadgen.targets.core.requests import Origin, Request
 from loadgen.wire.core.http_parser import ResponseParser
-from loadgen.wire.core.token_timing import joined_reads
+from loadgen.wire.core.token_timing import find_token, joined_reads
 
 _READ_BYTES = 65536
 _READABLE, _WRITABLE = 1, 2
@@ -35,6 +35,7 @@ _MID_STREAM = (b"}\n\n\r\n", b"}\r\n\r\n\r\n")
 # A read whose time counts goes first, before the next token can join it and move its stamp.
 TIMED, _HOLDING = 1, 0
 _MOST_HELD = 64  # reads, so that decoding them is no stall
+_MOST_HELD_BYTES = 8192  # in one read
 
 
 def _encode(request: Request) -> bytes:
@@ -52,7 +53,6 @@ class FastTransport:
     def __init__(self, ssl_context: Callable[[], ssl.SSLContext]) -> None:
         self._ssl_context = ssl_context
         self._polls = polls()
-        self._read_timer = read_timer()
         self._open = self._stamped = False
         self._tls: ssl.SSLObject | None = None
         self._read_watcher: Any = None
@@ -76,7 +76,7 @@ class FastTransport:
         message = self._message = ResponseParser(exchange, request.method)
         self._exchange, self._waiter = exchange, Waiter()
         self._watch(TIMED)
-        self._read_timer.requests_in_flight += 1
+        InFlight.requests += 1
         try:
             self._send(_encode(request))
             failure = self._waiter.get()
@@ -86,7 +86,7 @@ class FastTransport:
             self._read_the_rest()
             raise
         finally:
-            self._read_timer.requests_in_flight -= 1
+            InFlight.requests -= 1
             self._stop_reading()
             message.close()
         if failure is not None:
@@ -183,8 +183,8 @@ class FastTransport:
             data, ancillary, _, _ = self._socket.recvmsg(_READ_BYTES, ANCILLARY_BYTES)
             if plan is not None and plan.deferring and data:
                 at_s = plan.arrival_s(ancillary)
-                if len(data) >= WAKE_BYTES:  # it comes too fast to be left waiting
-                    plan.stop_deferring()
+                if len(data) >= WAKE_BYTES or plan.lost_stamp:  # it cannot be left waiting
+                    self._stop_deferring(plan)
             else:
                 at_s, self._stamped = self._polls.arrival_s(ancillary), bool(ancillary)
                 if plan is not None:
@@ -192,7 +192,8 @@ class FastTransport:
             closed, self._last_read_s = not data, at_s
             if self._tls is not None and data:
                 data, closed = self._decrypt(self._tls, data)
-            if held is not None and data.endswith(_MID_STREAM) and not closed:
+            can_hold = len(data) < _MOST_HELD_BYTES and data.endswith(_MID_STREAM)
+            if held is not None and can_hold and not closed:
                 held.append(data)
                 self._held_times_s.append(at_s)
             else:
@@ -210,7 +211,11 @@ class FastTransport:
             if data or closed:
                 self.close()
             return
-        if self._held:
+        if self._held and self._plan is not None and find_token(data):
+            # Neither the opening burst nor the last token is among the held reads.
+            data = b"".join([*self._held, data])
+            self._held, self._held_times_s = [], []
+        elif self._held:
             self._feed_held(message, self._held)
         if data:
             message.feed(data, at_s)
@@ -223,33 +228,36 @@ class FastTransport:
             exchange.await_more(at_s)
             if self._held is None and exchange.can_wait:
                 self._read_more_cheaply(exchange, at_s)
+            if self._plan is not None and self._plan.deferring and exchange.complete:
+                self._stop_deferring(self._plan)  # the wait for what follows is short
 
     def _read_more_cheaply(self, exchange: ResponseStream, at_s: float) -> None:
         """Defer or hold the reads to come, now that the reader has the times that it needs."""
         plan = self._plan
-        if plan is None and self._stamped and self._read_timer.busy:
+        if plan is None and self._stamped and InFlight.is_busy():
             self._plan = ReadPlan(self._socket, self._origin, exchange.reply_so_far(), at_s)
             return
-        if plan is not None and not plan.has_begun:
+        if plan is not None:
             if plan.in_opening_burst(at_s):
                 return
-            plan.begin()
-            if plan.deferring:
-                self._read_timer.call_at(plan.next_read_s(at_s), self._read_deferred)
-        if plan is not None and plan.deferring:
-            if exchange.complete:  # the wait for what follows is short, and is not to be missed
-                plan.stop_deferring()
-            return
+            plan.begin(self._read_deferred)
         self._held, self._held_times_s = [], []
+        if plan is None or not plan.deferring:
+            self._read_as_it_comes()
+
+    def _read_as_it_comes(self) -> None:
         self._watch(_HOLDING)
         self._polls.follow(self, self._check_quiet_stream)
 
+    def _stop_deferring(self, plan: ReadPlan) -> None:
+        plan.stop_deferring()
+        self._read_as_it_comes()
+
     def _read_deferred(self) -> None:
         self._on_readable()
-        if (plan := self._plan) is not None and plan.deferring:
-            self._read_timer.call_at(plan.next_read_s(time.monotonic()), self._read_deferred)
-        else:
-            self._read_timer.cancel(self._read_deferred)
+        self._check_quiet_stream(now_s := time.monotonic())
+        if self._plan is not None and self._plan.deferring:
+            self._plan.set_timer(self._read_deferred, now_s)
 
     def _read_the_rest(self) -> None:
         """At the timeout, take in what has come by now, as it may complete the reply."""
@@ -320,7 +328,6 @@ class FastTransport:
     def _drop_plan(self) -> None:
         if self._plan is not None:
             self._plan.stop_deferring()
-            self._read_timer.cancel(self._read_deferred)
             self._plan = None
 
     def _stop_reading(self) -> None:

@@ -33,6 +33,10 @@ class Decoder:
         self._after_cr = False
         self._between_events = True
 
+    @property
+    def between_events(self) -> bool:
+        return self._between_events
+
     def feed(self, data: bytes) -> list[Event]:
         # Nearly every read of a token stream is whole events of one line each, or one named event.
         if self._between_events and data[:6] == b"data: " and data[-2:] == b"\n\n":

@@ -21,14 +21,16 @@ from loadgen.wire.core.readers import (
     shown,
 )
 from loadgen.wire.core.reply import Progress, ToolResult, ToolSpec
-from loadgen.wire.core.sse import Event
+from loadgen.wire.core.sse import Decoder, Event
 from loadgen.wire.llm import endings
 from loadgen.wire.llm.reasoning import Reasoning
 from loadgen.wire.llm.token_counts import chat_usage, reasoning_tokens
+from loadgen.wire.llm.token_runs import leading_tokens
 from loadgen.wire.llm.tool_calls import ToolCalls
 
 PATH = "/chat/completions"
 CONVERSATION = "messages"
+_RUN_BYTES = 1500  # a shorter read holds too few tokens to gain from `leading_tokens`
 _THOUGHTS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
@@ -119,6 +121,11 @@ _decode = msgspec.json.Decoder(_Completion).decode
 _decode_token = msgspec.json.Decoder(_Token).decode
 
 
+def _text_of_token(data: bytes) -> str:
+    text: str = _decode_token(data).choices[0].delta.content
+    return text
+
+
 class ChatReader(StreamReader):
     """Reads the first choice. The model's own refusal is an answer, for the checks to judge."""
 
@@ -152,6 +159,21 @@ class ChatReader(StreamReader):
             self._finish_reason = choice.finish_reason or ""
             self._write_message()
 
+    def _take(self, data: bytes, at_s: float) -> None:
+        decoder = self._decoder
+        is_long = len(data) >= _RUN_BYTES and self._pieces
+        if is_long and isinstance(decoder, Decoder) and decoder.between_events:
+            texts, data = leading_tokens(data, _text_of_token)
+            self._add_tokens(texts, at_s)
+        super()._take(data, at_s)
+
+    def _add_tokens(self, texts: list[str], at_s: float) -> None:
+        if texts:
+            self._count_delta(texts[0], at_s)
+            self._pieces += texts[1:]
+            self._reply.deltas += len(texts) - 1
+            self._reply.ended_s = at_s
+
     def _read_events(self, events: list[Event], at_s: float) -> None:
         """Read a batch of events. Plain tokens are decoded together, with no Python call each."""
         tokens: list[_Token] = []
@@ -161,10 +183,7 @@ class ChatReader(StreamReader):
                 with suppress(*JSON_ERRORS):  # which keeps those before the first other event
                     tokens.extend(map(_decode_token, payloads))
         if tokens:
-            self._count_delta(tokens[0].choices[0].delta.content, at_s)
-            self._pieces += [token.choices[0].delta.content for token in tokens[1:]]
-            self._reply.deltas += len(tokens) - 1
-            self._reply.ended_s = at_s
+            self._add_tokens([token.choices[0].delta.content for token in tokens], at_s)
         super()._read_events(events[len(tokens) :], at_s)
 
     def _read_event(self, name: str, data: bytes, at_s: float) -> None:

@@ -95,13 +95,13 @@ class Driver:
         deferred_reads.history_of.cache_clear()
         plan, begin = deferred_reads.ReadPlan, deferred_reads.ReadPlan.begin
 
-        def begin_and_tell(self):
-            begin(self)
+        def begin_and_tell(self, read):
+            begin(self, read)
             with Path(marker).open("a") as file:
                 file.write("D" if self.deferring else "s")
 
         self.patches.setattr(plan, "begin", begin_and_tell)
-        self.patches.setattr(plan, "next_read_s", lambda _, now_s: now_s + interval_s)
+        self.patches.setattr(plan, "_next_wait_s", lambda *_: interval_s)
         self.patches.setattr(deferred_reads, "BUSY_REQUESTS", busy_requests)
         self.patches.setattr(stream_history, "RECENT_STREAMS", 3)
         if always:
