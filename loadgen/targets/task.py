@@ -117,7 +117,7 @@ class TaskRun:
         finally:
             took_s, job.off_clock = shared.now_s() - began_s, False
             if self._setup_s is None:  # the task comes to the agent this much later
-                self._setup_s = round(took_s, 6)
+                self._setup_s = _rounded_s(took_s)
                 job.scheduled_s += took_s
                 self._started_s += took_s
             else:
@@ -217,7 +217,7 @@ class TaskRun:
     def _turn(self, said: str, exchange: Callable[[], Reply]) -> Answer:
         shared, job, caller = self.shared, self.job, self._caller
         started_s, paused_s = shared.now_s(), job.paused_s
-        turn = TurnRecord(ms=0.0, passed=False, at_s=round(started_s, 6))
+        turn = TurnRecord(ms=0.0, passed=False, at_s=_rounded_s(started_s))
         held = transcript.Held(said)
         if self._holding:
             self._held.append(held)
@@ -277,7 +277,7 @@ class TaskRun:
         if ended:
             _end(record, ended, self._secrets, self.shared)
         record.setup_s = self._setup_s
-        record.started_s = round(self._started_s, 6)
+        record.started_s = _rounded_s(self._started_s)
         record.depth = self.depth
         record.rounds_s = self.rounds_s
         record.probe = self.probe
@@ -309,7 +309,7 @@ class TaskRun:
         if self._state:
             with suppress(BaseException):
                 self._state.clean_up()
-            record.teardown_s = round(self.shared.now_s() - record.ended_s, 6)
+            record.teardown_s = _rounded_s(self.shared.now_s() - record.ended_s)
         return record
 
     def _verified(self, state: EndState) -> Ended | None:
@@ -351,10 +351,10 @@ def record_of(shared: Shared, job: Job, ended: Ended | None) -> TaskRecord:
         index=job.owner.place,
         name=shared.loaded.secrets.name(job.name),
         outcome=Outcome.SUCCEEDED,
-        scheduled_s=round(job.scheduled_s, 6),
-        ended_s=round(shared.now_s(), 6),
+        scheduled_s=_rounded_s(job.scheduled_s),
+        ended_s=_rounded_s(shared.now_s()),
         deadline_s=job.deadline_s,
-        paused_s=round(job.paused_s, 6),
+        paused_s=_rounded_s(job.paused_s),
         worker=shared.worker,
         row=job.row,
     )
@@ -377,4 +377,9 @@ def _shown(reply: Reply) -> str:
 
 
 def _ms(duration_s: float) -> float:
-    return round(duration_s * 1000, 3)
+    return round(duration_s * 1e6) / 1000
+
+
+def _rounded_s(time_s: float) -> float:
+    """As `round(time_s, 6)`, which goes through decimal text and takes several times as long."""
+    return round(time_s * 1e6) / 1e6

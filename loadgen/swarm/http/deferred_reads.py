@@ -17,7 +17,7 @@ import gevent
 from loadgen.packet_stamps import Ancillary, stamp_age_s
 from loadgen.targets.core.requests import Origin
 from loadgen.wire.core.reply import Reply
-from loadgen.wire.core.stream_history import ServerHistory, StreamSample
+from loadgen.wire.core.stream_history import ServerHistory
 from loadgen.wire.core.token_timing import TOGETHER_S
 
 BUSY_REQUESTS = 100  # with fewer in flight there is little to save, so nothing is deferred
@@ -31,14 +31,14 @@ _FEWEST_PACKETS = 0.7  # as a share of the sample's, for as many deltas
 _DATA_PACKETS_IN = struct.Struct("152xI")  # `tcpi_data_segs_in`, in Linux's `tcp_info`
 
 
-class InFlight:
+class OpenRequests:
     """Counts this process's requests."""
 
-    requests = 0
+    count = 0
 
     @classmethod
     def is_busy(cls) -> bool:
-        return cls.requests >= BUSY_REQUESTS
+        return cls.count >= BUSY_REQUESTS
 
 
 @lru_cache(maxsize=256)
@@ -134,7 +134,8 @@ class ReadPlan:
         if self._was_deferred:
             clean &= not (self.lost_stamp or self._held_sender_up(closing_s, packets, deltas))
         else:
-            history.samples.append(StreamSample(closing_s, packets / deltas))
+            history.closings_s.append(closing_s)
+            history.packets_per_delta.append(packets / deltas)
         history.lengths_s.append(length_s)
         history.note_end(clean=clean, deferred=self._was_deferred)
 
@@ -144,9 +145,9 @@ class ReadPlan:
         The kernel delays those while nothing is read. Such a server then sends fewer packets than
         it did for the sample, or its closing events come later.
         """
-        closings_s, packets_per_delta = zip(*self._history.samples, strict=True)
-        fewest = _FEWEST_PACKETS * min(packets_per_delta) * deltas
-        return bool(packets + 1 < fewest or closing_s > 2 * max(closings_s) + TOGETHER_S)
+        history = self._history
+        fewest = _FEWEST_PACKETS * min(history.packets_per_delta) * deltas
+        return packets + 1 < fewest or closing_s > 2 * max(history.closings_s) + TOGETHER_S
 
 
 def _data_packets_in(sock: _socket.socket) -> int | None:

@@ -19,7 +19,7 @@ from gevent.socket import wait_read
 
 from loadgen.errors import CallError
 from loadgen.packet_stamps import ANCILLARY_BYTES, ask_for_stamps
-from loadgen.swarm.http.deferred_reads import WAKE_BYTES, InFlight, ReadPlan
+from loadgen.swarm.http.deferred_reads import WAKE_BYTES, OpenRequests, ReadPlan
 from loadgen.swarm.http.dial import dial
 from loadgen.swarm.http.polling import SWEEP_S, polls
 from loadgen.swarm.http.response_stream import ResponseStream, TimeUp
@@ -76,7 +76,7 @@ class FastTransport:
         message = self._message = ResponseParser(exchange, request.method)
         self._exchange, self._waiter = exchange, Waiter()
         self._watch(TIMED)
-        InFlight.requests += 1
+        OpenRequests.count += 1
         try:
             self._send(_encode(request))
             failure = self._waiter.get()
@@ -86,7 +86,7 @@ class FastTransport:
             self._read_the_rest()
             raise
         finally:
-            InFlight.requests -= 1
+            OpenRequests.count -= 1
             self._stop_reading()
             message.close()
         if failure is not None:
@@ -234,7 +234,7 @@ class FastTransport:
     def _read_more_cheaply(self, exchange: ResponseStream, at_s: float) -> None:
         """Defer or hold the reads to come, now that the reader has the times that it needs."""
         plan = self._plan
-        if plan is None and self._stamped and InFlight.is_busy():
+        if plan is None and self._stamped and OpenRequests.is_busy():
             self._plan = ReadPlan(self._socket, self._origin, exchange.reply_so_far(), at_s)
             return
         if plan is not None:

@@ -1,7 +1,6 @@
 """Decides, from how a server's streams have ended, whether the next may be read late."""
 
 from collections import deque
-from typing import NamedTuple
 
 RECENT_STREAMS = 20  # this many in a row must have ended cleanly
 TRIAL_STREAMS = 4  # only this many are deferred at once, until as many have ended cleanly
@@ -9,19 +8,14 @@ SAMPLE_EVERY = 20
 _MOST_UNCLEAN, _REMEMBERED_STREAMS = 0.01, 1000
 
 
-class StreamSample(NamedTuple):
-    """What a stream that was read token by token showed."""
-
-    closing_s: float  # from its last token to its last packet
-    packets_per_delta: float
-
-
 class ServerHistory:
     """How a server's streams have ended, and so whether the next may be deferred."""
 
     def __init__(self) -> None:
         self.lengths_s: deque[float] = deque(maxlen=RECENT_STREAMS)
-        self.samples: deque[StreamSample] = deque(maxlen=RECENT_STREAMS)
+        # These two are of the streams that were read token by token.
+        self.closings_s: deque[float] = deque(maxlen=RECENT_STREAMS)  # last token to last packet
+        self.packets_per_delta: deque[float] = deque(maxlen=RECENT_STREAMS)
         self.deferred_now = 0
         self._ended = self._unclean = 0.0
         self._clean_in_a_row = self._clean_trials = self._since_sample = 0

@@ -30,6 +30,7 @@ from loadgen.wire.llm.tool_calls import ToolCalls
 
 PATH = "/chat/completions"
 CONVERSATION = "messages"
+_CLOSING_EVENTS = 3  # the finish reason, the usage and [DONE]
 _RUN_BYTES = 1500  # a shorter read holds too few tokens to gain from `leading_tokens`
 _THOUGHTS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
@@ -177,7 +178,7 @@ class ChatReader(StreamReader):
     def _read_events(self, events: list[Event], at_s: float) -> None:
         """Read a batch of events. Plain tokens are decoded together, with no Python call each."""
         tokens: list[_Token] = []
-        if self._pieces and len(events) > 1:
+        if self._pieces and len(events) > _CLOSING_EVENTS:
             names, payloads = zip(*events, strict=True)
             if names.count("message") == len(names):
                 with suppress(*JSON_ERRORS):  # which keeps those before the first other event

@@ -6,6 +6,7 @@ to the reader's usual way, which gives the same result at several times the cost
 
 import re
 from collections.abc import Callable
+from itertools import repeat
 from typing import Annotated
 
 import msgspec
@@ -27,7 +28,10 @@ def leading_tokens(data: bytes, text_of: Callable[[bytes], str]) -> tuple[list[s
         return [], data
     before, after = first.groups()
     end = data.rfind(after)
-    texts = data[len(before) : end].split(after + before)
+    events = data[:end].split(after)
+    if not all(map(bytes.startswith, events, repeat(before))):
+        return [], data
+    texts = list(map(bytes.removeprefix, events, repeat(before)))
     joined = b'["%b"]' % b'","'.join(texts)
     if b'\\","' in joined:  # it may escape the quote that should end a text
         return [], data
