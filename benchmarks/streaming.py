@@ -137,7 +137,7 @@ def ttft() -> Iterator[Figure]:
 
 def next_turn() -> Iterator[Figure]:
     """How late a task's second turn is sent, and how much of that its latency holds."""
-    with serving(spread=SPREAD_TOKENS) as server:
+    with serving() as server:
         _, latencies_s = _run_turns(server, 2)
         ledger = server.take_ledger()
     limit_ms = max(10, 0.01 * statistics.median(ledger.lengths_s) * 1000)

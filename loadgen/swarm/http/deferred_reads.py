@@ -21,11 +21,8 @@ from loadgen.wire.core.stream_history import ServerHistory
 from loadgen.wire.core.token_timing import TOGETHER_S
 
 BUSY_REQUESTS = 100  # with fewer in flight there is little to save, so nothing is deferred
-TICK_S = 0.012  # between reads of a stream that may end at any moment
-EARLY_S = 0.25  # between reads while it is shorter than any recent one
 WAKE_BYTES = 16384  # this much unread data wakes the loop, long before the sender would be held up
 
-_LENGTH_SHARE = 0.015  # of a long stream's age, between its reads
 _CLOSING_SHARE = 0.01  # of a stream's length, which its closing events may add to the last token
 _FEWEST_PACKETS = 0.7  # as a share of the sample's, for as many deltas
 _DATA_PACKETS_IN = struct.Struct("152xI")  # `tcpi_data_segs_in`, in Linux's `tcp_info`
@@ -60,7 +57,7 @@ class ReadPlan:
         self._deltas = reply.deltas
         self._packets: int | None = None  # counted from the end of the opening burst
         self._was_deferred = self.lost_stamp = False
-        self._shortest_s = self._clock_offset_s = self._wait_s = 0.0
+        self._clock_offset_s = self._wait_s = 0.0
         self._timer: Any = None
 
     def in_opening_burst(self, at_s: float) -> bool:
@@ -76,26 +73,25 @@ class ReadPlan:
         self._packets = _data_packets_in(self._socket)
         if self._packets is None or not history.defers_next():
             return
+        if not self.set_timer(read, time.monotonic()):
+            return
         # Below this mark the kernel wakes nobody, except for a close or a reset.
         self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, WAKE_BYTES)
         self.deferring = self._was_deferred = True
         history.deferred_now += 1
-        self._shortest_s = min(history.lengths_s, default=0.0)
-        now_s = time.monotonic()
-        self._clock_offset_s = time.time() - now_s
-        self.set_timer(read, now_s)
+        self._clock_offset_s = time.time() - time.monotonic()
 
-    def set_timer(self, read: Callable[[], None], now_s: float) -> None:
-        wait_s = self._next_wait_s(now_s - self._began_s)
+    def set_timer(self, read: Callable[[], None], now_s: float) -> bool:
+        """Time the next read. Returns False if it would save nothing to wait for it."""
+        wait_s = self._history.next_wait_s(now_s - self._began_s)
+        if wait_s is None:
+            return False
         if wait_s != self._wait_s:
             self._stop_timer()
             self._wait_s = wait_s
             self._timer = gevent.get_hub().loop.timer(wait_s, wait_s, ref=False, priority=-1)
             self._timer.start(read, update=True)
-
-    def _next_wait_s(self, age_s: float) -> float:
-        early_s = min(EARLY_S, self._shortest_s + TICK_S / 2 - age_s)
-        return max(TICK_S, _LENGTH_SHARE * age_s, early_s)
+        return True
 
     def _stop_timer(self) -> None:
         if self._timer is not None:
@@ -136,6 +132,7 @@ class ReadPlan:
         else:
             history.closings_s.append(closing_s)
             history.packets_per_delta.append(packets / deltas)
+            history.packet_gap_s = length_s / (packets + 1)
         history.lengths_s.append(length_s)
         history.note_end(clean=clean, deferred=self._was_deferred)
 

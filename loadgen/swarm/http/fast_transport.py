@@ -256,8 +256,9 @@ class FastTransport:
     def _read_deferred(self) -> None:
         self._on_readable()
         self._check_quiet_stream(now_s := time.monotonic())
-        if self._plan is not None and self._plan.deferring:
-            self._plan.set_timer(self._read_deferred, now_s)
+        plan = self._plan
+        if plan is not None and plan.deferring and not plan.set_timer(self._read_deferred, now_s):
+            self._stop_deferring(plan)
 
     def _read_the_rest(self) -> None:
         """At the timeout, take in what has come by now, as it may complete the reply."""

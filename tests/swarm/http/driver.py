@@ -101,11 +101,11 @@ class Driver:
                 file.write("D" if self.deferring else "s")
 
         self.patches.setattr(plan, "begin", begin_and_tell)
-        self.patches.setattr(plan, "_next_wait_s", lambda *_: interval_s)
+        self.patches.setattr(stream_history.ServerHistory, "next_wait_s", lambda *_: interval_s)
         self.patches.setattr(deferred_reads, "BUSY_REQUESTS", busy_requests)
         self.patches.setattr(stream_history, "RECENT_STREAMS", 3)
         if always:
-            self.patches.setattr(deferred_reads.ServerHistory, "defers_next", lambda _: True)
+            self.patches.setattr(stream_history.ServerHistory, "defers_next", lambda _: True)
             self.patches.setattr(plan, "_held_sender_up", lambda *_: False)
 
     def spoil_stamps(self, how, marker):
