@@ -14,6 +14,7 @@ Ancillary = list[tuple[int, int, bytes]]
 
 _OPTION = 35 if sys.platform == "linux" else None  # SO_TIMESTAMPNS, which Python does not name
 _TIMESPEC = struct.Struct("qq")
+_OFFSET_TRIES, _UNINTERRUPTED_S = 10, 0.0001
 
 
 def ask_for_stamps(sock: _socket.socket) -> bool:
@@ -37,3 +38,21 @@ def stamp_age_s(ancillary: Ancillary) -> float | None:
         return None
     seconds, nanoseconds = _TIMESPEC.unpack(stamp)
     return float(time.time_ns() - seconds * 10**9 - nanoseconds) / 1e9
+
+
+def wall_stamp_s(ancillary: Ancillary) -> float | None:
+    """When the bytes just read arrived, on the wall clock, or None if they have no stamp."""
+    if not ancillary or len(stamp := ancillary[0][2]) != _TIMESPEC.size:
+        return None
+    seconds, nanoseconds = _TIMESPEC.unpack(stamp)
+    return float(seconds + nanoseconds / 1e9)
+
+
+def wall_offset_s() -> float:
+    """How far the wall clock is ahead of the monotonic one. It changes only if the clock is set."""
+    for _ in range(_OFFSET_TRIES):
+        before_s = time.monotonic()
+        offset_s = time.time() - before_s
+        if time.monotonic() - before_s < _UNINTERRUPTED_S:  # or the process was paused in between
+            break
+    return offset_s

@@ -14,7 +14,7 @@ from typing import Any
 
 import gevent
 
-from loadgen.packet_stamps import Ancillary, stamp_age_s
+from loadgen.packet_stamps import Ancillary, wall_offset_s, wall_stamp_s
 from loadgen.targets.core.requests import Origin
 from loadgen.wire.core.reply import Reply
 from loadgen.wire.core.stream_history import ServerHistory
@@ -79,7 +79,7 @@ class ReadPlan:
         self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, WAKE_BYTES)
         self.deferring = self._was_deferred = True
         history.deferred_now += 1
-        self._clock_offset_s = time.time() - time.monotonic()
+        self._clock_offset_s = wall_offset_s()
 
     def set_timer(self, read: Callable[[], None], now_s: float) -> bool:
         """Time the next read. Returns False if it would save nothing to wait for it."""
@@ -101,12 +101,12 @@ class ReadPlan:
 
     def arrival_s(self, ancillary: Ancillary) -> float:
         """When the last packet of a deferred read came. With no stamp to trust, that is now."""
-        now_s, age_s = time.monotonic(), stamp_age_s(ancillary)
-        clock_was_set = abs(time.time() - now_s - self._clock_offset_s) > TOGETHER_S
-        if age_s is None or clock_was_set:
-            self.lost_stamp, age_s = True, 0.0
-        # An earlier stamp is that of a packet that overtook a lost one.
-        at_s = max(now_s - max(age_s, 0.0), self._read_s)
+        at_s = now_s = time.monotonic()
+        stamp_s = wall_stamp_s(ancillary)
+        if stamp_s is None or abs(wall_offset_s() - self._clock_offset_s) > TOGETHER_S:
+            self.lost_stamp = True
+        else:  # a stamp from before the last read is that of a packet that overtook a lost one
+            at_s = min(max(stamp_s - self._clock_offset_s, self._read_s), now_s)
         self._read_s, self.unread_s = now_s, now_s - at_s
         return at_s
 

@@ -111,7 +111,7 @@ class Driver:
     def spoil_stamps(self, how, marker):
         """From when a stream is deferred, lose its stamps or set the wall clock forward."""
         if how == "missing":
-            self.patches.setattr(deferred_reads, "stamp_age_s", lambda _: None)
+            self.patches.setattr(deferred_reads, "wall_stamp_s", lambda _: None)
             return
 
         def step_ns():
