@@ -83,10 +83,10 @@ def _by_generator(
     workers = np.zeros(len(turns), np.int64)
     workers[turn] = tasks["worker"].to_numpy()[task]
     at_s, took_ms = turns["at_s"].to_numpy(), turns["ms"].to_numpy()
-    if layout.loadgen_is_agent:  # a call's wait to be read by the gateway must not count twice
+    if layout.loadgen_is_agent:
+        # What a turn's calls leave over may be the target's time, as for an MCP handshake.
         in_turns_ms = np.bincount(task, took_ms[turn], len(tasks))
-        between_ms = np.minimum(unexplained_ms, latency_ms - in_turns_ms)
-        unexplained_ms = np.where(layout.traced, between_ms, unexplained_ms)
+        unexplained_ms = np.minimum(unexplained_ms, latency_ms - in_turns_ms)
     stamped = turns["stamped"].to_numpy()
     end_ms = _mean_lag_ms(run.health, "generator", at_s + took_ms / 1000, workers)
     end_ms = np.where(stamped, 0, np.minimum(end_ms, _MOST_ESTIMATED * took_ms))

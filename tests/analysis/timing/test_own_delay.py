@@ -115,6 +115,14 @@ def test_a_wait_at_the_gateway_counts_once_where_loadgen_makes_the_call():
     assert delay.latency == DelayBySource(generator=7, gateway=40)
 
 
+@pytest.mark.parametrize("kind", ["mcp", "openai"])
+def test_a_slow_handshake_within_a_turn_is_not_excused(kind):
+    tasks = tasks_of(late_s=0.007)
+    calls = calls_of(tasks, (0.9, 0.1, {"call": 1}))  # the handshake before it is no recorded call
+    summary = summary_of(tasks, calls, profile={"target": {"kind": kind}}, slo={"p95": "300ms"})
+    assert (summary.verdict, summary.loadgen_delay_ms.latency.generator) == ("fail", 7)
+
+
 def test_calls_that_are_tied_to_no_task_are_shared_out():
     tasks = tasks_of(ttft_ms=500)
     calls = calls_of(tasks, (0.1, 0.1, HELD), (0.6, 0.1, HELD))
