@@ -6,18 +6,19 @@ deferred only while that sample shows that the server's last packet is also its 
 """
 
 import _socket
+import heapq
+import itertools
 import struct
 import time
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
 
 import gevent
 
 from loadgen.packet_stamps import Ancillary, wall_offset_s, wall_stamp_s
 from loadgen.targets.core.requests import Origin
 from loadgen.wire.core.reply import Reply
-from loadgen.wire.core.stream_history import ServerHistory
+from loadgen.wire.core.stream_history import TICK_S, ServerHistory
 from loadgen.wire.core.token_timing import TOGETHER_S
 
 BUSY_REQUESTS = 100  # with fewer in flight there is little to save, so nothing is deferred
@@ -43,6 +44,33 @@ def history_of(origin: Origin) -> ServerHistory:
     return ServerHistory()
 
 
+class _ReadTimer:
+    """One timer for all deferred reads. Done together, they and their tasks take less CPU."""
+
+    def __init__(self) -> None:
+        self._due: list[tuple[float, int, ReadPlan, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._timer = gevent.get_hub().loop.timer(TICK_S, TICK_S, ref=False, priority=-1)
+
+    def call_at(self, due_s: float, plan: "ReadPlan", read: Callable[[], None]) -> None:
+        """Call `read` at the tick that is nearest to `due_s`, if the plan still defers."""
+        heapq.heappush(self._due, (due_s, next(self._order), plan, read))
+        if not self._timer.active:
+            self._timer.start(self._tick, update=True)
+
+    def _tick(self) -> None:
+        until_s = time.monotonic() + TICK_S / 2
+        while self._due and self._due[0][0] < until_s:
+            _, _, plan, read = heapq.heappop(self._due)
+            if plan.deferring:
+                read()
+        if not self._due:
+            self._timer.stop()
+
+
+_read_timer = cache(_ReadTimer)  # made on first use, which is after Locust has forked its workers
+
+
 class ReadPlan:
     """Whether one stream of a busy worker is deferred, and when it is read.
 
@@ -57,8 +85,7 @@ class ReadPlan:
         self._deltas = reply.deltas
         self._packets: int | None = None  # counted from the end of the opening burst
         self._was_deferred = self.lost_stamp = False
-        self._clock_offset_s = self._wait_s = 0.0
-        self._timer: Any = None
+        self._clock_offset_s = 0.0
 
     def in_opening_burst(self, at_s: float) -> bool:
         """Whether the tokens so far came together. The time per token needs that burst's end."""
@@ -86,18 +113,8 @@ class ReadPlan:
         wait_s = self._history.next_wait_s(now_s - self._began_s)
         if wait_s is None:
             return False
-        if wait_s != self._wait_s:
-            self._stop_timer()
-            self._wait_s = wait_s
-            self._timer = gevent.get_hub().loop.timer(wait_s, wait_s, ref=False, priority=-1)
-            self._timer.start(read, update=True)
+        _read_timer().call_at(now_s + wait_s, self, read)
         return True
-
-    def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.stop()
-            self._timer.close()
-            self._timer = None
 
     def arrival_s(self, ancillary: Ancillary) -> float:
         """When the last packet of a deferred read came. With no stamp to trust, that is now."""
@@ -113,7 +130,6 @@ class ReadPlan:
     def stop_deferring(self) -> None:
         if self.deferring:
             self.deferring = False
-            self._stop_timer()
             self._history.deferred_now -= 1
             self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVLOWAT, 1)
 

@@ -6,7 +6,7 @@ RECENT_STREAMS = 20  # this many in a row must have ended cleanly
 TRIAL_STREAMS = 4  # only this many are deferred at once, until as many have ended cleanly
 SAMPLE_EVERY = 20
 _MOST_UNCLEAN, _REMEMBERED_STREAMS = 0.01, 1000
-_TICK_S = 0.012  # between reads of a stream that may end at any moment
+TICK_S = 0.012  # between reads of a stream that may end at any moment
 _EARLY_S = 0.25  # between reads while it is shorter than any recent one
 _LENGTH_SHARE = 0.015  # of a long stream, between its reads
 _FEWEST_PACKETS_A_READ = 2  # a read on a timer costs more than one that a packet prompts
@@ -36,9 +36,9 @@ class ServerHistory:
     def next_wait_s(self, age_s: float) -> float | None:
         """How long to leave a stream of this age unread. None is to read it as it comes."""
         lengths_s = sorted(self.lengths_s)
-        early_s = min(_EARLY_S, lengths_s[0] + _TICK_S / 2 - age_s)
+        early_s = min(_EARLY_S, lengths_s[0] + TICK_S / 2 - age_s)
         likely_s = max(age_s, lengths_s[len(lengths_s) // 2])
-        wait_s = max(_TICK_S, _LENGTH_SHARE * likely_s, early_s)
+        wait_s = max(TICK_S, _LENGTH_SHARE * likely_s, early_s)
         return wait_s if wait_s >= _FEWEST_PACKETS_A_READ * self.packet_gap_s else None
 
     def note_end(self, *, clean: bool, deferred: bool) -> None:
