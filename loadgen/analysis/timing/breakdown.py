@@ -46,7 +46,7 @@ class Growth(msgspec.Struct, frozen=True):
 class TimeBreakdown(msgspec.Struct, frozen=True):
     """`time_breakdown` in summary.json. All but `grows_first` covers the load stages."""
 
-    generator_ms: float | None = None  # the mean part of latency that was loadgen's own
+    generator_ms: float | None = None  # the mean part of latency that is in no part of the split
     slowest: TimeSplit | None = None  # the slowest 5% of tasks
     rest: TimeSplit | None = None
     grows_first: Growth | None = None

@@ -61,8 +61,8 @@ def time_sentences(summary: Summary) -> list[str]:
         sentences.append(breakdown.grows_first.sentence)
     if (breakdown.generator_ms or 0) > _NOTABLE_LAG * (summary.time_ms.total or 0):
         sentences.append(
-            f"The total leaves out {words.latency(breakdown.generator_ms)} a task of late starts "
-            "and loadgen's own work, which latency includes."
+            f"The total leaves out {words.latency(breakdown.generator_ms)} a task, which latency "
+            "includes: late starts, loadgen's own work, and any handshake with an MCP server."
         )
     return sentences + breakdown.unseen + _delay_sentences(summary)
 
