@@ -136,11 +136,14 @@ class ReadPlan:
     def note_end(self, at_s: float, *, whole_message: bool) -> None:
         """Learn from a stream whose last packet came at `at_s`."""
         history, reply = self._history, self._reply
-        deltas = reply.deltas - self._deltas
-        if self._packets is None or not deltas or reply.failure or not reply.last_token_s:
+        if self._packets is None:
+            return
+        length_s, deltas = at_s - self._began_s, reply.deltas - self._deltas
+        history.lengths_s.append(length_s)  # a failure's too, or the next would lie unread as long
+        if not deltas or reply.failure or not reply.last_token_s:
             return
         packets = (_data_packets_in(self._socket) or 0) - self._packets
-        length_s, closing_s = at_s - self._began_s, at_s - reply.last_token_s
+        closing_s = at_s - reply.last_token_s
         clean = whole_message and at_s - (reply.ended_s or at_s) <= TOGETHER_S
         clean &= closing_s <= max(TOGETHER_S, _CLOSING_SHARE * length_s)
         if self._was_deferred:
@@ -149,7 +152,6 @@ class ReadPlan:
             history.closings_s.append(closing_s)
             history.packets_per_delta.append(packets / deltas)
             history.packet_gap_s = length_s / (packets + 1)
-        history.lengths_s.append(length_s)
         history.note_end(clean=clean, deferred=self._was_deferred)
 
     def _held_sender_up(self, closing_s: float, packets: int, deltas: int) -> bool:

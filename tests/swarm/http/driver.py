@@ -108,6 +108,9 @@ class Driver:
             self.patches.setattr(stream_history.ServerHistory, "defers_next", lambda _: True)
             self.patches.setattr(plan, "_held_sender_up", lambda *_: False)
 
+    def stream_lengths_s(self, url):
+        return list(deferred_reads.history_of(address_of(url).origin).lengths_s)
+
     def spoil_stamps(self, how, marker):
         """From when a stream is deferred, lose its stamps or set the wall clock forward."""
         if how == "missing":

@@ -185,6 +185,15 @@ def test_a_stream_that_ends_badly_is_timed_at_its_end(client, model, serve, last
 
 
 @slow
+@pytest.mark.parametrize("last", [b'data: {"error": {"message": "no"}}\n\n', b"data: [DONE]\n\n"])
+def test_a_stream_that_ends_early_makes_the_next_be_read_sooner(client, model, serve, last):
+    client.defer(str(model.marker), 0.05)
+    url = serve([model.head, model.until_decided, chunk(last) + END])
+    client.send(url, chat=True)
+    assert (model.decisions, len(client.stream_lengths_s(url))) == ("D", 1)
+
+
+@slow
 @pytest.mark.parametrize("limit", ["deadline", "timeout"])
 def test_a_reply_is_judged_by_when_it_arrived(client, model, serve, limit):
     client.defer(str(model.marker), NEVER_S)
