@@ -8,6 +8,7 @@ import asyncio
 import os
 import socket
 import struct
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http.client import responses
@@ -40,6 +41,7 @@ class CallerConnection(asyncio.Protocol):
         self._loop = cast(EventLoop, asyncio.get_running_loop())
         self._parser = RequestParser(on_too_large)
         self._request: ParsedRequest | None = None
+        self._free_since_s = 0.0  # when it was done with the last request
         self._head = b""  # until it is sent, with the first of the body if that is at hand
         self._chunked = self._keep_alive = self._ended = False
         self._direct = False  # the next chunk may go straight to the socket
@@ -152,6 +154,9 @@ class CallerConnection(asyncio.Protocol):
         elif isinstance(request := parser.requests.popleft(), BadRequest):
             self._refuse(*request)
         else:
+            if request.arrived_s is not None and request.arrived_s < self._free_since_s:
+                # It waited for the last request's answer, which is not the gateway's own delay.
+                request = request._replace(arrived_s=self._free_since_s)
             self._request, self._ended, self.was_slow = request, False, False
             self._task = self._loop.create_task(self._serve(request))
             self._tasks.add(self._task)
@@ -163,6 +168,7 @@ class CallerConnection(asyncio.Protocol):
             self._tasks.discard(self._task)
             del self._task
             self._request = self.on_hang_up = None
+            self._free_since_s = time.monotonic()
             if self._ended and self._keep_alive and not self.closed:
                 self._take_next()
             else:
@@ -186,9 +192,7 @@ class CallerConnection(asyncio.Protocol):
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
     def data_received(self, data: bytes) -> None:
-        # One that is sent before the last is answered waits for that answer, not for the gateway.
-        arrived_s = None if self._request else self._loop.arrivals_s.get(self._descriptor)
-        self._parser.feed(data, arrived_s)
+        self._parser.feed(data, self._loop.arrivals_s.get(self._descriptor))
         if self._request is None:
             self._take_next()
         elif self._parser.requests:

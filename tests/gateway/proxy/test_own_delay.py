@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 import psutil
 import pytest
 
+from tests.gateway.proxy.test_downstream import raw_caller
 from tests.gateway.rig import PATIENCE_S, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps packets")
@@ -104,3 +105,20 @@ def test_a_reply_from_no_upstream_has_no_delay_measured(gateway, client):
     client.get(f"{gateway.urls['stubbed']}/find/7")
     (call,) = gateway.calls()
     assert call.request_delay_ms >= 0 and call.reply_delay_ms is None
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_wait_behind_an_earlier_request_is_not_the_gateways_own(gateway, upstream, together):
+    first, later = (b"GET / HTTP/1.1\r\nx-do: %b\r\n\r\n" % do for do in (b"wait", b"answer"))
+    with raw_caller(gateway) as (send, next_reply, _):
+        send(first + later if together else first)
+        until(lambda: upstream.seen)
+        for _ in range(1 if together else 2):
+            send(later)
+            time.sleep(STALL_S)
+        freed_s = time.monotonic()
+        upstream.go_on.set()
+        assert [next_reply().status for _ in range(3)] == [200] * 3
+    _, *waited = gateway.calls()
+    took_ms = (time.monotonic() - freed_s) * 1000
+    assert [0 <= call.request_delay_ms <= took_ms for call in waited] == [True] * 2
