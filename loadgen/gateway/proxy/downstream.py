@@ -175,11 +175,14 @@ class CallerConnection(asyncio.Protocol):
                 self.close()
 
     def _refuse(self, status: int, reason: str) -> None:
+        """Answer, and drop all else that comes. A close would reset a caller that is sending."""
         self._transport.write(
             f"HTTP/1.1 {status} {responses[status]}\r\nContent-Type: text/plain\r\n"
             f"Content-Length: {len(reason)}\r\nConnection: close\r\n\r\n{reason}".encode()
         )
-        self.close()
+        with suppress(OSError):  # it has gone already
+            self._transport.write_eof()
+        self._transport.resume_reading()
 
     # What asyncio calls.
 

@@ -58,8 +58,8 @@ class RequestParser:
             parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             self._decline_upgrade(parser, data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._refuse(400, "the request is not valid HTTP/1.1")
+        except httptools.HttpParserError as error:
+            self._refuse(400, f"the request is not valid HTTP/1.1 ({error})")
         if self._head_bytes > _MAX_HEAD_BYTES:
             self._refuse(431, "the request's headers are too large")
 
@@ -69,6 +69,7 @@ class RequestParser:
     def _refuse(self, status: int, reason: str) -> None:
         if self._parser:
             self.requests.append(BadRequest(status, reason))
+        self.expects_continue = False
         self.close()
 
     def _decline_upgrade(self, parser: httptools.HttpRequestParser, rest: bytes) -> None:
@@ -92,8 +93,10 @@ class RequestParser:
 
     def on_headers_complete(self) -> None:
         self._in_head = False
+        if self._parser is None:
+            return
         self.expects_continue = self._headers.get("expect", "").lower() == "100-continue"
-        if self._parser and (self._target[:1] != b"/" or self._parser.get_method() == b"CONNECT"):
+        if self._target[:1] != b"/" or self._parser.get_method() == b"CONNECT":
             self._refuse(400, "loadgen's gateway is a base URL, not a forward proxy")
 
     def on_body(self, part: bytes) -> None:

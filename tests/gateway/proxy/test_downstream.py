@@ -119,6 +119,20 @@ def test_a_bad_request_is_refused_and_goes_no_further(gateway, upstream, bad, st
     assert len(gateway.calls()) == 1
 
 
+@pytest.mark.parametrize(
+    ("target", "cause"), [("{url}/a", b"not a forward proxy"), ("/a?q=caf\xe9", b"url query")]
+)
+def test_a_caller_that_is_still_sending_learns_why_it_was_refused(gateway, upstream, target, cause):
+    size = 2**24  # more than the sockets hold
+    head = f"POST {target.format(url=upstream.url)} HTTP/1.1\r\nExpect: 100-continue\r\n"
+    with raw_caller(gateway) as (send, next_reply, file):
+        send(f"{head}Content-Length: {size}\r\n\r\n".encode() + bytes(size))
+        reply = next_reply()
+        assert file.read() == b""
+    assert reply.status == 400 and cause in reply.body
+    assert upstream.seen == []
+
+
 @pytest.mark.slow
 def test_a_request_over_the_limit_is_refused_and_voids_the_run(upstream, client, tmp_path):
     port = free_port()
