@@ -102,8 +102,9 @@ class Caller:
             call.request.headers["idempotency-key"] = f"{self.job.owner.id}-{self._calls}"
         result = self._with_retries(call, self._calls)
         if result.reply.failure is None and not self._in_parallel:  # or others used the time
-            self.job.paused_s += result.lingered_s - result.unread_s
-            self.stamped = bool(result.lingered_s and result.response and result.response.stamped)
+            since_read_s = result.lingered_s - result.unread_s  # 0 if the stream had no end mark
+            self.job.paused_s += since_read_s
+            self.stamped = bool(since_read_s and result.response and result.response.stamped)
         return result
 
     def send_unrecorded(self, request: Request, until_s: float) -> Reply:

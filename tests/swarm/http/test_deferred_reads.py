@@ -243,6 +243,17 @@ def test_the_lateness_of_each_turn_is_left_out_of_latency_and_the_deadline(
 
 
 @slow
+def test_a_stream_with_no_end_mark_may_hold_the_workers_lag(client, model, serve):
+    """Only the wait to be read is left out of its turn, so the report must estimate the rest."""
+    url = serve([model.head, model.until_decided, chunk(TOKEN) + END])
+    agent = {"kind": "http", "url": url, "answer": "choices[0].delta.content"}
+    (record,) = client.perform(agent, {"turns": [SAY]})
+    assert (model.decisions, record["outcome"]) == ("D", "succeeded")
+    assert record["paused_s"] > 0
+    assert not record["turns"][0].get("stamped")
+
+
+@slow
 def test_late_reads_do_not_use_up_a_workflows_deadline(client, model, serve):
     target = chat(serve([model.head, model.until_decided, model.end]))
     (record,) = client.perform_workflow(target, turns=2, deadline="2.5s")
