@@ -150,17 +150,17 @@ class Exchange:
     async def _serve(self, source: Responder) -> None:
         if self._guarded and not await self._passes(self._guarded):
             return
+        self._following |= self._call.declared.writes  # it arrives whether or not its caller waits
         if self._run and self._attempt and not self._count:
             self._attempt, hit, self._wants_body = await self._run.faults.choose(self._attempt)
             self._effect = hit.effect_for(self._call.error_body) if hit else None
             if not (self._ended or self._guarded):
                 self._seen.started_s = self._attempt.started_s
         effect = self._effect
+        self._following &= effect is None or effect.forward
         if effect and not effect.needs_reply:
             self._fire(effect)
         if effect and effect.delay_s:
-            # A slow write is on its way, and arrives whether or not its caller waits.
-            self._following = effect.forward and (self._following or self._call.declared.writes)
             await self._wait_for(asyncio.sleep(effect.delay_s))
         if effect and effect.reply:
             await self._relay(whole(*effect.reply))

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.gateway.rig import PATIENCE_S, WORDS, Run, free_port
+from tests.gateway.rig import PATIENCE_S, WORDS, Run, free_port, until
 
 CHAT = b'{"stream": true, "messages": []}'
 FRAMINGS = {
@@ -141,3 +141,13 @@ def test_a_request_over_the_limit_is_refused_and_voids_the_run(upstream, client,
         reply = client.post(f"http://127.0.0.1:{port}", content=b"x" * (65 * 2**20))
         assert run.receive().text == "a request to shop was over the gateway's 64 MiB"
     assert (reply.status_code, upstream.seen) == (413, [])
+
+
+def test_a_write_is_sent_on_though_its_caller_left_at_once(gateway, upstream):
+    for _ in range(8):  # two for each process
+        with raw_caller(gateway) as (send, _, _):
+            send(b"POST /refunds HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}")
+    until(lambda: len(upstream.seen) == 8)
+    calls = []
+    until(lambda: calls.extend(gateway.on_disk()) or len(calls) == 8)
+    assert [call.committed for call in calls] == [True] * 8
