@@ -10,7 +10,6 @@ from typing import Any
 from loadgen.profile.models.stages import Fault, Stage
 from loadgen.records import CallRecord, Outcome, StageStarted, TaskRecord
 
-_ATTEMPTS = 3
 _SPREAD = 0.25  # of the logarithm of a task's length
 _TOOL_SHARE = 0.02  # of a task's length, for each call to a tool
 _MINUTE_S = 60
@@ -33,12 +32,14 @@ class Traits:
     limit: float = 2.0  # tasks a second that its workers can serve
     fails: float = 0.005  # this share of tasks are wrong
     clump: float = 1.0  # the mean number of those that come together
-    stalls: float = 0.0  # this share of tasks take four times as long
+    stalls: float = 0.0  # this share of tasks take `stalled_for` times as long
+    stalled_for: float = 4.0
     down_after_outage_s: float = 0.0
     relapses_after_s: float = math.inf  # so long after an outage, the model is down for a minute
     storms: bool = False  # after an outage or a backlog, its retries keep the model down
     repeats_writes: float = 0.0  # the share of tasks that send a write with no key
     worn_after: float = math.inf  # tasks, after which a fifth of them are wrong
+    attempts: int = 3  # for each call
     refunds: float = 0.25  # the share of tasks that write
     quota: float = math.inf  # tasks a second, of which it may save up a minute's worth
     breaker_s: float = 0.0  # it refuses tasks for so long, once 6 of 20 calls to a tool have failed
@@ -74,7 +75,7 @@ class VirtualAgent:
             steps += [_REFUND, _MODEL]
         length_s = traits.task_s * random.lognormvariate(-(_SPREAD**2) / 2, _SPREAD)
         if random.random() < traits.stalls:
-            length_s *= 4
+            length_s *= traits.stalled_for
         keyed = random.random() >= traits.repeats_writes
         models = steps.count(_MODEL)
         model_s = length_s * (1 - _TOOL_SHARE * (len(steps) - models)) / models
@@ -143,7 +144,7 @@ class VirtualAgent:
     ) -> tuple[float, Outcome | None]:
         """Make one call, with retries. Return when it ended, and the outcome if it spoilt that."""
         unit_s = self._traits.task_s
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(self._traits.attempts):
             if now_s + usual_s > until_s:
                 return max(now_s, until_s), Outcome.TIMED_OUT
             place, fault = self._fault(issued, stage, fields, now_s)

@@ -144,7 +144,7 @@ def _watch(
 ) -> Recovery:
     """What the tasks between the trigger's end and `until_s` show."""
     tasks = tasks.assign(good=tasks["succeeded"] & (tasks["took_s"] <= standard.slow_s))
-    after = _after(tasks, trigger.end_s, until_s)
+    after = _after(run, tasks, trigger.end_s, until_s)
     good, since_s = after["good"].to_numpy(), after["scheduled_s"].to_numpy() - trigger.end_s
     observed_s = until_s - trigger.end_s
     slump = slumps.slump_length(good, standard)
@@ -185,15 +185,16 @@ def _watch(
     )
 
 
-def _after(tasks: pd.DataFrame, from_s: float, until_s: float) -> pd.DataFrame:
+def _after(run: RunTables, tasks: pd.DataFrame, from_s: float, until_s: float) -> pd.DataFrame:
     """The tasks that show how the target fared between a trigger and whatever came next."""
     after = tasks[tasks["scheduled_s"].between(from_s, until_s, "left")]
     stopped = (after["outcome"] == Outcome.INTERRUPTED).to_numpy()
     share_from_here = np.cumsum(stopped[::-1])[::-1] / np.arange(len(after), 0, -1)
     after = after[~stopped & ~np.logical_or.accumulate(stopped & (share_from_here >= CUT_SHORT))]
-    if (tasks["scheduled_s"] >= until_s).any() and not after["good"][
-        after["ended_s"] > until_s
-    ].all():
+    # A sign-off lets every task end before its next stage begins.
+    next_s = max([until_s, *(stage.start_s for stage in stages_after(run, until_s)[:1])])
+    overlapping = after[after["ended_s"] > next_s]
+    if (tasks["scheduled_s"] >= until_s).any() and not overlapping["good"].all():
         # What comes next may have spoilt tasks that were still running. They are cut by start and
         # not by end, which would leave out the slow failures and keep the quick successes.
         usual_s = tasks.loc[tasks["good"], "took_s"].quantile(0.95)

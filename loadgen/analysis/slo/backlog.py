@@ -50,9 +50,14 @@ def typical_task_s(scope: Scope) -> float:
     return float(scope.lifetimes_s[scope.answered].median()) if scope.answered.any() else 0.0
 
 
+def _first_lengths_s(scope: Scope) -> "pd.Series[float]":
+    """The lengths of a stage's first tasks, which met the least of any backlog."""
+    return scope.lifetimes_s[scope.answered].iloc[: math.ceil(len(scope.tasks) / 5)]
+
+
 def _build_up_s(scope: Scope, unloaded: Scope) -> float:
     """How long a stage's load takes to build up. Its first tasks may be slower than unloaded."""
-    first_s = scope.lifetimes_s[scope.answered].iloc[: math.ceil(len(scope.tasks) / 5)]
+    first_s = _first_lengths_s(scope)
     return max(task_length_s(unloaded), float(first_s.quantile(0.9)) if len(first_s) else 0.0)
 
 
@@ -142,10 +147,13 @@ def _finishing(stage: StageRun, scope: Scope, unloaded: Scope) -> tuple[int, flo
 def _falls_behind(stage: StageRun, scope: Scope, unloaded: Scope) -> bool:
     """Whether fewer tasks ended than began, once the load had built up."""
     ended, span_s = _finishing(stage, scope, unloaded) or (0, 0.0)
-    due = (offered(stage, scope) or 0) * span_s
+    # A few tasks may be far longer than the rest. They go on piling up without any queue.
+    built_up_s = stage.end_s - stage.start_s - span_s
+    beyond_s = (_first_lengths_s(scope) - built_up_s).clip(0, span_s)
+    due = (offered(stage, scope) or 0) * (span_s - (beyond_s.mean() if len(beyond_s) else 0))
     # What is missing is the change in the tasks in flight: two counts that vary like Poisson's.
     noise = math.sqrt(2 * min(len(scope.tasks) - due, due))
-    return ended < due - max(_CLEAR_Z * noise, _GROWTH * due)
+    return bool(ended < due - max(_CLEAR_Z * noise, _GROWTH * due))
 
 
 def kept_up_with(stage: StageRun, scope: Scope, unloaded: Scope) -> float:

@@ -59,6 +59,8 @@ def forecast(plan: Plan, measured: MeasuredTask | None = None) -> Forecast:
     if measured:
         plan.task_s, plan.mean_task_s = measured.long_s, measured.mean_s
         plan.loaded_task_s = measured.loaded_s
+        if plan.sized_in_tasks and plan.signoff.rate:
+            plan.build_up_s = measured.build_up_s
         tasks = plan.rate * plan.production_s
         # A short run may have missed a rare call, and a run without the gateway saw none.
         if all((name, None) in measured.attempts for name in plan.dependencies):
@@ -68,16 +70,23 @@ def forecast(plan: Plan, measured: MeasuredTask | None = None) -> Forecast:
         # A guess is no reason to show another length than the profile's `stage`.
         plan.task_s = plan.mean_task_s if plan.sized_in_tasks else 0.0
     spend = _spend_per_turn(plan, measured)
-    parts = plan.foreseen(attempts)
+    parts, fallbacks = _with_fallbacks(plan.foreseen(attempts), measured)
     if plan.sized_in_tasks:
         parts.append(plan.closing())
-    staged = [
-        (part.purpose, _row(plan, stage, spend, _fewest_tasks(plan, part, stage)))
-        for part in parts
-        for stage in part.stages
-    ]
+    staged: list[tuple[Purpose, ForecastRow]] = []
+    guessed = False  # how many tasks some users get done under a fault
+    for part in parts:
+        for stage in part.stages:
+            row = _row(plan, stage, spend, _fewest_tasks(plan, part, stage))
+            if stage.users and stage.faults and stage.duration:
+                rate = measured.rate_in(stage) if measured else None
+                guessed |= rate is None
+                row = _with_tasks(row, rate * stage.duration) if rate else row
+            staged.append((part.purpose, row))
     rows = [row for _, row in staged] + [_probes(plan, _probe_count(parts), spend)]
     search = _search(plan, spend)
+    repeats = [_row(plan, stage, spend) for part in fallbacks for stage in part.stages]
+    more = list(_more_under_faults(repeats, guessed))
     needs = [(need, _judged_on(need, staged)) for need in plan.needs]
     unsettled = [*_short_of_tasks(plan, needs)]
     if plan.profile.slo:
@@ -90,9 +99,26 @@ def forecast(plan: Plan, measured: MeasuredTask | None = None) -> Forecast:
             for need, on in needs
         ],
         list(dict.fromkeys(unsettled)),
-        list(_totals(plan, rows, search, measured)),
+        list(_totals(plan, rows, search, more, measured)),
         least_times=_is_untimed(plan),
     )
+
+
+def _with_fallbacks(
+    parts: list[Part], measured: MeasuredTask | None
+) -> tuple[list[Part], list[Part]]:
+    """Return the parts with the fallbacks that an earlier sign-off ran, and the other fallbacks."""
+    ran = {stage.name for stage in measured.faulted} if measured else set()
+    likely, others = [], []
+    for part in parts:
+        likely.append(part)
+        if part.fallback is None:
+            continue
+        if part.fallback.stages[0].name in ran:
+            likely.append(part.fallback)
+        else:
+            others.append(part.fallback)
+    return likely, others
 
 
 def _is_untimed(plan: Plan) -> bool:
@@ -138,6 +164,10 @@ def _row(plan: Plan, stage: Stage, per_turn: float | None, fewest: int = 0) -> F
         load = words.counted(round(users), "user")
     spend = None if per_turn is None else per_turn * turns * tasks
     return ForecastRow(stage.name, load, lasts_s, tasks, spend)
+
+
+def _with_tasks(row: ForecastRow, tasks: float) -> ForecastRow:
+    return row._replace(tasks=tasks, spend=row.spend and row.spend * tasks / (row.tasks or 1))
 
 
 def _untimed_row(stage: Stage, per_task: float | None, fewest: int) -> ForecastRow:
@@ -265,7 +295,11 @@ def _spend_per_turn(plan: Plan, measured: MeasuredTask | None) -> float | None:
 
 
 def _totals(
-    plan: Plan, rows: list[ForecastRow], search: list[ForecastRow], measured: MeasuredTask | None
+    plan: Plan,
+    rows: list[ForecastRow],
+    search: list[ForecastRow],
+    under_faults: list[str],
+    measured: MeasuredTask | None,
 ) -> Iterator[str]:
     if _is_untimed(plan):
         yield (
@@ -278,10 +312,25 @@ def _totals(
         yield f"About {_size(rows)}, the search aside."
         if search:
             yield f"The search adds about {_size(search)}, depending on where the limit lies."
+        yield from under_faults
         yield from _basis(plan, measured)
         yield from _spend(plan, rows + search, measured)
     if not plan.dependencies:
         yield "Failure modes will not be tested: no dependencies are declared."
+
+
+def _more_under_faults(repeats: list[ForecastRow], guessed: bool) -> Iterator[str]:
+    """Says how an agent that copes badly with faults is sent more tasks than shown."""
+    if repeats:
+        yield (
+            "A fault that ends tasks early, as when retries run out or a breaker opens, is run "
+            f"again less often. That can add {_size(repeats)}."
+        )
+    if guessed:
+        yield (
+            "A user whose task fails begins the next one. So if tasks fail quickly, the stages "
+            "with a fault send many times the tasks shown. An earlier sign-off shows how many."
+        )
 
 
 def _size(rows: list[ForecastRow]) -> str:
@@ -301,9 +350,10 @@ def _basis(plan: Plan, measured: MeasuredTask | None) -> Iterator[str]:
     """Says what length of task the figures rest on, and when they would be wrong."""
     if measured is None:
         yield (
-            f"A turn is guessed to take {_TURN_S:g} s. Tasks of over "
-            f"{words.duration(plan.longest_task_s)} make the stages longer than shown. For a "
-            "better forecast, name a run or a recording of these tasks with --from."
+            f"A turn is guessed to take {_TURN_S:g} s. The stages are longer than shown if one "
+            f"task in ten takes over {words.duration(plan.longest_task_s)}, or if few tasks call a "
+            "dependency. For a better forecast, name a run or a recording of these tasks with "
+            "--from."
         )
         return
     yield (

@@ -25,6 +25,7 @@ CLOSING_CHECK = "closing check"
 PROBE_TASKS = 6  # sent between two parts, to see that the target has recovered
 BRIEF_PROBE_TASKS = 4  # sent first: if these do well, two more could not change the finding
 _TASK_LENGTHS = 5  # in a stage whose queue must settle
+_FEWEST_BUILD_UPS = 3  # a shorter production stage was under its full load too briefly to pass
 _SPARE_TASKS = 1.25  # times what a flawless step needs, so that one failure does not undo it
 _LONGEST_STEP = 4  # times the production stage
 _FEWEST_HITS = 15  # so that a fault of the suite is all but sure to fire
@@ -67,6 +68,7 @@ class Plan:
         # How long a long task lasts, and the mean one, once something has shown it.
         self.task_s = self.mean_task_s = 0.0
         self.loaded_task_s = 0.0  # the mean one again, with all the `users` at work
+        self.build_up_s = 0.0  # how long production load took to build up
         weights = sum(task.weight for task in profile.tasks)
         turns = sum(task.weight * task.depth for task in profile.tasks)
         self.mean_depth = turns / weights if weights else 1.0
@@ -186,7 +188,7 @@ class Plan:
 
     def production(self) -> Part:
         stage = self._as_production("production", "load", self.production_s)
-        warm_up_s = self._lead_in_s if self.sized_in_tasks else max(self.stage_s / 10, self.task_s)
+        warm_up_s = max(self.stage_s / 10, self._lead_in_s if self.sized_in_tasks else self.task_s)
         warm_up = self.stage("warm-up", "warmup", self.signoff.load, warm_up_s)
         return Part("production", [warm_up, stage])
 
@@ -366,8 +368,14 @@ class Plan:
         """
         return self._step("confirm", load, self.confirming_tasks, self.stage_s)
 
+    def longer_production(self) -> Part | None:
+        """Return a step at production load, if its own stage was too short for it to build up."""
+        if self.production_s >= _FEWEST_BUILD_UPS * self.build_up_s:
+            return None
+        return self._step("hold", self.signoff.load, self.confirming_tasks, self.stage_s)
+
     def _step(self, word: str, load: float, tasks: float, shortest_s: float) -> Part:
-        lasts_s = max(shortest_s, _TASK_LENGTHS * self.task_s)
+        lasts_s = max(shortest_s, _TASK_LENGTHS * max(self.task_s, self.build_up_s))
         longest_s = _LONGEST_STEP * self.production_s
         if self.signoff.rate:
             lasts_s = max(lasts_s, min(tasks / load, longest_s))
@@ -380,7 +388,8 @@ class Plan:
 
     def closing(self, longer: bool = False) -> Part:
         """Return a last spell of production load, in which an agent that wears out shows it."""
-        name, lasts_s = CLOSING_CHECK, max(self.stage_s / 3, _CLOSING_TASKS / self.rate)
+        whole_s = max(self.stage_s, _TASK_LENGTHS * self.build_up_s)
+        name, lasts_s = CLOSING_CHECK, max(whole_s / 3, _CLOSING_TASKS / self.rate)
         if longer:
             name, lasts_s = f"longer {name}", self.production_s
         stage = self.stage(name, "warmup", self.signoff.load, lasts_s)

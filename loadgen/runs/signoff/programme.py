@@ -15,7 +15,7 @@ from loadgen.profile.models.stages import Stage
 from loadgen.records import Event, Note, Outcome, TaskRecord
 from loadgen.runs.record_tail import RecordTail
 from loadgen.runs.session import Session
-from loadgen.runs.signoff.measured import attempts_in, task_times_s
+from loadgen.runs.signoff.measured import attempts_in, build_up_s, task_times_s
 from loadgen.runs.signoff.parts import Part
 from loadgen.runs.signoff.plan import BRIEF_PROBE_TASKS, PROBE_TASKS, Attempts, Plan
 from loadgen.runs.signoff.search import CapacitySearch
@@ -94,6 +94,9 @@ class SignOff:
         if plan.sized_in_tasks and _fails_at_any_load(evidence):
             self._session.note("Lower loads: too few tasks succeed even without load.")
             return
+        if plan.sized_in_tasks and plan.signoff.rate and _step_of(evidence).result != "fail":
+            plan.build_up_s = build_up_s(production)
+            evidence = await self._hold_production(evidence)
         search = await self._search(evidence, burst_load)
         if plan.sized_in_tasks and _step_of(evidence).result != "fail" and not search.ended_well:
             await self._check_for_wear()
@@ -110,6 +113,26 @@ class SignOff:
         for part in plan.early(attempts_in(unloaded.whole), len(unloaded.whole.tasks)):
             await self._run(part)
             await self._await_recovery()
+
+    async def _hold_production(self, production: Evidence) -> Evidence:
+        """Hold production load for longer, if it passed before its long tasks had built it up.
+
+        The unloaded tasks may be too few to show them. Return the evidence of the longest hold.
+        """
+        part = self._plan.longer_production()
+        if part is None or _step_of(production).result != "pass":
+            return production
+        await self._await_recovery()
+        evidence = await self._run(part)
+        step = _step_of(evidence)
+        if step.result != "pass":
+            text = (
+                f"Long tasks take {words.duration(self._plan.build_up_s)} to build up production "
+                f'load, so it was held for longer in "{step.stage}". There it did not pass '
+                f"({step.gave_way})."
+            )
+            self._session.write(Note(text, True))
+        return evidence
 
     async def _search(self, production: Evidence, burst_load: float) -> CapacitySearch:
         search = CapacitySearch(self._plan, burst_load)

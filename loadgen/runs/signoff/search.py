@@ -62,11 +62,13 @@ class CapacitySearch:
     def foreseen(self) -> list[Part]:
         """Return the most steps that are run if nothing gives way."""
         plan, parts = self._plan, []
+        if longer := plan.longer_production():
+            parts.append(longer)
         load = plan.signoff.load
         while load < plan.top:
             load = min(self._growth * load, plan.top)
             parts.append(plan.search(load))
-        if parts and plan.sized_in_tasks:
+        if load > plan.signoff.load and plan.sized_in_tasks:
             parts.append(plan.confirmation(load))
         return parts
 

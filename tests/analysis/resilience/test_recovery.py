@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 from loadgen.analysis.data.tables import RunTables
 from loadgen.analysis.resilience.recovery import recoveries
 from loadgen.analysis.resilience.storms import Storm
+from loadgen.records import StageStarted
 from tests.analysis.builders import build_run, call, fault, stage, task
 
 FIRED = [call(None, 30, fault_at=(0, 0))]
@@ -36,6 +37,19 @@ def test_recovery_runs_from_the_triggers_end_until_tasks_succeed_again() -> None
     (found,) = recoveries(run, run.tasks, [])
     assert astuple(found)[:9] == ("status 503 on orders", "drill", 30, 40, 12, 60, False, 600, 480)
     assert (found.down_s, found.still_down) == (pytest.approx(11.5), False)
+
+
+def test_tasks_that_all_end_before_the_next_stage_begins_are_all_judged() -> None:
+    # One task in ten outlasts the watch, and one of those fails.
+    tasks = [
+        task(str(n), n / 2, 80 if n % 10 == 0 else 1, "errored" if n == 190 else "succeeded")
+        for n in range(200)
+    ]
+    probe = StageStarted(1, 180, stage("settle", role="warmup"), 240, "settle")
+    stages = [stage("drill", 100, rate=2, faults=[fault(30, 10)])]
+    run = build_run([*tasks, task("probe", 180, stage=1)], FIRED, stages, [probe])
+    (found,) = recoveries(run, run.tasks, [])
+    assert found.tasks == 120
 
 
 def test_a_relapse_restarts_the_clock() -> None:

@@ -159,3 +159,9 @@ def test_writes_that_queue_up_behind_quick_answers_are_a_backlog(work_s, verdict
     summary = summarise(Evidence(run))
     assert summary.verdict == verdict
     assert ("kept up with about 0.8" in summary.reasons[0]) == (work_s > 1)
+
+
+def test_a_few_very_long_tasks_are_no_backlog():
+    # One task in fourteen outlasts the stage, so far fewer end than begin. Nothing ever queues.
+    took_s = [600 if number % 14 == 7 else 25 for number in range(1400)]
+    assert growth_in(run_of(np.linspace(0, 400, 1400), took_s, 400)) == "none"

@@ -9,7 +9,7 @@ from loadgen.errors import BadInput
 from loadgen.records import DataFile, Finished, RunFolder, StageStarted, append, encode_lines
 from loadgen.runs import folder as folders
 from loadgen.runs.signoff.forecast import forecast
-from loadgen.runs.signoff.measured import find_measured, measure
+from loadgen.runs.signoff.measured import build_up_s, find_measured, measure
 from loadgen.runs.signoff.plan import Plan
 from loadgen.runs.signoff.programme import performs_like
 from loadgen.workload.arrivals import length_s, offsets_s
@@ -233,6 +233,30 @@ def test_users_that_were_never_timed_get_only_the_counts_that_are_known():
 def test_a_rare_task_still_meets_the_outage():
     outage, _ = plan_of({"rate": 0.05}).drills(["model"])
     assert outage.stages[0].faults[0].lasts * 0.05 == 10
+
+
+def test_a_few_long_tasks_set_the_time_that_a_load_takes_to_build_up():
+    # Of the 19 x 5 + 305 = 400 s of work, 360 s are in flight after 265 s.
+    tasks = [task(str(n), n, 305 if n == 7 else 5, deadline_s=900) for n in range(20)]
+    plan = plan_of()
+    assert plan.longer_production() is None
+    plan.build_up_s = build_up_s(Evidence(build_run(tasks)).whole)
+    assert plan.build_up_s == pytest.approx(265)
+    steps = lengths_s([plan.longer_production(), plan.search(2), plan.confirmation(2)])
+    assert list(steps.values()) == pytest.approx([5 * 265] * 3, rel=0.01)
+    assert lengths_s([plan.closing()])["closing check"] == pytest.approx(5 * 265 / 3, rel=0.01)
+
+
+def test_the_warm_up_is_as_long_as_with_stages_of_five_minutes():
+    assert lengths_s([plan_of().production()])["warm-up"] == 30
+
+
+def test_the_plan_says_what_faults_that_are_run_again_would_add():
+    plan = plan_of(dependencies={"orders": PROFILE["dependencies"]["orders"]})
+    # Five faults, each for five minutes at 0.7 tasks a second.
+    assert any(
+        "again less often" in text and "1,050 tasks" in text for text in forecast(plan).totals
+    )
 
 
 PRICES = {"prices": {"model": {"input": 2, "output": 10}}}

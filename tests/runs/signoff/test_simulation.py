@@ -1,6 +1,7 @@
 """The whole sign-off on a virtual clock: a short form of `python -m benchmarks.signoff`."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from benchmarks.virtual_agent import Traits
 from benchmarks.virtual_cases import BAD_IN_PRODUCTION, BAD_LATER, passes
 from benchmarks.virtual_signoff import PROFILE, loaded_with, sign_off
 from loadgen.runs.signoff.forecast import forecast
+from loadgen.runs.signoff.measured import measure_in
 from loadgen.runs.signoff.plan import Plan
 
 pytestmark = pytest.mark.slow
@@ -98,6 +100,32 @@ def test_a_fault_that_opens_a_breaker_is_run_again_less_often():
         300,
     )
     assert last["faults"][0]["probability"] == 0.2  # for 15 hits on the 75 refunds
+
+
+@pytest.mark.parametrize("load", [{"rate": 0.7}, {"users": 7}])
+def test_an_earlier_sign_off_gives_the_count_for_an_agent_that_never_retries(load):
+    signoff = load | {"drills": ["outage"], "search_up_to": max(load.values())}
+    loaded = loaded_with(signoff=signoff)
+    session = sign_off(loaded, Traits(attempts=1, refunds=1))
+    plan = Plan(loaded.profile, loaded.profile.signoff)
+    measured = measure_in(loaded, session.evidence(), Path("earlier"))
+
+    def foreseen(measured):
+        return sum(row.tasks for row in forecast(plan, measured).rows)
+
+    assert foreseen(measured) == pytest.approx(len(session.tasks), rel=0.1)
+    assert foreseen(measured._replace(faulted=())) < 0.8 * len(session.tasks)
+
+
+@pytest.mark.parametrize(("workers", "can_pass"), [(12, False), (30, True)])
+def test_production_is_held_until_rare_long_tasks_have_built_up_its_load(workers, can_pass):
+    # One task in twenty takes 5 minutes. The mean is 19.75 s, so production needs 13.8 workers.
+    traits = Traits(task_s=5, stalls=0.05, stalled_for=60, limit=workers / 5)
+    signoff = BARE | {"search_up_to": 0.7, "depths": [1]}
+    loaded = loaded_with(seed=3, signoff=signoff, slo={"success": 0.95}, deadline="15m")
+    session = sign_off(loaded, traits)
+    held = next(step for step in session.summary.capacity.steps if step.stage == "hold 0.7/s")
+    assert (held.result == "pass", session.summary.verdict == "pass") == (can_pass, can_pass)
 
 
 @pytest.mark.parametrize("name", BAD_IN_PRODUCTION)
