@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -41,9 +42,10 @@ def test_a_good_agent_gets_its_pass_and_its_capacity_from_half_the_tasks():
 
 
 def test_an_agent_whose_limit_is_beyond_the_search_needs_half_the_tasks_too():
-    session = sign_off(loaded_with(), Traits(limit=10))
+    sessions = [sign_off(loaded_with(seed=seed), Traits(limit=10)) for seed in range(5)]
+    assert median(len(each.tasks) for each in sessions) <= FIXED_STAGES[10] / 2
+    session = sessions[0]
     assert session.summary.verdict == "pass"
-    assert len(session.tasks) <= FIXED_STAGES[10] / 2
     (step,) = (stage for stage in session.issued if stage.purpose == "search")
     assert step.end_s - step.start_s == pytest.approx(300)
     assert session.summary.capacity.passed == pytest.approx(4 * 0.7)
