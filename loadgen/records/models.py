@@ -90,6 +90,8 @@ class TurnRecord(Record):
     timed_tokens: int | None = None  # the count that it rests on
     stream_ms: float | None = None  # first token to last, where the stream gave no `token_ms`
     stamped: bool = False  # `ms` ends when the reply arrived, and not when loadgen read it
+    tls_delay_ms: float | None = None  # the worker's own part of TLS handshakes since the last turn
+    ttft_tls_delay_ms: float | None = None  # how much of that is in `ttft_ms`
 
 
 class ExpectedCall(Record):

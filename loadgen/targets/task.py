@@ -224,6 +224,7 @@ class TaskRun:
         self._chars += len(said)
         self._turns.append(turn)
         caller.sent_s = caller.first_token_s = None
+        caller.ttft_tls_delay_s = 0.0
         try:
             reply = exchange()
         except Ended as ended:
@@ -232,8 +233,11 @@ class TaskRun:
         finally:
             turn.ms = _ms(shared.now_s() - started_s - (job.paused_s - paused_s))
             turn.stamped = caller.stamped
+            if caller.tls_delay_s:
+                turn.tls_delay_ms, caller.tls_delay_s = _ms(caller.tls_delay_s), 0.0
             if caller.sent_s and caller.first_token_s:
                 turn.ttft_ms = _ms(caller.first_token_s - caller.sent_s)
+                turn.ttft_tls_delay_ms = _ms(caller.ttft_tls_delay_s) or None
         if caller.sent_s and reply.first_answer_s and reply.first_answer_s != caller.first_token_s:
             turn.first_answer_ms = _ms(reply.first_answer_s - caller.sent_s)
         if not isinstance(shared.loaded.profile.target, ModelTarget):  # whose calls have their own

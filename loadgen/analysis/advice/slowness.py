@@ -16,7 +16,7 @@ from loadgen.analysis.slo.judgement import Judgement
 from loadgen.analysis.stats.latency import elapsed_ms, is_timed, latencies_ms
 from loadgen.analysis.summary import Summary
 from loadgen.analysis.timing.delay_notes import judged_percentiles, kind_of
-from loadgen.analysis.timing.parts import TimePart, known_parts
+from loadgen.analysis.timing.parts import OUTSIDE, TimePart, known_parts
 from loadgen.analysis.timing.split import AGENT_WORK, WAITING, TimeSplit
 from loadgen.profile.models.objectives import PercentileLimit
 from loadgen.records import Outcome
@@ -38,6 +38,21 @@ class _Late(NamedTuple):
     scope: Scope
     tasks: pd.DataFrame  # the late ones
     did: str  # as in "12 tasks took over 8 s"
+
+
+class _Latency(NamedTuple):
+    """The mean latency of some tasks, and those of its parts that are known."""
+
+    whole_ms: float
+    parts_ms: dict[TimePart, float]
+
+    def share(self, part: TimePart) -> float:
+        return self.parts_ms[part] / (self.whole_ms or 1)
+
+
+def _latency_of(tasks: pd.DataFrame, split: TimeSplit) -> _Latency:
+    outside_ms = split.outside_ms(latencies_ms(tasks))
+    return _Latency((split.total or 0) + outside_ms, known_parts(split) | {OUTSIDE: outside_ms})
 
 
 def slow_part(evidence: Evidence, summary: Summary) -> Iterator[Advice]:
@@ -94,23 +109,26 @@ def _about_late(evidence: Evidence, late: _Late) -> Advice:
         if None in (split.dependencies or {}).values():
             mend = "put a mark in what tasks say, so that calls are tied to them"
         return Advice(f"To see where the time of slow tasks went, {mend}.", Weight.HABIT, _SECTION)
-    others = late.scope.tasks.loc[timed.difference(late.tasks.index), ["scheduled_s", "ended_s"]]
-    on_time = times.split(others, among=late.scope.tasks) if len(others) >= _FEWEST_TASKS else None
-    part = _cause(split, on_time)
-    text = f"{seen}, and spent {_spent(evidence, late.scope, late.tasks, split, part)}"
+    others = late.scope.tasks.loc[timed.difference(late.tasks.index)]
+    latency, on_time = _latency_of(late.tasks, split), None
+    if len(others) >= _FEWEST_TASKS:
+        on_time = _latency_of(others, times.split(others, among=late.scope.tasks))
+    part = _cause(latency, on_time)
+    text = f"{seen}, and spent {_spent(evidence, late.scope, late.tasks, latency, part)}"
     example = int(elapsed_ms(late.tasks).argmax())
-    task, share = str(late.tasks["id"].iloc[example]), parts[part] / (total_ms or 1)
+    task, share = str(late.tasks["id"].iloc[example]), latency.share(part)
     return Advice(text, Weight.SLOWNESS, _SECTION, task, share, LATENCY)
 
 
-def _cause(late: TimeSplit, on_time: TimeSplit | None) -> TimePart:
+def _cause(late: _Latency, on_time: _Latency | None) -> TimePart:
     """The part that sets the late tasks apart from the others or, if none does, their largest."""
-    parts = known_parts(late)
-    if on_time and on_time.total and late.total:
-        usual, slower_ms = known_parts(on_time), late.total - on_time.total
+    parts = late.parts_ms
+    if on_time and on_time.whole_ms and late.whole_ms:
+        usual, slower_ms = on_time.parts_ms, late.whole_ms - on_time.whole_ms
         excess_ms = {part: mean_ms - usual.get(part, 0) for part, mean_ms in parts.items()}
         part = max(excess_ms, key=excess_ms.__getitem__)
-        if slower_ms > _CLEARLY_SLOWER * late.total and excess_ms[part] > _MAIN_CAUSE * slower_ms:
+        clearly_slower = slower_ms > _CLEARLY_SLOWER * late.whole_ms
+        if clearly_slower and excess_ms[part] > _MAIN_CAUSE * slower_ms:
             return part
     return max(parts, key=parts.__getitem__)
 
@@ -121,7 +139,7 @@ def _about_waste(evidence: Evidence, summary: Summary, stage: StageRun) -> Itera
     split = scope.figures.time_ms
     if not split.total or split.waiting is None or scope.figures.latency_ms.count < _FEWEST_TASKS:
         return
-    parts = known_parts(split)
+    parts, latency = known_parts(split), _latency_of(scope.tasks, split)
     timed = scope.tasks.index[is_timed(scope.tasks)]
     lag_ms = max(summary.time_breakdown.generator_ms or 0, _own_ms(evidence, timed))
     own = [each for each in summary.objectives if each.stage == stage.spec.name]
@@ -130,7 +148,7 @@ def _about_waste(evidence: Evidence, summary: Summary, stage: StageRun) -> Itera
         each.objective.startswith("ttft_") and each.result == "fail" for each in own
     )
     for part, mean_ms in parts.items():
-        share = mean_ms / split.total
+        share = latency.share(part)
         if part.key == "waiting":
             notable = share >= _WASTED_SHARE and _is_queue(evidence, scope.tasks)
         elif part.key == "guards":
@@ -145,7 +163,7 @@ def _about_waste(evidence: Evidence, summary: Summary, stage: StageRun) -> Itera
         weight = Weight.FAILURES if summary.verdict == "none" else Weight.HABIT
         if too_slow or growth(stage, scope, evidence.unloaded) == "clear":
             weight = Weight.SLOWNESS
-        spent = _spent(evidence, scope, scope.tasks, split, part)
+        spent = _spent(evidence, scope, scope.tasks, latency, part)
         text = f'Tasks in "{stage.spec.name}" spent {spent}'
         yield Advice(text, weight, _SECTION, share=share, topic=LATENCY)
 
@@ -197,16 +215,21 @@ def _is_queue(evidence: Evidence, tasks: pd.DataFrame, part: int = WAITING) -> b
 
 
 def _spent(
-    evidence: Evidence, scope: Scope, tasks: pd.DataFrame, split: TimeSplit, part: TimePart
+    evidence: Evidence, scope: Scope, tasks: pd.DataFrame, latency: _Latency, part: TimePart
 ) -> str:
     """How much of their time the tasks spent on this part, and what to do about that."""
-    mean_ms = known_parts(split)[part]
-    amount = f"{mean_ms / (split.total or 1):.0%} of their time ({words.latency(mean_ms)} each)"
+    mean_ms = latency.parts_ms[part]
+    amount = f"{latency.share(part):.0%} of their time ({words.latency(mean_ms)} each)"
     unseen = ""
     if not evidence.whole.of_calls("model").any():
         unseen = " Any call to a model is in that time too, as none came through the gateway."
     own_ms = _own_ms(evidence, tasks.index)
-    if part.key in ("waiting", "agent") and mean_ms < _LAG_FACTOR * own_ms:
+    if part == OUTSIDE and 2 * own_ms < mean_ms:
+        cause = "between turns. Look at what the task's own code and checks do there."
+        if evidence.timing.loadgen_is_agent:
+            cause = "outside any call. Look at how long a handshake with an MCP server takes."
+        return f"{amount} {cause}"
+    if part.key in ("waiting", "agent", OUTSIDE.key) and mean_ms < _LAG_FACTOR * own_ms:
         return (
             f"{amount} outside any call. loadgen's own delay was about "
             f"{words.latency(own_ms)} each, so the cause may be a busy machine, and "

@@ -160,7 +160,8 @@ def _tasks(records: Iterable[TaskRecord], ids: Labels) -> tuple[pd.DataFrame, pd
 
     names, outcomes = Labels(), Labels(outcome.value for outcome in Outcome)
     tasks = Columns(TaskRecord, {"id": ids, "name": names, "outcome": outcomes, "turns": lengths})
-    turns = Columns(TurnRecord, {}, ("token_ms", "timed_tokens", "stream_ms"))
+    seldom_set = ("token_ms", "timed_tokens", "stream_ms", "tls_delay_ms", "ttft_tls_delay_ms")
+    turns = Columns(TurnRecord, {}, seldom_set)
     for batch in batches(records):
         tasks.add(batch)
         turns.add([turn for task in batch for turn in task.turns])

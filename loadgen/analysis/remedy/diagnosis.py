@@ -11,6 +11,7 @@ from loadgen.analysis.metrics.figures import Scope
 from loadgen.analysis.remedy.failures import RunFailure, RunFailures, Successes, Symptom
 from loadgen.analysis.remedy.strain import Strain
 from loadgen.analysis.stats.intervals import difference, rate_of
+from loadgen.analysis.stats.latency import latencies_ms
 from loadgen.failures import FailureKind
 from loadgen.records import Outcome
 
@@ -217,14 +218,17 @@ class _Sorter:
     def _few_workers(self, scope: Scope, stages: set[int]) -> str | None:
         """Says so if tasks mostly waited for the agent, and no dependency held its workers up."""
         split = scope.figures.time_ms
-        if not split.waiting or not split.total or split.waiting <= _MOST * split.total:
+        if not split.waiting or not split.total:
+            return None
+        share = split.waiting / (split.total + split.outside_ms(latencies_ms(scope.tasks)))
+        if share <= _MOST:
             return None
         if (self._evidence.unloaded.figures.time_ms.waiting or 0) > _MOST * split.waiting:
             return None  # it takes as long with no load, so that is work and not a queue
         if any(strain.explains_waiting(stages) for strain in self._strains.values()):
             return None
         return (
-            f"Tasks spent {words.percent(split.waiting / split.total)} of their time waiting "
+            f"Tasks spent {words.percent(share)} of their time waiting "
             "for the agent to make its first call. It has too few workers; add some."
         )
 

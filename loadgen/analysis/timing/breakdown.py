@@ -51,6 +51,8 @@ class TimeBreakdown(msgspec.Struct, frozen=True):
     rest: TimeSplit | None = None
     grows_first: Growth | None = None
     unseen: list[str] = []  # sentences on what the split cannot show
+    slowest_generator_ms: float | None = None  # as `generator_ms`, for `slowest` and `rest`
+    rest_generator_ms: float | None = None
 
 
 class LoadStep(NamedTuple):
@@ -66,20 +68,23 @@ def time_breakdown(evidence: Evidence) -> TimeBreakdown:
     if split.total is None:
         return TimeBreakdown()
     latencies = latencies_ms(evidence.load.tasks)
-    slowest = rest = None
+    slowest = rest = slowest_outside_ms = rest_outside_ms = None
     if len(latencies) >= _FEWEST_TO_RANK:
         tasks = evidence.load.tasks.loc[latencies.index, ["scheduled_s", "ended_s"]]
-        totals_ms = times.parts_ms[tasks.index].sum(axis=1)
         count = math.floor(SLOWEST_SHARE * len(tasks))
         slow = np.zeros(len(tasks), np.bool_)
-        slow[np.argpartition(totals_ms, -count)[-count:]] = True
+        slow[np.argpartition(latencies.to_numpy(), -count)[-count:]] = True
         slowest, rest = times.split(tasks[slow], tasks), times.split(tasks[~slow], tasks)
+        slowest_outside_ms = slowest.outside_ms(latencies[slow])
+        rest_outside_ms = rest.outside_ms(latencies[~slow])
     return TimeBreakdown(
-        round(max(float(latencies.mean()) - split.total, 0), 3),
+        split.outside_ms(latencies),
         slowest,
         rest,
         _grows_first(evidence, load_steps(evidence)),
         list(_unseen(evidence, split)),
+        slowest_outside_ms,
+        rest_outside_ms,
     )
 
 

@@ -73,7 +73,7 @@ def _token_gaps(run: RunTables, layout: Layout, calls: pd.DataFrame) -> Array:
 def _by_generator(
     run: RunTables, layout: Layout, latency_ms: Array, unexplained_ms: Array, gaps: Array
 ) -> _Added:
-    """A late start and the time between turns are measured. A reply's wait is estimated."""
+    """A reply's wait is estimated. Late starts, time between turns and TLS are measured."""
     tasks, turns, spans = run.tasks, run.turns, layout.spans
     if run.info.workflows:  # what lies between a locustfile's turns is the user's own code
         late_s = (tasks["started_s"] - tasks["scheduled_s"]).to_numpy()
@@ -96,7 +96,9 @@ def _by_generator(
     # A read has the stamp of its last packet, so a first token is late only once a second came.
     gap_ms = np.nan_to_num((took_ms - ttft_ms) / gaps, nan=np.inf)
     first_ms = np.where(stamped, (first_ms - gap_ms).clip(min=0), first_ms)
-    task_ms = unexplained_ms.clip(min=0) + np.bincount(task, end_ms[turn], len(tasks))
+    first_ms += np.nan_to_num(turns["ttft_tls_delay_ms"].to_numpy())
+    turn_ms = end_ms + np.nan_to_num(turns["tls_delay_ms"].to_numpy())
+    task_ms = unexplained_ms.clip(min=0) + np.bincount(task, turn_ms[turn], len(tasks))
     return _compact(task_ms, first_ms, end_ms / gaps)
 
 

@@ -23,6 +23,10 @@ class TimePart(NamedTuple):
         return None if name == self.key else name
 
 
+# What the split leaves of latency. It is `generator_ms`, and has no key in `time_ms`.
+OUTSIDE = TimePart("outside", "handshakes and loadgen")
+
+
 def _of_dependency(name: str) -> TimePart:
     return TimePart(_DEPENDENCY_PREFIX + name, f"calls to {name}")
 

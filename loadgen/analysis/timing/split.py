@@ -29,6 +29,10 @@ class TimeSplit(msgspec.Struct, frozen=True):
     def guards_ms(self) -> float | None:
         return None if self.guards is msgspec.UNSET else self.guards
 
+    def outside_ms(self, latencies_ms: "pd.Series[float]") -> float:
+        """The mean time that is in no part, given the latencies of the same tasks."""
+        return round(max(float(latencies_ms.mean()) - (self.total or 0), 0), 3)
+
 
 @dataclass(frozen=True)
 class TaskTimes:

@@ -12,7 +12,7 @@ from loadgen.analysis.metrics.delay import DelayBySource
 from loadgen.analysis.metrics.figures import Figures
 from loadgen.analysis.summary import Summary
 from loadgen.analysis.timing.breakdown import load_steps
-from loadgen.analysis.timing.parts import TimePart, known_parts
+from loadgen.analysis.timing.parts import OUTSIDE, TimePart, known_parts
 from loadgen.analysis.timing.split import TimeSplit
 from loadgen.analysis.timing.token_rates import MINUTE_S
 from loadgen.report.charts.time_split import time_charts
@@ -37,21 +37,31 @@ def time_table(summary: Summary) -> TimeTable | None:
     if not parts or not split.total:
         return None
     header, columns = ["", "Mean", "Share"], [split]
+    outside_ms = [breakdown.generator_ms]
     if breakdown.slowest and breakdown.rest:
         header += ["Slowest 5%", "The rest"]
         columns += [breakdown.slowest, breakdown.rest]
+        outside_ms += [breakdown.slowest_generator_ms, breakdown.rest_generator_ms]
     by_row = {_capital(part.label): [_ms_of(each, part) for each in columns] for part in parts}
     if split.waiting is None or len(parts) < len(_shown_parts([split], None)):
         by_row["Not seen" if split.waiting is None else "Other calls"] = [
             max((each.total or 0) - sum(_ms_of(each, part) or 0 for part in parts), 0)
             for each in columns
         ]
-    by_row["Total"] = [each.total for each in columns]
+    totals_ms = [each.total or 0 for each in columns]
+    if _leaves_much_out(summary):
+        by_row[_capital(OUTSIDE.label)] = outside_ms
+        totals_ms = [total + (ms or 0) for total, ms in zip(totals_ms, outside_ms, strict=True)]
+    by_row["Total"] = list(totals_ms)
     rows = []
     for label, (mean_ms, *others_ms) in by_row.items():
-        share = words.percent(round((mean_ms or 0) / split.total, 3))
+        share = words.percent(round((mean_ms or 0) / totals_ms[0], 3))
         rows.append([label, words.latency(mean_ms), share, *map(words.latency, others_ms)])
     return TimeTable(header, rows)
+
+
+def _leaves_much_out(summary: Summary) -> bool:
+    return (summary.time_breakdown.generator_ms or 0) > _NOTABLE_LAG * (summary.time_ms.total or 0)
 
 
 def time_sentences(summary: Summary) -> list[str]:
@@ -59,10 +69,11 @@ def time_sentences(summary: Summary) -> list[str]:
     breakdown, sentences = summary.time_breakdown, []
     if breakdown.grows_first:
         sentences.append(breakdown.grows_first.sentence)
-    if (breakdown.generator_ms or 0) > _NOTABLE_LAG * (summary.time_ms.total or 0):
+    if _leaves_much_out(summary):
         sentences.append(
-            f"The total leaves out {words.latency(breakdown.generator_ms)} a task, which latency "
-            "includes: late starts, loadgen's own work, and any handshake with an MCP server."
+            f"Latency includes {words.latency(breakdown.generator_ms)} a task of late starts, "
+            "loadgen's own work, and any handshake with an MCP server. Charts and times by stage "
+            "or task leave that out."
         )
     return sentences + breakdown.unseen + _delay_sentences(summary)
 

@@ -65,6 +65,7 @@ class FastTransport:
         self._held_times_s: list[float] = []  # when each of them came
         self._plan: ReadPlan | None = None  # for a stream that began while the worker was busy
         self._last_read_s = 0.0
+        self._tls_delay_s = 0.0  # the worker's part of a handshake, until a reply takes it
 
     def send(self, request: Request, exchange: ResponseStream) -> None:
         """Send a request, and wait until its reply has ended. Raises CallError or TimeUp."""
@@ -89,6 +90,9 @@ class FastTransport:
             OpenRequests.count -= 1
             self._stop_reading()
             message.close()
+            if exchange.response is not None:
+                exchange.response.tls_delay_s = self._tls_delay_s
+            self._tls_delay_s = 0.0
         if failure is not None:
             raise failure
 
@@ -129,17 +133,22 @@ class FastTransport:
     def _handshake(self, context: ssl.SSLContext, host: str) -> None:
         # TLS runs on memory buffers, so that no decrypted byte can hide from the read watcher.
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        began_s, servers_s = time.monotonic(), 0.0
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         while True:
             try:
                 self._tls.do_handshake()
             except ssl.SSLWantReadError:
+                asked_s = time.monotonic()
                 self._write(self._outgoing.read())
             else:
+                self._tls_delay_s = time.monotonic() - began_s - servers_s
                 return  # its last bytes leave with the request
             wait_read(self._socket.fileno())
             with suppress(BlockingIOError):
-                if data := self._socket.recv(_READ_BYTES):
+                data, ancillary, _, _ = self._socket.recvmsg(_READ_BYTES, ANCILLARY_BYTES)
+                servers_s += max(self._polls.arrival_s(ancillary) - asked_s, 0.0)
+                if data:
                     self._incoming.write(data)
                 else:
                     self._incoming.write_eof()
@@ -193,7 +202,8 @@ class FastTransport:
             if self._tls is not None and data:
                 data, closed = self._decrypt(self._tls, data)
             can_hold = len(data) < _MOST_HELD_BYTES and data.endswith(_MID_STREAM)
-            if held is not None and can_hold and not closed:
+            # An error event ends the reply even if the stream goes on, so it needs its own time.
+            if held is not None and can_hold and not closed and b"error" not in data:
                 held.append(data)
                 self._held_times_s.append(at_s)
             else:

@@ -89,6 +89,7 @@ class WebSocket(FastTransport):
             (k.encode(), v.encode(errors="replace")) for k, v in self._head.headers.raw_items()
         ]
         response = response_of(self._head.status_code, fields)
+        response.tls_delay_s = self._tls_delay_s
         if self._bearer and token and response.status == 401:
             self._bearer.refused(token)
         if (refusal := self._protocol.handshake_exc) is None:

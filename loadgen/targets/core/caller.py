@@ -40,6 +40,7 @@ class Caller:
         self.sent_s: float | None = None  # of the turn's first request, on the monotonic clock
         self.first_token_s: float | None = None
         self.stamped = False  # the last call's end was dated by the kernel's stamp
+        self.tls_delay_s = self.ttft_tls_delay_s = 0.0  # as in TurnRecord, for the turn in progress
         self.agent_usage = AgentUsage()
         self.leaked: dict[str, None] = {}  # the other tasks whose marks the target has sent
         self.abandoned = False  # a request to the agent ended while it may have been at work
@@ -101,7 +102,9 @@ class Caller:
         if call.use and call.use.idempotent:
             call.request.headers["idempotency-key"] = f"{self.job.owner.id}-{self._calls}"
         result = self._with_retries(call, self._calls)
-        if result.reply.failure is None and not self._in_parallel:  # or others used the time
+        failure = result.reply.failure
+        server_ended_it = failure is None or failure.kind is FailureKind.REPORTED
+        if server_ended_it and not self._in_parallel:  # or others used the time
             since_read_s = result.lingered_s - result.unread_s  # 0 if the stream had no end mark
             self.job.paused_s += since_read_s
             self.stamped = bool(since_read_s and result.response and result.response.stamped)
@@ -266,6 +269,7 @@ class Caller:
         self._unread_s = result.unread_s
         if not self._in_parallel:
             self.job.paused_s += result.unread_s
+            self._note_tls_delay(call, result.response)
         failure = result.reply.failure
         if failure and failure.abandons and call.dependency == AGENT and not result.upstream_body:
             self.abandoned |= result.forwarded
@@ -274,6 +278,13 @@ class Caller:
         if failure and failure.kind is FailureKind.TIMEOUT and timeout_s == left_s:
             raise timed_out(f"while waiting for {call.place}")
         return result
+
+    def _note_tls_delay(self, call: Call, response: Response | None) -> None:
+        if response is None or self.job.off_clock:
+            return
+        self.tls_delay_s += response.tls_delay_s
+        if not call.preparatory and not self.first_token_s:
+            self.ttft_tls_delay_s += response.tls_delay_s
 
     def _skip_unread_time(self) -> None:
         """Keep one attempt's deferred read out of the wait for a later one's first token."""

@@ -81,6 +81,7 @@ class Response(msgspec.Struct, gc=False):
     cookies: tuple[str, ...] = ()  # each Set-Cookie, which cannot be joined so
     stamped: bool = False  # its body was dated by the kernel's stamps
     unread_s: float | None = None  # how long the body's end lay unread, if its read was deferred
+    tls_delay_s: float = 0.0  # the worker's own part of a TLS handshake that came before it
 
     @property
     def content_type(self) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from loadgen.analysis.metrics.delay import DelayBySource, DelayFigures
 from loadgen.records import Health, TurnRecord
+from loadgen.report.sections.timing import time_table
 from tests.analysis.builders import call, stage, task
 from tests.report.folders import analysed
 
@@ -206,3 +207,31 @@ def test_advice_does_not_blame_the_agents_queue_for_a_wait_at_the_gateway(slo, h
     advice = " ".join(summary_of(tasks, calls, slo=slo).advice)
     assert ("the agent's queue" in advice) == (held_ms == 1)
     assert ("may be a busy machine" in advice) == (held_ms == 300 and slo is not None)
+
+
+def test_the_workers_part_of_a_tls_handshake_is_its_delay_and_fails_nobody():
+    tasks = tasks_of(ttft_ms=500, tls_delay_ms=200, ttft_tls_delay_ms=150)
+    summary = summary_of(tasks, slo={"p95": "900ms"})
+    delay = summary.loadgen_delay_ms
+    assert (delay.latency.generator, delay.ttft.generator) == (200, 150)
+    assert summary.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("late_s", "call_s", "says"),
+    [
+        (0, 0.1, "90% of their time (900 ms each) outside any call. Look at how long a handshake"),
+        (0, 0.6, "60% of their time (600 ms each) in calls to orders"),
+        (3, 1, "75% of their time (3 s each) outside any call. loadgen's own delay"),
+    ],
+)
+def test_shares_are_of_the_whole_latency(late_s, call_s, says):
+    tasks = tasks_of(late_s)
+    calls = calls_of(tasks, (1 - call_s, call_s, {"call": 1}))
+    summary = summary_of(tasks, calls, profile={"target": {"kind": "mcp"}}, slo={"p95": "300ms"})
+    assert says in summary.advice[0]
+    whole_s = 1 + late_s
+    in_calls, outside, total = time_table(summary).rows
+    assert float(in_calls[2].rstrip("%")) == pytest.approx(100 * call_s / whole_s)
+    assert outside[0] == "Handshakes and loadgen"
+    assert total[1] == total[3] == total[4] == f"{whole_s} s"

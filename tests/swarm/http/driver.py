@@ -5,6 +5,7 @@ import loadgen.swarm  # noqa: F401  # isort: skip
 import json
 import os
 import resource
+import ssl
 import sys
 import time
 from pathlib import Path
@@ -68,6 +69,18 @@ class Driver:
         """The records of tasks that are played at once, on a worker's own connections."""
         bench.ThreadedNetwork = lambda: Connections(http.HttpOptions(ca=ca))
         return msgspec.to_builtins(bench.perform(target, task, count, at_once=True, **more)[0])
+
+    def perform_with_slow_tls(self, target, task, ca, stall_s):
+        """The records of a task whose worker stalls as it begins each TLS handshake."""
+        wrap_bio = ssl.SSLContext.wrap_bio
+
+        def stall_and_wrap(*args, **kwargs):
+            time.sleep(stall_s)
+            return wrap_bio(*args, **kwargs)
+
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setattr(ssl.SSLContext, "wrap_bio", stall_and_wrap)
+            return self.perform(target, task, ca=ca)
 
     def perform_workflow(self, target, turns, sleep_s=0, **more):
         """The record of a workflow in Python that takes some turns and then sleeps."""

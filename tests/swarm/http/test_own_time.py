@@ -1,0 +1,62 @@
+"""The worker's own time is told from the server's, in a TLS handshake and after an error event."""
+
+import ssl
+import sys
+import time
+
+import pytest
+import trustme
+
+from loadgen.wire.llm import openai_server
+from tests.swarm.http.rig import STREAM, Client, Server, chunk
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps packets"),
+]
+
+REPLY = openai_server.stream("m", ["word "], [], None)
+TASK = {"turns": [{"say": "Hello"}]}
+
+
+@pytest.fixture(scope="module")
+def client():
+    client = Client({})
+    yield client
+    assert client.stop() == ""
+
+
+def chat(server):
+    return {"kind": "openai", "url": server.url, "model": "m"}
+
+
+def test_only_the_workers_part_of_a_tls_handshake_is_its_delay(client, tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(ca := str(tmp_path / "ca.pem"))
+    tls.sni_callback = lambda *_: time.sleep(0.5)
+    server = Server([STREAM + chunk(REPLY.joined()) + chunk(b"")], tls=tls)
+    (record,) = client.perform_with_slow_tls(chat(server), TASK, ca, 0.2)
+    server.stop()
+    (turn,) = record["turns"]
+    # A busy machine can only widen these bounds.
+    assert 190 <= turn["tls_delay_ms"] <= turn["ms"] - 490
+    assert turn["ttft_tls_delay_ms"] == turn["tls_delay_ms"]
+
+
+def test_a_stream_that_goes_on_after_an_error_is_left_at_the_error(client):
+    token, sent_after = chunk(REPLY.tokens[0]), []
+
+    def go_on(connection):
+        for _ in range(200):
+            time.sleep(0.015)  # too soon for the stream to seem quiet
+            connection.sendall(token)
+            sent_after.append(token)
+
+    error = chunk(b'data: {"error": {"message": "overloaded"}}\n\n')
+    server = Server([STREAM, *[token, 0.015] * 5, error, go_on])
+    (record,) = client.perform(chat(server), TASK)
+    server.stop()
+    assert record["failure"] == "reported"
+    assert len(sent_after) < 55  # 64 reads may be held
+    assert record["paused_s"] > 0  # the wait for the stream to close is left out
