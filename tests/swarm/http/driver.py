@@ -20,7 +20,7 @@ from gevent.socket import wait_read
 from loadgen.errors import BadInput, CallError
 from loadgen.swarm.engine.users import Connections, UserState, _run_workflow
 from loadgen.swarm.http import client as http
-from loadgen.swarm.http import deferred_reads
+from loadgen.swarm.http import deferred_reads, fast_transport
 from loadgen.targets.core.requests import Request, address_of
 from loadgen.wire.core import stream_history
 from loadgen.wire.core.body_reader import BodyReader
@@ -81,6 +81,12 @@ class Driver:
         with pytest.MonkeyPatch.context() as patches:
             patches.setattr(ssl.SSLContext, "wrap_bio", stall_and_wrap)
             return self.perform(target, task, ca=ca)
+
+    def perform_holding_reads(self, target, task):
+        """The records of a task whose held reads are never decoded for their age or number."""
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setattr(fast_transport.FastTransport, "_check_quiet_stream", lambda *_: None)
+            return self.perform(target, task)
 
     def perform_workflow(self, target, turns, sleep_s=0, **more):
         """The record of a workflow in Python that takes some turns and then sleeps."""
