@@ -103,14 +103,15 @@ def _about_late(evidence: Evidence, late: _Late) -> Advice:
     times, timed = evidence.timing.tasks, latencies_ms(late.scope.tasks).index
     split = times.split(late.tasks, among=late.scope.tasks)
     seen = f'{words.counted(len(late.tasks), "task")} in "{late.stage.spec.name}" {late.did}'
-    parts, total_ms = known_parts(split), split.total or 0
-    if split.waiting is None and max(parts.values(), default=0) <= total_ms / 2:
+    latency, on_time = _latency_of(late.tasks, split), None
+    unseen_ms = latency.whole_ms - sum(latency.parts_ms.values())
+    mostly_unseen = max(known_parts(split).values(), default=0) <= (split.total or 0) / 2
+    if split.waiting is None and mostly_unseen and latency.parts_ms[OUTSIDE] <= unseen_ms:
         mend = "declare the agent's model and tools under `dependencies`"
         if None in (split.dependencies or {}).values():
             mend = "put a mark in what tasks say, so that calls are tied to them"
         return Advice(f"To see where the time of slow tasks went, {mend}.", Weight.HABIT, _SECTION)
     others = late.scope.tasks.loc[timed.difference(late.tasks.index)]
-    latency, on_time = _latency_of(late.tasks, split), None
     if len(others) >= _FEWEST_TASKS:
         on_time = _latency_of(others, times.split(others, among=late.scope.tasks))
     part = _cause(latency, on_time)
@@ -225,10 +226,7 @@ def _spent(
         unseen = " Any call to a model is in that time too, as none came through the gateway."
     own_ms = _own_ms(evidence, tasks.index)
     if part == OUTSIDE and 2 * own_ms < mean_ms:
-        cause = "between turns. Look at what the task's own code and checks do there."
-        if evidence.timing.loadgen_is_agent:
-            cause = "outside any call. Look at how long a handshake with an MCP server takes."
-        return f"{amount} {cause}"
+        return f"{amount} outside any call. Look at {_outside_causes(evidence)}."
     if part.key in ("waiting", "agent", OUTSIDE.key) and mean_ms < _LAG_FACTOR * own_ms:
         return (
             f"{amount} outside any call. loadgen's own delay was about "
@@ -276,6 +274,17 @@ def _spent(
             mend = "An injected fault failed them. Shorten the backoff, or add a fallback."
         return f"{amount} in backoff, before they retried failed calls{place}. {mend}"
     return f"{amount} in {part.label}{_mend_for(calls[calls['dependency'] == part.dependency])}"
+
+
+def _outside_causes(evidence: Evidence) -> str:
+    """What can take a task's time outside its calls in this run, apart from loadgen's delay."""
+    info = evidence.run.info
+    target = info.profile.get("target", {})
+    own_code = "what the task's own code and checks do between turns"
+    if target.get("kind") != "mcp" and not target.get("mcp"):
+        return own_code
+    handshake = "how long a handshake with an MCP server takes"
+    return f"{handshake}, and at {own_code}" if info.workflows else handshake
 
 
 def _mend_for(calls: pd.DataFrame) -> str:

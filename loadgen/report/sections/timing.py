@@ -72,8 +72,8 @@ def time_sentences(summary: Summary) -> list[str]:
     if _leaves_much_out(summary):
         sentences.append(
             f"Latency includes {words.latency(breakdown.generator_ms)} a task of late starts, "
-            "loadgen's own work, and any handshake with an MCP server. Charts and times by stage "
-            "or task leave that out."
+            "loadgen's own work, any code in a locustfile, and any handshake with an MCP server. "
+            "Charts and times by stage or task leave that out."
         )
     return sentences + breakdown.unseen + _delay_sentences(summary)
 

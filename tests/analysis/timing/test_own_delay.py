@@ -235,3 +235,23 @@ def test_shares_are_of_the_whole_latency(late_s, call_s, says):
     assert float(in_calls[2].rstrip("%")) == pytest.approx(100 * call_s / whole_s)
     assert outside[0] == "Handshakes and loadgen"
     assert total[1] == total[3] == total[4] == f"{whole_s} s"
+
+
+@pytest.mark.parametrize(
+    ("target", "names_mcp"),
+    [
+        ({"kind": "http"}, False),
+        ({"kind": "openai"}, False),
+        ({"kind": "openai", "mcp": {"shop": {"url": "http://shop.test"}}}, True),
+    ],
+)
+def test_a_locustfiles_slow_code_is_named_as_the_cause(target, names_mcp):
+    tasks = tasks_of(took_s=4)
+    for each in tasks:
+        each.turns[0].ms = 1000
+    calls = [] if target["kind"] == "http" else calls_of(tasks, (0, 1, MODEL | {"call": 1}))
+    info = {"profile": {"target": target}, "workflows": ["task"], "slo": {"p95": "2s"}}
+    advice = summary_of(tasks, calls, **info).advice[0]
+    assert "75% of their time (3 s each) outside any call" in advice
+    assert "the task's own code" in advice
+    assert ("MCP" in advice) == names_mcp
