@@ -167,8 +167,12 @@ class Caller:
             if result.reply.failure and (status < 300 or _retries(status, headers, retry.statuses)):
                 raise Retryable(str(result.reply.failure), retry_after_s(headers, time.time()))
 
+        def back_off(wait_s: float) -> None:
+            """Wait from the failure, and not from when its stream was given up."""
+            self.pause(wait_s - (results[0].lingered_s - results[0].unread_s))
+
         with suppress(Retryable):
-            Retrying(sleep=self.pause, **policy(retry, budget, self.random(number)))(attempt)
+            Retrying(sleep=back_off, **policy(retry, budget, self.random(number)))(attempt)
         return results[0]
 
     def record_invalid(self, tool: str | None, failure: Failure, dependency: str = TOOLS) -> None:

@@ -20,10 +20,11 @@ from gevent.socket import wait_read
 from loadgen.errors import BadInput, CallError
 from loadgen.swarm.engine.users import Connections, UserState, _run_workflow
 from loadgen.swarm.http import client as http
-from loadgen.swarm.http import deferred_reads, fast_transport
+from loadgen.swarm.http import deferred_reads, fast_transport, response_stream
 from loadgen.targets.core.requests import Request, address_of
 from loadgen.wire.core import stream_history
 from loadgen.wire.core.body_reader import BodyReader
+from loadgen.wire.core.reply import Progress
 from loadgen.wire.llm.openai import ChatReader
 from tests.targets import bench
 
@@ -86,6 +87,12 @@ class Driver:
         """The records of a task whose held reads are never decoded for their age or number."""
         with pytest.MonkeyPatch.context() as patches:
             patches.setattr(fast_transport.FastTransport, "_check_quiet_stream", lambda *_: None)
+            return self.perform(target, task)
+
+    def perform_with_grace(self, target, task, grace_s):
+        """The records of a task that waits this long for a stream to close after its last event."""
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setitem(response_stream.GRACE_S, Progress.DONE, grace_s)
             return self.perform(target, task)
 
     def perform_workflow(self, target, turns, sleep_s=0, **more):

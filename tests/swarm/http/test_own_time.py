@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from loadgen.wire.llm import openai_server
-from tests.swarm.http.rig import STREAM, Client, Server, chunk
+from tests.swarm.http.rig import STREAM, Client, Server, chunk, hold
 
 pytestmark = [
     pytest.mark.slow,
@@ -60,3 +60,13 @@ def test_a_stream_that_goes_on_after_an_error_is_left_at_the_error(client):
     assert record["failure"] == "reported"
     assert len(sent_after) < 500
     assert record["paused_s"] > 0  # the wait for the stream to close is left out
+
+
+def test_backoff_after_an_error_event_counts_from_that_event(client):
+    error = chunk(b'data: {"error": {"message": "overloaded"}}\n\n')
+    server = Server([STREAM + error, hold], [STREAM + chunk(REPLY.joined()) + chunk(b"")])
+    target = chat(server) | {"retry": {"backoff": "2s", "jitter": False}}
+    (record,) = client.perform_with_grace(target, TASK, 2)
+    server.stop()
+    assert (record["outcome"], len(server.requests)) == ("succeeded", 2)
+    assert 1990 <= record["turns"][0]["ms"] < 3900  # the two waits in a row would take 4 s
