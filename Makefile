@@ -43,7 +43,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About a quarter of an hour. It installs k6, aiperf and wrk; ONLY="cpu ttft" picks benchmarks.
+# About 25 minutes. It installs k6, aiperf, wrk and nginx; ONLY="cpu ttft" picks benchmarks.
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
