@@ -10,7 +10,6 @@ import zlib
 import hypercorn.asyncio
 import hypercorn.config
 import pytest
-import trustme
 
 from loadgen.wire.core.reply import Usage
 from loadgen.wire.llm import openai_server
@@ -35,14 +34,6 @@ END = chunk(b"")
 PROBATION_S = 0.06  # a connection is not used again until one has lasted this long
 
 both_schemes = pytest.mark.parametrize("secure", [False, True], ids=["http", "https"])
-
-
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    ca = trustme.CA()
-    ca.path = str(tmp_path_factory.mktemp("tls") / "ca.pem")
-    ca.cert_pem.write_to_path(ca.path)
-    return ca
 
 
 @pytest.fixture(scope="module")

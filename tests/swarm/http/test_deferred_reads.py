@@ -11,7 +11,6 @@ import sys
 import time
 
 import pytest
-import trustme
 
 from loadgen.wire.core.reply import ToolCall, Usage
 from loadgen.wire.llm import openai_server
@@ -83,14 +82,6 @@ def timed_send(connection, data):
 
 def is_within(at_s, sent, margin_s=0.2):
     return sent[0] - margin_s <= at_s <= sent[1] + margin_s
-
-
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    ca = trustme.CA()
-    ca.path = str(tmp_path_factory.mktemp("tls") / "ca.pem")
-    ca.cert_pem.write_to_path(ca.path)
-    return ca
 
 
 @pytest.fixture(scope="module")

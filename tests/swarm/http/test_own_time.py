@@ -5,7 +5,6 @@ import sys
 import time
 
 import pytest
-import trustme
 
 from loadgen.wire.llm import openai_server
 from tests.swarm.http.rig import STREAM, Client, Server, chunk, hold
@@ -30,13 +29,12 @@ def chat(server):
     return {"kind": "openai", "url": server.url, "model": "m"}
 
 
-def test_only_the_workers_part_of_a_tls_handshake_is_its_delay(client, tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+def test_only_the_workers_part_of_a_tls_handshake_is_its_delay(client, authority):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(ca := str(tmp_path / "ca.pem"))
     tls.sni_callback = lambda *_: time.sleep(0.5)
     server = Server([STREAM + chunk(REPLY.joined()) + chunk(b"")], tls=tls)
-    (record,) = client.perform_with_slow_tls(chat(server), TASK, ca, 0.2)
+    (record,) = client.perform_with_slow_tls(chat(server), TASK, authority.path, 0.2)
     server.stop()
     (turn,) = record["turns"]
     # A busy machine can only widen these bounds.
