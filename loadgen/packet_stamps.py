@@ -51,8 +51,7 @@ def wall_stamp_s(ancillary: Ancillary) -> float | None:
 def wall_offset_s() -> float:
     """How far the wall clock is ahead of the monotonic one. It changes only if the clock is set."""
     for _ in range(_OFFSET_TRIES):
-        before_s = time.monotonic()
-        offset_s = time.time() - before_s
-        if time.monotonic() - before_s < _UNINTERRUPTED_S:  # or the process was paused in between
+        before_s, wall_s, after_s = time.monotonic(), time.time(), time.monotonic()
+        if after_s - before_s < _UNINTERRUPTED_S:  # or the process was paused in between
             break
-    return offset_s
+    return wall_s - after_s  # which can only date a packet late

@@ -28,8 +28,9 @@ class Polls:
 
     def arrival_s(self, ancillary: Ancillary) -> float:
         """When the bytes just read became readable, on the monotonic clock."""
-        now_s = time.monotonic()
-        if (age_s := stamp_age_s(ancillary)) is None:
+        # In this order, a pause between the two clocks cannot make a reply look faster.
+        age_s, now_s = stamp_age_s(ancillary), time.monotonic()
+        if age_s is None:
             return now_s
         # They can have waited only while the loop was busy. An older stamp is that of a packet
         # that overtook a lost one, or the wall clock has been set.

@@ -20,7 +20,7 @@ from gevent.socket import wait_read
 from loadgen.errors import BadInput, CallError
 from loadgen.swarm.engine.users import Connections, UserState, _run_workflow
 from loadgen.swarm.http import client as http
-from loadgen.swarm.http import deferred_reads, fast_transport, response_stream
+from loadgen.swarm.http import deferred_reads, fast_transport, polling, response_stream
 from loadgen.targets.core.requests import Request, address_of
 from loadgen.wire.core import stream_history
 from loadgen.wire.core.body_reader import BodyReader
@@ -88,6 +88,20 @@ class Driver:
         with pytest.MonkeyPatch.context() as patches:
             patches.setattr(fast_transport.FastTransport, "_check_quiet_stream", lambda *_: None)
             return self.perform(target, task)
+
+    def arrival_error_s(self, pause_s):
+        """How late a packet is dated by a busy worker that is paused as it reads the wall clock."""
+
+        def pause_and_date(ancillary):
+            while (age_s := time.monotonic() - arrived_s) < pause_s:
+                pass  # a sleep would let the loop run
+            return age_s
+
+        polls, arrived_s = polling.polls(), time.monotonic()
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setattr(polling, "stamp_age_s", pause_and_date)
+            patches.setattr(polls, "_busy_s", 60)
+            return polls.arrival_s([]) - arrived_s
 
     def perform_with_grace(self, target, task, grace_s):
         """The records of a task that waits this long for a stream to close after its last event."""

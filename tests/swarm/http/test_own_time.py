@@ -68,3 +68,7 @@ def test_backoff_after_an_error_event_counts_from_that_event(client):
     server.stop()
     assert (record["outcome"], len(server.requests)) == ("succeeded", 2)
     assert 1990 <= record["turns"][0]["ms"] < 3900  # the two waits in a row would take 4 s
+
+
+def test_a_pause_between_the_two_clocks_never_dates_a_packet_early(client):
+    assert client.arrival_error_s(0.05) >= 0
