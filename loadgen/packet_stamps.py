@@ -8,6 +8,7 @@ import _socket
 import struct
 import sys
 import time
+from contextlib import suppress
 
 ANCILLARY_BYTES = 32  # the room that `recvmsg` needs for a stamp
 Ancillary = list[tuple[int, int, bytes]]
@@ -17,15 +18,11 @@ _TIMESPEC = struct.Struct("qq")
 _OFFSET_TRIES, _UNINTERRUPTED_S = 10, 0.0001
 
 
-def ask_for_stamps(sock: _socket.socket) -> bool:
-    """Have the kernel stamp this socket's packets. Returns whether it agreed."""
-    if _OPTION is None:
-        return False
-    try:
-        sock.setsockopt(_socket.SOL_SOCKET, _OPTION, 1)
-    except OSError:
-        return False
-    return True
+def ask_for_stamps(sock: _socket.socket) -> None:
+    """Have the kernel stamp this socket's packets, if it can."""
+    if _OPTION is not None:
+        with suppress(OSError):
+            sock.setsockopt(_socket.SOL_SOCKET, _OPTION, 1)
 
 
 def stamp_age_s(ancillary: Ancillary) -> float | None:

@@ -44,12 +44,13 @@ from loadgen.records import (
     TurnRecord,
 )
 
+_GATEWAY_DELAYS = ("request_delay_ms", "reply_delay_ms", "end_delay_ms")
 # The fields of a call that only some runs have.
 _OFTEN_UNSET = (
     "call", "sdk_retry", "retry_after_s", "leaked", "cached_tokens", "prompt_bytes", "uncounted",
     "seen_output_tokens", "output_limit", "route", "method", "idempotency", "intent", "subject",
     "marks", "folded", "result", "landed_s", "cache_write_tokens", "replay", "token_ms",
-    "guard", "guard_wait_s", "request_delay_ms", "reply_delay_ms", "end_delay_ms",
+    "guard", "guard_wait_s", *_GATEWAY_DELAYS,
 )  # fmt: skip
 
 
@@ -187,7 +188,7 @@ def _calls(records: Iterable[CallRecord], ids: Labels) -> tuple[pd.DataFrame, in
         CallRecord,
         {"task": ids, "dependency": dependencies, "tool": tools}
         | dict.fromkeys(("key", "reply", "idempotency", "route"), digests)
-        | dict.fromkeys(("request_delay_ms", "reply_delay_ms", "end_delay_ms"), rough_numbers)
+        | dict.fromkeys(_GATEWAY_DELAYS, rough_numbers)
         | dict.fromkeys(("request_body", "reply_body", "process")),
         _OFTEN_UNSET,
     )

@@ -14,15 +14,13 @@ def turns_of(tasks: pd.DataFrame, turns: pd.DataFrame) -> pd.DataFrame:
     Two columns are added: `owner` is the position of the turn's task, and `place` counts the turns
     of that task from 0.
     """
-    counts = tasks["turns"].to_numpy()
-    owner = np.repeat(np.arange(len(tasks)), counts)
-    place = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
-    own = turns.take(tasks["first_turn"].to_numpy()[owner] + place)
-    return own.reset_index(drop=True).assign(owner=owner, place=place)
+    rows, owner = turn_rows(tasks), np.repeat(np.arange(len(tasks)), tasks["turns"].to_numpy())
+    place = rows - tasks["first_turn"].to_numpy()[owner]
+    return turns.take(rows).reset_index(drop=True).assign(owner=owner, place=place)
 
 
 def turn_rows(tasks: pd.DataFrame) -> Array:
-    """The rows of these tasks' turns in the run's table, in the order of `turns_of`."""
+    """The rows of these tasks' turns in the run's table, task by task."""
     counts = tasks["turns"].to_numpy()
     shifts = tasks["first_turn"].to_numpy() - (counts.cumsum() - counts)
     rows: Array = np.repeat(shifts, counts) + np.arange(counts.sum())

@@ -64,6 +64,11 @@ class AttemptResult:
     reader: Reader | None = None  # of the upstream's reply, however little of it came
 
     @property
+    def since_read_s(self) -> float:
+        """The wait for the stream to close once its end was read. 0 if it had no end mark."""
+        return self.lingered_s - self.unread_s
+
+    @property
     def may_have_run(self) -> bool:
         """Whether the server got the request and did not turn it away."""
         status = self.upstream_status or 0

@@ -105,9 +105,8 @@ class Caller:
         failure = result.reply.failure
         server_ended_it = failure is None or failure.kind is FailureKind.REPORTED
         if server_ended_it and not self._in_parallel:  # or others used the time
-            since_read_s = result.lingered_s - result.unread_s  # 0 if the stream had no end mark
-            self.job.paused_s += since_read_s
-            self.stamped = bool(since_read_s and result.response and result.response.stamped)
+            self.job.paused_s += result.since_read_s
+            self.stamped = bool(result.since_read_s and result.response and result.response.stamped)
         return result
 
     def send_unrecorded(self, request: Request, until_s: float) -> Reply:
@@ -169,7 +168,7 @@ class Caller:
 
         def back_off(wait_s: float) -> None:
             """Wait from the failure, and not from when its stream was given up."""
-            self.pause(wait_s - (results[0].lingered_s - results[0].unread_s))
+            self.pause(wait_s - results[0].since_read_s)
 
         with suppress(Retryable):
             Retrying(sleep=back_off, **policy(retry, budget, self.random(number)))(attempt)
